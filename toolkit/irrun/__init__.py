@@ -1,0 +1,94 @@
+"""irrun: draw a model's graph, step through it, compare it with PyTorch, and find the op that a compiler fails on.
+
+Start with `load`, `run`, `step`, `compare`, `check`, `find_culprits`, or `debug` in a notebook.
+"""
+
+from __future__ import annotations
+
+import importlib as _importlib
+import typing as _typing
+
+from ._errors import IrrunError
+
+if _typing.TYPE_CHECKING:
+    from ._backends.spec import Backend, backend
+    from ._backends.check import check
+    from ._backends.outcome import Outcome
+    from ._compare.comparison import Comparison, compare
+    from ._engine.stepper import Stepper, step
+    from ._engine.trace import Trace, run
+    from ._formats.load import load, load_all
+    from ._graph.model import Node, Origin
+    from ._graph.program import Program
+    from ._reduce.culprit import Culprit
+    from ._reduce.find import find_culprits
+
+__version__ = "0.1.0"
+
+# Everything is imported on first use, so that `import irrun` loads no torch, pandas or widget code.
+_HOMES = {
+    "Backend": "_backends.spec",
+    "Comparison": "_compare.comparison",
+    "Culprit": "_reduce.culprit",
+    "Node": "_graph.model",
+    "Origin": "_graph.model",
+    "Outcome": "_backends.outcome",
+    "Program": "_graph.program",
+    "Stepper": "_engine.stepper",
+    "Trace": "_engine.trace",
+    "backend": "_backends.spec",
+    "check": "_backends.check",
+    "compare": "_compare.comparison",
+    "find_culprits": "_reduce.find",
+    "load": "_formats.load",
+    "load_all": "_formats.load",
+    "run": "_engine.trace",
+    "step": "_engine.stepper",
+}
+
+__all__ = [
+    "Backend",
+    "Comparison",
+    "Culprit",
+    "IrrunError",
+    "Node",
+    "Origin",
+    "Outcome",
+    "Program",
+    "Stepper",
+    "Trace",
+    "backend",
+    "check",
+    "compare",
+    "debug",
+    "find_culprits",
+    "load",
+    "load_all",
+    "run",
+    "step",
+]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'irrun' has no attribute {name!r}")
+    value = globals()[name] = getattr(_importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+def debug(source: object, args: object = None, *, backend: object = None, **options: _typing.Any) -> _typing.Any:
+    """Open the debugger on `source`, as one widget. `options` are those of `load`."""
+    from irrun_widgets import debug as open_debugger
+
+    return open_debugger(source, args, backend=backend, **options)
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Register `%irrun`; IPython calls this on `%load_ext irrun`."""
+    from irrun_widgets import load_ipython_extension as register
+
+    register(shell)

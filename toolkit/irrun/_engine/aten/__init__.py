@@ -1,0 +1,1 @@
+"""How ATen nodes are evaluated: by our kernels, by decomposition, or by eager PyTorch."""

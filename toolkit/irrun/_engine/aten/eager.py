@@ -1,0 +1,75 @@
+"""Eager PyTorch, one node at a time: the reference, and the engine's last resort."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..._formats.aten import schema
+from ..._formats.aten.describe import returns_bare, to_module
+from ..._formats.aten.tensors import Bridge
+from ..._graph.model import Node, Operand, Region, Token
+from ..._guest.fx import resolve, resolve_token
+from ..evaluator import Context, How
+from . import control
+
+_WIDE = {"float16": "float64", "bfloat16": "float64", "float32": "float64", "complex64": "complex128"}
+
+
+@dataclass(frozen=True)
+class Eager:
+    """With `precise`, every float that an op makes is float64; the caller widens the inputs and constants."""
+
+    precise: bool = False
+    seed: int = 0
+    name: str = "Eager PyTorch"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        results = control.evaluate(node, operands, context)
+        return (self.call(node, operands, context) if results is None else results), "delegated"
+
+    def call(self, node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
+        if self.precise and node.op == "aten._assert_tensor_metadata.default":
+            return []
+        bridge = Bridge()
+
+        def argument(item: Any) -> Any:
+            if isinstance(item, tuple):
+                return (tuple if node.regions else list)(map(argument, item))
+            if isinstance(item, Operand):
+                return bridge.to_torch(operands[item.index])
+            if isinstance(item, Region):
+                return to_module(node.regions[item.index], context.constants, bare=returns_bare(node, item.index))
+            if isinstance(item, Token):
+                # `view(dtype)` reads bits, so a wider dtype would change its meaning.
+                widens = self.precise and node.op != "aten.view.dtype"
+                return resolve_token(item.kind, _WIDE.get(item.name, item.name) if widens else item.name)
+            return item
+
+        args, kwargs = schema.call_arguments(node)
+        with torch.no_grad(), self._seeded(node, context):
+            result = resolve(node.op)(*map(argument, args), **{key: argument(arg) for key, arg in kwargs.items()})
+            results = list(result if schema.is_packed(node) else [result])[: len(node.outputs)]
+            if node.unstable == "uninitialised" and not node.aliases and not node.regions:
+                results[0].untyped_storage().fill_(self.seed)  # So that two seeds show what is never written.
+        return [bridge.to_numpy(self._widened(node, each)) for each in results]
+
+    def _widened(self, node: Node, result: Any) -> Any:
+        """Factories and integer division give the default dtype without naming it."""
+        if self.precise and not node.aliases and getattr(result, "dtype", None) == torch.float32:
+            return result.double()
+        return result
+
+    @contextlib.contextmanager
+    def _seeded(self, node: Node, context: Context) -> Iterator[None]:
+        if node.unstable != "random":
+            yield
+            return
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(zlib.crc32(repr((self.seed, context.path)).encode()))
+            yield

@@ -1,0 +1,201 @@
+"""Walk a function node by node. An `Executor` computes each node; this module owns values, writes and regions.
+
+No array is ever changed once it has been handed out. Before a node writes, the storage is copied and every live view
+of it moves to the copy. So a recorded step keeps the values that it saw, and the caller's tensors stay as they were.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from .._errors import IrrunError, RunError, summarize
+from .._graph import storage
+from .._graph.model import Function, Node, Origin
+from .._graph.program import Program
+
+How = Literal["kernel", "decomposed", "delegated"]
+Path = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Step:
+    """One execution of a node. `path` is its position, then the position among its parent's `children`, and so on."""
+
+    node: Node
+    path: Path
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+    how: How
+    seconds: float
+    children: tuple[Step, ...] = ()
+
+    @property
+    def op(self) -> str:
+        return self.node.op
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def origin(self) -> Origin:
+        return self.node.origin
+
+    @property
+    def delegated(self) -> bool:
+        return self.how == "delegated" or any(child.delegated for child in self.children)
+
+    def walk(self) -> Iterator[Step]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What an executor gets besides the operands. Each of `regions` maps a region's inputs to its outputs."""
+
+    regions: tuple[Callable[..., list[Any]], ...]
+    constants: Mapping[str, Any]
+    path: Path
+
+
+class Executor(Protocol):
+    name: str
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        """The node's results. Operands that it declares as written are the executor's to change in place."""
+
+
+class Frame:
+    """The live values of one function."""
+
+    def __init__(self, values: Mapping[str, Any], tracks_storage: bool) -> None:
+        self.values: dict[str, Any] = {}
+        self._views: dict[int, set[str]] | None = defaultdict(set) if tracks_storage else None
+        for name, value in values.items():
+            self.bind(name, value)
+
+    def bind(self, name: str, value: Any) -> None:
+        self.release(name)
+        self.values[name] = value
+        if self._views is not None and isinstance(value, np.ndarray):
+            self._views[id(storage.root(value))].add(name)
+
+    def release(self, name: str) -> None:
+        value = self.values.pop(name, None)
+        if self._views is not None and isinstance(value, np.ndarray):
+            self._views[id(storage.root(value))].discard(name)
+
+    def prepare_write(self, name: str) -> None:
+        assert self._views is not None
+        names = list(self._views[id(storage.root(self.values[name]))])
+        for each, copy in zip(names, storage.copy_all(self.values[each] for each in names), strict=True):
+            self.bind(each, copy)
+
+
+@dataclass
+class Evaluator:
+    """`edits` replaces values just before the step at a path, and `overrides` just after. `record` keeps inner steps."""
+
+    program: Program
+    executor: Executor
+    record: bool = True
+    edits: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
+    overrides: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
+    outputs: list[Any] = field(default_factory=list, init=False)
+    final_inputs: list[Any] = field(default_factory=list, init=False)
+
+    def steps(self, args: Sequence[Any]) -> Iterator[Step]:
+        """Run the entry function lazily. Once exhausted, `outputs` and `final_inputs` hold the results."""
+        entry = self.program.entry
+        frame = self._frame(entry, args, self.program.constants)
+        yield from self._steps(entry, frame, (), 0)
+        self.outputs = [frame.values[value.name] for value in entry.outputs]
+        self.final_inputs = [frame.values[value.name] for value in entry.inputs]
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        for _ in self.steps(args):
+            pass
+        return self.outputs
+
+    def rerun(self, step: Step) -> Step:
+        """Execute a step's node again, on the inputs that the step recorded."""
+        values = {**self.program.constants} if step.node.regions else {}
+        values.update(zip((value.name for value in step.node.reads), step.inputs, strict=True))
+        return self._step(step.node, Frame(values, bool(step.node.writes)), step.path)
+
+    def _frame(self, function: Function, args: Sequence[Any], outer: Mapping[str, Any]) -> Frame:
+        values = {value.name: outer[value.name] for value in function.captures}
+        values.update(zip((value.name for value in function.inputs), args, strict=True))
+        return Frame(values, any(node.writes for node in function.nodes))
+
+    def _steps(self, function: Function, frame: Frame, parent: Path, start: int) -> Iterator[Step]:
+        for position, (node, dead) in enumerate(zip(function.nodes, _dead_after(function), strict=True), start):
+            yield self._step(node, frame, (*parent, position))
+            for name in dead:
+                frame.release(name)
+
+    def _step(self, node: Node, frame: Frame, path: Path) -> Step:
+        for name, value in self.edits.get(path, {}).items():
+            frame.bind(name, value)
+        inputs = operands = tuple(frame.values[value.name] for value in node.reads)
+        if node.writes:
+            for index in node.writes:
+                frame.prepare_write(node.inputs[index].name)
+            operands = tuple(frame.values[value.name] for value in node.inputs)
+        children: list[Step] = []
+        regions = tuple(self._region(region, frame, path, children) for region in node.regions)
+        started = time.perf_counter()
+        try:
+            results, how = self.executor(
+                node, operands[: len(node.inputs)], Context(regions, self.program.constants, path)
+            )
+        except RunError:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, IrrunError) else summarize(error)
+            raise RunError(f"{self.executor.name} cannot run {node.describe()}\n{cause}") from error
+        seconds = time.perf_counter() - started
+        for value, result in zip(node.outputs, results, strict=True):
+            frame.bind(value.name, result)
+        for name, value in self.overrides.get(path, {}).items():
+            frame.bind(name, value)
+        outputs = tuple(frame.values[value.name] for value in node.outputs)
+        return Step(node, path, inputs, outputs, how, seconds, tuple(children))
+
+    def _region(self, region: Function, outer: Frame, path: Path, children: list[Step]) -> Callable[..., list[Any]]:
+        executed = 0
+
+        def call(*args: Any) -> list[Any]:
+            nonlocal executed
+            frame = self._frame(region, args, outer.values)
+            for step in self._steps(region, frame, path, len(children) if self.record else executed):
+                executed += 1
+                if self.record:
+                    children.append(step)
+            return [frame.values[value.name] for value in region.outputs]
+
+        return call
+
+
+@lru_cache(maxsize=64)
+def _dead_after(function: Function) -> list[list[str]]:
+    """For each node, the values that nothing needs after it."""
+    last = {}
+    for position, node in enumerate(function.nodes):
+        for value in (*node.reads, *node.outputs):
+            last[value.name] = position
+    for value in (*function.inputs, *function.outputs):
+        last.pop(value.name, None)
+    dead: list[list[str]] = [[] for _ in function.nodes]
+    for name, position in last.items():
+        dead[position].append(name)
+    return dead

@@ -1,0 +1,1 @@
+"""Kernels by dialect, with the maths that dialects share beside them."""

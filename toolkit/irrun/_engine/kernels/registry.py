@@ -1,0 +1,54 @@
+"""The table of kernels.
+
+A kernel is `fn(xp, *arguments)`, where `xp` is NumPy or a namespace like it. It never writes to its operands, and
+leaves to the engine the check of its results, their layout in memory, and copying where an op promises a new tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Array = Any
+Namespace = Any
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Unsupported(Exception):
+    """Raised by a kernel for arguments that it does not cover; the engine then decomposes or delegates the op."""
+
+
+@dataclass(frozen=True)
+class Updated:
+    """What a kernel returns when the op also writes operands that are not its results: their new values, by name."""
+
+    results: Any
+    operands: Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    widen: bool
+    random: bool
+
+
+KERNELS: dict[str, Kernel] = {}
+
+
+def kernel(*ops: str, widen: bool = True, random: bool = False) -> Callable[[_F], _F]:
+    """Register a kernel for `ops`.
+
+    With `widen`, narrow floats reach it as float32 and the engine rounds its results once. Turn that off for views,
+    data movement, and whatever must see the true dtype. With `random`, it gets a seeded generator as keyword `rng`.
+    """
+
+    def register(function: _F) -> _F:
+        for op in ops:
+            if op in KERNELS:
+                raise ValueError(f"{op} already has the kernel {KERNELS[op].function.__qualname__}")
+            KERNELS[op] = Kernel(function, widen, random)
+        return function
+
+    return register

@@ -1,0 +1,57 @@
+"""Check a kernel's results against the node, and lay them out as the node declares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import IrrunError
+from .._graph import storage
+from .._graph.model import Node
+from .._graph.types import ScalarType, TensorType, dtype_named, is_narrow, type_of
+
+_NUMBERS = {"int": int, "float": float, "bool": bool}
+
+
+def widen(value: Any) -> Any:
+    """Narrow floats as float32."""
+    return value.astype(np.float32) if isinstance(value, np.ndarray) and is_narrow(value.dtype) else value
+
+
+def conform(node: Node, results: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """Round to narrow floats, and give each result storage of its own unless the node says that it is a view."""
+    if len(results) != len(node.outputs):
+        raise IrrunError(f"The kernel gave {len(results)} results where the node declares {len(node.outputs)}.")
+    roots = [storage.root(operand) if isinstance(operand, np.ndarray) else None for operand in operands]
+    conformed = []
+    for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
+        if isinstance(value.type, ScalarType):
+            result = _NUMBERS[value.type.kind](result)
+        elif isinstance(value.type, TensorType):
+            result = _with_type(np.asarray(result), value.type)
+            owner = storage.root(result)
+            if not any(ours == index and roots[operand] is owner for ours, operand in node.aliases):
+                result = _laid_out(result, value.type.layout, any(owner is other for other in roots))
+                roots.append(storage.root(result))
+        conformed.append(result)
+    return conformed
+
+
+def _with_type(array: np.ndarray, declared: TensorType) -> np.ndarray:
+    dtype = dtype_named(declared.dtype)
+    if array.dtype != dtype and is_narrow(dtype) and array.dtype in (np.float32, np.float64):
+        array = array.astype(dtype)
+    if array.dtype != dtype or not declared.admits(array.shape):
+        raise IrrunError(f"The kernel gave {type_of(array)} where the node declares {declared}.")
+    return array
+
+
+def _laid_out(array: np.ndarray, layout: tuple[int, ...] | None, shared: bool) -> np.ndarray:
+    if layout is None:
+        return array.copy() if shared else storage.adopt(array)
+    ordered = array.transpose(layout)
+    if not shared and storage.is_plain(ordered) and array.flags.writeable:
+        return array
+    return ordered.copy().transpose(np.argsort(layout))

@@ -1,0 +1,126 @@
+"""`run`, and the record of a run."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._errors import IrrunError
+from .._formats.inputs import arguments_of
+from .._formats.load import load
+from .._graph import storage
+from .._graph.program import Program
+from .._graph.types import is_float
+from .evaluator import Evaluator, Step
+from .executors import engine_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class UnknownName(IrrunError, KeyError):
+    """A name that the program does not have."""
+
+    __str__ = Exception.__str__
+
+    @classmethod
+    def among(cls, name: object, known: Sequence[str], what: str) -> UnknownName:
+        close = difflib.get_close_matches(str(name), known)
+        return cls(f"There is no {what} named {name!r}." + (f" Did you mean {', '.join(close)}?" if close else ""))
+
+
+class Trace(Mapping[str, Any]):
+    """Every value of one run, by name, as it was when it was made. In a loop, that is the last iteration's."""
+
+    def __init__(self, program: Program, steps: Sequence[Step], outputs: Sequence[Any]) -> None:
+        self.program = program
+        self.inputs_generated = program.inputs_generated
+        self.checks: list[Any] = []  # The program's own `check.*` ops; PyTorch programs have none.
+        self._steps = steps
+        args = arguments_of(program)
+        self._values = {**program.constants, **{v.name: a for v, a in zip(program.entry.inputs, args, strict=True)}}
+        self._foreign = {id(storage.root(value)) for value in self._values.values() if isinstance(value, np.ndarray)}
+        for step in (inner for outer in steps for inner in outer.walk()):
+            self._values.update(zip((value.name for value in step.node.outputs), step.outputs, strict=True))
+            if step.outputs and step.name != step.node.outputs[0].name:
+                self._values[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
+        self.outputs: list[np.ndarray] = [np.asarray(self._own(output)) for output in outputs]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._values:
+            raise UnknownName.among(name, list(self._values), "value in this run")
+        return self._own(self._values[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def _own(self, value: Any) -> Any:
+        """Views of weights are copied, so that writing to a result cannot reach the caller's module."""
+        if isinstance(value, tuple):
+            return tuple(map(self._own, value))
+        return value.copy("K") if isinstance(value, np.ndarray) and id(storage.root(value)) in self._foreign else value
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per op of the entry function. The statistics are those of the op's first result."""
+        import pandas as pd
+
+        columns = "name op shape dtype delegated how min max mean std nans infs seconds module source".split()
+        rows = [
+            {
+                **identify(step),
+                "delegated": step.delegated,
+                "how": step.how,
+                **(_statistics(np.asarray(step.outputs[0])) if step.outputs and step.outputs[0] is not None else {}),
+                "seconds": step.seconds,
+            }
+            for step in self._steps
+        ]
+        return pd.DataFrame(rows, columns=columns).astype({"delegated": bool})
+
+    def __repr__(self) -> str:
+        delegated = sum(step.delegated for step in self._steps)
+        note = ", on generated inputs" if self.inputs_generated else ""
+        return f"<Trace of {len(self._steps)} ops, {delegated} delegated, {len(self.outputs)} output(s){note}>"
+
+
+def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Trace:
+    """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`."""
+    program = load(source, args, device=device, **options)
+    evaluator = Evaluator(program, engine_for(program))
+    steps = list(evaluator.steps(arguments_of(program)))
+    return Trace(program, steps, evaluator.outputs)
+
+
+def identify(step: Step) -> dict[str, Any]:
+    """The columns that every table of ops has."""
+    first = np.asarray(step.outputs[0]) if step.outputs and step.outputs[0] is not None else None
+    return {
+        "name": step.name,
+        "op": step.op,
+        "shape": None if first is None else first.shape,
+        "dtype": "" if first is None else first.dtype.name,
+        "module": step.origin.module,
+        "source": ": ".join(filter(None, (step.origin.location, step.origin.code))),
+    }
+
+
+def _statistics(array: np.ndarray) -> dict[str, float]:
+    array = np.abs(array) if array.dtype.kind == "c" else array
+    numbers = array.astype(np.float64)
+    counts = {"nans": 0, "infs": 0}
+    if is_float(array.dtype) and not (finite := np.isfinite(numbers)).all():
+        counts = {"nans": int(np.isnan(numbers).sum()), "infs": int(np.isinf(numbers).sum())}
+        numbers = numbers[finite]
+    if not numbers.size:
+        return {**counts}
+    with np.errstate(all="ignore"):
+        return {"min": numbers.min(), "max": numbers.max(), "mean": numbers.mean(), "std": numbers.std(), **counts}

@@ -1,0 +1,17 @@
+"""The exceptions that irrun raises."""
+
+
+class IrrunError(Exception):
+    """Bad input, or a job that irrun cannot do. A compiler's failure is an `Outcome`, never this."""
+
+    __module__ = "irrun"
+
+
+class RunError(IrrunError):
+    """An op could not be evaluated on the values that reached it."""
+
+
+def summarize(error: BaseException) -> str:
+    """The type and first line of another library's exception."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""PyTorch programs, kept as `torch.export` gives them: neither decomposed nor functionalized."""

@@ -1,0 +1,105 @@
+"""The plain description of an ATen program, from which `_guest.fx` builds a module in any process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._graph import storage
+from ..._graph.model import Function, Node, Operand, Region, Token, Value
+from ..._graph.program import Program
+from ..._graph.types import Dim, TensorType, is_inexact
+from ..._guest import fx
+from . import schema
+from .tensors import Bridge
+
+
+def describe(function: Function, constants: Mapping[str, Any], *, bare: bool = False) -> dict[str, Any]:
+    """Scalar constants are written in place. `bare` returns the one result itself, and not in a tuple."""
+    literals = {value.name: constants[value.name] for value in function.captures}
+    tensors = [value for value in function.captures if isinstance(literals[value.name], np.ndarray)]
+    for value in tensors:
+        del literals[value.name]
+
+    def reference(value: Value) -> Any:
+        return literals.get(value.name, {"value": value.name})
+
+    def argument(attribute: Any, node: Node) -> Any:
+        if isinstance(attribute, tuple):
+            items = [argument(item, node) for item in attribute]
+            return {"tuple": items} if node.regions else items
+        if isinstance(attribute, Operand):
+            return reference(node.inputs[attribute.index])
+        if isinstance(attribute, Region):
+            return {"region": attribute.index}
+        if isinstance(attribute, Token):
+            return {"token": [attribute.kind, attribute.name]}
+        return {"complex": [attribute.real, attribute.imag]} if isinstance(attribute, complex) else attribute
+
+    def call(node: Node) -> dict[str, Any]:
+        args, kwargs = schema.call_arguments(node)
+        return {
+            "op": node.op,
+            "name": node.name,
+            "args": [argument(arg, node) for arg in args],
+            "kwargs": {key: argument(arg, node) for key, arg in kwargs.items()},
+            "outputs": [_value(value) for value in node.outputs],
+            "packed": schema.is_packed(node),
+            "regions": [
+                describe(region, constants, bare=returns_bare(node, index)) for index, region in enumerate(node.regions)
+            ],
+            "origin": asdict(node.origin),
+        }
+
+    return {
+        "name": function.name,
+        "inputs": [_value(value) for value in function.inputs],
+        "constants": [_constant(value, constants[value.name]) for value in tensors],
+        "nodes": [call(node) for node in function.nodes],
+        "outputs": [reference(value) for value in function.outputs],
+        "bare": bare,
+    }
+
+
+def returns_bare(node: Node, region: int) -> bool:
+    return node.op.startswith("higher_order.while_loop") and region == 0
+
+
+def to_module(function: Function, constants: Mapping[str, Any], *, bare: bool = False) -> torch.fx.GraphModule:
+    """The function as a torch module, on its own copy of the constants."""
+    names = [value.name for value in function.captures]
+    tensors = map(Bridge().to_torch, storage.copy_all(constants[name] for name in names))
+    return fx.build(describe(function, constants, bare=bare), dict(zip(names, tensors, strict=True)))
+
+
+def to_exported(program: Program, args: tuple[Any, ...]) -> torch.export.ExportedProgram:
+    inputs = tuple(map(Bridge().to_torch, storage.copy_all(args)))
+    shapes = fx.dynamic_shapes(describe(program.entry, program.constants))
+    with torch.no_grad():
+        return torch.export.export(to_module(program.entry, program.constants), inputs, dynamic_shapes=shapes)
+
+
+def _value(value: Value) -> dict[str, Any]:
+    if not isinstance(value.type, TensorType):
+        return {"name": value.name, "dtype": str(value.type), "shape": None, "dynamic": []}
+    sizes = value.type.shape
+    return {
+        "name": value.name,
+        "dtype": value.type.dtype,
+        "shape": [str(size) if isinstance(size, Dim) else size for size in sizes],
+        "dynamic": [axis for axis, size in enumerate(sizes) if isinstance(size, Dim)],
+    }
+
+
+def _constant(value: Value, array: np.ndarray) -> dict[str, Any]:
+    """Export prefixes the names of parameters with `p_`; compilers may treat those and buffers differently."""
+    clashes = hasattr(torch.fx.GraphModule, value.name) or value.name in ("training", "meta")
+    return {
+        **_value(value),
+        "attribute": f"{value.name}_" if clashes else value.name,
+        "parameter": value.name.startswith("p_") and is_inexact(array.dtype),
+    }

@@ -1,0 +1,275 @@
+"""Transcribe an fx graph of ATen ops into a `Function`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..._errors import IrrunError
+from ..._graph.analysis import Dependencies
+from ..._graph.model import Function, Node, Operand, Origin, Region, Token, Value
+from ..._graph.types import Dim, OpaqueType, ScalarType, TensorType, Type, type_of
+from ..._guest.fx import PYTHON_OPS
+from . import schema
+from .origins import origin_of
+from .tensors import Bridge, dtype_name
+
+_PYTHON_NAMES = {target: name for name, target in PYTHON_OPS.items()}
+_SCALARS = ((torch.SymBool | bool, "bool"), (torch.SymInt | int, "int"), (torch.SymFloat | float, "float"))
+
+
+class Reader:
+    """Reads one program. `getitem` nodes become the results of the op that they unpack."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        self.constants: dict[str, Any] = {}
+        self._bridge = Bridge()
+        self._taken: set[str] = set()
+        # Names in a region give way to those of the outermost graph, which are the ones that users see printed.
+        self._outermost = module.graph
+        self._reserved = {node.name for node in module.graph.nodes if not _is_transparent(node)}
+
+    def value(self, node: torch.fx.Node) -> Value:
+        return Value(self._name(node), declared_type(node.meta.get("val")))
+
+    def constant(self, name: str, content: Any) -> Value:
+        content = self._bridge.to_numpy(content)
+        value = Value(self._fresh(name, name not in self._taken), type_of(content))
+        self.constants[value.name] = content
+        return value
+
+    def body(
+        self, module: torch.fx.GraphModule, inputs: Sequence[Any], nodes: list[Node], outer: Origin, autocast: bool
+    ) -> Any:
+        """Append the graph's nodes to `nodes` and return its result, in which values stand for fx nodes."""
+        scope: dict[torch.fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in module.graph.nodes:
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), scope.__getitem__)
+            if node.op == "output":
+                return args[0]
+            if node.op == "get_attr":
+                found = functools.reduce(getattr, node.target.split("."), module)
+                scope[node] = self.constant(node.name, found) if isinstance(found, torch.Tensor) else found
+            elif node.target is operator.getitem and isinstance(args[0], tuple | list):
+                scope[node] = args[0][args[1]]
+            elif _is_transparent(node) and not (autocast and _is_autocast(node)):
+                start = next(i for i, arg in enumerate(args) if isinstance(arg, torch.fx.GraphModule))
+                scope[node] = self.body(args[start], args[start + 1 :], nodes, origin_of(node, outer), autocast)
+            elif node.op == "call_function":
+                made = self._node(node, args, kwargs, origin_of(node, outer), autocast)
+                nodes.append(made)
+                scope[node] = made.outputs if schema.is_packed(made) else next(iter(made.outputs), None)
+            elif node.op != "placeholder":
+                raise IrrunError(
+                    f"Node {node.name} is a {node.op} of {node.target}, not an op. Export the module again."
+                )
+        raise IrrunError("The fx graph has no output node.")
+
+    def results(self, result: Any) -> tuple[Value, ...]:
+        """A graph's result as flat values. Literal numbers become constants; None and strings are no outputs."""
+        leaves = result if isinstance(result, tuple | list) else [result]
+        return tuple(
+            leaf if isinstance(leaf, Value) else self.constant("literal", leaf)
+            for leaf in leaves
+            if isinstance(leaf, Value | int | float)
+        )
+
+    def _node(
+        self, node: torch.fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin, autocast: bool
+    ) -> Node:
+        target, name = node.target, self._name(node)
+        inputs: list[Value] = []
+        regions: list[Function] = []
+
+        def attribute(arg: Any) -> Any:
+            if isinstance(arg, torch.Tensor):
+                arg = self.constant(f"{name}_constant", arg)
+            if isinstance(arg, Value):
+                inputs.append(arg)
+                return Operand(len(inputs) - 1)
+            if isinstance(arg, torch.fx.GraphModule):
+                regions.append(
+                    self._region(arg, f"{name}_region{len(regions)}", origin, autocast or _is_autocast(node))
+                )
+                return Region(len(regions) - 1)
+            return tuple(map(attribute, arg)) if isinstance(arg, tuple | list) else _literal(arg, node)
+
+        is_overload = isinstance(target, torch._ops.OpOverload)
+        given = (
+            dict(zip((a.name for a in target._schema.arguments), args, strict=False)) if is_overload else {"args": args}
+        )
+        attrs = {key: attribute(arg) for key, arg in {**given, **kwargs}.items()}
+        if regions and regions[0].nodes and not origin.file:
+            origin = regions[0].nodes[0].origin
+        made = Node(
+            _op_name(target), name, tuple(inputs), self._outputs(node, name), attrs, tuple(regions), origin=origin
+        )
+        return _with_effects(made, node) if is_overload else _with_region_effects(made)
+
+    def _region(self, module: torch.fx.GraphModule, name: str, origin: Origin, autocast: bool) -> Function:
+        inputs = tuple(map(self.value, module.graph.find_nodes(op="placeholder")))
+        nodes: list[Node] = []
+        outputs = self.results(self.body(module, inputs, nodes, origin, autocast))
+        return Function(self._fresh(name), inputs, tuple(nodes), outputs)
+
+    def _outputs(self, node: torch.fx.Node, name: str) -> tuple[Value, ...]:
+        example = node.meta.get("val")
+        picks = {user.args[1]: user for user in node.users if user.target is operator.getitem}
+        if example is None and picks:
+            example = [picks[i].meta.get("val") if i in picks else None for i in range(max(picks) + 1)]
+        if isinstance(example, tuple | list):
+            return tuple(
+                Value(self._name(picks[i]) if i in picks else self._fresh(f"{name}_{i}"), declared_type(item))
+                for i, item in enumerate(example)
+            )
+        declares_none = isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.returns
+        return () if declares_none else (Value(name, declared_type(example)),)
+
+    def _name(self, node: torch.fx.Node) -> str:
+        return self._fresh(node.name, node.graph is self._outermost)
+
+    def _fresh(self, name: str, outermost: bool = False) -> str:
+        found, count = name, 0
+        while found in self._taken or (found in self._reserved and not (outermost and not count)):
+            count += 1
+            found = f"{name}_{count}"
+        self._taken.add(found)
+        return found
+
+
+def declared_type(example: Any) -> Type:
+    """The type of the fake tensor or symbolic number that export left on a node."""
+    if isinstance(example, torch.Tensor):
+        return TensorType(dtype_name(example.dtype), tuple(map(_size, example.shape)), _layout(example))
+    for kinds, name in _SCALARS:
+        if isinstance(example, kinds):
+            return ScalarType(name)
+    return OpaqueType("None" if example is None else type(example).__name__)
+
+
+def _size(size: Any) -> int | Dim:
+    if isinstance(size, int):
+        return size
+    expression = size.node.expr
+    if expression.is_number:
+        return int(expression)
+    bounds = size.node.shape_env.bound_sympy(expression)
+    lower = int(bounds.lower) if bounds.lower.is_Integer else 0
+    # Export reasons as if no dimension were 0 or 1, but its programs take both.
+    return Dim(
+        str(expression), lower if lower > 2 else 0, int(bounds.upper) if bounds.upper.is_Integer else None, _hint(size)
+    )
+
+
+def _hint(size: Any) -> int | None:
+    return size if isinstance(size, int) else size.node.hint
+
+
+def _layout(example: torch.Tensor) -> tuple[int, ...] | None:
+    """The order of the axes in memory, or None where the tensor has gaps or overlaps."""
+    if example.layout != torch.strided:
+        return None
+    sizes, strides = [_hint(size) for size in example.shape], [_hint(stride) for stride in example.stride()]
+    if None in sizes or None in strides or 0 in sizes:
+        return tuple(range(example.dim()))
+    order = sorted(range(example.dim()), key=lambda axis: (-strides[axis], sizes[axis] == 1))  # type: ignore[operator]
+    expected = 1
+    for axis in reversed(order):
+        if sizes[axis] != 1 and strides[axis] != expected:
+            return None
+        expected *= sizes[axis]  # type: ignore[operator]
+    return tuple(order)
+
+
+def _literal(arg: Any, node: torch.fx.Node) -> Any:
+    if isinstance(arg, torch.device):
+        return Token("device", "cpu")  # Weights are read onto the host, so the whole program lives there.
+    for kind in ("dtype", "layout", "memory_format"):
+        if isinstance(arg, getattr(torch, kind)):
+            return Token(kind, str(arg).removeprefix("torch."))
+    if arg is None or isinstance(arg, bool | str):
+        return arg
+    for number in (int, float, complex):
+        if isinstance(arg, number):
+            return number(arg)
+    raise IrrunError(f"Node {node.name} ({node.target}) takes a {type(arg).__name__}, which irrun cannot represent.")
+
+
+def _op_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{target.name()}"
+    return _PYTHON_NAMES.get(target) or f"python.{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}"
+
+
+def _is_autocast(node: torch.fx.Node) -> bool:
+    return node.op == "call_function" and _op_name(node.target) == "higher_order.wrap_with_autocast"
+
+
+def _is_transparent(node: torch.fx.Node) -> bool:
+    """A `no_grad` block or a disabled autocast: it changes no value, so its ops are read in its place."""
+    if _is_autocast(node):
+        return not node.args[2]
+    return node.op == "call_function" and _op_name(node.target) == "higher_order.wrap_with_set_grad_enabled"
+
+
+def _with_effects(made: Node, node: torch.fx.Node) -> Node:
+    def operands(names: Sequence[str]) -> list[int]:
+        found = (index for name in names for index in schema.operands_in(made.attrs.get(name)))
+        return [index for index in found if isinstance(made.inputs[index].type, TensorType)]
+
+    target = node.target
+    aliases = [
+        (result, operand)
+        for result, value in enumerate(made.outputs)
+        for operand in operands(schema.aliased_arguments(target, result))
+        if isinstance(value.type, TensorType) and not _converts(made, value, made.inputs[operand])
+    ]
+    writes = tuple(operands(schema.written_arguments(target, made.attrs)))
+    aliases = list(dict.fromkeys(aliases + _observed_aliases(made, node)))
+    return replace(made, writes=writes, aliases=tuple(aliases), unstable=schema.instability(target, made.attrs))
+
+
+def _converts(node: Node, result: Value, operand: Value) -> bool:
+    return node.op.startswith("aten.to.") and getattr(result.type, "dtype", None) != getattr(
+        operand.type, "dtype", None
+    )
+
+
+def _observed_aliases(made: Node, node: torch.fx.Node) -> list[tuple[int, int]]:
+    """Composite ops such as `type_as` and `einsum` can return views without their schemas saying so."""
+
+    def address(example: Any) -> int | None:
+        is_dense = isinstance(example, torch.Tensor) and example.layout == torch.strided
+        return example.untyped_storage()._cdata if is_dense else None
+
+    operands: list[torch.fx.Node] = []
+    torch.fx.node.map_arg((node.args, node.kwargs), operands.append)
+    if len(operands) != len(made.inputs):
+        return []
+    example = node.meta.get("val")
+    results = map(address, example if isinstance(example, tuple | list) else [example])
+    sources = [address(operand.meta.get("val")) for operand in operands]
+    return [(i, sources.index(found)) for i, found in enumerate(results) if found is not None and found in sources]
+
+
+def _with_region_effects(node: Node) -> Node:
+    """A region takes the op's last operands, so what it does to its inputs the op does to those."""
+    writes, aliases = set(), set()
+    for region in node.regions:
+        dependencies = Dependencies(region)
+        for value, operand in zip(reversed(region.inputs), reversed(range(len(node.inputs))), strict=False):
+            if value.name in dependencies.writers:
+                writes.add(operand)
+            if node.op == "higher_order.wrap_with_autocast":
+                results = enumerate(region.outputs[: len(node.outputs)])
+                aliases.update((i, operand) for i, result in results if dependencies.base(result.name) == value.name)
+    inner = {each.unstable for region in node.regions for each in region.nodes}
+    unstable: Any = next((kind for kind in ("random", "uninitialised") if kind in inner), None)
+    return replace(node, writes=tuple(sorted(writes)), aliases=tuple(sorted(aliases)), unstable=unstable)

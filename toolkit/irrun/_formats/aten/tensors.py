@@ -1,0 +1,76 @@
+"""Torch tensors as NumPy arrays and back, without copies: strides, offsets and shared storage survive."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._errors import IrrunError
+from ..._graph import storage
+from ..._graph.types import dtype_named
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Bridge:
+    """Converts a group of values, remembering their storages, so that what is shared on one side is on the other."""
+
+    def __init__(self) -> None:
+        self._memories: dict[int, np.ndarray] = {}  # By the address of the torch storage.
+        self._storages: dict[int, tuple[np.ndarray, Any]] = {}  # By the id of the NumPy root, which is kept alive.
+
+    def to_numpy(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if value.layout != torch.strided or value.is_nested or value.is_quantized or value.is_meta:
+            raise IrrunError(f"irrun handles dense tensors that hold data, not this one: {_kind(value)}.")
+        try:
+            dtype = dtype_named(dtype_name(value.dtype))
+        except TypeError:
+            raise IrrunError(f"irrun cannot hold tensors of dtype {value.dtype}.") from None
+        tensor = value.detach().cpu().resolve_conj().resolve_neg()
+        if not tensor.numel():
+            return np.empty(tuple(tensor.shape), dtype)
+        untyped = tensor.untyped_storage()
+        memory = self._memories.get(untyped.data_ptr())
+        if memory is None or memory.nbytes < untyped.nbytes():
+            # Through DLPack, since `.numpy()` would mark the caller's storage as no longer resizable.
+            memory = np.from_dlpack(torch.empty(0, dtype=torch.uint8).set_(untyped))
+            self._memories[untyped.data_ptr()] = memory
+        return storage.view(memory, dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+    def to_torch(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        dtype = getattr(torch, value.dtype.name)
+        if not value.size:
+            return torch.empty(value.shape, dtype=dtype)
+        owner = storage.root(value)
+        if id(owner) not in self._storages:
+            memory = storage.storage(value)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Torch warns of read-only memory; writes only ever go to copies.
+                untyped = torch.from_numpy(memory).untyped_storage()
+            self._storages[id(owner)] = owner, untyped
+            self._memories[untyped.data_ptr()] = memory
+        untyped = self._storages[id(owner)][1]
+        return torch.empty(0, dtype=dtype).set_(untyped, storage.offset(value), value.shape, storage.strides(value))
+
+
+def to_numpy(values: Iterable[Any]) -> list[Any]:
+    return list(map(Bridge().to_numpy, values))
+
+
+def to_torch(values: Iterable[Any]) -> list[Any]:
+    return list(map(Bridge().to_torch, values))
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    flags = {"nested": tensor.is_nested, "quantized": tensor.is_quantized, "on the meta device": tensor.is_meta}
+    return next((name for name, flag in flags.items() if flag), f"layout {tensor.layout}")

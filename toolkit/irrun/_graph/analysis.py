@@ -1,0 +1,66 @@
+"""What depends on what in a function, through operands and through writes to shared storage."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from .model import Function
+
+
+class Dependencies:
+    """Answers are conservative: values that may share storage are taken to share it."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._bases: dict[str, str] = {}
+        for node in function.nodes:
+            for result, operand in node.aliases:
+                ours, theirs = self.base(node.outputs[result].name), self.base(node.inputs[operand].name)
+                if ours != theirs:
+                    self._bases[ours] = theirs
+
+    def base(self, name: str) -> str:
+        """The value that stands for the storage that `name` lives in."""
+        found = name
+        while found in self._bases:
+            found = self._bases[found]
+        return found
+
+    @cached_property
+    def writers(self) -> Mapping[str, list[int]]:
+        """For each storage that is written, the positions of the nodes that write it."""
+        writers = defaultdict(list)
+        for position, node in enumerate(self.function.nodes):
+            for base in {self.base(node.inputs[operand].name) for operand in node.writes}:
+                writers[base].append(position)
+        return dict(writers)
+
+    def ancestors(self, names: Iterable[str]) -> set[int]:
+        """The positions of the nodes that the final contents of `names` may depend on."""
+        wanted = set(names)
+        storages = {self.base(name) for name in wanted}
+        found = set()
+        for position in reversed(range(len(self.function.nodes))):
+            node = self.function.nodes[position]
+            if any(value.name in wanted for value in node.outputs) or any(
+                self.base(node.inputs[operand].name) in storages for operand in node.writes
+            ):
+                found.add(position)
+                wanted.update(value.name for value in node.reads)
+                storages.update(self.base(value.name) for value in node.reads)
+        return found
+
+    def tainted_from(self, names: Iterable[str] = (), positions: Iterable[int] = ()) -> Mapping[str, int]:
+        """For each storage that comes to depend on `names` or on the nodes at `positions`, the position where it does.
+
+        The storages of `names` themselves get -1.
+        """
+        since = {self.base(name): -1 for name in names}
+        seeds = set(positions)
+        for position, node in enumerate(self.function.nodes):
+            if position in seeds or any(self.base(value.name) in since for value in node.reads):
+                for value in (*node.outputs, *(node.inputs[operand] for operand in node.writes)):
+                    since.setdefault(self.base(value.name), position)
+        return since

@@ -1,0 +1,137 @@
+"""Values, nodes and functions: plain immutable records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, Literal
+
+from .types import Type
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """An SSA value. Its name is unique in its program, regions included."""
+
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """Stands for `node.inputs[index]` inside an attribute, for dialects that mix operands into argument lists."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Stands for `node.regions[index]` inside an attribute."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """A member of one of a dialect's enumerations, such as `Token("dtype", "float32")`."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a node came from: the module's path and class, and the line of the user's code."""
+
+    module: str = ""
+    module_type: str = ""
+    file: str = ""
+    line: int | None = None
+    code: str = ""
+
+    @property
+    def location(self) -> str:
+        """`model.py:12`, or nothing where the line is unknown."""
+        return f"{PurePath(self.file).name}:{self.line}" if self.file else ""
+
+    def __str__(self) -> str:
+        module = f"{self.module} ({self.module_type})" if self.module and self.module_type else self.module
+        line = ": ".join(filter(None, (self.location, self.code)))
+        return " at ".join(filter(None, (module or self.module_type, line)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """One op, in its own dialect.
+
+    `writes` lists the operands that it changes in place, and `aliases` the (result, operand) pairs that may share
+    storage. `unstable` marks results that differ from run to run. `role` sets apart the nodes that compute nothing.
+    """
+
+    op: str
+    name: str
+    inputs: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    regions: tuple[Function, ...] = ()
+    writes: tuple[int, ...] = ()
+    aliases: tuple[tuple[int, int], ...] = ()
+    unstable: Literal["random", "uninitialised"] | None = None
+    role: Literal["op", "constant", "wrapper"] = "op"
+    origin: Origin = Origin()
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        """The operands, and the outer values that its regions capture."""
+        if not self.regions:
+            return self.inputs
+        return self.inputs + tuple(value for region in self.regions for value in region.captures)
+
+    def describe(self) -> str:
+        origin = str(self.origin)
+        return f"{self.name} ({self.op})" + (f" from {origin}" if origin else "")
+
+    def __repr__(self) -> str:
+        return f"<Node {self.describe()}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A body of nodes in execution order: a program's function, or a node's region."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def captures(self) -> tuple[Value, ...]:
+        """The values used here and defined outside: constants, or values of an enclosing function."""
+        defined = {value.name for value in self.inputs}
+        defined.update(value.name for node in self.nodes for value in node.outputs)
+        used = [value for node in self.nodes for value in node.reads] + list(self.outputs)
+        return tuple({value.name: value for value in used if value.name not in defined}.values())
+
+    @cached_property
+    def producers(self) -> Mapping[str, int]:
+        """The position of the node that defines each value."""
+        return {value.name: position for position, node in enumerate(self.nodes) for value in node.outputs}
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each followed by those of its regions."""
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+
+def map_attribute(attribute: Any, leaf: Callable[[Any], Any]) -> Any:
+    """Apply `leaf` to everything inside nested tuples."""
+    if isinstance(attribute, tuple):
+        return tuple(map_attribute(item, leaf) for item in attribute)
+    return leaf(attribute)

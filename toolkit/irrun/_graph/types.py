@@ -1,0 +1,116 @@
+"""The types of values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+_ABBREVIATIONS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
+
+
+@dataclass(frozen=True, slots=True)
+class Dim:
+    """A size known only at run time. Equal symbols mean equal sizes; `hint` is a size that it is known to take."""
+
+    symbol: str
+    lower: int = 0
+    upper: int | None = None
+    hint: int | None = None
+
+    def __str__(self) -> str:
+        return self.symbol
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """`dtype` is a NumPy or ml_dtypes name. `layout` lists the axes from major to minor, if the format fixes that."""
+
+    dtype: str
+    shape: tuple[int | Dim, ...]
+    layout: tuple[int, ...] | None = None
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(isinstance(size, Dim) for size in self.shape)
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether the rank and every static size agree."""
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(isinstance(ours, Dim) or ours == size for ours, size in zip(self.shape, shape, strict=True))
+        )
+
+    def __str__(self) -> str:
+        return f"{abbreviate(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class ScalarType:
+    """A Python `int`, `float` or `bool` outside any tensor, such as a size."""
+
+    kind: str
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+@dataclass(frozen=True, slots=True)
+class TupleType:
+    items: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.items))})"
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueType:
+    """A type that irrun does not interpret, kept as the format spells it."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Type = TensorType | ScalarType | TupleType | OpaqueType
+
+
+def abbreviate(dtype: str) -> str:
+    for long, short in _ABBREVIATIONS:
+        if dtype.startswith(long):
+            return short + dtype.removeprefix(long)
+    return dtype
+
+
+@cache
+def dtype_named(name: str) -> np.dtype:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or dtype.name.startswith(("bfloat", "float"))
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    return dtype.kind == "c" or is_float(dtype)
+
+
+@cache
+def is_narrow(dtype: np.dtype) -> bool:
+    """A float of fewer than 32 bits."""
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
+def type_of(value: Any) -> Type:
+    """The static type of a run-time value."""
+    if isinstance(value, np.ndarray):
+        return TensorType(value.dtype.name, value.shape)
+    if isinstance(value, bool | int | float):
+        return ScalarType(type(value).__name__)
+    if isinstance(value, tuple):
+        return TupleType(tuple(map(type_of, value)))
+    return OpaqueType("None" if value is None else type(value).__name__)

@@ -1,0 +1,1 @@
+"""The notebook views of irrun, and the `%irrun` magic."""
