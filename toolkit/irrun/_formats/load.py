@@ -44,7 +44,7 @@ def load(
     if isinstance(source, Program):
         program = source
     elif isinstance(source, str | os.PathLike):
-        program = _read_file(source, trusted)
+        program = _read_file(source, trusted, entry)
     elif torch is not None and isinstance(source, torch.export.ExportedProgram):
         from .aten.export import from_exported
 
@@ -64,7 +64,7 @@ def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
     return [load(source, args, **options)]
 
 
-def _read_file(source: str | os.PathLike[str], trusted: bool) -> Program:
+def _read_file(source: str | os.PathLike[str], trusted: bool, entry: str | None) -> Program:
     if "\n" in os.fspath(source):
         raise IrrunError(f"Cannot load IR text: the source must be {_SOURCES}.")
     path = Path(source).expanduser()
@@ -80,4 +80,4 @@ def _read_file(source: str | os.PathLike[str], trusted: bool) -> Program:
         raise IrrunError(f"Cannot load {path}: {cause}. The source must be {_SOURCES}.")
     from .aten.pt2 import read_pt2
 
-    return read_pt2(path, trusted)
+    return read_pt2(path, trusted, entry)

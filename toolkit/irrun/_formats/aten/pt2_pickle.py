@@ -1,0 +1,45 @@
+"""The members of a `.pt2` archive that `torch.save` wrote: the example inputs, and the weights of older releases."""
+
+from __future__ import annotations
+
+import io
+import pickletools
+import re
+import zipfile
+from typing import Any
+
+import torch
+
+from ..archive import Archive, Unsafe, quote
+
+# Narrower than `weights_only=True`, whose list any imported library may have added to.
+_GLOBALS = re.compile(
+    r"torch\._utils _rebuild_(tensor_v2|tensor_v3|parameter)|collections OrderedDict|torch\.storage UntypedStorage"
+    r"|torch (Size|[A-Za-z0-9]+Storage)"
+)
+_OTHER_LOOKUPS = ("STACK_GLOBAL", "INST", "EXT1", "EXT2", "EXT4")
+
+
+def unpickle(content: bytes) -> Any:
+    """Tensors, numbers and strings in plain containers; None for an empty member."""
+    if not content:
+        return None
+    if not content.startswith(b"PK"):
+        raise Unsafe("it is a bare pickle")
+    archive = Archive(io.BytesIO(content))
+    for opcode, argument, _ in pickletools.genops(archive.read("data.pkl").tobytes()):
+        if opcode.name in _OTHER_LOOKUPS or (opcode.name == "GLOBAL" and not _is_allowed(str(argument))):
+            raise Unsafe(f"it is a pickle that would call {quote(str(argument or opcode.name).replace(' ', '.'))}")
+    # Packed anew, since torch's zip reader may find other members in a crafted file than Python's did.
+    checked = io.BytesIO()
+    with zipfile.ZipFile(checked, "w") as packed:
+        for name in archive.members:
+            if re.fullmatch(r"data\.pkl|data/[0-9]+|byteorder|(\.data/)?version", name):
+                packed.writestr(f"archive/{name}", archive.read(name).data)
+    checked.seek(0)
+    return torch.load(checked, map_location="cpu", weights_only=True)
+
+
+def _is_allowed(reference: str) -> bool:
+    module, _, name = reference.partition(" ")
+    return bool(_GLOBALS.fullmatch(reference)) or (module == "torch" and isinstance(vars(torch).get(name), torch.dtype))
