@@ -1,1 +1,31 @@
-"""Draw a program with Graphviz."""
+"""Draw a program: fold it, choose its boxes and edges, have Graphviz place them, and write the SVG."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from .._graph.program import Program
+from .folding import fold
+from .layout import lay_out
+from .marks import Marks
+from .scene import compose
+from .svg import render
+
+
+def draw(
+    program: Program,
+    *,
+    focus: Sequence[str] = (),
+    verdicts: Mapping[str, str] | None = None,
+    culprit: Collection[str] = (),
+    limit: int = 50,
+    seconds: float = 5.0,
+) -> str:
+    """The program as an SVG of about `limit` ops and folded groups. Nodes are given by name.
+
+    The nodes in `focus` and `culprit` stay unfolded. After `seconds`, Graphviz gives way to a plain column.
+    An op's box has `data-op`, its position in `entry.walk()`; a folded group has `data-opens`, the op to see in it.
+    """
+    outline = fold(program.entry, [*focus, *culprit], limit)
+    scene = compose(program, outline, Marks(verdicts or {}, frozenset(culprit)))
+    return render(scene, lay_out(scene, seconds))

@@ -1,0 +1,42 @@
+"""How verdicts and culprits are marked. Each mark has a sign and a word, so that colour is never needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .._graph.model import Node
+
+# Worst first.
+SIGNS = {
+    "culprit": "◆",
+    "at fault": "✗",
+    "inherited": "↓",
+    "not comparable": "?",
+    "delegated": "→",
+    "rounding": "≈",
+    "agrees": "✓",
+}
+_RANKS = {mark: rank for rank, mark in enumerate(SIGNS)}
+
+
+@dataclass(frozen=True)
+class Marks:
+    verdicts: Mapping[str, str]
+    culprit: frozenset[str]
+
+    def of(self, node: Node) -> str:
+        """The node's mark, or nothing."""
+        return "culprit" if node.name in self.culprit else self.verdicts.get(node.name, "")
+
+    def rank(self, node: Node) -> int:
+        """Lower is worse."""
+        return _RANKS.get(self.of(node), len(_RANKS))
+
+
+def spell(mark: str) -> str:
+    return f"{SIGNS.get(mark, '•')} {mark}"
+
+
+def css_class(mark: str) -> str:
+    return f"mark-{mark.replace(' ', '-')}" if mark in SIGNS else ""

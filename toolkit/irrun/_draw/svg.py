@@ -1,0 +1,127 @@
+"""Write a placed scene as SVG. It has no ids, so that several drawings can share a page."""
+
+from __future__ import annotations
+
+import math
+
+from .layout import Layout, Point
+from .marks import css_class
+from .shapes import LINE_HEIGHT, TEXT_SIZE, TITLE_SIZE, Box, Cluster, Edge, Scene, text_width
+from .text import escape
+
+_MARGIN = 12
+
+# Light, then dark. Faults are orange and purple against blue and grey, which people who confuse red and green can see.
+_COLOURS = {
+    "paper": ("#ffffff", "#15171a"),
+    "ink": ("#1b1f24", "#e8eaed"),
+    "faint": ("#566070", "#a4adba"),
+    "wire": ("#7a8594", "#8691a0"),
+    "box": ("#f7f8fa", "#262a30"),
+    "port": ("#e6e9ee", "#363c45"),
+    "frame": ("#c5ccd6", "#4a525d"),
+    "blue": ("#eaf3fc", "#1b2d42"),
+    "amber": ("#fff5d9", "#3d3418"),
+    "orange": ("#ffd9b8", "#5c300c"),
+    "alarm": ("#b84a00", "#ffa052"),
+    "lilac": ("#f0dcfa", "#47225c"),
+    "purple": ("#8324b3", "#d79bf7"),
+}
+_RULES = {
+    ".paper": "fill:{paper}",
+    "text": "fill:{ink}",
+    "text.faint": "fill:{faint}",
+    ".cluster rect": "fill:{wire};fill-opacity:.05;stroke:{frame}",
+    ".cluster.region rect": "stroke:{wire};stroke-dasharray:5 3",
+    "text.heading": "fill:{faint};stroke:{paper};stroke-width:3;stroke-linejoin:round;paint-order:stroke",
+    ".edge path": "fill:none;stroke:{wire}",
+    ".edge polygon": "fill:{wire}",
+    ".edge.write path": "stroke:{ink};stroke-width:2.5",
+    ".edge.write polygon": "fill:{ink};stroke:{ink}",
+    ".edge.control path": "stroke-dasharray:4 3",
+    ".node rect": "fill:{box};stroke:{wire}",
+    ".node.port rect": "fill:{port};stroke:none",
+    ".node.stub rect": "fill:{paper};stroke-dasharray:2 2",
+    ".node.mark-agrees rect": "fill:{blue}",
+    ".node.mark-rounding rect": "fill:{blue}",
+    ".node.mark-inherited rect": "fill:{amber}",
+    ".node.mark-at-fault rect": "fill:{orange};stroke:{alarm};stroke-width:2",
+    ".node.mark-culprit rect": "fill:{lilac};stroke:{purple};stroke-width:3",
+}
+
+
+def _theme(scope: str, side: int) -> str:
+    colours = {name: pair[side] for name, pair in _COLOURS.items()}
+    return "".join(f"{scope} {selector}{{{rule.format(**colours)}}}" for selector, rule in _RULES.items())
+
+
+# No CSS variables: converters to PDF and PNG lack them. As an image the drawing cannot see the page's theme, only the
+# colour scheme, so it brings its own paper and is readable where the two differ.
+_STYLE = (
+    f".irrun-graph text{{font:{TEXT_SIZE}px Menlo,Consolas,'DejaVu Sans Mono',monospace;white-space:pre}}"
+    f".irrun-graph text.title{{font-size:{TITLE_SIZE}px;font-weight:bold}}.irrun-graph text.strong{{font-weight:bold}}"
+    f"{_theme('.irrun-graph', 0)}{_theme('.irrun-dark .irrun-graph', 1)}"
+    f"@media (prefers-color-scheme:dark){{{_theme('.irrun-graph:root', 1)}}}"
+)
+
+
+def render(scene: Scene, layout: Layout) -> str:
+    width = math.ceil(max(layout.width, text_width(layout.note))) + 2 * _MARGIN
+    top = _MARGIN + (2 * LINE_HEIGHT if layout.note else 0)
+    height = math.ceil(layout.height) + top + _MARGIN
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="irrun-graph" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" role="img" aria-label="{escape(scene.title)}">',
+        f"<style>{_STYLE}</style>",
+        f'<rect class="paper" width="{width}" height="{height}" rx="4"/>',
+        f'<text class="faint" x="{_MARGIN}" y="{_MARGIN + 10}">{layout.note}</text>' if layout.note else "",
+        f'<g class="graph" transform="translate({_MARGIN} {top})">',
+        *(_cluster(cluster, *corners) for cluster, corners in layout.clusters.items()),
+        *(_edge(*placed) for placed in layout.edges),
+        *(_heading(cluster, corner) for cluster, (corner, _) in layout.clusters.items()),
+        *(_box(box, layout.boxes[box]) for box in scene.boxes),
+        "</g></svg>",
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def _cluster(cluster: Cluster, first: Point, second: Point) -> str:
+    frame = _rectangle(*first, second[0] - first[0], second[1] - first[1], 6)
+    return f'<g class="cluster {cluster.kind}"><title>{escape(cluster.tooltip)}</title>{frame}</g>'
+
+
+def _heading(cluster: Cluster, corner: Point) -> str:
+    return f'<text class="heading" x="{corner[0] + 7:.1f}" y="{corner[1] + 13:.1f}">{escape(cluster.title)}</text>'
+
+
+def _edge(edge: Edge, points: list[Point], tip: Point | None) -> str:
+    arrow = ""
+    if tip is not None:
+        x, y = points[-1]
+        across, down = (tip[1] - y) * 0.45, (x - tip[0]) * 0.45
+        arrow = f'<polygon points="{_points([(x + across, y + down), tip, (x - across, y - down)])}"/>'
+    return f'<g class="edge {edge.kind}"><path d="M{_points(points[:1])}C{_points(points[1:])}"/>{arrow}</g>'
+
+
+def _box(box: Box, centre: Point) -> str:
+    left, top = centre[0] - box.width / 2, centre[1] - box.height / 2
+    parts = [f"<title>{escape(box.tooltip)}</title>"]
+    if box.kind == "fold":
+        parts.append(_rectangle(left + 3, top + 3, box.width, box.height, 4))
+    if box.kind != "label":
+        parts.append(_rectangle(left, top, box.width, box.height, 4 if box.kind in ("op", "fold") else 10))
+    for index, line in enumerate(box.lines):
+        y = centre[1] + (index - (len(box.lines) - 1) / 2) * LINE_HEIGHT + 3.7
+        place = f'x="{centre[0]:.1f}" y="{y:.1f}" text-anchor="middle"'
+        parts.append(f'<text class="{line.style}" {place}>{escape(line.text)}</text>')
+    link = "" if box.position is None else f' data-{"op" if box.kind == "op" else "opens"}="{box.position}"'
+    classes = " ".join(filter(None, ("node", box.kind, css_class(box.mark))))
+    return f'<g class="{classes}"{link}>{"".join(parts)}</g>'
+
+
+def _rectangle(left: float, top: float, width: float, height: float, radius: int) -> str:
+    return f'<rect x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" height="{height:.1f}" rx="{radius}"/>'
+
+
+def _points(points: list[Point]) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)

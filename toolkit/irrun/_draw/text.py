@@ -1,0 +1,31 @@
+"""Text from a model is untrusted: it may hold markup, control characters or a page of noise."""
+
+from __future__ import annotations
+
+import html
+import unicodedata
+
+
+def printable(text: str) -> str:
+    """One line, with what cannot be printed spelled as Python would. XML has no way to hold most of that."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def escape(text: str) -> str:
+    """`text` for SVG or HTML, in an element or an attribute. Line breaks are kept."""
+    return html.escape("\n".join(map(printable, text.split("\n"))))
+
+
+def shorten(text: str, limit: int = 52) -> str:
+    """Both ends are kept: a module's path differs from its neighbours' at the end."""
+    text = printable(text)
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - limit // 2 - 1) :]}"
+
+
+def columns(text: str) -> int:
+    """The width of `text` in a monospaced font."""
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
