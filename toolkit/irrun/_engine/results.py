@@ -15,15 +15,33 @@ from .._graph.types import ScalarType, TensorType, dtype_named, is_narrow, type_
 _NUMBERS = {"int": int, "float": float, "bool": bool}
 
 
+class Nonconforming(IrrunError):
+    """A kernel's result is not of the type that the node declares."""
+
+
 def widen(value: Any) -> Any:
     """Narrow floats as float32."""
     return value.astype(np.float32) if isinstance(value, np.ndarray) and is_narrow(value.dtype) else value
 
 
+def write_back(node: Node, results: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """Store each result of an in-place or `out=` op in its operand, which then is that result."""
+    stored = list(results)
+    for index, operand in node.aliases:
+        if operand in node.writes and stored[index] is not operands[operand]:
+            result, target = np.asarray(stored[index]), operands[operand]
+            if result.shape == target.shape:
+                target[...] = result
+                stored[index] = target
+            else:  # Torch resizes an `out` of another shape. Later nodes use the result, so they see the new one.
+                stored[index] = result.astype(target.dtype)
+    return stored
+
+
 def conform(node: Node, results: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
     """Round to narrow floats, and give each result storage of its own unless the node says that it is a view."""
     if len(results) != len(node.outputs):
-        raise IrrunError(f"The kernel gave {len(results)} results where the node declares {len(node.outputs)}.")
+        raise Nonconforming(f"The kernel gave {len(results)} results where the node declares {len(node.outputs)}.")
     roots = [storage.root(operand) if isinstance(operand, np.ndarray) else None for operand in operands]
     conformed = []
     for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
@@ -44,7 +62,7 @@ def _with_type(array: np.ndarray, declared: TensorType) -> np.ndarray:
     if array.dtype != dtype and is_narrow(dtype) and array.dtype in (np.float32, np.float64):
         array = array.astype(dtype)
     if array.dtype != dtype or not declared.admits(array.shape):
-        raise IrrunError(f"The kernel gave {type_of(array)} where the node declares {declared}.")
+        raise Nonconforming(f"The kernel gave {type_of(array)} where the node declares {declared}.")
     return array
 
 

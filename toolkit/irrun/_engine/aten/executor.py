@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ..._errors import RunError
 from ..._formats.aten import schema
 from ..._graph.model import Node, Operand, Token, map_attribute
-from ..._graph.types import dtype_named
-from ..evaluator import Context, How
+from ..._graph.program import Program
+from ..._graph.types import TensorType, dtype_named
+from ..evaluator import Context, Evaluator, How, Path
 from ..kernels import aten as _registered  # noqa: F401
 from ..kernels.registry import KERNELS, Kernel, Unsupported, Updated
-from ..results import conform, widen
-from . import control
+from ..results import Nonconforming, conform, widen, write_back
+from . import control, decompose
 from .eager import Eager
 
 
@@ -24,40 +26,74 @@ class AtenEngine:
     name = "irrun's engine"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        with contextlib.suppress(Unsupported):
+            return Native()(node, operands, context)
+        return Eager().call(node, operands, context), "delegated"
+
+
+@dataclass(frozen=True)
+class Native:
+    """The engine without delegation: it raises `Unsupported`. `within` lists the ops being decomposed, at `path`."""
+
+    within: tuple[str, ...] = ()
+    path: Path = ()
+    name: str = AtenEngine.name
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         results = control.evaluate(node, operands, context)
         if results is not None:
             return results, "kernel"
+        path = self.path + context.path
         op = functional_op(node.op)
         if op is not None:
-            with contextlib.suppress(Unsupported):
-                return _apply(KERNELS[op], op, node, operands, context), "kernel"
-        return Eager().call(node, operands, context), "delegated"
+            try:
+                return _apply(KERNELS[op], node, operands, path), "kernel"
+            except Unsupported:
+                pass
+            except Nonconforming:
+                if not _follows_default_dtype(node):
+                    raise
+        # A formula may call its own op once on simpler arguments; more than that is a cycle.
+        if self.within.count(node.op) < 2:
+            given = [widen(operand) for operand in operands] if decompose.computes_wide(node) else operands
+            inner = replace(self, within=(*self.within, node.op), path=path)
+            for program in decompose.programs(node, given):
+                with contextlib.suppress(RunError, Nonconforming):
+                    return inner._run(program, node, given, operands), "decomposed"
+        raise Unsupported(node.op)
+
+    def _run(self, program: Program, node: Node, given: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+        """The evaluator writes only to copies, so a program that stops halfway leaves the operands as they were."""
+        positions = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
+        evaluator = Evaluator(program, self, record=False)
+        results = evaluator.run([given[index] for index in positions])[: len(node.outputs)]
+        with np.errstate(all="ignore"):
+            if not node.writes:
+                return conform(node, results, operands)
+            for index, final in zip(positions, evaluator.final_inputs, strict=True):
+                if index in node.writes and final is not given[index]:
+                    operands[index][...] = final
+            try:
+                return conform(node, write_back(node, results, operands), operands)
+            except Nonconforming as error:  # Too late to try another way: the operands have been written.
+                raise ValueError(str(error)) from error
 
 
 def functional_op(op: str) -> str | None:
     """The op whose kernel serves `op`: itself, or for `add_` and `add.out` the `add` with the same arguments."""
-    return op if op in KERNELS else next((twin for twin in _twins(op) if twin in KERNELS), None)
+    return op if op in KERNELS else next((twin for twin in schema.functional_twins(op) if twin in KERNELS), None)
 
 
-@cache
-def _twins(op: str) -> list[str]:
-    import torch
+def _follows_default_dtype(node: Node) -> bool:
+    """Kernels take float32 for torch's default dtype. A double from nowhere shows that the user changed it."""
 
-    ours = schema.schema_of(op)
-    if ours is None or not ours.is_mutable:
-        return []
-    namespace, name, _ = op.split(".")
-    name = name.replace("__i", "__", 1) if name.endswith("__") else name.removesuffix("_")
-    packet = getattr(getattr(torch.ops, namespace), name, None)
+    def has_double(values: Sequence[Any]) -> bool:
+        return any(isinstance(v.type, TensorType) and v.type.dtype in ("float64", "complex128") for v in values)
 
-    def arguments(of: Any) -> list[tuple[str, bool]]:
-        return [(str(argument.type), argument.kwarg_only) for argument in of.arguments if not argument.is_out]
-
-    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    return [str(o) for o in overloads if not o._schema.is_mutable and arguments(o._schema) == arguments(ours)]
+    return has_double(node.outputs) and not has_double(node.inputs) and node.attrs.get("dtype") is None
 
 
-def _apply(kernel: Kernel, op: str, node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
+def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> list[Any]:
     given = [widen(operand) for operand in operands] if kernel.widen else operands
 
     def leaf(item: Any) -> Any:
@@ -68,14 +104,16 @@ def _apply(kernel: Kernel, op: str, node: Node, operands: Sequence[Any], context
         return item
 
     args, kwargs = [], {}
-    for name, kwarg_only, default in _parameters(node.op):
+    for name, kwarg_only, default in schema.parameters(node.op):
         value = map_attribute(node.attrs.get(name, default), leaf)
         if kwarg_only:
             kwargs[name] = value
         else:
             args.append(value)
+    if kwargs.get("dtype", ...) is None and schema.out_names(node.op) == ["out"]:
+        kwargs["dtype"] = operands[node.attrs["out"].index].dtype  # A sum into `out` adds in its dtype.
     if kernel.random:
-        kwargs["rng"] = np.random.default_rng(context.path)
+        kwargs["rng"] = np.random.default_rng(path)
     with np.errstate(all="ignore"):
         result = kernel.function(np, *args, **kwargs)
         if isinstance(result, Updated):
@@ -83,26 +121,4 @@ def _apply(kernel: Kernel, op: str, node: Node, operands: Sequence[Any], context
                 operands[node.attrs[name].index][...] = value
             result = result.results
         results = list(result) if schema.is_packed(node) else [result][: len(node.outputs)]
-        for index, operand in node.aliases:
-            if operand in node.writes:
-                operands[operand][...] = results[index]
-                results[index] = operands[operand]
-        return conform(node, results, operands)
-
-
-@cache
-def _parameters(op: str) -> list[tuple[str, bool, Any]]:
-    """The name, kind and default of each of the schema's arguments, but for `out`."""
-    return [(a.name, a.kwarg_only, _default(a)) for a in schema.schema_of(op).arguments if not a.is_out]
-
-
-def _default(argument: Any) -> Any:
-    """Schemas give enumerations as their C++ numbers."""
-    default, kind = argument.default_value, str(argument.real_type)
-    if isinstance(default, int) and "ScalarType" in kind:
-        return Token("dtype", {4: "int64", 6: "float32"}[default])
-    if isinstance(default, int) and "MemoryFormat" in kind:
-        return Token("memory_format", ("contiguous_format", "preserve_format")[default])
-    if isinstance(default, int) and "Layout" in kind:
-        return Token("layout", "strided")
-    return tuple(default) if isinstance(default, list) else default
+        return conform(node, write_back(node, results, operands), operands)

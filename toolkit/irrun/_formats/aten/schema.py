@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import torch
 
-from ..._graph.model import Node, Operand
+from ..._graph.model import Node, Operand, Token
 from ..._guest.fx import resolve
 
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "resize_"}
+_UNINITIALISED = set(
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize_ resize_as_".split()
+)
 
 # Ops that can return their first argument, or a view of it, although their schemas do not say so.
 _UNDECLARED_VIEWS = {
@@ -37,6 +40,52 @@ def schema_of(op: str) -> Any:
     except LookupError:
         return None
     return target._schema if isinstance(target, torch._ops.OpOverload) else None
+
+
+class Parameter(NamedTuple):
+    name: str
+    kwarg_only: bool
+    default: Any
+
+
+@cache
+def parameters(op: str) -> list[Parameter]:
+    """The schema's arguments, but for `out`. Defaults are spelled as a node's attributes are."""
+    return [Parameter(a.name, a.kwarg_only, _default(a)) for a in schema_of(op).arguments if not a.is_out]
+
+
+def _default(argument: Any) -> Any:
+    """Schemas give enumerations as their C++ numbers."""
+    default, kind = argument.default_value, str(argument.real_type)
+    if isinstance(default, int) and "ScalarType" in kind:
+        return Token("dtype", {4: "int64", 6: "float32"}[default])
+    if isinstance(default, int) and "MemoryFormat" in kind:
+        return Token("memory_format", ("contiguous_format", "preserve_format")[default])
+    if isinstance(default, int) and "Layout" in kind:
+        return Token("layout", "strided")
+    return tuple(default) if isinstance(default, list) else default
+
+
+@cache
+def out_names(op: str) -> list[str]:
+    return [argument.name for argument in schema_of(op).arguments if argument.is_out]
+
+
+@cache
+def functional_twins(op: str) -> list[str]:
+    """For `add_.Tensor` and `add.out`, the overloads of `add` that take the same arguments and write nothing."""
+    ours = schema_of(op)
+    if ours is None or not ours.is_mutable:
+        return []
+    namespace, name, _ = op.split(".")
+    name = name.replace("__i", "__", 1) if name.endswith("__") else name.removesuffix("_")
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+
+    def outline(of: Any) -> tuple[list[tuple[str, bool]], int]:
+        return [(str(each.type), each.kwarg_only) for each in of.arguments if not each.is_out], len(of.returns)
+
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return [str(o) for o in overloads if not o._schema.is_mutable and outline(o._schema) == outline(ours)]
 
 
 def call_arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:

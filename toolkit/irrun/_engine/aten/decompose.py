@@ -1,0 +1,164 @@
+"""Turn one call of an ATen op into a small program of simpler ops, by tracing torch's decomposition of it.
+
+The trace runs on fake tensors, so torch supplies the formula and computes no value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from ..._formats.aten import schema
+from ..._formats.aten.format import ATEN
+from ..._formats.aten.reader import Reader
+from ..._graph import storage
+from ..._graph.model import Function, Node, Operand, Origin, Token, map_attribute
+from ..._graph.program import Program
+from ..._graph.types import TensorType, dtype_named, is_narrow
+from ..._guest.fx import resolve, resolve_token
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+# These read the storage around their operand, or take a default tolerance from its dtype.
+_NEED_TRUE_OPERANDS = ("as_strided", "rms_norm", "pinv", "lstsq")
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """All that a decomposition can ask of a tensor."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    capacity: int
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> _Tensor:
+        capacity = storage.root(array).nbytes // array.itemsize
+        return cls(array.dtype.name, array.shape, storage.strides(array), storage.offset(array), capacity)
+
+    def fake(self) -> torch.Tensor:
+        memory = torch.empty(self.capacity, dtype=getattr(torch, self.dtype), device="cpu")
+        if 0 in self.shape:
+            return memory.new_empty(self.shape)
+        return memory.as_strided(self.shape, self.strides, self.offset)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A call's signature. Arguments are compared as text, since 1, 1.0 and True are equal and promote differently."""
+
+    op: str
+    tensors: tuple[_Tensor, ...]
+    text: str
+    args: tuple[Any, ...] = field(compare=False)
+    kwargs: dict[str, Any] = field(compare=False)
+
+
+def computes_wide(node: Node) -> bool:
+    """Whether to decompose on float32 copies of narrow operands, so that the op as a whole rounds once."""
+    types = [value.type for value in node.outputs if isinstance(value.type, TensorType)]
+    return (
+        any(is_narrow(dtype_named(each.dtype)) for each in types)
+        and all(operand in node.writes for _, operand in node.aliases)  # A view of a copy is no view.
+        and node.unstable is None  # Rounding would take a uniform number up to its excluded bound.
+        and not any(word in node.op for word in _NEED_TRUE_OPERANDS)
+    )
+
+
+def programs(node: Node, operands: Sequence[Any]) -> Iterator[Program]:
+    """Each way to compute the node. A program's inputs are the arrays among `operands`; numbers are built in."""
+    if schema.schema_of(node.op) is None:
+        return
+    positions = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
+    tensors = tuple(_Tensor.of(operands[index]) for index in positions)
+
+    def leaf(item: Any) -> Any:
+        if not isinstance(item, Operand):
+            return item
+        return Operand(positions.index(item.index)) if item.index in positions else operands[item.index]
+
+    parameters = schema.parameters(node.op)
+    args = tuple(map_attribute(node.attrs.get(p.name, p.default), leaf) for p in parameters if not p.kwarg_only)
+    for op in (*schema.functional_twins(node.op), node.op):
+        names = [p.name for p in parameters if p.kwarg_only] + schema.out_names(op)
+        kwargs = {name: map_attribute(node.attrs[name], leaf) for name in names if name in node.attrs}
+        for formula in _formulas(op):
+            program = _trace(formula, _Call(op, tensors, repr((args, kwargs)), args, kwargs))
+            if program is not None:
+                yield program
+
+
+def has_decomposition(op: str) -> bool:
+    return bool(_formulas(op))
+
+
+def _formulas(op: str) -> list[Callable[..., Any]]:
+    """The composite definition comes first, as it is the one that eager runs."""
+    target = resolve(op)
+    is_composite = _COMPOSITE in target.py_kernels or (
+        torch._C._dispatch_has_kernel(target.name()) and target.has_kernel_for_dispatch_key(_COMPOSITE)
+    )
+    return list(filter(None, (target.decompose if is_composite else None, decomposition_table.get(target))))
+
+
+@lru_cache(maxsize=2048)
+def _trace(formula: Callable[..., Any], call: _Call) -> Program | None:
+    def function(*tensors: torch.Tensor) -> Any:
+        def argument(item: Any) -> Any:
+            if isinstance(item, tuple):
+                return list(map(argument, item))
+            if isinstance(item, Token):
+                return resolve_token(item.kind, item.name)
+            return tensors[item.index] if isinstance(item, Operand) else item
+
+        result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})
+        if result is NotImplemented:
+            raise NotImplementedError
+        return list(result) if isinstance(result, tuple | list) else [result]
+
+    try:
+        with _quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False), enable_python_dispatcher():
+            with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True):
+                fakes = [tensor.fake() for tensor in call.tensors]
+            # Before dispatch, so that a composite op inside stays whole and can use its own kernel.
+            module = make_fx(function, tracing_mode="fake", pre_dispatch=True)(*fakes)
+        return _read(module, call.op)
+    except Exception:  # Formulas that branch on values, or do not cover these arguments, fail in many ways.
+        return None
+
+
+def _read(module: torch.fx.GraphModule, name: str) -> Program:
+    reader = Reader(module)
+    inputs = tuple(map(reader.value, module.graph.find_nodes(op="placeholder")))
+    nodes: list[Node] = []
+    results = reader.body(module, inputs, nodes, Origin(), False)
+    # Backward ops give None for a gradient that is not wanted, and it must keep its place.
+    outputs = reader.results([reader.constant("absent", None) if each is None else each for each in results])
+    return Program(Function(name, inputs, tuple(nodes), outputs), reader.constants, ATEN)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Torch logs a failed trace at length, but here that only means that the op will be delegated."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)
