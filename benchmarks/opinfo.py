@@ -38,6 +38,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="run the entries whose name matches")
     parser.add_argument("--dtypes", default=",".join(opinfo.DTYPES), help="default: %(default)s")
+    parser.add_argument("--samples", type=int, default=opinfo.SAMPLES, help="how many of each entry (%(default)s)")
     parser.add_argument("--verbose", action="store_true", help="print a line for every entry")
     options = parser.parse_args()
     dtypes = options.dtypes.split(",")
@@ -45,7 +46,7 @@ def main() -> int:
     for entry in opinfo.entries():
         for dtype in dtypes:
             if re.search(options.only, entry.full_name) and opinfo.supports(entry, dtype):
-                results[entry.full_name, dtype] = result = opinfo.check(entry, dtype)
+                results[entry.full_name, dtype] = result = opinfo.check(entry, dtype, options.samples)
                 report(entry.full_name, dtype, result, options.verbose)
     summarize(results, dtypes)
     return any(result.status in ("WRONG", "error") for result in results.values())

@@ -83,12 +83,12 @@ def supports(entry, dtype):
     return getattr(torch, dtype) in entry.supported_dtypes("cpu")
 
 
-def check(entry, dtype):
+def check(entry, dtype, count=SAMPLES):
     """The result for one entry in one dtype."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return merge(
-            [case if isinstance(case, Result) else judge(entry.full_name, case) for case in cases(entry, dtype)]
+            [case if isinstance(case, Result) else judge(entry.full_name, case) for case in cases(entry, dtype, count)]
         )
 
 
@@ -104,14 +104,14 @@ def merge(results):
     )
 
 
-def cases(entry, dtype):
+def cases(entry, dtype, count=SAMPLES):
     """For each of the first samples a `Case`, or the `Result` that says why there is none."""
     torch.manual_seed(0)
     random.seed(0)
     np.random.seed(0)
     try:
         # Exhaust the generator: a suspended one may hold a `no_grad` block, and leave it in the middle of an export.
-        samples = list(entry.sample_inputs("cpu", getattr(torch, dtype)))[:SAMPLES]
+        samples = list(entry.sample_inputs("cpu", getattr(torch, dtype)))[:count]
     except Exception as error:
         return [Result("no samples", _line(error))]
     return [_case(entry, sample) for sample in samples]
@@ -129,6 +129,8 @@ def _case(entry, sample):
         program = Result("not exportable", _line(error).removeprefix("torch.export cannot capture Call with these "))
     finally:
         logging.disable(logging.NOTSET)
+    if isinstance(program, irrun.Program) and (failure := _fails_its_own_assertion(program, module, tensors)):
+        program = Result("not exportable", failure)
     exact = _in_float64(entry.op, leaves, structure)
     try:
         with torch.no_grad():
@@ -144,6 +146,17 @@ def _case(entry, sample):
     uninitialised = entry.has_nondeterministic_output or entry.name in ("resize_", "resize_as_")
     is_random = any(node.unstable == "random" for node in program.nodes)
     return Case(program, args, kwargs, expected, exact, not uninitialised and not is_random)
+
+
+def _fails_its_own_assertion(program, module, tensors):
+    """Export bounds the sizes that depend on data, and a wrong bound stops the program in PyTorch itself."""
+    if not any(node.op == "aten._assert_scalar.default" for node in program.nodes):
+        return ""
+    try:
+        torch.export.export(module, tensors).module()(*(tensor.clone() for tensor in tensors))
+    except RuntimeError as error:
+        return f"the exported program fails in PyTorch: {_line(error)}"
+    return ""
 
 
 def _in_float64(function, leaves, structure):
@@ -219,7 +232,9 @@ def value_difference(actual, expected, exact=None):
 
 def _errors(actual, expected, relative, absolute):
     """Errors in units of the tolerance; infinite where a NaN or an infinity is not matched."""
-    actual, expected = (x.astype(np.complex128 if "complex" in x.dtype.name else np.float64) for x in (actual, expected))
+    actual, expected = (
+        x.astype(np.complex128 if "complex" in x.dtype.name else np.float64) for x in (actual, expected)
+    )
     with np.errstate(all="ignore"):
         errors = np.abs(actual - expected) / (absolute + relative * np.abs(expected))
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))

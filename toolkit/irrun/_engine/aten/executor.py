@@ -31,7 +31,7 @@ class AtenEngine:
         return Eager().call(node, operands, context), "delegated"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Native:
     """The engine without delegation: it raises `Unsupported`. `within` lists the ops being decomposed, at `path`."""
 

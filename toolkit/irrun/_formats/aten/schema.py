@@ -11,9 +11,10 @@ import torch
 from ..._graph.model import Node, Operand, Token
 from ..._guest.fx import resolve
 
-_UNINITIALISED = set(
-    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize_ resize_as_".split()
-)
+_UNINITIALISED = {
+    *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
+    *("resize_", "resize_as_"),
+}
 
 # Ops that can return their first argument, or a view of it, although their schemas do not say so.
 _UNDECLARED_VIEWS = {

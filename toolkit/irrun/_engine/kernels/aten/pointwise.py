@@ -24,10 +24,12 @@ for _names, _function in {
 }.items():
     elementwise(*overloads(_names))(same_as(_function))
 
-for _name in "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt hypot deg2rad rad2deg".split():
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_EXPONENTIAL = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt")
+for _name in (*_TRIGONOMETRIC, *_EXPONENTIAL, "hypot", "deg2rad", "rad2deg"):
     elementwise(*overloads(_name), to_float=True)(same_as(_name))
 
-for _name in "sin cos tan sinh cosh tanh tan2".split():
+for _name in (*_TRIGONOMETRIC, "tan2"):
     elementwise(*overloads(f"a{_name} arc{_name}"), to_float=True)(same_as(f"arc{_name}"))
 
 elementwise("aten.max.other", *overloads("clamp_min", "default Tensor"))(same_as("maximum"))
@@ -40,16 +42,19 @@ def _scaled(xp: Namespace, x: Array, factor: Any) -> Array:
     return x if factor == 1 else x * cast(xp, factor, x.dtype)
 
 
+def _terms(xp: Namespace, x: Any, other: Any, alpha: Any) -> tuple[Array, Array]:
+    x, other = promote(xp, x, other)
+    return widened(x), _scaled(xp, widened(other), cast(xp, alpha, x.dtype))
+
+
 @kernel(*overloads("add", "Tensor Scalar"), widen=False)
 def add(xp: Namespace, x: Array, other: Any, alpha: Any = 1) -> Array:
-    x, other = operands(xp, x, other)
-    return x + _scaled(xp, other, alpha)
+    return xp.add(*_terms(xp, x, other, alpha))
 
 
 @kernel(*overloads("sub subtract", "Tensor Scalar"), widen=False)
 def sub(xp: Namespace, x: Array, other: Any, alpha: Any = 1) -> Array:
-    x, other = operands(xp, x, other)
-    return x - _scaled(xp, other, alpha)
+    return xp.subtract(*_terms(xp, x, other, alpha))
 
 
 @kernel(*overloads("rsub", "Tensor Scalar"), widen=False)
@@ -105,7 +110,8 @@ def _check_divisor(x: Array, divisor: Array) -> None:
 
 @elementwise("aten.lcm.default")
 def lcm(xp: Namespace, x: Array, other: Array) -> Array:
-    return xp.abs(xp.lcm(x, other))  # Torch takes the magnitude after the product has wrapped.
+    result = xp.lcm(x, other)
+    return xp.abs(result) if x.dtype.itemsize >= 4 else result  # On overflow, C's `abs` sees only int and long wrap.
 
 
 @elementwise(*overloads("pow", "Tensor_Tensor Scalar"))
@@ -229,8 +235,10 @@ def heaviside(xp: Namespace, x: Array, values: Array) -> Array:
     return xp.where(x == 0, values, (x > 0).astype(x.dtype))
 
 
-@kernel("aten.complex.default")
+@kernel("aten.complex.default", widen=False)
 def from_parts(xp: Namespace, real: Array, imag: Array) -> Array:
+    if real.dtype.itemsize < 4:
+        raise Unsupported
     # `real + 1j * imag` would turn an infinite imaginary part into a NaN real one.
     result = xp.empty(xp.broadcast_shapes(real.shape, imag.shape), xp.result_type(real.dtype, "complex64"))
     result.real, result.imag = real, imag

@@ -26,7 +26,7 @@ for _name in ("and", "or", "xor"):
         *overloads(f"bitwise_{_name}", "Tensor Scalar Scalar_Tensor"), *overloads(f"__{_name}__", "Tensor Scalar")
     )(same_as(f"bitwise_{_name}"))
 
-for _name in "logical_not isnan isinf isfinite signbit".split():
+for _name in ("logical_not", "isnan", "isinf", "isfinite", "signbit"):
     elementwise(*overloads(_name))(same_as(_name))
 
 for _name, _shift in {"left": arithmetic.shift_left, "right": arithmetic.shift_right}.items():

@@ -22,8 +22,9 @@ _SAME = {
 }
 _COUNTERPARTS = {
     **{name: f"{name}.{overload}" for overload, names in _SAME.items() for name in names.split()},
-    **{name: f"special_{name}.default" for name in "bessel_j0 bessel_j1 erfcx ndtri spherical_bessel_j0 zeta".split()},
+    **{name: f"special_{name}.default" for name in ("erfcx", "ndtri", "spherical_bessel_j0", "zeta")},
     **{f"bessel_{name}": f"special_{name}.default" for name in ("i0", "i0e", "i1", "i1e")},
+    **{f"bessel_{name}": f"special_bessel_{name}.default" for name in ("j0", "j1")},
     "erf_inv": "erfinv.default",
     "pow": "pow.Tensor_Tensor",
     "shift_left": "bitwise_left_shift.Tensor",

@@ -28,8 +28,6 @@ for _names, _function in {
     "special_log_ndtr": "log_ndtr",
     "special_entr": "entr",
     "digamma special_digamma special_psi": "psi",
-    "igamma special_gammainc": "gammainc",
-    "igammac special_gammaincc": "gammaincc",
     "i0 special_i0 special_modified_bessel_i0": "i0",
     "special_i1 special_modified_bessel_i1": "i1",
     "special_i0e": "i0e",
@@ -46,13 +44,44 @@ for _names, _function in {
     elementwise(*overloads(_names), to_float=True)(_from_library(_function))
 
 elementwise(*overloads("lgamma special_gammaln"), to_float=True)(special.log_gamma)
-elementwise(*overloads("special_zeta", "default self_scalar other_scalar"), to_float=True)(_from_library("zeta"))
-elementwise("aten.special_airy_ai.default", to_float=True)(lambda xp, x: special.library(xp).airy(x)[0])
+
+
+def _require_finite(xp: Namespace, *arrays: Array) -> None:
+    """Torch and SciPy settle the limits of some functions differently, and neither is wrong."""
+    if not all(xp.isfinite(array).all() for array in arrays):
+        raise Unsupported
+
+
+@elementwise(*overloads("igamma special_gammainc"), to_float=True)
+def igamma(xp: Namespace, a: Array, x: Array) -> Array:
+    _require_finite(xp, a, x)
+    return special.library(xp).gammainc(a, x)
+
+
+@elementwise(*overloads("igammac special_gammaincc"), to_float=True)
+def igammac(xp: Namespace, a: Array, x: Array) -> Array:
+    _require_finite(xp, a, x)
+    return special.library(xp).gammaincc(a, x)
+
+
+@elementwise(*overloads("special_zeta", "default self_scalar other_scalar"), to_float=True)
+def zeta(xp: Namespace, x: Array, q: Array) -> Array:
+    _require_finite(xp, x, q)
+    return special.library(xp).zeta(x, q)
+
+
+@elementwise("aten.special_airy_ai.default", to_float=True)
+def airy_ai(xp: Namespace, x: Array) -> Array:
+    result = special.library(xp).airy(x)[0]
+    _require_finite(xp, result)
+    return result
 
 
 @kernel(*overloads("polygamma special_polygamma"))
 def polygamma(xp: Namespace, n: int, x: Array) -> Array:
     (x,) = operands(xp, x, to_float=True)
+    if n > 1:
+        _require_finite(xp, x)
     if n == 1 and ((x < 0) & (x == xp.floor(x))).any():
         raise Unsupported  # At these poles torch gives a large finite number that depends on its rounding of pi.
     return special.polygamma(xp, n, x)
@@ -101,8 +130,7 @@ def _polynomial(first: Callable[..., Any], step: Callable[..., Any], shifted: bo
             result = xp.where(n == k, current, result)
             previous, current = current, step(x, k, previous, current)
         result = result.astype(dtype)
-        if not xp.isfinite(result).all():
-            raise Unsupported  # Whether overflow ends as an infinity or a NaN depends on the order of evaluation.
+        _require_finite(xp, result)  # Whether overflow ends as an infinity or a NaN depends on the order of evaluation.
         return result
 
     return evaluate
