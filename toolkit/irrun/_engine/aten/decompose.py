@@ -126,7 +126,8 @@ def _trace(formula: Callable[..., Any], call: _Call) -> Program | None:
                 return resolve_token(item.kind, item.name)
             return tensors[item.index] if isinstance(item, Operand) else item
 
-        result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})
+        with torch._C.DisableTorchFunction():  # Or the tracer catches the call to a C++ formula, and records the op.
+            result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})
         if result is NotImplemented:
             raise NotImplementedError
         return list(result) if isinstance(result, tuple | list) else [result]

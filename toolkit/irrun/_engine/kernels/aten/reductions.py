@@ -101,8 +101,6 @@ def _register_spread(name: str) -> None:
 
     @kernel(f"aten.{name}.correction")
     def spread(xp: Namespace, x: Array, dim: Dims, *, correction: float | None, keepdim: bool) -> Any:
-        if name.endswith("_mean") and xp.isinf(x).any():
-            raise Unsupported  # Torch's running mean ends as an infinity or a NaN, by where the infinity comes.
         correction = 1 if correction is None else correction
         variance, centre = accumulate.moments(xp, x, axes_of(x, dim), correction, keepdim)
         result = (xp.sqrt(variance) if name.startswith("std") else variance).astype(x.real.dtype)
