@@ -1,1 +1,6 @@
 """The notebook views of irrun, and the `%irrun` magic."""
+
+from ._debugger import debug
+from ._magic import load_ipython_extension
+
+__all__ = ["debug", "load_ipython_extension"]

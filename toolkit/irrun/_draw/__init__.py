@@ -18,7 +18,7 @@ def draw(
     focus: Sequence[str] = (),
     verdicts: Mapping[str, str] | None = None,
     culprit: Collection[str] = (),
-    limit: int = 50,
+    limit: int = 40,
     seconds: float = 5.0,
 ) -> str:
     """The program as an SVG of about `limit` ops and folded groups. Nodes are given by name.

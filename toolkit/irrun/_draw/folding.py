@@ -60,6 +60,8 @@ def fold(entry: Function, focus: Sequence[str], limit: int) -> Outline:
     root = _Grouper(nodes).region(entry, 0)
     positions = {node.name: position for position, node in enumerate(nodes)}
     wanted = [positions[name] for name in focus if name in positions]
+    if len(nodes) <= limit * 3 // 2:  # Hiding ops is not worth a slightly shorter picture.
+        limit = 2 * len(nodes)  # An op with regions takes two boxes.
     opened, boxes = {root}, len(root.children)
     for position in wanted:
         path = [group for group in _path_to(root, position) if group not in opened]
@@ -145,6 +147,8 @@ class _Grouper:
             if len(children) > 1:
                 module = ".".join(self._paths[members[0].start][: depth + 1])
                 found.append(Group("module", members[0].start, members[-1].stop, children, module))
+            elif not part and _SHORTEST_RUN < len(members) < len(items):  # Such as the making of a mask.
+                found.append(Group("run", members[0].start, members[-1].stop, self._by_run(members)))
             else:
                 found += children or members
         return self._by_run(found)

@@ -1,0 +1,101 @@
+"""`find_culprits` on a thread of its own, one culprit at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import irrun
+
+from ._text import one_line
+
+if TYPE_CHECKING:
+    from irrun import Culprit, Program
+
+
+class BackgroundSearch:
+    """`on_status` and `on_culprit` are called from the search's thread."""
+
+    def __init__(
+        self, program: Program, backend: Any, on_status: Callable[[], None], on_culprit: Callable[[], None]
+    ) -> None:
+        self.culprits: list[Culprit] = []
+        self.status = ""
+        self.error: Exception | None = None
+        self.stopped = False
+        self.exhausted = False
+        self._program, self._backend = program, backend
+        self._on_status, self._on_culprit = on_status, on_culprit
+        self._found: Any = None
+        self._lock = threading.RLock()
+        self._idle = threading.Event()
+        self._idle.set()
+
+    @property
+    def running(self) -> bool:
+        return not self._idle.is_set()
+
+    @property
+    def starts_over(self) -> bool:
+        """A search that was stopped or that failed cannot go on."""
+        return self.stopped or self.error is not None
+
+    def start(self) -> None:
+        """Look for the next culprit, unless that is under way or there are no more."""
+        with self._lock:
+            if self.running or self.exhausted:
+                return
+            if self._found is None or self.starts_over:
+                self._found = irrun.find_culprits(self._program, backend=self._backend, progress=self._report)
+                self.culprits, self.error, self.stopped = [], None, False
+            self.status = "Starting the search…"
+            self._idle.clear()
+            self._on_status()
+            threading.Thread(target=self._run, name="irrun search", daemon=True).start()
+
+    def stop(self) -> None:
+        """A running search hands over its best result so far, and ends."""
+        with self._lock:
+            if self.running and not self.stopped:
+                self.stopped, self.status = True, "Stopping…"
+                self._found.stop()
+                self._on_status()
+
+    def close(self) -> None:
+        with self._lock:
+            self._on_status = self._on_culprit = lambda: None
+            if self._found is not None:
+                self.stopped = True
+                self._found.stop()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether the search is at rest. If it is, the callbacks have been made."""
+        if not self._idle.wait(seconds):
+            return False
+        with self._lock:
+            return True
+
+    def _report(self, progress: object) -> None:
+        if not self.stopped:
+            self.status = str(progress)
+            self._on_status()
+
+    def _run(self) -> None:
+        status, exhausted = "", False
+        try:
+            culprit = next(self._found, None)
+            if culprit is not None:
+                self.culprits.append(culprit)
+                self._on_culprit()
+            if self.stopped:
+                status = "Stopped; this is the best result so far." if culprit else "Stopped."
+            elif culprit is None:
+                status, exhausted = self._found.summary, True
+        except Exception as error:  # Nobody is there to catch it on this thread.
+            self.error, status = error, one_line(error)
+        finally:
+            with self._lock:
+                self.status, self.exhausted = status, exhausted
+                self._idle.set()
+                self._on_status()
