@@ -74,6 +74,13 @@ class Executor(Protocol):
         """The node's results. Operands that it declares as written are the executor's to change in place."""
 
 
+@dataclass(frozen=True, slots=True)
+class InPlace:
+    """An edit that is written into the value's storage, so that the value stays tied to its views."""
+
+    content: np.ndarray
+
+
 class Frame:
     """The live values of one function."""
 
@@ -93,6 +100,13 @@ class Frame:
         value = self.values.pop(name, None)
         if self._views is not None and isinstance(value, np.ndarray):
             self._views[id(storage.root(value))].discard(name)
+
+    def edit(self, name: str, value: Any) -> None:
+        if isinstance(value, InPlace):
+            self.prepare_write(name)
+            self.values[name][...] = value.content
+        else:
+            self.bind(name, value)
 
     def prepare_write(self, name: str) -> None:
         assert self._views is not None
@@ -145,7 +159,7 @@ class Evaluator:
 
     def _step(self, node: Node, frame: Frame, path: Path) -> Step:
         for name, value in self.edits.get(path, {}).items():
-            frame.bind(name, value)
+            frame.edit(name, value)
         inputs = operands = tuple(frame.values[value.name] for value in node.reads)
         if node.writes:
             for index in node.writes:
@@ -167,7 +181,7 @@ class Evaluator:
         for value, result in zip(node.outputs, results, strict=True):
             frame.bind(value.name, result)
         for name, value in self.overrides.get(path, {}).items():
-            frame.bind(name, value)
+            frame.edit(name, value)
         outputs = tuple(frame.values[value.name] for value in node.outputs)
         return Step(node, path, inputs, outputs, how, seconds, tuple(children))
 

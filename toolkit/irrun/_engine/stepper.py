@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from .._errors import IrrunError, RunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph import storage
-from .._graph.model import Node, Value
+from .._graph.analysis import Dependencies
+from .._graph.model import Function, Node
 from .._graph.program import Program
 from .._graph.types import type_of
-from .evaluator import Evaluator, Path, Step
+from .evaluator import Evaluator, InPlace, Path, Step
 from .executors import engine_for
 from .trace import UnknownName
 
@@ -94,16 +96,28 @@ class Stepper:
         return self._go(path)
 
     def set(self, name: str, array: Any) -> None:
-        """Replace a value from here on. If the current op reads it, the op is executed again."""
+        """Replace a value from here on. If the current op reads it, the op is executed again.
+
+        Where the program changes the value's storage in place, so does this, and its views see the change.
+        """
         step = self._at(self._path)
         if step is None:
             raise IrrunError("The program has ended. Go back before changing a value.")
-        name, old = self._find(name)
+        function = self._function()
+        old = self._find(name, function, step.node)
+        new = _like(old, array, name)
+        dependencies = Dependencies(function)
+        if dependencies.base(name) in dependencies.writers and not _repeats_elements(old):
+            new = InPlace(new)
         made_here = any(value.name == name for value in step.node.outputs)
         before = self._edits, self._overrides
-        # Changes made further on were made to a run that no longer exists.
-        self._edits, self._overrides = ({p: dict(v) for p, v in each.items() if p <= self._path} for each in before)
-        (self._overrides if made_here else self._edits).setdefault(self._path, {})[name] = _like(old, array, name)
+        # Changes made further on were made to a run that no longer exists. An op ends after those inside it.
+        now = (*self._path, math.inf if made_here else -1)
+        self._edits = {path: dict(each) for path, each in self._edits.items() if (*path, -1) <= now}
+        self._overrides = {path: dict(each) for path, each in self._overrides.items() if (*path, math.inf) <= now}
+        changes = (self._overrides if made_here else self._edits).setdefault(self._path, {})
+        changes.pop(name, None)  # Of two writes to one storage, the later must be made last.
+        changes[name] = new
         try:
             self._restart()
             self._at(self._path)
@@ -160,21 +174,39 @@ class Stepper:
             raise UnknownName.among(name, list(dict.fromkeys(known)), "node, value or op")
         return lambda step: name in names(step.node)
 
-    def _find(self, name: str) -> tuple[str, Any]:
-        """The name and content of a value that exists at the current op."""
-        *parent, position = self._path
-        values: list[tuple[Value, Any]] = []
-        for step in filter(None, (self._at((*parent, each)) for each in range(position + 1))):
-            values += zip((*step.node.reads, *step.node.outputs), (*step.inputs, *step.outputs), strict=True)
-        known = {value.name: content for value, content in values}
-        if not parent:
-            inputs = zip(self.program.entry.inputs, arguments_of(self.program), strict=True)
-            known = {**self.program.constants, **{value.name: content for value, content in inputs}, **known}
-        if name in known:
-            return name, known[name]
-        if any(value.name == name for node in self.program.entry.walk() for value in node.outputs):
-            raise IrrunError(f"{name} does not exist at this op. Go to it first, with run_until({name!r}).")
-        raise UnknownName.among(name, list(known), "value")
+    def _function(self) -> Function:
+        """The one that holds the current op."""
+        holder = self._at(self._path[:-1]) if self.depth else None
+        return next(f for f in holder.node.regions if self.node in f.nodes) if holder else self.program.entry
+
+    def _find(self, name: str, function: Function, node: Node) -> Any:
+        """The content of a value that can be changed at `node`."""
+        position = function.nodes.index(node)
+        defined = [*function.inputs, *function.captures]
+        defined += [value for each in function.nodes[: position + 1] for value in each.outputs]
+        needed = [*node.outputs, *function.outputs]
+        needed += [value for each in function.nodes[position:] for value in each.reads]
+        if name not in {value.name for value in defined}:
+            entry = self.program.entry
+            if any(value.name == name for each in entry.walk() for value in (*each.reads, *each.outputs)):
+                raise IrrunError(f"{name} does not exist at this op. Go to an op that makes or reads it first.")
+            raise UnknownName.among(name, [value.name for value in defined], "value")
+        if name not in {value.name for value in needed}:
+            raise IrrunError(f"No op from here on reads {name}, so setting it would change nothing. Go back first.")
+
+        *parent, here = self._path
+        if parent:  # This pass through the region, nearest first: sizes may differ from one pass to the next.
+            places = [*range(here, here - position - 1, -1), *range(here + 1, here - position + len(function.nodes))]
+        else:
+            places = [*range(here, -1, -1)]
+        for step in filter(None, (self._at((*parent, place)) for place in places)):
+            for value, content in zip((*step.node.reads, *step.node.outputs), step.inputs + step.outputs, strict=True):
+                if value.name == name:
+                    return content
+        given = dict(zip((value.name for value in self.program.entry.inputs), arguments_of(self.program), strict=True))
+        if name not in (known := {**self.program.constants, **given}):
+            raise IrrunError(f"No op in here reads {name}. Go out, and set the value that it came from.")
+        return known[name]
 
 
 def step(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Stepper:
@@ -184,6 +216,11 @@ def step(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) 
 
 def _copies(values: Sequence[Any]) -> list[Any]:
     return [value.copy("K") if isinstance(value, np.ndarray) else value for value in values]
+
+
+def _repeats_elements(array: np.ndarray) -> bool:
+    """As after `expand`: its elements cannot each be given a value in place."""
+    return any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
 
 
 def _like(old: Any, new: Any, name: str) -> Any:
@@ -196,7 +233,7 @@ def _like(old: Any, new: Any, name: str) -> Any:
         if not isinstance(old, np.ndarray):
             return type(old)(new)
         array = np.asarray(new)
-        if array.ndim and array.shape != old.shape:
+        if array.dtype.kind in "OSU" or (array.ndim and array.shape != old.shape):
             raise ValueError
         result = np.empty_like(old)
         result[...] = array

@@ -12,6 +12,7 @@ from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph import storage
+from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.types import is_float
 from .evaluator import Evaluator, Step
@@ -76,7 +77,7 @@ class Trace(Mapping[str, Any]):
         columns = "name op shape dtype delegated how min max mean std nans infs seconds module source".split()
         rows = [
             {
-                **identify(step),
+                **identify(step.node, step.outputs),
                 "delegated": step.delegated,
                 "how": step.how,
                 **(_statistics(np.asarray(step.outputs[0])) if step.outputs and step.outputs[0] is not None else {}),
@@ -100,16 +101,16 @@ def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -
     return Trace(program, steps, evaluator.outputs)
 
 
-def identify(step: Step) -> dict[str, Any]:
+def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
     """The columns that every table of ops has."""
-    first = np.asarray(step.outputs[0]) if step.outputs and step.outputs[0] is not None else None
+    first = np.asarray(outputs[0]) if outputs and outputs[0] is not None else None
     return {
-        "name": step.name,
-        "op": step.op,
+        "name": node.name,
+        "op": node.op,
         "shape": None if first is None else first.shape,
         "dtype": "" if first is None else first.dtype.name,
-        "module": step.origin.module,
-        "source": ": ".join(filter(None, (step.origin.location, step.origin.code))),
+        "module": node.origin.module,
+        "source": ": ".join(filter(None, (node.origin.location, node.origin.code))),
     }
 
 

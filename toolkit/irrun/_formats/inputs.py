@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +19,13 @@ from .._graph.types import Dim, ScalarType, TensorType, type_of
 from .generate import generate_inputs
 from .npz import read_npz
 
+_LINEAR = re.compile(r"(?:([1-9]\d*)\*)?(\w+)( [+-] \d+)?")  # A size that follows from another, such as `2*s0 + 1`.
+
 
 def normalize_args(args: Any) -> Any:
     """None, a tuple or a mapping, from every way that `args` may be written."""
     if isinstance(args, str | os.PathLike):
-        return read_npz(Path(args))
+        return read_npz(Path(args).expanduser())
     if args is None or isinstance(args, Mapping):
         return args
     return tuple(args) if isinstance(args, tuple | list) else (args,)
@@ -35,9 +38,14 @@ def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> 
             return program
         return replace(program, _args=generate_inputs(program), inputs_generated=bool(program.entry.inputs))
     flat = program._format.flatten_args(program, () if args is None else args, kwargs)
+    return replace(program, _args=checked_args(program, flat), inputs_generated=False)
+
+
+def checked_args(program: Program, flat: Sequence[Any]) -> tuple[Any, ...]:
+    """Copies of one value for each input, once they are known to fit."""
     values = [_coerce(value, given) for value, given in zip(program.entry.inputs, flat, strict=True)]
     _check_sizes(program.entry.inputs, values)
-    return replace(program, _args=tuple(storage.copy_all(values)), inputs_generated=False)
+    return tuple(storage.copy_all(values))
 
 
 def arguments_of(program: Program) -> tuple[Any, ...]:
@@ -62,7 +70,7 @@ def _coerce(value: Value, given: Any) -> Any:
 
 
 def _check_sizes(inputs: Sequence[Value], given: Sequence[Any]) -> None:
-    seen: dict[str, tuple[int, str]] = {}
+    seen: dict[str, tuple[float, int, Dim, str]] = {}
     for value, array in zip(inputs, given, strict=True):
         for axis, dim in enumerate(value.type.shape if isinstance(value.type, TensorType) else ()):
             if not isinstance(dim, Dim):
@@ -71,6 +79,12 @@ def _check_sizes(inputs: Sequence[Value], given: Sequence[Any]) -> None:
             if size < dim.lower or (dim.upper is not None and size > dim.upper):
                 allowed = f"at least {dim.lower}" if size < dim.lower else f"at most {dim.upper}"
                 raise IrrunError(f"The size of {place} must be {allowed}, but is {size}.")
-            first, where = seen.setdefault(dim.symbol, (size, place))
-            if first != size:
-                raise IrrunError(f"The sizes of {where} and {place} must be equal, but are {first} and {size}.")
+            linear = _LINEAR.fullmatch(dim.symbol)
+            factor, symbol, addend = linear.groups() if linear else (None, dim.symbol, None)
+            solved = (size - int((addend or "0").replace(" ", ""))) / int(factor or 1)
+            if not solved.is_integer():
+                raise IrrunError(f"The size of {place} must have the form {dim}, but is {size}.")
+            earlier, first, other, where = seen.setdefault(symbol, (solved, size, dim, place))
+            if earlier != solved:
+                relation = "equal" if other.symbol == dim.symbol else f"{other} and {dim}"
+                raise IrrunError(f"The sizes of {where} and {place} must be {relation}, but are {first} and {size}.")

@@ -35,6 +35,8 @@ def load(
     """
     if str(device) != "cpu":
         raise IrrunError(f"device={device!r} is not available: irrun's engine runs on 'cpu' only.")
+    if not isinstance(kwargs, Mapping | None):
+        raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
     args = normalize_args(args)
     torch = sys.modules.get("torch")  # Whoever holds a module has imported torch.
     if torch is not None and isinstance(source, torch.nn.Module):

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import json
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -62,12 +61,17 @@ def read_npz(path: Path) -> tuple[Any, ...] | dict[str, Any]:
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
                 members = {key: archive[key] for key in archive.files}
+        if foreign := [key for key, member in members.items() if not isinstance(member, np.ndarray)]:
+            raise IrrunError(f"{path} is not an .npz file: its member {foreign[0]!r} is not an array.")
         if "manifest" in members and members["manifest"].dtype.kind == "U":
             return _unpack(json.loads(members["manifest"].item()), members, path)
     except OSError as error:
         raise IrrunError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error
-    except (ValueError, KeyError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except IrrunError:
+        raise
+    except Exception as error:  # NumPy, zipfile, zlib and json each have their own ways to fail.
         raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
+    members = {key: _without_void(array, key, path) for key, array in members.items()}
     ordered = [f"arr_{index}" for index in range(len(members))]
     return tuple(members[key] for key in ordered) if set(ordered) == set(members) else members
 
@@ -80,13 +84,23 @@ def _unpack(manifest: Mapping[str, Any], members: Mapping[str, np.ndarray], path
     values = []
     for index, entry in enumerate(manifest["tensors"]):
         dtype = dtype_named(entry["dtype"])
-        if dtype.hasobject:
-            raise ValueError(f"{entry['dtype']} is not a tensor's dtype")
+        if dtype.hasobject or dtype.itemsize != members[f"arr_{index}"].itemsize:
+            raise ValueError(f"{entry['dtype']} is not the dtype of tensor {index}")
         array = members[f"arr_{index}"].view(dtype)
         if "storage" in entry:
-            array = storage.view(members[entry["storage"]], dtype, array.shape, entry["strides"], entry["offset"])
+            memory = members[entry["storage"]]
+            array = storage.view(memory, dtype, array.shape, entry["strides"], entry["offset"])
         values.append(array.item() if entry.get("scalar") else array)
     return tuple(values)
+
+
+def _without_void(array: np.ndarray, name: str, path: Path) -> np.ndarray:
+    """`numpy.savez` writes ml_dtypes' types as raw bytes. Of those, only bfloat16 has two."""
+    if array.dtype.kind != "V":
+        return array
+    if array.dtype != np.dtype("V2"):
+        raise IrrunError(f"{path} does not say what dtype {name} has. Pass the arrays themselves as args.")
+    return array.view(dtype_named("bfloat16"))
 
 
 def _bits(array: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch.utils import _pytree
 from ..._errors import IrrunError
 from ..._graph import storage
 from ..._graph.model import Value
+from .expressions import guard_fails
 from .tensors import Bridge
 
 
@@ -27,18 +28,40 @@ class Signature:
     structure: Any
     leaves: tuple[Any, ...]
     parameters: tuple[str, ...]
+    guards: tuple[str, ...] = ()  # What export assumed of the dynamic sizes, beyond their ranges.
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        positional, keywords = _pytree.tree_unflatten(self.leaves, self.structure)
-        names = [*self.parameters[: len(positional)], *keywords]
-        if len(names) != len(positional) + len(keywords):
-            names = [*(f"argument {i}" for i in range(len(positional))), *keywords]
-        if len(args) > len(names):
-            raise IrrunError(f"The program takes {len(names)} argument(s) ({', '.join(names)}), not {len(args)}.")
-        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        expected = self._by_name(self.leaves)
+        if len(args) > len(expected):
+            raise IrrunError(f"The program takes {len(expected)} argument(s) ({', '.join(expected)}), not {len(args)}.")
+        given = dict(zip(expected, args, strict=False))
+        if twice := [name for name in kwargs if name in given]:
+            raise IrrunError(f"Argument {twice[0]} was given both by position and by name.")
+        # An argument that export fixed need not be repeated.
+        fixed = {key: tree for key, tree in expected.items() if not _pytree.tree_any(_is_input, tree)}
         found: list[Any] = []
-        _match(dict(zip(names, (*positional, *keywords.values()), strict=True)), given, "", found)
+        _match(expected, {**fixed, **given, **kwargs}, "", found)
         return found
+
+    def check_guards(self, flat: Sequence[Any]) -> None:
+        """On sizes that break a guard the module would take another path, and the graph would be silently wrong."""
+        sizes = (getattr(value, "shape", value) for value in flat)
+        arguments = self._by_name([next(sizes, None) if _is_input(leaf) else leaf for leaf in self.leaves])
+        for guard in self.guards:
+            # Export assumes `!= 1` of every size that might broadcast, and its graphs hold without.
+            if not guard.endswith("!= 1") and guard_fails(guard, arguments):
+                raise IrrunError(f"The program was exported for inputs with {guard}. Load the module with these ones.")
+
+    def _by_name(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        positional, keywords = _pytree.tree_unflatten(leaves, self.structure)
+        names = self.parameters[: len(positional)]
+        if len(names) != len(positional):
+            names = tuple(f"argument {i}" for i in range(len(positional)))
+        return {**dict(zip(names, positional, strict=True)), **keywords}
+
+
+def _is_input(leaf: Any) -> bool:
+    return isinstance(leaf, Value)
 
 
 def _match(expected: Any, given: Any, place: str, found: list[Any]) -> None:
@@ -51,7 +74,9 @@ def _match(expected: Any, given: Any, place: str, found: list[Any]) -> None:
         for key in expected:
             _match(expected[key], given[key], f"{place}[{key!r}]" if place else f"Argument {key}", found)
     elif _pytree.tree_is_leaf(expected):
-        if isinstance(given, torch.Tensor | np.ndarray) or given != expected:
+        given = given.item() if isinstance(given, np.ndarray) and not given.ndim else given  # From an .npz file.
+        is_same = given is expected or repr(given) == repr(expected)  # NaN is not equal to itself.
+        if isinstance(given, torch.Tensor | np.ndarray) or not (is_same or given == expected):
             raise IrrunError(f"{place} was fixed to {expected!r} at export. To change it, load the module again.")
     else:
         ours, theirs = (_pytree.tree_leaves(tree, lambda x, top=tree: x is not top) for tree in (expected, given))

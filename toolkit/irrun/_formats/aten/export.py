@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,13 +20,21 @@ from ..._graph import storage
 from ..._graph.analysis import Dependencies
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program
+from ..._graph.types import TensorType
+from ..generate import generate_inputs
+from ..inputs import checked_args
 from .arguments import Signature, as_torch
+from .examples import traced_arguments
 from .format import ATEN
-from .origins import recording_helpers, users_frame
+from .indices import integer_ranges
+from .origins import origin_of_error
+from .quiet import quietly
 from .reader import Reader
 from .tensors import to_numpy
+from .tracing import recording_origins, restoring
 
 _WRITTEN_BACK = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
+_PRODUCTS = {f"aten.{name}.default" for name in ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot")}
 
 
 def from_module(
@@ -33,21 +43,36 @@ def from_module(
     if isinstance(module, torch.jit.ScriptModule):
         raise IrrunError("torch.export cannot capture a TorchScript module. Pass the nn.Module that it was made from.")
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps.
-    name = type(module).__name__
     if entry not in (None, "forward"):
         module = _with_entry(module, entry)
-    generated = args is None and not kwargs and isinstance(module, torch.fx.GraphModule)
-    positional, keywords = _split_arguments(module, _examples(module) if generated else args, kwargs)
+    traced = None
+    if (
+        args is None
+        and not kwargs
+        and isinstance(module, torch.fx.GraphModule)
+        and (traced := traced_arguments(module))
+    ):
+        args, kwargs, dynamic_shapes = traced[0], traced[1], traced[2] if dynamic_shapes is None else dynamic_shapes
+    positional, keywords = _split_arguments(module, args, kwargs)
     try:
-        with torch.no_grad(), recording_helpers(), torch.random.fork_rng(devices=[]):
+        with (
+            quietly(),
+            torch.no_grad(),
+            restoring(module),
+            recording_origins(module),
+            torch.random.fork_rng(devices=[]),
+        ):
             exported = torch.export.export(module, positional, keywords, dynamic_shapes=dynamic_shapes)
     except Exception as error:
-        raise _export_error(name, error) from error
-    program = from_exported(exported, name)
-    return replace(program, _args=None) if generated else program
+        raise _export_error(module, error) from error
+    program = from_exported(exported, type(module).__name__)
+    return _with_generated_tensors(program) if traced else program
 
 
 def from_exported(exported: torch.export.ExportedProgram, name: str = "main") -> Program:
+    if _has_transforms(exported):
+        with quietly():
+            exported = _without_transforms(exported, name)
     module, signature = exported.graph_module, exported.graph_signature
     reader = Reader(module)
     state = {**exported.constants, **exported.state_dict}
@@ -69,29 +94,77 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main") ->
     nodes += [_write_back(targets[spec.target], value) for spec, value in results if spec.kind.name in _WRITTEN_BACK]
     outputs = reader.results([value for spec, value in results if spec.kind == OutputKind.USER_OUTPUT])
     entry = Function(name, tuple(leaf for leaf in leaves if isinstance(leaf, Value)), tuple(nodes), outputs)
+    _check_products(entry)
 
     # Weights are shared with the module, but for those that running the module again would change under us.
     constants = {value.name: reader.constants[value.name] for value in entry.captures}
     written = [key for key in Dependencies(entry).writers if key in constants]
     constants.update(zip(written, storage.copy_all(constants[key] for key in written), strict=True))
 
-    call = Signature(exported.call_spec.in_spec, tuple(leaves), _parameter_names(exported))
+    guards = tuple(getattr(exported, "_guards_code", ()))
+    call = Signature(exported.call_spec.in_spec, tuple(leaves), _parameter_names(exported), guards)
     program = Program(entry, constants, ATEN, _native={"signature": call})
-    if exported.example_inputs is None:
-        return program
-    examples = call.flatten(*exported.example_inputs)
-    if any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):
-        return program
-    return replace(program, _args=tuple(storage.copy_all(to_numpy(examples))))
+    examples = call.flatten(*exported.example_inputs) if exported.example_inputs else None
+    if examples is None or any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):
+        return _with_generated_tensors(program)
+    return replace(program, _args=checked_args(program, to_numpy(examples)))
+
+
+def _with_generated_tensors(program: Program) -> Program:
+    """Numbers that the program was traced with are kept: they are often sizes, which its tensors have to match."""
+    args = generate_inputs(program, integer_ranges(program.entry))
+    if program._args is not None:
+        args = tuple(new if isinstance(new, np.ndarray) else old for new, old in zip(args, program._args, strict=True))
+    return replace(program, _args=args, inputs_generated=bool(args))
+
+
+def _has_transforms(exported: torch.export.ExportedProgram) -> bool:
+    """`vmap` and `grad` leave calls that switch torch into another mode, so the ops after them cannot run alone."""
+    graphs = [each.graph for each in exported.graph_module.modules() if isinstance(each, torch.fx.GraphModule)]
+    homes = {getattr(node.target, "__module__", None) or "" for graph in graphs for node in graph.nodes}
+    return any("_functorch" in home for home in homes)
+
+
+def _without_transforms(exported: torch.export.ExportedProgram, name: str) -> torch.export.ExportedProgram:
+    try:
+        return exported.run_decompositions({})
+    except Exception as error:
+        raise IrrunError(
+            f"torch.export cannot turn the torch.func calls of {name} into ops: {_cause(error)}"
+        ) from error
+
+
+def _check_products(function: Function) -> None:
+    """Export lets through a product of float64 and float32, as NumPy arguments make it, which PyTorch will not run."""
+    for node in function.nodes:
+        if node.op in _PRODUCTS:
+            dtypes = dict.fromkeys(value.type.dtype for value in node.inputs if isinstance(value.type, TensorType))
+            if len(dtypes) > 1:
+                raise IrrunError(
+                    f"PyTorch cannot multiply {' and '.join(dtypes)}, as {node.describe()} would have to. "
+                    "Give the arguments the dtype of the weights."
+                )
 
 
 def _with_entry(module: torch.nn.Module, entry: str) -> torch.nn.Module:
-    """A shallow copy of the module whose `forward` is another of its methods."""
-    method = getattr(type(module), entry, None)
-    if not callable(method):
-        raise IrrunError(f"{type(module).__name__} has no method {entry!r} to use as the entry.")
+    """The submodule of that name, or a shallow copy of the module whose `forward` is that method."""
+    if submodule := [each for path, each in module.named_modules(remove_duplicate=False) if path == entry]:
+        return submodule[0]
+    kind, method = type(module), getattr(type(module), entry, None)
+    if not inspect.isfunction(method):
+        raise IrrunError(f"{kind.__name__} has no method or submodule {entry!r} to use as the entry.")
+    calls: list[None] = []
+
+    @functools.wraps(method)
+    def forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        calls.append(None)
+        try:  # The method may call the real `forward`.
+            return (method if len(calls) == 1 else kind.forward)(self, *args, **kwargs)
+        finally:
+            calls.pop()
+
     twin = copy.copy(module)
-    twin.__class__ = type(type(module).__name__, (type(module),), {"forward": method})
+    twin.__class__ = type(kind.__name__, (kind,), {"forward": forward})
     return twin
 
 
@@ -117,37 +190,33 @@ def _split_arguments(module: torch.nn.Module, args: Any, kwargs: Mapping[str, An
         forward.bind(*positional, **keywords)
     except TypeError as error:
         parameters = ", ".join(str(p.replace(annotation=p.empty)) for p in forward.parameters.values())
-        hint = " Pass example inputs, as in irrun.load(model, (x,))." if args is None and not kwargs else ""
+        hint = ""
+        if args is None and not kwargs:
+            hint = " Pass example inputs, as in irrun.load(model, (x,))."
+        elif len(forward.parameters) == 1 and args:
+            hint = " To pass a list or a dict as one argument, put it in a tuple: (argument,)."
         raise IrrunError(f"The arguments do not fit {name}.forward({parameters}): {error}.{hint}") from None
-    return _pytree.tree_map_only(np.ndarray | torch.Tensor, _own_tensor, (positional, keywords))
+    if not isinstance(module, torch.fx.GraphModule):  # So that the inputs are in the order of the parameters.
+        keywords = {**{key: keywords[key] for key in forward.parameters if key in keywords}, **keywords}
+    return _pytree.tree_map_only(np.ndarray | np.generic | torch.Tensor, _own_tensor, (positional, keywords))
 
 
-def _own_tensor(value: Any) -> torch.Tensor:
+def _own_tensor(value: Any) -> Any:
     """A distinct object for each argument: given the same tensor twice, export would use one input for both."""
-    return as_torch(value).detach()
+    return value.item() if isinstance(value, np.generic) else as_torch(value).detach()
 
 
-def _examples(module: torch.fx.GraphModule) -> tuple[Any, ...] | None:
-    """Zeros of the types that tracing left on the graph's inputs, if it did."""
-    placeholders = module.graph.find_nodes(op="placeholder")
-    examples = [node.meta.get("val", node.meta.get("example_value")) for node in placeholders]
-    if not all(isinstance(example, torch.Tensor) for example in examples):
-        return None
-    return tuple(
-        torch.zeros([size if isinstance(size, int) else size.node.hint or 2 for size in each.shape], dtype=each.dtype)
-        for each in examples
-    )
-
-
-def _export_error(name: str, error: Exception) -> IrrunError:
+def _export_error(module: torch.nn.Module, error: Exception) -> IrrunError:
     text, advice = str(error), ""
     if "data-dependent" in text or "DataDependent" in type(error).__name__:
         advice = "\nThe model branches on the value of a tensor. Write that branch with torch.cond or torch.where."
-    elif "Suggested fixes" in text:
-        advice = "\n" + text[text.index("Suggested fixes") :].split("\n\n")[0]
-    place = users_frame(error)
-    return IrrunError(
-        f"torch.export cannot capture {name} with these arguments: {summarize(error)}"
-        + (f"\n  at {place}" if place else "")
-        + advice
-    )
+    elif "Constraints violated" in text:
+        advice = "\n" + text.split("\n\n")[0].partition("\n")[2][:2000]
+    name, place = type(module).__name__, origin_of_error(error, module)
+    return IrrunError(f"torch.export cannot capture {name} with these arguments: {_cause(error)}{place}{advice}")
+
+
+def _cause(error: Exception) -> str:
+    """Dynamo's first line gives only the kind of failure."""
+    explanation = re.search(r"Explanation: (?:.*: got )?(.+)", str(error))
+    return summarize(error) + (f": {explanation[1][:500]}" if explanation else "")

@@ -11,10 +11,13 @@ import torch
 
 from ..._errors import IrrunError, summarize
 from ..._files import replacing
+from ..._graph.model import Value
 from ..._graph.program import Program
+from ..._graph.types import TensorType
 from ..base import BaseFormat
 from ..inputs import arguments_of
 from .describe import describe, to_exported
+from .quiet import quietly
 from .source import module_source
 from .tensors import to_numpy
 
@@ -23,37 +26,44 @@ class AtenFormat(BaseFormat):
     name = "aten"
 
     def to_text(self, program: Program) -> str:
-        return module_source(describe(program.entry, program.constants))
+        return module_source(self.describe(program))
+
+    def describe(self, program: Program) -> dict[str, Any]:
+        return describe(program.entry, program.constants)
 
     def save(self, program: Program, path: Path) -> None:
         try:
-            exported = to_exported(program, arguments_of(program))
+            with quietly(), replacing(path.expanduser()) as file:
+                torch.export.save(to_exported(program, arguments_of(program)), file)
         except IrrunError:
             raise
         except Exception as error:
             raise IrrunError(f"Cannot write {path}: torch.export refuses the program: {summarize(error)}") from error
-        with replacing(path) as file:
-            torch.export.save(exported, file)
 
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
         """Takes the arguments as the module did, or one for each of the program's flat inputs."""
         signature = program._native.get("signature")
-        names = {value.name for value in program.entry.inputs}
-        if isinstance(args, Mapping):
-            is_flat = not kwargs and set(args) == names and all(map(_is_tensor, args.values()))
-        else:
-            is_flat = not kwargs and len(args) == len(names) and all(map(_is_tensor, args))
+        names = [value.name for value in program.entry.inputs]
+        by_name = isinstance(args, Mapping)
+        is_flat = (
+            not kwargs
+            and (set(args) == set(names) if by_name else len(args) == len(names))
+            and all(map(_is_flat, program.entry.inputs, [args[name] for name in names] if by_name else args))
+        )
         if signature is None or is_flat:
             flat = super().flatten_args(program, args, kwargs)
-        elif isinstance(args, Mapping):
+        elif by_name:
             flat = signature.flatten((), {**args, **(kwargs or {})})
         else:
             flat = signature.flatten(args, kwargs or {})
-        return to_numpy(flat)
+        flat = to_numpy(flat)
+        if signature is not None:
+            signature.check_guards(flat)
+        return flat
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray)
+def _is_flat(value: Value, given: Any) -> bool:
+    return isinstance(given, torch.Tensor | np.ndarray if isinstance(value.type, TensorType) else int | float)
 
 
 ATEN = AtenFormat()

@@ -162,11 +162,11 @@ def _size(size: Any) -> int | Dim:
     lower = int(bounds.lower) if bounds.lower.is_Integer else 0
     # Export reasons as if no dimension were 0 or 1, but its programs take both.
     return Dim(
-        str(expression), lower if lower > 2 else 0, int(bounds.upper) if bounds.upper.is_Integer else None, _hint(size)
+        str(expression), lower if lower > 2 else 0, int(bounds.upper) if bounds.upper.is_Integer else None, hint(size)
     )
 
 
-def _hint(size: Any) -> int | None:
+def hint(size: Any) -> int | None:
     return size if isinstance(size, int) else size.node.hint
 
 
@@ -174,7 +174,7 @@ def _layout(example: torch.Tensor) -> tuple[int, ...] | None:
     """The order of the axes in memory, or None where the tensor has gaps or overlaps."""
     if example.layout != torch.strided:
         return None
-    sizes, strides = [_hint(size) for size in example.shape], [_hint(stride) for stride in example.stride()]
+    sizes, strides = [hint(size) for size in example.shape], [hint(stride) for stride in example.stride()]
     if None in sizes or None in strides or 0 in sizes:
         return tuple(range(example.dim()))
     order = sorted(range(example.dim()), key=lambda axis: (-strides[axis], sizes[axis] == 1))  # type: ignore[operator]

@@ -48,7 +48,9 @@ class Bridge:
     def to_torch(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        dtype = getattr(torch, value.dtype.name)
+        dtype = getattr(torch, value.dtype.name, None)
+        if not isinstance(dtype, torch.dtype):
+            raise IrrunError(f"Torch has no tensors of NumPy's dtype {value.dtype}.")
         if not value.size:
             return torch.empty(value.shape, dtype=dtype)
         owner = storage.root(value)
