@@ -78,10 +78,8 @@ class Debugger(anywidget.AnyWidget):
         self._comparison = self._compare()
         rows = self._table.get("rows", ())
         self._verdicts = {self._nodes[row["position"]].name: row["verdict"] for row in rows}
-        first = (self._comparison.first_mismatch if self._comparison is not None else None) or next(
-            iter(self._nodes), None
-        )
-        self._select(first and first.name)
+        self._at_fault = [name for name, verdict in self._verdicts.items() if verdict == "at fault"][:1]
+        self._select(next(iter(self._at_fault or self._positions), None))
         self.on_msg(self._on_message)
 
     @property
@@ -109,13 +107,17 @@ class Debugger(anywidget.AnyWidget):
         It joins a search that is under way. With `wait=False` it returns at once, with None unless it has the answer.
         """
         search = self._search
-        index = len(search.culprits) if another and not search.starts_over else 0
-        if index == len(search.culprits) or search.starts_over:
+        index = search.finished if another else 0
+        while search.finished <= index and not search.exhausted:
             self._find()
-            if wait:
-                self._wait()
-                if search.error is not None:
-                    raise search.error
+            if not wait:
+                break
+            self._wait()
+            if search.error is not None:
+                raise search.error
+            if search.stopped:
+                break
+        self._waited |= wait
         return next(iter(search.culprits[index:]), None)
 
     def close(self) -> None:
@@ -147,10 +149,7 @@ class Debugger(anywidget.AnyWidget):
         return (self.comm is not None and super()._repr_mimebundle_()) or ({"text/plain": repr(self)}, {})
 
     def _static_bundle(self) -> dict[str, str]:
-        blamed = self._comparison.first_mismatch if self._comparison is not None else None
-        svg = draw(
-            self._program, focus=[blamed.name] if blamed else [], verdicts=self._verdicts, culprit=self._blamed()
-        )
+        svg = draw(self._program, focus=self._at_fault, verdicts=self._verdicts, culprit=self._blamed())
         unfinished = "The search was still running. With --wait or wait=True, its finding is saved here."
         notes = [unfinished if self._search.running else self._search.status, self._table.get("error", "")]
         return {
@@ -164,7 +163,7 @@ class Debugger(anywidget.AnyWidget):
         except irrun.IrrunError as error:
             self._table = {"error": f"No comparison: {one_line(error)}"}
             return None
-        self._table = table_pane(comparison, self._positions)
+        self._table = table_pane(comparison, self._program, self._positions)
         return comparison
 
     def _on_message(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
@@ -211,7 +210,7 @@ class Debugger(anywidget.AnyWidget):
                 yield
             finally:  # `run_until` may have gone some way before it failed.
                 node = self._stepper.node
-                self._show(node and node.name, describe_current(self._stepper))
+                self._show(node.name if node else None, describe_current(self._stepper))
 
     def _show(self, name: str | None, pane: dict[str, Any], error: str = "") -> None:
         position = None if name is None else self._positions[name]

@@ -6,38 +6,41 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from irrun import IrrunError
 from irrun._draw.marks import spell
+from irrun._draw.text import count
 from irrun._graph.types import abbreviate
 
 from ._search import BackgroundSearch
 from ._stepping import describe
+from ._text import location, one_line
 
 if TYPE_CHECKING:
-    from irrun import Comparison, Culprit
+    from irrun import Comparison, Culprit, Program
 
 _MOST_OPS = 12
 
 
-def table_pane(comparison: Comparison, positions: Mapping[str, int]) -> dict[str, Any]:
+def table_pane(comparison: Comparison, program: Program, positions: Mapping[str, int]) -> dict[str, Any]:
     rows = [
         {
-            "position": positions[row["name"]],
+            "position": positions[node.name],
             "verdict": row["verdict"],
             "cells": [
-                row["name"],
+                node.name,
                 row["op"],
                 f"{abbreviate(row['dtype'])}{list(row['shape'])}" if row["dtype"] else "",
                 spell(row["verdict"]),
                 _error(row["error"]),
                 _error(row["accumulated"]),
                 row["module"],
-                row["source"],
+                ": ".join(filter(None, (location(node.origin), node.origin.code))),
             ],
         }
-        for row in comparison.table.to_dict("records")
+        for node, row in zip(program.nodes, comparison.table.to_dict("records"), strict=True)
     ]
     columns = ["name", "op", "type", "verdict", "error", "accumulated", "module", "source"]
-    return {"summary": comparison.summary, "columns": columns, "rows": rows}
+    return {"summary": comparison.summary[:1].upper() + comparison.summary[1:], "columns": columns, "rows": rows}
 
 
 def search_pane(search: BackgroundSearch) -> dict[str, Any]:
@@ -53,15 +56,20 @@ def culprit_pane(culprit: Culprit, positions: Mapping[str, int]) -> dict[str, An
     facts = [
         "confirmed in a fresh process" if culprit.confirmed else "not confirmed",
         *([] if culprit.minimal else ["may not be minimal"]),
-        f"{culprit.attempts} attempts",
+        count(culprit.attempts, "attempt"),
+        culprit.note,
     ]
+    try:
+        code = culprit.code
+    except IrrunError as error:
+        code = f"# {one_line(error)}"
     return {
         "stage": culprit.outcome.stage,
         "message": culprit.outcome.message,
-        "facts": " · ".join(facts),
+        "facts": " · ".join(filter(None, facts)),
         "ops": [{**describe(node), "position": positions.get(node.name)} for node in culprit.nodes[:_MOST_OPS]],
         "more": max(len(culprit.nodes) - _MOST_OPS, 0),
-        "code": culprit.code,
+        "code": code,
     }
 
 

@@ -37,6 +37,11 @@ class BackgroundSearch:
         return not self._idle.is_set()
 
     @property
+    def finished(self) -> int:
+        """How many culprits are more than a best result so far."""
+        return sum(culprit.minimal for culprit in self.culprits)
+
+    @property
     def starts_over(self) -> bool:
         """A search that was stopped or that failed cannot go on."""
         return self.stopped or self.error is not None
@@ -68,6 +73,8 @@ class BackgroundSearch:
             if self._found is not None:
                 self.stopped = True
                 self._found.stop()
+                if not self.running:  # One that is running ends its own workers.
+                    self._found.close()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the search is at rest. If it is, the callbacks have been made."""
@@ -89,7 +96,9 @@ class BackgroundSearch:
                 self.culprits.append(culprit)
                 self._on_culprit()
             if self.stopped:
-                status = "Stopped; this is the best result so far." if culprit else "Stopped."
+                status = (
+                    "Stopped." if culprit is None or culprit.minimal else "Stopped; this is the best result so far."
+                )
             elif culprit is None:
                 status, exhausted = self._found.summary, True
         except Exception as error:  # Nobody is there to catch it on this thread.

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from irrun import Node, Program, Stepper
+from irrun._draw.text import shorten
 from irrun._engine.evaluator import Step
 from irrun._errors import RunError
-from irrun._graph.model import Value
+from irrun._graph.model import Operand, Region, Value
 from irrun._graph.types import is_float, is_narrow, type_of
 
+from ._text import location
+
 _MOST_VALUES = 24
-_FIRST = 6
+_ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
 
 
 class WatchedStepper(Stepper):
@@ -82,15 +85,25 @@ def describe_current(stepper: Stepper) -> dict[str, Any]:
 def describe(node: Node) -> dict[str, Any]:
     """What can be said of an op without running it."""
     origin = node.origin
+    attributes = {key: _attribute(value) for key, value in node.attrs.items()}
     module = f"{origin.module} ({origin.module_type})" if origin.module and origin.module_type else origin.module
     return {
         "title": node.op,
         "name": node.name,
         "module": module or origin.module_type,
-        "location": origin.location,
+        "location": location(origin),
         "code": origin.code,
+        "attributes": ", ".join(shorten(f"{key}={text}") for key, text in attributes.items() if text),
         "moves": ["back", "next", "out"],
     }
+
+
+def _attribute(value: Any) -> str:
+    """Nothing for one that only stands for operands or regions, which are shown by themselves."""
+    if isinstance(value, tuple):
+        items = list(map(_attribute, value))
+        return f"[{', '.join(item or '·' for item in items)}]" if any(items) or not items else ""
+    return "" if isinstance(value, Operand | Region) else str(value)
 
 
 def _note(stepper: Stepper, step: Step) -> str:
@@ -117,14 +130,15 @@ def summarize(content: Any) -> dict[str, str]:
     if not isinstance(content, np.ndarray):
         return {"first": str(content)}
     array = content.astype(np.float32) if is_narrow(content.dtype) else content
-    first = ", ".join(map(_number, array.flat[:_FIRST].tolist())) + ", …" * (array.size > _FIRST)
+    shown = array.size if array.size <= _ALL else _FIRST
+    first = ", ".join(map(_number, array.flat[:shown].tolist())) + ", …" * (array.size > shown)
     summary = {"first": first or "empty"}
     if array.dtype.kind == "c" or is_float(array.dtype):
         counts = {"NaN": int(np.isnan(array).sum()), "infinite": int(np.isinf(array).sum())}
         if any(counts.values()):
             summary["warning"] = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
             array = array[np.isfinite(array)]
-    if content.size > _FIRST and array.size:
+    if content.size > _ALL and array.size:
         summary["range"] = _range(array)
     return summary
 

@@ -150,6 +150,7 @@ function currentOp(op) {
   return [
     make("div.title", {}, op.title),
     make("div.faint", {}, [op.name, op.module].filter(Boolean).join(" in ")),
+    op.attributes && make("code", {}, op.attributes),
     sourceLine(op),
     op.note && make("div.note", {}, op.note),
     ...values("Outputs", op.outputs),
