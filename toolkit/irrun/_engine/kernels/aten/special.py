@@ -87,6 +87,9 @@ def polygamma(xp: Namespace, n: int, x: Array) -> Array:
     return special.polygamma(xp, n, x)
 
 
+kernel("aten.polygamma_.default")(lambda xp, x, n: polygamma(xp, n, x))  # In place, the arguments swap.
+
+
 @elementwise(*overloads("xlogy", "Tensor Scalar_Self Scalar_Other"), to_float=True)
 def xlogy(xp: Namespace, x: Array, y: Array) -> Array:
     return xp.where((x == 0) & ~xp.isnan(y), xp.zeros_like(x), x * xp.log(y))
