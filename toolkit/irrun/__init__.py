@@ -12,9 +12,9 @@ from ._errors import IrrunError
 
 if _typing.TYPE_CHECKING:
     from ._backends.spec import Backend, backend
-    from ._backends.check import check
+    from ._verbs import check, compare
     from ._backends.outcome import Outcome
-    from ._compare.comparison import Comparison, compare
+    from ._compare.comparison import Comparison
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
     from ._formats.load import load, load_all
@@ -37,8 +37,8 @@ _HOMES = {
     "Stepper": "_engine.stepper",
     "Trace": "_engine.trace",
     "backend": "_backends.spec",
-    "check": "_backends.check",
-    "compare": "_compare.comparison",
+    "check": "_verbs",
+    "compare": "_verbs",
     "find_culprits": "_reduce.find",
     "load": "_formats.load",
     "load_all": "_formats.load",

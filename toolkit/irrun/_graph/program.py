@@ -22,6 +22,9 @@ class Format(Protocol):
 
     def to_svg(self, program: Program) -> str: ...
 
+    def describe(self, program: Program) -> dict[str, Any]:
+        """The program as JSON data for a worker. `constants` lists, by `name`, the tensors that go with it."""
+
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
         """One value for each input of the entry function, from arguments as the format's users write them."""
 

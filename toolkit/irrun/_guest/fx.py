@@ -1,6 +1,6 @@
 """Build an `fx.GraphModule` from the plain description of an ATen program.
 
-A function is `{"inputs", "constants", "nodes", "outputs"}`; a value is `{"name", "dtype", "shape", "dynamic"}`; a node
+A function is `{"inputs", "constants", "nodes", "outputs"}`; a value is `{"name", "dtype", "shape", "example", "dynamic"}`; a node
 is `{"op", "name", "args", "kwargs", "outputs", "packed", "regions", "origin"}`. In arguments, `{"value": name}`,
 `{"region": index}`, `{"token": [kind, name]}`, `{"complex": [re, im]}` and `{"tuple": [...]}` stand for what JSON lacks.
 """
@@ -53,6 +53,7 @@ def build(function: Mapping[str, Any], constants: Mapping[str, torch.Tensor]) ->
     """A module that takes the function's inputs in order and returns a tuple. Nodes keep their names."""
     graph, holder = torch.fx.Graph(), torch.nn.Module()
     values: dict[str, Any] = {}
+    declared = [*function["inputs"], *function["constants"]]
     for value in function["inputs"]:
         values[value["name"]] = graph.placeholder(value["name"])
     for value in function["constants"]:
@@ -77,6 +78,11 @@ def build(function: Mapping[str, Any], constants: Mapping[str, torch.Tensor]) ->
             values[value["name"]] = made[-1]
         for each in made:
             _set_origin(each, node["origin"])
+        if node["packed"]:
+            made[0].meta["val"] = [_example(value) for value in node["outputs"]]
+        declared += node["outputs"]
+    for value in declared:
+        values[value["name"]].meta["val"] = _example(value)
     outputs = tuple(_decode(output, values, ()) for output in function["outputs"])
     graph.output(outputs[0] if function.get("bare") else outputs)
     return torch.fx.GraphModule(holder, graph).eval()
@@ -105,6 +111,13 @@ def _decode(arg: Any, values: Mapping[str, Any], regions: Sequence[Any]) -> Any:
     if kind == "tuple":
         return tuple(_decode(item, values, regions) for item in content)
     return complex(*content) if kind == "complex" else resolve_token(*content)
+
+
+def _example(value: Mapping[str, Any]) -> torch.Tensor | None:
+    """A tensor without data, from which a backend can read the value's shape and dtype."""
+    if value["example"] is None:
+        return None
+    return torch.empty(value["example"], dtype=resolve_token("dtype", value["dtype"]), device="meta")
 
 
 def _set_origin(node: torch.fx.Node, origin: Mapping[str, Any]) -> None:

@@ -85,12 +85,13 @@ def to_exported(program: Program, args: tuple[Any, ...]) -> torch.export.Exporte
 
 def _value(value: Value) -> dict[str, Any]:
     if not isinstance(value.type, TensorType):
-        return {"name": value.name, "dtype": str(value.type), "shape": None, "dynamic": []}
+        return {"name": value.name, "dtype": str(value.type), "shape": None, "example": None, "dynamic": []}
     sizes = value.type.shape
     return {
         "name": value.name,
         "dtype": value.type.dtype,
         "shape": [str(size) if isinstance(size, Dim) else size for size in sizes],
+        "example": [size.hint or 2 if isinstance(size, Dim) else size for size in sizes],
         "dynamic": [axis for axis, size in enumerate(sizes) if isinstance(size, Dim)],
     }
 

@@ -1,0 +1,85 @@
+"""A function of the user's as a backend, in the `torch.compile` convention."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+
+from .._errors import IrrunError, summarize
+from .._graph.program import Program
+from .recipe import Recipe, Steps
+
+
+def steps(program: Program) -> Steps:
+    if not any(node.writes for node in program.nodes):
+        compile_ = "compiled = backend(model, list(inputs))"
+    else:  # A backend may try the program out while it compiles, and that must not count as a run.
+        compile_ = (
+            "state = copy.deepcopy(model.state_dict())\n"
+            "compiled = backend(model, list(copy.deepcopy(inputs)))\n"
+            "for name, tensor in model.state_dict().items():\n"
+            "    if name in state and not torch.equal(tensor, state[name]):\n"
+            "        tensor.copy_(state[name])"
+        )
+    return [
+        ("compile", compile_),
+        ("prepare", 'assert callable(compiled), f"the backend must return a function, not {type(compiled).__name__}"'),
+        ("run", "outputs = compiled(*inputs)"),
+    ]
+
+
+RECIPE = Recipe("function", steps, imports="import copy", sees_inputs=True)
+
+
+def is_installed(module: Any) -> bool:
+    """Whether a module is the standard library's or a package's, so that another process can import it."""
+    file = getattr(module, "__file__", None)
+    if module is None or module.__name__ == "__main__":
+        return False
+    if file is None:
+        return module.__name__ in sys.builtin_module_names or module.__name__.startswith("torch")
+    return _is_library_path(file)
+
+
+def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes]:
+    """What a worker needs to rebuild `function`, and its pickle."""
+    try:
+        with _by_value(function):
+            pickled = cloudpickle.dumps(function)
+    except Exception as error:
+        raise IrrunError(
+            f"The backend {name} runs in another process, but cannot be sent there: {summarize(error)}. "
+            "Have it create such objects itself, when it is called."
+        ) from error
+    description = {
+        "digest": hashlib.sha256(pickled).hexdigest(),
+        "cloudpickle": cloudpickle.__file__,
+        "python": list(sys.version_info[:2]),
+        "path": [os.path.abspath(entry) for entry in map(str, sys.path) if not _is_library_path(entry)],
+    }
+    return description, pickled
+
+
+def _is_library_path(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
+
+
+@contextlib.contextmanager
+def _by_value(function: Any) -> Iterator[None]:
+    """The user's module may not be importable in the worker, may have changed on disk, or may do work on import."""
+    module = sys.modules.get(getattr(getattr(function, "func", function), "__module__", ""))
+    if module is None or is_installed(module) or module.__name__ in cloudpickle.list_registry_pickle_by_value():
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,42 @@
+"""LiteRT's interpreter, reached through `litert_torch.convert`."""
+
+from __future__ import annotations
+
+from .._graph.program import Program
+from .recipe import Recipe, Steps, dynamic_shapes, keywords
+
+_LOAD = """\
+interpreter = Interpreter(model_content=flatbuffer, experimental_default_delegate_latest_features=True)
+interpreter.allocate_tensors()"""
+
+# The converter narrows 64-bit inputs, so each is fed in the dtype that the model asks for.
+_RUN = """\
+runner = interpreter.get_signature_runner()
+dtypes = {name: details["dtype"] for name, details in runner.get_input_details().items()}
+results = runner(**{f"args_{i}": numpy.array(x, dtypes[f"args_{i}"], order="C") for i, x in enumerate(inputs)})
+outputs = [results[f"output_{i}"] for i in range(len(results))]"""
+
+
+def steps(
+    program: Program,
+    *,
+    enable_x64: bool | None = None,
+    lightweight_conversion: bool | None = None,
+    strict_export: bool | str | None = None,
+) -> Steps:
+    options = keywords(
+        {"enable_x64": enable_x64, "lightweight_conversion": lightweight_conversion, "strict_export": strict_export}
+    )
+    convert = f"flatbuffer = litert_torch.convert(model, inputs{dynamic_shapes(program)}{options}).model_content()"
+    return [("convert", convert), ("load", _LOAD), ("run", _RUN)]
+
+
+RECIPE = Recipe(
+    "litert",
+    steps,
+    imports="import litert_torch\nimport numpy\nfrom ai_edge_litert.interpreter import Interpreter",
+    packages=("torch", "litert-torch"),
+    reported=("ai-edge-litert", "litert-converter"),
+    install="pip install litert-torch",
+    narrows=True,
+)

@@ -1,0 +1,55 @@
+"""A failure as a value."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._compare.reference import Wrong
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcome:
+    """What a backend made of a program.
+
+    `stage` is "ok", "convert", "compile", "load", "run", "crash", "timeout" or "mismatch". `log` holds what the worker
+    printed, native code included. Two outcomes with equal `fingerprint`s are the same failure.
+    """
+
+    stage: str
+    message: str = ""
+    fingerprint: str = "ok"
+    log: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    inputs_generated: bool = False
+    _wrong: tuple[Wrong, ...] = ()
+    _cause: Mapping[str, Any] | None = None  # The innermost exception.
+    _status: int | None = None  # How the worker ended, in a crash.
+
+    @property
+    def ok(self) -> bool:
+        return self.stage == "ok"
+
+    def _led_by(self, first: Wrong) -> Outcome:
+        """A mismatch is named after the first of its wrong results."""
+        wrong = (first, *(each for each in self._wrong if each is not first))
+        return replace(self, message="\n".join(map(str, wrong[:20])), fingerprint=first.fingerprint, _wrong=wrong)
+
+    def _headline(self) -> str:
+        first = self.message.strip().partition("\n")[0]
+        return first if len(first) <= 400 else first[:400] + "..."
+
+    def __repr__(self) -> str:
+        note = " (on generated inputs)" if self.inputs_generated else ""
+        return f"<Outcome {self.stage}{note}: {self._headline()}>"
+
+    def _repr_html_(self) -> str:
+        note = " on generated inputs" if self.inputs_generated else ""
+        rest = f"{self.message}\n\n{self.log}".strip()
+        details = f"<details><summary>Whole message and log</summary><pre>{html.escape(rest)}</pre></details>"
+        return (
+            f"<p>Stage <b>{self.stage}</b>{note}</p>"
+            f'<pre style="white-space: pre-wrap">{html.escape(self._headline())}</pre>{"" if self.ok else details}'
+        )

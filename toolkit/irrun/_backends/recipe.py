@@ -1,0 +1,57 @@
+"""What a backend is made of: the few lines of Python that its users would write, stage by stage.
+
+The worker executes those lines and a reproducer quotes them, so the two cannot drift apart. They find `model` and
+`inputs` defined, and leave `outputs`. They catch no exceptions and compare no numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._graph.program import Program
+from .._graph.types import ScalarType, TensorType
+
+# A stage and its code.
+Steps = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    steps: Callable[..., Steps]  # Takes the program, and the backend's options as keywords.
+    imports: str = ""
+    probe: str = ""  # Imports what the compiler would only miss later, where that would look like its bug.
+    packages: Sequence[str] = ("torch",)  # What an environment needs.
+    reported: Sequence[str] = ()  # More packages whose versions belong in a bug report.
+    install: str = "pip install torch"
+    sees_inputs: bool = False  # Whether the program's writes to its inputs reach the caller.
+    narrows: bool = False  # Whether it turns 64-bit types into 32-bit ones by design.
+    stages: Mapping[str, str] = field(default_factory=dict)  # Exception types that tell their own stage.
+    not_bugs: Mapping[str, str] = field(default_factory=dict)  # Patterns of errors that mean a bad set-up, with advice.
+
+
+def keywords(options: Mapping[str, Any]) -> str:
+    """Arguments to append to a call, without those that are None."""
+    return "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
+
+
+def dynamic_axes(program: Program) -> list[list[int]]:
+    types = [value.type for value in program.entry.inputs]
+    shapes = [each.shape if isinstance(each, TensorType) else () for each in types]
+    return [[axis for axis, size in enumerate(shape) if not isinstance(size, int)] for shape in shapes]
+
+
+def dynamic_shapes(program: Program) -> str:
+    """The `dynamic_shapes=` to append to an export of the program, if it has any."""
+    auto = "torch.export.Dim.AUTO"
+    specs = [
+        auto
+        if value.type == ScalarType("int")
+        else f"{{{', '.join(f'{axis}: {auto}' for axis in axes)}}}"
+        if axes
+        else "None"
+        for value, axes in zip(program.entry.inputs, dynamic_axes(program), strict=True)
+    ]
+    return f", dynamic_shapes=({', '.join(specs)},)" if set(specs) - {"None"} else ""

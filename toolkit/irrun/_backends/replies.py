@@ -1,0 +1,106 @@
+"""From a worker's reply to an `Outcome`, or to an error where the fault is not the compiler's."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._compare.reference import Reference
+from .._errors import IrrunError
+from .._graph.types import dtype_named
+from . import fingerprint
+from .outcome import Outcome
+from .process import plain
+from .spec import Backend
+from .worker import SETUP, Reply
+
+_DOING = {"convert": "converting", "compile": "compiling", "load": "loading", "run": "running"}
+
+
+class Unprepared(IrrunError):
+    """The worker could not get this program as far as the compiler."""
+
+
+def interpret(reply: Reply, backend: Backend, python: str, reference: Reference) -> Outcome:
+    if reply.stage in SETUP and (reply.header is None or "errors" in reply.header):
+        raise _setup_error(reply, backend, python)
+    if reply.header is None:
+        doing = "compiling or running" if backend._recipe.stages else _DOING[reply.stage]
+        if reply.status is None:
+            message = f"{backend.name} was still {doing} after {backend.timeout:g} s."
+            return Outcome("timeout", message, f"timeout | {reply.stage}", reply.log)
+        ending = _ending(reply.status)
+        message = f"{backend.name} ended its process with {ending} while {doing}. {fingerprint.failed_check(reply.log)}"
+        identity = fingerprint.of_crash(ending, reply.stage, reply.log)
+        return Outcome("crash", message.strip(), identity, reply.log, _status=reply.status)
+    if "errors" in reply.header:
+        return _failure(reply, reply.header["errors"], backend)
+    if reply.header["results"] is None:
+        return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
+    results = [
+        np.frombuffer(blob, dtype_named(entry["dtype"])).reshape(entry["shape"])
+        for entry, blob in zip(reply.header["results"], reply.blobs, strict=True)
+    ]
+    return _verdict(results, reference, backend, reply.log)
+
+
+def _verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:
+    if len(results) != len(reference.expected):
+        expected, actual = (len(each) - len(reference.written) for each in (reference.expected, results))
+        return Outcome("mismatch", f"expected {expected} output(s), actual {actual}", "mismatch | count", log)
+    wrong = tuple(reference.wrong(results, backend._tolerance, backend._recipe.narrows))
+    if wrong:
+        return Outcome("mismatch", log=log, _wrong=wrong)._led_by(wrong[0])
+    message = f"{backend.name} agrees with eager PyTorch."
+    if reference.unstable:
+        labels = ", ".join(map(reference.label, sorted(reference.unstable)))
+        message += f" Random or uninitialised, so compared by shape and dtype only: {labels}."
+    return Outcome("ok", message, log=log)
+
+
+def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend) -> Outcome:
+    errors = [{**error, "message": plain(error["message"])} for error in errors]
+    message = _message(errors)
+    recipe = backend._recipe
+    for pattern, advice in {**recipe.not_bugs, "No space left on device": "The disk is full."}.items():
+        if re.search(pattern, message):
+            raise IrrunError(f"{advice}\n{fingerprint.headline(message)}")
+    stage = next((recipe.stages[kind] for kind in errors[0]["types"] if kind in recipe.stages), reply.stage)
+    identity = fingerprint.of_error(stage, errors)
+    return Outcome(stage, message, identity, reply.log, _cause=errors[-1])
+
+
+def _message(errors: Sequence[Mapping[str, Any]]) -> str:
+    """The innermost cause first, as it says the most."""
+    return "\n\nwhich was raised as ".join(
+        f"{error['types'][0]}: {error['message'].strip()}".removesuffix(": ") for error in reversed(errors)
+    )
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+
+
+def _setup_error(reply: Reply, backend: Backend, python: str) -> IrrunError:
+    if reply.header is None:
+        how = "did not answer" if reply.status is None else f"ended with {_ending(reply.status)}"
+        ending = "\n".join(reply.log.strip().splitlines()[-15:])
+        return IrrunError(f"The worker for {backend.name} ({python}) {how} before it reached the compiler.\n{ending}")
+    cause = fingerprint.headline(plain(_message(reply.header["errors"])))
+    if reply.stage == "import":
+        recipe = backend._recipe
+        name = backend.name if backend._function else repr(backend.name)
+        return IrrunError(
+            f"The backend {backend.name} is not installed for {python} ({cause}).\n"
+            f"Run `{recipe.install}` there, or have irrun build an environment for it: "
+            f"irrun.backend({name}, requires={list(recipe.packages[1:] or recipe.packages)})"
+        )
+    if reply.stage == "unpickle":
+        return IrrunError(f"The backend {backend.name} cannot be rebuilt in its worker ({python}): {cause}")
+    return Unprepared(f"irrun cannot hand this program to {backend.name}: {cause}")

@@ -1,0 +1,122 @@
+"""One use of a backend: a single check, or all the candidates of a search."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from .._compare.reference import Reference
+from .._graph.program import Program
+from . import environments, function
+from .custom_ops import definitions
+from .outcome import Outcome
+from .payload import Packer, compilable
+from .process import Poll
+from .replies import interpret
+from .spec import Backend
+from .worker import POOL, Worker
+
+# They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
+_VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+
+
+class Session:
+    """`check` may be called from several threads; each call gets a worker to itself.
+
+    `poll` is called while waiting, and raises to abandon the call. Without `runs`, programs are only compiled.
+    """
+
+    def __init__(self, backend: Backend, poll: Poll = lambda: None, *, runs: bool = True) -> None:
+        self.backend = backend
+        self.poll = poll
+        self._runs = runs
+        self._packer = Packer()
+        self._workers: list[Worker] = []
+        self._lock = threading.Lock()
+        self._function = function.ship(backend._function, backend.name) if backend._function else None
+
+    @cached_property
+    def python(self) -> str:
+        base = self.backend.python or sys.executable
+        if not self.backend.requires:
+            return base
+        return environments.build(base, self.backend.requires, self.backend._recipe.packages, self.poll)
+
+    @cached_property
+    def environ(self) -> dict[str, str]:
+        return environments.variables(self.python)
+
+    def reference(self, program: Program) -> Reference:
+        """Raises `RunError` where the program itself is not valid."""
+        return Reference(compilable(program), self.backend._recipe.sees_inputs)
+
+    def check(self, program: Program, *, fresh: bool = False) -> Outcome:
+        """With `fresh`, in a process that has compiled nothing yet."""
+        with self._lock:  # The reference seeds torch's one generator.
+            reference = self.reference(program)
+            request, blobs = self._request(reference)
+            worker = (not fresh and self._warm_worker()) or Worker(self.python, self.environ)
+        reply = worker.request(request, blobs, self.backend.timeout, self.poll)
+        with self._lock:
+            if worker.alive:
+                self._workers.append(worker)
+            outcome = interpret(reply, self.backend, self.python, reference)
+        return replace(outcome, versions=reply.versions, inputs_generated=program.inputs_generated)
+
+    def release(self) -> None:
+        """Leave the workers warm for the next call. The session stays usable."""
+        with self._lock:
+            while self._workers:
+                POOL.put(self._key, self._workers.pop())
+
+    def kill(self) -> None:
+        """Leave no process of this backend behind."""
+        self.release()
+        if "_key" in vars(self):
+            POOL.clear(self._key)
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None or issubclass(kind, Exception):
+            self.release()
+        else:
+            self.kill()
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        """Workers are shared only by the same compiler or function: one may patch what another uses."""
+        environ = frozenset(item for item in self.environ.items() if item[0] not in _VOLATILE)
+        return self.python, environ, self._function[0]["digest"] if self._function else self.backend.name
+
+    def _warm_worker(self) -> Worker | None:
+        while self._workers:
+            worker = self._workers.pop()
+            if worker.alive:
+                return worker
+            worker.close()
+        return POOL.take(self._key)
+
+    def _request(self, reference: Reference) -> tuple[dict[str, Any], dict[str, Any]]:
+        recipe = self.backend._recipe
+        steps = recipe.steps(reference.program, **self.backend.options)
+        if not self._runs and not recipe.stages:
+            steps = [step for step in steps if step[0] not in ("load", "run")]
+        request, blobs = self._packer.pack(reference.program)
+        if self._function:
+            blobs[self._function[0]["digest"]] = self._function[1]
+        request.update(
+            steps=steps,
+            definitions=definitions(reference.program),
+            imports=f"{recipe.imports}\n{recipe.probe}",
+            packages=[*recipe.packages, *recipe.reported],
+            written=reference.written,
+            callable=self._function and self._function[0],
+            cwd=os.getcwd(),
+        )
+        return request, blobs

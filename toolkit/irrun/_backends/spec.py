@@ -1,0 +1,107 @@
+"""`irrun.backend`: which compiler, with which options, in which environment."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._compare.judge import Tolerance
+from .._errors import IrrunError
+from .._graph.program import Program
+from . import function, inductor, litert, onnxruntime
+from .environments import find_python
+from .recipe import Recipe
+
+_RECIPES = {module.RECIPE.name: module.RECIPE for module in (inductor, onnxruntime, litert)}
+_DEFAULTS = {"aten": "inductor"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backend:
+    """A compiler with its options and environment. Make one with `irrun.backend`."""
+
+    name: str
+    python: str | None
+    requires: tuple[str, ...]
+    timeout: float | None
+    options: Mapping[str, Any]
+    _recipe: Recipe
+    _function: Callable[..., Any] | None
+    _tolerance: Tolerance
+
+    def _with_tolerance(self, tolerance: Tolerance) -> Backend:
+        given = {name: value for name, value in vars(tolerance).items() if value is not None}
+        return replace(self, _tolerance=replace(self._tolerance, **given))
+
+    def __repr__(self) -> str:
+        given = {"python": self.python, "requires": list(self.requires) or None, **self.options}
+        return f"irrun.backend({self.name!r}{''.join(f', {k}={v!r}' for k, v in given.items() if v is not None)})"
+
+
+def backend(
+    name: str | Callable[..., Any],
+    *,
+    python: str | os.PathLike[str] | None = None,
+    requires: str | Sequence[str] | None = None,
+    timeout: float | None = 600,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Any,
+) -> Backend:
+    """A backend with options: "inductor", "onnxruntime", "litert", or a function `fn(program, example_inputs)`.
+
+    It runs in the environment of `python`, or in one that irrun builds from the pip requirements `requires` and caches.
+    `timeout` is the seconds that one compile and run may take. `rtol` and `atol` replace the tolerances by dtype.
+    """
+    if isinstance(name, str):
+        if name not in _RECIPES:
+            close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, _RECIPES, 1))
+            raise IrrunError(f"There is no backend {name!r}. Use {', '.join(_RECIPES)} or a function.{close}")
+        recipe, label, given = _RECIPES[name], name, None
+    else:
+        recipe, label, given = function.RECIPE, _checked_name(name), name
+    _check_options(label, recipe, options)
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise IrrunError(f"timeout is a positive number of seconds, or None; not {timeout!r}.")
+    requirements = (requires,) if isinstance(requires, str) else tuple(requires or ())
+    for requirement in requirements:
+        if not isinstance(requirement, str) or requirement.lstrip()[:1] in ("", "-"):
+            raise IrrunError(f"requires= lists pip requirements such as 'onnxruntime==1.22.0', not {requirement!r}.")
+    interpreter = None if python is None else find_python(python)
+    return Backend(label, interpreter, requirements, timeout, options, recipe, given, Tolerance(rtol, atol))
+
+
+def resolve(choice: Any, program: Program) -> Backend:
+    """A `Backend`, from any way that `backend=` may be written."""
+    return choice if isinstance(choice, Backend) else backend(_DEFAULTS[program.format] if choice is None else choice)
+
+
+def _checked_name(given: Any) -> str:
+    if not callable(given):
+        raise IrrunError(f"A backend is a name, an irrun.backend(...) or a function; not a {type(given).__name__}.")
+    inner = getattr(given, "func", given)
+    name = getattr(inner, "__name__", type(inner).__name__)
+    try:
+        inspect.signature(given).bind(None, None)
+    except TypeError as error:
+        raise IrrunError(f"The backend {name} must take (program, example_inputs): {error}.") from None
+    except ValueError:
+        pass  # A builtin that has no signature.
+    return name
+
+
+def _check_options(label: str, recipe: Recipe, options: Mapping[str, Any]) -> None:
+    known = list(inspect.signature(recipe.steps).parameters)[1:]
+    for option, value in options.items():
+        if option not in known:
+            takes = ", ".join([*known, "python", "requires", "timeout", "rtol", "atol"])
+            raise IrrunError(f"The backend {label} has no option {option!r}. It takes {takes}.")
+        try:
+            ast.literal_eval(repr(value))
+        except (ValueError, SyntaxError):
+            raise IrrunError(f"The option {option} must be made of plain numbers, strings, lists and dicts.") from None

@@ -1,0 +1,169 @@
+"""irrun's side of a worker process, and the pool that keeps workers warm between calls."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import selectors
+import threading
+import time
+from collections import deque
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._guest import wire
+from .process import GUEST, TICK, Child, Log, Poll
+
+# Stages that are irrun's own work. A backend's time limit does not count them, and their failures are not its bugs.
+SETUP = ("start", "import", "unpickle", "prepare")
+_SETUP_SECONDS = 900
+_STORE_BYTES = 2 << 30
+_MOST_IDLE = 3
+_IDLE_SECONDS = 900
+
+
+@dataclass
+class Reply:
+    """How a request ended: with a `header`, with the process's death (`status`), or with neither, in a timeout."""
+
+    stage: str = "start"
+    header: dict[str, Any] | None = None
+    blobs: list[bytearray] = field(default_factory=list)
+    status: int | None = None
+    log: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+class Worker:
+    def __init__(self, python: str, environ: Mapping[str, str]) -> None:
+        requests, self._requests = os.pipe()
+        self._replies, replies = os.pipe()
+        try:
+            self._child = Child([python, str(GUEST), str(requests), str(replies)], environ, fds=(requests, replies))
+        finally:
+            os.close(requests)
+            os.close(replies)
+        os.set_blocking(self._requests, False)
+        os.set_blocking(self._replies, False)
+        self._held: dict[str, int] = {}
+        self._closed = False
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._child.process.poll() is None
+
+    def request(self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, poll: Poll) -> Reply:
+        """`blobs` go by digest, and only those that the worker does not hold yet are sent."""
+        new = {digest: blob for digest, blob in blobs.items() if digest not in self._held}
+        self._held.update((digest, memoryview(blob).nbytes) for digest, blob in new.items())
+        forget = [digest for digest in self._held if digest not in blobs] * (sum(self._held.values()) > _STORE_BYTES)
+        for digest in forget:
+            del self._held[digest]
+        message = wire.encode({**header, "digests": list(new), "forget": forget}, list(new.values()))
+        self._child.drain()
+        self._child.log = Log()
+        reply = Reply()
+        try:
+            self._exchange(deque(part for part in message if part.nbytes), reply, timeout, poll)
+        finally:
+            if reply.header is None:
+                self.close()
+        if reply.header is not None:
+            self._child.drain()
+        reply.log = str(self._child.log)
+        return reply
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._child.close()
+            os.close(self._requests)
+            os.close(self._replies)
+
+    def _exchange(self, outgoing: deque[memoryview], reply: Reply, timeout: float | None, poll: Poll) -> None:
+        incoming, timing = bytearray(), False
+        deadline: float | None = time.monotonic() + _SETUP_SECONDS
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._requests, selectors.EVENT_WRITE)
+            selector.register(self._replies, selectors.EVENT_READ)
+            selector.register(self._child.output, selectors.EVENT_READ)
+            while deadline is None or time.monotonic() < deadline:
+                poll()
+                status = self._child.process.poll()  # Before reading, so that its last words are not missed.
+                for key, _ in selector.select(TICK):
+                    if not self._transfer(key.fd, outgoing, incoming):
+                        selector.unregister(key.fd)
+                while message := wire.take(incoming):
+                    if "stage" not in message[0]:
+                        reply.header, reply.blobs = message
+                        return
+                    reply.stage = message[0]["stage"]
+                    reply.versions = message[0].get("versions", reply.versions)
+                    if not timing and reply.stage not in SETUP:
+                        timing, deadline = True, None if timeout is None else time.monotonic() + timeout
+                if status is not None:
+                    reply.status = status
+                    return
+
+    def _transfer(self, descriptor: int, outgoing: deque[memoryview], incoming: bytearray) -> bool:
+        """Serve a pipe that is ready. False once there is nothing more to do with it."""
+        if descriptor == self._child.output:
+            return self._child.drain()
+        if descriptor == self._replies:
+            chunk = os.read(descriptor, 1 << 20)
+            incoming += chunk
+            return bool(chunk)
+        with contextlib.suppress(BlockingIOError):
+            try:
+                while outgoing:
+                    outgoing[0] = outgoing[0][os.write(descriptor, outgoing[0]) :]
+                    if not outgoing[0].nbytes:
+                        outgoing.popleft()
+            except BrokenPipeError:
+                outgoing.clear()
+        return bool(outgoing)
+
+
+class Pool:
+    """Idle workers, by what they were started for. The oldest make way, and none waits for ever."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Worker, tuple[Hashable, threading.Timer]] = {}
+        self._lock = threading.RLock()
+
+    def take(self, key: Hashable) -> Worker | None:
+        with self._lock:
+            for worker in [worker for worker, (its, _) in self._idle.items() if its == key]:
+                self._idle.pop(worker)[1].cancel()
+                if worker.alive:
+                    return worker
+                worker.close()
+        return None
+
+    def put(self, key: Hashable, worker: Worker) -> None:
+        timer = threading.Timer(_IDLE_SECONDS, self._retire, (worker,))
+        timer.daemon = True
+        with self._lock:
+            self._idle[worker] = key, timer
+            timer.start()
+            for oldest in list(self._idle)[:-_MOST_IDLE]:
+                self._retire(oldest)
+
+    def clear(self, key: Hashable = None) -> None:
+        with self._lock:
+            for worker in [worker for worker, (its, _) in self._idle.items() if key in (None, its)]:
+                self._retire(worker)
+
+    def _retire(self, worker: Worker) -> None:
+        with self._lock:
+            if worker in self._idle:
+                self._idle.pop(worker)[1].cancel()
+                worker.close()
+
+
+POOL = Pool()
+atexit.register(POOL.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.__init__)  # type: ignore[misc]  # A fork's parent still owns the workers.

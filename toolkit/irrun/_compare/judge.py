@@ -1,0 +1,135 @@
+"""Whether a tensor is wrong, or only rounded differently."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from .._graph.types import abbreviate, is_inexact
+
+# For each dtype: the relative tolerance, and the absolute difference that is never a fault.
+_TOLERANCES = {
+    "float64": (1e-7, 1e-12),
+    "complex128": (1e-7, 1e-12),
+    "float32": (1e-4, 1e-6),
+    "complex64": (1e-4, 1e-6),
+    "float16": (4e-3, 1e-4),
+    "bfloat16": (3e-2, 1e-3),
+}
+_NARROWEST = (0.25, 1e-2)
+_NOISE_FACTOR = 8
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own tolerances; None leaves one to the dtype."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """How a tensor is wrong. `excess` is the worst error as a multiple of what `rtol` and `atol` allow."""
+
+    kind: Literal["values", "nan", "shape", "dtype"]
+    expected: np.ndarray
+    actual: np.ndarray
+    bad: int = 0
+    index: tuple[int, ...] = ()
+    excess: float = np.inf
+    rtol: float = 0.0
+    atol: float = 0.0
+
+    def __str__(self) -> str:
+        if self.kind == "shape":
+            return f"expected shape {list(self.expected.shape)}, actual {list(self.actual.shape)}"
+        if self.kind == "dtype":
+            return f"expected {abbreviate(self.expected.dtype.name)}, actual {abbreviate(self.actual.dtype.name)}"
+        values = f"expected {self.expected[self.index]!s}, actual {self.actual[self.index]!s}"
+        if not self.index:
+            return values
+        return f"{self.bad} of {self.expected.size} values differ; the worst, at {list(self.index)}: {values}"
+
+
+def judge(
+    actual: Any, expected: Any, precise: Any = None, tolerance: Tolerance = Tolerance(), *, any_width: bool = False
+) -> Difference | None:
+    """None if `actual` is `expected` up to rounding.
+
+    `precise` is the same computation in float64. An element is then also right if it is about as close to that as
+    `expected` is. `any_width` is for backends that narrow 64-bit types by design.
+    """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape:
+        return Difference("shape", expected, actual)
+    if actual.dtype != expected.dtype and not (any_width and is_inexact(actual.dtype) == is_inexact(expected.dtype)):
+        return Difference("dtype", expected, actual)
+    if precise is not None and np.shape(precise) != expected.shape:
+        precise = None
+    with np.errstate(all="ignore"):
+        if is_inexact(expected.dtype):
+            return _judge_floats(actual, expected, precise, tolerance)
+        bad = actual != expected
+        if precise is not None:
+            bad &= actual != precise
+        if not bad.any():
+            return None
+        return Difference("values", expected, actual, int(bad.sum()), _worst(bad * (1 + _distance(actual, expected))))
+
+
+def largest_error(actual: Any, expected: Any) -> float:
+    """The largest absolute difference; infinite where shapes, NaNs or infinities disagree."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        return float(_distance(actual, expected).max(initial=0))
+
+
+def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolerance: Tolerance) -> Difference | None:
+    error = _distance(actual, expected)
+    if not error.any():
+        return None
+    rtol, floor = max(_TOLERANCES.get(array.dtype.name, _NARROWEST) for array in (actual, expected))
+    rtol = rtol if tolerance.rtol is None else tolerance.rtol
+    size = np.nan_to_num(np.abs(_wide(expected)), nan=0, posinf=0)
+    atol = floor + rtol * _typical(size) if tolerance.atol is None else tolerance.atol
+    bad = error > atol + rtol * size
+    if precise is not None and bad.any():
+        noise = np.nan_to_num(_distance(expected, precise), posinf=0)
+        allowed = atol + rtol * size + 2 * noise + _NOISE_FACTOR * _typical(noise)
+        bad &= _distance(actual, precise) > allowed
+    if not bad.any():
+        return None
+    excess = np.where(bad, error / (atol + rtol * size), 0)
+    kind: Literal["nan", "values"] = "nan" if np.isinf(error[bad]).any() else "values"
+    return Difference(kind, expected, actual, int(bad.sum()), _worst(excess), float(excess.max()), rtol, atol)
+
+
+def _wide(array: Any) -> np.ndarray:
+    return np.asarray(array).astype(np.complex128 if np.iscomplexobj(array) else np.float64, copy=False)
+
+
+def _distance(a: Any, b: Any) -> np.ndarray:
+    """Zero where both are the same NaN or infinity, and infinite where only one is."""
+    a, b = _wide(a), _wide(b)
+    distance = np.asarray(np.abs(a - b))
+    if (unclear := np.isnan(distance)).any():
+        distance = np.where(unclear, np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf), distance)
+    return distance
+
+
+def _typical(sizes: np.ndarray) -> float:
+    """The root mean square, unless huge entries such as an attention mask's would make it hide every error."""
+    sample = sizes[sizes > 0]
+    sample = sample[:: max(1, sample.size // 100_000) | 1]
+    if not sample.size:
+        return 0.0
+    return float(min(np.sqrt(np.mean(np.square(sample))), 4 * np.quantile(sample, 0.25)))
+
+
+def _worst(scores: Any) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(scores), np.shape(scores))))

@@ -1,0 +1,98 @@
+"""The right answer for a whole program, and the judgement of a backend's answer against it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._engine.evaluator import Evaluator
+from .._engine.executors import reference_for
+from .._errors import RunError
+from .._formats.inputs import arguments_of
+from .._graph.analysis import Dependencies
+from .._graph.model import Value
+from .._graph.program import Program
+from .._graph.types import is_inexact
+from .judge import Difference, Tolerance, judge
+
+
+@dataclass(frozen=True)
+class Wrong:
+    """A wrong result. `position` counts the program's outputs, then the inputs that it writes."""
+
+    position: int
+    value: Value
+    label: str
+    difference: Difference
+
+    @property
+    def fingerprint(self) -> str:
+        return f"mismatch | {self.difference.kind}"
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.difference}"
+
+
+class Reference:
+    """What can be seen of a run: the outputs and, with `sees_inputs`, the inputs that the program writes."""
+
+    def __init__(self, program: Program, sees_inputs: bool) -> None:
+        self.program = program
+        self._dependencies = dependencies = Dependencies(program.entry)
+        inputs = enumerate(program.entry.inputs if sees_inputs else ())
+        self.written = [index for index, value in inputs if dependencies.base(value.name) in dependencies.writers]
+        self.values = [*program.entry.outputs, *(program.entry.inputs[index] for index in self.written)]
+        self.expected = self._run(program)
+
+    def label(self, position: int) -> str:
+        name = self.values[position].name
+        return (
+            f"output {position} ({name})" if position < len(self.program.entry.outputs) else f"input {name}, as written"
+        )
+
+    @cached_property
+    def unstable(self) -> set[int]:
+        """The results that hang on random numbers or uninitialised memory. Only their types can be compared."""
+        nodes = self.program.nodes
+        random = self._dependencies.tainted_from(positions=(i for i, n in enumerate(nodes) if n.unstable == "random"))
+        found = {i for i, value in enumerate(self.values) if self._dependencies.base(value.name) in random}
+        if any(node.unstable == "uninitialised" for node in nodes):
+            pairs = enumerate(zip(self.expected, self._run(self.program, seed=0x7F), strict=True))
+            found |= {i for i, (first, second) in pairs if np.asarray(first).tobytes() != np.asarray(second).tobytes()}
+        return found
+
+    def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
+        found = []
+        for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
+            difference = judge(theirs, ours, None, tolerance, any_width=any_width)
+            if difference and difference.kind in ("values", "nan"):
+                if position in self.unstable:
+                    continue
+                difference = judge(theirs, ours, self._precise[position], tolerance, any_width=any_width)
+            if difference:
+                found.append(Wrong(position, self.values[position], self.label(position), difference))
+        return found
+
+    @cached_property
+    def _precise(self) -> list[Any]:
+        constants = {name: to_float64(value) for name, value in self.program.constants.items()}
+        args = tuple(map(to_float64, arguments_of(self.program)))
+        try:
+            return self._run(replace(self.program, constants=constants, _args=args), precise=True)
+        except RunError:  # Some ops exist only in narrower types.
+            return [None] * len(self.values)
+
+    def _run(self, program: Program, **options: Any) -> list[Any]:
+        evaluator = Evaluator(program, reference_for(program, **options), record=False)
+        outputs = evaluator.run(arguments_of(program))
+        return [*outputs, *(evaluator.final_inputs[index] for index in self.written)]
+
+
+def to_float64(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and is_inexact(value.dtype):
+        return value.astype(np.complex128 if value.dtype.kind == "c" else np.float64, copy=False)
+    return value

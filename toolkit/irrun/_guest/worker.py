@@ -1,0 +1,116 @@
+"""The worker's loop: build a program, run a backend's steps on it, and report each stage before entering it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import pickle
+import platform
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import wire
+
+
+def serve(requests_fd: int, replies_fd: int) -> None:
+    faulthandler.enable()
+    del sys.argv[1:]
+    for descriptor in (requests_fd, replies_fd):
+        os.set_inheritable(descriptor, False)
+    requests, replies = os.fdopen(requests_fd, "rb"), os.fdopen(replies_fd, "wb")
+    store: dict[str, bytes] = {}
+
+    def send(header: dict[str, Any], blobs: Sequence[Any] = ()) -> None:
+        _flush_output()
+        replies.writelines(wire.encode(header, blobs))
+        replies.flush()
+
+    while message := wire.read(requests):
+        request, blobs = message
+        for digest in request["forget"]:
+            del store[digest]
+        store.update(zip(request["digests"], blobs))  # noqa: B905 (Python 3.9)
+        send(*_handle(request, store, lambda stage, **facts: send({"stage": stage, **facts})))
+
+
+def _handle(
+    request: Mapping[str, Any], store: Mapping[str, bytes], enter: Callable[..., None]
+) -> tuple[dict[str, Any], Sequence[Any]]:
+    try:
+        enter("import")
+        os.chdir(request["cwd"])
+        glue = importlib.import_module(f".{request['format']}", __package__)
+        scope: dict[str, Any] = {"__name__": "__irrun__"}
+        exec(request["imports"], scope)
+        if request["callable"]:
+            enter("unpickle")
+            scope["backend"] = _unpickle(request["callable"], store)
+        enter("prepare", versions=_versions(tuple(request["packages"])))
+        with glue.prepared(request, store, scope):
+            for stage, code in request["steps"]:
+                enter(stage)
+                exec(compile(code, "<backend>", "exec"), scope)
+            results, blobs = glue.results(request, scope) if "outputs" in scope else (None, [])
+        return {"results": results}, blobs
+    except Exception as error:
+        _flush_output()
+        with contextlib.suppress(Exception):
+            traceback.print_exc(file=sys.__stderr__)
+        return {"errors": _describe(error)}, []
+
+
+def _unpickle(description: Mapping[str, Any], store: Mapping[str, bytes]) -> Any:
+    sys.path += [entry for entry in description["path"] if entry not in sys.path]
+    if "cloudpickle" not in sys.modules:  # The pickle needs the release that made it, which this environment may lack.
+        spec = importlib.util.spec_from_file_location("cloudpickle", description["cloudpickle"])
+        assert spec is not None and spec.loader is not None
+        sys.modules["cloudpickle"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["cloudpickle"])
+    if list(sys.version_info[:2]) != description["python"]:
+        wanted = ".".join(map(str, description["python"]))
+        raise RuntimeError(f"a function from Python {wanted} cannot run on Python {platform.python_version()}")
+    return pickle.loads(store[description["digest"]])
+
+
+@functools.cache
+def _versions(packages: Sequence[str]) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in packages:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def _describe(error: Any) -> list[dict[str, Any]]:
+    """The exception and its causes, outermost first."""
+    chain: list[dict[str, Any]] = []
+    while isinstance(error, BaseException) and len(chain) < 20:
+        frames = traceback.extract_tb(error.__traceback__)
+        try:
+            message = str(error)[:50_000]
+        except Exception:
+            message = ""
+        chain.append(
+            {
+                "types": [kind.__name__ for kind in type(error).__mro__],
+                "message": message,
+                "frame": [frames[-1].filename, frames[-1].name, frames[-1].line or ""] if frames else ["", "", ""],
+            }
+        )
+        error = getattr(error, "inner_exception", None) or error.__cause__  # Dynamo hides the cause in the former.
+    return chain
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)

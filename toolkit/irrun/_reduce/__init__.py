@@ -1,0 +1,1 @@
+"""The search for culprits, and what it hands back."""

@@ -1,0 +1,60 @@
+"""Before an op is blamed: does the failure repeat, and does its reproducer show it in a process of its own?"""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from .._backends import process
+from .._backends.fingerprint import headline, mask
+from .._backends.outcome import Outcome
+from .culprit import Culprit
+from .search import Flaky, Search
+
+# What a script may take beyond the backend's time limit, to start Python and import the compiler.
+_START_SECONDS = 300
+
+
+def confirm(search: Search, culprit: Culprit) -> None:
+    """Set `culprit.confirmed`, or its `note`. Raises `Flaky` if the failure does not repeat."""
+    trials, best = search.trials, search.best
+    # A larger candidate that passed can be a fusion that it broke up, but it is also what luck looks like.
+    is_suspicious = any(
+        outcome is not None and outcome.ok and other.scope is best.scope and other.cut.keep > best.cut.keep
+        for other, outcome in trials.known.items()
+    )
+    search.insist(
+        1 if search.outcome.stage in ("timeout", "crash") and not is_suspicious else 6 if is_suspicious else 2
+    )
+
+    script = culprit._script
+    if script.obstacle:
+        culprit.note = f"The reproducer cannot stand alone: {script.obstacle}."
+    else:
+        session, timeout = trials.session, trials.session.backend.timeout
+        with tempfile.TemporaryDirectory(prefix="irrun-") as folder:
+            script.write(Path(folder))
+            argv = [session.python, str(Path(folder, "repro.py"))]
+            status, output = process.run(
+                argv, session.environ, session.poll, timeout=timeout and timeout + _START_SECONDS
+            )
+        trials.count += 1
+        culprit.confirmed = _shows(search.outcome, status, output)
+        if culprit.confirmed:
+            return
+        ending = output.strip().rpartition("\n")[2]
+        culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {ending}"
+    if not search.same(trials.repeat(best, fresh=True)):
+        raise Flaky
+
+
+def _shows(outcome: Outcome, status: int | None, output: str) -> bool:
+    if outcome.stage == "crash":
+        return status == (outcome._status or 1)
+    if outcome.stage == "timeout":
+        return status != 0 and "Timeout (" in output
+    if outcome._cause is None:
+        return status == 1 and "MISMATCH" in output
+    first = headline(outcome._cause["message"].strip().partition("\n")[0])
+    lines = [line for line in output.splitlines() if outcome._cause["types"][0] in line]
+    return status == 1 and bool(lines) and any(mask(first) in mask(line) for line in output.splitlines())

@@ -1,0 +1,142 @@
+"""A small program that fails, and all that a user does with it."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .._backends.outcome import Outcome
+from .._compare.reference import Reference
+from .._errors import IrrunError
+from .._files import cache_folder, replacing
+from .._formats.inputs import arguments_of
+from .._graph import storage
+from . import report
+from .places import Place, nodes_of, occurrences
+from .scope import Scope
+from .script import Script
+from .trials import Candidate, Trials
+
+_FILES = ("repro.py", "report.md", "program.pt2", "inputs.npz", "constants.npz")
+
+
+class Culprit:
+    """`program` fails on `inputs` as `outcome` says; `nodes` are its nodes in the original program.
+
+    It is `minimal` if no single op can be taken out, and `confirmed` if its reproducer failed in the same way in a fresh
+    process; otherwise `note` says why not. `attempts` counts the backend calls that it took.
+    """
+
+    def __init__(
+        self, trials: Trials, root: Scope, candidate: Candidate, outcome: Outcome, *, minimal: bool, note: str
+    ) -> None:
+        program = trials.program(candidate)
+        constants = dict(zip(program.constants, storage.copy_all(program.constants.values()), strict=True))
+        self.program = replace(program, constants=constants)  # It no longer shares weights with the user's module.
+        self.nodes = nodes_of(candidate)
+        self.outcome = outcome
+        self.backend = trials.session.backend
+        self.minimal, self.confirmed, self.note = minimal, False, note
+        self.attempts = 0
+        self._trials, self._root, self._candidate = trials, root, candidate
+        self._places = [candidate] if self.nodes else []
+        self._places_searched = not minimal
+
+    @property
+    def ops(self) -> list[str]:
+        """The names of the program's ops in order, those in branches and loops included."""
+        return [node.op for node in self.program.entry.walk() if node.role == "op"]
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The program's inputs, as NumPy arrays with the strides that the failure needs."""
+        return tuple(storage.copy_all(arguments_of(self.program)))
+
+    @property
+    def places(self) -> list[Place]:
+        """Where the culprit occurs in the original program. The first use asks the backend about each look-alike."""
+        with self._trials.session:
+            found = self._occurrences()
+        order = {node.name: index for index, node in enumerate(self._root.program.entry.walk())}
+        return sorted((Place(nodes_of(each)) for each in found), key=lambda place: order[place.name])
+
+    @cached_property
+    def code(self) -> str:
+        """The reproducer. Tensors too large to write out go to irrun's cache folder, where the script finds them."""
+        if self._script.is_inline:
+            return self._script.text()
+        try:
+            (parent := cache_folder() / "reproducers").mkdir(parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+        except OSError as error:
+            raise IrrunError(
+                f"Cannot keep the reproducer's tensors in {parent}: {error.strerror}. Use save()."
+            ) from error
+        self._script.write_tensors(folder)
+        return self._script.text(folder)
+
+    def print_code(self) -> None:
+        """Print a script that needs only the compiler, and exits non-zero while the bug is there."""
+        print(self.code)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write `repro.py`, `report.md`, `program.pt2` and the tensors into `folder`, and return its path.
+
+        Files of those names that belong to anything but this same failure are replaced only with `overwrite`.
+        """
+        folder = Path(folder).expanduser()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            taken = [name for name in _FILES if (folder / name).exists()]
+            is_ours = "repro.py" in taken and (folder / "repro.py").read_bytes() == self._script.text().encode()
+        except OSError as error:
+            raise IrrunError(f"Cannot save into {folder}: {error.strerror}.") from error
+        if taken and not (overwrite or is_ours):
+            raise IrrunError(
+                f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass overwrite=True."
+            )
+        self._script.write(folder)
+        if overwrite or "report.md" not in taken:  # The user may have added to it.
+            with replacing(folder / "report.md") as file:
+                file.write(report.markdown(self).encode())
+        try:
+            self.program.save(folder / "program.pt2")
+        except IrrunError as error:
+            warnings.warn(f"{error} The other files were saved, and repro.py holds the program.", stacklevel=2)
+        return folder
+
+    def __repr__(self) -> str:
+        return f"<Culprit {self._title()}>"
+
+    def _repr_html_(self) -> str:
+        return report.to_html(self)
+
+    def _title(self) -> str:
+        ops = self.ops
+        names = ", ".join(ops) if len(ops) <= 6 else f"a program of {len(ops)} ops"
+        doubt = "" if self.confirmed else ", not confirmed" if self.minimal else ", not minimal"
+        return f"{names or 'a failure that needs no op'} (stage {self.outcome.stage}{doubt})"
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return self._trials.session.reference(self.program)
+
+    @cached_property
+    def _script(self) -> Script:
+        return Script(self._reference, self.backend, self.outcome)
+
+    def _add_place(self, candidate: Candidate) -> None:
+        if not any(each.scope is candidate.scope and each.cut.keep == candidate.cut.keep for each in self._places):
+            self._places.append(candidate)
+
+    def _occurrences(self) -> list[Candidate]:
+        if not self._places_searched:
+            for candidate in occurrences(self._trials, self._root, self._candidate, self.outcome.fingerprint):
+                self._add_place(candidate)
+            self._places_searched = True
+        return self._places

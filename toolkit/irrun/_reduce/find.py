@@ -1,0 +1,267 @@
+"""`find_culprits`: minimize a failure, take its culprit out of the program, and look again."""
+
+from __future__ import annotations
+
+import threading
+import time
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from .._backends.outcome import Outcome
+from .._backends.session import Session
+from .._backends.spec import Backend, resolve
+from .._errors import IrrunError
+from .._formats.load import load
+from .._graph.program import Program
+from .._graph.types import TensorType
+from .confirm import confirm
+from .culprit import Culprit
+from .passes import minimize
+from .places import look_alikes, nodes_of
+from .progress import Printer, Progress
+from .scope import Scope
+from .search import Flaky, Search
+from .trials import Candidate, Stopped, Trials
+
+# Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
+_FIRST_RUN_SECONDS = 30
+
+
+def find_culprits(
+    source: Any,
+    args: Any = None,
+    max_granularity: int | None = None,
+    runtime_errors: bool = True,
+    *,
+    backend: Any = None,
+    workers: int | None = None,
+    budget: float | None = None,
+    progress: bool | Callable[[Any], None] = True,
+    **options: Any,
+) -> Culprits:
+    """Yield, lazily, the smallest program for each distinct way in which `backend` fails on `source`.
+
+    `workers` is how many candidates may be compiled at once. `budget` is in seconds; when it runs out, or on an
+    interrupt, the best result so far is yielded. `progress` is True to print, False not to, or a function to call.
+    `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for failures
+    to convert or compile; both are named as in LiteRT. `options` are those of `load`.
+    """
+    for name, value in (("workers", workers), ("max_granularity", max_granularity)):
+        if value is not None and not (isinstance(value, int) and value >= 1):
+            raise IrrunError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
+        raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
+    program = load(source, args, **options)
+    listener = Printer() if progress is True else progress or None
+    return Culprits(program, resolve(backend, program), workers or 1, budget, listener, max_granularity, runtime_errors)
+
+
+class Culprits(Iterator[Culprit]):
+    """The search, as an iterator. `summary` says how it stands, and `flaky` holds the failures that did not repeat."""
+
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        workers: int = 1,
+        budget: float | None = None,
+        listener: Callable[[Progress], None] | None = None,
+        max_granularity: int | None = None,
+        runs: bool = True,
+    ) -> None:
+        self.program = program
+        self.summary = "The search has not begun."
+        self.flaky: list[Outcome] = []
+        self._name = backend.name
+        self._budget, self._listener, self._max_granularity, self._runs = budget, listener, max_granularity, runs
+        self._session = Session(backend, self._poll, runs=runs)
+        self._trials = Trials(self._session, workers, self._tell)
+        self._found: list[Culprit] = []
+        self._search: Search | None = None
+        self._stop = threading.Event()
+        self._spent = 0.0
+        self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
+        self._culprits = self._all()
+
+    @property
+    def other_failures(self) -> list[Outcome]:
+        """Failures that some cut of the program met on the way, and that belong to no culprit yielded so far."""
+        ours = {"ok", *(outcome.fingerprint for outcome in (*self.flaky, *(each.outcome for each in self._found)))}
+        met = {outcome.fingerprint: outcome for outcome in self._trials.known.values() if outcome is not None}
+        return [outcome for fingerprint, outcome in met.items() if fingerprint not in ours]
+
+    def stop(self) -> None:
+        """From any thread: have the search yield its best result so far, and end."""
+        self._stop.set()
+
+    def close(self) -> None:
+        """End the search, and the workers that it kept warm."""
+        self._culprits.close()
+        self._session.kill()
+
+    def __next__(self) -> Culprit:
+        self._resumed = time.monotonic()
+        try:
+            with self._session:
+                return next(self._culprits)
+        finally:
+            self._spent, self._resumed = self._elapsed, None
+
+    def __repr__(self) -> str:
+        return f"<Culprits: {self.summary}>"
+
+    @property
+    def _elapsed(self) -> float:
+        return self._spent + (0 if self._resumed is None else time.monotonic() - self._resumed)
+
+    def _poll(self) -> None:
+        if self._trials.abandoned:
+            raise Stopped("abandoned")
+        if self._resumed is None:  # A culprit is being asked for its places.
+            return
+        if self._stop.is_set():
+            raise Stopped("Stopped")
+        if self._budget is not None and self._elapsed > max(
+            self._budget, _FIRST_RUN_SECONDS * (not self._trials.count)
+        ):
+            raise Stopped(f"The budget of {self._budget:g} s ran out")
+
+    def _tell(self, text: str | None = None, *, final: bool = False) -> None:
+        if text is not None:
+            self.summary = text
+        elif self._search is not None:
+            outcome, count = self._search.outcome, len(self._search.kept)
+            self.summary = f"{self._name} fails at stage {outcome.stage}; down to {count} op{'s' * (count != 1)}"
+        if self._listener is not None and self._resumed is not None:
+            self._listener(Progress(self.summary, self._trials.count, self._elapsed, final))
+
+    def _all(self) -> Generator[Culprit, None, None]:
+        try:
+            yield from self._distinct()
+        except (Stopped, KeyboardInterrupt) as reason:
+            self._session.kill()
+            why, search = str(reason) or "Interrupted", self._search
+            if search is None:
+                self._tell(
+                    f"{why} " + ("before the rest was searched." if self._found else "before any failure was seen."),
+                    final=True,
+                )
+                if isinstance(reason, KeyboardInterrupt) and not self._found:
+                    raise
+                return
+            culprit = self._culprit(search, f"{why} before the search ended.")
+            self._tell(f"{why}; the best so far is {culprit._title()}.", final=True)
+            yield culprit
+        except IrrunError as error:
+            if self._search is not None:  # Whatever went wrong, the work so far is not lost.
+                yield self._culprit(self._search, f"The search could not go on: {error}")
+            raise
+        else:
+            self._tell(self._conclusion(), final=True)
+
+    def _distinct(self) -> Iterator[Culprit]:
+        self._tell(f"Trying the whole program, {len(self.program.nodes)} ops, on {self._name}")
+        self._root = root = Scope(self.program)
+        self._charged = 0
+        pools = [Candidate(root, root.whole)]
+        while pools:
+            pool = pools.pop(0)
+            outcome = self._trials.outcome(pool) if pool.cut.keep or pool.cut == root.whole else None
+            if outcome is None or outcome.ok or not (self._runs or outcome.stage not in ("load", "run", "mismatch")):
+                continue
+            if any(outcome.fingerprint == each.fingerprint for each in self.flaky):
+                continue
+            search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
+            try:
+                culprit, is_new = self._settle(search)
+            except Flaky:
+                self._search = None
+                self._report_flaky(outcome)
+                self._trials.known[pool] = self._trials.repeat(pool)  # It may have hidden a failure that does repeat.
+                pools.insert(0, pool)
+                continue
+            self._search = None
+            if is_new:
+                self._tell(f"Found {culprit._title()}.", final=True)
+                yield culprit
+            if not search.kept:
+                return  # The backend fails without any op, so no more can be learnt from it.
+            self._tell("Looking for other failures in the rest of the program")
+            pools = [*self._remainders(pool, culprit, is_new), *pools]
+
+    def _settle(self, search: Search) -> tuple[Culprit, bool]:
+        """Minimize and confirm. The culprit may turn out to be a known one, in a place that looked different."""
+        alike = [each for each in self._found if each.outcome.fingerprint == search.fingerprint]
+        hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
+        minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
+        for known in alike:
+            if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
+                known._add_place(search.best)
+                return known, False
+        culprit = self._culprit(search)
+        confirm(search, culprit)
+        culprit.attempts = self._trials.count - self._charged
+        self._charged = self._trials.count
+        self._found.append(culprit)
+        return culprit, True
+
+    def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
+        culprit = Culprit(
+            self._trials, self._root, search.best, search.outcome, minimal=not unfinished, note=unfinished
+        )
+        culprit.attempts = self._trials.count - self._charged
+        return culprit
+
+    def _remainders(self, pool: Candidate, culprit: Culprit, is_new: bool) -> Iterator[Candidate]:
+        """What is left to search. Any other culprit lacks at least one node of this one."""
+        places = culprit._occurrences()
+        yield from _without(pool, places, slice(None))
+        if is_new and len(_essential(culprit._candidate)) > 1:
+            for index in range(len(_essential(culprit._candidate))):
+                yield from _without(pool, places, slice(index, index + 1))
+
+    def _report_flaky(self, outcome: Outcome) -> None:
+        self.flaky.append(outcome)
+        text = f"The failure is flaky, so no op is blamed: it did not repeat on {self._name}. It was {outcome!r}"
+        self._tell(text, final=True)
+        warnings.warn(text, stacklevel=5)
+
+    def _conclusion(self) -> str:
+        count = len(self._found)
+        if self.flaky:
+            return f"Done: {count} culprit{'s' * (count != 1)}, and {len(self.flaky)} flaky failure(s)."
+        if count:
+            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program passes."
+        inputs = " on generated inputs" if self.program.inputs_generated else ""
+        if not self._runs:
+            return (
+                f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
+            )
+        return f"Nothing fails: {self._name} agrees with eager PyTorch{inputs}, so there is no culprit."
+
+
+def _essential(candidate: Candidate) -> list[int]:
+    """The candidate's nodes, but for those that only work out sizes: many other nodes need the same ones."""
+    nodes, kept = candidate.scope.nodes, sorted(candidate.cut.keep)
+    return [p for p in kept if any(isinstance(value.type, TensorType) for value in nodes[p].outputs)] or kept
+
+
+def _without(pool: Candidate, places: list[Candidate], part: slice) -> Iterator[Candidate]:
+    """The pool less that part of each place. A node that holds a place goes too, and its regions are searched apart."""
+    banned: dict[Scope, set[int]] = defaultdict(set)
+    for place in places:
+        scope = place.scope
+        banned[scope].update(_essential(place)[part])
+        while scope.parent is not None:
+            scope, position = scope.parent
+            banned[scope].add(position)
+
+    def remainders(of: Candidate) -> Iterator[Candidate]:
+        yield Candidate(of.scope, of.scope.without(of.cut, banned[of.scope]))
+        for position in sorted(banned[of.scope] & of.cut.keep):
+            for inner in of.scope.inside(position):
+                yield from remainders(Candidate(inner, inner.whole))
+
+    return (each for each in remainders(pool) if each != pool)

@@ -1,0 +1,112 @@
+"""Where else a culprit occurs. Look-alikes are found in the graph, and then put to the backend."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from .._graph.model import Node, Origin
+from .scope import Scope
+from .trials import Candidate, Trials
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    """One occurrence of a culprit: the `nodes` of the original program. `name` and `origin` are the last node's."""
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def name(self) -> str:
+        return self.nodes[-1].name
+
+    @property
+    def origin(self) -> Origin:
+        return self.nodes[-1].origin
+
+    def __str__(self) -> str:
+        names = ", ".join(node.name for node in self.nodes)
+        return f"{names} in {self.origin}" if str(self.origin) else names
+
+    def __repr__(self) -> str:
+        return f"<Place {self}>"
+
+
+def nodes_of(candidate: Candidate) -> tuple[Node, ...]:
+    return tuple(candidate.scope.nodes[position] for position in sorted(candidate.cut.keep))
+
+
+def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str) -> Iterator[Candidate]:
+    """The look-alikes of `found` that fail as it does."""
+
+    def fails(candidate: Candidate) -> bool:
+        outcome = trials.outcome(candidate)
+        return outcome is not None and outcome.fingerprint == fingerprint
+
+    def among(group: Sequence[Candidate]) -> Iterator[Candidate]:
+        """Once one look-alike has passed, so may all: ask about many at once."""
+        if len(group) <= 2:
+            yield from filter(fails, group)
+            return
+        scope, first = group[0].scope, group[0].cut
+        union = replace(first.only(p for each in group for p in each.cut.keep), hidden=frozenset())
+        union = replace(union, bypassed=frozenset(skip for each in group for skip in each.cut.bypassed))
+        outcome = trials.outcome(Candidate(scope, scope.closed(union)))
+        if outcome is None or not outcome.ok:
+            yield from among(group[: len(group) // 2])
+            yield from among(group[len(group) // 2 :])
+
+    for scope in root.walk():
+        pending = list(look_alikes(found, scope))
+        while pending:
+            trials.prefetch(pending[: trials.workers])
+            candidate = pending.pop(0)
+            if not fails(candidate):
+                yield from among(pending)
+                break
+            yield candidate
+
+
+def look_alikes(found: Candidate, scope: Scope) -> Iterator[Candidate]:
+    """The other groups of nodes in `scope` with the same ops, wired in the same way."""
+    cut, source = found.cut, found.scope
+    read = {value.name for position in cut.keep | dict(cut.bypassed).keys() for value in source.nodes[position].reads}
+    bypassed = {(p, operand) for p, operand in cut.bypassed if source.nodes[p].outputs[0].name in read}
+    pattern = sorted(cut.keep | {position for position, _ in bypassed}, reverse=True)
+    if not pattern:
+        return
+    by_op = defaultdict(list)
+    for position, node in enumerate(scope.nodes):
+        by_op[node.op].append(position)
+    seen = {cut.keep} if scope is source else set()
+    for anchor in by_op[source.nodes[pattern[0]].op]:
+        mapping = _extend({pattern[0]: anchor}, pattern[1:], source, scope, by_op)
+        if mapping is None or (keep := frozenset(mapping[position] for position in cut.keep)) in seen:
+            continue
+        seen.add(keep)
+        skips = frozenset((mapping[position], operand) for position, operand in bypassed)
+        # Without `compact`: that this place can do without its strides says nothing of the others.
+        yield Candidate(scope, scope.closed(replace(cut, keep=keep, bypassed=skips, hidden=frozenset(), compact=False)))
+
+
+def _extend(
+    mapping: dict[int, int], rest: Sequence[int], source: Scope, target: Scope, by_op: dict[str, list[int]]
+) -> dict[int, int] | None:
+    """Map the remaining nodes, last first. A node that feeds a mapped one is fixed by it; any other is the nearest."""
+    ours, theirs = source.program.entry.producers, target.program.entry.producers
+    anchor = next(iter(mapping))
+    for position in rest:
+        wired = {
+            theirs.get(twin.name, -1)
+            for user, image in mapping.items()
+            for value, twin in zip(source.nodes[user].reads, target.nodes[image].reads, strict=False)
+            if ours.get(value.name) == position
+        }
+        options = [each for each in by_op[source.nodes[position].op] if each not in mapping.values()]
+        options = [each for each in options if wired <= {each}]
+        if not options:
+            return None
+        expected = position - anchor + mapping[anchor]
+        mapping[position] = min(options, key=lambda each: abs(each - expected))
+    return mapping

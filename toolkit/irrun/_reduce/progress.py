@@ -1,0 +1,40 @@
+"""Telling the user how a search is going."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import TextIO
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`str()` of it is one line. `final` marks a finding, which is worth keeping on the screen."""
+
+    text: str
+    attempts: int
+    seconds: float
+    final: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.text} [{self.attempts} attempt{'s' * (self.attempts != 1)}, {self.seconds:.0f} s]"
+
+
+class Printer:
+    """One line that rewrites itself in a notebook or terminal. A log file gets a line for each change of news."""
+
+    def __init__(self) -> None:
+        self._width = 0
+        self._last = ""
+
+    def __call__(self, progress: Progress) -> None:
+        in_notebook = type(sys.stdout).__module__.startswith(("ipykernel", "google.colab"))
+        stream: TextIO = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr red.
+        line = f"irrun: {progress}"
+        if in_notebook or stream.isatty():
+            stream.write("\r" * bool(self._width) + line.ljust(self._width) + "\n" * progress.final)
+            self._width = 0 if progress.final else max(self._width, len(line))
+        elif progress.text != self._last:
+            stream.write(line + "\n")
+        self._last = progress.text
+        stream.flush()

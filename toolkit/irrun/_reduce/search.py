@@ -1,0 +1,96 @@
+"""One failure and the smallest candidate that shows it. Passes only propose; this decides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+
+from .._backends.outcome import Outcome
+from .._graph.analysis import Dependencies
+from .._graph.edit import Cut
+from .._graph.model import Function
+from .scope import Scope
+from .trials import Candidate, Trials
+
+
+class Flaky(Exception):
+    """A program that failed has been run again, and did not fail that way."""
+
+
+class Search:
+    def __init__(self, trials: Trials, start: Candidate, outcome: Outcome, max_granularity: int | None = None) -> None:
+        self.trials = trials
+        self.best, self.outcome = start, outcome
+        self.fingerprint = outcome.fingerprint
+        self.max_granularity = max_granularity
+        self._repeated = False
+        self._floor = 0.0
+        self._suspects: set[str] | None = None
+        if outcome._wrong:
+            wrong = outcome._wrong[0]
+            # A fault may be amplified on its way to the output, but a result barely out of tolerance is another matter.
+            self._floor = min(wrong.difference.excess / 100, 4)
+            self._suspects = _upstream(trials.program(start).entry, wrong.value.name)
+
+    @property
+    def scope(self) -> Scope:
+        return self.best.scope
+
+    @property
+    def cut(self) -> Cut:
+        return self.best.cut
+
+    @property
+    def kept(self) -> list[int]:
+        return sorted(self.cut.keep)
+
+    def same(self, outcome: Outcome | None) -> bool:
+        """The same failure. A mismatch must also be about as large, and lie upstream of the output that was wrong."""
+        if outcome is None or self._suspects is None:
+            return outcome is not None and outcome.fingerprint == self.fingerprint
+        return self._matching(outcome) is not None
+
+    def attempt(self, cut: Cut, scope: Scope | None = None) -> bool:
+        """Keep the cut if it is simpler than the best and fails the same way."""
+        return self.first([cut], scope)
+
+    def first(self, cuts: Iterable[Cut], scope: Scope | None = None) -> bool:
+        """`attempt` each in turn until one is kept. More workers try several at once, but choose the same one."""
+        within = scope or self.scope
+        closed = (Candidate(within, within.closed(cut)) for cut in cuts)
+        simpler = (each for each in closed if within is not self.scope or each.cut.size < self.cut.size)
+        while batch := list(islice(simpler, self.trials.workers)):
+            self.trials.prefetch(batch)
+            for candidate in batch:
+                outcome = self.trials.outcome(candidate)
+                if outcome is not None and self.same(outcome):
+                    self.best, self.outcome = candidate, self._matching(outcome) or outcome
+                    return True
+        return False
+
+    def insist(self, times: int) -> None:
+        """Raise `Flaky` unless the best fails again, that many times."""
+        for _ in range(times):
+            if not self.same(self.trials.repeat(self.best)):
+                raise Flaky
+
+    def insist_once(self) -> None:
+        """Before a long search: where the failure was a one-off, every candidate would pass."""
+        if not self._repeated:
+            self._repeated = True
+            self.insist(1)
+
+    def _matching(self, outcome: Outcome) -> Outcome | None:
+        """The outcome, led by the wrong result that continues ours."""
+        for wrong in outcome._wrong if self._suspects is not None else ():
+            is_related = wrong.value.name in (self._suspects or ()) and wrong.difference.excess >= self._floor
+            if is_related and wrong.fingerprint == self.fingerprint:
+                return outcome._led_by(wrong)
+        return None
+
+
+def _upstream(function: Function, name: str) -> set[str]:
+    """The values that `name` may depend on, in regions too."""
+    nodes = [function.nodes[position] for position in Dependencies(function).ancestors([name])]
+    nodes += [inner for node in nodes for region in node.regions for inner in region.walk()]
+    return {name} | {value.name for node in nodes for value in (*node.reads, *node.outputs)}
