@@ -175,7 +175,9 @@ def _layout(example: torch.Tensor) -> tuple[int, ...] | None:
     if example.layout != torch.strided:
         return None
     sizes, strides = [hint(size) for size in example.shape], [hint(stride) for stride in example.stride()]
-    if None in sizes or None in strides or 0 in sizes:
+    if None in sizes or None in strides:
+        return _symbolic_layout(example)
+    if 0 in sizes:
         return tuple(range(example.dim()))
     order = sorted(range(example.dim()), key=lambda axis: (-strides[axis], sizes[axis] == 1))  # type: ignore[operator]
     expected = 1
@@ -186,6 +188,24 @@ def _layout(example: torch.Tensor) -> tuple[int, ...] | None:
     return tuple(order)
 
 
+def _symbolic_layout(example: torch.Tensor) -> tuple[int, ...]:
+    """For sizes that depend on data, and so have no hint: each stride must be the product of the sizes inside it."""
+
+    def expression(size: Any) -> Any:
+        if isinstance(size, int):
+            return size
+        # Strides are written with `Max(1, size)`, in case the size is zero.
+        return size.node.expr.replace(lambda e: type(e).__name__ == "Max" and e.args[:-1] == (1,), lambda e: e.args[-1])
+
+    sizes, strides = list(map(expression, example.shape)), list(map(expression, example.stride()))
+    rest, order, expected = list(range(example.dim())), [], 1
+    while found := [axis for axis in rest if sizes[axis] != 1 and strides[axis] == expected]:
+        rest.remove(found[-1])
+        order.append(found[-1])
+        expected *= sizes[found[-1]]
+    return (*rest, *reversed(order)) if all(sizes[axis] == 1 for axis in rest) else tuple(range(example.dim()))
+
+
 def _literal(arg: Any, node: torch.fx.Node) -> Any:
     if isinstance(arg, torch.device):
         return Token("device", "cpu")  # Weights are read onto the host, so the whole program lives there.
@@ -194,6 +214,7 @@ def _literal(arg: Any, node: torch.fx.Node) -> Any:
             return Token(kind, str(arg).removeprefix("torch."))
     if arg is None or isinstance(arg, bool | str):
         return arg
+    number: Any
     for number in (int, float, complex):
         if isinstance(arg, number):
             return number(arg)
@@ -261,7 +282,8 @@ def _observed_aliases(made: Node, node: torch.fx.Node) -> list[tuple[int, int]]:
 
 def _with_region_effects(node: Node) -> Node:
     """A region takes the op's last operands, so what it does to its inputs the op does to those."""
-    writes, aliases = set(), set()
+    writes: set[int] = set()
+    aliases: set[tuple[int, int]] = set()
     for region in node.regions:
         dependencies = Dependencies(region)
         for value, operand in zip(reversed(region.inputs), reversed(range(len(node.inputs))), strict=False):
