@@ -1,4 +1,4 @@
-"""Random ops. They draw from torch's distributions but not from its stream, so only shapes and dtypes can be compared."""
+"""Random ops. They draw from torch's distributions but not its stream, so only shapes and dtypes can be compared."""
 
 from __future__ import annotations
 

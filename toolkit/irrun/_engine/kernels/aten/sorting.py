@@ -12,37 +12,46 @@ from ..registry import Array, Namespace, Unsupported, kernel
 from .memory import axis_of
 from .promotion import promote
 
+_ALWAYS_STABLE = 16  # Up to this length, torch's unstable sort is an insertion sort.
+
+
+def _sorted(xp: Namespace, x: Array, axis: int, descending: bool) -> list[Array]:
+    """The values and their indices, with `axis` moved to the front."""
+    order = stable_order(xp, x, axis, descending)
+    return [xp.moveaxis(each, axis, 0) for each in (xp.take_along_axis(x, order, axis), order)]
+
+
+def _refuse_ties(xp: Namespace, values: Array) -> None:
+    """Which equal element torch puts where is an accident of its algorithm, and ours would show as a difference."""
+    if ((values[1:] == values[:-1]) | (xp.isnan(values[1:]) & xp.isnan(values[:-1]))).any():
+        raise Unsupported("a choice among equal elements")
+
 
 @kernel("aten.sort.default", "aten.sort.stable")
-def sort(xp: Namespace, x: Array, dim: int, descending: bool, *, stable: bool | None = None) -> tuple[Array, Array]:
-    """Always stable, as torch is on the CPU."""
-    axis, source = axis_of(dim, x.ndim), xp.atleast_1d(x)
-    order = stable_order(xp, source, axis, descending)
-    return xp.take_along_axis(source, order, axis).reshape(x.shape), order.reshape(x.shape)
+def sort(xp: Namespace, x: Array, dim: int, descending: bool, *, stable: bool | None = None) -> list[Array]:
+    axis = axis_of(dim, x.ndim)
+    values, indices = _sorted(xp, xp.atleast_1d(x), axis, descending)
+    if not stable and len(values) > _ALWAYS_STABLE:
+        _refuse_ties(xp, values)
+    return [xp.moveaxis(each, 0, axis).reshape(x.shape) for each in (values, indices)]
 
 
 @kernel("aten.argsort.default", "aten.argsort.stable")
 def argsort(xp: Namespace, x: Array, dim: int, descending: bool, *, stable: bool = False) -> Array:
-    return sort(xp, x, dim, descending)[1]
+    return sort(xp, x, dim, descending, stable=stable)[1]
 
 
 @kernel("aten.msort.default")
 def msort(xp: Namespace, x: Array) -> Array:
-    return sort(xp, x, 0, False)[0]
+    return sort(xp, x, 0, False, stable=True)[0]
 
 
 def _ranked(xp: Namespace, x: Array, axis: int, descending: bool, start: int, end: int) -> list[Array]:
-    """The values and indices of the ranks from `start` up to `end`.
-
-    Which of several equal elements torch picks is an accident of its selection algorithm. Any choice of ours would
-    be reported as a difference, so ties are left to torch.
-    """
-    values, indices = (xp.moveaxis(each, axis, 0) for each in sort(xp, xp.atleast_1d(x), axis, descending))
+    """The values and indices of the ranks from `start` up to `end`."""
+    values, indices = _sorted(xp, xp.atleast_1d(x), axis, descending)
     if not 0 <= start <= end <= len(values):
         raise IrrunError(f"k = {end} is out of range for dimension {axis} with size {len(values)}.")
-    near = values[max(start - 1, 0) : end + 1]
-    if ((near[1:] == near[:-1]) | (xp.isnan(near[1:]) & xp.isnan(near[:-1]))).any():
-        raise Unsupported("a choice among equal elements")
+    _refuse_ties(xp, values[max(start - 1, 0) : end + 1])
     return [xp.moveaxis(each[start:end], 0, axis) for each in (values, indices)]
 
 
