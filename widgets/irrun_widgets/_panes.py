@@ -64,6 +64,7 @@ def culprit_pane(culprit: Culprit, positions: Mapping[str, int]) -> dict[str, An
     except IrrunError as error:
         code = f"# {one_line(error)}"
     return {
+        "backend": culprit.backend.name,
         "stage": culprit.outcome.stage,
         "message": culprit.outcome.message,
         "facts": " · ".join(filter(None, facts)),

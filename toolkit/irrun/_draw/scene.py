@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -42,6 +43,7 @@ class _Composer:
     def inputs(self, values: Sequence[Value], word: str, clusters: Clusters, holder: Box | None = None) -> None:
         for batch in _batches(values):
             title = f"{word} {batch[0].name}" if len(batch) == 1 else count(len(batch), word)
+            title = word if title == f"{word} {word}" else title
             box = Box("port", (Line(shorten(title), "plain"),), clusters, listing(batch))
             self.parts.append(Part(box, makes=batch, after=holder))
 
@@ -127,7 +129,10 @@ def _batches(values: Sequence[Value]) -> list[Sequence[Value]]:
 
 def _ending(name: str, limit: int = 18) -> str:
     """A weight's name starts with its module's path, which the box shows already."""
-    return name if len(name) <= limit else f"…{name[1 - limit :]}"
+    if len(name) <= limit:
+        return name
+    ending = name[-limit:]
+    return "…" + (re.sub(r"^[^_./]*[_./]", "", ending) or ending)
 
 
 def _place(node: Node) -> str:

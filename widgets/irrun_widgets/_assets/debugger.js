@@ -19,7 +19,7 @@ function make(description, properties = {}, ...children) {
 
 function graphPane(select) {
   const canvas = make("div.canvas");
-  let svg, size, position;
+  let svg, size;
   let scale = null;
 
   function zoom(wanted, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
@@ -48,14 +48,13 @@ function graphPane(select) {
     reveal(true);
   }
 
-  function update(source, current) {
+  function update(source, position) {
     const isNew = source !== size?.source;
     if (isNew) {
       canvas.innerHTML = source;
       svg = canvas.firstElementChild;
       size = { source, width: svg.viewBox.baseVal.width, height: svg.viewBox.baseVal.height };
     }
-    position = current;
     svg.querySelector(".irrun-current")?.classList.remove("irrun-current");
     svg.querySelector(`[data-op="${position}"]`)?.classList.add("irrun-current");
     if (isNew) settle();
@@ -105,6 +104,7 @@ function tablePane(select, { summary, error, columns = [], rows = [] }) {
   const head = make("div.row.head", { role: "row" }, ...cells(columns, "columnheader"));
   const scroller = make("div.table", { role: "table", hidden: !rows.length }, head, body);
   body.style.height = `${rows.length * ROW_HEIGHT}px`;
+  const caveat = make("span.faint");
   let position, blamed;
 
   function paint() {
@@ -123,6 +123,7 @@ function tablePane(select, { summary, error, columns = [], rows = [] }) {
     [position, blamed] = [current, new Set(culprits.flatMap((culprit) => culprit.ops.map((op) => op.position)))];
     const top = rows.findIndex((row) => row.position === position) * ROW_HEIGHT;
     const room = scroller.clientHeight - 2 * ROW_HEIGHT;
+    caveat.textContent = culprits.length && rows.length ? ` These verdicts are not about ${culprits[0].backend}.` : "";
     if (top >= 0 && (top < scroller.scrollTop || top > scroller.scrollTop + room)) {
       scroller.scrollTop = top - ROW_HEIGHT * Math.floor(room / 2 / ROW_HEIGHT);
     }
@@ -130,7 +131,7 @@ function tablePane(select, { summary, error, columns = [], rows = [] }) {
   }
 
   scroller.onscroll = paint;
-  const caption = make(error ? "div.caption.failed" : "div.caption", {}, error ?? summary);
+  const caption = make(error ? "div.caption.failed" : "div.caption", {}, error ?? summary, caveat);
   return { element: make("div.comparison", {}, caption, scroller), update };
 }
 
@@ -175,7 +176,7 @@ function culpritCard(culprit, number, select) {
     make("span.faint", {}, [op.name, op.module].filter(Boolean).join(" in ")),
     sourceLine(op)));
   return make("div.culprit", {},
-    make("div.blame", {}, make("b.badge", {}, `◆ Culprit ${number}`), make("span", {}, "stage ", make("b.stage", {}, culprit.stage)),
+    make("div.blame", {}, make("b.badge", {}, `◆ Culprit ${number}`), make("span", {}, `${culprit.backend} fails at stage `, make("b.stage", {}, culprit.stage)),
       make("span.faint", {}, culprit.facts)),
     make("div.ops", {}, ...ops, culprit.more && make("div.faint", {}, `and ${culprit.more} more ops`)),
     make("pre.message", {}, culprit.message),
