@@ -117,7 +117,7 @@ class Frame:
 
 @dataclass
 class Evaluator:
-    """`edits` replaces values just before the step at a path, and `overrides` just after. `record` keeps inner steps."""
+    """`edits` replaces values just before the step at a path, `overrides` just after. `record` keeps inner steps."""
 
     program: Program
     executor: Executor

@@ -39,7 +39,7 @@ class Stepper:
     @property
     def node(self) -> Node | None:
         step = self._at(self._path)
-        return step and step.node
+        return step.node if step else None
 
     @property
     def inputs(self) -> list[Any]:
@@ -81,8 +81,8 @@ class Stepper:
     def run_until(self, target: str | Callable[[Any], Any]) -> Node | None:
         """Go on to the next op that matches, also inside branches and loops, or else to the end.
 
-        `target` is the name of a node, a value or an op, or a predicate. A predicate gets a record with the op's `name`,
-        `op`, `origin`, `node`, `inputs` and `outputs`.
+        `target` is the name of a node, a value or an op, or a predicate. A predicate gets a record with the op's
+        `name`, `op`, `origin`, `node`, `inputs` and `outputs`.
         """
         matches = self._matcher(target) if isinstance(target, str) else target
         if not callable(matches):

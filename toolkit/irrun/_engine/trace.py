@@ -74,7 +74,8 @@ class Trace(Mapping[str, Any]):
         """A row per op of the entry function. The statistics are those of the op's first result."""
         import pandas as pd
 
-        columns = "name op shape dtype delegated how min max mean std nans infs seconds module source".split()
+        statistics = ["min", "max", "mean", "std", "nans", "infs"]
+        columns = ["name", "op", "shape", "dtype", "delegated", "how", *statistics, "seconds", "module", "source"]
         rows = [
             {
                 **identify(step.node, step.outputs),

@@ -29,9 +29,10 @@ def load(
     """Read `source` into a `Program` that remembers its inputs.
 
     `source` is an `nn.Module`, `ExportedProgram`, `fx.GraphModule`, `Program` or the path of a `.pt2` file. `args` is a
-    tuple of tensors or arrays, a dict by input name, or the path of an `.npz` file; without it, the source's own example
-    inputs are used, or else seeded ones. `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry` names a
-    method of a module to use in place of `forward`. `trusted=True` opens a `.pt2` file even if that may run code in it.
+    tuple of tensors or arrays, a dict by input name, or the path of an `.npz` file; without it, the source's own
+    example inputs are used, or else seeded ones. `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry`
+    names a method or submodule to use in place of `forward`, or one of the programs in a file. `trusted=True` opens a
+    `.pt2` file even if that may run code in it.
     """
     if str(device) != "cpu":
         raise IrrunError(f"device={device!r} is not available: irrun's engine runs on 'cpu' only.")

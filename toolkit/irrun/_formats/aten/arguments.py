@@ -43,14 +43,12 @@ class Signature:
         _match(expected, {**fixed, **given, **kwargs}, "", found)
         return found
 
-    def check_guards(self, flat: Sequence[Any]) -> None:
+    def broken_guard(self, flat: Sequence[Any]) -> str | None:
         """On sizes that break a guard the module would take another path, and the graph would be silently wrong."""
         sizes = (getattr(value, "shape", value) for value in flat)
         arguments = self._by_name([next(sizes, None) if _is_input(leaf) else leaf for leaf in self.leaves])
-        for guard in self.guards:
-            # Export assumes `!= 1` of every size that might broadcast, and its graphs hold without.
-            if not guard.endswith("!= 1") and guard_fails(guard, arguments):
-                raise IrrunError(f"The program was exported for inputs with {guard}. Load the module with these ones.")
+        # Export assumes `!= 1` of every size that might broadcast, and its graphs hold without.
+        return next((each for each in self.guards if not each.endswith("!= 1") and guard_fails(each, arguments)), None)
 
     def _by_name(self, leaves: Sequence[Any]) -> dict[str, Any]:
         positional, keywords = _pytree.tree_unflatten(leaves, self.structure)

@@ -25,20 +25,44 @@ _FUNCTIONS = {
     *("Eq", "Ne", "IsNonOverlappingAndDenseIndicator", "OpaqueUnaryFn_sqrt", "OpaqueUnaryFn_log2"),
     *("BitwiseFn_bitwise_and", "BitwiseFn_bitwise_or", "BitwiseFn_bitwise_xor"),
 }
-_MAX_BITS = 2**14
+_MAX_BITS = 2**18
 _MAX_LENGTH = 100_000
 
 _GUARD_OPERATORS: Mapping[type, Any] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.BitAnd: operator.and_, ast.BitOr: operator.or_},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt},
-    **{ast.GtE: operator.ge, ast.USub: operator.neg, ast.Not: operator.not_, ast.BitXor: operator.xor},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.USub: operator.neg,
+    ast.Not: operator.not_,
+    ast.BitXor: operator.xor,
     ast.Pow: math.pow,  # It overflows at once, where an integer power would fill the memory.
 }
 _GUARD_FUNCTIONS: Mapping[str, Any] = {
-    **{"max": max, "min": min, "abs": abs, "round": round, "int": int, "float": float, "torch.sym_float": float},
-    **{"math.floor": math.floor, "math.ceil": math.ceil, "math.trunc": math.trunc, "math.sqrt": math.sqrt},
-    **{"torch._sym_sqrt": math.sqrt, "torch.sym_max": torch.sym_max, "torch.sym_min": torch.sym_min},
+    "max": max,
+    "min": min,
+    "abs": abs,
+    "round": round,
+    "int": int,
+    "float": float,
+    "torch.sym_float": float,
+    "math.floor": math.floor,
+    "math.ceil": math.ceil,
+    "math.trunc": math.trunc,
+    "math.sqrt": math.sqrt,
+    "torch._sym_sqrt": math.sqrt,
+    "torch.sym_max": torch.sym_max,
+    "torch.sym_min": torch.sym_min,
 }
 _TENSOR_METHODS = ("size", "stride", "storage_offset")
 

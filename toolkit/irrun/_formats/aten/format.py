@@ -15,7 +15,7 @@ from ..._graph.model import Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..base import BaseFormat
-from ..inputs import arguments_of
+from ..inputs import arguments_of, checked_args
 from .describe import describe, to_exported
 from .quiet import quietly
 from .source import module_source
@@ -57,8 +57,9 @@ class AtenFormat(BaseFormat):
         else:
             flat = signature.flatten(args, kwargs or {})
         flat = to_numpy(flat)
-        if signature is not None:
-            signature.check_guards(flat)
+        if signature is not None and (guard := signature.broken_guard(flat)):
+            checked_args(program, flat)  # Its complaint, if it has one, is the plainer.
+            raise IrrunError(f"The program was exported for inputs with {guard}. Load the module with these ones.")
         return flat
 
 

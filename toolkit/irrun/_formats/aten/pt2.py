@@ -75,7 +75,7 @@ def _read(archive: Archive, trusted: bool, entry: str | None) -> Program:
         # Given bytes, the deserializer would unpickle them.
         state = dict(weights or {}), dict(constants or {}), tuple(inputs) if inputs else None
         exported = serialize.ExportedProgramDeserializer().deserialize(checked, *state)
-    return from_exported(exported, entry if entry in names else "main")
+    return from_exported(exported, entry if entry and entry in names else "main")
 
 
 def _read_with_torch(file: BinaryIO, entry: str | None) -> Program:
@@ -85,7 +85,7 @@ def _read_with_torch(file: BinaryIO, entry: str | None) -> Program:
     if entry in (None, "forward", "main"):
         return from_exported(torch.export.load(file))
     programs = load_pt2(file).exported_programs
-    return from_exported(programs[_choose(list(programs), entry)], entry if entry in programs else "main")
+    return from_exported(programs[_choose(list(programs), entry)], entry if entry and entry in programs else "main")
 
 
 def _choose(names: list[str], entry: str | None) -> str:

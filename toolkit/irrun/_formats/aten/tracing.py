@@ -1,4 +1,4 @@
-"""Watch `torch.export` trace a module: to learn where each op came from, and to undo what tracing does to the module."""
+"""Watch `torch.export` trace a module: learn where each op came from, and undo what tracing does to the module."""
 
 from __future__ import annotations
 
