@@ -56,7 +56,7 @@ def adaptive_average(xp: Namespace, operand: Array, counts: Sequence[int]) -> Ar
 def argmax_windows(xp: Namespace, operand: Array, tables: Sequence[Array]) -> tuple[Array, Array]:
     """Each window's maximum, and its row-major position among the spatial axes: the first such, or the last NaN.
 
-    `tables` holds the [window, tap] positions for each axis. Those out of range are skipped; a window needs one in range.
+    `tables` holds the [window, tap] positions for each axis. Every window needs one that is in range.
     """
     extents = operand.shape[-len(tables) :]
     values, indices = operand, xp.broadcast_to(xp.arange(math.prod(extents)).reshape(extents), operand.shape)

@@ -46,21 +46,22 @@ def filtered_taps(
     ends = xp.minimum(xp.floor(centers + support + 0.5), extent)
     positions = starts + xp.arange(2 * math.ceil(support) + 1, dtype=centers.dtype)[:, None]
     weights = xp.where(positions < ends, shape((positions - centers + 0.5) / stretch), 0)
-    # Spare taps repeat a real one: weight 0 on a NaN outside the filter would still spread it.
-    return list(zip(xp.minimum(positions, ends - 1), weights / weights.sum(0), strict=True))
+    return list(zip(xp.where(positions < ends, positions, math.nan), weights / weights.sum(0), strict=True))
 
 
 def resample(xp: Namespace, operand: Array, axis: int, taps: Taps) -> Array:
-    """The weighted sum of `taps` along the negative `axis`. Positions beyond an edge read the edge."""
-    last = operand.shape[axis] - 1
-    terms = (
-        xp.take(operand, xp.clip(positions, 0, last).astype(xp.int64), axis) * along(weights, axis)
-        for positions, weights in taps
-    )
-    total = next(terms)
-    for term in terms:
-        total += term
-    return total
+    """The weighted sum of `taps` along the negative `axis`. Positions beyond an edge read the edge.
+
+    A position of NaN reads nothing. A weight of zero would not do for that, since the pixel may be infinite.
+    """
+
+    def term(positions: Array, weights: Array) -> Array:
+        unused = xp.isnan(positions)
+        indices = xp.clip(xp.where(unused, 0, positions), 0, operand.shape[axis] - 1).astype(xp.int64)
+        weighted = xp.take(operand, indices, axis) * along(weights, axis)
+        return xp.where(along(unused, axis), 0, weighted) if unused.any() else weighted
+
+    return sum(itertools.starmap(term, taps[1:]), term(*taps[0]))
 
 
 def reflect(xp: Namespace, coordinates: Array, low: float, high: float) -> Array:

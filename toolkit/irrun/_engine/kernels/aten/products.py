@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import string
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -10,8 +9,10 @@ from typing import Any
 
 from ...results import widen
 from .. import contraction
-from ..registry import Array, Namespace, kernel
+from ..registry import Array, Namespace, Unsupported, kernel
 from .promotion import cast, promote
+
+_INTERMEDIATE_LIMIT = 1 << 30  # Elements. By default NumPy's einsum would rather loop than outgrow its operands.
 
 matmul = kernel(
     "aten.mm.default", "aten.bmm.default", "aten.mv.default", "aten.dot.default", "aten.matmul.default",
@@ -115,8 +116,9 @@ def einsum(xp: Namespace, equation: str, tensors: Sequence[Array], *, path: Any)
     if len(tensors) == 1 and set(terms[0]) == set(result):  # A view in torch too, so it must keep its dtype.
         return xp.einsum(f"{terms[0]}->{result}", tensors[0]) if result else tensors[0]
     operands = promote(xp, *map(widen, tensors))
-    limit = max(math.prod(operand.size for operand in operands), 1)  # By default NumPy would rather loop than allocate.
-    return xp.einsum(f"{','.join(terms)}->{result}", *operands, optimize=("greedy", min(limit, 1 << 30)))
+    if operands[0].dtype.kind in "biu" and operands[0].dtype != xp.int64:
+        raise Unsupported("whether torch widens small integers depends on the order of its contractions")
+    return xp.einsum(f"{','.join(terms)}->{result}", *operands, optimize=("greedy", _INTERMEDIATE_LIMIT))
 
 
 def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:

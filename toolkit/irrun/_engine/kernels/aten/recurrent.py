@@ -40,7 +40,7 @@ def _relu(xp: Namespace, from_input: Array, from_hidden: Array, state: State) ->
 def _scan(
     xp: Namespace, cell: Cell, sequence: Array, state: State, params: Sequence[Array], has_biases: bool
 ) -> tuple[Array, State]:
-    """One direction of one layer. Its parameters are two weights, two biases if it has any, and perhaps a projection."""
+    """One direction of one layer. `params` are two weights, two biases if it has any, and perhaps a projection."""
     w_ih, w_hh, b_ih, b_hh, *projection = params if has_biases else (*params[:2], None, None, *params[2:])
     outputs = []
     for from_input in affine(xp, sequence, w_ih, b_ih):

@@ -36,7 +36,7 @@ def _coordinates(xp: Namespace, count: int, step: Any, align_corners: bool) -> A
 def _takes_shortcuts(self: Array, sizes: Sizes) -> bool:
     """Whether torch's CPU picks its channels-last loop, which alone ignores the scale where a size stays or doubles."""
     channels_last = self.transpose(0, *range(2, self.ndim), 1).flags.c_contiguous
-    return len(sizes) > 1 and ((channels_last and self.shape[1] > 3) or sum(sizes) <= 128)
+    return (len(sizes) > 1 and channels_last and self.shape[1] > 3) or (len(sizes) == 2 and sum(sizes) <= 128)
 
 
 def _nearest(xp: Namespace, self: Array, sizes: Sizes, align_corners: bool, scales: Scales, *, exact: bool) -> Array:
