@@ -11,9 +11,8 @@ import typing as _typing
 from ._errors import IrrunError
 
 if _typing.TYPE_CHECKING:
-    from ._backends.spec import Backend, backend
-    from ._verbs import check, compare
     from ._backends.outcome import Outcome
+    from ._backends.spec import Backend, backend
     from ._compare.comparison import Comparison
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
@@ -22,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from ._graph.program import Program
     from ._reduce.culprit import Culprit
     from ._reduce.find import find_culprits
+    from ._verbs import check, compare
 
 __version__ = "0.1.0"
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def check(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> Outcome:
     """Compile and run `source` on a backend, in a worker process, and say how far it got. `options` are `load`'s."""
     program = load(source, args, **options)
-    with Session(resolve(backend, program)) as session:
+    with Session(resolve(backend, program), program) as session:
         return session.check(program)
 
 
@@ -35,8 +35,8 @@ def compare(
 ) -> Comparison:
     """Compare irrun's engine with eager PyTorch, op by op. `options` are those of `load`.
 
-    With `backend`, that backend's final outputs are compared instead; if they are wrong, a search finds the op to blame.
-    `rtol` and `atol` replace the tolerances that go by dtype.
+    With `backend`, that backend's final outputs are compared instead; if they are wrong, a search finds the op to
+    blame. `rtol` and `atol` replace the tolerances that go by dtype.
     """
     from ._compare.comparison import Comparison
 

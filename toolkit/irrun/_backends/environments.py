@@ -45,7 +45,7 @@ def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: proces
     named = {_project(requirement) for requirement in requires}
     requirements = sorted({*requires, *(_pinned(need) for need in needs if _project(need) not in named)})
     identity = json.dumps([os.path.realpath(base), requirements])
-    folder = cache_folder() / "environments" / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    folder = (cache_folder() / "environments").resolve() / hashlib.sha256(identity.encode()).hexdigest()[:16]
     python, ready = folder / "bin" / "python", folder / "ready.json"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import os
+import pkgutil
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -35,7 +38,7 @@ def steps(program: Program) -> Steps:
     ]
 
 
-RECIPE = Recipe("function", steps, imports="import copy", sees_inputs=True)
+RECIPE = Recipe("function", steps, probe="import copy", sees_inputs=True)
 
 
 def is_installed(module: Any) -> bool:
@@ -52,12 +55,13 @@ def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes
     """What a worker needs to rebuild `function`, and its pickle."""
     try:
         with _by_value(function):
-            pickled = cloudpickle.dumps(function)
+            _Pickler(buffer := io.BytesIO()).dump(function)
     except Exception as error:
         raise IrrunError(
             f"The backend {name} runs in another process, but cannot be sent there: {summarize(error)}. "
             "Have it create such objects itself, when it is called."
         ) from error
+    pickled = buffer.getvalue()
     description = {
         "digest": hashlib.sha256(pickled).hexdigest(),
         "cloudpickle": cloudpickle.__file__,
@@ -65,6 +69,27 @@ def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes
         "path": [os.path.abspath(entry) for entry in map(str, sys.path) if not _is_library_path(entry)],
     }
     return description, pickled
+
+
+def op_path(value: Any) -> str | None:
+    """`ops.aten.add.Tensor` for that op, and likewise for the namespaces above it; None for anything else."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return None
+    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return f"ops.{value}"
+    if isinstance(value, torch._ops.HigherOrderOperator):
+        return f"ops.higher_order.{value.name()}"
+    is_namespace = isinstance(value, ModuleType) and f"{value.__name__}.".startswith("torch.ops.")
+    return value.__name__.removeprefix("torch.") if is_namespace else None
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Torch's ops do not pickle, and most backends mention some."""
+
+    def reducer_override(self, value: Any) -> Any:
+        path = op_path(value)
+        return (pkgutil.resolve_name, (f"torch:{path}",)) if path else super().reducer_override(value)
 
 
 def _is_library_path(path: str) -> bool:

@@ -33,6 +33,7 @@ RECIPE = Recipe(
     "inductor",
     steps,
     sees_inputs=True,
+    shares_inputs=True,
     stages={"TorchDynamoException": "compile"},
     not_bugs={
         r"InvalidCxxCompiler|Compiler: \S+ is not found": "Inductor needs a C++ compiler. Install g++, or set CXX.",

@@ -27,9 +27,8 @@ def steps(
             )
         load.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{graph_optimization_level}")
     session = keywords({"providers": ["CPUExecutionProvider"], "disabled_optimizers": disabled_optimizers})
-    load.append(
-        f"onnx_program.initialize_inference_session(\n    lambda onnx: onnxruntime.InferenceSession(onnx, options{session})\n)"
-    )
+    start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session})"
+    load.append(f"onnx_program.initialize_inference_session(\n    {start}\n)")
     run = ["outputs = list(onnx_program(*inputs))"]
     for index, value in enumerate(program.entry.outputs):
         if getattr(value.type, "dtype", "").startswith("complex"):  # The exporter makes it a pair of reals.

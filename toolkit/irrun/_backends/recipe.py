@@ -22,11 +22,12 @@ class Recipe:
     name: str
     steps: Callable[..., Steps]  # Takes the program, and the backend's options as keywords.
     imports: str = ""
-    probe: str = ""  # Imports what the compiler would only miss later, where that would look like its bug.
+    probe: str = ""  # Imports for the worker alone, such as one that the compiler would miss only later.
     packages: Sequence[str] = ("torch",)  # What an environment needs.
     reported: Sequence[str] = ()  # More packages whose versions belong in a bug report.
     install: str = "pip install torch"
     sees_inputs: bool = False  # Whether the program's writes to its inputs reach the caller.
+    shares_inputs: bool = False  # Whether a write to one input shows in another that shares its storage.
     narrows: bool = False  # Whether it turns 64-bit types into 32-bit ones by design.
     stages: Mapping[str, str] = field(default_factory=dict)  # Exception types that tell their own stage.
     not_bugs: Mapping[str, str] = field(default_factory=dict)  # Patterns of errors that mean a bad set-up, with advice.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
@@ -76,9 +77,12 @@ def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend
 
 def _message(errors: Sequence[Mapping[str, Any]]) -> str:
     """The innermost cause first, as it says the most."""
-    return "\n\nwhich was raised as ".join(
-        f"{error['types'][0]}: {error['message'].strip()}".removesuffix(": ") for error in reversed(errors)
-    )
+    texts = []
+    for error in reversed(errors):
+        file, function, code = error["frame"]
+        text = error["message"].strip() or f"(no text) in {function} of {os.path.basename(file)}: {code}"
+        texts.append(f"{error['types'][0]}: {text}")
+    return "\n\nwhich was raised as ".join(texts)
 
 
 def _ending(status: int) -> str:

@@ -30,9 +30,11 @@ class Session:
     `poll` is called while waiting, and raises to abandon the call. Without `runs`, programs are only compiled.
     """
 
-    def __init__(self, backend: Backend, poll: Poll = lambda: None, *, runs: bool = True) -> None:
+    def __init__(self, backend: Backend, original: Program, poll: Poll = lambda: None, *, runs: bool = True) -> None:
         self.backend = backend
         self.poll = poll
+        # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
+        self.watched = {value.name for value in original.entry.inputs if backend._recipe.sees_inputs}
         self._runs = runs
         self._packer = Packer()
         self._workers: list[Worker] = []
@@ -52,7 +54,7 @@ class Session:
 
     def reference(self, program: Program) -> Reference:
         """Raises `RunError` where the program itself is not valid."""
-        return Reference(compilable(program), self.backend._recipe.sees_inputs)
+        return Reference(compilable(program), self.watched)
 
     def check(self, program: Program, *, fresh: bool = False) -> Outcome:
         """With `fresh`, in a process that has compiled nothing yet."""

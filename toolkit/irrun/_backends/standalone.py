@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import copy
 import functools
 import inspect
 import linecache
@@ -16,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .function import is_installed
+from .function import is_installed, op_path
 
 _LONGEST_LITERAL = 20_000
 
@@ -57,6 +56,8 @@ class _Writer:
             return f"{{{', '.join(f'{self.expression(k)}: {self.expression(v)}' for k, v in value.items())}}}"
         if isinstance(value, pathlib.PurePath):
             return f"{self._imported(pathlib)}.Path({str(value)!r})"
+        if path := op_path(value):
+            return f"{self._imported(sys.modules['torch'])}.{path}"
         if isinstance(value, ModuleType):
             return self._imported(value)
         if kind is functools.partial:
@@ -67,8 +68,6 @@ class _Writer:
         return self._library_object(value) or self._users_object(value)
 
     def _imported(self, module: ModuleType) -> str:
-        if module.__name__.startswith("torch.ops"):
-            return self._imported(sys.modules["torch"]) + module.__name__.removeprefix("torch")
         if not is_installed(module) or module.__name__.partition(".")[0] == "irrun":
             raise NotStandalone(f"it uses the module {module.__name__}")
         self.imports.add(f"import {module.__name__}")
@@ -76,10 +75,6 @@ class _Writer:
 
     def _library_object(self, value: Any) -> str | None:
         torch = sys.modules["torch"]
-        if value is torch.ops:
-            return f"{self._imported(torch)}.ops"
-        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            return f"{self._imported(torch)}.ops.{value}"
         if isinstance(value, torch.dtype):
             return f"{self._imported(torch)}.{str(value).removeprefix('torch.')}"
         if isinstance(value, torch.Tensor) and value.numel() * 20 < _LONGEST_LITERAL:
@@ -107,10 +102,11 @@ class _Writer:
 
     def _define(self, value: Any) -> str:
         functions = [value] if isinstance(value, FunctionType) else list(_methods(value))
-        tree = copy.deepcopy(_syntax(value, functions))
-        name = self._definitions[id(value)] = getattr(tree, "name", f"function_{len(self._definitions)}")
-        if not self._claim(name, value):
-            raise NotStandalone(f"it uses two different things named {name}")
+        tree: Any = _syntax(value, functions)
+        name = getattr(tree, "name", "function")
+        if isinstance(tree, ast.Lambda) or not self._claim(name, value):  # A decorator's wrapper may have the name.
+            name = tree.name = f"{name}_{len(self._definitions)}"
+        self._definitions[id(value)] = name
         scope: dict[str, Any] = {**vars(sys.modules.get(value.__module__, builtins))}
         closure: dict[str, Any] = {}
         for function in functions:
@@ -165,8 +161,9 @@ class _WithoutGlobals(ast.NodeTransformer):
 
 def _methods(kind: type) -> Iterator[FunctionType]:
     for member in vars(kind).values():
-        member = getattr(member, "__func__", member)
-        if isinstance(member, FunctionType) and linecache.getlines(member.__code__.co_filename):
+        member = inspect.unwrap(getattr(member, "__func__", member))
+        # Not those that a decorator such as `dataclass` adds.
+        if isinstance(member, FunctionType) and member.__code__.co_qualname.startswith(f"{kind.__qualname__}."):
             yield member
 
 

@@ -24,7 +24,7 @@ _STYLES = {
 
 
 class Comparison:
-    """`table` has a row per op. `error` is what the op adds by itself, `accumulated` the drift up to and including it."""
+    """`table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far."""
 
     def __init__(self, program: Program, rows: Iterable[dict[str, Any]], sides: str, failure: str = "") -> None:
         self.program = program
@@ -79,7 +79,7 @@ class Comparison:
 
 def _styled(table: pd.DataFrame) -> Any:
     numbers: dict[Any, Any] = dict.fromkeys(("error", "accumulated"), lambda error: f"{error:.1e}" if error else "0")
-    words = [column for column in table.columns if column not in numbers]
+    words: list[Any] = [column for column in table.columns if column not in numbers]
     return (
         table.style.format(numbers, escape="html", na_rep="")
         .map(lambda verdict: _STYLES.get(str(verdict), "font-style: italic"), subset=["verdict"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -38,13 +38,13 @@ class Wrong:
 
 
 class Reference:
-    """What can be seen of a run: the outputs and, with `sees_inputs`, the inputs that the program writes."""
+    """What can be seen of a run: the outputs, and those of the `watched` inputs that the program writes."""
 
-    def __init__(self, program: Program, sees_inputs: bool) -> None:
+    def __init__(self, program: Program, watched: Collection[str]) -> None:
         self.program = program
         self._dependencies = dependencies = Dependencies(program.entry)
-        inputs = enumerate(program.entry.inputs if sees_inputs else ())
-        self.written = [index for index, value in inputs if dependencies.base(value.name) in dependencies.writers]
+        inputs = [(index, value.name) for index, value in enumerate(program.entry.inputs) if value.name in watched]
+        self.written = [index for index, name in inputs if dependencies.base(name) in dependencies.writers]
         self.values = [*program.entry.outputs, *(program.entry.inputs[index] for index in self.written)]
         self.expected = self._run(program)
 

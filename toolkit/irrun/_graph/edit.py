@@ -11,7 +11,7 @@ import numpy as np
 
 from . import storage
 from .analysis import Dependencies
-from .model import Function, Node, Value
+from .model import Function, Value
 from .program import Program
 from .types import Dim, ScalarType, TensorType, type_of
 
@@ -22,6 +22,7 @@ class Cut:
 
     A node in `bypassed`, as (position, operand), is left out and its users read that operand instead. `static` fixes
     every size at its recorded value, `compact` makes the tensors fed in contiguous, and `hidden` are outputs to drop.
+    `aliased` feeds the views of a written storage in as inputs that share it, where otherwise the cut computes them.
     With no nodes at all, the program just returns the values in `passed`.
     """
 
@@ -29,6 +30,7 @@ class Cut:
     bypassed: frozenset[tuple[int, int]] = frozenset()
     static: bool = False
     compact: bool = False
+    aliased: bool = False
     hidden: frozenset[str] = frozenset()
     passed: tuple[tuple[int, int], ...] = ()  # As (position, operand).
 
@@ -74,17 +76,22 @@ class Cutter:
             gone.update(user for position, users in needs if position in gone for user in users)
             cut = cut.only(cut.keep | {position for position, _ in needs})
 
-    def apply(self, cut: Cut, sees_inputs: bool) -> Program:
-        """The program for a closed cut. `sees_inputs` says that a write to an input is a result in itself."""
+    def apply(self, cut: Cut, watched: Collection[str]) -> Program:
+        """The program for a closed cut. A write to one of the `watched` inputs is a result in itself."""
         if cut == self.whole:
             return self.program
         fed: dict[str, tuple[Value, Any, int]] = {}
         scope: dict[str, Value] = {}
+        memories: dict[str, np.ndarray] = {}
         nodes = []
 
         def feed(value: Value, position: int, operand: int) -> Value:
             if value.name not in scope:
                 content = self.reads[position][operand]
+                if cut.aliased and isinstance(content, np.ndarray):  # Each write moved the storage; take one moment's.
+                    memory = memories.setdefault(self.dependencies.base(value.name), storage.storage(content))
+                    if memory.nbytes == storage.root(content).nbytes:
+                        content = storage.relocate(content, memory)
                 is_fixed = cut.static or not self._varies(value, position)
                 scope[value.name] = Value(value.name, type_of(content)) if is_fixed else value
                 fed[value.name] = scope[value.name], content, position
@@ -101,7 +108,7 @@ class Cutter:
         body = Function(self.program.entry.name, (), tuple(nodes), ())
         inputs, constants = self._divide(fed, body, cut)
         body = replace(body, inputs=tuple(fed[name][0] for name in inputs))
-        outputs = passed or self._results(body, cut, sees_inputs)
+        outputs = passed or self._results(body, cut, watched)
         return replace(
             self.program,
             entry=replace(body, outputs=outputs),
@@ -167,7 +174,7 @@ class Cutter:
                     yield producer, (position,)
                 entries[base(value.name)].add(producer)
         for name, writers in self.dependencies.writers.items():
-            if kept := cut.keep.intersection(writers):
+            if not cut.aliased and (kept := cut.keep.intersection(writers)):
                 roots = entries[name] | ({producers[name]} if producers.get(name) in cut.keep else set())
                 if len(roots) > 1 and max(roots) not in cut.keep:
                     yield max(roots), kept
@@ -176,7 +183,8 @@ class Cutter:
         """What depends on the inputs becomes an input, and a constant stays one."""
         written, producers = Dependencies(body).writers, self.program.entry.producers
         order = {value.name: index for index, value in enumerate(self.program.entry.inputs)}
-        inputs, constants = {}, {}
+        inputs: dict[str, Any] = {}
+        constants: dict[str, Any] = {}
         for name in sorted(fed, key=lambda name: order.get(name, len(order))):
             value, content, position = fed[name]
             if not isinstance(content, np.ndarray):
@@ -189,10 +197,11 @@ class Cutter:
             (inputs if is_input else constants)[name] = content
         return inputs, constants
 
-    def _results(self, body: Function, cut: Cut, sees_inputs: bool) -> tuple[Value, ...]:
+    def _results(self, body: Function, cut: Cut, watched: Collection[str]) -> tuple[Value, ...]:
         """The original's outputs, and what would otherwise go unseen. Nothing more: watching a value changes fusion."""
         dependencies = Dependencies(body)
-        seen = {value.name for value in body.inputs} if sees_inputs else set()  # Storages that are read further on.
+        seen = {value.name for value in body.inputs if value.name in watched}  # Storages that are read further on.
+        writes_input = not seen.isdisjoint(dependencies.writers)
         consumed: set[str] = set()
         results, unused = [], []
         for node in reversed(body.nodes):
@@ -215,14 +224,9 @@ class Cutter:
                 seen.add(dependencies.base(value.name))
             if tensors or node.writes:
                 consumed.update(value.name for value in node.reads)
-                if not _is_view(node):
+                if not node.is_view:
                     seen.update(dependencies.base(value.name) for value in node.reads)
-        writes_input = sees_inputs and any(value.name in dependencies.writers for value in body.inputs)
         return tuple(reversed(results if results or writes_input else unused))
-
-
-def _is_view(node: Node) -> bool:
-    return bool(node.aliases) and not node.writes
 
 
 def _fixed(value: Value, content: Any) -> Value:

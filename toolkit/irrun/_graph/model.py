@@ -92,6 +92,10 @@ class Node:
             return self.inputs
         return self.inputs + tuple(value for region in self.regions for value in region.captures)
 
+    @property
+    def is_view(self) -> bool:
+        return bool(self.aliases) and not self.writes
+
     def describe(self) -> str:
         origin = str(self.origin)
         return f"{self.name} ({self.op})" + (f" from {origin}" if origin else "")

@@ -1,8 +1,9 @@
 """Build an `fx.GraphModule` from the plain description of an ATen program.
 
-A function is `{"inputs", "constants", "nodes", "outputs"}`; a value is `{"name", "dtype", "shape", "example", "dynamic"}`; a node
-is `{"op", "name", "args", "kwargs", "outputs", "packed", "regions", "origin"}`. In arguments, `{"value": name}`,
-`{"region": index}`, `{"token": [kind, name]}`, `{"complex": [re, im]}` and `{"tuple": [...]}` stand for what JSON lacks.
+A function is `{"name", "inputs", "constants", "nodes", "outputs", "bare"}`. A value is `{"name", "dtype", "shape",
+"example", "dynamic"}`. A node is `{"op", "name", "args", "kwargs", "outputs", "packed", "regions", "origin"}`. In
+arguments, `{"value": name}`, `{"region": index}`, `{"token": [kind, name]}`, `{"complex": [re, im]}` and
+`{"tuple": [...]}` stand for what JSON lacks.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Messages between irrun and a worker: a JSON header and raw blobs. Neither side unpickles what the other's compiler made."""
+"""Messages between irrun and a worker: a JSON header and raw blobs."""
 
 from __future__ import annotations
 

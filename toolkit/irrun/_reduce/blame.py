@@ -15,7 +15,7 @@ def backend_rows(program: Program, backend: Backend) -> tuple[list[dict[str, Any
     search = Culprits(program, backend)
     culprit = next(search, None)
     scope = search._root
-    outcome = next(iter(search._trials.known.values())) if not search.flaky else search.flaky[0]
+    outcome = search._first
     assert outcome is not None
     wrong = {each.value.name: each for each in outcome._wrong}
     outputs = {value.name for value in program.entry.outputs}
@@ -23,7 +23,8 @@ def backend_rows(program: Program, backend: Backend) -> tuple[list[dict[str, Any
     if culprit is not None and culprit.minimal:
         place, blamed = culprit._candidate.scope, set(culprit._candidate.cut.keep)
         while place.parent is not None:
-            place, blamed = place.parent[0], {place.parent[1]}
+            place, holder = place.parent
+            blamed = {holder}
 
     rows = []
     for position, node in enumerate(program.nodes):

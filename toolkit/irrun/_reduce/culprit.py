@@ -28,8 +28,8 @@ _FILES = ("repro.py", "report.md", "program.pt2", "inputs.npz", "constants.npz")
 class Culprit:
     """`program` fails on `inputs` as `outcome` says; `nodes` are its nodes in the original program.
 
-    It is `minimal` if no single op can be taken out, and `confirmed` if its reproducer failed in the same way in a fresh
-    process; otherwise `note` says why not. `attempts` counts the backend calls that it took.
+    It is `minimal` if no single op can be taken out, and `confirmed` if its reproducer failed in the same way in a
+    fresh process; otherwise `note` says why not. `attempts` counts the backend calls that it took.
     """
 
     def __init__(

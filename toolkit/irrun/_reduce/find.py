@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 import time
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from functools import cached_property
 from typing import Any
 
 from .._backends.outcome import Outcome
@@ -15,7 +16,7 @@ from .._backends.spec import Backend, resolve
 from .._errors import IrrunError
 from .._formats.load import load
 from .._graph.program import Program
-from .._graph.types import TensorType
+from . import remainders
 from .confirm import confirm
 from .culprit import Culprit
 from .passes import minimize
@@ -27,6 +28,7 @@ from .trials import Candidate, Stopped, Trials
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
+_MOST_FLAKY = 3
 
 
 def find_culprits(
@@ -45,8 +47,8 @@ def find_culprits(
 
     `workers` is how many candidates may be compiled at once. `budget` is in seconds; when it runs out, or on an
     interrupt, the best result so far is yielded. `progress` is True to print, False not to, or a function to call.
-    `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for failures
-    to convert or compile; both are named as in LiteRT. `options` are those of `load`.
+    `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for
+    failures to convert or compile; both are named as in LiteRT. `options` are those of `load`.
     """
     for name, value in (("workers", workers), ("max_granularity", max_granularity)):
         if value is not None and not (isinstance(value, int) and value >= 1):
@@ -76,11 +78,13 @@ class Culprits(Iterator[Culprit]):
         self.flaky: list[Outcome] = []
         self._name = backend.name
         self._budget, self._listener, self._max_granularity, self._runs = budget, listener, max_granularity, runs
-        self._session = Session(backend, self._poll, runs=runs)
+        self._session = Session(backend, program, self._poll, runs=runs)
         self._trials = Trials(self._session, workers, self._tell)
         self._found: list[Culprit] = []
         self._search: Search | None = None
         self._stop = threading.Event()
+        self._first: Outcome | None = None  # That of the whole program.
+        self._charged = 0  # The attempts that earlier culprits account for.
         self._spent = 0.0
         self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
         self._culprits = self._all()
@@ -111,6 +115,10 @@ class Culprits(Iterator[Culprit]):
 
     def __repr__(self) -> str:
         return f"<Culprits: {self.summary}>"
+
+    @cached_property
+    def _root(self) -> Scope:
+        return Scope(self.program)
 
     @property
     def _elapsed(self) -> float:
@@ -163,15 +171,15 @@ class Culprits(Iterator[Culprit]):
 
     def _distinct(self) -> Iterator[Culprit]:
         self._tell(f"Trying the whole program, {len(self.program.nodes)} ops, on {self._name}")
-        self._root = root = Scope(self.program)
-        self._charged = 0
-        pools = [Candidate(root, root.whole)]
-        while pools:
+        pools = [Candidate(self._root, self._root.whole)]
+        self._first = self._trials.outcome(pools[0])
+        while pools and len(self.flaky) < _MOST_FLAKY:
             pool = pools.pop(0)
-            outcome = self._trials.outcome(pool) if pool.cut.keep or pool.cut == root.whole else None
-            if outcome is None or outcome.ok or not (self._runs or outcome.stage not in ("load", "run", "mismatch")):
+            if known := next((each for each in self._found if remainders.holds(pool, each._places)), None):
+                pools[:0] = remainders.without(pool, known._places)
                 continue
-            if any(outcome.fingerprint == each.fingerprint for each in self.flaky):
+            outcome = self._trials.outcome(pool)
+            if outcome is None or not self._is_wanted(outcome):
                 continue
             search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
             try:
@@ -189,13 +197,20 @@ class Culprits(Iterator[Culprit]):
             if not search.kept:
                 return  # The backend fails without any op, so no more can be learnt from it.
             self._tell("Looking for other failures in the rest of the program")
-            pools = [*self._remainders(pool, culprit, is_new), *pools]
+            places = culprit._occurrences()
+            pools[:0] = remainders.without(pool, places) + remainders.overlapping(pool, places) * is_new
+
+    def _is_wanted(self, outcome: Outcome) -> bool:
+        if outcome.ok or any(outcome.fingerprint == each.fingerprint for each in self.flaky):
+            return False
+        return self._runs or outcome.stage not in ("load", "run", "mismatch")
 
     def _settle(self, search: Search) -> tuple[Culprit, bool]:
         """Minimize and confirm. The culprit may turn out to be a known one, in a place that looked different."""
         alike = [each for each in self._found if each.outcome.fingerprint == search.fingerprint]
         hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
         minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
+        search.minimal = True
         for known in alike:
             if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
                 known._add_place(search.best)
@@ -209,18 +224,10 @@ class Culprits(Iterator[Culprit]):
 
     def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
         culprit = Culprit(
-            self._trials, self._root, search.best, search.outcome, minimal=not unfinished, note=unfinished
+            self._trials, self._root, search.best, search.outcome, minimal=search.minimal, note=unfinished
         )
         culprit.attempts = self._trials.count - self._charged
         return culprit
-
-    def _remainders(self, pool: Candidate, culprit: Culprit, is_new: bool) -> Iterator[Candidate]:
-        """What is left to search. Any other culprit lacks at least one node of this one."""
-        places = culprit._occurrences()
-        yield from _without(pool, places, slice(None))
-        if is_new and len(_essential(culprit._candidate)) > 1:
-            for index in range(len(_essential(culprit._candidate))):
-                yield from _without(pool, places, slice(index, index + 1))
 
     def _report_flaky(self, outcome: Outcome) -> None:
         self.flaky.append(outcome)
@@ -240,28 +247,3 @@ class Culprits(Iterator[Culprit]):
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
         return f"Nothing fails: {self._name} agrees with eager PyTorch{inputs}, so there is no culprit."
-
-
-def _essential(candidate: Candidate) -> list[int]:
-    """The candidate's nodes, but for those that only work out sizes: many other nodes need the same ones."""
-    nodes, kept = candidate.scope.nodes, sorted(candidate.cut.keep)
-    return [p for p in kept if any(isinstance(value.type, TensorType) for value in nodes[p].outputs)] or kept
-
-
-def _without(pool: Candidate, places: list[Candidate], part: slice) -> Iterator[Candidate]:
-    """The pool less that part of each place. A node that holds a place goes too, and its regions are searched apart."""
-    banned: dict[Scope, set[int]] = defaultdict(set)
-    for place in places:
-        scope = place.scope
-        banned[scope].update(_essential(place)[part])
-        while scope.parent is not None:
-            scope, position = scope.parent
-            banned[scope].add(position)
-
-    def remainders(of: Candidate) -> Iterator[Candidate]:
-        yield Candidate(of.scope, of.scope.without(of.cut, banned[of.scope]))
-        for position in sorted(banned[of.scope] & of.cut.keep):
-            for inner in of.scope.inside(position):
-                yield from remainders(Candidate(inner, inner.whole))
-
-    return (each for each in remainders(pool) if each != pool)

@@ -29,7 +29,7 @@ def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
     before = None
     while search.best != before:
         before = search.best
-        for propose in (delete, fix_sizes, bypass):
+        for propose in (delete, fix_sizes, bypass, feed_views):
             propose(search)
     if enter_regions(search):
         minimize(search)
@@ -137,6 +137,16 @@ def bypass(search: Search) -> None:
         pass
 
 
+def feed_views(search: Search) -> None:
+    """Take out the views that lead to a write, by passing them in. Few backends honour inputs that share storage."""
+    if search.outcome.stage == "mismatch" and not search.trials.session.backend._recipe.shares_inputs:
+        return
+    nodes, cut = search.scope.nodes, replace(search.cut, aliased=True)
+    if any(nodes[position].writes for position in cut.keep):
+        views = [position for position in search.kept if nodes[position].is_view]
+        search.first(cut.only(cut.keep - {position}) for position in views)
+
+
 def enter_regions(search: Search) -> bool:
     """Try each branch and loop body as a program of its own."""
     scopes = [inner for position in search.kept for inner in search.scope.inside(position)]
@@ -169,7 +179,7 @@ def make_contiguous(search: Search) -> None:
     """Strides survive unless the failure is shown not to need them."""
     program = search.trials.program(search.best)
     tensors = [each for each in (*(program._args or ()), *program.constants.values()) if isinstance(each, np.ndarray)]
-    if not all(map(storage.is_plain, tensors)):
+    if not search.cut.aliased and not all(map(storage.is_plain, tensors)):
         search.attempt(replace(search.cut, compact=True))
 
 

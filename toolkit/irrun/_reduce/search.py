@@ -23,6 +23,7 @@ class Search:
         self.best, self.outcome = start, outcome
         self.fingerprint = outcome.fingerprint
         self.max_granularity = max_granularity
+        self.minimal = False
         self._repeated = False
         self._floor = 0.0
         self._suspects: set[str] | None = None

@@ -37,7 +37,7 @@ class Trials:
     abandoned: bool = False  # Tells the calls still under way in other threads to give up.
 
     def program(self, candidate: Candidate) -> Program:
-        return candidate.scope.apply(candidate.cut, self.session.backend._recipe.sees_inputs)
+        return candidate.scope.apply(candidate.cut, self.session.watched)
 
     def outcome(self, candidate: Candidate) -> Outcome | None:
         self.prefetch([candidate])

@@ -79,8 +79,12 @@ def to_module(function: Function, constants: Mapping[str, Any], *, bare: bool = 
 def to_exported(program: Program, args: tuple[Any, ...]) -> torch.export.ExportedProgram:
     inputs = tuple(map(Bridge().to_torch, storage.copy_all(args)))
     shapes = fx.dynamic_shapes(describe(program.entry, program.constants))
+    module = to_module(program.entry, program.constants)
+    if not program.entry.outputs:  # Torch can save a program that returns None, but not one that returns ().
+        module.graph.output_node().args = (None,)
+        module.recompile()
     with torch.no_grad():
-        return torch.export.export(to_module(program.entry, program.constants), inputs, dynamic_shapes=shapes)
+        return torch.export.export(module, inputs, dynamic_shapes=shapes)
 
 
 def _value(value: Value) -> dict[str, Any]:

@@ -1,0 +1,85 @@
+"""A function written out as source must behave as the function does, with nothing of its module around."""
+
+import dataclasses
+import functools
+import math as m
+import threading
+from math import floor
+from pathlib import Path
+
+import pytest
+import torch
+
+from irrun._backends.standalone import NotStandalone, factory
+
+TABLE = {"op": torch.ops.aten.add.Tensor, "types": (torch.float16,), "limit": float("inf"), "path": Path("a b")}
+CALLS = 0
+
+
+def helper(n):
+    return n if n < 1 else helper(n - 1) + floor(m.pi)
+
+
+def uses_globals(x: "Missing" = 2, *, table=TABLE) -> int:  # noqa: F821
+    global CALLS
+    CALLS += 1
+    text = """two
+    lines"""
+    return helper(x), str(table), text, CALLS > 0
+
+
+def closure(scale):
+    count = 0
+
+    def inner(x=3):
+        nonlocal count
+        count += 1
+        return [x * scale for _ in range(2)], count > 0
+
+    return inner
+
+
+class Base:
+    def value(self):
+        return helper(1)
+
+
+class Instance(Base):
+    def __init__(self):
+        self.offset = torch.tensor([1.5])
+
+    def __call__(self):
+        return super().value() + self.offset.item()
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    factor: int = 2
+
+    def __call__(self):
+        return self.factor
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        uses_globals,
+        closure(5),
+        lambda: helper(2),
+        functools.partial(uses_globals, 1, table={}),
+        Instance(),
+        Instance().value,
+        Settings(7),
+        functools.partial(m.hypot, 3, 4),
+    ],
+)
+def test_the_source_does_what_the_function_does(function):
+    scope = {}
+    exec(factory("make", function), scope)
+    assert scope["make"]()() == function()
+
+
+def test_what_has_no_source_is_named():
+    lock = threading.Lock()
+    with pytest.raises(NotStandalone, match="lock"):
+        factory("make", lambda: lock)

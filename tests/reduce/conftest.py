@@ -1,0 +1,27 @@
+import dataclasses
+
+import pytest
+
+from irrun._backends.outcome import Outcome
+from irrun._backends.session import Session
+
+
+@pytest.fixture
+def invented(monkeypatch):
+    """Search with a predicate on programs in place of a compiler: it returns a message to fail with, or nothing."""
+    import irrun
+
+    def search(source, args, predicate, **options):
+        def check(session, program, fresh=False):
+            session.poll()
+            session.reference(program)
+            message = predicate(program)
+            outcome = Outcome("compile", message, f"compile | {message}") if message else Outcome("ok")
+            return dataclasses.replace(outcome, versions={"torch": "any"})
+
+        monkeypatch.setattr(Session, "check", check)
+        # Its reproducer cannot stand alone, so that confirming asks the predicate and starts no process.
+        opaque = iter([])
+        return irrun.find_culprits(source, args, backend=lambda p, x: opaque, progress=False, **options)
+
+    return search

@@ -1,0 +1,45 @@
+"""What is left to search once a culprit is known."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from .._graph.types import TensorType
+from .scope import Scope
+from .trials import Candidate
+
+
+def holds(pool: Candidate, places: Sequence[Candidate]) -> bool:
+    return any(place.scope is pool.scope and place.cut.keep <= pool.cut.keep for place in places)
+
+
+def without(pool: Candidate, places: Sequence[Candidate], part: slice = slice(None)) -> list[Candidate]:
+    """The pool less that part of each place. A node that holds a place goes too, and its regions are searched apart."""
+    banned: dict[Scope, set[int]] = defaultdict(set)
+    for place in places:
+        scope = place.scope
+        banned[scope].update(_essential(place)[part])
+        while scope.parent is not None:
+            scope, position = scope.parent
+            banned[scope].add(position)
+
+    def remainders(of: Candidate) -> Iterator[Candidate]:
+        yield Candidate(of.scope, of.scope.without(of.cut, banned[of.scope]))
+        for position in sorted(banned[of.scope] & of.cut.keep):
+            for inner in of.scope.inside(position):
+                yield from remainders(Candidate(inner, inner.whole))
+
+    return [each for each in remainders(pool) if each != pool and each.cut.keep]
+
+
+def overlapping(pool: Candidate, places: Sequence[Candidate]) -> list[Candidate]:
+    """Another culprit may share nodes with one of several ops, but it must lack at least one of them."""
+    count = len(_essential(places[0]))
+    return [each for index in range(count * (count > 1)) for each in without(pool, places, slice(index, index + 1))]
+
+
+def _essential(candidate: Candidate) -> list[int]:
+    """The candidate's nodes, but for those that only work out sizes: many other nodes need the same ones."""
+    nodes, kept = candidate.scope.nodes, sorted(candidate.cut.keep)
+    return [p for p in kept if any(isinstance(value.type, TensorType) for value in nodes[p].outputs)] or kept
