@@ -84,6 +84,6 @@ def sample(xp: Namespace, operand: Array, taps: Sequence[Taps]) -> Array:
         for (positions, _), extent in zip(corner, extents, strict=True):
             inside &= (positions >= 0) & (positions < extent)
             index = index * extent + xp.where(inside, positions, 0).astype(xp.int64)
-        weight = math.prod(weights for _, weights in corner)
+        weight: Array = math.prod(weights for _, weights in corner)
         total += xp.where(inside[..., None], pixels[index] * weight[..., None], 0)
     return xp.moveaxis(total, -1, 1)
