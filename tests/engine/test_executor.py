@@ -10,7 +10,7 @@ import irrun
 from engine.differential import Function, arrays, difference, run
 from irrun._engine.aten import decompose
 from irrun._engine.aten.executor import functional_op
-from irrun._engine.kernels.registry import KERNELS
+from irrun._engine.kernels.registry import KERNELS, Kernel
 from irrun._formats.aten import schema
 
 aten = torch.ops.aten
@@ -93,6 +93,11 @@ def test_torch_computes_nothing_in_a_decomposition():
         assert not seen
         irrun.run(delegated)
         assert seen
+
+
+def test_a_result_of_the_wrong_type_is_not_used(monkeypatch):
+    monkeypatch.setitem(KERNELS, "irrun_executor_test.triple.default", Kernel(lambda xp, x: x[0] * 3, True, False))
+    assert check(triple, matrix()) == {"triple": "delegated"}
 
 
 def test_a_decomposed_narrow_op_rounds_once():

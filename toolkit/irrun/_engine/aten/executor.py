@@ -13,7 +13,7 @@ from ..._errors import RunError
 from ..._formats.aten import schema
 from ..._graph.model import Node, Operand, Token, map_attribute
 from ..._graph.program import Program
-from ..._graph.types import TensorType, dtype_named
+from ..._graph.types import dtype_named
 from ..evaluator import Context, Evaluator, How, Path
 from ..kernels import aten as _registered  # noqa: F401
 from ..kernels.registry import KERNELS, Kernel, Unsupported, Updated
@@ -51,7 +51,9 @@ class Native:
             except Unsupported:
                 pass
             except Nonconforming:
-                if not _follows_default_dtype(node):
+                # Export declares a few ops wrongly, and kernels take the default dtype to be float32. Neither is a
+                # reason to refuse the model, unless the operands have been written by now.
+                if node.writes:
                     raise
         # A formula may call its own op once on simpler arguments; more than that is a cycle.
         if self.within.count(node.op) < 2:
@@ -82,15 +84,6 @@ class Native:
 def functional_op(op: str) -> str | None:
     """The op whose kernel serves `op`: itself, or for `add_` and `add.out` the `add` with the same arguments."""
     return op if op in KERNELS else next((twin for twin in schema.functional_twins(op) if twin in KERNELS), None)
-
-
-def _follows_default_dtype(node: Node) -> bool:
-    """Kernels take float32 for torch's default dtype. A double from nowhere shows that the user changed it."""
-
-    def has_double(values: Sequence[Any]) -> bool:
-        return any(isinstance(v.type, TensorType) and v.type.dtype in ("float64", "complex128") for v in values)
-
-    return has_double(node.outputs) and not has_double(node.inputs) and node.attrs.get("dtype") is None
 
 
 def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> list[Any]:
