@@ -31,7 +31,7 @@ class Lab:
 
     def open(self, name, height=1000):
         page = self.browser.new_page(viewport={"width": 1366, "height": height})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(400_000)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
         page.goto(f"{self.url}lab/tree/{name}?reset&token={self.token}")

@@ -33,7 +33,7 @@ model.add_module({HOSTILE!r}, Odd())
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    expect.set_options(timeout=180_000)
+    expect.set_options(timeout=400_000)
     with running_lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
 

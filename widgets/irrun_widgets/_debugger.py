@@ -240,10 +240,12 @@ class Debugger(anywidget.AnyWidget):
     def _wait(self) -> None:
         """Interrupting the cell stops the search, which then leaves its best result so far."""
         line = display({}, raw=True, display_id=True) if _in_notebook() else None
+        shown = ""
         try:
             while not self._search.wait(0.25):
-                if line:
-                    line.update({"text/html": f"<code>{escape(self._search.status)}</code>"}, raw=True)
+                if line and shown != self._search.status:
+                    shown = self._search.status
+                    line.update({"text/html": f"<code>{escape(shown)}</code>"}, raw=True)
         except KeyboardInterrupt:
             self._search.stop()
             self._search.wait()
