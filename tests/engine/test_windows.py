@@ -166,6 +166,15 @@ def test_resize_geometry(data, rank, align_corners):
     )
 
 
+def test_resizing_bytes_is_left_to_torch():
+    """Torch's decomposition is off by one from its fixed-point kernel."""
+    resize = partial(F.interpolate, size=(5, 17), mode="bilinear")
+    x = torch.randint(256, (1, 3, 9, 11), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    trace = run(resize, x)
+    assert trace.to_frame().delegated.all()
+    np.testing.assert_array_equal(trace.outputs[0], resize(x))
+
+
 def test_antialiasing_to_a_single_column():
     """Eager repeats its first row here, so the oracle is its answer for the transposed image."""
     resize, x = partial(F.interpolate, mode="bilinear", antialias=True), torch.arange(12.0).reshape(1, 1, 2, 6)

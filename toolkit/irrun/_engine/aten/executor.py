@@ -16,7 +16,7 @@ from ..._graph.program import Program
 from ..._graph.types import dtype_named
 from ..evaluator import Context, Evaluator, How, Path
 from ..kernels import aten as _registered  # noqa: F401
-from ..kernels.registry import KERNELS, Kernel, Unsupported, Updated
+from ..kernels.registry import KERNELS, Delegate, Kernel, Unsupported, Updated
 from ..results import Nonconforming, conform, widen, write_back
 from . import control, decompose
 from .eager import Eager
@@ -48,6 +48,8 @@ class Native:
         if op is not None:
             try:
                 return _apply(KERNELS[op], node, operands, path), "kernel"
+            except Delegate:
+                raise
             except Unsupported:
                 pass
             except Nonconforming:

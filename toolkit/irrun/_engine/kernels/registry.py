@@ -19,6 +19,10 @@ class Unsupported(Exception):
     """Raised by a kernel for arguments that it does not cover; the engine then decomposes or delegates the op."""
 
 
+class Delegate(Unsupported):
+    """Skips the decomposition too, for arguments on which that is known to disagree with the op itself."""
+
+
 @dataclass(frozen=True)
 class Updated:
     """What a kernel returns when the op also writes operands that are not its results: their new values, by name."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..registry import Array, Namespace, Unsupported, kernel
+from ..registry import Array, Delegate, Namespace, kernel
 from .promotion import promote
 
 _DIFFERENCE_BUDGET = 1 << 22  # Elements. All pairs at once would take rows x rows x features of them.
@@ -23,7 +23,7 @@ def _length(xp: Namespace, vectors: Array, p: float, axis: int = -1) -> Array:
 def cdist(xp: Namespace, x1: Array, x2: Array, p: float, compute_mode: int | None) -> Array:
     """Always from the differences: the matrix product that `compute_mode` allows cancels badly for near points."""
     if math.isinf(p) and not (xp.isfinite(x1).all() and xp.isfinite(x2).all()):
-        raise Unsupported("torch's largest difference passes over NaN")
+        raise Delegate("torch's largest difference passes over NaN")
     batch = xp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     result = xp.empty((*batch, x1.shape[-2], x2.shape[-2]), x1.dtype)
     step = max(_DIFFERENCE_BUDGET // max(math.prod((*batch, *x2.shape[-2:])), 1), 1)

@@ -8,7 +8,7 @@ from functools import partial, update_wrapper
 from typing import Any, TypeVar
 
 from .. import pooling
-from ..registry import Array, Namespace, Unsupported, kernel
+from ..registry import Array, Delegate, Namespace, Unsupported, kernel
 from ..windows import Sizes, Window, along, overlap_add, per_axis, symmetric
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -43,7 +43,7 @@ def max_pool(rank: int, xp: Namespace, self: Array, *geometry: Any) -> Array:
 def max_pool_with_indices(rank: int, xp: Namespace, self: Array, *geometry: Any) -> tuple[Array, Array]:
     window = _window(rank, self.shape, *geometry)
     if not pooling.coverage(xp, window, self.shape, (0,) * rank, (0,) * rank).all():
-        raise Unsupported("a dilated window that sees only padding has no index")
+        raise Delegate("a dilated window that sees only padding has no index")
     return pooling.argmax_windows(xp, self, window.positions(xp, self.shape))
 
 

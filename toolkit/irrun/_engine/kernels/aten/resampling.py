@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import resampling
 from ..contraction import matmul
-from ..registry import Array, Namespace, Unsupported, kernel
+from ..registry import Array, Delegate, Namespace, kernel
 from ..resampling import Taps
 from ..windows import Sizes
 
@@ -77,7 +77,7 @@ def _interpolate(
     taps: Callable[..., Taps], xp: Namespace, self: Array, sizes: Sizes, align_corners: bool, scales: Scales
 ) -> Array:
     if self.dtype.kind != "f":
-        raise Unsupported("torch interpolates bytes in fixed point")
+        raise Delegate("torch interpolates bytes in fixed point")
     for axis in range(-1, -len(sizes) - 1, -1):
         extent, count = self.shape[axis], sizes[axis]
         step = _step(self.dtype.type, extent, count, scales[axis], align_corners)
@@ -128,7 +128,7 @@ def grid_sampler(
     xp: Namespace, input: Array, grid: Array, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Array:
     if not xp.isfinite(grid).all():
-        raise Unsupported("each of torch's loops has its own way with coordinates that are not finite")
+        raise Delegate("each of torch's loops has its own way with coordinates that are not finite")
     taps = [
         _grid_taps(xp, grid[..., -1 - axis], extent, interpolation_mode, padding_mode, align_corners)  # x comes first.
         for axis, extent in enumerate(input.shape[2:])
