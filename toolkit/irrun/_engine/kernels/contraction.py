@@ -22,5 +22,7 @@ def affine(xp: Namespace, operand: Array, weight: Array, bias: Array | None) -> 
 
 def _for_blas(xp: Namespace, array: Array) -> Array:
     """NumPy falls back to a plain loop unless a matrix has dense rows or dense columns."""
+    if not getattr(array.flags, "aligned", True):  # As weights mapped from a safetensors file can be.
+        array = array.copy("K")  # NumPy's own copy would transpose them, at several times the cost.
     strides = array.strides[-2:]
     return array if min(strides) == array.itemsize else xp.ascontiguousarray(array)
