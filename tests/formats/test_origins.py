@@ -1,12 +1,10 @@
 """Each node knows its module and the line of the user's code."""
 
-import ast
 import collections
 import linecache
-import subprocess
-import sys
 
 import torch
+from IPython.core.compilerop import CachingCompiler
 from torch import nn
 
 import irrun
@@ -69,15 +67,16 @@ def test_a_program_that_the_user_exported_knows_its_forward_lines():
 
 
 def test_a_model_defined_in_a_cell():
-    script = """
-from IPython.core.interactiveshell import InteractiveShell
-shell = InteractiveShell.instance()
-shell.run_cell("import torch, irrun\\ndef twice(x):\\n    return x * 2", store_history=True)
-shell.run_cell("class M(torch.nn.Module):\\n    def forward(self, x):\\n        return twice(x).sin()")
-shell.run_cell("print([(n.origin.line, n.origin.code) for n in irrun.load(M(), torch.ones(2)).nodes])").raise_error()
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert ast.literal_eval(result.stdout) == [(3, "return x * 2"), (3, "return twice(x).sin()")]
+    compiler, scope = CachingCompiler(), {"torch": torch}  # IPython's: the text of a cell is in no file.
+    cells = [
+        "\ndef twice(x):\n    return x * 2",
+        "class M(torch.nn.Module):\n    forward = lambda _, x: twice(x).sin()",
+    ]
+    for number, cell in enumerate(cells):
+        exec(compile(cell, compiler.cache(cell, number), "exec"), scope)
+    first, second = (node.origin for node in irrun.load(scope["M"](), randn(2)).nodes)
+    assert (first.line, first.code) == (3, "return x * 2")
+    assert (second.line, second.code) == (2, "forward = lambda _, x: twice(x).sin()")
 
 
 def test_hostile_names_stay_text(tmp_path, monkeypatch):
