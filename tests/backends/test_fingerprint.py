@@ -39,7 +39,8 @@ def test_a_quoted_graph_is_no_part_of_the_failure():
 
 def test_crashes_differ_by_their_failed_check_or_else_their_top_frame():
     def trace(function):
-        return f'Fatal Python error: Aborted\n\nCurrent thread 0x1 (most recent call first):\n  File "/a/b.py", line 3 in {function}\n'
+        frame = f'  File "/a/b.py", line 3 in {function}'
+        return f"Fatal Python error: Aborted\n\nCurrent thread 0x1 (most recent call first):\n{frame}\n"
 
     logs = [trace("compile"), trace("invoke"), "Check failed: a == 1\n" + trace("compile"), "Check failed: b\n"]
     assert len({of_crash("SIGABRT", "run", log) for log in logs}) == 4

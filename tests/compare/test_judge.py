@@ -54,6 +54,12 @@ def test_being_no_further_from_float64_than_the_reference_is_no_fault():
     assert judge(actual + np.float32(0.1), expected, precise) is not None
 
 
+def test_tiny_results_of_tiny_operands_are_held_to_their_own_scale():
+    expected, actual = np.float32([1.0e-7]), np.float32([1.2e-7])
+    assert judge(actual, expected, None, Tolerance().given([np.float32([0.5])])) is None
+    assert judge(actual, expected, None, Tolerance().given([expected])).kind == "values"
+
+
 def test_a_narrowing_backend_is_judged_at_its_own_width():
     expected = np.linspace(1, 2, 7) / 3
     assert judge(expected.astype(np.float32), expected).kind == "dtype"

@@ -12,7 +12,7 @@ def invented(monkeypatch):
     import irrun
 
     def search(source, args, predicate, **options):
-        def check(session, program, fresh=False):
+        def check(session, program, **options):
             session.poll()
             session.reference(program)
             message = predicate(program)

@@ -70,7 +70,7 @@ def test_printed_code_runs_from_anywhere_also_with_large_tensors(wrong_cosine, t
 
 def test_saving_does_not_overwrite_other_work(wrong_cosine, tmp_path):
     (tmp_path / "repro.py").write_text("mine")
-    with pytest.raises(irrun.IrrunError, match="already holds repro.py"):
+    with pytest.raises(irrun.IrrunError, match=r"already holds repro\.py"):
         wrong_cosine.save(tmp_path)
     assert (tmp_path / "repro.py").read_text() == "mine"
     wrong_cosine.save(tmp_path, overwrite=True)
@@ -119,6 +119,13 @@ def test_a_write_that_is_no_ancestor_of_the_wrong_output_is_kept():
 
     (culprit,) = irrun.find_culprits(Lambda(model), (torch.ones(3), torch.ones(3)), backend=forgets_to_copy)
     assert (culprit.ops, culprit.confirmed) == (["aten.clone.default", "aten.zero_.default"], True)
+
+
+def test_a_wrong_op_is_found_in_a_few_attempts_however_deep_it_lies():
+    ops = [torch.neg, torch.abs, torch.sqrt, torch.tanh, torch.exp, torch.sigmoid, torch.erf, torch.cos, torch.square]
+    model = torch.nn.Sequential(*map(Unary, ops), *[torch.nn.Linear(3 + i, 4 + i) for i in range(5)])
+    culprit = next(irrun.find_culprits(model, (torch.rand(2, 3),), backend=faulty))
+    assert culprit.ops == ["aten.cos.default"] and culprit.attempts <= 7
 
 
 def test_a_backend_that_copies_its_inputs_gets_no_in_place_op_blamed():

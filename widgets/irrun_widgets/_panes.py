@@ -13,7 +13,7 @@ from irrun._graph.types import abbreviate
 
 from ._search import BackgroundSearch
 from ._stepping import describe
-from ._text import location, one_line
+from ._text import one_line
 
 if TYPE_CHECKING:
     from irrun import Comparison, Culprit, Program
@@ -34,7 +34,7 @@ def table_pane(comparison: Comparison, program: Program, positions: Mapping[str,
                 _error(row["error"]),
                 _error(row["accumulated"]),
                 row["module"],
-                ": ".join(filter(None, (location(node.origin), node.origin.code))),
+                ": ".join(filter(None, (node.origin.location, node.origin.code))),
             ],
         }
         for node, row in zip(program.nodes, comparison.table.to_dict("records"), strict=True)

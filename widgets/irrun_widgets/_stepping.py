@@ -15,7 +15,6 @@ from irrun._errors import RunError
 from irrun._graph.model import Operand, Region, Value
 from irrun._graph.types import is_float, is_narrow, type_of
 
-from ._text import location
 
 _MOST_VALUES = 24
 _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
@@ -91,7 +90,7 @@ def describe(node: Node) -> dict[str, Any]:
         "title": node.op,
         "name": node.name,
         "module": module or origin.module_type,
-        "location": location(origin),
+        "location": origin.location,
         "code": origin.code,
         "attributes": ", ".join(shorten(f"{key}={text}") for key, text in attributes.items() if text),
         "moves": ["back", "next", "out"],

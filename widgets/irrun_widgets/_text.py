@@ -1,10 +1,7 @@
-"""Errors and source locations, as the debugger words them."""
+"""Errors, as the debugger words them."""
 
 from __future__ import annotations
 
-from IPython import get_ipython
-
-from irrun import Origin
 from irrun._errors import IrrunError, summarize
 
 
@@ -13,10 +10,3 @@ def one_line(error: Exception) -> str:
     if not isinstance(error, IrrunError):
         return summarize(error)
     return " · ".join(line.strip() for line in str(error).splitlines() if line.strip())
-
-
-def location(origin: Origin) -> str:
-    """`In[3]:7` for a line of a cell, whose file is named by a hash that means nothing to the user."""
-    shell = get_ipython()
-    cell = shell and shell.compile.format_code_name(origin.file)
-    return f"{cell[1]}:{origin.line}" if cell else origin.location

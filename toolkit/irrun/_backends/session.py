@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from .._compare.judge import Tolerance
 from .._compare.reference import Reference
 from .._graph.program import Program
 from . import environments, function
@@ -56,8 +57,9 @@ class Session:
         """Raises `RunError` where the program itself is not valid."""
         return Reference(compilable(program), self.watched)
 
-    def check(self, program: Program, *, fresh: bool = False) -> Outcome:
-        """With `fresh`, in a process that has compiled nothing yet."""
+    def check(self, program: Program, *, fresh: bool = False, strict: bool = False) -> Outcome:
+        """With `fresh`, in a process that has compiled nothing yet. With `strict`, tiny values are judged too."""
+        backend = self.backend._with_tolerance(Tolerance(scale=0)) if strict else self.backend
         with self._lock:  # The reference seeds torch's one generator.
             reference = self.reference(program)
             request, blobs = self._request(reference)
@@ -66,7 +68,7 @@ class Session:
         with self._lock:
             if worker.alive:
                 self._workers.append(worker)
-            outcome = interpret(reply, self.backend, self.python, reference)
+            outcome = interpret(reply, backend, self.python, reference)
         return replace(outcome, versions=reply.versions, inputs_generated=program.inputs_generated)
 
     def release(self) -> None:

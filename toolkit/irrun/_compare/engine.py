@@ -34,7 +34,7 @@ def rows(program: Program, tolerance: Tolerance) -> Iterator[dict[str, Any]]:
             handed_over[expected.path] = {v.name: out for v, out in zip(node.outputs, expected.outputs, strict=True)}
         try:
             isolated = engine.rerun(expected)
-            difference = _difference(program, isolated, expected, tolerance)
+            difference = _difference(program, isolated, expected, tolerance.given(expected.inputs))
             note = str(difference or "")
         except RunError as error:
             isolated, difference, note = None, None, str(error).splitlines()[-1]

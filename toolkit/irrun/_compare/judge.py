@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -24,10 +25,22 @@ _NOISE_FACTOR = 8
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own tolerances; None leaves one to the dtype."""
+    """The user's own tolerances; None leaves one to the dtype. `scale` shrinks the difference that is never a fault."""
 
     rtol: float | None = None
     atol: float | None = None
+    scale: float = 1.0
+
+    def given(self, operands: Iterable[Any]) -> Tolerance:
+        """Where all that goes into a computation is tiny, so is its rounding."""
+        largest = 0.0
+        for operand in operands:
+            if isinstance(operand, np.ndarray) and is_inexact(operand.dtype):
+                size = float(np.abs(operand).max(initial=0))
+                if not size < 1:
+                    return self
+                largest = max(largest, size)
+        return replace(self, scale=min(self.scale, largest)) if 0 < largest < 0.01 else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +109,7 @@ def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolera
     rtol, floor = max(_TOLERANCES.get(array.dtype.name, _NARROWEST) for array in (actual, expected))
     rtol = rtol if tolerance.rtol is None else tolerance.rtol
     size = np.nan_to_num(np.abs(_wide(expected)), nan=0, posinf=0)
-    atol = floor + rtol * _typical(size) if tolerance.atol is None else tolerance.atol
+    atol = floor * tolerance.scale + rtol * _typical(size) if tolerance.atol is None else tolerance.atol
     bad = error > atol + rtol * size
     if precise is not None and bad.any():
         noise = np.nan_to_num(_distance(expected, precise), posinf=0)

@@ -67,6 +67,7 @@ class Reference:
 
     def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
         found = []
+        tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
         for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
             difference = judge(theirs, ours, None, tolerance, any_width=any_width)
             if difference and difference.kind in ("values", "nan"):

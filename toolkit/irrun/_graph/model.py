@@ -53,11 +53,12 @@ class Origin:
     file: str = ""
     line: int | None = None
     code: str = ""
+    cell: str = ""  # `In[3]`, where the file is a notebook's cell: its name is only a hash.
 
     @property
     def location(self) -> str:
         """`model.py:12`, or nothing where the line is unknown."""
-        return f"{PurePath(self.file).name}:{self.line}" if self.file else ""
+        return f"{self.cell or PurePath(self.file).name}:{self.line}" if self.file else ""
 
     def __str__(self) -> str:
         module = f"{self.module} ({self.module_type})" if self.module and self.module_type else self.module

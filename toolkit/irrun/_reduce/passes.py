@@ -15,12 +15,13 @@ from .guesses import suspects
 from .search import Search
 
 _FEW = 4
+_MOST_WATCHED_BYTES = 1 << 30
 
 
 def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
     """Afterwards no single node can be taken out of `search.best`. `hunches` are cuts to try before all else."""
     search.first(hunches)
-    for propose in (follow_message, keep_ancestors, keep_one_of_each, halve):
+    for propose in (follow_message, watch_everything, keep_ancestors, keep_one_of_each, halve):
         propose(search)
     if len(search.kept) > _FEW:
         search.insist_once()
@@ -44,6 +45,27 @@ def follow_message(search: Search) -> None:
         singles = [[position] for position in distinct] if len(distinct) <= 2 else [distinct]
         if _first(search, [*singles, group]):
             return
+
+
+def watch_everything(search: Search) -> None:
+    """One run with every value made an output shows where numbers first go wrong, unless watching hides the bug."""
+    program = search.trials.program(search.best)
+    values = [value for node in program.nodes for value in node.outputs if isinstance(value.type, TensorType)]
+    size = sum(getattr(result, "nbytes", 0) for position in search.kept for result in search.scope.results[position])
+    if not search.outcome._wrong or len(program.nodes) <= 2 or size > _MOST_WATCHED_BYTES:
+        return
+    # No difference is too small here: an error in tiny values may be what a later op amplifies.
+    watched = replace(program, entry=replace(program.entry, outputs=tuple(values)))
+    outcome = search.trials.run(watched, strict=True)
+    wrong = {each.value.name for each in outcome._wrong} if outcome else set()
+    sources = [
+        position
+        for position, node in zip(search.kept, program.nodes, strict=True)
+        if any(value.name in wrong for value in node.outputs)
+        and not any(value.name in wrong for value in node.reads)
+        and search.is_suspect(node)
+    ]
+    _first(search, [[position] for position in sources[:2]])
 
 
 def keep_ancestors(search: Search) -> None:

@@ -8,7 +8,7 @@ from itertools import islice
 from .._backends.outcome import Outcome
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
-from .._graph.model import Function
+from .._graph.model import Function, Node
 from .scope import Scope
 from .trials import Candidate, Trials
 
@@ -51,6 +51,9 @@ class Search:
             return outcome is not None and outcome.fingerprint == self.fingerprint
         return self._matching(outcome) is not None
 
+    def is_suspect(self, node: Node) -> bool:
+        return self._suspects is None or any(value.name in self._suspects for value in node.outputs)
+
     def attempt(self, cut: Cut, scope: Scope | None = None) -> bool:
         """Keep the cut if it is simpler than the best and fails the same way."""
         return self.first([cut], scope)
@@ -66,6 +69,7 @@ class Search:
                 outcome = self.trials.outcome(candidate)
                 if outcome is not None and self.same(outcome):
                     self.best, self.outcome = candidate, self._matching(outcome) or outcome
+                    self.trials.on_news()
                     return True
         return False
 

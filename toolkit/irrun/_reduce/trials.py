@@ -31,7 +31,7 @@ class Trials:
 
     session: Session
     workers: int = 1
-    on_attempt: Callable[[], None] = lambda: None
+    on_news: Callable[[], None] = lambda: None
     count: int = 0
     known: dict[Candidate, Outcome | None] = field(default_factory=dict)
     abandoned: bool = False  # Tells the calls still under way in other threads to give up.
@@ -45,19 +45,23 @@ class Trials:
 
     def repeat(self, candidate: Candidate, *, fresh: bool = False) -> Outcome | None:
         """Ask again, past the cache."""
-        self.session.poll()
         program = self.program(candidate)
         is_original = candidate.scope.parent is None and candidate.cut == candidate.scope.whole
         if not (is_original or program.entry.outputs or any(node.writes for node in program.nodes)):
             return None
+        return self.run(program, must=is_original, fresh=fresh)
+
+    def run(self, program: Program, *, must: bool = False, **options: bool) -> Outcome | None:
+        """With `must`, a program that cannot be tried is an error. `options` are those of `Session.check`."""
+        self.session.poll()
         try:
-            outcome = self.session.check(program, fresh=fresh)
+            outcome = self.session.check(program, **options)
         except (RunError, Unprepared):
-            if is_original:
+            if must:
                 raise
             return None
         self.count += 1
-        self.on_attempt()
+        self.on_news()
         return outcome
 
     def prefetch(self, candidates: Sequence[Candidate]) -> None:

@@ -210,6 +210,8 @@ def _export_error(module: torch.nn.Module, error: Exception) -> IrrunError:
     text, advice = str(error), ""
     if "data-dependent" in text or "DataDependent" in type(error).__name__:
         advice = "\nThe model branches on the value of a tensor. Write that branch with torch.cond or torch.where."
+    elif re.search(r"transformers\.cache_utils\.\w*Cache", text):
+        advice = '\nHave the model return no cache: pass kwargs={"use_cache": False}.'
     elif "Constraints violated" in text:
         advice = "\n" + text.split("\n\n")[0].partition("\n")[2][:2000]
     name, place = type(module).__name__, origin_of_error(error, module)

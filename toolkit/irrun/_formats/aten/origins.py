@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import sysconfig
 import traceback
+from dataclasses import replace
 
 import torch
 
@@ -33,9 +35,9 @@ def origin_of(node: torch.fx.Node, fallback: Origin) -> Origin:
     if not known and not fallback.file:  # A model made only of torch's layers has no line but theirs.
         known = [frame for frame in frames if _LAYER.search(frame[0])]
     if not known:
-        return Origin(path, kind, fallback.file, fallback.line, fallback.code)
+        return replace(fallback, module=path, module_type=kind)
     file, line, code = known[-1]
-    return Origin(path, kind, file, int(line), code.strip())
+    return Origin(path, kind, file, int(line), code.strip(), _cell(file))
 
 
 def origin_of_error(error: BaseException, root: torch.nn.Module) -> str:
@@ -49,9 +51,17 @@ def origin_of_error(error: BaseException, root: torch.nn.Module) -> str:
             module = f"\n  in module {path} ({type(owner).__name__})"
     # Inside a branch or a loop the user's code is not run but read by Dynamo, which keeps its own stack.
     frames = [*traceback.extract_tb(error.__traceback__), *(getattr(error, "real_stack", None) or ())]
-    lines = [f"\n  at {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames if is_users(frame.filename)]
-    return module + (lines[-1] if lines else "")
+    own = [frame for frame in frames if is_users(frame.filename)]
+    return module + "".join(
+        f"\n  at {_cell(last.filename) or last.filename}:{last.lineno}: {last.line}" for last in own[-1:]
+    )
 
 
 def is_users(file: str) -> bool:
     return not (file.startswith(_NOT_THE_USERS) or _LIBRARY.search(file) or os.path.dirname(file) == _STANDARD)
+
+
+def _cell(file: str) -> str:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    label = shell and shell.compile.format_code_name(file)
+    return label[1] if label else ""
