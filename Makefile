@@ -7,8 +7,8 @@ PYTEST_FLAGS ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PYTEST := $(BIN)/python -m pytest $(PYTEST_FLAGS)
-NBVAL := $(PYTEST) --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(PYTEST_FLAGS)
+NBVAL := $(BIN)/python -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
 # JupyterLab refuses to start as root without this, and containers run as root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 

@@ -118,6 +118,21 @@ def test_a_custom_op_is_registered_in_the_worker():
     assert check(lambda x: triple(x).tanh()).ok
 
 
+def test_the_notebooks_default_dtype_holds_in_the_worker():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert check(lambda x: x / 3 + torch.ones(2), torch.arange(2)).ok
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert check(lambda x: x / 3, torch.arange(2)).ok
+
+
+def test_an_autocast_block_is_part_of_the_model_or_refused():
+    with torch.autocast("cpu"), pytest.raises(irrun.IrrunError, match="inside forward"):
+        check(lambda x: x @ x.t())
+    assert check(torch.autocast("cpu")(lambda x: x @ x.t())).ok
+
+
 def test_the_users_tolerance_replaces_the_default():
     assert check(torch.cos, backend=irrun.backend(faulty, atol=2)).ok
 

@@ -15,7 +15,6 @@ from irrun._errors import RunError
 from irrun._graph.model import Operand, Region, Value
 from irrun._graph.types import is_float, is_narrow, type_of
 
-
 _MOST_VALUES = 24
 _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
 

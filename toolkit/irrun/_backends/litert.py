@@ -28,7 +28,10 @@ def steps(
         {"enable_x64": enable_x64, "lightweight_conversion": lightweight_conversion, "strict_export": strict_export}
     )
     convert = f"flatbuffer = litert_torch.convert(model, inputs{dynamic_shapes(program)}{options}).model_content()"
-    return [("convert", convert), ("load", _LOAD), ("run", _RUN)]
+    run = _RUN
+    if any(getattr(value.type, "dtype", "") == "bfloat16" for value in program.entry.inputs):  # NumPy cannot take it.
+        run = f"inputs = [x.float() if x.dtype == torch.bfloat16 else x for x in inputs]\n{run}"
+    return [("convert", convert), ("load", _LOAD), ("run", run)]
 
 
 RECIPE = Recipe(

@@ -21,6 +21,7 @@ def prepared(request: Mapping[str, Any], store: Mapping[str, bytes], scope: dict
         torch._dynamo.reset()
     torch.manual_seed(0)
     function = request["program"]
+    torch.set_default_dtype(fx.resolve_token("dtype", function["default_dtype"]))
     for definition in request["definitions"]:
         _define(definition)
     tensors = _tensors(request["tensors"], store)

@@ -170,6 +170,9 @@ class Culprits(Iterator[Culprit]):
             self._tell(self._conclusion(), final=True)
 
     def _distinct(self) -> Iterator[Culprit]:
+        budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
+        _ = self._session.python
+        self._budget, self._resumed = budget, time.monotonic()
         self._tell(f"Trying the whole program, {len(self.program.nodes)} ops, on {self._name}")
         pools = [Candidate(self._root, self._root.whole)]
         self._first = self._trials.outcome(pools[0])
@@ -240,7 +243,9 @@ class Culprits(Iterator[Culprit]):
         if self.flaky:
             return f"Done: {count} culprit{'s' * (count != 1)}, and {len(self.flaky)} flaky failure(s)."
         if count:
-            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program passes."
+            others = len(self.other_failures)
+            apart = f" Some cuts failed in {others} other way(s); see other_failures." if others else ""
+            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program passes.{apart}"
         inputs = " on generated inputs" if self.program.inputs_generated else ""
         if not self._runs:
             return (

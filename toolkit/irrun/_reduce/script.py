@@ -48,7 +48,9 @@ class Script:
     def __init__(self, reference: Reference, backend: Backend, outcome: Outcome) -> None:
         self._program = program = reference.program
         self._reference, self._backend, self._outcome = reference, backend, outcome
-        constants = [value["name"] for value in program._format.describe(program)["constants"]]
+        description = program._format.describe(program)
+        self._default_dtype = description["default_dtype"]
+        constants = [value["name"] for value in description["constants"]]
         self._tensors = {
             "constants": (constants, [program.constants[name] for name in constants]),
             "inputs": ([value.name for value in program.entry.inputs], list(arguments_of(program))),
@@ -116,6 +118,8 @@ class Script:
     def _main(self) -> str:
         outcome, backend = self._outcome, self._backend
         lines = ["torch.set_grad_enabled(False)", "torch.manual_seed(0)", "model, inputs = make()"]
+        if self._default_dtype != "float32":
+            lines.insert(0, f"torch.set_default_dtype(torch.{self._default_dtype})")
         if backend._function is not None:
             exported = f"torch.export.export(model, inputs{dynamic_shapes(self._program)})"
             lines += [f"model = {exported}.module(check_guards=False)", "backend = make_backend()"]

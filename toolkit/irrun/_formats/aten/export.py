@@ -42,6 +42,8 @@ def from_module(
 ) -> Program:
     if isinstance(module, torch.jit.ScriptModule):
         raise IrrunError("torch.export cannot capture a TorchScript module. Pass the nn.Module that it was made from.")
+    if torch.is_autocast_enabled("cpu"):
+        raise IrrunError("An autocast block around the call would not be part of the program. Put it inside forward.")
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps.
     if entry not in (None, "forward"):
         module = _with_entry(module, entry)

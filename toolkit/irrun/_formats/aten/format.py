@@ -19,7 +19,7 @@ from ..inputs import arguments_of, checked_args
 from .describe import describe, to_exported
 from .quiet import quietly
 from .source import module_source
-from .tensors import to_numpy
+from .tensors import dtype_name, to_numpy
 
 
 class AtenFormat(BaseFormat):
@@ -29,7 +29,8 @@ class AtenFormat(BaseFormat):
         return module_source(self.describe(program))
 
     def describe(self, program: Program) -> dict[str, Any]:
-        return describe(program.entry, program.constants)
+        # Ops such as `arange` and integer division take the default dtype without naming it.
+        return {**describe(program.entry, program.constants), "default_dtype": dtype_name(torch.get_default_dtype())}
 
     def save(self, program: Program, path: Path) -> None:
         try:
