@@ -68,7 +68,9 @@ class Context:
 
 
 class Executor(Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """Who it is, for error messages."""
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         """The node's results. Operands that it declares as written are the executor's to change in place."""

@@ -294,4 +294,5 @@ def _with_region_effects(node: Node) -> Node:
                 aliases.update((i, operand) for i, result in results if dependencies.base(result.name) == value.name)
     inner = {each.unstable for region in node.regions for each in region.nodes}
     unstable: Any = next((kind for kind in ("random", "uninitialised") if kind in inner), None)
-    return replace(node, writes=tuple(sorted(writes)), aliases=tuple(sorted(aliases)), unstable=unstable)
+    role: Any = "wrapper" if node.op == "higher_order.wrap_with_autocast" else "op"
+    return replace(node, writes=tuple(sorted(writes)), aliases=tuple(sorted(aliases)), unstable=unstable, role=role)
