@@ -35,7 +35,7 @@ def test_an_op_that_the_error_names_is_tried_first(invented):
 def test_an_error_that_names_nothing_costs_a_few_more_attempts(invented):
     (culprit,) = invented(*chain(torch.erf, layers=30), when("erf"))
     assert culprit.ops == ["aten.erf.default"]
-    assert culprit.attempts <= 10
+    assert culprit.attempts <= 12
 
 
 def test_an_error_that_names_the_wrong_op_misleads_nobody(invented):
@@ -164,8 +164,9 @@ def test_a_culprit_is_found_in_each_branch_and_in_a_loop(invented):
     assert [len(each.places) for each in found] == [2, 1]
 
 
-def test_a_backend_that_fails_on_anything_gets_no_op_blamed(invented):
-    (culprit,) = invented(*chain(), lambda program: "no licence")
+@pytest.mark.parametrize("model", [chain()[0], Unary(lambda x: torch.arange(4.0) + x)])
+def test_a_backend_that_fails_on_anything_gets_no_op_blamed(invented, model):
+    (culprit,) = invented(model, (torch.ones(4),), lambda program: "no licence")
     assert (culprit.ops, culprit.places) == ([], [])
 
 
@@ -182,6 +183,16 @@ def test_a_failure_that_does_not_repeat_is_flaky_and_blames_nothing(invented, pa
     with pytest.warns(UserWarning, match="flaky"):
         assert list(search) == []
     assert [each.message for each in search.flaky] == ["sometimes"]
+
+
+@pytest.mark.filterwarnings("ignore:The failure is flaky")
+def test_a_failure_that_comes_by_the_toss_of_a_coin_is_hardly_ever_blamed_on_an_op(invented):
+    program, blamed = irrun.load(*chain()), 0
+    for seed in range(100):
+        tosses = itertools.chain([True], np.random.default_rng(seed).random(999) < 0.5)
+        found = list(invented(program, None, lambda _, tosses=tosses: "bad luck" if next(tosses) else None))
+        blamed += any(culprit.ops for culprit in found)
+    assert blamed <= 2
 
 
 def test_an_interrupt_yields_the_best_so_far(invented):

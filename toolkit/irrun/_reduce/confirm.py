@@ -13,19 +13,13 @@ from .search import Flaky, Search
 
 # What a script may take beyond the backend's time limit, to start Python and import the compiler.
 _START_SECONDS = 300
+_WHEN_IN_DOUBT = 8
 
 
 def confirm(search: Search, culprit: Culprit) -> None:
     """Set `culprit.confirmed`, or its `note`. Raises `Flaky` if the failure does not repeat."""
     trials, best = search.trials, search.best
-    # A larger candidate that passed can be a fusion that it broke up, but it is also what luck looks like.
-    is_suspicious = any(
-        outcome is not None and outcome.ok and other.scope is best.scope and other.cut.keep > best.cut.keep
-        for other, outcome in trials.known.items()
-    )
-    search.insist(
-        1 if search.outcome.stage in ("timeout", "crash") and not is_suspicious else 6 if is_suspicious else 2
-    )
+    search.insist(_repeats(search))
 
     script = culprit._script
     if script.obstacle:
@@ -44,8 +38,21 @@ def confirm(search: Search, culprit: Culprit) -> None:
             return
         ending = output.strip().rpartition("\n")[2]
         culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {ending}"
+        search.insist(_WHEN_IN_DOUBT)
     if not search.same(trials.repeat(best, fresh=True)):
         raise Flaky
+
+
+def _repeats(search: Search) -> int:
+    """A chance failure shrinks to any op at all, so the less else points to this one, the more repeats."""
+    best = search.best
+    # A larger candidate that passed can be a fusion that it broke up, but it is also what chance looks like.
+    if any(
+        outcome is not None and outcome.ok and other.scope is best.scope and other.cut.keep > best.cut.keep
+        for other, outcome in search.trials.known.items()
+    ):
+        return _WHEN_IN_DOUBT
+    return 1 if search.outcome.stage == "timeout" else 2 if search.foretold else 4
 
 
 def _shows(outcome: Outcome, status: int | None, output: str) -> bool:

@@ -85,6 +85,7 @@ class Culprits(Iterator[Culprit]):
         self._stop = threading.Event()
         self._first: Outcome | None = None  # That of the whole program.
         self._charged = 0  # The attempts that earlier culprits account for.
+        self._rest_passes = True
         self._spent = 0.0
         self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
         self._culprits = self._all()
@@ -182,6 +183,7 @@ class Culprits(Iterator[Culprit]):
                 pools[:0] = remainders.without(pool, known._places)
                 continue
             outcome = self._trials.outcome(pool)
+            self._rest_passes &= outcome is not None or not self._trials.shows_anything(pool)
             if outcome is None or not self._is_wanted(outcome):
                 continue
             search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
@@ -197,8 +199,9 @@ class Culprits(Iterator[Culprit]):
             if is_new:
                 self._tell(f"Found {culprit._title()}.", final=True)
                 yield culprit
-            if not search.kept:
-                return  # The backend fails without any op, so no more can be learnt from it.
+            if not search.kept:  # The backend fails without any op, so no more can be learnt from it.
+                self._rest_passes = False
+                return
             self._tell("Looking for other failures in the rest of the program")
             places = culprit._occurrences()
             pools[:0] = remainders.without(pool, places) + remainders.overlapping(pool, places) * is_new
@@ -245,7 +248,8 @@ class Culprits(Iterator[Culprit]):
         if count:
             others = len(self.other_failures)
             apart = f" Some cuts failed in {others} other way(s); see other_failures." if others else ""
-            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program passes.{apart}"
+            rest = "passes" if self._rest_passes else "could not all be tried"
+            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program {rest}.{apart}"
         inputs = " on generated inputs" if self.program.inputs_generated else ""
         if not self._runs:
             return (

@@ -10,6 +10,7 @@ import numpy as np
 from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
+from .._graph.program import Program
 from .._graph.types import ScalarType, TensorType
 from .guesses import suspects
 from .search import Search
@@ -44,6 +45,7 @@ def follow_message(search: Search) -> None:
         distinct = _distinct(search, group)
         singles = [[position] for position in distinct] if len(distinct) <= 2 else [distinct]
         if _first(search, [*singles, group]):
+            search.foretold = True
             return
 
 
@@ -65,7 +67,7 @@ def watch_everything(search: Search) -> None:
         and not any(value.name in wrong for value in node.reads)
         and search.is_suspect(node)
     ]
-    _first(search, [[position] for position in sources[:2]])
+    search.foretold |= _first(search, [[position] for position in sources[:2]])
 
 
 def keep_ancestors(search: Search) -> None:
@@ -177,12 +179,17 @@ def enter_regions(search: Search) -> bool:
 
 def remove_everything(search: Search) -> None:
     """A backend that fails on the bare inputs, or on anything, must not get an op blamed for it."""
-    if len(search.kept) == 1:
-        (position,) = search.kept
-        inputs = {value.name for value in search.trials.program(search.best).entry.inputs}
-        reads = {value.name: operand for operand, value in enumerate(search.scope.nodes[position].reads)}
-        passed = tuple((position, operand) for name, operand in reads.items() if name in inputs)
-        search.attempt(replace(search.cut, keep=frozenset(), passed=passed))
+    if len(search.kept) != 1:
+        return
+
+    def readings(program: Program, positions: Iterable[int]) -> list[tuple[int, int]]:
+        inputs, nodes = {value.name for value in program.entry.inputs}, search.scope.nodes
+        found = {value.name: (p, operand) for p in positions for operand, value in enumerate(nodes[p].reads)}
+        return [place for name, place in found.items() if name in inputs]
+
+    own = readings(search.trials.program(search.best), search.kept)
+    passed = own or readings(search.scope.program, search.scope.whole.keep)[:1]  # An op of constants has no inputs.
+    search.attempt(replace(search.cut, keep=frozenset(), passed=tuple(passed)))
 
 
 def hide_outputs(search: Search) -> None:

@@ -24,6 +24,7 @@ class Search:
         self.fingerprint = outcome.fingerprint
         self.max_granularity = max_granularity
         self.minimal = False
+        self.foretold = False  # Whether the message, or the values, pointed to the ops that turned out to fail.
         self._repeated = False
         self._floor = 0.0
         self._suspects: set[str] | None = None

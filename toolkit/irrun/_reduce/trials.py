@@ -12,6 +12,7 @@ from .._backends.session import Session
 from .._errors import RunError
 from .._graph.edit import Cut
 from .._graph.program import Program
+from .._graph.types import TensorType
 from .scope import Scope
 
 
@@ -39,17 +40,22 @@ class Trials:
     def program(self, candidate: Candidate) -> Program:
         return candidate.scope.apply(candidate.cut, self.session.watched)
 
+    def shows_anything(self, candidate: Candidate) -> bool:
+        """Not so for a cut of nothing but sizes and assertions, which a compiler would throw away."""
+        nodes = [candidate.scope.nodes[position] for position in candidate.cut.keep]
+        tensors = (isinstance(value.type, TensorType) for node in nodes for value in node.outputs)
+        return bool(candidate.cut.passed) or any(tensors) or any(node.writes for node in nodes)
+
     def outcome(self, candidate: Candidate) -> Outcome | None:
         self.prefetch([candidate])
         return self.known[candidate]
 
     def repeat(self, candidate: Candidate, *, fresh: bool = False) -> Outcome | None:
         """Ask again, past the cache."""
-        program = self.program(candidate)
         is_original = candidate.scope.parent is None and candidate.cut == candidate.scope.whole
-        if not (is_original or program.entry.outputs or any(node.writes for node in program.nodes)):
+        if not (is_original or self.shows_anything(candidate)):
             return None
-        return self.run(program, must=is_original, fresh=fresh)
+        return self.run(self.program(candidate), must=is_original, fresh=fresh)
 
     def run(self, program: Program, *, must: bool = False, **options: bool) -> Outcome | None:
         """With `must`, a program that cannot be tried is an error. `options` are those of `Session.check`."""
