@@ -144,8 +144,16 @@ def test_without_runtime_errors_only_compiling_counts():
     assert [culprit.ops for culprit in search] == [["aten.sinh.default"]]
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("how", ["budget", "interrupt", "stop"])
-def test_ending_early_leaves_the_best_so_far_and_no_process(how, tmp_path):
+def test_ending_early_leaves_the_best_so_far_and_no_process(how, tmp_path, interruptible):
     pids = tmp_path / "pids"
 
     def hangs_on_small_programs(program, inputs):

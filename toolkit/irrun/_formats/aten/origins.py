@@ -62,6 +62,7 @@ def is_users(file: str) -> bool:
 
 
 def _cell(file: str) -> str:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
     label = shell and shell.compile.format_code_name(file)
     return label[1] if label else ""
