@@ -136,3 +136,26 @@ def test_files_that_are_not_plain_arrays(tmp_path):
     for name, message in [("pickled.npz", "other than arrays"), ("single.npy", "not an"), ("checkpoint.pt", "not an")]:
         with pytest.raises(irrun.IrrunError, match=message):
             read_npz(tmp_path / name)
+
+
+def test_a_file_of_version_1_opens_whole(tmp_path):
+    """Written here without irrun, so that it stays version 1 whatever irrun comes to write."""
+    tensors = [
+        {"name": "x", "dtype": "bfloat16"},
+        {"name": "y", "dtype": "float32", "storage": "storage_0", "strides": [1, 2], "offset": 1},
+        {"name": "z", "dtype": "float32", "storage": "storage_0", "strides": [0], "offset": 4},
+        {"name": "n", "dtype": "int64", "scalar": True},
+    ]
+    np.savez(
+        tmp_path / "old.npz",
+        manifest=np.array(json.dumps({"version": 1, "tensors": tensors})),
+        arr_0=np.uint16([0x3FC0]),
+        arr_1=np.float32([[1, 3], [2, 4]]),
+        arr_2=np.float32([4, 4]),
+        arr_3=np.int64(7),
+        storage_0=np.arange(5, dtype=np.float32).view(np.uint8),
+    )
+    x, y, z, n = read_npz(tmp_path / "old.npz")
+    assert (x.dtype.name, float(x[0]), n) == ("bfloat16", 1.5, 7)
+    assert (y.tolist(), y.strides, z.tolist(), z.strides) == ([[1, 3], [2, 4]], (4, 8), [4, 4], (0,))
+    assert np.shares_memory(y, z)
