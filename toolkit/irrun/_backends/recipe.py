@@ -47,12 +47,10 @@ def dynamic_axes(program: Program) -> list[list[int]]:
 def dynamic_shapes(program: Program) -> str:
     """The `dynamic_shapes=` to append to an export of the program, if it has any."""
     auto = "torch.export.Dim.AUTO"
-    specs = [
-        auto
-        if value.type == ScalarType("int")
-        else f"{{{', '.join(f'{axis}: {auto}' for axis in axes)}}}"
-        if axes
-        else "None"
-        for value, axes in zip(program.entry.inputs, dynamic_axes(program), strict=True)
-    ]
+    specs = []
+    for value, axes in zip(program.entry.inputs, dynamic_axes(program), strict=True):
+        if value.type == ScalarType("int"):
+            specs.append(auto)
+        else:
+            specs.append(f"{{{', '.join(f'{axis}: {auto}' for axis in axes)}}}" if axes else "None")
     return f", dynamic_shapes=({', '.join(specs)},)" if set(specs) - {"None"} else ""

@@ -39,7 +39,7 @@ def confirm(search: Search, culprit: Culprit) -> None:
         ending = output.strip().rpartition("\n")[2]
         culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {ending}"
         search.insist(_WHEN_IN_DOUBT)
-    if not search.same(trials.repeat(best, fresh=True)):
+    if not search.matching(trials.repeat(best, fresh=True)):
         raise Flaky
 
 

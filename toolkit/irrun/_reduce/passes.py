@@ -51,11 +51,13 @@ def follow_message(search: Search) -> None:
 
 def watch_everything(search: Search) -> None:
     """One run with every value made an output shows where numbers first go wrong, unless watching hides the bug."""
+    if not search.outcome._wrong or len(search.kept) <= 2:
+        return
+    size = sum(getattr(result, "nbytes", 0) for position in search.kept for result in search.scope.results[position])
+    if size > _MOST_WATCHED_BYTES:
+        return
     program = search.trials.program(search.best)
     values = [value for node in program.nodes for value in node.outputs if isinstance(value.type, TensorType)]
-    size = sum(getattr(result, "nbytes", 0) for position in search.kept for result in search.scope.results[position])
-    if not search.outcome._wrong or len(program.nodes) <= 2 or size > _MOST_WATCHED_BYTES:
-        return
     # No difference is too small here: an error in tiny values may be what a later op amplifies.
     watched = replace(program, entry=replace(program.entry, outputs=tuple(values)))
     outcome = search.trials.run(watched, strict=True)

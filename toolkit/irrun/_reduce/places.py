@@ -50,8 +50,8 @@ def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str)
             yield from filter(fails, group)
             return
         scope, first = group[0].scope, group[0].cut
-        union = replace(first.only(p for each in group for p in each.cut.keep), hidden=frozenset())
-        union = replace(union, bypassed=frozenset(skip for each in group for skip in each.cut.bypassed))
+        skips = frozenset(skip for each in group for skip in each.cut.bypassed)
+        union = replace(first.only(p for each in group for p in each.cut.keep), bypassed=skips)
         outcome = trials.outcome(Candidate(scope, scope.closed(union)))
         if outcome is None or not outcome.ok:
             yield from among(group[: len(group) // 2])

@@ -46,11 +46,20 @@ class Search:
     def kept(self) -> list[int]:
         return sorted(self.cut.keep)
 
-    def same(self, outcome: Outcome | None) -> bool:
-        """The same failure. A mismatch must also be about as large, and lie upstream of the output that was wrong."""
-        if outcome is None or self._suspects is None:
-            return outcome is not None and outcome.fingerprint == self.fingerprint
-        return self._matching(outcome) is not None
+    def matching(self, outcome: Outcome | None) -> Outcome | None:
+        """The outcome if it is the same failure, and for a mismatch led by the wrong result that continues ours.
+
+        Such a result must be about as far out, and lie upstream of the output that was wrong.
+        """
+        if outcome is None:
+            return None
+        if self._suspects is None:
+            return outcome if outcome.fingerprint == self.fingerprint else None
+        for wrong in outcome._wrong:
+            is_related = wrong.value.name in self._suspects and wrong.difference.excess >= self._floor
+            if is_related and wrong.fingerprint == self.fingerprint:
+                return outcome._led_by(wrong)
+        return None
 
     def is_suspect(self, node: Node) -> bool:
         return self._suspects is None or any(value.name in self._suspects for value in node.outputs)
@@ -67,9 +76,8 @@ class Search:
         while batch := list(islice(simpler, self.trials.workers)):
             self.trials.prefetch(batch)
             for candidate in batch:
-                outcome = self.trials.outcome(candidate)
-                if outcome is not None and self.same(outcome):
-                    self.best, self.outcome = candidate, self._matching(outcome) or outcome
+                if outcome := self.matching(self.trials.outcome(candidate)):
+                    self.best, self.outcome = candidate, outcome
                     self.trials.on_news()
                     return True
         return False
@@ -77,7 +85,7 @@ class Search:
     def insist(self, times: int) -> None:
         """Raise `Flaky` unless the best fails again, that many times."""
         for _ in range(times):
-            if not self.same(self.trials.repeat(self.best)):
+            if not self.matching(self.trials.repeat(self.best)):
                 raise Flaky
 
     def insist_once(self) -> None:
@@ -85,14 +93,6 @@ class Search:
         if not self._repeated:
             self._repeated = True
             self.insist(1)
-
-    def _matching(self, outcome: Outcome) -> Outcome | None:
-        """The outcome, led by the wrong result that continues ours."""
-        for wrong in outcome._wrong if self._suspects is not None else ():
-            is_related = wrong.value.name in (self._suspects or ()) and wrong.difference.excess >= self._floor
-            if is_related and wrong.fingerprint == self.fingerprint:
-                return outcome._led_by(wrong)
-        return None
 
 
 def _upstream(function: Function, name: str) -> set[str]:
