@@ -11,6 +11,14 @@ class RunError(IrrunError):
     """An op could not be evaluated on the values that reached it."""
 
 
+class ParseError(IrrunError):
+    """A syntax error. The message quotes the line, with a caret under `column`; both count from 1."""
+
+    def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(message)
+        self.line, self.column = line, column
+
+
 def summarize(error: BaseException) -> str:
     """The type and first line of another library's exception."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]

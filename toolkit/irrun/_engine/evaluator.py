@@ -17,7 +17,7 @@ import numpy as np
 
 from .._errors import IrrunError, RunError, summarize
 from .._graph import storage
-from .._graph.model import Function, Node, Origin
+from .._graph.model import ABSENT, Function, Node, Origin
 from .._graph.program import Program
 
 How = Literal["kernel", "decomposed", "delegated"]
@@ -58,13 +58,33 @@ class Step:
             yield from child.walk()
 
 
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Check:
+    """The verdict of one of a program's own `check.*` ops. `message` says how a failed one differs."""
+
+    node: Node
+    passed: bool
+    message: str
+    actual: Any
+    expected: Any
+
+    def __repr__(self) -> str:
+        return f"<Check {self.node.describe()} {'passed' if self.passed else f'failed: {self.message}'}>"
+
+
 @dataclass(frozen=True, slots=True)
 class Context:
-    """What an executor gets besides the operands. Each of `regions` maps a region's inputs to its outputs."""
+    """What an executor gets besides the operands. Each of `regions` maps a region's inputs to its outputs.
+
+    `scope` holds the live values by name, for an executor that evaluates a region in its own way. A `check.*` op
+    appends its verdict to `checks`.
+    """
 
     regions: tuple[Callable[..., list[Any]], ...]
     constants: Mapping[str, Any]
     path: Path
+    scope: Mapping[str, Any] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
 
 
 class Executor(Protocol):
@@ -87,7 +107,7 @@ class Frame:
     """The live values of one function."""
 
     def __init__(self, values: Mapping[str, Any], tracks_storage: bool) -> None:
-        self.values: dict[str, Any] = {}
+        self.values: dict[str, Any] = {ABSENT.name: None}
         self._views: dict[int, set[str]] | None = defaultdict(set) if tracks_storage else None
         for name, value in values.items():
             self.bind(name, value)
@@ -128,6 +148,7 @@ class Evaluator:
     overrides: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
     outputs: list[Any] = field(default_factory=list, init=False)
     final_inputs: list[Any] = field(default_factory=list, init=False)
+    checks: list[Check] = field(default_factory=list, init=False)
 
     def steps(self, args: Sequence[Any]) -> Iterator[Step]:
         """Run the entry function lazily. Once exhausted, `outputs` and `final_inputs` hold the results."""
@@ -171,9 +192,8 @@ class Evaluator:
         regions = tuple(self._region(region, frame, path, children) for region in node.regions)
         started = time.perf_counter()
         try:
-            results, how = self.executor(
-                node, operands[: len(node.inputs)], Context(regions, self.program.constants, path)
-            )
+            context = Context(regions, self.program.constants, path, frame.values, self.checks)
+            results, how = self.executor(node, operands[: len(node.inputs)], context)
         except RunError:
             raise
         except Exception as error:
@@ -202,14 +222,14 @@ class Evaluator:
         return call
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _dead_after(function: Function) -> list[list[str]]:
     """For each node, the values that nothing needs after it."""
     last = {}
     for position, node in enumerate(function.nodes):
         for value in (*node.reads, *node.outputs):
             last[value.name] = position
-    for value in (*function.inputs, *function.outputs):
+    for value in (ABSENT, *function.inputs, *function.outputs):
         last.pop(value.name, None)
     dead: list[list[str]] = [[] for _ in function.nodes]
     for name, position in last.items():

@@ -13,7 +13,11 @@ def engine_for(program: Program) -> Executor:
         from .aten.executor import AtenEngine
 
         return AtenEngine()
-    raise IrrunError(f"The engine cannot run {program.format} programs.")
+    if program.format == "tflite":
+        raise IrrunError("A TFLite model can be loaded and drawn, but irrun's engine does not run it.")
+    from .dialects import DialectEngine
+
+    return DialectEngine(program)
 
 
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:

@@ -10,7 +10,7 @@ import numpy as np
 from .._errors import IrrunError
 from .._graph import storage
 from .._graph.model import Node
-from .._graph.types import ScalarType, TensorType, dtype_named, is_narrow, type_of
+from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_narrow, type_of
 
 _NUMBERS = {"int": int, "float": float, "bool": bool}
 
@@ -57,12 +57,36 @@ def conform(node: Node, results: Sequence[Any], operands: Sequence[Any]) -> list
     return conformed
 
 
+def as_declared(node: Node, results: Sequence[Any]) -> list[Any]:
+    """`conform` for dialects whose values never change: results may be views, and their layout is of no account."""
+    if len(results) != len(node.outputs):
+        raise Nonconforming(f"It gives {len(results)} result(s) where the node declares {len(node.outputs)}.")
+    return [_as_type(result, value.type) for value, result in zip(node.outputs, results, strict=True)]
+
+
+def _as_type(result: Any, declared: Type) -> Any:
+    if isinstance(declared, TensorType):
+        array = _with_type(np.asarray(result), declared)
+        for size, dim in zip(array.shape, declared.shape, strict=True):
+            if isinstance(dim, Dim) and dim.upper is not None and size > dim.upper:
+                raise Nonconforming(f"The result is {type_of(array)} where the node declares {declared}.")
+        return array
+    if isinstance(declared, UnrankedType) and isinstance(result, np.ndarray | np.generic):
+        array = np.asarray(result)
+        return _with_type(array, TensorType(declared.dtype, array.shape)) if declared.dtype else array
+    if isinstance(declared, TupleType):
+        if not isinstance(result, tuple) or len(result) != len(declared.items):
+            raise Nonconforming(f"The result is {type_of(result)} where the node declares {declared}.")
+        return tuple(map(_as_type, result, declared.items))
+    return _NUMBERS[declared.kind](result) if isinstance(declared, ScalarType) else result
+
+
 def _with_type(array: np.ndarray, declared: TensorType) -> np.ndarray:
     dtype = dtype_named(declared.dtype)
     if array.dtype != dtype and is_narrow(dtype) and array.dtype in (np.float32, np.float64):
         array = array.astype(dtype)
     if array.dtype != dtype or not declared.admits(array.shape):
-        raise Nonconforming(f"The kernel gave {type_of(array)} where the node declares {declared}.")
+        raise Nonconforming(f"The result is {type_of(array)} where the node declares {declared}.")
     return array
 
 

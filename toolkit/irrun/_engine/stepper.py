@@ -18,7 +18,7 @@ from .._graph.program import Program
 from .._graph.types import type_of
 from .evaluator import Evaluator, InPlace, Path, Step
 from .executors import engine_for
-from .trace import UnknownName
+from .trace import UnknownName, spelled, warn_of_stand_ins
 
 
 class Stepper:
@@ -88,7 +88,12 @@ class Stepper:
         if not callable(matches):
             raise IrrunError(f"run_until takes a name or a function, not a {type(target).__name__}.")
         here = self._at(self._path)
-        is_here = here is not None and not self.depth and here.name == target
+        is_here = (
+            here is not None
+            and not self.depth
+            and isinstance(target, str)
+            and here.name == spelled(target, (here.name,))
+        )
         path = self._deeper(self._path) if self._moved and not is_here else self._path
         while (step := self._at(path)) is not None and not matches(step):
             self._go(path)  # If the next op fails, this is where the user is left.
@@ -104,6 +109,7 @@ class Stepper:
         if step is None:
             raise IrrunError("The program has ended. Go back before changing a value.")
         function = self._function()
+        name = spelled(name, {*function.producers, *(value.name for value in (*function.inputs, *function.captures))})
         old = self._find(name, function, step.node)
         new = _like(old, array, name)
         dependencies = Dependencies(function)
@@ -170,6 +176,7 @@ class Stepper:
             return [node.name, node.op, *(value.name for value in node.outputs)]
 
         known = [each for node in self.program.entry.walk() for each in names(node)]
+        name = spelled(name, known)
         if name not in known:
             raise UnknownName.among(name, list(dict.fromkeys(known)), "node, value or op")
         return lambda step: name in names(step.node)
@@ -211,7 +218,9 @@ class Stepper:
 
 def step(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Stepper:
     """Start stepping through `source` on irrun's own engine, at its first op. `options` are those of `load`."""
-    return Stepper(load(source, args, device=device, **options))
+    program = load(source, args, device=device, **options)
+    warn_of_stand_ins(program)
+    return Stepper(program)
 
 
 def _copies(values: Sequence[Any]) -> list[Any]:

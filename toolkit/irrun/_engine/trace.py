@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._graph import storage
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.types import is_float
-from .evaluator import Evaluator, Step
+from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
 
 if TYPE_CHECKING:
@@ -34,12 +35,18 @@ class UnknownName(IrrunError, KeyError):
 
 
 class Trace(Mapping[str, Any]):
-    """Every value of one run, by name, as it was when it was made. In a loop, that is the last iteration's."""
+    """Every value of one run, by name, as it was when it was made. In a loop, that is the last iteration's.
 
-    def __init__(self, program: Program, steps: Sequence[Step], outputs: Sequence[Any]) -> None:
+    `checks` holds the verdicts of the program's own `check.*` ops, and `missing` names the constants that were made up.
+    """
+
+    def __init__(
+        self, program: Program, steps: Sequence[Step], outputs: Sequence[Any], checks: Sequence[Check] = ()
+    ) -> None:
         self.program = program
         self.inputs_generated = program.inputs_generated
-        self.checks: list[Any] = []  # The program's own `check.*` ops; PyTorch programs have none.
+        self.checks = list(checks)
+        self.missing = program.missing
         self._steps = steps
         args = arguments_of(program)
         self._values = {**program.constants, **{v.name: a for v, a in zip(program.entry.inputs, args, strict=True)}}
@@ -48,12 +55,13 @@ class Trace(Mapping[str, Any]):
             self._values.update(zip((value.name for value in step.node.outputs), step.outputs, strict=True))
             if step.outputs and step.name != step.node.outputs[0].name:
                 self._values[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
-        self.outputs: list[np.ndarray] = [np.asarray(self._own(output)) for output in outputs]
+        self.outputs: list[np.ndarray] = [_as_output(self._own(output)) for output in _leaves(outputs)]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._values:
+        known = spelled(name, self._values)
+        if known not in self._values:
             raise UnknownName.among(name, list(self._values), "value in this run")
-        return self._own(self._values[name])
+        return self._own(self._values[known])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -65,10 +73,12 @@ class Trace(Mapping[str, Any]):
     __hash__ = object.__hash__
 
     def _own(self, value: Any) -> Any:
-        """Views of weights are copied, so that writing to a result cannot reach the caller's module."""
-        if isinstance(value, tuple):
-            return tuple(map(self._own, value))
-        return value.copy("K") if isinstance(value, np.ndarray) and id(storage.root(value)) in self._foreign else value
+        """Views of weights are copied, so that writing to a result cannot reach the caller's module or the program."""
+        if isinstance(value, tuple | list):
+            return type(value)(map(self._own, value))
+        if isinstance(value, np.ndarray) and (not value.flags.writeable or id(storage.root(value)) in self._foreign):
+            return value.copy("K")
+        return value
 
     def to_frame(self) -> pd.DataFrame:
         """A row per op of the entry function. The statistics are those of the op's first result."""
@@ -81,7 +91,7 @@ class Trace(Mapping[str, Any]):
                 **identify(step.node, step.outputs),
                 "delegated": step.delegated,
                 "how": step.how,
-                **(_statistics(np.asarray(step.outputs[0])) if step.outputs and step.outputs[0] is not None else {}),
+                **_statistics(first_array(step.outputs)),
                 "seconds": step.seconds,
             }
             for step in self._steps
@@ -91,6 +101,10 @@ class Trace(Mapping[str, Any]):
     def __repr__(self) -> str:
         delegated = sum(step.delegated for step in self._steps)
         note = ", on generated inputs" if self.inputs_generated else ""
+        if self.checks:
+            note = f", {sum(check.passed for check in self.checks)} of {len(self.checks)} check(s) passed{note}"
+        if self.missing:
+            note += f", with made-up values for {len(self.missing)} missing constant(s)"
         return f"<Trace of {len(self._steps)} ops, {delegated} delegated, {len(self.outputs)} output(s){note}>"
 
 
@@ -98,13 +112,43 @@ def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -
     """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`."""
     program = load(source, args, device=device, **options)
     evaluator = Evaluator(program, engine_for(program))
+    warn_of_stand_ins(program)
     steps = list(evaluator.steps(arguments_of(program)))
-    return Trace(program, steps, evaluator.outputs)
+    return Trace(program, steps, evaluator.outputs, evaluator.checks)
+
+
+def warn_of_stand_ins(program: Program) -> None:
+    if missing := program.missing:
+        names = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
+        warnings.warn(f"The values of {names} are missing, so this run uses made-up stand-ins.", stacklevel=3)
+
+
+def spelled(name: str, known: Container[str]) -> str:
+    """`name` as the program has it: the `%` of MLIR and HLO may be left out or put in."""
+    if name in known or not isinstance(name, str):
+        return name
+    return next((each for each in (f"%{name}", name.removeprefix("%")) if each in known), name)
+
+
+def first_array(outputs: Sequence[Any]) -> np.ndarray | None:
+    """The tensor or number that stands for an op's results in a table."""
+    first = next(_leaves(outputs), None)
+    return np.asarray(first) if isinstance(first, np.ndarray | np.generic | bool | int | float) else None
+
+
+def _leaves(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _leaves(value) if isinstance(value, tuple) else (value,)
+
+
+def _as_output(value: Any) -> Any:
+    """An ONNX sequence stays a list, and an empty optional or a token is None."""
+    return np.asarray(value) if isinstance(value, np.generic | bool | int | float) else value
 
 
 def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
     """The columns that every table of ops has."""
-    first = np.asarray(outputs[0]) if outputs and outputs[0] is not None else None
+    first = first_array(outputs)
     return {
         "name": node.name,
         "op": node.op,
@@ -115,7 +159,9 @@ def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-def _statistics(array: np.ndarray) -> dict[str, float]:
+def _statistics(array: np.ndarray | None) -> dict[str, float]:
+    if array is None or array.dtype.kind in "OSU":
+        return {}
     array = np.abs(array) if array.dtype.kind == "c" else array
     numbers = array.astype(np.float64)
     counts = {"nans": 0, "infs": 0}

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from .._errors import IrrunError
+from .._files import replacing
 from .._graph.program import Program
+from .generate import generate_inputs
 
 
 class BaseFormat:
@@ -14,6 +17,16 @@ class BaseFormat:
         from .._draw import draw
 
         return draw(program)
+
+    def save(self, program: Program, path: Path) -> None:
+        with replacing(path.expanduser()) as file:
+            file.write(program.to_text().encode())
+
+    def describe(self, program: Program) -> dict[str, Any]:
+        raise IrrunError(f"No backend takes {program.format} programs.")
+
+    def generate_inputs(self, program: Program) -> tuple[Any, ...]:
+        return generate_inputs(program)
 
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
         """`args` in the order of the inputs, or by their names."""

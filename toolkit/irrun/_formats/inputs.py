@@ -16,7 +16,6 @@ from .._graph import storage
 from .._graph.model import Value
 from .._graph.program import Program
 from .._graph.types import Dim, ScalarType, TensorType, type_of
-from .generate import generate_inputs
 from .npz import read_npz
 
 _LINEAR = re.compile(r"(?:([1-9]\d*)\*)?(\w+)( [+-] \d+)?")  # A size that follows from another, such as `2*s0 + 1`.
@@ -32,11 +31,11 @@ def normalize_args(args: Any) -> Any:
 
 
 def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> Program:
-    """The program, holding a copy of the given arguments; else of those it came with; else generated ones."""
+    """The program, holding a copy of the given arguments, else those it came with. Failing both, a run makes some."""
     if args is None and not kwargs:
         if program._args is not None:
             return program
-        return replace(program, _args=generate_inputs(program), inputs_generated=bool(program.entry.inputs))
+        return replace(program, inputs_generated=bool(program.entry.inputs))
     flat = program._format.flatten_args(program, () if args is None else args, kwargs)
     return replace(program, _args=checked_args(program, flat), inputs_generated=False)
 
@@ -49,9 +48,7 @@ def checked_args(program: Program, flat: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def arguments_of(program: Program) -> tuple[Any, ...]:
-    args = with_args(program, None, None)._args
-    assert args is not None
-    return args
+    return program._format.generate_inputs(program) if program._args is None else program._args
 
 
 def _coerce(value: Value, given: Any) -> Any:
@@ -79,6 +76,8 @@ def _check_sizes(inputs: Sequence[Value], given: Sequence[Any]) -> None:
             if size < dim.lower or (dim.upper is not None and size > dim.upper):
                 allowed = f"at least {dim.lower}" if size < dim.lower else f"at most {dim.upper}"
                 raise IrrunError(f"The size of {place} must be {allowed}, but is {size}.")
+            if dim.symbol == "?":
+                continue
             linear = _LINEAR.fullmatch(dim.symbol)
             factor, symbol, addend = linear.groups() if linear else (None, dim.symbol, None)
             solved = (size - int((addend or "0").replace(" ", ""))) / int(factor or 1)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Literal
 
-from .types import Type
+from .types import OpaqueType, Type
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,9 @@ class Value:
 
     name: str
     type: Type
+
+
+ABSENT = Value("", OpaqueType("none"))  # An optional operand that was left out. Nothing defines it; it reads as None.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,9 @@ class Node:
 
     `writes` lists the operands that it changes in place, and `aliases` the (result, operand) pairs that may share
     storage. `unstable` marks results that differ from run to run. `role` sets apart the nodes that compute nothing.
+    `regions` holds bodies and called functions alike; all callers of a function share the one object. `problems` are
+    the ways in which the node fails verification, and `refusal` is why it cannot run at all, if its reader knows.
+    `opset` is the version of its dialect, where that has versions.
     """
 
     op: str
@@ -85,6 +91,10 @@ class Node:
     unstable: Literal["random", "uninitialised"] | None = None
     role: Literal["op", "constant", "wrapper"] = "op"
     origin: Origin = Origin()
+    problems: tuple[str, ...] = ()
+    refusal: str = ""
+    opset: int | None = None
+    _native: Any = None  # The op as it was read, for the format's writer.
 
     @property
     def reads(self) -> tuple[Value, ...]:
@@ -113,11 +123,12 @@ class Function:
     inputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Value, ...]
+    _native: Any = field(default=None, repr=False)  # The function as it was read, for the format's writer.
 
     @cached_property
     def captures(self) -> tuple[Value, ...]:
         """The values used here and defined outside: constants, or values of an enclosing function."""
-        defined = {value.name for value in self.inputs}
+        defined = {ABSENT.name, *(value.name for value in self.inputs)}
         defined.update(value.name for node in self.nodes for value in node.outputs)
         used = [value for node in self.nodes for value in node.reads] + list(self.outputs)
         return tuple({value.name: value for value in used if value.name not in defined}.values())
@@ -128,11 +139,16 @@ class Function:
         return {value.name: position for position, node in enumerate(self.nodes) for value in node.outputs}
 
     def walk(self) -> Iterator[Node]:
-        """Every node, each followed by those of its regions."""
+        """Every node, each followed by those of its regions. A function with many callers follows only the first."""
+        return self._walk(set())
+
+    def _walk(self, seen: set[Function]) -> Iterator[Node]:
         for node in self.nodes:
             yield node
             for region in node.regions:
-                yield from region.walk()
+                if region not in seen:
+                    seen.add(region)
+                    yield from region._walk(seen)
 
 
 def map_attribute(attribute: Any, leaf: Callable[[Any], Any]) -> Any:

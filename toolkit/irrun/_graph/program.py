@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from .constant import Constants, is_missing
 from .model import Function, Node
 
 
@@ -25,13 +26,20 @@ class Format(Protocol):
     def describe(self, program: Program) -> dict[str, Any]:
         """The program as JSON data for a worker. `constants` lists, by `name`, the tensors that go with it."""
 
+    def generate_inputs(self, program: Program) -> tuple[Any, ...]:
+        """Seeded values for the entry function's inputs, valid where they are indices, axes or sizes."""
+
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
         """One value for each input of the entry function, from arguments as the format's users write them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """An immutable graph. `nodes` lists its ops; in a notebook it displays as a drawing."""
+    """An immutable graph. `nodes` lists its ops; in a notebook it displays as a drawing.
+
+    `notes` says what was amiss with its source, such as text that was cut short. `title` tells it from the other
+    programs of its file, as the header of a pass dump does.
+    """
 
     entry: Function
     constants: Mapping[str, Any]
@@ -40,6 +48,8 @@ class Program:
     _functions: Mapping[str, Function] = field(default_factory=dict)  # Those that the entry may call.
     _native: Mapping[str, Any] = field(default_factory=dict)  # Whatever else the format needs to write it back.
     inputs_generated: bool = False
+    notes: tuple[str, ...] = ()
+    title: str = ""
 
     @property
     def format(self) -> str:
@@ -49,6 +59,17 @@ class Program:
     def nodes(self) -> tuple[Node, ...]:
         """The entry function's nodes, in order."""
         return self.entry.nodes
+
+    @property
+    def problems(self) -> list[str]:
+        """Where the program fails verification: each node's `problems`, with the node named."""
+        return [f"{node.describe()}: {problem}" for node in self.entry.walk() for problem in node.problems]
+
+    @property
+    def missing(self) -> list[str]:
+        """The names of the constants whose values the source left out. A run uses seeded stand-ins for them."""
+        names = list(self.constants.missing) if isinstance(self.constants, Constants) else []
+        return names + [node.name for node in self.entry.walk() if any(map(is_missing, node.attrs.values()))]
 
     def to_text(self) -> str:
         """The program in its format's own text form."""
@@ -69,4 +90,5 @@ class Program:
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.entry.inputs)
         outputs = ", ".join(str(value.type) for value in self.entry.outputs)
         count = len(self.nodes)
-        return f"<Program {self.format} {self.entry.name}({inputs}) -> ({outputs}), {count} op{'s' * (count != 1)}>"
+        head = f"{self.format} {self.entry.name}({inputs}) -> ({outputs}), {count} op{'s' * (count != 1)}"
+        return f"<Program {'. '.join(filter(None, (head, self.title, ' '.join(self.notes))))}>"

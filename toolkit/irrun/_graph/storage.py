@@ -56,7 +56,9 @@ def copy_all(values: Iterable[Any]) -> list[Any]:
     copies: dict[int, np.ndarray] = {}
     result = []
     for value in list(values):  # Holding them all keeps the ids of their roots distinct.
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:  # Strings have no bytes to share.
+            value = value.copy()
+        elif isinstance(value, np.ndarray):
             key = id(root(value))
             if key not in copies:
                 copies[key] = storage(value).copy()

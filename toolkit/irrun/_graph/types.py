@@ -14,24 +14,45 @@ _ABBREVIATIONS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"),
 
 @dataclass(frozen=True, slots=True)
 class Dim:
-    """A size known only at run time. Equal symbols mean equal sizes; `hint` is a size that it is known to take."""
+    """A size known only at run time. `hint` is a size that it is known to take.
 
-    symbol: str
+    Equal symbols mean equal sizes, except for `?`, which is a size with no name.
+    """
+
+    symbol: str = "?"
     lower: int = 0
     upper: int | None = None
     hint: int | None = None
 
     def __str__(self) -> str:
-        return self.symbol
+        return f"<={self.upper}" if self.symbol == "?" and self.upper is not None else self.symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """Stored integers stand for `(stored - zero_point) * scale`, of dtype `expressed`.
+
+    There is one scale for the tensor, or one for each index along `axis`. `bounds` narrows the storage type's range.
+    """
+
+    expressed: str
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+    bounds: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """`dtype` is a NumPy or ml_dtypes name. `layout` lists the axes from major to minor, if the format fixes that."""
+    """`dtype` is a NumPy or ml_dtypes name: "object" for strings, and the storage type where it is quantized.
+
+    `layout` lists the axes from major to minor, if the format fixes that.
+    """
 
     dtype: str
     shape: tuple[int | Dim, ...]
     layout: tuple[int, ...] | None = None
+    quantization: Quantization | None = None
 
     @property
     def is_dynamic(self) -> bool:
@@ -45,7 +66,17 @@ class TensorType:
         )
 
     def __str__(self) -> str:
-        return f"{abbreviate(self.dtype)}[{', '.join(map(str, self.shape))}]"
+        return f"{'q' * bool(self.quantization)}{abbreviate(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class UnrankedType:
+    """A tensor of which the program declares only the dtype, or not even that."""
+
+    dtype: str | None = None
+
+    def __str__(self) -> str:
+        return f"{abbreviate(self.dtype) if self.dtype else 'tensor'}[*]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,10 +107,12 @@ class OpaqueType:
         return self.text
 
 
-Type = TensorType | ScalarType | TupleType | OpaqueType
+Type = TensorType | UnrankedType | ScalarType | TupleType | OpaqueType
 
 
 def abbreviate(dtype: str) -> str:
+    if dtype == "object":
+        return "string"
     for long, short in _ABBREVIATIONS:
         if dtype.startswith(long):
             return short + dtype.removeprefix(long)
@@ -91,12 +124,18 @@ def dtype_named(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+@cache
 def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype.name.startswith(("bfloat", "float"))
 
 
 def is_inexact(dtype: np.dtype) -> bool:
     return dtype.kind == "c" or is_float(dtype)
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    """Signed or not, and of any width: NumPy does not count the 2- and 4-bit ones."""
+    return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))
 
 
 @cache

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
@@ -209,7 +210,7 @@ def hide_outputs(search: Search) -> None:
 def make_contiguous(search: Search) -> None:
     """Strides survive unless the failure is shown not to need them."""
     program = search.trials.program(search.best)
-    tensors = [each for each in (*(program._args or ()), *program.constants.values()) if isinstance(each, np.ndarray)]
+    tensors = [each for each in (*arguments_of(program), *program.constants.values()) if isinstance(each, np.ndarray)]
     if not search.cut.aliased and not all(map(storage.is_plain, tensors)):
         search.attempt(replace(search.cut, compact=True))
 

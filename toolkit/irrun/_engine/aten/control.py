@@ -11,9 +11,9 @@ import numpy as np
 from ..._errors import IrrunError
 from ..._graph.model import Node, Operand, Region, map_attribute
 from ..._guest.fx import PYTHON_OPS
+from ..._limits import MAX_ITERATIONS
 from ..evaluator import Context
 
-MAX_ITERATIONS = 100_000
 Body = Callable[..., list[Any]]
 
 

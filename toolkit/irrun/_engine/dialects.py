@@ -1,0 +1,74 @@
+"""The engine for compilers' IRs: each node goes to the executor of its dialect, so dialects may be mixed."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._errors import IrrunError
+from .._graph.model import Node
+from .._graph.program import Program
+from .._graph.types import TensorType, dtype_named
+from .evaluator import Context, How
+from .results import as_declared
+
+# The package whose `executor.execute` serves a dialect. It is imported when the first such op runs.
+_PACKAGES = {
+    **dict.fromkeys(("stablehlo", "chlo", "mhlo", "check", "interpreter", "sdy"), "stablehlo"),
+    **dict.fromkeys(("arith", "shape", "tensor", "builtin"), "stablehlo"),  # What shape computations are written in.
+    **dict.fromkeys(("torch", "torch_c"), "torch_mlir"),
+    "hlo": "hlo",
+    "onnx": "onnx",
+}
+_CALLS = ("func.call", "util.call")
+_RETURNS = ("func.return", "util.return")
+
+
+class DialectEngine:
+    name = "irrun's engine"
+
+    def __init__(self, program: Program) -> None:
+        self._default = "onnx" if program.format == "onnx" else None  # An ONNX domain may have any name.
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        for value in node.outputs:
+            require_room(value.type)
+        with np.errstate(all="ignore"):
+            results, how = self._execute(node, operands, context)
+            return as_declared(node, results), how
+
+    def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if node.refusal:
+            raise IrrunError(node.refusal)
+        if node.op in _CALLS and context.regions:
+            return context.regions[0](*operands), "kernel"
+        if node.op in _RETURNS:
+            return operands, "kernel"
+        package = self._default or _PACKAGES.get(node.op.partition(".")[0])
+        if package is None:
+            raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
+        return _executor(package)(node, operands, context)
+
+
+def require_room(declared: Any) -> None:
+    """Refuse a tensor that would have the system kill the process, and with it the notebook."""
+    if isinstance(declared, TensorType):
+        size = math.prod(n for n in declared.shape if isinstance(n, int)) * dtype_named(declared.dtype).itemsize
+        if size > _memory() // 2:
+            raise IrrunError(f"A {declared} takes {size >> 30:,} GiB, over half of this machine's memory.")
+
+
+@cache
+def _memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 40
+
+
+@cache
+def _executor(package: str) -> Any:
+    return importlib.import_module(f".{package}.executor", __package__).execute

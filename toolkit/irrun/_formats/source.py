@@ -1,0 +1,55 @@
+"""What goes into a reader of text, and what comes out of any reader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from .._errors import ParseError
+from .._graph.program import Program
+
+_SHOWN = 60  # Characters on each side of a caret.
+
+
+class Source:
+    """One section of clean text, with `\\n` line ends. Its first line is line `first_line` of `file`."""
+
+    def __init__(self, text: str, file: str = "<text>", first_line: int = 1, title: str = "") -> None:
+        self.text, self.file, self.first_line, self.title = text, file, first_line, title
+        self._offset, self._line = 0, first_line
+
+    def line_at(self, offset: int) -> int:
+        """Counts from the last place asked for, so that asking in order takes linear time in all."""
+        if offset >= self._offset:
+            self._line += self.text.count("\n", self._offset, offset)
+        else:
+            self._line -= self.text.count("\n", offset, self._offset)
+        self._offset = offset
+        return self._line
+
+    def error(self, offset: int, message: str) -> ParseError:
+        """`file:line:column: message`, the line, and a caret."""
+        start = self.text.rfind("\n", 0, offset) + 1
+        before = self.text[max(start, offset - _SHOWN) : offset]
+        before = "..." + before if offset - start > _SHOWN else before
+        after = self.text[offset : offset + _SHOWN + 1].partition("\n")[0]
+        after = after[:_SHOWN] + "..." if len(after) > _SHOWN else after
+        quoted = "".join(each if each.isprintable() else " " for each in before + after)
+        line, column = self.line_at(offset), offset - start + 1
+        return ParseError(f"{self.file}:{line}:{column}: {message}\n{quoted}\n{' ' * len(before)}^", line, column)
+
+
+@dataclass(frozen=True)
+class Document:
+    """The functions that a reader found, in the order of the file. `build` makes a program of any one, by name.
+
+    `entries` are those that are programs in their own right: public, or called by no other. There is at least one.
+    """
+
+    entries: Sequence[str]
+    functions: Sequence[str]
+    build: Callable[[str], Program]
+
+    @classmethod
+    def of(cls, program: Program) -> Document:
+        return cls([program.entry.name], [program.entry.name], lambda _: program)
