@@ -18,7 +18,7 @@ import pytest
 
 @dataclass(frozen=True)
 class Result:
-    """ "refused" is an `IrrunError`, "wrong" a value that differs, and "excluded" a case outside the suite's scope."""
+    """A case is "refused" with an `IrrunError`, "wrong" if a value differs, or "excluded" from the suite's scope."""
 
     status: Literal["passed", "refused", "wrong", "excluded"]
     detail: str = ""

@@ -88,12 +88,7 @@ class Stepper:
         if not callable(matches):
             raise IrrunError(f"run_until takes a name or a function, not a {type(target).__name__}.")
         here = self._at(self._path)
-        is_here = (
-            here is not None
-            and not self.depth
-            and isinstance(target, str)
-            and here.name == spelled(target, (here.name,))
-        )
+        is_here = here is not None and not self.depth and here.name in (target, f"%{target}")
         path = self._deeper(self._path) if self._moved and not is_here else self._path
         while (step := self._at(path)) is not None and not matches(step):
             self._go(path)  # If the next op fails, this is where the user is left.
