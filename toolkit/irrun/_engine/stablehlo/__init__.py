@@ -1,0 +1,1 @@
+"""Runs StableHLO, and the dialects that come with it."""

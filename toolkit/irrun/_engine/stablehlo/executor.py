@@ -1,0 +1,80 @@
+"""Run one StableHLO node: find its kernel, and hand that what its signature asks for."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..._errors import IrrunError
+from ..._graph.constant import Constant
+from ..._graph.model import Node
+from ..._graph.types import TensorType
+from ..evaluator import Context, How
+from ..kernels import stablehlo as _kernels  # noqa: F401  Importing them registers them.
+from ..kernels.registry import KERNELS, Kernel, Unsupported
+from ..results import widen
+from .bodies import Body
+
+_RESERVED: dict[str, Callable[[Node, Context], Any]] = {
+    "result_type": lambda node, _: node.outputs[0].type,
+    "result_types": lambda node, _: tuple(value.type for value in node.outputs),
+    "operand_types": lambda node, _: tuple(value.type for value in node.inputs),
+    "regions": lambda node, context: tuple(Body(each, i, context) for i, each in enumerate(node.regions)),
+    "node": lambda node, _: node,
+    "checks": lambda _, context: context.checks,
+    # The path tells one turn of a loop from the next.
+    "rng": lambda node, context: np.random.default_rng([zlib.crc32(node.name.encode()), *context.path[1:]]),
+}
+
+
+def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+    apply = partial(_apply, context=context)
+    for value in (*node.inputs, *node.outputs):
+        if isinstance(value.type, TensorType) and value.type.quantization:
+            return importlib.import_module(".quantized", __package__).execute(node, operands, apply), "kernel"
+    return apply(node, operands), "kernel"
+
+
+def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
+    kernel = _kernel_for(node)
+    keywords = {}
+    for name, required in _keywords(kernel.function):
+        if name in _RESERVED:
+            keywords[name] = _RESERVED[name](node, context)
+        elif name in node.attrs:
+            attribute = node.attrs[name]
+            keywords[name] = attribute.array if isinstance(attribute, Constant) else attribute
+        elif required:
+            raise IrrunError(f"It lacks the attribute {name}.")
+    try:
+        results = kernel.function(np, *(map(widen, operands) if kernel.widen else operands), **keywords)
+    except Unsupported as error:
+        raise IrrunError(str(error) or "Its kernel does not cover these arguments.") from error
+    if isinstance(results, list) or (isinstance(results, tuple) and len(node.outputs) != 1):
+        return list(results)
+    return [] if results is None and not node.outputs else [results]
+
+
+def _kernel_for(node: Node) -> Kernel:
+    op = f"stablehlo.{node.op.removeprefix('mhlo.')}" if node.op.startswith("mhlo.") else node.op
+    if op == "stablehlo.custom_call":
+        target = str(node.attrs.get("call_target_name", "")).removeprefix("@")
+        if f"custom_call.{target}" not in KERNELS:
+            raise IrrunError(f"It has no kernel for the custom call {target!r}, whose code is outside the program.")
+        return KERNELS[f"custom_call.{target}"]
+    if op not in KERNELS:
+        raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
+    return KERNELS[op]
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> list[tuple[str, bool]]:
+    """The keyword-only parameters, each with whether it is required."""
+    parameters = inspect.signature(function).parameters.values()
+    return [(each.name, each.default is each.empty) for each in parameters if each.kind is each.KEYWORD_ONLY]
