@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import sys
-import zipfile
+import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
+from . import entries, folders, parts
 from .inputs import normalize_args, with_args
 
-_SOURCES = "an nn.Module, an ExportedProgram, an fx.GraphModule, an irrun Program or the path of a .pt2 file"
+_SOURCES = (
+    "an nn.Module, an ExportedProgram, an fx.GraphModule, an onnx.ModelProto, a jitted or lowered JAX function, "
+    "an irrun Program, IR text or a path"
+)
+_DAMAGE = re.compile(r"cut short|text ends|excerpt", re.IGNORECASE)
 
 
 def load(
     source: Any,
     args: Any = None,
     *,
-    entry: str | None = None,
+    entry: str | int | None = None,
     device: str = "cpu",
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
@@ -28,59 +36,124 @@ def load(
 ) -> Program:
     """Read `source` into a `Program` that remembers its inputs.
 
-    `source` is an `nn.Module`, `ExportedProgram`, `fx.GraphModule`, `Program` or the path of a `.pt2` file. `args` is a
-    tuple of tensors or arrays, a dict by input name, or the path of an `.npz` file; without it, the source's own
-    example inputs are used, or else seeded ones. `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry`
-    names a method or submodule to use in place of `forward`, or one of the programs in a file. `trusted=True` opens a
-    `.pt2` file even if that may run code in it.
+    `source` is an `nn.Module`, `ExportedProgram`, `fx.GraphModule`, `onnx.ModelProto`, JAX function, `Program`, IR
+    text, or the path of a model, a log or a test-case folder. `args` is a tuple of tensors or arrays, a dict by input
+    name, or the path of an `.npz` file; without it, the source's own example inputs are used, or else seeded ones.
+    `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry` names a method or submodule to use in place of
+    `forward`, or one of the programs in a file: by function, by pass, or by its position in `load_all`.
+    `trusted=True` opens a `.pt2` file even if that may run code in it.
     """
+    opened = _open(
+        source, args, entry=entry, device=device, kwargs=kwargs, dynamic_shapes=dynamic_shapes, trusted=trusted
+    )
+    if isinstance(opened, Program):
+        return opened
+    program = entries.choose(opened.parts, entry)
+    if damage := [note for note in program.notes if _DAMAGE.search(note)]:
+        warnings.warn(" ".join(damage), stacklevel=2)
+    return opened.bind(program)
+
+
+def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
+    """Every program in `source`, in order: its `// -----` sections, its pass dumps, and the functions of each.
+
+    A section that cannot be read is left out with a warning. `args` go to the programs that they fit.
+    """
+    if options.get("entry") is not None:
+        return [load(source, args, **options)]
+    opened = _open(source, args, **options)
+    if isinstance(opened, Program):
+        return [opened]
+    programs = entries.every(opened.parts)
+    bound = {}
+    for program in programs:
+        with contextlib.suppress(IrrunError):
+            bound[program] = opened.bind(program)
+    if not bound:
+        opened.bind(programs[0])  # Arguments that fit nothing are a mistake, and this says which.
+    return [bound.get(program) or with_args(program, None, None) for program in programs]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """A source of IR, not parsed yet, and the arguments for it. `folder` is the test case that it belongs to."""
+
+    parts: list[parts.Part]
+    args: Any
+    kwargs: Mapping[str, Any] | None
+    folder: Path | None = None
+
+    def bind(self, program: Program) -> Program:
+        if self.folder and self.args is None and not self.kwargs:
+            return with_args(program, folders.read_case(self.folder, program).inputs, None)
+        return with_args(program, self.args, self.kwargs)
+
+
+def _open(
+    source: Any,
+    args: Any,
+    *,
+    entry: str | int | None = None,
+    device: str = "cpu",
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    trusted: bool = False,
+) -> Program | _Opened:
+    """A finished program, where the source holds just one."""
     if str(device) != "cpu":
         raise IrrunError(f"device={device!r} is not available: irrun's engine runs on 'cpu' only.")
     if not isinstance(kwargs, Mapping | None):
         raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
-    args = normalize_args(args)
+    name = None if entry in (None, 0) else str(entry)
     torch = sys.modules.get("torch")  # Whoever holds a module has imported torch.
     if torch is not None and isinstance(source, torch.nn.Module):
         from .aten.export import from_module
 
-        return with_args(from_module(source, args, kwargs, dynamic_shapes, entry), None, None)
-    if isinstance(source, Program):
-        program = source
-    elif isinstance(source, str | os.PathLike):
-        program = _read_file(source, trusted, entry)
-    elif torch is not None and isinstance(source, torch.export.ExportedProgram):
-        from .aten.export import from_exported
-
-        program = from_exported(source)
-    else:
-        advice = f" Pass an instance: {source.__name__}(...)." if isinstance(source, type) else ""
-        raise IrrunError(f"Cannot load a {type(source).__name__}: the source must be {_SOURCES}.{advice}")
+        return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name), None, None)
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
+        source = Path(os.path.expanduser(source))
+    args = normalize_args(args)
+    program = _single_program(source, trusted, name)
+    opened = program or _open_ir(source, args, kwargs)
     if dynamic_shapes is not None:
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")
-    if entry not in (None, "forward", program.entry.name):
+    if program is None:
+        return opened
+    if name is not None and name.removeprefix("@") not in ("forward", program.entry.name):
         raise IrrunError(f"The program has no function {entry!r}; its one function is {program.entry.name!r}.")
     return with_args(program, args, kwargs)
 
 
-def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
-    """Every program in `source`. A PyTorch source holds one."""
-    return [load(source, args, **options)]
+def _single_program(source: Any, trusted: bool, entry: str | None) -> Program | None:
+    if isinstance(source, Program):
+        return source
+    if isinstance(source, Path) and parts.is_archive(source):
+        from .aten.pt2 import read_pt2
+
+        return read_pt2(source, trusted, entry)
+    if (torch := sys.modules.get("torch")) and isinstance(source, torch.export.ExportedProgram):
+        from .aten.export import from_exported
+
+        return from_exported(source)
+    return None
 
 
-def _read_file(source: str | os.PathLike[str], trusted: bool, entry: str | None) -> Program:
-    if "\n" in os.fspath(source):
-        raise IrrunError(f"Cannot load IR text: the source must be {_SOURCES}.")
-    path = Path(source).expanduser()
-    try:
-        with path.open("rb") as file:
-            is_archive = zipfile.is_zipfile(file)
-            file.seek(0)
-            starts_as_archive = file.read(2) == b"PK"
-    except (OSError, ValueError) as error:
-        raise IrrunError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
-    if not is_archive:
-        cause = "it is a zip archive that was cut short" if starts_as_archive else "it is not a .pt2 archive"
-        raise IrrunError(f"Cannot load {path}: {cause}. The source must be {_SOURCES}.")
-    from .aten.pt2 import read_pt2
+def _open_ir(source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> _Opened:
+    if isinstance(source, Path):
+        if os.path.isdir(source):
+            return _Opened(parts.of_file(folders.model_in(source)), args, kwargs, source)
+        return _Opened(parts.of_file(source), args, kwargs)
+    if isinstance(source, str):
+        return _Opened(parts.of_text(source), args, kwargs)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _Opened(parts.of_bytes(bytes(source)), args, kwargs)
+    if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
+        return _Opened(parts.of_proto(source), args, kwargs)
+    if "jax" in sys.modules or "jaxlib" in sys.modules:
+        from .jax import is_jax_source, text_of
 
-    return read_pt2(path, trusted, entry)
+        if is_jax_source(source):
+            text, flat = text_of(source, args)
+            return _Opened(parts.of_text(text, "<jax>"), args if flat is None else tuple(flat), kwargs)
+    advice = f" Pass an instance: {source.__name__}(...)." if isinstance(source, type) else ""
+    raise IrrunError(f"Cannot load a {type(source).__name__}: the source must be {_SOURCES}.{advice}")

@@ -1,0 +1,127 @@
+"""Recognise a file, bytes or text by its content, and list its parts without parsing them."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._errors import IrrunError
+from .._limits import MAX_TEXT_BYTES
+from .source import Document
+from .text.decode import decode
+from .text.sections import Section, sections
+
+_ZIP = b"PK\x03\x04"
+_BYTECODE = b"ML\xefR"
+_PACKED = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", _ZIP: "zip"}
+_ONE_LINE = re.compile(r"%[\w.:-]+ ?= ?\S|\bHloModule\s|(?:\bmodule|\.func|\bENTRY)\b[^{]{0,2000}\{|\) ?=> ?\(")
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one call of a reader covers: a section of a text, or a whole binary file. `read` parses it, once."""
+
+    read: Callable[[], Document]
+    section: Section | None = None
+
+
+def is_text(source: str) -> bool:
+    """Whether a string is IR, as opposed to a path, which need not exist."""
+    return "\n" in source or (bool(_ONE_LINE.search(source)) and not os.path.exists(source))
+
+
+def is_archive(path: Path) -> bool:
+    """Whether `path` is a zip file, as a `.pt2` is. A pipe is left unread."""
+    if not os.path.isfile(path):
+        return False
+    try:
+        with path.open("rb") as file:
+            head = file.read(len(_ZIP))
+            if len(head) < 2 or not _ZIP.startswith(head):
+                return False
+            if not zipfile.is_zipfile(file):
+                raise IrrunError(f"Cannot load {path}: it is a zip archive that was cut short.")
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    return True
+
+
+def of_file(path: Path) -> list[Part]:
+    try:
+        with path.open("rb") as file:
+            if _is_model(file.peek(8)):
+                return of_bytes(file.read(), path)
+            size = os.fstat(file.fileno()).st_size
+            _require_size(size, str(path))
+            # Held by nothing else, the bytes are freed once they are decoded. A pipe has no size to go by.
+            return of_bytes(file.read(size or MAX_TEXT_BYTES + 1), path)
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from error
+
+
+def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
+    name = str(path or "<bytes>")
+    if data.startswith(_BYTECODE):
+        from .jax import text_of_bytecode
+
+        return of_text(text_of_bytecode(data, name), name)
+    if _is_model(data):
+        if data[4:8] == b"TFL3":
+            return [Part(functools.cache(lambda: _reader("tflite").read_binary(data, path)))]
+        return [Part(functools.cache(lambda: Document.of(_reader("onnx").read_binary(data, path))))]
+    if packing := next((kind for magic, kind in _PACKED.items() if data.startswith(magic)), None):
+        advice = "A .pt2 archive is loaded by its path." if packing == "zip" else "Unpack it first."
+        raise IrrunError(f"Cannot load {name}: it is {packing} data. {advice}")
+    _require_size(len(data), name)
+    text = decode(data)
+    del data
+    return of_text(text, name)
+
+
+def of_text(text: str, name: str = "<text>") -> list[Part]:
+    _require_size(len(text), name)
+    if found := sections(text, name):
+        return [Part(functools.cache(functools.partial(_read, section)), section) for section in found]
+    if text.startswith("version https://git-lfs"):
+        raise IrrunError(f"Cannot load {name}: it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
+    cause = "no IR was found in it" if text.strip() else "it is empty"
+    raise IrrunError(
+        f"Cannot load {name}: {cause}. It is not a .pt2 archive, an ONNX or TFLite model, MLIR bytecode, "
+        "or text that holds MLIR, HLO or ONNX functions or ops."
+    )
+
+
+def of_proto(model: Any) -> list[Part]:
+    return [Part(functools.cache(lambda: Document.of(_reader("onnx").from_proto(model))))]
+
+
+def _is_model(head: bytes) -> bool:
+    """An ONNX file has no magic number, but opens with its IR version (field 1) or its producer (field 2)."""
+    return head.startswith((_BYTECODE, b"\x08", b"\x12")) or head[4:8] == b"TFL3"
+
+
+def _read(section: Section) -> Document:
+    return _reader(section.language).read(section.source)
+
+
+def _reader(package: str) -> Any:
+    return importlib.import_module(f".{package}.reader", __package__)
+
+
+def _require_size(size: int, name: str) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise IrrunError(
+            f"Cannot load {name}: its {size:,} bytes are past the limit of {MAX_TEXT_BYTES:,} for text. "
+            "Print it with large constants elided, or cut out the part that matters."
+        )
+
+
+def _unreadable(path: Path, error: Exception) -> IrrunError:
+    return IrrunError(f"Cannot read {str(path)[:300]}: {getattr(error, 'strerror', None) or error}.")
