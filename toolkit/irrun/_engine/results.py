@@ -65,7 +65,7 @@ def as_declared(node: Node, results: Sequence[Any]) -> list[Any]:
 
 
 def _as_type(result: Any, declared: Type) -> Any:
-    if isinstance(declared, TensorType):
+    if isinstance(declared, TensorType) and declared.binding:
         array = _with_type(np.asarray(result), declared)
         for size, dim in zip(array.shape, declared.shape, strict=True):
             if isinstance(dim, Dim) and dim.upper is not None and size > dim.upper:

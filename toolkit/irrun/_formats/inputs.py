@@ -76,7 +76,7 @@ def _check_sizes(inputs: Sequence[Value], given: Sequence[Any]) -> None:
             if size < dim.lower or (dim.upper is not None and size > dim.upper):
                 allowed = f"at least {dim.lower}" if size < dim.lower else f"at most {dim.upper}"
                 raise IrrunError(f"The size of {place} must be {allowed}, but is {size}.")
-            if dim.symbol == "?":
+            if dim.symbol == "?" or not dim.binding:
                 continue
             linear = _LINEAR.fullmatch(dim.symbol)
             factor, symbol, addend = linear.groups() if linear else (None, dim.symbol, None)

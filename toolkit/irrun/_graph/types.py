@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -16,13 +16,15 @@ _ABBREVIATIONS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"),
 class Dim:
     """A size known only at run time. `hint` is a size that it is known to take.
 
-    Equal symbols mean equal sizes, except for `?`, which is a size with no name.
+    Equal symbols mean equal sizes, except for `?`, which is a size with no name. Where a symbol is not
+    `binding`, nothing enforces that: ONNX's exporters give one name to sizes that differ.
     """
 
     symbol: str = "?"
     lower: int = 0
     upper: int | None = None
     hint: int | None = None
+    binding: bool = field(default=True, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"<={self.upper}" if self.symbol == "?" and self.upper is not None else self.symbol
@@ -46,13 +48,15 @@ class Quantization:
 class TensorType:
     """`dtype` is a NumPy or ml_dtypes name: "object" for strings, and the storage type where it is quantized.
 
-    `layout` lists the axes from major to minor, if the format fixes that.
+    `layout` lists the axes from major to minor, if the format fixes that. A type that is not `binding` was only
+    inferred, so a run may depart from it.
     """
 
     dtype: str
     shape: tuple[int | Dim, ...]
     layout: tuple[int, ...] | None = None
     quantization: Quantization | None = None
+    binding: bool = field(default=True, compare=False, repr=False)
 
     @property
     def is_dynamic(self) -> bool:

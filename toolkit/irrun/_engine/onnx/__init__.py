@@ -1,0 +1,1 @@
+"""Runs ONNX nodes, whether they were read from a model or from torch-mlir."""

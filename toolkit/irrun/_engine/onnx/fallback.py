@@ -1,0 +1,91 @@
+"""Ops without a kernel of ours."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+
+from ..._errors import IrrunError, RunError
+from ..._formats.onnx.graphs import Findings, bound
+from ..._formats.onnx.protos import node_proto
+from ..._formats.onnx.reader import transcribe
+from ..._formats.onnx.schemas import NEWEST, schema_of
+from ..._formats.onnx.types import type_for
+from ..._graph.model import Node
+from ..dialects import DialectEngine
+from ..evaluator import Evaluator, How
+
+
+def decompose(node: Node, operands: Sequence[Any]) -> tuple[Sequence[Any], How] | None:
+    """Run the function by which the standard defines the op, if it has one."""
+    function = _definition(node, operands)
+    if function is None:
+        return None
+    inputs = [ValueInfoProto(name=name) for name in function.input]
+    outputs = [ValueInfoProto(name=name) for name in function.output[: len(node.outputs)]]
+    graph = GraphProto(node=function.node, input=inputs, output=outputs)
+    try:
+        program = transcribe(ModelProto(graph=graph, opset_import=function.opset_import), None, Findings())
+    except IrrunError:  # Some definitions leave an optional result out.
+        return None
+    evaluator = Evaluator(program, DialectEngine(program))
+    try:
+        delegated = [step.delegated for step in evaluator.steps([*operands, *[None] * len(inputs)][: len(inputs)])]
+    except RunError as error:  # The user's node is the one to name.
+        raise IrrunError(f"In the op's definition: {error}") from error
+    return evaluator.outputs, "delegated" if any(delegated) else "decomposed"
+
+
+def _definition(node: Node, operands: Sequence[Any]) -> FunctionProto | None:
+    schema: Any = schema_of(node.op, node.opset)
+    if schema is None or node.regions or not (schema.has_function or schema.has_context_dependent_function):
+        return None
+    proto = _checked_proto(node, operands)
+    if schema.has_function:
+        data = schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    else:
+        types = [type_for(operand).SerializeToString() for operand in operands]
+        version = max(schema.context_dependent_function_opset_versions)
+        data = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), types)
+    function = FunctionProto.FromString(data)
+    given = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
+    return bound(function, given | {each.name: each for each in proto.attribute}) if function.node else None
+
+
+def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    refusal = IrrunError(f"It has no kernel for this {node.op}. The program can still be drawn and saved.")
+    if node.regions or schema_of(node.op, node.opset) is None:
+        raise refusal
+    proto = _checked_proto(node, operands)
+    # Copies, since some of its ops write to their operands.
+    feeds = {
+        name: operand.copy() if isinstance(operand, np.ndarray) else operand
+        for name, operand in zip(proto.input, operands, strict=True)
+        if name
+    }
+    inputs = [helper.make_value_info(name, type_for(operand)) for name, operand in feeds.items()]
+    graph = GraphProto(node=[proto], input=inputs, output=[ValueInfoProto(name=name) for name in proto.output])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ReferenceEvaluator(graph, opsets={"": NEWEST, proto.domain: node.opset or NEWEST}).run(None, feeds))
+    except NotImplementedError as error:
+        raise refusal from error
+
+
+def _checked_proto(node: Node, operands: Sequence[Any]) -> NodeProto:
+    """onnx's own code takes a node's form on trust."""
+    schema: Any = schema_of(node.op, node.opset)
+    if unknown := [name for name in node.attrs if name not in schema.attributes and name != "consumed_inputs"]:
+        raise IrrunError(f"{node.op} has no attribute {unknown[0]} in opset {node.opset}.")
+    if lacking := [name for name, each in schema.attributes.items() if each.required and name not in node.attrs]:
+        raise IrrunError(f"It lacks the attribute {lacking[0]}.")
+    if not schema.min_input <= sum(operand is not None for operand in operands) <= len(operands) <= schema.max_input:
+        raise IrrunError(f"{node.op} does not take {len(operands)} operand(s).")
+    inputs = ["" if operand is None else f"operand{index}" for index, operand in enumerate(operands)]
+    return node_proto(node, inputs, [f"result{index}" for index in range(len(node.outputs))])

@@ -1,0 +1,44 @@
+"""What a program that was read from ONNX needs from its format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto, TypeProto
+
+from ..._graph.program import Program
+from ..._graph.types import Type
+from ..base import BaseFormat
+from .tensors import Tensors
+
+
+@dataclass(eq=False, repr=False)
+class OnnxFormat(BaseFormat):
+    """It holds the model that was read, since an edited program still needs its opsets and functions."""
+
+    model: ModelProto
+    tensors: Tensors
+    opaque: Mapping[Type, TypeProto]
+    name: str = "onnx"
+
+    def to_text(self, program: Program) -> str:
+        from .printer import to_text
+        from .writer import to_proto
+
+        return to_text(to_proto(program))
+
+    def save(self, program: Program, path: Path) -> None:
+        from .writer import save
+
+        if path.suffix in (".onnxtxt", ".onnxtext"):
+            super().save(program, path)
+        else:
+            save(program, path.expanduser())
+
+    def generate_inputs(self, program: Program) -> tuple[Any, ...]:
+        from .inputs import generate
+
+        return generate(program)

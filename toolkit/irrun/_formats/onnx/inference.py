@@ -1,0 +1,28 @@
+"""Ask the onnx package for the types that a model leaves out, and for what is wrong with its nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from onnx import ModelProto
+
+from ..._graph.program import Program
+from . import native
+from .graphs import Findings
+from .order import nested_nodes, subgraphs
+from .writer import outline
+
+
+def examine(program: Program) -> Findings:
+    """Nothing, where it cannot cope: the model still loads and runs."""
+    try:
+        data, found = native.call("examine", outline(program).SerializeToString())
+    except (native.Failure, OSError):
+        return Findings()
+    main = ModelProto.FromString(data).graph
+    graphs = [main, *(graph for node in nested_nodes(main.node) for graph in subgraphs(node))]
+    types = {each.name: each.type for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)}
+    problems = defaultdict(list)
+    for name, problem in found:
+        problems[name].append(problem)
+    return Findings(types, problems)

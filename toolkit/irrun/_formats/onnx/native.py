@@ -1,0 +1,132 @@
+"""onnx's C++ parser, checker and shape inference, in a process of their own: bad input can crash or stall them.
+
+This file is also that process's script, so it imports nothing of irrun. Requests and replies are marshalled tuples.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import marshal
+import os
+import re
+import subprocess
+import sys
+import threading
+from typing import Any
+
+_INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
+_lock = threading.Lock()
+_processes: dict[int, subprocess.Popen[bytes]] = {}  # By their parent, so that a fork does not share the pipes.
+
+
+class Failure(Exception):
+    """The job raised, or its process ended."""
+
+
+def call(job: str, data: Any) -> Any:
+    with _lock:
+        process = _process()
+        assert process.stdin and process.stdout
+        timer = threading.Timer(20 + len(data) / 1e6, process.kill)
+        timer.start()
+        try:
+            marshal.dump((job, data), process.stdin)
+            process.stdin.flush()
+            succeeded, reply = marshal.load(process.stdout)
+        except BaseException as error:  # After an interrupt too, or the next call would get this one's reply.
+            _stop()
+            if isinstance(error, OSError | EOFError | ValueError):
+                raise Failure("the onnx package crashed or stalled on it") from error
+            raise
+        finally:
+            timer.cancel()
+    if not succeeded:
+        raise Failure(reply)
+    return reply
+
+
+def _process() -> subprocess.Popen[bytes]:
+    if (process := _processes.get(os.getpid())) and process.poll() is None:
+        return process
+    _stop()
+    process = _processes[os.getpid()] = subprocess.Popen(
+        [sys.executable, "-P", __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
+    )
+    return process
+
+
+@atexit.register
+def _stop() -> None:
+    if process := _processes.pop(os.getpid(), None):
+        with contextlib.suppress(OSError), process:
+            process.kill()
+
+
+def _parse(text: str) -> bytes:
+    import onnx.parser
+
+    try:
+        return onnx.parser.parse_model(text).SerializeToString()
+    except onnx.parser.ParseError as error:
+        message = error.args[0]
+        raise Failure(message.decode(errors="replace") if isinstance(message, bytes) else message) from None
+
+
+def _examine(data: bytes) -> tuple[bytes, list[tuple[str, str]]]:
+    """The model with inferred types, and what is wrong with its nodes, by name."""
+    import onnx
+
+    model = onnx.ModelProto.FromString(data)
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {each.domain.removesuffix("ai.onnx"): each.version for each in model.opset_import}
+    problems, pending = [], list(model.graph.node)
+    for node in pending:
+        graphs = [each.g for each in node.attribute if each.HasField("g")]
+        pending.extend(inner for graph in graphs for inner in graph.node)
+        try:
+            if not graphs:  # Alone, a subgraph would seem to use undefined values.
+                onnx.checker.check_node(node, context)
+        except onnx.checker.ValidationError as error:
+            problems.append((node.name, str(error).partition("\n")[0]))
+    try:
+        inferred = onnx.shape_inference.infer_shapes(data, check_type=True, strict_mode=True, data_prop=True)
+    except onnx.shape_inference.InferenceError as error:
+        known = dict(problems)
+        for line in str(error).splitlines():
+            # Once one node fails, those after it complain of operands without a type.
+            match = _INFERENCE_ERROR.search(line, max(line.rfind("(op_type:"), 0))
+            if match and match[1] not in known and not re.search("null|expected to have|not set", match[2]):
+                problems.append((match[1], match[2].strip()))
+        try:
+            inferred = onnx.shape_inference.infer_shapes(data)
+        except onnx.shape_inference.InferenceError:
+            inferred = model
+    return inferred.SerializeToString(), problems
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with contextlib.suppress(ImportError, ValueError, OSError):  # Shapes in a model can make inference allocate.
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        job, data = marshal.load(sys.stdin.buffer)
+        try:
+            reply = True, {"parse": _parse, "examine": _examine}[job](data)
+        except Exception as error:
+            reply = False, str(error)
+        marshal.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,62 @@
+"""The order in which a graph's nodes can run. The standard asks for it, but editing tools do not always keep it."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Container, Iterator, Sequence
+
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from ..._errors import IrrunError
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def in_order(nodes: Sequence[NodeProto], outer: Container[str]) -> list[NodeProto]:
+    """The file's order, but for nodes that have to wait. `outer` has the names defined beforehand."""
+    nodes = list(nodes)
+    first: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            first.setdefault(name, position)
+    users: list[list[int]] = [[] for _ in nodes]
+    waits = [0] * len(nodes)
+    for position, node in enumerate(nodes):
+        for name in _reads(node):
+            if name in first and name not in outer:
+                users[first[name]].append(position)
+                waits[position] += 1
+    ready = [position for position, count in enumerate(waits) if not count]
+    ordered = []
+    while ready:
+        position = heapq.heappop(ready)
+        ordered.append(nodes[position])
+        for user in users[position]:
+            waits[user] -= 1
+            if not waits[user]:
+                heapq.heappush(ready, user)
+    if len(ordered) < len(nodes):
+        stuck = next(node for node, count in zip(nodes, waits, strict=True) if count)
+        raise IrrunError(f"The graph has a cycle, at or before the {stuck.op_type} that gives {list(stuck.output)}.")
+    return ordered
+
+
+def _reads(node: NodeProto) -> set[str]:
+    names = set(node.input)
+    for graph in subgraphs(node):
+        inner = {value.name for value in graph.output}.union(*map(_reads, graph.node))
+        inner.difference_update(value.name for value in (*graph.input, *graph.initializer))
+        names |= inner.difference(name for each in graph.node for name in each.output)
+    return names

@@ -1,0 +1,209 @@
+"""Write a program as an ONNX model: the model that was read, or one built from the nodes once it has been edited."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from ..._engine.dialects import DialectEngine
+from ..._engine.evaluator import Evaluator
+from ..._errors import IrrunError
+from ..._files import replacing
+from ..._graph.constant import Constants
+from ..._graph.model import Function, Node, Region, Value
+from ..._graph.program import Program
+from ..._graph.types import TensorType, UnrankedType
+from ..inputs import arguments_of
+from .format import OnnxFormat
+from .order import nested_nodes, subgraphs
+from .types import dtype_of, type_for, write_type
+
+MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
+_SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
+
+
+def to_proto(program: Program) -> ModelProto:
+    """A new model that holds all its data. Missing tensors get their stand-ins."""
+    model = _model(program)
+    for tensor in _tensors(model):
+        _inline(tensor, _format(program))
+    return model
+
+
+def save(program: Program, path: Path) -> None:
+    format, model = _format(program), _model(program)
+    if path.resolve() in format.tensors.files.values():
+        raise IrrunError(f"Cannot write {path}: it holds the tensors of the model that was read.")
+    tensors = list(_tensors(model))
+    if sum(math.prod(each.dims) * dtype_of(each.data_type).itemsize for each in tensors) <= MAX_INLINE_BYTES:
+        for tensor in tensors:
+            _inline(tensor, format)
+    else:
+        _write_data(tensors, format, path)
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def outline(program: Program) -> ModelProto:
+    """The model under the program's own names, with large initializers as inputs."""
+    assert isinstance(program.constants, Constants)
+    model = _rebuilt(program)
+    for name, constant in program.constants.entries.items():
+        try:
+            if not constant.missing and math.prod(constant.type.shape) <= _SMALL:  # type: ignore[arg-type]
+                model.graph.initializer.append(numpy_helper.from_array(constant.array, name))
+                continue
+        except IrrunError:  # Bad data are reported when they are needed.
+            pass
+        model.graph.input.append(helper.make_value_info(name, write_type(constant.type)))
+    for tensor in _tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:  # Or the checker would look for the file.
+            del tensor.external_data[:]
+            tensor.external_data.add(key="location", value="#")
+    return model
+
+
+def _format(program: Program) -> OnnxFormat:
+    if not isinstance(program._format, OnnxFormat):
+        raise IrrunError(f"A {program.format} program cannot be written as an ONNX model.")
+    return program._format
+
+
+def _model(program: Program) -> ModelProto:
+    if program._native.get("entry") is program.entry:
+        model = ModelProto()
+        model.CopyFrom(_format(program).model)
+        return model
+    model, entry = _rebuilt(program), program.entry
+    for value in entry.captures:
+        content = program.constants[value.name]
+        if isinstance(content, np.ndarray):
+            model.graph.initializer.append(numpy_helper.from_array(content, value.name))
+        else:
+            _prepend(model.graph, _builders(value, content, _format(program)))
+    # The main graph must give the ranks of its inputs and outputs, and where inference could not, a run can.
+    if any(isinstance(value.type, UnrankedType) for value in (*entry.inputs, *entry.outputs)):
+        args = arguments_of(program)
+        results = Evaluator(program, DialectEngine(program), record=False).run(args)
+        infos = (*model.graph.input, *model.graph.output)
+        for info, value, content in zip(infos, (*entry.inputs, *entry.outputs), (*args, *results), strict=True):
+            if isinstance(value.type, UnrankedType):
+                info.type.CopyFrom(type_for(content))
+                for dim in info.type.tensor_type.shape.dim:
+                    dim.Clear()
+    return model
+
+
+def _rebuilt(program: Program) -> ModelProto:
+    """Without the constants."""
+    format = _format(program)
+    source = format.model
+    # Before version 4, every initializer had to be an input too.
+    model = ModelProto(ir_version=max(source.ir_version, 4), opset_import=source.opset_import, producer_name="irrun")
+    if any(node.role == "wrapper" for node in program.entry.walk()):
+        model.functions.extend(source.functions)
+    imported = {each.domain for each in model.opset_import}
+    others = {each.domain: each for function in source.functions for each in function.opset_import}
+    model.opset_import.extend(each for domain, each in others.items() if domain not in imported)
+    _write_graph(model.graph, program.entry, format, is_main=True)
+    return model
+
+
+def _write_graph(graph: GraphProto, function: Function, format: OnnxFormat, *, is_main: bool = False) -> None:
+    def info(value: Value) -> ValueInfoProto:
+        declared = format.opaque.get(value.type) or write_type(value.type)
+        return ValueInfoProto(name=value.name, type=declared if declared.WhichOneof("value") else None)
+
+    graph.name = function.name
+    outputs = {value.name for value in function.outputs}
+    used = outputs | {value.name for node in function.nodes for value in node.reads}
+    graph.input.extend(info(value) for value in function.inputs if value.name)
+    graph.output.extend(map(info, function.outputs))
+    for node in function.nodes:
+        proto = graph.node.add()
+        _write_node(proto, node, format)
+        names = zip(node.outputs, node._native.output, strict=False)
+        proto.output.extend(value.name if given or value.name in used else "" for value, given in names)
+        graph.value_info.extend(
+            info(value)
+            for value in node.outputs
+            if is_main and isinstance(value.type, TensorType) and value.type.binding and value.name not in outputs
+        )
+    for output in () if is_main else graph.output:
+        if output.name not in function.producers and all(output.name != value.name for value in function.inputs):
+            graph.node.append(helper.make_node("Identity", [output.name], [f"{output.name}~{uuid.uuid4().hex[:8]}"]))
+            output.name = graph.node[-1].output[0]  # It was an initializer here, and is now the main graph's.
+
+
+def _write_node(proto: NodeProto, node: Node, format: OnnxFormat) -> None:
+    proto.CopyFrom(node._native)
+    proto.name = node.name
+    proto.input[:] = [value.name for value in node.inputs]
+    del proto.output[:]
+    for attribute in proto.attribute:
+        if attribute.HasField("g") and isinstance(region := node.attrs[attribute.name], Region):
+            attribute.g.Clear()
+            _write_graph(attribute.g, node.regions[region.index], format)
+
+
+def _builders(value: Value, content: Any, format: OnnxFormat) -> list[NodeProto]:
+    """The nodes that make a constant sequence or an empty optional, which no initializer can hold."""
+    declared = format.opaque.get(value.type)
+    if isinstance(content, list) and content and all(isinstance(item, np.ndarray) for item in content):
+        names = [f"{value.name}~item{index}" for index in range(len(content))]
+        tensors = zip(names, map(numpy_helper.from_array, content), strict=True)
+        items = [helper.make_node("Constant", [], [name], value=tensor) for name, tensor in tensors]
+        return [*items, helper.make_node("SequenceConstruct", names, [value.name])]
+    if declared and content == []:
+        dtype = declared.sequence_type.elem_type.tensor_type.elem_type
+        return [helper.make_node("SequenceEmpty", [], [value.name], dtype=dtype)]
+    if declared and content is None:
+        return [helper.make_node("Optional", [], [value.name], type=declared.optional_type.elem_type)]
+    raise IrrunError(f"ONNX cannot hold the constant {value.name} of type {value.type}.")
+
+
+def _prepend(graph: GraphProto, nodes: list[NodeProto]) -> None:
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    nodes = [node for body in (model.graph, *model.functions) for node in nested_nodes(body.node)]
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    attributes = [each for node in nodes for each in node.attribute]
+    sparse = [each for graph in graphs for each in graph.sparse_initializer]
+    sparse += [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
+    yield from (tensor for graph in graphs for tensor in graph.initializer)
+    yield from (each.t for each in attributes if each.HasField("t"))
+    yield from (tensor for each in attributes for tensor in each.tensors)
+    yield from (tensor for each in sparse for tensor in (each.values, each.indices))
+
+
+def _inline(tensor: TensorProto, format: OnnxFormat) -> None:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        tensor.CopyFrom(numpy_helper.from_array(format.tensors.dense(tensor).array, tensor.name))
+
+
+def _write_data(tensors: list[TensorProto], format: OnnxFormat, path: Path) -> None:
+    """Move the large tensors to a file beside `path`, but never to one that the program still reads from."""
+    data = path.with_name(f"{path.name}.data")
+    while data.resolve() in format.tensors.files.values():
+        data = data.with_name(f"{data.name}.new")
+    with replacing(data) as file:
+        for tensor in tensors:
+            if math.prod(tensor.dims) <= _SMALL or tensor.data_type == TensorProto.STRING:
+                _inline(tensor, format)
+                continue
+            raw = numpy_helper.from_array(format.tensors.dense(tensor).array).raw_data
+            entries: Mapping[str, Any] = {"location": data.name, "offset": file.tell(), "length": len(raw)}
+            file.write(raw)
+            tensor.CopyFrom(TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in entries.items():
+                tensor.external_data.add(key=key, value=str(value))
