@@ -1,0 +1,1 @@
+"""torch-mlir's `torch` and `torch_c` dialects."""

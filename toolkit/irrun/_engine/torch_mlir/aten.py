@@ -1,0 +1,142 @@
+"""Run a `torch.aten.*` op on the ATen engine, by binding its positional operands to the op's schema."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._errors import IrrunError
+from ..._formats.aten import schema
+from ..._formats.aten.tensors import Bridge, dtype_name
+from ..._graph import storage
+from ..._graph.model import Node, Operand, Token, Value
+from ..._graph.types import Dim, OpaqueType, TensorType, Type, type_of
+from ..._guest.fx import resolve, resolve_token
+from ..aten.executor import AtenEngine
+from ..evaluator import Context, How
+from .enums import token
+from .script import List
+
+_ENUMERATIONS = {"ScalarType": "dtype", "Layout": "layout", "MemoryFormat": "memory_format"}
+
+# A pasted program must not reach files, processes or the network through what else torch registers.
+_OUTWARD = ("aten.save", "aten.from_file", "aten._print", "aten.manual_seed", "aten.set_grad_enabled")
+_OUTWARD_NAMESPACES = ("c10d", "_c10d", "symm_mem", "debugprims", "profiler", "prim.", "static_runtime")
+
+
+def call(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+    op = _aten_name(node.op)
+    bound, tensors = _bind(node, op, operands)
+    returns = schema.schema_of(op).returns
+    is_list = len(returns) == 1 and isinstance(returns[0].type, torch.ListType)
+    types = [value.type for value in node.outputs]
+    if not is_list and len(types) != len(returns):
+        raise IrrunError(f"{op} has {len(returns)} result(s), but the node declares {len(types)}.")
+    gives_tensors = any("Tensor" in str(each.type) for each in returns)
+    if is_list or (gives_tensors and not all(isinstance(each, TensorType) for each in types)):
+        types = _result_types(bound, tensors)
+    bound = replace(bound, outputs=tuple(Value(f"{node.name}#{i}", each) for i, each in enumerate(types)))
+    results, how = AtenEngine()(_with_aliases(bound, node), tensors, context)
+    if is_list and len(node.outputs) == 1 and isinstance(node.outputs[0].type, OpaqueType):
+        return [List(results)], how
+    return results, how
+
+
+def _aten_name(op: str) -> str:
+    name = op.removeprefix("torch.")
+    if name == "valsem.aten.bernoulli.float":
+        return "aten.bernoulli.p"
+    if name.startswith("quantized_decomposed."):
+        importlib.import_module("torch.ao.quantization.fx._decomposed")  # Registers these ops.
+    full = name if name.count(".") > 1 else f"{name}.default"
+    if full.startswith((*_OUTWARD, *_OUTWARD_NAMESPACES)) or full.count(".") != 2 or schema.schema_of(full) is None:
+        raise IrrunError(f"It has no kernel for {op}. The program can still be drawn and saved.")
+    return full
+
+
+def _bind(node: Node, op: str, operands: Sequence[Any]) -> tuple[Node, list[np.ndarray]]:
+    """The ATen node, without its results, and the tensors that its attributes refer to."""
+    arguments = schema.schema_of(op).arguments
+    # IR from before an op gained a parameter lacks that operand.
+    if len(operands) > len(arguments) or not all(each.has_default_value() for each in arguments[len(operands) :]):
+        raise IrrunError(f"It has {len(operands)} operand(s), which does not fit {schema.schema_of(op)}.")
+    by_reference = bool(node.writes or node.aliases)
+    tensors: list[np.ndarray] = []
+
+    def attribute(operand: Any, kind: str) -> Any:
+        if isinstance(operand, list | tuple):
+            return tuple(attribute(item, kind) for item in operand)
+        if isinstance(operand, np.ndarray):
+            # A value tensor has no strides of its own: `view` and `as_strided` must find it row-major.
+            array = storage.adopt(operand)
+            tensors.append(array if by_reference or storage.is_plain(array) else array.copy())
+            return Operand(len(tensors) - 1)
+        if isinstance(operand, Token):
+            raise IrrunError(f"The symbol {operand} only names a size, and has no value to compute with.")
+        if operand is None:
+            return None
+        if kind == "Device":
+            return Token("device", "cpu")
+        return token(_ENUMERATIONS[kind], operand) if kind in _ENUMERATIONS else operand
+
+    attrs = {
+        argument.name: attribute(operand, str(argument.real_type).removeprefix("Optional[").rstrip("]"))
+        for argument, operand in zip(arguments, operands, strict=False)
+    }
+    target = resolve(op)
+    writes = tuple(i for name in schema.written_arguments(target, attrs) for i in schema.operands_in(attrs[name]))
+    if node.writes and torch.Tag.inplace_view in target.tags:
+        raise IrrunError("It does not change the shape of a !torch.tensor in place.")
+    declared = [operands[index] for index in node.writes]
+    for index in writes:
+        if not any(tensors[index] is each for each in declared):  # Such as a batch norm's statistics, which are values.
+            tensors[index] = tensors[index].copy()
+    inputs = tuple(Value(f"{node.name}.{index}", type_of(tensor)) for index, tensor in enumerate(tensors))
+    return Node(op, node.name, inputs, (), attrs, writes=writes, unstable=schema.instability(target, attrs)), tensors
+
+
+def _with_aliases(bound: Node, node: Node) -> Node:
+    """Without an alias the engine copies a result, which is what keeps values apart from tensors that can change."""
+    aliases = [
+        (result, operand)
+        for result in range(len(bound.outputs))
+        for name in schema.aliased_arguments(resolve(bound.op), result)
+        for operand in schema.operands_in(bound.attrs.get(name))
+        if node.aliases or operand in bound.writes
+    ]
+    return replace(bound, aliases=tuple(aliases))
+
+
+def _result_types(bound: Node, tensors: Sequence[np.ndarray]) -> list[Type]:
+    """The engine needs the number of results and their dtypes, which a list or an unrefined type does not give."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(NotImplementedError, RuntimeError):  # Some ops need the values.
+            return _types_on(bound, [_meta(tensor) for tensor in tensors])
+        return _types_on(bound, [Bridge().to_torch(tensor.copy()) for tensor in tensors])
+
+
+def _meta(array: np.ndarray) -> torch.Tensor:
+    return torch.empty(array.shape, dtype=resolve_token("dtype", array.dtype.name), device="meta")
+
+
+def _types_on(bound: Node, tensors: Sequence[torch.Tensor]) -> list[Type]:
+    def argument(item: Any) -> Any:
+        if isinstance(item, tuple):
+            return list(map(argument, item))
+        if isinstance(item, Token):
+            return resolve_token(item.kind, item.name)
+        return tensors[item.index] if isinstance(item, Operand) else item
+
+    args, kwargs = schema.call_arguments(bound)
+    result = resolve(bound.op)(*map(argument, args), **{name: argument(arg) for name, arg in kwargs.items()})
+    return [
+        TensorType(dtype_name(each.dtype), (Dim(),) * each.dim()) if isinstance(each, torch.Tensor) else type_of(each)
+        for each in (result if schema.is_packed(bound) else [result])
+    ]

@@ -1,0 +1,21 @@
+"""Run an op of the torch dialect. Only ops on tensors need ATen, and so import torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._graph.model import Node
+from ..evaluator import Context, How
+from . import script, structure
+
+
+def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+    if node.op in structure.OPS:
+        return structure.OPS[node.op](node, operands, context), "kernel"
+    if function := script.lookup(node.op.removeprefix("torch."), operands):
+        return [function(*operands)][: len(node.outputs)], "kernel"
+
+    from . import aten
+
+    return aten.call(node, operands, context)
