@@ -33,8 +33,9 @@ _RETURNS = ("func.return", "util.return")
 class DialectEngine:
     name = "irrun's engine"
 
-    def __init__(self, program: Program) -> None:
-        self._default = "onnx" if program.format == "onnx" else None  # An ONNX domain may have any name.
+    def __init__(self, program: Program | None = None) -> None:
+        # An ONNX domain may have any name.
+        self._default = "onnx" if program is not None and program.format == "onnx" else None
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         for value in node.outputs:

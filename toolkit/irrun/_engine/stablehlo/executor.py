@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import zlib
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from ..evaluator import Context, How
 from ..kernels import stablehlo as _kernels  # noqa: F401  Importing them registers them.
 from ..kernels.registry import KERNELS, Kernel, Unsupported
 from ..results import widen
+from . import quantized
 from .bodies import Body
 
 _RESERVED: dict[str, Callable[[Node, Context], Any]] = {
@@ -26,8 +26,10 @@ _RESERVED: dict[str, Callable[[Node, Context], Any]] = {
     "result_types": lambda node, _: tuple(value.type for value in node.outputs),
     "operand_types": lambda node, _: tuple(value.type for value in node.inputs),
     "regions": lambda node, context: tuple(Body(each, i, context) for i, each in enumerate(node.regions)),
+    "config": lambda node, _: _config(node),
     "node": lambda node, _: node,
     "checks": lambda _, context: context.checks,
+    "probes": lambda _, context: context.probes,
     # The path tells one turn of a loop from the next.
     "rng": lambda node, context: np.random.default_rng([zlib.crc32(node.name.encode()), *context.path[1:]]),
 }
@@ -37,12 +39,16 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
     apply = partial(_apply, context=context)
     for value in (*node.inputs, *node.outputs):
         if isinstance(value.type, TensorType) and value.type.quantization:
-            return importlib.import_module(".quantized", __package__).execute(node, operands, apply), "kernel"
+            return quantized.execute(node, operands, apply), "kernel"
     return apply(node, operands), "kernel"
 
 
 def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
     kernel = _kernel_for(node)
+    if shapes := node.attrs.get(
+        "indices_of_shape_operands"
+    ):  # They only restate the shapes of a custom call's results.
+        operands = [operand for position, operand in enumerate(operands) if position not in shapes]
     keywords = {}
     for name, required in _keywords(kernel.function):
         if name in _RESERVED:
@@ -59,6 +65,12 @@ def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
     if isinstance(results, list) or (isinstance(results, tuple) and len(node.outputs) != 1):
         return list(results)
     return [] if results is None and not node.outputs else [results]
+
+
+def _config(node: Node) -> dict[str, Any]:
+    """A custom call's options, under whichever name its exporter put them."""
+    found = (node.attrs.get(name) for name in ("backend_config", "mhlo.backend_config", "mhlo.attributes"))
+    return {name: value for options in found if isinstance(options, dict) for name, value in options.items()}
 
 
 def _kernel_for(node: Node) -> Kernel:

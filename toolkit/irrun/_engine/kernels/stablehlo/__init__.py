@@ -6,7 +6,8 @@ returns its result, or a list of them; a Python tuple is one result, of tuple ty
 
 - `result_type`, `result_types` and `operand_types`: the declared types;
 - `regions`: a `Body` for each region;
-- `node`, and `checks`, the list that takes the verdict of a `check.*` op;
+- `config`: a custom call's options;
+- `node`, and the run's `checks` and `probes`;
 - `rng`, a seeded generator, if it is registered with `random=True`.
 
 A custom call to `T` runs the kernel registered as `custom_call.T`.

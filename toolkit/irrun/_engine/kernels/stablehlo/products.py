@@ -1,0 +1,230 @@
+"""Dot products and convolutions. They run at full precision, whatever `precision_config` or `algorithm` permit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._graph.types import is_inexact
+from ..contraction import matmul
+from ..convolution import convolve
+from ..registry import Array, Namespace, kernel
+from .constraints import (
+    Ints,
+    allocatable,
+    as_ints,
+    element_type,
+    other_axes,
+    require,
+    require_axes,
+    require_lengths,
+    require_same,
+)
+from .sliding import Sliding
+
+_SMALL = 1 << 16  # The operands' elements, up to which double precision costs nothing to speak of.
+
+
+def _sum_of_products(
+    xp: Namespace, product: Callable[[Array, Array], Array], lhs: Array, rhs: Array, depth: int, result_type: Any
+) -> Array:
+    """Run `product`, which adds up `depth` terms, in a type that BLAS has and that loses nothing of the result's."""
+    dtype = element_type(result_type)
+    if is_inexact(dtype):
+        double = lhs.size + rhs.size <= _SMALL or {"float64", "complex128"} & {
+            x.name for x in (dtype, lhs.dtype, rhs.dtype)
+        }
+        require(dtype.kind == "c" or "c" not in (lhs.dtype.kind, rhs.dtype.kind), "Its result must be complex too.")
+        wide = np.result_type("float64" if double else "float32", "complex64" if dtype.kind == "c" else "float32")
+        return product(lhs.astype(wide, copy=False), rhs.astype(wide, copy=False)).astype(dtype, copy=False)
+    require(not is_inexact(lhs.dtype) and not is_inexact(rhs.dtype), "Its operands must be integers, as its result is.")
+    lhs, rhs = (each.astype(bool if dtype.kind == "b" else "int64").astype("int64", copy=False) for each in (lhs, rhs))
+    largest = [max(int(each.max(initial=0)), -int(each.min(initial=0))) for each in (lhs, rhs)]
+    if math.prod(largest) * depth < 1 << 53:
+        lhs, rhs = lhs.astype("float64"), rhs.astype("float64")
+    return product(lhs, rhs).astype("int64").astype(dtype)
+
+
+@kernel("stablehlo.dot_general")
+def dot_general(
+    xp: Namespace,
+    lhs: Array,
+    rhs: Array,
+    *,
+    lhs_batching_dimensions: Ints = (),
+    rhs_batching_dimensions: Ints = (),
+    lhs_contracting_dimensions: Ints = (),
+    rhs_contracting_dimensions: Ints = (),
+    result_type: Any,
+) -> Array:
+    left, batch, rows, depth = _matrices(lhs, lhs_batching_dimensions, lhs_contracting_dimensions)
+    right, other_batch, columns, other_depth = _matrices(rhs, rhs_batching_dimensions, rhs_contracting_dimensions)
+    require_same("The batch sizes", [batch, other_batch])
+    require_same("The contracted sizes", [depth, other_depth])
+    shape = allocatable((*batch, *rows, *columns), element_type(result_type))
+    product = _sum_of_products(
+        xp, lambda a, b: matmul(xp, a, b.swapaxes(1, 2)), left, right, math.prod(depth), result_type
+    )
+    return product.reshape(shape)
+
+
+def _matrices(operand: Array, batching: Ints, contracting: Ints) -> tuple[Array, Ints, Ints, Ints]:
+    """The operand as [batch, free, contracted], and the sizes that make up each of the three."""
+    require_axes("The batching and contracting dimensions", (*batching, *contracting), operand.ndim)
+    groups = (batching, other_axes(operand.ndim, batching, contracting), contracting)
+    batch, free, depth = ([operand.shape[axis] for axis in axes] for axes in groups)
+    ordered = operand.transpose([axis for axes in groups for axis in axes])
+    return ordered.reshape(math.prod(batch), math.prod(free), math.prod(depth)), batch, free, depth
+
+
+@kernel("stablehlo.dot")
+def dot(xp: Namespace, lhs: Array, rhs: Array, *, result_type: Any) -> Array:
+    require({lhs.ndim, rhs.ndim} <= {1, 2}, "Its operands must be vectors or matrices.")
+    return dot_general(
+        xp, lhs, rhs, lhs_contracting_dimensions=[lhs.ndim - 1], rhs_contracting_dimensions=[0], result_type=result_type
+    )
+
+
+@kernel("stablehlo.einsum")
+def einsum(xp: Namespace, lhs: Array, rhs: Array, *, einsum_config: str, result_type: Any) -> Array:
+    def product(a: Array, b: Array) -> Array:
+        return xp.asarray(xp.einsum(einsum_config, a, b, optimize=True))
+
+    return _sum_of_products(xp, product, lhs, rhs, lhs.size * rhs.size, result_type)
+
+
+@kernel("stablehlo.unary_einsum")
+def unary_einsum(xp: Namespace, operand: Array, *, einsum_config: str, result_type: Any) -> Array:
+    return einsum(xp, xp.ones((), operand.dtype), operand, einsum_config=f",{einsum_config}", result_type=result_type)
+
+
+@kernel("chlo.ragged_dot", "stablehlo.ragged_dot")
+def ragged_dot(
+    xp: Namespace,
+    lhs: Array,
+    rhs: Array,
+    group_sizes: Array,
+    *,
+    lhs_batching_dimensions: Ints = (),
+    rhs_batching_dimensions: Ints = (),
+    lhs_contracting_dimensions: Ints = (),
+    rhs_contracting_dimensions: Ints = (),
+    lhs_ragged_dimensions: Ints = (),
+    rhs_group_dimensions: Ints = (),
+    result_type: Any,
+) -> Array:
+    batching, contracting = lhs_batching_dimensions, lhs_contracting_dimensions
+    require_lengths(1, lhs_ragged_dimensions=lhs_ragged_dimensions)
+    require_axes("lhs_ragged_dimensions", lhs_ragged_dimensions, lhs.ndim)
+    require_axes("rhs_group_dimensions", rhs_group_dimensions, rhs.ndim)
+    (ragged,), free = lhs_ragged_dimensions, other_axes(lhs.ndim, batching, contracting)
+    require_lengths(int(ragged in free), rhs_group_dimensions=rhs_group_dimensions)
+
+    def product(left: Array, right: Array) -> Array:
+        def without_group(axes: Ints) -> list[int]:
+            return [axis - sum(group < axis for group in rhs_group_dimensions) for axis in axes]
+
+        return dot_general(
+            xp,
+            left,
+            right,
+            lhs_batching_dimensions=batching,
+            rhs_batching_dimensions=without_group(rhs_batching_dimensions),
+            lhs_contracting_dimensions=contracting,
+            rhs_contracting_dimensions=without_group(rhs_contracting_dimensions),
+            result_type=result_type,
+        )
+
+    if ragged in batching:
+        return product(lhs, rhs)
+    axes = [*batching, *(free if ragged in free else contracting)]
+    masks = _group_masks(xp, group_sizes, lhs.shape, axes[: axes.index(ragged) + 1])
+    zero = xp.zeros((), lhs.dtype)
+    if ragged in contracting:
+        return xp.stack([product(xp.where(mask, lhs, zero), rhs) for mask in masks])
+    groups = xp.moveaxis(rhs, rhs_group_dimensions[0], 0)
+    require_same("The numbers of groups", [len(masks), len(groups)])
+    result = xp.zeros((), element_type(result_type))
+    for mask, group in zip(masks, groups, strict=True):
+        part = product(lhs, group)
+        rows = mask.transpose([*axes, *contracting])
+        result = xp.where(rows.reshape(rows.shape[: len(axes)] + (1,) * (part.ndim - len(axes))), part, result)
+    return result
+
+
+def _group_masks(xp: Namespace, group_sizes: Array, shape: Ints, axes: Ints) -> list[Array]:
+    """Where each group lies along the last of `axes`. Its size may differ along the others."""
+    sizes = group_sizes.astype("int64")
+    require(sizes.ndim and sizes.shape[-1] and (sizes >= 0).all(), "It needs groups, of sizes that are not negative.")
+    if sizes.ndim > 1:
+        require_same("The leading sizes of lhs and groups", [tuple(shape[a] for a in axes[:-1]), sizes.shape[:-1]])
+    ends, positions, masks = xp.cumsum(sizes, -1), xp.arange(shape[axes[-1]]), []
+    for group in range(sizes.shape[-1]):
+        mask = (positions >= (ends - sizes)[..., group, None]) & (positions < ends[..., group, None])
+        mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
+        masks.append(xp.moveaxis(mask, range(-len(axes), 0), axes))
+    return masks
+
+
+@kernel("stablehlo.convolution", "stablehlo.dynamic_conv")
+def convolution(
+    xp: Namespace,
+    lhs: Array,
+    rhs: Array,
+    dynamic_padding: Array | None = None,
+    *,
+    window_strides: Ints = (),
+    padding: Sequence[Ints] = (),
+    lhs_dilation: Ints = (),
+    rhs_dilation: Ints = (),
+    window_reversal: Sequence[bool] = (),
+    input_batch_dimension: int = 0,
+    input_feature_dimension: int = 0,
+    input_spatial_dimensions: Ints = (),
+    kernel_input_feature_dimension: int = 0,
+    kernel_output_feature_dimension: int = 0,
+    kernel_spatial_dimensions: Ints = (),
+    output_batch_dimension: int = 0,
+    output_feature_dimension: int = 0,
+    output_spatial_dimensions: Ints = (),
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    result_type: Any,
+) -> Array:
+    orders = {
+        "input": (input_batch_dimension, input_feature_dimension, *input_spatial_dimensions),
+        "kernel": (kernel_output_feature_dimension, kernel_input_feature_dimension, *kernel_spatial_dimensions),
+        "output": (output_batch_dimension, output_feature_dimension, *output_spatial_dimensions),
+    }
+    require_same("The ranks of the operands and dimension numbers", [lhs.ndim, rhs.ndim, *map(len, orders.values())])
+    for name, order in orders.items():
+        require_axes(f"The {name} dimensions", order, lhs.ndim)
+    require_lengths(lhs.ndim - 2, window_reversal=window_reversal or input_spatial_dimensions)
+    lhs, rhs = lhs.transpose(orders["input"]), rhs.transpose(orders["kernel"])
+    rhs = xp.flip(rhs, tuple(2 + axis for axis, flipped in enumerate(window_reversal) if flipped))
+
+    groups = feature_group_count * batch_group_count
+    require(min(feature_group_count, batch_group_count) == 1, "One group count must be 1, and the other positive.")
+    require(len(lhs) % batch_group_count == len(rhs) % groups == 0, "The batch or features do not split into groups.")
+    require_same("The input's and the kernel's features", [lhs.shape[1], rhs.shape[1] * feature_group_count])
+    batch, extents = len(lhs) // batch_group_count, lhs.shape[2:]
+    # Groups of the batch become groups of features.
+    lhs = lhs.reshape(batch_group_count, batch, *lhs.shape[1:]).swapaxes(0, 1)
+    lhs = lhs.reshape(batch, groups * rhs.shape[1], *extents)
+
+    padding = padding if dynamic_padding is None else as_ints(dynamic_padding, 2)
+    sliding = Sliding.of(rhs.shape[2:], window_strides, padding, lhs_dilation, rhs_dilation)
+    shape = allocatable((batch, len(rhs), *sliding.counts(extents)), element_type(result_type))
+
+    def product(operand: Array, weight: Array) -> Array:
+        if 0 in shape or not weight.size:
+            return xp.zeros(shape, operand.dtype)
+        if not extents:
+            return convolve(xp, operand[..., None], weight[..., None], Sliding.of([1], (), ()).window, groups)[..., 0]
+        return convolve(xp, sliding.base(xp, operand, xp.zeros((), operand.dtype)), weight, sliding.window, groups)
+
+    result = _sum_of_products(xp, product, lhs, rhs, math.prod(rhs.shape[1:]), result_type)
+    return xp.moveaxis(result, range(result.ndim), orders["output"])
