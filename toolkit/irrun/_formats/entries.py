@@ -90,14 +90,17 @@ def _main_name(parts: Sequence[Part]) -> str:
 
 
 def _best_first(parts: Sequence[Part], name: str) -> list[Part]:
-    """In a log, the dump of a failure and then the latest whole program. Elsewhere, the first to define `name`."""
-    if len(parts) < 2 or not _is_log(parts):
-        return sorted(parts, key=lambda part: len(parts) > 1 and not _defines(part, name))
-    failed = [part for part in parts if part.section and part.section.dump and part.section.dump.failed]
-    others = [part for part in reversed(parts) if part not in failed]
-    return failed + sorted(
-        others, key=lambda part: (not _defines(part, name), not (part.section and part.section.whole))
-    )
+    """In a log, the first dump of a failure and then the latest whole program. Elsewhere, the first with `name`."""
+    by_section = {part.section: part for part in parts if part.section}
+    if len(by_section) < 2:
+        return list(parts)
+    if _is_log(parts):
+        failed = [each for each in by_section if each.dump and each.dump.failed]
+        others = [each for each in reversed(by_section) if not (each.dump and each.dump.failed)]
+        order = failed + sorted(others, key=lambda each: (name not in each.functions, not each.whole))
+    else:
+        order = sorted(by_section, key=lambda each: (name not in each.functions, each.excerpt))
+    return [by_section[section] for section in order]
 
 
 def _is_log(parts: Sequence[Part]) -> bool:

@@ -8,11 +8,12 @@ import os
 import re
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .._errors import IrrunError
+from .._graph.program import Program
 from .._limits import MAX_TEXT_BYTES
 from .source import Document
 from .text.decode import decode
@@ -72,10 +73,10 @@ def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
         from .jax import text_of_bytecode
 
         return of_text(text_of_bytecode(data, name), name)
+    if data[4:8] == b"TFL3":
+        return [Part(functools.cache(functools.partial(_reader("tflite").read_binary, data, path)))]
     if _is_model(data):
-        if data[4:8] == b"TFL3":
-            return [Part(functools.cache(lambda: _reader("tflite").read_binary(data, path)))]
-        return [Part(functools.cache(lambda: Document.of(_reader("onnx").read_binary(data, path))))]
+        return _of_program(_reader("onnx").read_binary(data, path))
     if packing := next((kind for magic, kind in _PACKED.items() if data.startswith(magic)), None):
         advice = "A .pt2 archive is loaded by its path." if packing == "zip" else "Unpack it first."
         raise IrrunError(f"Cannot load {name}: it is {packing} data. {advice}")
@@ -99,7 +100,11 @@ def of_text(text: str, name: str = "<text>") -> list[Part]:
 
 
 def of_proto(model: Any) -> list[Part]:
-    return [Part(functools.cache(lambda: Document.of(_reader("onnx").from_proto(model))))]
+    return _of_program(_reader("onnx").from_proto(model))
+
+
+def _of_program(program: Program) -> list[Part]:
+    return [Part(lambda: Document.of(program))]
 
 
 def _is_model(head: bytes) -> bool:
@@ -108,7 +113,15 @@ def _is_model(head: bytes) -> bool:
 
 
 def _read(section: Section) -> Document:
-    return _reader(section.language).read(section.source)
+    document = _reader(section.language).read(section.source)
+    if not section.notes:
+        return document
+
+    def build(name: str) -> Program:
+        program = document.build(name)
+        return replace(program, notes=(*program.notes, *section.notes))
+
+    return replace(document, build=build)
 
 
 def _reader(package: str) -> Any:

@@ -1,0 +1,282 @@
+"""Tell IR from what surrounds it, a line at a time.
+
+Outside brackets a line must look like IR to be kept. Inside them it must be known as noise to be dropped, so that a
+syntax error reaches the reader.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from . import lines
+from .decode import STRING
+from .draft import Draft, Standing
+from .lines import Kind, Language, Line
+
+_NAME = re.compile(rf"[#!][\w$.-]++|[^@\n]{{0,40}}+@(?:{STRING}|[\w$.-]++)")
+_LOCATION = re.compile(r"#[\w$.-]++ = loc\(|\{-#")
+_BODY = re.compile(r"%[\w.]++ ?[=:]|\.func\b|\bENTRY |=>")
+_OUTSIDE_STRINGS = re.compile(rf'(?:[^"\\]++|{STRING})*+\\[rn]')
+_RUNS_ON = (",", "=", "->", ":", "=>")
+
+
+class Scanner:
+    """Scans `text[start:stop]`. `found` gets the drafts, and the spans of string literals that hold escaped IR."""
+
+    def __init__(self, text: str, start: int, stop: int) -> None:
+        self.text, self.stop = text, stop
+        self.found: list[Draft | tuple[int, int]] = []
+        self._draft = Draft()
+        self._suspended: Draft | None = None  # While a diagnostic prints an op of its own.
+        self._in_diagnostic = False
+        while start < stop:
+            start = self._inside(start) if self._draft.is_open else self._outside(start)
+            if self._suspended and self._draft.language and not self._draft.is_open:
+                self._finish()
+                self._in_diagnostic = True
+        self._finish_all()
+
+    def _inside(self, start: int) -> int:
+        draft, text = self._draft, self.text
+        assert draft.language
+        if not self._in_diagnostic and (run := lines.OP_LINES.match(text, start, self.stop)):
+            last = text.rfind("\n", start, run.end() - 1) + 1  # It may close something, so it gets a closer look.
+            if last > start:
+                draft.keep(start, last)
+                draft.depth += lines.depth_change(text, start, last, draft.language)
+                start = last
+        line = lines.line_at(text, start, self.stop, draft.head.margins)
+        if self._is(lines.SPLIT, line) and line.indent <= draft.head.indent:
+            self._finish_all()
+        elif self._is(lines.COMMENT, line):
+            draft.keep(line.kept, line.end)
+        elif self._is(lines.BORDER, line):
+            self._finish_all()
+            return line.start
+        elif self._is(lines.ELLIPSIS, line):
+            draft.gaps.append(line.start)
+            draft.interrupted = True
+        elif (position := self._diagnostic(line)) is not None:
+            return position
+        else:
+            opener = lines.opener(text, line.first, self.stop)
+            if opener and self._starts_over(line, *opener):
+                self._finish()
+                return line.start
+            familiar = bool(opener or self._is(lines.CONTINUATIONS[draft.language], line))
+            if familiar or draft.head.stamp.startswith(line.stamp):
+                doubt = line.start if draft.doubt is None else draft.doubt
+                indented = draft.doubt is None and line.indent > draft.head.indent
+                draft.doubt = None if familiar or indented else doubt
+                draft.has_body |= draft.kind != "alias" and text[line.first] not in "})." and draft.doubt is None
+                self._take(line)
+            else:
+                draft.interrupted = True
+        return line.end
+
+    def _starts_over(self, line: Line, language: Language, kind: Kind) -> bool:
+        """Whether the open section was cut short, and this is the start of another."""
+        draft = self._draft
+        if (language, kind) == ("hlo", "module"):
+            return True
+        if language == "onnx" or line.indent > draft.head.indent or kind not in ("module", draft.kind) or kind == "op":
+            return False
+        if kind == "module":
+            return draft.doubt is not None or draft.last.indent > draft.head.indent
+        return draft.doubt is not None or self._name(line) in draft.names
+
+    def _outside(self, start: int) -> int:
+        draft, text = self._draft, self.text
+        if draft.language and not draft.interrupted:
+            line = lines.line_at(text, start, self.stop, draft.head.margins)
+            if self._continues(line, draft.language):
+                self._take(line)
+                return line.end
+        line = lines.line_at(text, start, self.stop)
+        if self._is(lines.SPLIT, line):
+            self._finish_all()
+        elif self._is(lines.COMMENT, line):
+            draft.keep(line.kept, line.end)
+            draft.seam = draft.seam or line.start
+        elif self._is(lines.ELLIPSIS, line):
+            if draft.language:
+                draft.gaps.append(line.start)
+        elif (position := self._diagnostic(line)) is not None:
+            return position
+        elif not (self._escaped(line) or self._open(line)):
+            if self._is(lines.BORDER, line) or self._suspended:
+                self._finish_all()
+            self._noise(line)
+            for embedded in lines.EMBEDDED.finditer(text, line.first, min(line.end, line.first + 1000)):
+                if self._open(replace(line, kept=embedded.end(), first=embedded.end()), embedded=True):
+                    break
+        return line.end
+
+    def _continues(self, line: Line, language: Language) -> bool:
+        if self._is(lines.COMMENT, line) or lines.opener(self.text, line.first, self.stop):
+            return False
+        if self._is(lines.BORDER, line) or not self._draft.head.stamp.startswith(line.stamp):
+            return False
+        return self._is(lines.CONTINUATIONS[language], line)
+
+    def _open(self, line: Line, embedded: bool = False) -> bool:
+        """Take a line that IR can begin with."""
+        if not (opener := lines.opener(self.text, line.first, self.stop) or self._unknown_opener(line)):
+            return False
+        language, kind = opener
+        has_body = bool(_BODY.search(self.text, line.first, line.end))
+        holds_all = has_body and self.text.find("}", line.first, line.end) > 0
+        opens = self._ending(line).endswith(("{", "("))
+        if embedded and language == "mlir" and kind in ("module", "function") and not (opens or holds_all):
+            return False  # A sentence that mentions some.
+        name = self._name(line) if language == "mlir" and kind in ("alias", "function") else ""
+        if self._is_another(language, kind, name):
+            seam = self._draft.seam if not self._draft.interrupted or "alias" in self._draft.kinds else None
+            moved = self._draft.cut(seam) if seam and self._draft.has_body else []
+            self._finish()
+            self._draft.spans = moved
+        draft = self._draft
+        trails = kind == "alias" and name not in draft.names and self._is(_LOCATION, line)
+        draft.seam = None if kind != "alias" else draft.seam if trails else draft.seam or line.start
+        draft.language, draft.kind, draft.head = draft.language or language, kind, line
+        draft.has_body |= kind in ("function", "op") or (kind == "module" and has_body)
+        draft.kinds.add(kind)
+        draft.names.update(filter(None, [name]))
+        draft.unfinished = language == "onnx" and self.text[line.first : line.first + 11] != "ir_version:"
+        self._take(line)
+        return True
+
+    def _unknown_opener(self, line: Line) -> tuple[Language, Kind] | None:
+        """Whatever opens a brace above a line of IR is IR, be it an unknown op or a misspelling."""
+        if not self._ending(line).endswith("{") or lines.EMBEDDED.search(self.text, line.first, line.end):
+            return None
+        following = lines.opener(self.text, lines.line_at(self.text, line.end, self.stop).first, self.stop)
+        return following and (following[0], "function" if self.text[line.first] != "}" else "op")
+
+    def _is_another(self, language: Language, kind: Kind, name: str) -> bool:
+        draft = self._draft
+        if not draft.language or kind == "alias":
+            return draft.language not in (None, language)
+        if (language, kind) == ("hlo", "module") or (draft.interrupted and language != draft.language):
+            return True
+        if not draft.has_body:
+            return draft.language == "mlir" and "module" in draft.kinds
+        if language == "onnx":
+            return kind == "module" and draft.interrupted
+        if not draft.interrupted:
+            return kind == "module" and "module" in draft.kinds
+        if language == "hlo":
+            return (kind == "op") != (draft.kind == "op")
+        return (
+            kind == "module"
+            or "module" in draft.kinds
+            or (kind == "op") != ("op" in draft.kinds)
+            or name in draft.names
+        )
+
+    def _take(self, line: Line) -> None:
+        draft, text = self._draft, self.text
+        assert draft.language
+        end = lines.code_end(text, line.first, line.end, draft.language)
+        depth = draft.depth + lines.depth_change(text, line.first, end, draft.language)
+        closes_quote = end < line.end and bool(
+            lines.BORDER.match(text, end, line.end + 1) or text[end] == ")" or (depth <= 0 and text[end - 1] in "}>)")
+        )
+        if end < line.end and not closes_quote:
+            end, depth = line.end, draft.depth + lines.depth_change(text, line.first, line.end, draft.language)
+        draft.keep(line.kept, end)
+        draft.depth, draft.last, draft.interrupted = max(depth, 0), line, False
+        ending = self._ending(line)
+        if draft.language == "onnx":
+            draft.unfinished &= depth > 0 or not ending.endswith("}")
+        else:
+            draft.unfinished = depth <= 0 and ending.endswith(_RUNS_ON) and ending.count('"') % 2 == 0
+        if draft.kind != "alias":
+            draft.seam = None
+        if not draft.is_open:
+            draft.doubt = None
+        self._in_diagnostic = False
+        if closes_quote:
+            self._finish_all()
+
+    def _diagnostic(self, line: Line) -> int | None:
+        """Where to go on from, if the line is part of a diagnostic."""
+        text = self.text
+        if self._in_diagnostic:
+            below = lines.line_at(text, line.end, self.stop)
+            if self._is(lines.CARET, below):
+                self._quoted(line)
+                return below.end
+        if self._is(lines.CARET, line):
+            return line.end
+        if not self._is(lines.DIAGNOSTIC, line):
+            return None
+        if self._suspended:
+            self._finish()
+        self._noise(line)
+        self._in_diagnostic = True
+        if current := lines.CURRENT_OPERATION.search(text, line.first, line.end):
+            self._suspended, self._draft = self._draft, Draft(Standing.PRINTED)
+            self._in_diagnostic = False
+            self._open(replace(line, kept=current.end(), first=current.end()))
+        return line.end
+
+    def _quoted(self, line: Line) -> None:
+        opener = lines.opener(self.text, line.first, line.end)
+        if opener and opener[1] == "op":
+            self.found.append(Draft(Standing.QUOTED, [(line.kept, line.end)], opener[0], {"op"}, has_body=True))
+
+    def _escaped(self, line: Line) -> bool:
+        """Take a line that holds IR with its line ends written as `\\n`."""
+        text = self.text
+        if (
+            not (escape := lines.ESCAPED.search(text, line.first, line.end))
+            or text.count("\\n", line.first, line.end) < 2
+        ):
+            return False
+        if lines.opener(text, line.first, line.end):
+            if not _OUTSIDE_STRINGS.match(text, line.first, line.end):
+                return False
+            span = line.first, line.end
+        elif quote := lines.LITERAL.search(text, line.first, escape.end()):
+            inside = re.compile(rf"(?:[^\\\n{quote[1]}]++|\\.)*+").match(text, quote.end(), line.end)
+            span = inside.span() if inside else (quote.end(), line.end)
+        else:
+            span = line.first, line.end
+        self._finish_all()
+        self.found.append(span)
+        return True
+
+    def _noise(self, line: Line) -> None:
+        draft = self._draft
+        draft.interrupted, draft.seam = True, draft.seam or line.start
+        if not draft.language:
+            draft.spans.clear()
+
+    def _finish(self) -> None:
+        draft = self._draft
+        if draft.doubt is not None:
+            draft.cut(draft.doubt)
+        elif draft.interrupted:
+            draft.cut(draft.last.end)
+        if draft.has_body and draft.spans:
+            self.found.append(draft)
+        self._draft, self._suspended = self._suspended or Draft(), None
+
+    def _finish_all(self) -> None:
+        if self._suspended:
+            self._finish()
+        self._finish()
+        self._in_diagnostic = False
+
+    def _is(self, pattern: re.Pattern[str], line: Line) -> bool:
+        return bool(pattern.match(self.text, line.first, line.end))
+
+    def _ending(self, line: Line) -> str:
+        """The last characters before any comment."""
+        return self.text[max(line.first, line.end - 200) : line.end].partition("//")[0].rstrip()
+
+    def _name(self, line: Line) -> str:
+        match = _NAME.match(self.text, line.first, line.end)
+        return match[0] if match else ""
