@@ -137,11 +137,12 @@ def test_a_program_without_ops():
     assert groups(draw(Program(Function("main", (), (), ()), {}, None)), "node") == []
 
 
-def test_a_constant_op_is_drawn_in_its_user_unless_it_is_the_focus():
+def test_a_constant_op_is_drawn_beside_its_user_unless_it_is_the_focus():
     x, c, w, y = (Value(name, TYPE) for name in "xcwy")
     nodes = Node("toy.constant", "c", (), (c,), role="constant"), Node("toy.fma", "y", (x, c, w), (y,))
     program = Program(Function("main", (x,), nodes, (y,)), {"w": np.ones((2, 3))}, None)
-    assert texts(draw(program), "op") == [["toy.fma", "y", "c f32[2, 3]", "w f32[2, 3]"]]
+    assert texts(draw(program), "op") == [["toy.fma", "y", "w f32[2, 3]"]]
+    assert texts(draw(program), "constant") == [["c f32[2, 3]"]]
     assert [each[0] for each in texts(draw(program, focus=["c"]), "op")] == ["toy.constant", "toy.fma"]
 
 

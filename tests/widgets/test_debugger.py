@@ -12,7 +12,7 @@ from torch import nn
 
 import irrun
 from irrun._engine.aten.executor import AtenEngine
-from irrun_widgets._stepping import summarize
+from irrun_widgets._values import summarize
 
 X = torch.tensor([[1.0, -2.0, 3.0]])
 

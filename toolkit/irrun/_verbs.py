@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._backends.outcome import Outcome
 from ._backends.session import Session
-from ._backends.spec import resolve
+from ._backends.spec import require_backend, resolve
 from ._compare import engine
 from ._compare.judge import Tolerance
 from ._errors import IrrunError
@@ -40,9 +40,10 @@ def compare(
     """
     from ._compare.comparison import Comparison
 
+    program = load(source, args, **options)
+    require_backend(program)
     if reference is not None:
         raise IrrunError("reference= is not available: the reference for a PyTorch source is eager PyTorch.")
-    program = load(source, args, **options)
     tolerance = Tolerance(rtol, atol)
     if backend is None:
         return Comparison(program, engine.rows(program, tolerance), "the engine against eager PyTorch")

@@ -1,4 +1,4 @@
-"""The notebook views of irrun, and the `%irrun` magic."""
+"""The notebook views of irrun, and the `%irrun` and `%%irrun` magics."""
 
 from ._debugger import debug
 from ._magic import load_ipython_extension

@@ -15,18 +15,22 @@ from IPython import get_ipython
 from IPython.display import display
 
 import irrun
+from irrun._backends.spec import has_backend, require_backend
 from irrun._draw import draw
+from irrun._draw.facts import is_combining
+from irrun._draw.marks import WORTH_A_VISIT
 from irrun._draw.text import count, escape
 from irrun._engine.trace import UnknownName
 
 from ._panes import culprit_pane, search_pane, table_pane
 from ._search import BackgroundSearch
 from ._static import static_html
-from ._stepping import WatchedStepper, describe, describe_current, go_to
+from ._stepping import WatchedStepper, describe, describe_current, describe_unreached, failed_step, go_to
+from ._survey import caveats, survey
 from ._text import one_line
 
 if TYPE_CHECKING:
-    from irrun import Comparison, Culprit, Program, Stepper
+    from irrun import Comparison, Culprit, Node, Program, Stepper
 
 _ASSETS = Path(__file__).with_name("_assets")
 _BOXES = 100
@@ -41,11 +45,14 @@ def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = Fa
     """
     if isinstance(backend, str):
         backend = irrun.backend(backend)  # A misspelt name should not cost an export.
-    debugger = Debugger(irrun.load(source, args, **options), backend)
-    if backend is not None or wait:
+    program = irrun.load(source, args, **options)
+    if backend is not None:
+        require_backend(program)
+    debugger = Debugger(program, backend)
+    if has_backend(program) and (backend is not None or wait):
         debugger._find()
-    if wait:
-        debugger._wait()
+        if wait:
+            debugger._wait()
     return debugger
 
 
@@ -60,6 +67,7 @@ class Debugger(anywidget.AnyWidget):
     _marker = traitlets.Unicode().tag(sync=True)
     _svg = traitlets.Unicode().tag(sync=True)
     _current: Any = traitlets.Dict().tag(sync=True)
+    _notes: Any = traitlets.List().tag(sync=True)
     _table: Any = traitlets.Dict().tag(sync=True)
     _progress: Any = traitlets.Dict().tag(sync=True)
     _findings: Any = traitlets.List().tag(sync=True)
@@ -71,14 +79,18 @@ class Debugger(anywidget.AnyWidget):
         self._positions = {node.name: position for position, node in enumerate(self._nodes)}
         # Cells, clicks and the search each come on their own thread.
         self._lock = threading.RLock()
-        self._following = self._waited = False
+        self._following = self._waited = self._browsing = False
         self._search = BackgroundSearch(program, backend, self._show_progress, self._show_culprits)
         self._stepper = WatchedStepper(program, self._moving)
         super().__init__(_marker=f"irrun-static-{uuid.uuid4().hex}", _progress=search_pane(self._search))
-        self._comparison = self._compare()
-        rows = self._table.get("rows", ())
-        self._verdicts = {self._nodes[row["position"]].name: row["verdict"] for row in rows}
-        self._at_fault = [name for name, verdict in self._verdicts.items() if verdict == "at fault"][:1]
+        self._notes = [note for note in (program.title, *program.notes, *caveats(program)) if note]
+        self._comparison = self._compare() if has_backend(program) else None
+        if has_backend(program):
+            rows = self._table.get("rows", ())
+            self._verdicts = {self._nodes[row["position"]].name: row["verdict"] for row in rows}
+        else:
+            self._table, self._verdicts = survey(program, self._positions)
+        self._at_fault = self._first_trouble()
         self._select(next(iter(self._at_fault or self._positions), None))
         self.on_msg(self._on_message)
 
@@ -93,7 +105,7 @@ class Debugger(anywidget.AnyWidget):
 
     @property
     def comparison(self) -> Comparison | None:
-        """The engine against the reference, or None if the program cannot be run."""
+        """The engine against the reference, or None if there is none or the program cannot be run."""
         return self._comparison
 
     @property
@@ -151,7 +163,8 @@ class Debugger(anywidget.AnyWidget):
     def _static_bundle(self) -> dict[str, str]:
         svg = draw(self._program, focus=self._at_fault, verdicts=self._verdicts, culprit=self._blamed())
         unfinished = "The search was still running. With --wait or wait=True, its finding is saved here."
-        notes = [unfinished if self._search.running else self._search.status, self._table.get("error", "")]
+        notes = [unfinished if self._search.running else self._search.status, *caveats(self._program)]
+        notes.append(self._table.get("error") or ("" if self._comparison else self._table["summary"]))
         return {
             "text/html": static_html(self._marker, svg, self.culprits, self._comparison, notes),
             "image/svg+xml": svg,
@@ -166,11 +179,32 @@ class Debugger(anywidget.AnyWidget):
         self._table = table_pane(comparison, self._program, self._positions)
         return comparison
 
+    def _first_trouble(self) -> list[str]:
+        """Not a call that is only marked for what happens in it."""
+        marked = [node for node in self._nodes if node.problems or self._verdicts.get(node.name) in WORTH_A_VISIT]
+        names = {node.name for node in marked}
+        for node in marked:
+            if node.problems or not any(inner.name in names for region in node.regions for inner in region.nodes):
+                return [node.name]
+        return []
+
+    def _move(self, move: str) -> None:
+        """Where the engine does not get to, Back and Next go through the ops as they are written."""
+        if self._browsing:
+            position = self._positions.get(self.selected or "", len(self._nodes)) + (-1 if move == "back" else 1)
+            return self._select(self._nodes[min(max(position, 0), len(self._nodes) - 1)].name)
+        try:
+            getattr(self._stepper, move)()
+        except irrun.IrrunError:
+            if (step := failed_step(self._stepper)) is None:
+                raise
+            self._select(step.name)
+
     def _on_message(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         action, self._error = message.get("action"), ""
         try:
             if action in _MOVES:
-                getattr(self._stepper, action)()
+                self._move(action)
             elif action == "select":
                 self._select(self._nodes[message["position"]].name)
             elif action == "find":
@@ -198,10 +232,19 @@ class Debugger(anywidget.AnyWidget):
             try:
                 if go_to(self._stepper, node):
                     return self._show(name, describe_current(self._stepper))
-                note, error = "It does not run on these inputs.", ""
             except irrun.IrrunError as failure:
-                note, error = "The engine does not get this far.", one_line(failure)
-            self._show(name, {**(describe(node) if node else {"title": "End of the program"}), "note": note}, error)
+                error = one_line(failure)
+                end = {"title": "End of the program", "reason": error, "moves": ["back"] * bool(self._nodes)}
+                self._show(name, describe_unreached(self._stepper, node, error) if node else end, error)
+                self._browsing = True
+            else:
+                assert node is not None
+                self._show(name, {**describe(node), "note": self._why_not_run(node)})
+
+    def _why_not_run(self, node: Node) -> str:
+        if any(node in region.nodes for each in self._nodes if is_combining(each) for region in each.regions):
+            return "The engine applies this region to whole tensors, so the op has no values of its own."
+        return "It does not run on these inputs."
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:
@@ -213,7 +256,7 @@ class Debugger(anywidget.AnyWidget):
                 self._show(node.name if node else None, describe_current(self._stepper))
 
     def _show(self, name: str | None, pane: dict[str, Any], error: str = "") -> None:
-        position = None if name is None else self._positions[name]
+        position, self._browsing = None if name is None else self._positions[name], False
         place = "" if position is None else f"op {position + 1:,} of {len(self._nodes):,}"
         with self.hold_sync():
             if not self._svg or (position is not None and f' data-op="{position}"' not in self._svg):

@@ -1,4 +1,4 @@
-"""The `%irrun` magic."""
+"""The `%irrun` and `%%irrun` magics."""
 
 from __future__ import annotations
 
@@ -8,29 +8,34 @@ import re
 from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import cell_magic, leading_empty_lines
 from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
 from irrun import Backend, IrrunError
+from irrun._errors import ParseError
 
 from ._debugger import debug
-from ._magic_line import MagicLine, parse
+from ._magic_line import USAGE, MagicLine, parse
 from ._text import one_line
 
-_PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2?|pth|npz|onnx|onnxtxt|mlir|mlirbc|hlo|tflite)")
+_PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2?|pth|npz|onnx|onnxtxt|mlir|mlirbc|hlo|tflite|log|txt|md)")
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Register `%irrun`."""
+    """Register `%irrun` and `%%irrun`."""
 
     @no_var_expand  # Braces are Python's here.
     @needs_local_scope
-    def irrun(line: str, local_ns: dict[str, Any] | None = None) -> None:
+    def irrun(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> None:
         """Open irrun's debugger: the graph, a stepper, a comparison with PyTorch, and the search for a culprit.
 
         Usage::
 
             %irrun SOURCE [ARG ...] [NAME=ARG ...] [options]
+
+            %%irrun [ARG ...] [NAME=ARG ...] [options]
+            StableHLO, HLO, ONNX, torch-mlir or other MLIR text
 
         SOURCE is a model or the path of a file. Each ARG is a Python expression; put one with spaces in brackets.
 
@@ -43,7 +48,7 @@ def load_ipython_extension(shell: Any) -> None:
             -o NAME                Keep the debugger in the variable NAME.
             --inputs FILE          Take the arguments from an .npz file.
             --device DEVICE        Where the engine runs (cpu).
-            --entry METHOD         A method to use in place of forward.
+            --entry NAME           A method to use in place of forward, or a function of the IR.
             --dynamic-shapes EXPR  As for torch.export.
             --trusted              Open a .pt2 file even if that may run code in it.
 
@@ -53,27 +58,43 @@ def load_ipython_extension(shell: Any) -> None:
             %irrun model x --backend litert
             %irrun net.encoder x[:1] mask=m --backend onnxruntime --wait -o found
             %irrun model.pt2 --inputs inputs.npz
+            %irrun "my model.onnx" inputs.npz
         """
         parsed = parse(line)
+        if cell is None and not parsed.positional:
+            raise UsageError(f"Name a model or a file: {USAGE}")
         name = parsed.options.get("-o")
         if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
             raise UsageError(f"-o needs the name of a variable, not {name}.")
         try:
-            debugger = debug(**_arguments(parsed, {**shell.user_ns, **(local_ns or {})}))
+            debugger = debug(**_arguments(parsed, cell, {**shell.user_ns, **(local_ns or {})}))
+        except ParseError as error:
+            raise UsageError(str(error)) from None  # Its caret needs its lines.
         except IrrunError as error:
             raise UsageError(one_line(error)) from None
         if name is not None:
             shell.user_ns[name] = debugger
         display(debugger)
 
-    shell.register_magic_function(irrun, "line")
+    shell.register_magic_function(irrun, "line_cell")
+    if _keep_verbatim not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.insert(0, _keep_verbatim)
 
 
-def _arguments(parsed: MagicLine, names: dict[str, Any]) -> dict[str, Any]:
+def _keep_verbatim(lines: list[str]) -> list[str]:
+    """Take a `%%irrun` cell before IPython tidies it, which would remove the `...` of an excerpt as a prompt."""
+    cell = leading_empty_lines(lines)
+    if not cell or cell[0].split()[:1] != ["%%irrun"]:
+        return lines
+    return cell_magic([cell[0].lstrip(), *cell[1:]])
+
+
+def _arguments(parsed: MagicLine, cell: str | None, names: dict[str, Any]) -> dict[str, Any]:
     options = parsed.options
     if "backend" in parsed.keywords and "--backend" not in options and parsed.keywords["backend"] not in names:
         raise UsageError(f"backend= would be passed to the model. Write --backend {parsed.keywords['backend']}.")
-    source, *values = (_file_or_value(word, names) for word in parsed.positional)
+    values = [_file_or_value(word, names) for word in parsed.positional]
+    source = values.pop(0) if cell is None else cell
     # One argument means what `args` means everywhere, so a tuple is all the arguments.
     arguments = {
         "source": source,

@@ -42,8 +42,6 @@ def parse(line: str) -> MagicLine:
             _set_once(parsed.keywords, *keyword.groups())
         else:
             parsed.positional.append(word)
-    if not parsed.positional:
-        raise UsageError(f"Name a model or a file: {USAGE}")
     return parsed
 
 

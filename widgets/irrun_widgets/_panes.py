@@ -44,7 +44,9 @@ def table_pane(comparison: Comparison, program: Program, positions: Mapping[str,
 
 
 def search_pane(search: BackgroundSearch) -> dict[str, Any]:
-    if search.running:
+    if not search.possible:
+        button = {"label": "Find culprit", "action": "find", "disabled": True, "hidden": True}
+    elif search.running:
         button = {"label": "Stop", "action": "stop", "disabled": search.stopped}
     else:
         label = "Search again" if search.starts_over else "Find next culprit" if search.culprits else "Find culprit"

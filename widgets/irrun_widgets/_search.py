@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import irrun
+from irrun._backends.spec import has_backend
 
 from ._text import one_line
 
@@ -25,6 +26,7 @@ class BackgroundSearch:
         self.error: Exception | None = None
         self.stopped = False
         self.exhausted = False
+        self.possible = has_backend(program)
         self._program, self._backend = program, backend
         self._on_status, self._on_culprit = on_status, on_culprit
         self._found: Any = None

@@ -76,8 +76,21 @@ def backend(
     return Backend(label, interpreter, requirements, timeout, options, recipe, given, Tolerance(rtol, atol))
 
 
+def has_backend(program: Program) -> bool:
+    """Whether `check`, `compare` and `find_culprits` take the program."""
+    return program.format in _DEFAULTS
+
+
+def require_backend(program: Program) -> None:
+    if not has_backend(program):
+        raise IrrunError(
+            f"No backend takes {program.format} programs, so check, compare and find_culprits do not apply to this one."
+        )
+
+
 def resolve(choice: Any, program: Program) -> Backend:
     """A `Backend`, from any way that `backend=` may be written."""
+    require_backend(program)
     return choice if isinstance(choice, Backend) else backend(_DEFAULTS[program.format] if choice is None else choice)
 
 

@@ -23,9 +23,12 @@ def draw(
 ) -> str:
     """The program as an SVG of about `limit` ops and folded groups. Nodes are given by name.
 
-    The nodes in `focus` and `culprit` stay unfolded. After `seconds`, Graphviz gives way to a plain column.
+    The nodes in `focus` and `culprit` stay unfolded; without any, the first that fails verification does. After
+    `seconds`, Graphviz gives way to a plain column.
+
     An op's box has `data-op`, its position in `entry.walk()`; a folded group has `data-opens`, the op to see in it.
     """
-    outline = fold(program.entry, [*focus, *culprit], limit)
+    wanted = [*focus, *culprit] or [node.name for node in program.entry.walk() if node.problems][:1]
+    outline = fold(program.entry, wanted, limit)
     scene = compose(program, outline, Marks(verdicts or {}, frozenset(culprit)))
     return render(scene, lay_out(scene, seconds))

@@ -1,6 +1,7 @@
 """Which ops are drawn one by one, and which are folded into a box for their module or their run.
 
-Every group is a stretch of consecutive ops, so folding never makes a cycle. A module called twice is two groups.
+Every group is a stretch of consecutive ops, so folding never makes a cycle. A module called twice is two groups,
+but a function is one, at its first caller, as in `Function.walk`.
 """
 
 from __future__ import annotations
@@ -8,27 +9,36 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from .._graph.model import Function, Node
+from .constants import inlined
+from .facts import is_combining
 
 _MOST_CHILDREN = 40
 _MOST_RUNS = 20
 _SHORTEST_RUN = 12
 _MOST_BOXES = 300
+_MOST_LEVELS = 24  # Of a module's path.
+_TOO_FEW_BOXES = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """The ops from `start` to `stop` in `entry.walk()`. A "holder" is an op with regions, which are its children."""
+    """The ops from `start` to `stop` in `entry.walk()`. A "holder" is an op with regions, which are its children.
+
+    A `shy` group opens only to show an op in it.
+    """
 
     kind: Literal["op", "holder", "region", "module", "run"]
     start: int
     stop: int
     children: tuple[Group, ...] = ()
     module: str = ""
+    function: Function | None = None
+    shy: bool = False
 
     @property
     def size(self) -> int:
@@ -48,20 +58,26 @@ class Group:
 
 @dataclass(frozen=True)
 class Outline:
+    """`inlined` are the positions of the constants that get no box. `starts` has each region's first op that does."""
+
     nodes: Sequence[Node]
     root: Group
     opened: frozenset[Group]
-    focus: frozenset[int]
+    inlined: frozenset[int]
+    starts: Mapping[Function, int]
 
 
 def fold(entry: Function, focus: Sequence[str], limit: int) -> Outline:
     """Open the groups that hold `focus`, then as many others as fit in `limit` boxes."""
     nodes = list(entry.walk())
-    root = _Grouper(nodes).region(entry, 0)
+    hidden = inlined(nodes, entry.outputs, set(focus))
+    grouper = _Grouper(nodes, hidden)
+    root = grouper.region(entry, 0)
     positions = {node.name: position for position, node in enumerate(nodes)}
     wanted = [positions[name] for name in focus if name in positions]
-    if len(nodes) <= limit * 3 // 2:  # Hiding ops is not worth a slightly shorter picture.
-        limit = 2 * len(nodes)  # An op with regions takes two boxes.
+    shown = len(nodes) - len(hidden)
+    if shown <= limit * 3 // 2:  # Hiding ops is not worth a slightly shorter picture.
+        limit = 2 * shown  # An op with regions takes two boxes.
     opened, boxes = {root}, len(root.children)
     for position in wanted:
         path = [group for group in _path_to(root, position) if group not in opened]
@@ -69,16 +85,22 @@ def fold(entry: Function, focus: Sequence[str], limit: int) -> Outline:
         if position == wanted[0] or boxes + cost <= _MOST_BOXES:
             opened.update(path)
             boxes += cost
+    while boxes <= _TOO_FEW_BOXES:  # Such as a main function that only calls another.
+        largest = max(_closed(root, opened), key=lambda group: group.size, default=None)
+        if largest is None or boxes + largest.cost > _MOST_BOXES:
+            break
+        opened.add(largest)
+        boxes += largest.cost
     if wanted:
         _open_nearest(root, opened, limit - boxes, wanted[0])
     else:
         _open_evenly(root, opened, limit - boxes)
-    return Outline(nodes, root, frozenset(opened), frozenset(wanted))
+    return Outline(nodes, root, frozenset(opened), hidden, grouper.starts)
 
 
 def _path_to(group: Group, position: int) -> Iterator[Group]:
     for child in group.contents():
-        if child.children and child.start <= position < child.stop:
+        if child.children and child.start + child.shy <= position < child.stop:
             yield child
             yield from _path_to(child, position)
 
@@ -87,7 +109,7 @@ def _closed(group: Group, opened: set[Group]) -> Iterator[Group]:
     for child in group.contents():
         if child in opened:
             yield from _closed(child, opened)
-        elif child.children:
+        elif child.children and not child.shy:
             yield child
 
 
@@ -120,8 +142,11 @@ def _open_evenly(root: Group, opened: set[Group], room: int) -> None:
 
 
 class _Grouper:
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._paths = [node.origin.module.split(".") if node.origin.module else [] for node in nodes]
+    def __init__(self, nodes: Sequence[Node], hidden: frozenset[int]) -> None:
+        self.starts: dict[Function, int] = {}
+        self._hidden = hidden
+        self._seen: set[Function] = set()
+        self._paths = [node.origin.module.split(".", _MOST_LEVELS) if node.origin.module else [] for node in nodes]
         self._crossing = _values_crossing(nodes)
 
     def region(self, function: Function, start: int) -> Group:
@@ -130,14 +155,21 @@ class _Grouper:
         for node in function.nodes:
             regions, stop = [], position + 1
             for region in node.regions:
-                regions.append(self.region(region, stop))
-                stop = regions[-1].stop
-            items.append(Group("holder" if regions else "op", position, stop, tuple(regions)))
+                if region not in self._seen:
+                    self._seen.add(region)
+                    regions.append(self.region(region, stop))
+                    stop = regions[-1].stop
+            if stop > position + 1:
+                items.append(Group("holder", position, stop, tuple(regions), shy=is_combining(node)))
+            elif position not in self._hidden:
+                items.append(Group("op", position, stop))
             position = stop
+        if items:
+            self.starts[function] = items[0].start
         children = self._by_module(items, 0)
         if len(children) == 1 and children[0].kind == "module":  # A frame around everything says nothing.
             children = children[0].children
-        return Group("region", start, position, children)
+        return Group("region", start, position, children, function=function)
 
     def _by_module(self, items: Sequence[Group], depth: int) -> tuple[Group, ...]:
         found: list[Group] = []

@@ -11,12 +11,18 @@ from .._graph.model import Node
 SIGNS = {
     "culprit": "◆",
     "at fault": "✗",
+    "stops here": "■",
+    "check failed": "✗",
+    "invalid": "⚠",
+    "refused": "⊘",
     "inherited": "↓",
     "not comparable": "?",
     "delegated": "→",
     "rounding": "≈",
+    "check passed": "✓",
     "agrees": "✓",
 }
+WORTH_A_VISIT = ("culprit", "at fault", "stops here", "check failed", "invalid")
 _RANKS = {mark: rank for rank, mark in enumerate(SIGNS)}
 
 
@@ -27,7 +33,9 @@ class Marks:
 
     def of(self, node: Node) -> str:
         """The node's mark, or nothing."""
-        return "culprit" if node.name in self.culprit else self.verdicts.get(node.name, "")
+        if node.name in self.culprit:
+            return "culprit"
+        return self.verdicts.get(node.name) or ("invalid" if node.problems else "refused" if node.refusal else "")
 
     def rank(self, node: Node) -> int:
         """Lower is worse."""

@@ -19,8 +19,12 @@ def text_width(text: str, size: float = TEXT_SIZE) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """A line may stand for the op at `position`, or lead to the folded one at `opens`."""
+
     text: str
-    style: Literal["title", "plain", "faint", "strong"] = "faint"
+    style: Literal["title", "plain", "faint", "strong", "alarm"] = "faint"
+    position: int | None = None
+    opens: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +38,13 @@ class Cluster:
 class Box:
     """A "label" is the type on an edge, shown once however many users the value has. `clusters` go outermost first."""
 
-    kind: Literal["op", "fold", "port", "label", "stub"]
+    kind: Literal["op", "fold", "port", "label", "stub", "constant"]
     lines: tuple[Line, ...]
     clusters: tuple[Cluster, ...]
     tooltip: str = ""
     mark: str = ""
     position: int | None = None
+    stacked: bool = False
 
     @property
     def width(self) -> float:
@@ -48,7 +53,7 @@ class Box:
 
     @property
     def height(self) -> float:
-        return len(self.lines) * LINE_HEIGHT + {"label": 0, "stub": 4}.get(self.kind, 10)
+        return len(self.lines) * LINE_HEIGHT + {"label": 0, "stub": 4, "constant": 4}.get(self.kind, 10)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +72,4 @@ class Scene:
     title: str
     boxes: list[Box] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
+    caption: list[Line] = field(default_factory=list)

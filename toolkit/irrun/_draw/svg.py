@@ -6,8 +6,8 @@ import math
 
 from .layout import Layout, Point
 from .marks import css_class
-from .shapes import LINE_HEIGHT, TEXT_SIZE, TITLE_SIZE, Box, Cluster, Edge, Scene, text_width
-from .text import escape
+from .shapes import LINE_HEIGHT, TEXT_SIZE, TITLE_SIZE, Box, Cluster, Edge, Line, Scene, text_width
+from .text import escape, shorten
 
 _MARGIN = 12
 
@@ -31,6 +31,7 @@ _RULES = {
     ".paper": "fill:{paper}",
     "text": "fill:{ink}",
     "text.faint": "fill:{faint}",
+    "text.alarm": "fill:{alarm};font-weight:bold",
     ".cluster rect": "fill:{wire};fill-opacity:.05;stroke:{frame}",
     ".cluster.region rect": "stroke:{wire};stroke-dasharray:5 3",
     "text.heading": "fill:{faint};stroke:{paper};stroke-width:3;stroke-linejoin:round;paint-order:stroke",
@@ -42,10 +43,17 @@ _RULES = {
     ".node rect": "fill:{box};stroke:{wire}",
     ".node.port rect": "fill:{port};stroke:none",
     ".node.stub rect": "fill:{paper};stroke-dasharray:2 2",
+    ".node.constant rect": "fill:{paper};stroke:{frame}",
     ".node.mark-agrees rect": "fill:{blue}",
+    ".node.mark-check-passed rect": "fill:{blue}",
+    ".node.mark-refused rect": "stroke-dasharray:5 2",
+    ".node.mark-invalid rect": "fill:{amber};stroke:{alarm};stroke-width:2",
     ".node.mark-rounding rect": "fill:{blue}",
     ".node.mark-inherited rect": "fill:{amber}",
-    ".node.mark-at-fault rect": "fill:{orange};stroke:{alarm};stroke-width:2",
+    **dict.fromkeys(
+        (".node.mark-at-fault rect", ".node.mark-stops-here rect", ".node.mark-check-failed rect"),
+        "fill:{orange};stroke:{alarm};stroke-width:2",
+    ),
     ".node.mark-culprit rect": "fill:{lilac};stroke:{purple};stroke-width:3",
 }
 
@@ -66,16 +74,18 @@ _STYLE = (
 
 
 def render(scene: Scene, layout: Layout) -> str:
-    width = math.ceil(max(layout.width, text_width(layout.note))) + 2 * _MARGIN
-    top = _MARGIN + (2 * LINE_HEIGHT if layout.note else 0)
+    caption = scene.caption + [Line(layout.note)] * bool(layout.note)
+    inner = math.ceil(max([layout.width, *(text_width(line.text) for line in caption)]))
+    width, left = inner + 2 * _MARGIN, _MARGIN + int(inner - layout.width) // 2
+    top = _MARGIN + (len(caption) + bool(caption)) * LINE_HEIGHT
     height = math.ceil(layout.height) + top + _MARGIN
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" class="irrun-graph" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" role="img" aria-label="{escape(scene.title)}">',
         f"<style>{_STYLE}</style>",
         f'<rect class="paper" width="{width}" height="{height}" rx="4"/>',
-        f'<text class="faint" x="{_MARGIN}" y="{_MARGIN + 10}">{layout.note}</text>' if layout.note else "",
-        f'<g class="graph" transform="translate({_MARGIN} {top})">',
+        *(_text(line, f'x="{_MARGIN}" y="{_MARGIN + 10 + row * LINE_HEIGHT}"') for row, line in enumerate(caption)),
+        f'<g class="graph" transform="translate({left} {top})">',
         *(_cluster(cluster, *corners) for cluster, corners in layout.clusters.items()),
         *(_edge(*placed) for placed in layout.edges),
         *(_heading(cluster, corner) for cluster, (corner, _) in layout.clusters.items()),
@@ -87,7 +97,7 @@ def render(scene: Scene, layout: Layout) -> str:
 
 def _cluster(cluster: Cluster, first: Point, second: Point) -> str:
     frame = _rectangle(*first, second[0] - first[0], second[1] - first[1], 6)
-    return f'<g class="cluster {cluster.kind}"><title>{escape(cluster.tooltip)}</title>{frame}</g>'
+    return f'<g class="cluster {cluster.kind}">{_tooltip(cluster.tooltip)}{frame}</g>'
 
 
 def _heading(cluster: Cluster, corner: Point) -> str:
@@ -105,18 +115,31 @@ def _edge(edge: Edge, points: list[Point], tip: Point | None) -> str:
 
 def _box(box: Box, centre: Point) -> str:
     left, top = centre[0] - box.width / 2, centre[1] - box.height / 2
-    parts = [f"<title>{escape(box.tooltip)}</title>"]
-    if box.kind == "fold":
+    parts = [_tooltip(box.tooltip)]
+    if box.stacked:
         parts.append(_rectangle(left + 3, top + 3, box.width, box.height, 4))
     if box.kind != "label":
-        parts.append(_rectangle(left, top, box.width, box.height, 4 if box.kind in ("op", "fold") else 10))
+        parts.append(_rectangle(left, top, box.width, box.height, 10 if box.kind in ("port", "stub") else 4))
     for index, line in enumerate(box.lines):
         y = centre[1] + (index - (len(box.lines) - 1) / 2) * LINE_HEIGHT + 3.7
-        place = f'x="{centre[0]:.1f}" y="{y:.1f}" text-anchor="middle"'
-        parts.append(f'<text class="{line.style}" {place}>{escape(line.text)}</text>')
-    link = "" if box.position is None else f' data-{"op" if box.kind == "op" else "opens"}="{box.position}"'
+        parts.append(_text(line, f'x="{centre[0]:.1f}" y="{y:.1f}" text-anchor="middle"'))
+    link = _link("op" if box.kind == "op" else "opens", box.position)
     classes = " ".join(filter(None, ("node", box.kind, css_class(box.mark))))
     return f'<g class="{classes}"{link}>{"".join(parts)}</g>'
+
+
+def _text(line: Line, place: str) -> str:
+    links = _link("op", line.position) + _link("opens", line.opens)
+    return f'<text class="{line.style}" {place}{links}>{escape(line.text)}</text>'
+
+
+def _link(kind: str, position: int | None) -> str:
+    return "" if position is None else f' data-{kind}="{position}"'
+
+
+def _tooltip(text: str) -> str:
+    lines = "\n".join(shorten(line, 300) for line in text.split("\n", 60)[:60])
+    return f"<title>{escape(lines)}</title>"
 
 
 def _rectangle(left: float, top: float, width: float, height: float, radius: int) -> str:

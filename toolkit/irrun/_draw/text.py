@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import textwrap
 import unicodedata
 
 
@@ -18,8 +19,13 @@ def escape(text: str) -> str:
 
 def shorten(text: str, limit: int = 52) -> str:
     """Both ends are kept: a module's path differs from its neighbours' at the end."""
-    text = printable(text)
+    text = printable(text if len(text) <= 2 * limit else text[:limit] + text[-limit:])
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - limit // 2 - 1) :]}"
+
+
+def wrap(text: str, width: int, most: int) -> list[str]:
+    """At most `most` lines."""
+    return textwrap.wrap(printable(" ".join(text[: 2 * width * most].split())), width, max_lines=most, placeholder=" …")
 
 
 def columns(text: str) -> int:

@@ -18,13 +18,14 @@ _TOTAL_DISTANCE = 1200
 
 @dataclass(eq=False)
 class Part:
-    """A box, the values that it reads, makes and changes, and the op whose region it starts."""
+    """A box, the values that it reads, makes and changes, the op whose region it starts, and its constants."""
 
     box: Box
     reads: Sequence[Value] = ()
     makes: Sequence[Value] = ()
     writes: Sequence[Value] = ()
     after: Box | None = None
+    stub: Box | None = None
 
 
 @dataclass(eq=False)
@@ -52,6 +53,9 @@ def wire(title: str, parts: Sequence[Part]) -> Scene:
         if distant := [value for b in taken[position] if position in b.stubbed for value in b.users[position]]:
             scene.boxes.append(_stub(distant, part.box))
             sources.append((scene.boxes[-1], distant))
+        if part.stub:
+            scene.boxes.append(part.stub)
+            sources.append((part.stub, []))
         scene.boxes.append(part.box)
         written = {value.name for value in part.writes}
         for source, values in sources:

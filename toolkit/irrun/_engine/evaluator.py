@@ -6,6 +6,7 @@ of it moves to the copy. So a recorded step keeps the values that it saw, and th
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,7 +27,10 @@ Path = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Step:
-    """One execution of a node. `path` is its position, then the position among its parent's `children`, and so on."""
+    """One execution of a node. `path` is its position, then the position among its parent's `children`, and so on.
+
+    `checks` are the verdicts that it gave, inner ones included. One that failed is not `finished`, and has no outputs.
+    """
 
     node: Node
     path: Path
@@ -35,6 +39,8 @@ class Step:
     how: How
     seconds: float
     children: tuple[Step, ...] = ()
+    checks: tuple[Check, ...] = ()
+    finished: bool = True
 
     @property
     def op(self) -> str:
@@ -77,7 +83,7 @@ class Context:
     """What an executor gets besides the operands. Each of `regions` maps a region's inputs to its outputs.
 
     `scope` holds the live values by name, for an executor that evaluates a region in its own way. A `check.*` op
-    appends its verdict to `checks`.
+    appends its verdict to `checks`, and an `interpreter.probe` its value to `probes`.
     """
 
     regions: tuple[Callable[..., list[Any]], ...]
@@ -85,6 +91,7 @@ class Context:
     path: Path
     scope: Mapping[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
+    probes: dict[str, list[Any]] = field(default_factory=dict)
 
 
 class Executor(Protocol):
@@ -139,22 +146,28 @@ class Frame:
 
 @dataclass
 class Evaluator:
-    """`edits` replaces values just before the step at a path, `overrides` just after. `record` keeps inner steps."""
+    """`edits` replaces values just before the step at a path, `overrides` just after.
+
+    `record` keeps inner steps as `children`; as a function, it gives what to keep of each, if anything. After a
+    `RunError`, `unfinished` is the step that failed, and its last child the one that failed inside it.
+    """
 
     program: Program
     executor: Executor
-    record: bool = True
+    record: bool | Callable[[Step], Step | None] = True
     edits: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
     overrides: Mapping[Path, Mapping[str, Any]] = field(default_factory=dict)
     outputs: list[Any] = field(default_factory=list, init=False)
     final_inputs: list[Any] = field(default_factory=list, init=False)
     checks: list[Check] = field(default_factory=list, init=False)
+    probes: dict[str, list[Any]] = field(default_factory=dict, init=False)
+    unfinished: Step | None = field(default=None, init=False)
 
     def steps(self, args: Sequence[Any]) -> Iterator[Step]:
         """Run the entry function lazily. Once exhausted, `outputs` and `final_inputs` hold the results."""
         entry = self.program.entry
         frame = self._frame(entry, args, self.program.constants)
-        yield from self._steps(entry, frame, (), 0)
+        yield from self._steps(entry, frame, (), itertools.count())
         self.outputs = [frame.values[value.name] for value in entry.outputs]
         self.final_inputs = [frame.values[value.name] for value in entry.inputs]
 
@@ -174,9 +187,9 @@ class Evaluator:
         values.update(zip((value.name for value in function.inputs), args, strict=True))
         return Frame(values, any(node.writes for node in function.nodes))
 
-    def _steps(self, function: Function, frame: Frame, parent: Path, start: int) -> Iterator[Step]:
-        for position, (node, dead) in enumerate(zip(function.nodes, _dead_after(function), strict=True), start):
-            yield self._step(node, frame, (*parent, position))
+    def _steps(self, function: Function, frame: Frame, parent: Path, positions: Iterator[int]) -> Iterator[Step]:
+        for node, dead in zip(function.nodes, _dead_after(function), strict=True):
+            yield self._step(node, frame, (*parent, next(positions)))
             for name in dead:
                 frame.release(name)
 
@@ -189,14 +202,18 @@ class Evaluator:
                 frame.prepare_write(node.inputs[index].name)
             operands = tuple(frame.values[value.name] for value in node.inputs)
         children: list[Step] = []
-        regions = tuple(self._region(region, frame, path, children) for region in node.regions)
-        started = time.perf_counter()
+        positions = itertools.count()
+        regions = tuple(self._region(region, frame, path, positions, children) for region in node.regions)
+        checked, started = len(self.checks), time.perf_counter()
         try:
-            context = Context(regions, self.program.constants, path, frame.values, self.checks)
+            context = Context(regions, self.program.constants, path, frame.values, self.checks, self.probes)
             results, how = self.executor(node, operands[: len(node.inputs)], context)
-        except RunError:
-            raise
         except Exception as error:
+            if self.unfinished and self.unfinished.path == (*path, len(children)):
+                children.append(self.unfinished)
+            self.unfinished = Step(node, path, inputs, (), "kernel", 0, tuple(children), finished=False)
+            if isinstance(error, RunError):
+                raise
             cause = str(error) if isinstance(error, IrrunError) else summarize(error)
             raise RunError(f"{self.executor.name} cannot run {node.describe()}\n{cause}") from error
         seconds = time.perf_counter() - started
@@ -205,18 +222,16 @@ class Evaluator:
         for name, value in self.overrides.get(path, {}).items():
             frame.edit(name, value)
         outputs = tuple(frame.values[value.name] for value in node.outputs)
-        return Step(node, path, inputs, outputs, how, seconds, tuple(children))
+        return Step(node, path, inputs, outputs, how, seconds, tuple(children), tuple(self.checks[checked:]))
 
-    def _region(self, region: Function, outer: Frame, path: Path, children: list[Step]) -> Callable[..., list[Any]]:
-        executed = 0
-
+    def _region(
+        self, region: Function, outer: Frame, path: Path, positions: Iterator[int], children: list[Step]
+    ) -> Callable[..., list[Any]]:
         def call(*args: Any) -> list[Any]:
-            nonlocal executed
             frame = self._frame(region, args, outer.values)
-            for step in self._steps(region, frame, path, len(children) if self.record else executed):
-                executed += 1
-                if self.record:
-                    children.append(step)
+            for step in self._steps(region, frame, path, positions):
+                if kept := (self.record(step) if callable(self.record) else step if self.record else None):
+                    children.append(kept)
             return [frame.values[value.name] for value in region.outputs]
 
         return call

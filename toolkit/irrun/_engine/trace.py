@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import warnings
+from collections import ChainMap
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,13 @@ from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph import storage
-from .._graph.model import Node
+from .._graph.constant import Constants
+from .._graph.model import ABSENT, Node
 from .._graph.program import Program
 from .._graph.types import is_float
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
+from .records import Latest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +38,7 @@ class UnknownName(IrrunError, KeyError):
 
 
 class Trace(Mapping[str, Any]):
-    """Every value of one run, by name, as it was when it was made. In a loop, that is the last iteration's.
+    """Every value of one run, by name, as it was when it was made. Inside a loop or a function, that is the last time.
 
     `checks` holds the verdicts of the program's own `check.*` ops, and `missing` names the constants that were made up.
     """
@@ -48,13 +51,21 @@ class Trace(Mapping[str, Any]):
         self.checks = list(checks)
         self.missing = program.missing
         self._steps = steps
-        args = arguments_of(program)
-        self._values = {**program.constants, **{v.name: a for v, a in zip(program.entry.inputs, args, strict=True)}}
-        self._foreign = {id(storage.root(value)) for value in self._values.values() if isinstance(value, np.ndarray)}
+        made = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
+        # A `Constant` is read-only, which sets it apart without decoding it.
+        given = [*made.values(), *(() if isinstance(program.constants, Constants) else program.constants.values())]
+        self._foreign = {id(storage.root(value)) for value in _leaves(given) if isinstance(value, np.ndarray)}
+        arguments = {v.name for node in program.entry.walk() for region in node.regions for v in region.inputs}
+        by_node = {}
         for step in (inner for outer in steps for inner in outer.walk()):
-            self._values.update(zip((value.name for value in step.node.outputs), step.outputs, strict=True))
+            if len(step.path) > 1:  # A region's arguments are seen only by the ops that read them.
+                read = zip(step.node.inputs, step.inputs, strict=False)
+                made.update((value.name, content) for value, content in read if value.name in arguments)
+            made.update(zip((value.name for value in step.node.outputs), step.outputs, strict=True))
             if step.outputs and step.name != step.node.outputs[0].name:
-                self._values[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
+                by_node[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
+        made.pop(ABSENT.name, None)
+        self._values = ChainMap[str, Any](made, program.constants, by_node)  # type: ignore[arg-type]
         self.outputs: list[np.ndarray] = [_as_output(self._own(output)) for output in _leaves(outputs)]
 
     def __getitem__(self, name: str) -> Any:
@@ -62,6 +73,9 @@ class Trace(Mapping[str, Any]):
         if known not in self._values:
             raise UnknownName.among(name, list(self._values), "value in this run")
         return self._own(self._values[known])
+
+    def __contains__(self, name: Any) -> bool:
+        return spelled(name, self._values) in self._values
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -111,9 +125,10 @@ class Trace(Mapping[str, Any]):
 def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Trace:
     """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`."""
     program = load(source, args, device=device, **options)
-    evaluator = Evaluator(program, engine_for(program))
+    latest = Latest()
+    evaluator = Evaluator(program, engine_for(program), latest.keep)
     warn_of_stand_ins(program)
-    steps = list(evaluator.steps(arguments_of(program)))
+    steps = [latest.attached_to(step) for step in evaluator.steps(arguments_of(program))]
     return Trace(program, steps, evaluator.outputs, evaluator.checks)
 
 
@@ -163,7 +178,8 @@ def _statistics(array: np.ndarray | None) -> dict[str, float]:
     if array is None or array.dtype.kind in "OSU":
         return {}
     array = np.abs(array) if array.dtype.kind == "c" else array
-    numbers = array.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        numbers = array.astype(np.float64)
     counts = {"nans": 0, "infs": 0}
     if is_float(array.dtype) and not (finite := np.isfinite(numbers)).all():
         counts = {"nans": int(np.isnan(numbers).sum()), "infs": int(np.isinf(numbers).sum())}

@@ -4,9 +4,9 @@
 const ROW_HEIGHT = 22;
 const MOVES = {
   back: ["← Back", "Go to the previous op"],
-  next: ["Next →", "Go to the next op, over any branch or loop"],
-  into: ["↳ Into", "Enter this op's branch or loop"],
-  out: ["↰ Out", "Leave this branch or loop; outside any, run to the end"],
+  next: ["Next →", "Go to the next op, over any call, branch or loop"],
+  into: ["↳ Into", "Enter this op's call, branch or loop"],
+  out: ["↰ Out", "Leave this call, branch or loop; outside any, run to the end"],
 };
 
 function make(description, properties = {}, ...children) {
@@ -55,8 +55,8 @@ function graphPane(select) {
       svg = canvas.firstElementChild;
       size = { source, width: svg.viewBox.baseVal.width, height: svg.viewBox.baseVal.height };
     }
-    svg.querySelector(".irrun-current")?.classList.remove("irrun-current");
-    svg.querySelector(`[data-op="${position}"]`)?.classList.add("irrun-current");
+    for (const each of svg.querySelectorAll(".irrun-current")) each.classList.remove("irrun-current");
+    for (const each of svg.querySelectorAll(`[data-op="${position}"]`)) each.classList.add("irrun-current");
     if (isNew) settle();
     else reveal(false);
   }
@@ -103,6 +103,7 @@ function tablePane(select, { summary, error, columns = [], rows = [] }) {
   const cells = (texts, role) => texts.map((text) => make("span", { title: text, role }, text));
   const head = make("div.row.head", { role: "row" }, ...cells(columns, "columnheader"));
   const scroller = make("div.table", { role: "table", hidden: !rows.length }, head, body);
+  scroller.dataset.columns = columns.length;
   body.style.height = `${rows.length * ROW_HEIGHT}px`;
   const caveat = make("span.faint");
   let position, blamed;
@@ -153,7 +154,10 @@ function currentOp(op) {
     make("div.faint", {}, [op.name, op.module].filter(Boolean).join(" in ")),
     op.attributes && make("code", {}, op.attributes),
     sourceLine(op),
+    ...(op.problems ?? []).map((problem) => make("div.finding.problem", {}, `⚠ ${problem}`)),
+    ...(op.checks ?? []).map((check) => make(check.passed ? "div.finding.passed" : "div.finding.failed", {}, check.text)),
     op.note && make("div.note", {}, op.note),
+    op.reason && make("div.finding.failed", {}, op.reason),
     ...values("Outputs", op.outputs),
     ...values("Inputs", op.inputs),
   ].filter(Boolean);
@@ -204,6 +208,7 @@ function render({ model, el }) {
   const root = make("div.debugger", {},
     make("style", {}, `.${model.get("_marker")} { display: none; }`),
     make("div.toolbar", {}, ...moves, place, find), status, error, findings,
+    make("div.notes", {}, ...model.get("_notes").map((note) => make("div", {}, note))),
     make("div.panes", {}, graph.element, details), table.element);
 
   function showCurrent() {
@@ -212,12 +217,18 @@ function render({ model, el }) {
     table.update(op.position, model.get("_findings"));
     details.replaceChildren(...currentOp(op));
     place.textContent = op.place;
+    showError();
     for (const button of moves) button.disabled = !op.moves?.includes(button.name);
+  }
+
+  function showError() {
+    error.textContent = model.get("_error") === model.get("_current").reason ? "" : model.get("_error");
   }
 
   function showProgress() {
     const progress = model.get("_progress");
-    Object.assign(find, { textContent: progress.button.label, disabled: progress.button.disabled });
+    const { label, disabled, hidden } = progress.button;
+    Object.assign(find, { textContent: label, disabled, hidden: Boolean(hidden) });
     status.textContent = progress.status;
     status.classList.toggle("irrun-running", progress.running);
     status.classList.toggle("irrun-failed", progress.failed);
@@ -227,7 +238,7 @@ function render({ model, el }) {
     _svg: showCurrent,
     _current: showCurrent,
     _progress: showProgress,
-    _error: () => (error.textContent = model.get("_error")),
+    _error: showError,
     _findings: () => findings.replaceChildren(...model.get("_findings").map((each, i) => culpritCard(each, i + 1, select))),
   };
   el.append(root);

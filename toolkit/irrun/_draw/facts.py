@@ -1,0 +1,81 @@
+"""What a drawing says of a node besides its name: its attributes, its small constants, what its regions do."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import IrrunError
+from .._graph.constant import Constant, is_missing
+from .._graph.model import Node, Operand, Region
+from .._graph.types import is_float, is_integer
+from .text import shorten
+
+_MOST_ELEMENTS = 6
+_MOST_ITEMS = 16
+_MOST_OPS = 3
+_COMBINING = re.compile(r"[._-](reduce|reduce[_-]window|scatter|sort|map|generic)$")
+
+
+def is_combining(node: Node) -> bool:
+    """Whether its regions only say what to do with single elements."""
+    return bool(node.regions and _COMBINING.search(node.op))
+
+
+def gist(nodes: Sequence[Node]) -> str:
+    """The few kinds of op among `nodes`, without their dialect."""
+    kinds = list(dict.fromkeys(node.op.split(".", 1)[-1] for node in nodes if node.role != "constant"))
+    return ", ".join(kinds[:_MOST_OPS]) + ", …" * (len(kinds) > _MOST_OPS)
+
+
+def attributes(node: Node) -> list[str]:
+    """`key=value`, each cut to a line."""
+    return [shorten(f"{key}={text}", 80) for key, value in node.attrs.items() if (text := _attribute(value))]
+
+
+def lacks_values(node: Node) -> bool:
+    return any(map(is_missing, node.attrs.values()))
+
+
+def literal(node: Node) -> str:
+    """The value of a constant node, if it is small."""
+    values = list(node.attrs.values())
+    value = node.attrs.get("value", values[0] if len(values) == 1 else None)
+    if isinstance(value, Constant):
+        return small_values(value)
+    return "" if value is None else shorten(repr(value) if isinstance(value, str) else _attribute(value), 32)
+
+
+def small_values(constant: Constant) -> str:
+    """Nothing for a constant too large to read at a glance, which therefore is never decoded."""
+    sizes = [size for size in constant.type.shape if isinstance(size, int)]
+    if constant.missing or constant.type.is_dynamic or math.prod(max(size, 1) for size in sizes) > _MOST_ELEMENTS:
+        return ""
+    try:
+        array = constant.array
+    except IrrunError:
+        return "(unreadable)"
+    if is_float(array.dtype):
+        with np.errstate(invalid="ignore"):
+            array = array.astype(np.float64)
+    elif is_integer(array.dtype) and array.dtype.kind not in "iu":
+        array = array.astype(np.int8)
+    return shorten(_attribute(array.tolist(), ".4g"), 32)
+
+
+def _attribute(value: Any, precision: str = "") -> str:
+    """Nothing for one that only stands for operands or regions, which are shown by themselves."""
+    if isinstance(value, tuple | list):
+        items = [_attribute(item, precision) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
+        return f"[{', '.join(item or '·' for item in items)}]" if any(items) or not items else ""
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{key}={_attribute(item)}' for key, item in value.items())}}}"
+    if isinstance(value, Constant):
+        return " ".join(filter(None, ("missing" if value.missing else small_values(value), str(value.type))))
+    if isinstance(value, float | complex):
+        return format(value, precision)
+    return "" if isinstance(value, Operand | Region) else shorten(str(value), 200)

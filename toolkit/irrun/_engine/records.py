@@ -1,0 +1,63 @@
+"""How much is remembered of what happens inside calls and loops, which may be far more than fits in memory."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._graph.model import Node
+from .evaluator import Path, Step
+
+WINDOW_BYTES = 1 << 30
+
+
+class Latest:
+    """Remembers the last execution of each inner node."""
+
+    def __init__(self) -> None:
+        self._steps: dict[Node, Step] = {}
+
+    def keep(self, step: Step) -> None:
+        earlier = self._steps.pop(step.node, None)
+        self._steps[step.node] = replace(step, how="delegated") if earlier and earlier.how == "delegated" else step
+
+    def attached_to(self, step: Step) -> Step:
+        """`step`, with all that was kept since the last call as its children, however deep it lay."""
+        inner, self._steps = tuple(self._steps.values()), {}
+        return replace(step, children=inner) if inner else step
+
+
+class Window:
+    """Remembers every inner step, but the values only of those nearest to `centre`, or without one of the first."""
+
+    def __init__(self, centre: Path | None = None) -> None:
+        self._centre = centre
+        self._steps: OrderedDict[Path, tuple[Step, int]] = OrderedDict()
+        self._bytes = 0
+
+    def keep(self, step: Step) -> Step:
+        if self._centre is not None or self._bytes < WINDOW_BYTES:
+            while self._centre is not None and self._bytes > WINDOW_BYTES // 2:
+                self._bytes -= self._steps.popitem(last=False)[1][1]
+            size = sum(array.nbytes for array in _arrays(step.outputs))
+            self._steps[step.path] = step, size
+            self._bytes += size
+        if step.path == self._centre:
+            self._centre = None
+        return replace(step, inputs=(), outputs=())
+
+    def recall(self, path: Path) -> Step | None:
+        """The step with its values, if they were kept."""
+        return self._steps[path][0] if path in self._steps else None
+
+
+def _arrays(values: Iterable[Any]) -> Iterator[np.ndarray]:
+    for value in values:
+        if isinstance(value, tuple | list):
+            yield from _arrays(value)
+        elif isinstance(value, np.ndarray):
+            yield value

@@ -1,0 +1,74 @@
+"""Values, in a line or two."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from irrun._draw.text import count, shorten
+from irrun._graph.model import ABSENT, Value
+from irrun._graph.types import is_float, is_integer, is_narrow, type_of
+
+_MOST_VALUES = 24
+_ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
+
+
+def value_rows(values: Sequence[Value], contents: Sequence[Any] | None = None) -> list[dict[str, str]]:
+    """Without `contents`, the declared types. A tuple has a row for each item."""
+    rows = []
+    for index, value in enumerate(values[:_MOST_VALUES]):
+        if value.name != ABSENT.name:
+            rows += (
+                _rows(value.name, contents[index]) if contents else [{"name": value.name, "type": _brief(value.type)}]
+            )
+    more = max(len(rows) - _MOST_VALUES, 0) + max(len(values) - _MOST_VALUES, 0)
+    return rows[:_MOST_VALUES] + [{"name": f"and {more} more"}] * bool(more)
+
+
+def _rows(name: str, content: Any) -> list[dict[str, str]]:
+    if isinstance(content, tuple | list) and any(isinstance(item, np.ndarray | tuple) for item in content):
+        return [row for index, item in enumerate(content) for row in _rows(f"{name}[{index}]", item)]
+    return [{"name": name, "type": _brief(type_of(content)), **summarize(content)}]
+
+
+def _brief(anything: object) -> str:
+    return shorten(str(anything), 200)
+
+
+def summarize(content: Any) -> dict[str, str]:
+    """Text, because JavaScript's numbers hold neither a 64-bit integer nor, in JSON, a NaN."""
+    if isinstance(content, tuple | list) and any(isinstance(item, np.ndarray | tuple) for item in content):
+        return {"first": count(len(content), "item")}
+    if not isinstance(content, np.ndarray):
+        return {"first": _brief(content)}
+    array = content
+    if is_narrow(content.dtype) or (is_integer(content.dtype) and content.dtype.kind not in "iu"):
+        with np.errstate(invalid="ignore"):
+            array = content.astype(np.float32 if is_narrow(content.dtype) else np.int8)
+    shown = array.size if array.size <= _ALL else _FIRST
+    first = ", ".join(map(_number, array.flat[:shown].tolist())) + ", …" * (array.size > shown)
+    summary = {"first": first or "empty"}
+    if array.dtype.kind == "c" or is_float(array.dtype):
+        counts = {"NaN": int(np.isnan(array).sum()), "infinite": int(np.isinf(array).sum())}
+        if any(counts.values()):
+            summary["warning"] = ", ".join(f"{number:,} {kind}" for kind, number in counts.items() if number)
+            array = array[np.isfinite(array)]
+    if content.size > _ALL and array.size and array.dtype.kind not in "OSU":
+        summary["range"] = _range(array)
+    return summary
+
+
+def _range(array: np.ndarray) -> str:
+    if array.dtype.kind == "b":
+        return f"{int(array.sum()):,} of {array.size:,} true"
+    if array.dtype.kind == "c":
+        return f"magnitude: {_range(np.abs(array))}"
+    with np.errstate(all="ignore"):
+        mean = float(array.mean(dtype=np.float64))
+    return f"min {_number(array.min().item())}  max {_number(array.max().item())}  mean {_number(mean)}"
+
+
+def _number(number: Any) -> str:
+    return f"{number:.4g}" if isinstance(number, float | complex) else shorten(repr(number))
