@@ -184,7 +184,7 @@ class _Builder:
             (Value(name, type),),
             attrs,
             tuple(regions),
-            unstable="random" if opcode == "rng" else None,
+            unstable="random" if opcode in ("rng", "rng-get-and-update-state") else None,
             role=_ROLES.get(opcode, "op"),
             origin=origin,
             problems=tuple(problems),

@@ -1,0 +1,1 @@
+"""Runs HLO, mostly on the StableHLO kernels."""
