@@ -1,0 +1,44 @@
+"""Sizes and axes, which an op takes as an attribute in one opset and as an operand in the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._errors import IrrunError
+from ...._graph.types import TensorType
+from ...dialects import require_room
+
+
+def integers(given: Any) -> tuple[int, ...]:
+    return tuple(map(int, given if isinstance(given, tuple | list) else np.ravel(given).tolist()))
+
+
+def integer(given: Any) -> int:
+    """Exporters write a scalar and a tensor of one element alike."""
+    if len(values := integers(given)) != 1:
+        raise IrrunError(f"An operand that must be one number has {len(values)}.")
+    return values[0]
+
+
+def axis_in(rank: int, axis: int) -> int:
+    if not -rank <= axis < rank:
+        raise IrrunError(f"Axis {axis} is out of range for a tensor of rank {rank}.")
+    return axis % rank
+
+
+def axes_in(rank: int, given: Any) -> tuple[int, ...]:
+    axes = tuple(axis_in(rank, axis) for axis in integers(given))
+    if len(set(axes)) < len(axes):
+        raise IrrunError(f"The axes {list(integers(given))} name a dimension twice.")
+    return axes
+
+
+def affordable(shape: Sequence[int], dtype: np.dtype) -> tuple[int, ...]:
+    """A shape that was computed at run time, once it is known to fit in memory."""
+    if min(shape, default=0) < 0:
+        raise IrrunError(f"The shape {list(shape)} has a negative size.")
+    require_room(TensorType(dtype.name, tuple(shape)))
+    return tuple(shape)
