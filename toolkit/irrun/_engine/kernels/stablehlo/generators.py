@@ -11,6 +11,7 @@ from ...._graph.types import is_float, is_integer
 from ..indices import corner
 from ..registry import Array, Namespace, kernel
 from .constraints import Ints, allocatable, as_ints, element_type, require, static_shape
+from .elements import from_bits
 
 _WORD = 0xFFFFFFFF
 
@@ -43,8 +44,7 @@ def rng_bit_generator(
     require(state.dtype == "uint64" and state.shape in ((2,), (3,)), "Its state must be two or three ui64.")
     generate = _three_fry_bits if rng_algorithm == "THREE_FRY" else _philox_bits  # XLA's default on the CPU.
     after, bits = generate(xp, state.tolist(), shape, dtype.itemsize == 8)
-    bits = xp.asarray(bits).astype(f"u{dtype.itemsize}")
-    return [xp.asarray(after, "uint64"), bits.astype(dtype) if is_integer(dtype) else bits.view(dtype)]
+    return [xp.asarray(after, "uint64"), from_bits(xp, bits, dtype)]
 
 
 def _three_fry_bits(xp: Namespace, state: list[int], shape: Ints, wide: bool) -> tuple[list[int], Array]:

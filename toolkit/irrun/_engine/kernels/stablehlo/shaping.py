@@ -20,6 +20,7 @@ from .constraints import (
     require_lengths,
     static_shape,
 )
+from .elements import convert
 
 
 @kernel("stablehlo.constant", widen=False)
@@ -42,7 +43,7 @@ def _iota(xp: Namespace, shape: Ints, axis: int, result_type: Any) -> Array:
     dtype = element_type(result_type)
     if 0 in allocatable(shape, dtype):
         return xp.empty(shape, dtype)
-    return _broadcast(xp, xp.arange(shape[axis]).astype(dtype), shape, [axis])
+    return _broadcast(xp, convert(xp, xp.arange(shape[axis]), dtype), shape, [axis])
 
 
 @kernel("stablehlo.broadcast", widen=False)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...._graph.types import is_float, is_narrow
 from ..indices import along
 from ..registry import Array, Namespace, kernel
+from .comparison import total_order
 from .constraints import as_ints, require, require_lengths, require_same
+from .elements import native
 
 if TYPE_CHECKING:
     from ...stablehlo.bodies import Body
@@ -45,15 +46,11 @@ def _order(xp: Namespace, comparator: Body, rows: Sequence[Array]) -> Array:
     return _merge_sort(xp, less, rows[0].shape)
 
 
-def _key(xp: Namespace, values: Array, descending: bool, total_order: bool) -> Array:
+def _key(xp: Namespace, values: Array, descending: bool, signed_zeros: bool) -> Array:
     """Integers that ascend in the wanted order."""
-    if is_float(values.dtype):
-        negative = xp.signbit(values) & (total_order | (values != 0))
-        size = xp.abs(values.astype("float32") if is_narrow(values.dtype) else values)
-        bits = size.view(f"i{size.itemsize}")
-        values = xp.where(negative, ~bits, bits)
-    elif values.dtype.kind not in "iu":
-        values = values.astype("int8")
+    values = native(values)
+    if values.dtype.kind == "f":
+        values = total_order(xp, values if signed_zeros else values + 0.0)
     return ~values if descending else values
 
 
