@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import math
-import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -14,7 +12,7 @@ import numpy as np
 from .._errors import IrrunError
 from .._graph.model import Node
 from .._graph.program import Program
-from .._graph.types import TensorType, dtype_named
+from .._graph.room import require_room
 from .evaluator import Context, How
 from .results import as_declared
 
@@ -27,7 +25,6 @@ _PACKAGES = {
     "onnx": "onnx",
 }
 _CALLS = ("func.call", "util.call")
-_RETURNS = ("func.return", "util.return")
 
 
 class DialectEngine:
@@ -49,25 +46,10 @@ class DialectEngine:
             raise IrrunError(node.refusal)
         if node.op in _CALLS and context.regions:
             return context.regions[0](*operands), "kernel"
-        if node.op in _RETURNS:
-            return operands, "kernel"
         package = self._default or _PACKAGES.get(node.op.partition(".")[0])
         if package is None:
             raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
         return _executor(package)(node, operands, context)
-
-
-def require_room(declared: Any) -> None:
-    """Refuse a tensor that would have the system kill the process, and with it the notebook."""
-    if isinstance(declared, TensorType):
-        size = math.prod(n for n in declared.shape if isinstance(n, int)) * dtype_named(declared.dtype).itemsize
-        if size > _memory() // 2:
-            raise IrrunError(f"A {declared} takes {size >> 30:,} GiB, over half of this machine's memory.")
-
-
-@cache
-def _memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 40
 
 
 @cache

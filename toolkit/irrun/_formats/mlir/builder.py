@@ -1,0 +1,301 @@
+"""From the tree of a module to the graph of one of its functions, and of those that it calls."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap, Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..._graph.constant import Constant
+from ..._graph.model import ABSENT, Function, Node, Origin, Value
+from ..._graph.types import TensorType, dtype_named
+from ..._limits import MAX_NESTING
+from . import stablehlo_nodes, torch_nodes, verify
+from .attributes import Resource
+from .module import Definition, Module
+from .tree import UNKNOWN, Block, Op, Signature, Spelled, Use
+
+_TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
+_CALLEES = {"call": "callee", "composite": "decomposition", "custom_call": "called_computations"}
+_CONSTANTS = frozenset(("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant"))
+_RANDOM = re.compile(r"(?:stablehlo|mhlo)\.rng|onnx\.(?:Random\w+|Bernoulli|Multinomial)")
+_HLO = ("stablehlo.", "chlo.", "mhlo.", "check.", "interpreter.")
+_LONGEST_CODE = 200
+
+Scope = ChainMap[str, Value]
+
+
+@dataclass(eq=False)
+class Body:
+    """What a `Function` was read from. `whole` is that function: any other that carries this has been edited."""
+
+    definition: Definition | None  # None for a region.
+    terminator: Op | None
+    blocks: Sequence[Block]
+    whole: Function | None = None
+
+
+@dataclass
+class _Unit:
+    """The state of the function being built."""
+
+    definition: Definition
+    prefix: str
+    reserved: set[str]  # Names of its top level, which a region must leave to it even where it comes first.
+    undefined: dict[str, Value] = field(default_factory=dict)
+
+
+class Builder:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.types: dict[str, Spelled] = {}  # Each value's, by its name in the graph.
+        self.notes: list[str] = []
+        self.functions: dict[Definition, Function | None] = {}  # None while one is being built.
+        self._guessed: set[str] = set()
+        self._names: Counter[str] = Counter()
+        self._heights: dict[Function, int] = {}
+        self._depth = 0
+
+    def function(self, definition: Definition, prefix: str = "") -> Function:
+        top = {name for block in definition.blocks for op in block.ops for name in op.results}
+        unit = _Unit(definition, prefix, top)
+        self.functions[definition] = None
+        function = self._body(unit, definition.name, definition.blocks, ChainMap(), definition.op, is_region=False)
+        self.functions[definition] = function
+        return function
+
+    def _body(
+        self, unit: _Unit, name: str, blocks: Sequence[Block], outer: Scope, holder: Op | None, *, is_region: bool
+    ) -> Function:
+        self._depth += 1
+        scope = outer.new_child()
+        arguments = [each for each in blocks[0].arguments if each.name] if blocks else []
+        if holder and holder.form == "loose":
+            arguments = list({each.name: each for each in arguments if each.name not in outer}.values())
+        inputs = [self._define(unit, scope, *argument, is_region) for argument in arguments]
+        last = blocks[-1].ops[-1] if blocks and blocks[-1].ops else None
+        terminator = (
+            last if last and not last.results and not last.regions and _TERMINATOR.fullmatch(last.name) else None
+        )
+        nodes = []
+        for block in blocks:
+            if block is not blocks[0]:
+                nodes.append(self._block_start(unit, scope, block, is_region))
+            nodes += [self._node(unit, scope, op, is_region) for op in block.ops if op is not terminator]
+        if terminator:
+            outputs, problems, _ = self._operands(unit, scope, terminator)
+            signature = None if is_region or holder is None else holder.get("function_type")
+            if isinstance(signature, Signature):
+                problems += verify.returned(name, self._trusted(outputs), signature.results)
+            self._blame(nodes, outputs, problems, terminator)
+        else:
+            outputs = () if is_region else _unused(nodes)
+            if holder and holder.name == "func.func" and holder.form != "cut" and len(blocks) == 1:
+                self.notes.append(f"@{name} has no return, so the values that nothing uses are its results.")
+        if not is_region:
+            inputs += unit.undefined.values()
+        body = Body(None if is_region else unit.definition, terminator, blocks)
+        function = body.whole = Function(name, tuple(inputs), tuple(nodes), tuple(outputs), body)
+        self._depth -= 1
+        self._heights[function] = 1 + max((self._heights[r] for node in nodes for r in node.regions), default=0)
+        if not is_region and unit.undefined:
+            what = "This is an excerpt" if holder is None else f"@{name} uses values that it does not define"
+            self.notes.append(f"{what}: {verify.listed(list(unit.undefined))} became input(s).")
+        elif holder is None and terminator is None and outputs:
+            self.notes.append("This is an excerpt: the values that nothing uses are its results.")
+        return function
+
+    def _block_start(self, unit: _Unit, scope: Scope, block: Block, is_region: bool) -> Node:
+        outputs = tuple(self._define(unit, scope, *argument, is_region) for argument in block.arguments)
+        refusal = "irrun does not run branches between blocks."
+        return Node("builtin.block", self._unique(unit.prefix + block.label), (), outputs, refusal=refusal)
+
+    def _node(self, unit: _Unit, scope: Scope, op: Op, is_region: bool) -> Node:
+        inputs, problems, refusal = self._operands(unit, scope, op)
+        name, attrs, opset = self._transcribe(unit, op)
+        self._limit_nesting(op, 1 if op.regions else 0)
+        regions = [
+            self._body(unit, f"region {index}", blocks, scope, op, is_region=True)
+            for index, blocks in enumerate(op.regions)
+        ]
+        kind = op.name.partition(".")[2]
+        if kind in _CALLEES:
+            callees = op.get(_CALLEES[kind], op.symbols[:1] if kind == "call" else ())
+            for symbol in callees if isinstance(callees, tuple | list) else (callees,):
+                callee = self._callee(unit, op, str(symbol), problems)
+                if isinstance(callee, str):
+                    refusal = refusal or callee
+                else:
+                    regions.append(callee)
+        outputs = self._results(unit, scope, op, inputs, problems, is_region)
+        if op.form == "cut":
+            refusal = "The text ends inside this op."
+        elif op.form == "loose" and kind != "call" and not op.name.startswith("sdy."):
+            refusal = refusal or f"It has no kernel for {op.name} in this syntax. The program can still be drawn."
+        is_constant = name in _CONSTANTS or torch_nodes.is_constant(name)
+        node = Node(
+            name,
+            outputs[0].name.replace("#0", "") if outputs else self._unique(unit.prefix + name.rpartition(".")[2]),
+            inputs,
+            outputs,
+            attrs,
+            tuple(regions),
+            unstable="random" if _RANDOM.fullmatch(name) else None,
+            role="constant" if is_constant else "wrapper" if kind == "call" else "op",
+            origin=self._origin(op),
+            refusal=refusal,
+            opset=opset,
+            _native=op,
+        )
+        if op.form in ("custom", "generic") and not refusal:
+            problems += verify.problems(node)
+        return replace(node, problems=tuple(problems)) if problems else node
+
+    def _operands(self, unit: _Unit, scope: Scope, op: Op) -> tuple[tuple[Value, ...], list[str], str]:
+        """With what is wrong about them, and why the op cannot run on them."""
+        problems, refusal = [], ""
+        uses, types = op.operands, op.operand_types
+        if op.form == "loose" and op.regions:  # The rest are its regions' arguments.
+            uses = [use for use in uses if _find(scope, use) or use.name in unit.undefined]
+        if types is not None and len(types) != len(uses):
+            problems.append(f"It has {len(uses)} operand(s), but types for {len(types)}.")
+            types = None
+        values = []
+        for index, use in enumerate(uses):
+            value, type = _find(scope, use) or unit.undefined.get(use.name), types[index] if types else UNKNOWN
+            if value is None and (unit.prefix or use.name in unit.reserved or f"{use.name}#0" in unit.reserved):
+                value, refusal = ABSENT, f"Nothing defines {use.name} before this use."
+                problems += [refusal] * (len(unit.definition.blocks) == 1)
+            elif value is None:
+                value = unit.undefined[use.name] = self._define(unit, ChainMap(), use.name, type, False)
+                problems += [f"Nothing defines {use.name}."] * (unit.definition.op is not None)
+            elif type is not UNKNOWN and value.name not in self._guessed and not verify.same(value.type, type.type):
+                problems.append(f"It takes {use.name} as {type.text}, but that is {self.types[value.name].text}.")
+            values.append(value)
+        return tuple(values), problems, refusal
+
+    def _results(
+        self, unit: _Unit, scope: Scope, op: Op, inputs: Sequence[Value], problems: list[str], is_region: bool
+    ) -> tuple[Value, ...]:
+        names, types = list(op.results), list(op.result_types)
+        is_guess = op.form in ("guessed", "loose", "cut")
+        if not is_guess and not names:  # Results need not be named.
+            names = [f"%unnamed#{index}" for index in range(len(types))] if len(types) != 1 else ["%unnamed"]
+        elif not is_guess and len(names) != len(types):
+            problems.append(f"It names {len(names)} result(s), but has types for {len(types)}.")
+        if is_guess and not op.regions and not op.name.startswith(("arith.", "math.", "sdy.", "complex.")):
+            operands = {self.types[value.name] for value in inputs if value.name}
+            has_arrow = self.module.source.text.find("->", op.start, op.end) >= 0
+            types = [UNKNOWN if type in operands and not has_arrow else type for type in types]  # As in `memref.load`.
+        types += [UNKNOWN] * (len(names) - len(types))
+        problems += [f"It defines {name} again." for name in op.results if name in scope]
+        pairs = zip(names, types, strict=False)
+        outputs = tuple(self._define(unit, scope, name, type, is_region) for name, type in pairs)
+        if is_guess:
+            self._guessed.update(value.name for value in outputs)
+        return outputs
+
+    def _define(self, unit: _Unit, scope: Scope, name: str, type: Spelled, is_region: bool) -> Value:
+        value = scope[name] = Value(self._unique(unit.prefix + name, is_region and name in unit.reserved), type.type)
+        self.types[value.name] = type
+        if type is UNKNOWN:
+            self._guessed.add(value.name)
+        return value
+
+    def _unique(self, name: str, is_reserved: bool = False) -> str:
+        if name not in self._names and not is_reserved:
+            self._names[name] = 1
+            return name
+        self._names[f"{name}~"] += 1
+        return f"{name}~{self._names[f'{name}~'] + 1}"
+
+    def _transcribe(self, unit: _Unit, op: Op) -> tuple[str, dict[str, Any], int | None]:
+        resources = self.module.parser.resources
+        attrs = {
+            name: value.constant(resources) if isinstance(value, Resource) else value
+            for name, (value, _) in op.attrs.items()
+        }
+        if op.name.startswith(_HLO):
+            return op.name, stablehlo_nodes.flatten(attrs), None
+        if op.name == "torch.operator":
+            return torch_nodes.transcribe(op, attrs, unit.definition.op)
+        if op.name == "arith.constant" and isinstance(attrs.get("value"), int | float) and op.result_types:
+            attrs["value"] = _scalar(attrs["value"], op.result_types[0])
+        return op.name, attrs, None
+
+    def _callee(self, unit: _Unit, op: Op, symbol: str, problems: list[str]) -> Function | str:
+        """The function, or why there is none to run."""
+        definition = self.module.callee(unit.definition, symbol)
+        if definition is None:
+            if not self.module.is_declared(symbol) and unit.definition.op is not None:
+                problems.append(f"It calls @{symbol}, which the text does not have.")
+            return f"The text does not hold the body of @{symbol}."
+        if definition not in self.functions:
+            self._limit_nesting(op, 1)
+            self.function(definition, f"@{symbol}/")
+        function = self.functions[definition]
+        if function is None:
+            return f"@{symbol} calls itself, and irrun does not run recursion."
+        self._limit_nesting(op, self._heights[function])
+        return function
+
+    def _limit_nesting(self, op: Op, more: int) -> None:
+        if self._depth + more > MAX_NESTING:
+            self.module.parser.refuse(f"regions and calls nest deeper than irrun's limit of {MAX_NESTING}", op.start)
+
+    def _trusted(self, values: Sequence[Value]) -> list[Spelled | None]:
+        return [None if not value.name or value.name in self._guessed else self.types[value.name] for value in values]
+
+    def _blame(self, nodes: list[Node], outputs: Sequence[Value], problems: Sequence[Any], terminator: Op) -> None:
+        """A terminator is no node, so its problems go to the node that makes the value, or else the last one."""
+        if not problems:
+            return
+        producers = {value.name: position for position, node in enumerate(nodes) for value in node.outputs}
+        line = self.module.source.line_at(terminator.start)
+        for problem in problems:
+            index, text = (
+                problem if isinstance(problem, tuple) else (None, f"In line {line}, {terminator.name}: {problem}")
+            )
+            position = len(nodes) - 1 if index is None else producers.get(outputs[index].name, -1)
+            if position < 0:
+                self.notes.append(text)
+            else:
+                nodes[position] = replace(nodes[position], problems=(*nodes[position].problems, text))
+
+    def _origin(self, op: Op) -> Origin:
+        source, module = self.module.source, ""
+        if op.location:
+            place = self.module.locations.resolve(op.location)
+            module = place.module
+            if place.file:
+                return Origin(module, file=place.file, line=place.line)
+        code = source.text[op.start : min(op.end, op.start + _LONGEST_CODE)]
+        first = code.partition("\n")[0]
+        code = first if op.end <= op.start + len(first) else f"{first} ..."
+        return Origin(module, file=source.file, line=source.line_at(op.start), code=code)
+
+
+def _find(scope: Scope, use: Use) -> Value | None:
+    """`%0` and `%0#0` are the same value."""
+    for names in scope.maps:
+        if found := names.get(use.name):
+            return found
+    return scope.get(use.name.removesuffix("#0") if "#" in use.name else f"{use.name}#0")
+
+
+def _unused(nodes: Sequence[Node]) -> tuple[Value, ...]:
+    """The results of a function that has no return."""
+    used = {value.name for node in nodes for value in node.reads}
+    computed = [node for node in nodes if node.role != "constant"] or nodes
+    return tuple(value for node in computed for value in node.outputs if value.name not in used)
+
+
+def _scalar(value: float, type: Spelled) -> Any:
+    if not isinstance(type.type, TensorType) or type.type.shape:
+        return value
+    wide = np.array(value % (1 << 64), np.uint64) if isinstance(value, int) else np.array(value)
+    return Constant.of(wide.astype(dtype_named(type.type.dtype)))

@@ -1,0 +1,54 @@
+"""From `loc(...)` to where an op came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..._limits import MAX_NESTING
+from .scanner import STRING, unquote
+
+ALIAS = re.compile(rf"{STRING}|(#[\w$-]++)(?![.<])")
+_PART = re.compile(rf"({STRING})(?:\s*+:\s*+(\d{{1,9}}))?|(#[\w$-]++)")
+_TRANSFORM = re.compile(r"p?jit\(.*\)")
+
+
+class Place(NamedTuple):
+    """`name` is a path such as JAX's `jit(f)/encoder/dot_general`."""
+
+    name: str = ""
+    file: str = ""
+    line: int | None = None
+
+    @property
+    def module(self) -> str:
+        parts = self.name.partition("[")[0].split("/")[:-1]
+        return ".".join(part.replace(".", "_") for part in parts if part and not _TRANSFORM.fullmatch(part))
+
+
+class Locations:
+    """A location may nest names, call sites and fusions. Its first name and its first file are the innermost."""
+
+    def __init__(self, text: str, definitions: Mapping[str, slice]) -> None:
+        self._text, self._definitions = text, definitions
+        self._known: dict[str, Place] = {}
+
+    def resolve(self, location: str, depth: int = 0) -> Place:
+        name, file, line = "", "", None
+        for found in _PART.finditer(location):
+            if found[3]:
+                part = self._alias(found[3], depth)
+            else:
+                part = Place("", unquote(found[1]), int(found[2])) if found[2] else Place(unquote(found[1]))
+            name = name or part.name
+            if part.file:
+                file, line = part.file, part.line
+                break
+        return Place(name, file, line)
+
+    def _alias(self, alias: str, depth: int) -> Place:
+        if alias not in self._known and alias in self._definitions and depth < MAX_NESTING:
+            self._known[alias] = Place()  # In case it refers to itself.
+            self._known[alias] = self.resolve(self._text[self._definitions[alias]].partition("=")[2], depth + 1)
+        return self._known.get(alias, Place())

@@ -1,0 +1,54 @@
+"""MLIR text to programs."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+from ..._graph.constant import is_missing
+from ..._graph.model import Function
+from ..._graph.program import Program
+from ..source import Document, Source
+from .builder import Builder
+from .format import MlirFormat
+from .module import Module
+from .verify import listed
+
+
+def read(source: Source) -> Document:
+    with _without_collection():
+        module = Module(source)
+    return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
+
+
+def _program(module: Module, name: str) -> Program:
+    builder = Builder(module)
+    with _without_collection():
+        entry = builder.function(module.definitions[name])
+    notes = [_where_cut(module.source, entry)] if module.parser.cut_short else []
+    notes += builder.notes
+    if missing := [f"{n.name} ({a.type})" for n in entry.walk() for a in n.attrs.values() if is_missing(a)]:
+        notes.append(f"The values of {listed(missing)} are missing from the text; a run makes up stand-ins.")
+    return Program(entry, {}, MlirFormat(module, builder.types), notes=tuple(notes), title=module.source.title)
+
+
+def _where_cut(source: Source, entry: Function) -> str:
+    whole = [node.name for node in entry.nodes if node._native is None or node._native.form != "cut"]
+    complete = f"the {len(whole)} ops up to {whole[-1]}" if len(whole) > 8 else listed(whole) or "no op"
+    line = source.line_at(len(source.text.rstrip()))
+    return (
+        f"The text is cut short: it ends inside line {line}; {complete} {'are' if len(whole) > 1 else 'is'} complete."
+    )
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no garbage; looking for some would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
