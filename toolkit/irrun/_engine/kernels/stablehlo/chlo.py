@@ -10,6 +10,7 @@ from ...._errors import IrrunError
 from ...._graph.types import type_of
 from ..registry import KERNELS, Array, Namespace, kernel
 from . import comparison
+from .constraints import allocatable
 from .elements import convert
 
 _BROADCASTING = (
@@ -37,9 +38,11 @@ def _broadcast(xp: Namespace, lhs: Array, rhs: Array, dimensions: Sequence[int] 
 
 def _together(xp: Namespace, *operands: Array) -> Sequence[Array]:
     try:
-        return xp.broadcast_arrays(*operands)
+        spread = xp.broadcast_arrays(*operands)
     except ValueError:
         raise IrrunError(f"{' and '.join(str(type_of(x)) for x in operands)} do not broadcast.") from None
+    allocatable(spread[-1].shape, spread[-1].dtype)
+    return spread
 
 
 def _broadcasting(

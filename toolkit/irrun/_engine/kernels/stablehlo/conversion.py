@@ -6,7 +6,8 @@ from ...._errors import IrrunError
 from ...._graph.types import Type, abbreviate, type_of
 from ..registry import Array, Namespace, kernel
 from . import elements
-from .elements import element_type, from_bits, to_bits, width_of
+from .constraints import element_type
+from .elements import from_bits, to_bits, width_of
 
 
 @kernel("stablehlo.convert", widen=False)

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from ...._errors import IrrunError
-from ...._graph.types import TensorType, Type, UnrankedType, abbreviate, dtype_named, is_float, is_integer, type_of
+from ...._graph.types import abbreviate, is_float, is_integer, type_of
 from ..registry import Array, Namespace, kernel
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -32,12 +32,6 @@ def width_of(dtype: np.dtype) -> int:
     if is_float(dtype):
         return int(ml_dtypes.finfo(dtype).bits)
     return 1 if dtype.kind == "b" else 8 * dtype.itemsize
-
-
-def element_type(declared: Type) -> np.dtype:
-    if not isinstance(declared, TensorType | UnrankedType) or declared.dtype is None:
-        raise IrrunError(f"Its result must be a tensor, not {declared}.")
-    return dtype_named(declared.dtype)
 
 
 def to_bits(x: Array) -> Array:

@@ -16,7 +16,8 @@ from ...._errors import IrrunError
 from ...._graph.types import TensorType, Type, type_of
 from ..registry import KERNELS, Array, Namespace, kernel
 from .comparison import compare
-from .elements import convert, element_type, from_bits, to_bits
+from .constraints import element_type
+from .elements import convert, from_bits, to_bits
 
 
 def _extents(xp: Namespace, sizes: Any, result_type: Type | None = None) -> Array:

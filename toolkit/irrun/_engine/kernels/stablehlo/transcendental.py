@@ -111,7 +111,8 @@ def digamma(xp: Namespace, x: Array) -> Array:
 @_real("chlo.zeta")
 def zeta(xp: Namespace, x: Array, q: Array) -> Array:
     """At a pole in `q` both sides tend to +inf only if `x` is even."""
-    return xp.where(_is_pole(xp, q) & (x % 2 != 0) & (x != 1), xp.nan, special.library(xp).zeta(x, q))
+    at_pole = xp.where((x % 2 == 0) | (x == 1), xp.inf, xp.nan)
+    return xp.where(_is_pole(xp, q), at_pole, special.library(xp).zeta(x, q))
 
 
 @_real("chlo.polygamma")
