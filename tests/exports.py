@@ -12,8 +12,9 @@ import numpy as np
 @functools.cache
 def onnx_path(name):
     """`model.onnx` for a function of `pretrained`. Beside it are `inputs.npz` and eager PyTorch's `expected.npz`."""
-    import pretrained
     import torch
+
+    import pretrained
 
     folder = Path(tempfile.mkdtemp(prefix="irrun-export-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

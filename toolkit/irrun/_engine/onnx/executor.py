@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -33,16 +32,14 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
 
 
 def _compute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-    with contextlib.suppress(Delegate):
-        try:
-            if node.op in KERNELS:
-                return _apply(KERNELS[node.op], node, operands, context), "kernel"
-        except Unsupported as error:
-            if isinstance(error, Delegate):
-                raise
-        if decomposed := fallback.decompose(node, operands):
-            return decomposed
-    return fallback.delegate(node, operands), "delegated"
+    try:
+        if node.op in KERNELS:
+            return _apply(KERNELS[node.op], node, operands, context), "kernel"
+    except Delegate:
+        return fallback.delegate(node, operands), "delegated"
+    except Unsupported:
+        pass
+    return fallback.decompose(node, operands) or (fallback.delegate(node, operands), "delegated")
 
 
 def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:

@@ -73,7 +73,9 @@ def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
     graph = GraphProto(node=[proto], input=inputs, output=[ValueInfoProto(name=name) for name in proto.output])
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(ReferenceEvaluator(graph, opsets={"": NEWEST, proto.domain: node.opset or NEWEST}).run(None, feeds))
+            return list(
+                ReferenceEvaluator(graph, opsets={"": NEWEST, proto.domain: node.opset or NEWEST}).run(None, feeds)
+            )
     except NotImplementedError as error:
         raise refusal from error
 

@@ -25,10 +25,9 @@ class OnnxFormat(BaseFormat):
     name: str = "onnx"
 
     def to_text(self, program: Program) -> str:
-        from .printer import to_text
-        from .writer import to_proto
+        from .writer import to_text
 
-        return to_text(to_proto(program))
+        return to_text(program)
 
     def save(self, program: Program, path: Path) -> None:
         from .writer import save

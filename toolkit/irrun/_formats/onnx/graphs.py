@@ -14,11 +14,12 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Region, Value
 from ..._graph.types import OpaqueType, TensorType, Type, UnrankedType
 from ..._limits import MAX_NESTING, MAX_OPS, MAX_RESULTS
-from .order import in_order, nested_nodes
+from .order import in_order
 from .origins import origin_of
 from .schemas import is_variadic, op_name, schema_of
 from .tensors import Tensors
 from .types import read_type, text
+from .walk import nested_nodes
 
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 

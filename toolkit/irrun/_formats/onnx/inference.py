@@ -9,7 +9,7 @@ from onnx import ModelProto
 from ..._graph.program import Program
 from . import native
 from .graphs import Findings
-from .order import nested_nodes, subgraphs
+from .walk import graphs_in
 from .writer import outline
 
 
@@ -19,8 +19,7 @@ def examine(program: Program) -> Findings:
         data, found = native.call("examine", outline(program).SerializeToString())
     except (native.Failure, OSError):
         return Findings()
-    main = ModelProto.FromString(data).graph
-    graphs = [main, *(graph for node in nested_nodes(main.node) for graph in subgraphs(node))]
+    graphs = graphs_in(ModelProto.FromString(data))
     types = {each.name: each.type for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)}
     problems = defaultdict(list)
     for name, problem in found:

@@ -1,4 +1,4 @@
-"""onnx's C++ parser, checker and shape inference, in a process of their own: bad input can crash or stall them.
+"""onnx's C++ parser, printer, checker and shape inference, in a process of their own: bad input can crash or stall them.
 
 This file is also that process's script, so it imports nothing of irrun. Requests and replies are marshalled tuples.
 """
@@ -77,6 +77,12 @@ def _parse(text: str) -> bytes:
         raise Failure(message.decode(errors="replace") if isinstance(message, bytes) else message) from None
 
 
+def _print(data: bytes) -> str:
+    import onnx.printer
+
+    return onnx.printer.to_text(onnx.ModelProto.FromString(data))
+
+
 def _examine(data: bytes) -> tuple[bytes, list[tuple[str, str]]]:
     """The model with inferred types, and what is wrong with its nodes, by name."""
     import onnx
@@ -121,7 +127,7 @@ def _serve() -> None:
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
         job, data = marshal.load(sys.stdin.buffer)
         try:
-            reply = True, {"parse": _parse, "examine": _examine}[job](data)
+            reply = True, {"parse": _parse, "print": _print, "examine": _examine}[job](data)
         except Exception as error:
             reply = False, str(error)
         marshal.dump(reply, replies)

@@ -3,25 +3,12 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import NodeProto
 
 from ..._errors import IrrunError
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def nested_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from nested_nodes(graph.node)
+from .walk import subgraphs
 
 
 def in_order(nodes: Sequence[NodeProto], outer: Container[str]) -> list[NodeProto]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import uuid
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,10 @@ from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType, UnrankedType
 from ..inputs import arguments_of
+from . import printer
 from .format import OnnxFormat
-from .order import nested_nodes, subgraphs
 from .types import dtype_of, type_for, write_type
+from .walk import tensors_in
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 _SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
@@ -31,16 +30,23 @@ _SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not ne
 def to_proto(program: Program) -> ModelProto:
     """A new model that holds all its data. Missing tensors get their stand-ins."""
     model = _model(program)
-    for tensor in _tensors(model):
-        _inline(tensor, _format(program))
+    for tensor in tensors_in(model):
+        _inline(tensor, _format(program), stand_in=True)
     return model
+
+
+def to_text(program: Program) -> str:
+    model = _model(program)
+    for tensor in tensors_in(model):
+        _inline(tensor, _format(program))
+    return printer.to_text(model)
 
 
 def save(program: Program, path: Path) -> None:
     format, model = _format(program), _model(program)
     if path.resolve() in format.tensors.files.values():
         raise IrrunError(f"Cannot write {path}: it holds the tensors of the model that was read.")
-    tensors = list(_tensors(model))
+    tensors = list(tensors_in(model))
     if sum(math.prod(each.dims) * dtype_of(each.data_type).itemsize for each in tensors) <= MAX_INLINE_BYTES:
         for tensor in tensors:
             _inline(tensor, format)
@@ -62,7 +68,7 @@ def outline(program: Program) -> ModelProto:
         except IrrunError:  # Bad data are reported when they are needed.
             pass
         model.graph.input.append(helper.make_value_info(name, write_type(constant.type)))
-    for tensor in _tensors(model):
+    for tensor in tensors_in(model):
         if tensor.data_location == TensorProto.EXTERNAL:  # Or the checker would look for the file.
             del tensor.external_data[:]
             tensor.external_data.add(key="location", value="#")
@@ -137,7 +143,7 @@ def _write_graph(graph: GraphProto, function: Function, format: OnnxFormat, *, i
         )
     for output in () if is_main else graph.output:
         if output.name not in function.producers and all(output.name != value.name for value in function.inputs):
-            graph.node.append(helper.make_node("Identity", [output.name], [f"{output.name}~{uuid.uuid4().hex[:8]}"]))
+            graph.node.append(helper.make_node("Identity", [output.name], [f"{output.name}~result{len(graph.node)}"]))
             output.name = graph.node[-1].output[0]  # It was an initializer here, and is now the main graph's.
 
 
@@ -173,21 +179,12 @@ def _prepend(graph: GraphProto, nodes: list[NodeProto]) -> None:
         graph.node.insert(0, node)
 
 
-def _tensors(model: ModelProto) -> Iterator[TensorProto]:
-    nodes = [node for body in (model.graph, *model.functions) for node in nested_nodes(body.node)]
-    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
-    attributes = [each for node in nodes for each in node.attribute]
-    sparse = [each for graph in graphs for each in graph.sparse_initializer]
-    sparse += [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
-    yield from (tensor for graph in graphs for tensor in graph.initializer)
-    yield from (each.t for each in attributes if each.HasField("t"))
-    yield from (tensor for each in attributes for tensor in each.tensors)
-    yield from (tensor for each in sparse for tensor in (each.values, each.indices))
-
-
-def _inline(tensor: TensorProto, format: OnnxFormat) -> None:
+def _inline(tensor: TensorProto, format: OnnxFormat, *, stand_in: bool = False) -> None:
+    """In a file a missing tensor stays missing, so that nobody takes its stand-in for the real one."""
     if tensor.data_location == TensorProto.EXTERNAL:
-        tensor.CopyFrom(numpy_helper.from_array(format.tensors.dense(tensor).array, tensor.name))
+        constant = format.tensors.dense(tensor)
+        if stand_in or not constant.missing:
+            tensor.CopyFrom(numpy_helper.from_array(constant.array, tensor.name))
 
 
 def _write_data(tensors: list[TensorProto], format: OnnxFormat, path: Path) -> None:
@@ -197,11 +194,12 @@ def _write_data(tensors: list[TensorProto], format: OnnxFormat, path: Path) -> N
         data = data.with_name(f"{data.name}.new")
     with replacing(data) as file:
         for tensor in tensors:
-            if math.prod(tensor.dims) <= _SMALL or tensor.data_type == TensorProto.STRING:
+            constant = format.tensors.dense(tensor)
+            if constant.missing or math.prod(tensor.dims) <= _SMALL or tensor.data_type == TensorProto.STRING:
                 _inline(tensor, format)
                 continue
-            raw = numpy_helper.from_array(format.tensors.dense(tensor).array).raw_data
-            entries: Mapping[str, Any] = {"location": data.name, "offset": file.tell(), "length": len(raw)}
+            raw = numpy_helper.from_array(constant.array).raw_data
+            entries = {"location": data.name, "offset": file.tell(), "length": len(raw)}
             file.write(raw)
             tensor.CopyFrom(TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
             tensor.data_location = TensorProto.EXTERNAL
