@@ -56,7 +56,7 @@ def text_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None = None) -> 
         return text, None
     leaves = jax.tree.leaves((args, kwargs))
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
-        return text, None
+        raise IrrunError("Arguments must hold values. With shapes alone, pass `function.lower(...)` and no args.")
     avals = jax.tree.leaves(source.in_avals)
     if len(leaves) != len(avals):
         raise IrrunError(f"The function takes {len(avals)} array(s), static arguments apart, but got {len(leaves)}.")

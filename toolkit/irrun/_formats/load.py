@@ -14,7 +14,7 @@ from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from . import entries, folders, parts
+from . import entries, folders, jax, parts
 from .inputs import normalize_args, with_args
 
 _SOURCES = (
@@ -112,13 +112,12 @@ def _open(
         return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name), None, None)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
         source = Path(os.path.expanduser(source))
-    args = normalize_args(args)
     program = _single_program(source, trusted, name)
-    opened = program or _open_ir(source, args, kwargs)
     if dynamic_shapes is not None:
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")
+    args = normalize_args(args, raw=program is None or program.format != "aten")
     if program is None:
-        return opened
+        return _open_ir(source, args, kwargs)
     if name is not None and name.removeprefix("@") not in ("forward", program.entry.name):
         raise IrrunError(f"The program has no function {entry!r}; its one function is {program.entry.name!r}.")
     return with_args(program, args, kwargs)
@@ -149,11 +148,10 @@ def _open_ir(source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> _Opene
         return _Opened(parts.of_bytes(bytes(source)), args, kwargs)
     if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
         return _Opened(parts.of_proto(source), args, kwargs)
-    if "jax" in sys.modules or "jaxlib" in sys.modules:
-        from .jax import is_jax_source, text_of
-
-        if is_jax_source(source):
-            text, flat = text_of(source, args)
-            return _Opened(parts.of_text(text, "<jax>"), args if flat is None else tuple(flat), kwargs)
+    if jax.is_jax_source(source):
+        text, flat = jax.text_of(source, args, kwargs)
+        if not hasattr(source, "operation"):  # Arguments for a module of MLIR's own bindings are the IR's.
+            args, kwargs = flat, None
+        return _Opened(parts.of_text(text, f"<{type(source).__name__}>"), args, kwargs)
     advice = f" Pass an instance: {source.__name__}(...)." if isinstance(source, type) else ""
     raise IrrunError(f"Cannot load a {type(source).__name__}: the source must be {_SOURCES}.{advice}")
