@@ -159,6 +159,22 @@ def constant_shape(parser: Parser, op: Op) -> None:
     op.result_types = [parser.type()]
 
 
+def assuming(parser: Parser, op: Op) -> None:
+    """value (`->` types)? region dictionary?"""
+    op.operands, op.operand_types = [parser.use()], [parser.spelled("!shape.witness")]
+    op.result_types = parser.types() if parser.eat("->") else []
+    parser.region(op)
+    parser.attributes(op)
+
+
+def requirement(parser: Parser, op: Op) -> None:
+    """value `,` string dictionary?"""
+    op.operands, op.operand_types = [parser.use()], [parser.spelled("i1")]
+    parser.expect(",")
+    op.attrs["msg"], op.result_types = parser.attribute(), [parser.spelled("!shape.witness")]
+    parser.attributes(op)
+
+
 def _string(text: str) -> Attribute:
     return Attribute(text, quote(text))
 
@@ -172,5 +188,8 @@ SYNTAX: dict[str, Syntax] = {
     "arith.cmpf": comparison,
     "tensor.extract": extract,
     "tensor.dim": dimension,
+    "shape.assuming": assuming,
+    "shape.assuming_yield": returns,
+    "shape.cstr_require": requirement,
     "shape.const_shape": constant_shape,
 }

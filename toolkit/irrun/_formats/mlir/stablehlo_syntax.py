@@ -182,6 +182,8 @@ def _types(parser: Parser, op: Op) -> None:
         op.operand_types, op.result_types = [parser.spelled(spell(item)) for item in types[0].type.items], types
     elif kind == "complex":
         op.operand_types, op.result_types = [parser.spelled(re.sub(r"complex<(\w+)>", r"\1", types[0].text))] * 2, types
+    elif op.name.startswith("check."):
+        op.operand_types, op.result_types = one_each(types, count), []
     else:
         op.operand_types, op.result_types = one_each(types, count), one_each(types, len(op.results))
 
