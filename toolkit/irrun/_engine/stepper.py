@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import IrrunError, RunError
-from .._formats.inputs import arguments_of
+from .._formats.inputs import arguments_of, spelled
 from .._formats.load import load
 from .._graph import storage
 from .._graph.analysis import Dependencies
@@ -19,7 +19,7 @@ from .._graph.types import type_of
 from .evaluator import Evaluator, InPlace, Path, Step
 from .executors import engine_for
 from .records import Window
-from .trace import UnknownName, spelled, warn_of_stand_ins
+from .trace import UnknownName, warn_of_stand_ins
 
 
 class Stepper:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import difflib
 import warnings
 from collections import ChainMap
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import IrrunError
-from .._formats.inputs import arguments_of
+from .._formats.inputs import arguments_of, spelled
 from .._formats.load import load
 from .._graph import storage
 from .._graph.constant import Constants
@@ -136,13 +136,6 @@ def warn_of_stand_ins(program: Program) -> None:
     if missing := program.missing:
         names = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
         warnings.warn(f"The values of {names} are missing, so this run uses made-up stand-ins.", stacklevel=3)
-
-
-def spelled(name: str, known: Container[str]) -> str:
-    """`name` as the program has it: the `%` of MLIR and HLO may be left out or put in."""
-    if name in known or not isinstance(name, str):
-        return name
-    return next((each for each in (f"%{name}", name.removeprefix("%")) if each in known), name)
 
 
 def first_array(outputs: Sequence[Any]) -> np.ndarray | None:

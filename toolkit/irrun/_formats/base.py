@@ -9,7 +9,9 @@ from typing import Any
 from .._errors import IrrunError
 from .._files import replacing
 from .._graph.program import Program
+from .coerce import coerced, grouped, may_be_left_out
 from .generate import generate_inputs
+from .inputs import in_order
 
 
 class BaseFormat:
@@ -29,16 +31,10 @@ class BaseFormat:
         return generate_inputs(program)
 
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
-        """`args` in the order of the inputs, or by their names."""
-        names = [value.name for value in program.entry.inputs]
-        takes = f"The program takes {len(names)} input(s) ({', '.join(names)})"
-        if not isinstance(args, Mapping):
-            if len(args) > len(names):
-                raise IrrunError(f"{takes}, but was given {len(args)}.")
-            args = dict(zip(names, args, strict=False))
-        given = {**args, **(kwargs or {})}
-        if unknown := [str(name) for name in given if name not in names]:
-            raise IrrunError(f"{takes}; it has none named {', '.join(unknown)}.")
-        if missing := [name for name in names if name not in given]:
-            raise IrrunError(f"{takes}; missing: {', '.join(missing)}.")
-        return [given[name] for name in names]
+        """`args` in the order of the inputs, or by their names, as arrays of the declared types."""
+        inputs = program.entry.inputs
+        if not isinstance(args, Mapping) and not kwargs:
+            args = grouped(inputs, args)
+        signless = program.format in ("stablehlo", "mlir")
+        given = in_order(inputs, args, kwargs, [value.name for value in inputs if may_be_left_out(value.type)])
+        return [coerced(each, value.type, value.name, signless) for value, each in zip(inputs, given, strict=True)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,29 +18,33 @@ from .._graph.types import (
     TupleType,
     Type,
     UnrankedType,
+    abbreviate,
     dtype_named,
     is_float,
     is_integer,
     type_of,
 )
 
+_WRAPPED = re.compile(r"(seq|optional)\((.*)\)")
+_DTYPES = {abbreviate(name): name for name in map(str, map(np.dtype, "?bhiqBHIQefdFDO"))} | {"bf16": "bfloat16"}
+
 
 def is_token(declared: Type) -> bool:
     return isinstance(declared, OpaqueType) and "token" in declared.text
 
 
-def leaves(declared: Type) -> list[Type]:
-    if isinstance(declared, TupleType):
-        return [leaf for item in declared.items for leaf in leaves(item)]
-    return [declared]
+def may_be_left_out(declared: Type) -> bool:
+    return is_token(declared) or (isinstance(declared, OpaqueType) and declared.text.startswith("optional("))
 
 
-def nested(inputs: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
-    """One argument for each input, where `args` spells out the items of tuples or leaves out tokens."""
-    types = [leaf for value in inputs for leaf in leaves(value.type)]
+def grouped(inputs: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
+    """One argument for each input, where `args` spells out a tuple or the only array, or leaves out tokens."""
+    if len(inputs) == 1 and _is_spelled_out(inputs[0].type, args):
+        return [args]
     pairs = zip(inputs, args, strict=False)
-    if len(args) == len(inputs) and all(isinstance(a, tuple | list) for v, a in pairs if isinstance(v.type, TupleType)):
+    if len(args) == len(inputs) and all(_has_form(given, value.type) for value, given in pairs):
         return args
+    types = [leaf for value in inputs for leaf in _leaves(value.type)]
     with_tokens = len(args) == len(types)
 
     def take(declared: Type, rest: Iterator[Any]) -> Any:
@@ -50,9 +55,32 @@ def nested(inputs: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
     if with_tokens or len(args) == sum(not is_token(leaf) for leaf in types):
         rest = iter(args)
         return [take(value.type, rest) for value in inputs]
-    if len(inputs) == 1 and isinstance(inputs[0].type, TupleType) and len(args) == len(inputs[0].type.items):
-        return [tuple(args)]
     return args
+
+
+def _leaves(declared: Type) -> list[Type]:
+    if isinstance(declared, TupleType):
+        return [leaf for item in declared.items for leaf in _leaves(item)]
+    return [declared]
+
+
+def _has_form(given: Any, declared: Type) -> bool:
+    if not isinstance(declared, TupleType):
+        return True
+    items = declared.items
+    return isinstance(given, tuple | list) and len(given) == len(items) and all(map(_has_form, given, items))
+
+
+def _is_spelled_out(declared: Type, args: Sequence[Any]) -> bool:
+    """Whether `args` is itself the value of the only input: its rows, or the items of its tuple or sequence."""
+    if isinstance(declared, TensorType):
+        rank, item = 0, args
+        while isinstance(item, tuple | list) and item and rank <= len(declared.shape):
+            rank, item = rank + 1, item[0]
+        return rank == len(declared.shape) and isinstance(item, int | float | complex | str)
+    if isinstance(declared, OpaqueType):
+        return declared.text.startswith("seq(") and bool(args) and hasattr(args[0], "__array__")
+    return isinstance(declared, TupleType) and len(args) > 1 and _has_form(args, declared)
 
 
 def coerced(given: Any, declared: Type, name: str, signless: bool) -> Any:
@@ -64,10 +92,8 @@ def coerced(given: Any, declared: Type, name: str, signless: bool) -> Any:
         return tuple(coerced(item, kind, f"{name}[{index}]", signless) for index, (item, kind) in pairs)
     if is_token(declared):
         return None
-    if isinstance(declared, OpaqueType):  # An ONNX sequence, map or optional, or a list of torch's.
-        if isinstance(given, list | tuple):
-            return [coerced(item, declared, name, signless) for item in given]
-        return _own(_as_numpy(given))
+    if isinstance(declared, OpaqueType):
+        return _container(given, declared.text, name)
     given = _as_numpy(given)
     if isinstance(declared, ScalarType):
         return float(given) if declared.kind == "float" and type(given) is int and abs(given) < 2**53 else given
@@ -76,17 +102,27 @@ def coerced(given: Any, declared: Type, name: str, signless: bool) -> Any:
     if declared.dtype is None:
         return given if isinstance(given, np.ndarray) else _from_python(given, None, name)
     dtype = dtype_named(declared.dtype)
-    array = as_stored(given, dtype, signless) if isinstance(given, np.ndarray) else _from_python(given, dtype, name)
-    if isinstance(declared, UnrankedType) and array.dtype != dtype:
-        raise IrrunError(f"Input {name} must be {declared}, but was given {type_of(array)}.")
-    if (
-        isinstance(declared, TensorType)
-        and not array.size
-        and not isinstance(given, np.ndarray)
-        and 0 in declared.shape
-    ):
+    if isinstance(given, np.ndarray):
+        return as_stored(given, dtype, signless and dtype.name.startswith("int"))
+    array = _from_python(given, dtype, name)
+    if isinstance(declared, TensorType) and not array.size and 0 in declared.shape:  # `[]` stands for any empty shape.
         return array.reshape([size if isinstance(size, int) else 0 for size in declared.shape])
     return array
+
+
+def _container(given: Any, spelling: str, name: str) -> Any:
+    """An ONNX sequence or optional. What else irrun does not interpret is taken as it comes."""
+    if inner := _WRAPPED.fullmatch(spelling):
+        if inner[1] == "optional":
+            return None if given is None else _container(given, inner[2], name)
+        if not isinstance(given, list | tuple):
+            raise IrrunError(f"Input {name} must be a list, {spelling}, but was given {type_of(given)}.")
+        return [_container(item, inner[2], f"{name}[{index}]") for index, item in enumerate(given)]
+    if dtype := _DTYPES.get(spelling.partition("[")[0]):
+        given = coerced(given, UnrankedType(dtype), name, False)
+        if not isinstance(given, np.ndarray) or given.dtype.name != dtype:
+            raise IrrunError(f"Input {name} must be {spelling}, but was given {type_of(given)}.")
+    return np.array(_as_numpy(given)) if hasattr(given, "__array__") else given
 
 
 def as_stored(array: np.ndarray, dtype: np.dtype, signless: bool) -> np.ndarray:
@@ -106,10 +142,6 @@ def _as_numpy(given: Any) -> Any:
 
         return to_numpy([given])[0]
     return np.asarray(given) if hasattr(given, "__array__") else given
-
-
-def _own(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _from_python(given: Any, dtype: np.dtype | None, name: str) -> np.ndarray:

@@ -11,7 +11,17 @@ from .._errors import IrrunError
 from .._graph.program import Program
 from .parts import Part
 
+OTHERS = "entry= picks another, and load_all gives them all."
 _LISTED = 20
+
+
+class LeftOut(UserWarning):
+    """Some programs of a file cannot be read."""
+
+    def __init__(self, errors: Sequence[IrrunError]) -> None:
+        shown = "\n".join(map(str, errors[:3])) + f"\nand {len(errors) - 3} more" * (len(errors) > 3)
+        super().__init__(f"Left out {len(errors)} program(s) that cannot be read:\n{shown}")
+        self.errors = errors
 
 
 def every(parts: Sequence[Part]) -> list[Program]:
@@ -21,8 +31,7 @@ def every(parts: Sequence[Part]) -> list[Program]:
     if not programs:
         raise errors[0]
     if errors:
-        shown = "\n".join(map(str, errors[:3])) + f"\nand {len(errors) - 3} more" * (len(errors) > 3)
-        warnings.warn(f"Left out {len(errors)} program(s) that cannot be read:\n{shown}", stacklevel=3)
+        warnings.warn(LeftOut(errors), stacklevel=3)
     return programs
 
 
@@ -116,8 +125,8 @@ def _noted(program: Program, part: Part, parts: Sequence[Part]) -> Program:
         line = part.section.source.first_line
         place = f"in section {parts.index(part) + 1} of {len(parts)}, at line {line}"
     else:
-        place = f"of {len(part.read().entries)} functions"
-    note = f"Took {program.entry.name} {place}; entry= picks another, and load_all gives them all."
+        place = f"out of {len(part.read().entries)} functions"
+    note = f"Took {program.entry.name} {place}; {OTHERS}"
     return replace(program, notes=(*program.notes, note))
 
 

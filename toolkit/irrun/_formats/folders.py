@@ -14,6 +14,7 @@ import numpy as np
 from .._errors import IrrunError, summarize
 from .._graph.model import Value
 from .._graph.program import Program
+from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named
 from . import entries, parts
 from .coerce import as_stored
@@ -61,7 +62,7 @@ def read_case(folder: Path, program: Program | None = None) -> Case:
         expected = _onnx_values(data_sets[0], "output", function.outputs)
     else:
         paths = folder / "inputs.npz", folder / "expected.npz"
-        inputs, expected = (read_npz(path) if path.exists() else None for path in paths)
+        inputs, expected = (read_npz(path, raw=True) if path.exists() else None for path in paths)
     if isinstance(expected, Mapping):
         names = [value.name for value in function.outputs]
         expected = [expected[name] for name in (names if set(names) == set(expected) else expected)]
@@ -119,6 +120,7 @@ def _iree_value(text: str, folder: Path) -> np.ndarray:
     if not (match := _BUFFER.fullmatch(text)):
         raise ValueError("expected a value such as 2x3xf32=@input.bin")
     shape, dtype, content = tuple(map(int, match[1].split("x")[:-1])), _iree_dtype(match[2]), match[3] or "0"
+    require_room(TensorType(dtype.name, shape))
     if content.startswith("@") and content.endswith(".npy"):
         return as_stored(np.load(folder / content[1:], allow_pickle=False), dtype, signless=True).reshape(shape)
     if content.startswith("@"):
@@ -128,7 +130,7 @@ def _iree_value(text: str, folder: Path) -> np.ndarray:
         return np.frombuffer((folder / content[1:]).read_bytes(), dtype).reshape(shape)
     number = int if "int" in dtype.name or dtype.kind == "b" else float
     numbers = np.array([number(word) for word in re.findall(r"[^\s,\[\]]+", content)]).astype(dtype)
-    return np.broadcast_to(numbers[0], shape) if numbers.size == 1 else numbers.reshape(shape)
+    return np.full(shape, numbers[0], dtype) if numbers.size == 1 else numbers.reshape(shape)
 
 
 def _iree_dtype(element: str) -> np.dtype:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,16 @@ from .._errors import IrrunError
 from .._graph import storage
 from .._graph.model import Value
 from .._graph.program import Program
-from .._graph.types import Dim, ScalarType, TensorType, type_of
+from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
 from .npz import read_npz
 
 _LINEAR = re.compile(r"(?:([1-9]\d*)\*)?(\w+)( [+-] \d+)?")  # A size that follows from another, such as `2*s0 + 1`.
 
 
-def normalize_args(args: Any) -> Any:
-    """None, a tuple or a mapping, from every way that `args` may be written."""
+def normalize_args(args: Any, raw: bool = False) -> Any:
+    """None, a tuple or a mapping, from every way that `args` may be written. `raw` is as for `read_npz`."""
     if isinstance(args, str | os.PathLike):
-        return read_npz(Path(args).expanduser())
+        return read_npz(Path(args).expanduser(), raw)
     if args is None or isinstance(args, Mapping):
         return args
     return tuple(args) if isinstance(args, tuple | list) else (args,)
@@ -40,10 +40,39 @@ def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> 
     return replace(program, _args=checked_args(program, flat), inputs_generated=False)
 
 
+def in_order(
+    inputs: Sequence[Value], args: Any, kwargs: Mapping[str, Any] | None, optional: Container[str] = ()
+) -> list[Any]:
+    """An argument for each input, given by position or by name. The `%` of MLIR and HLO may be left out or put in."""
+    names = dict.fromkeys(value.name for value in inputs)
+    takes = f"The program takes {len(names)} input(s) ({', '.join(names)})"
+    if not isinstance(args, Mapping):
+        if len(args) > len(names):
+            raise IrrunError(f"{takes}, but was given {len(args)}.")
+        args = dict(zip(names, args, strict=False))
+    given = {spelled(name, names): value for name, value in (*args.items(), *(kwargs or {}).items())}
+    if unknown := [str(name) for name in given if name not in names]:
+        raise IrrunError(f"{takes}; it has none named {', '.join(unknown)}.")
+    if missing := [name for name in names if name not in given and name not in optional]:
+        raise IrrunError(f"{takes}; missing: {', '.join(missing)}.")
+    return [given.get(value.name) for value in inputs]
+
+
+def spelled(name: str, known: Container[str]) -> str:
+    """`name` as the program has it: the `%` of MLIR and HLO may be left out or put in."""
+    if name in known or not isinstance(name, str):
+        return name
+    return next((each for each in (f"%{name}", name.removeprefix("%")) if each in known), name)
+
+
 def checked_args(program: Program, flat: Sequence[Any]) -> tuple[Any, ...]:
     """Copies of one value for each input, once they are known to fit."""
-    values = [_coerce(value, given) for value, given in zip(program.entry.inputs, flat, strict=True)]
-    _check_sizes(program.entry.inputs, values)
+    return _checked(program.entry.inputs, flat)
+
+
+def _checked(inputs: Sequence[Value], flat: Sequence[Any]) -> tuple[Any, ...]:
+    values = [_coerce(value, given) for value, given in zip(inputs, flat, strict=True)]
+    _check_sizes(inputs, values)
     return tuple(storage.copy_all(values))
 
 
@@ -59,8 +88,14 @@ def _coerce(value: Value, given: Any) -> Any:
         given = np.asarray(given) if isinstance(given, np.generic) else given
         fits = isinstance(given, np.ndarray) and given.dtype.name == value.type.dtype and value.type.admits(given.shape)
         given = storage.adopt(given) if fits else given
+    elif isinstance(value.type, UnrankedType):
+        fits = value.type.dtype is None or (isinstance(given, np.ndarray) and given.dtype.name == value.type.dtype)
+        given = storage.adopt(given) if isinstance(given, np.ndarray) else given
+    elif isinstance(value.type, TupleType) and isinstance(given, tuple) and len(given) == len(value.type.items):
+        items = [Value(f"{value.name}[{index}]", item) for index, item in enumerate(value.type.items)]
+        return _checked(items, given)
     else:
-        fits = True
+        fits = not isinstance(value.type, TupleType)
     if not fits:
         raise IrrunError(f"Input {value.name} must be {value.type}, but was given {type_of(given)}.")
     return given

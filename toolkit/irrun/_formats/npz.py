@@ -52,8 +52,11 @@ def write_npz(path: Path, names: Sequence[str], values: Sequence[Any]) -> None:
         np.savez(file, allow_pickle=False, manifest=manifest, **members)
 
 
-def read_npz(path: Path) -> tuple[Any, ...] | dict[str, Any]:
-    """The tensors in order where the members are `arr_0`, `arr_1`, ...; else by name."""
+def read_npz(path: Path, raw: bool = False) -> tuple[Any, ...] | dict[str, Any]:
+    """The tensors in order where the members are `arr_0`, `arr_1`, ...; else by name.
+
+    `raw` leaves arrays of unknown dtype as bytes, for a caller who knows what they should be.
+    """
     try:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
@@ -71,7 +74,7 @@ def read_npz(path: Path) -> tuple[Any, ...] | dict[str, Any]:
         raise
     except Exception as error:  # NumPy, zipfile, zlib and json each have their own ways to fail.
         raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
-    members = {key: _without_void(array, key, path) for key, array in members.items()}
+    members = {key: array if raw else _without_void(array, key, path) for key, array in members.items()}
     ordered = [f"arr_{index}" for index in range(len(members))]
     return tuple(members[key] for key in ordered) if set(ordered) == set(members) else members
 

@@ -15,7 +15,7 @@ from ..._graph.model import Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..base import BaseFormat
-from ..inputs import arguments_of, checked_args
+from ..inputs import arguments_of, checked_args, in_order
 from .describe import describe, to_exported
 from .quiet import quietly
 from .source import module_source
@@ -52,7 +52,7 @@ class AtenFormat(BaseFormat):
             and all(map(_is_flat, program.entry.inputs, [args[name] for name in names] if by_name else args))
         )
         if signature is None or is_flat:
-            flat = super().flatten_args(program, args, kwargs)
+            flat = in_order(program.entry.inputs, args, kwargs)
         elif by_name:
             flat = signature.flatten((), {**args, **(kwargs or {})})
         else:

@@ -44,6 +44,7 @@ _OPENERS: tuple[tuple[Language, Kind, str], ...] = (
     ("mlir", "op", r'%[\w$.-]++(?::\d++)?(?:, *+%[\w$.-]++(?::\d++)?)*+ *+=|"\w++\.[\w.]++"\(|\^\w++[(:]'),
     ("mlir", "op", rf"(?:{_OP}|return|call)(?: {_SYMBOL}\(| \w++,)? ?%[\w$.#-]++ ?[,:)\[]"),
     ("onnx", "module", rf"<[ \t]*+(?:\n[^\n]{{0,200}}?)?{_ONNX_KEY} *+:|ir_version: \d"),
+    ("onnx", "module", r'\{\s{0,80}+"ir_?[vV]ersion":'),
     ("onnx", "function", rf"(?:{STRING}|[\w.-]++) *+(?:<[^<>\n]*+> *+)?{_ONNX_INPUTS}=>\s*+\("),
 )
 _OPENER = re.compile("|".join(f"({pattern})" for *_, pattern in _OPENERS), re.MULTILINE)

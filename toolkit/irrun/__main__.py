@@ -1,0 +1,7 @@
+"""`python -m irrun`."""
+
+import sys
+
+from ._cli.main import main
+
+sys.exit(main())

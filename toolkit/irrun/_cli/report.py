@@ -1,0 +1,68 @@
+"""What a verb hands back: the same findings as JSON data and as lines of text."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+from .._errors import IrrunError, ParseError
+
+if TYPE_CHECKING:
+    from .._graph.program import Program
+
+_FLAGS = {
+    "entry= picks another, and load_all gives": "--entry picks another, and --all takes",
+    "Pass args": "Pass --inputs",
+    "trusted=True": "--trusted",
+}
+
+
+class Status(IntEnum):
+    WELL = 0
+    FAILURE = 1
+    UNABLE = 2
+
+
+@dataclass(frozen=True)
+class Report:
+    data: dict[str, Any]
+    lines: list[str]
+    status: Status = Status.WELL
+
+
+def reworded(message: str) -> str:
+    """With the command line's flags in place of Python's keywords."""
+    for keyword, flag in _FLAGS.items():
+        message = message.replace(keyword, flag)
+    return message
+
+
+def describe_error(error: IrrunError) -> dict[str, Any]:
+    place = {"line": error.line, "column": error.column} if isinstance(error, ParseError) else {}
+    return {"ok": False, "error": reworded(str(error)), **place}
+
+
+def describe_program(program: Program) -> Report:
+    """Which program it is, and what is amiss with it."""
+    entry = program.entry
+    notes, problems, missing = list(map(reworded, program.notes)), program.problems, program.missing
+    data = {"format": program.format, "entry": entry.name, "title": program.title}
+    inputs = ", ".join(f"{value.name}: {value.type}" for value in entry.inputs)
+    outputs = ", ".join(str(value.type) for value in entry.outputs)
+    lines = [f"{program.format} {entry.name}({inputs}) -> ({outputs})" + f"  [{program.title}]" * bool(program.title)]
+    lines += [f"note: {note}" for note in notes] + [f"problem: {problem}" for problem in problems]
+    lines += [f"missing: the values of {', '.join(missing)}"] if missing else []
+    return Report({**data, "notes": notes, "problems": problems, "missing": missing}, lines)
+
+
+def strict(value: Any) -> Any:
+    """Nested lists as JSON allows them: NaN and infinities as strings, and a complex number as a pair."""
+    if isinstance(value, list | tuple):
+        return list(map(strict, value))
+    if isinstance(value, complex):
+        return [strict(value.real), strict(value.imag)]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, int | str | None) else str(value)

@@ -1,0 +1,97 @@
+"""Run a program on irrun's engine, and report its outputs and its checks."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import irrun
+
+from .._errors import IrrunError
+from .report import Report, Status, describe_error, describe_program
+from .sources import add_source, source_of
+
+if TYPE_CHECKING:
+    from .._engine.trace import Trace
+    from .._graph.program import Program
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_source(parser, "run every program of the file")
+    parser.add_argument("-i", "--inputs", type=Path, help="an .npz file; without it, seeded inputs are generated")
+    parser.add_argument("-o", "--output", type=Path, help="write the outputs to this .npz file")
+
+
+def perform(options: argparse.Namespace) -> Report:
+    from .._formats.folders import read_case
+    from . import values
+
+    source = source_of(options)
+    if options.all:
+        if options.output:
+            raise IrrunError("--output takes the outputs of one program: choose it with --entry.")
+        if not (isinstance(source, Path) and source.is_dir()):
+            return _run_all(source, options)
+    program = irrun.load(source, options.inputs, entry=options.entry, trusted=options.trusted)
+    is_case = isinstance(source, Path) and source.is_dir() and not options.inputs and not program.inputs_generated
+    expected = read_case(Path(options.source), program).expected if is_case else None
+    trace = irrun.run(program)
+    if options.output:
+        values.save(options.output, trace.outputs)
+    return _findings(trace, expected)
+
+
+def _run_all(source: Path | bytes, options: argparse.Namespace) -> Report:
+    from .._formats.entries import LeftOut
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LeftOut)
+        programs = irrun.load_all(source, options.inputs, trusted=options.trusted)
+    unread = [error for each in caught if isinstance(each.message, LeftOut) for error in each.message.errors]
+    reports = [_attempt(program) for program in programs]
+    reports += [Report(describe_error(error), [f"cannot read: {error}"], Status.UNABLE) for error in unread]
+    counts = Counter(report.status for report in reports)
+    status = next((each for each in (Status.FAILURE, Status.UNABLE) if counts[each]), Status.WELL)
+    total = f"{counts[Status.WELL]} ran well, {counts[Status.FAILURE]} failed, {counts[Status.UNABLE]} could not run"
+    lines = [line for report in reports for line in (*report.lines, "")]
+    return Report({"ok": not status, "programs": [report.data for report in reports]}, [*lines, total], status)
+
+
+def _attempt(program: Program) -> Report:
+    try:
+        return _findings(irrun.run(program), None)
+    except IrrunError as error:
+        summary, failure = describe_program(program), describe_error(error)
+        return Report({**summary.data, **failure}, [*summary.lines, f"cannot run: {failure['error']}"], Status.UNABLE)
+
+
+def _findings(trace: Trace, expected: Sequence[Any] | None) -> Report:
+    from . import values
+
+    summary = describe_program(trace.program)
+    checks = [
+        {"name": check.node.name, "op": check.node.op, "passed": bool(check.passed), "message": check.message}
+        for check in trace.checks
+    ]
+    checks += [] if expected is None else values.compared(trace.outputs, expected)
+    failed = [check for check in checks if not check["passed"]]
+    delegated = Counter(step.op for outer in trace._steps for step in outer.walk() if step.how == "delegated")
+
+    lines = summary.lines + ["note: The inputs were generated; pass --inputs for your own."] * trace.inputs_generated
+    lines += [f"output {position}: {values.shown(output)}" for position, output in enumerate(trace.outputs)]
+    lines += [f"delegated: {', '.join(f'{op} ({count})' for op, count in delegated.items())}"] * bool(delegated)
+    lines += ["FAILED {name} ({op}): {message}".format(**check) for check in failed]
+    lines += [f"{len(checks) - len(failed)} of {len(checks)} check(s) passed"] * bool(checks)
+    data = {
+        "ok": not failed,
+        **summary.data,
+        "inputs_generated": trace.inputs_generated,
+        "outputs": list(map(values.described, trace.outputs)),
+        "checks": checks,
+        "delegated": dict(delegated),
+    }
+    return Report(data, lines, Status.FAILURE if failed else Status.WELL)

@@ -1,0 +1,26 @@
+"""The options that name a source, which every verb has."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from .._errors import IrrunError
+from .._limits import MAX_TEXT_BYTES
+
+
+def add_source(parser: argparse.ArgumentParser, all_help: str) -> None:
+    parser.add_argument("source", help="a model, IR, a log or a test-case folder; - reads standard input")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--entry", help="which program of the file: a function, a pass, or a position from 0")
+    which.add_argument("--all", action="store_true", help=all_help)
+    parser.add_argument("--trusted", action="store_true", help="open a .pt2 file even if that runs code in it")
+
+
+def source_of(options: argparse.Namespace) -> Path | bytes:
+    if options.source != "-":
+        return Path(options.source)
+    if sys.stdin is None:
+        raise IrrunError("Standard input is closed.")
+    return sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
