@@ -33,7 +33,8 @@ Scope = ChainMap[str, Value]
 class Body:
     """What a `Function` was read from. `whole` is that function: any other that carries this has been edited."""
 
-    definition: Definition | None  # None for a region.
+    definition: Definition  # For a region, the function that it is in.
+    is_region: bool
     terminator: Op | None
     blocks: Sequence[Block]
     whole: Function | None = None
@@ -98,7 +99,7 @@ class Builder:
                 self.notes.append(f"@{name} has no return, so the values that nothing uses are its results.")
         if not is_region:
             inputs += unit.undefined.values()
-        body = Body(None if is_region else unit.definition, terminator, blocks)
+        body = Body(unit.definition, is_region, terminator, blocks)
         function = body.whole = Function(name, tuple(inputs), tuple(nodes), tuple(outputs), body)
         self._depth -= 1
         self._heights[function] = 1 + max((self._heights[r] for node in nodes for r in node.regions), default=0)
@@ -184,7 +185,7 @@ class Builder:
         names, types = list(op.results), list(op.result_types)
         is_guess = op.form in ("guessed", "loose", "cut")
         if not is_guess and not names:  # Results need not be named.
-            names = [f"%unnamed#{index}" for index in range(len(types))] if len(types) != 1 else ["%unnamed"]
+            names = [f"%unnamed{op.start}.{index}" for index in range(len(types))]
         elif not is_guess and len(names) != len(types):
             problems.append(f"It names {len(names)} result(s), but has types for {len(types)}.")
         if is_guess and not op.regions and not op.name.startswith(("arith.", "math.", "sdy.", "complex.")):
@@ -223,8 +224,8 @@ class Builder:
             return op.name, stablehlo_nodes.flatten(attrs), None
         if op.name == "torch.operator":
             return torch_nodes.transcribe(op, attrs, unit.definition.op)
-        if op.name == "arith.constant" and isinstance(attrs.get("value"), int | float) and op.result_types:
-            attrs["value"] = _scalar(attrs["value"], op.result_types[0])
+        if op.name == "arith.constant" and isinstance(number := op.get("value"), int | float) and op.result_types:
+            attrs["value"] = _scalar(number, op.result_types[0])
         return op.name, attrs, None
 
     def _callee(self, unit: _Unit, op: Op, symbol: str, problems: list[str]) -> Function | str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..._limits import MAX_NESTING
 from .scanner import STRING, unquote
 
-ALIAS = re.compile(rf"{STRING}|(#[\w$-]++)(?![.<])")
+ALIAS = re.compile(rf"{STRING}|([#!][\w$-]++)(?![.<])")
 _PART = re.compile(rf"({STRING})(?:\s*+:\s*+(\d{{1,9}}))?|(#[\w$-]++)")
 _TRANSFORM = re.compile(r"p?jit\(.*\)")
 

@@ -281,7 +281,7 @@ def convolution(parser: Parser, op: Op) -> None:
 
 
 def reduce(parser: Parser, op: Op) -> None:
-    """(`(` value `init` `:` value `)`),* (`applies` op)? `across` `dimensions` `=` list ... (`reducer` pairs region)?"""
+    """(`(` value `init:` value `)`),* (`applies` op)? `across dimensions =` list ... (`reducer` pairs region)?"""
 
     def pair() -> tuple[Use, Use]:
         parser.expect("(")

@@ -1,0 +1,236 @@
+"""A program as MLIR text. One that was cut down, or made from an excerpt, keeps the user's lines and names."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._errors import IrrunError
+from ..._graph.model import Function, Node, Value
+from ..._graph.program import Program
+from ..._graph.types import TensorType
+from . import elements
+from .builder import Body
+from .module import Definition, Module
+from .printer import Printer
+from .scanner import identifier
+from .tree import UNKNOWN, Op, Spelled
+from .types import spell
+
+_IN_HEADER = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_RESOURCE = re.compile(r"dense_resource<([^<>]++)>")
+
+
+def write(program: Program, module: Module, types: Mapping[str, Spelled], *, stand_ins: bool = False) -> str:
+    printer = Printer(module, stand_ins)
+    body: Body = program.entry._native
+    if body.whole is program.entry and not body.is_region:
+        only_declares = not (body.definition.op or program.entry.producers or program.entry.inputs)
+        if only_declares or (program.format == "mlir" and not stand_ins):
+            return module.source.text
+        is_alone = [module.definitions[name] for name in module.entries] == [body.definition]
+        if is_alone and not module.parser.cut_short and _is_sound(program.entry):
+            return printer.whole()
+    return _Writer(program, printer, types).file()
+
+
+def _is_sound(function: Function) -> bool:
+    """Whether its own text says all of it: it is as it was read, and has a header, its inputs and a return."""
+    body: Body = function._native
+    op = body.definition.op
+    is_complete = op is not None and op.form != "cut" and body.terminator is not None
+    return is_complete and body.whole is function and len(function.inputs) == len(body.blocks[0].arguments)
+
+
+def _plain(name: str) -> str:
+    """A value's name as the text has it."""
+    return name[name.rfind("%") :].partition("~")[0]
+
+
+class _Writer:
+    def __init__(self, program: Program, printer: Printer, types: Mapping[str, Spelled]) -> None:
+        self.program, self.printer, self.module, self.types = program, printer, printer.module, types
+        self.home: Definition = program.entry._native.definition
+        self.is_torch = program.format == "torch-mlir"
+        self.names: dict[str, str] = {}  # Of the values that cannot keep their own.
+        self.symbols: list[str] = []
+        regions = (region for node in program.entry.walk() for region in node.regions)
+        self.callees = {region._native.definition: region for region in regions if not region._native.is_region}
+
+    def file(self) -> str:
+        entry = self.program.entry
+        is_own = not entry._native.is_region and _is_sound(entry)
+        is_own = is_own and self.home.op is not None and self.home.op.get("sym_visibility") != "private"
+        functions = [self._own(self.home) if is_own else self._function(entry)]
+        written = set() if entry._native.is_region else {self.home}
+        for symbol in self.symbols:  # It grows meanwhile.
+            definition = self.module.callee(self.home, symbol)
+            if definition is not None and definition not in written:
+                written.add(definition)
+                callee = self.callees.get(definition)
+                if callee is None or _is_sound(callee):
+                    functions.append(self._own(definition))
+                else:
+                    functions.append(self._function(callee))
+        text = f"{self._module_header()} {{\n{_indented([*self._neighbours(), *functions])}}}\n"
+        return self._aliases(text) + text + self._resources(text)
+
+    def _module_header(self) -> str:
+        parent = self.home.parent
+        if parent is None or parent.name != "builtin.module":
+            return "module"
+        name = f" @{identifier(parent.get('sym_name'))}" if isinstance(parent.get("sym_name"), str) else ""
+        return f"module{name}{self._attributes(parent)}"
+
+    def _attributes(self, op: Op | None) -> str:
+        attrs = {name: each for name, each in op.attrs.items() if name not in _IN_HEADER} if op else {}
+        return f" attributes {self.printer.dictionary(attrs)}" if attrs else ""
+
+    def _neighbours(self) -> list[str]:
+        """Meshes, globals and declarations, which ops may refer to from anywhere in their attributes."""
+        parent = self.home.parent
+        ops = parent.children() if parent else (op for block in self.module.blocks for op in block.ops)
+        has_body = {definition.op for definition in self.module.definitions.values()}
+        others = [op for op in ops if op not in has_body and not op.results and not op.operands and not op.regions]
+        return [self._dedented(op) for op in others if self.home.op and (op.symbols or "sym_name" in op.attrs)]
+
+    def _aliases(self, text: str) -> str:
+        needed: list[str] = []
+        definitions, source = self.module.parser.definitions, self.module.source.text
+        wanted = set(self.printer.aliases_in(text)) if definitions else set()
+        for alias, span in reversed(definitions.items()):
+            if alias in wanted:
+                needed.append(f"{source[span]}\n")
+                wanted.update(self.printer.aliases_in(source[span]))
+        return "".join(reversed(needed))
+
+    def _resources(self, text: str) -> str:
+        resources, source = self.module.parser.resources, self.module.source.text
+        keys = dict.fromkeys(key.strip('" ') for key in _RESOURCE.findall(text))
+        blobs = ",\n".join(f'      {identifier(key)}: "0x{source[resources[key]]}"' for key in keys if key in resources)
+        return f"\n{{-#\n  dialect_resources: {{\n    builtin: {{\n{blobs}\n    }}\n  }}\n#-}}\n" if blobs else ""
+
+    def _own(self, definition: Definition) -> str:
+        assert definition.op is not None
+        return self._dedented(definition.op)
+
+    def _function(self, function: Function) -> str:
+        is_entry = function is self.program.entry
+        nodes = [node for node in function.nodes if getattr(node._native, "form", "") != "cut"]
+        lost = {value.name for node in function.nodes[len(nodes) :] for value in node.outputs}
+        outputs = tuple(value for value in function.outputs if value.name not in lost)
+        function = replace(function, nodes=tuple(nodes), outputs=outputs)
+        self._rename([*function.inputs, *function.captures], nodes)
+        op = function._native.definition.op
+        is_util = op is not None and op.name == "util.func"
+        lines = [self._constant(value, self.program.constants[value.name]) for value in function.captures]
+        lines += [*map(self._node, nodes), self._return("util.return" if is_util else "return", outputs)]
+        results = ", ".join(map(self._type, outputs))
+        arrow = f" -> {results if len(outputs) == 1 else f'({results})'}" if outputs else ""
+        visibility = "" if op is None or "sym_visibility" not in op.attrs else " public" if is_entry else " private"
+        head = f"{'util' if is_util else 'func'}.func{visibility} @{identifier(function.name)}"
+        return f"{head}({self._arguments(function)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
+
+    def _rename(self, values: Sequence[Value], nodes: Sequence[Node]) -> None:
+        """One result of several cannot be an argument by its name, nor can a value whose name a region uses."""
+        ops = [op for node in nodes if node._native for op in node._native.walk()]
+        blocks = [block for op in ops for region in op.regions for block in region]
+        taken = {name.partition("#")[0] for op in ops for name in op.results}
+        taken.update(argument.name for block in blocks for argument in block.arguments if argument.type is not UNKNOWN)
+        own = {_plain(value.name) for value in values}
+        for value in values:
+            name = _plain(value.name)
+            if "#" in name or name in taken:
+                name = re.sub(r"^%(?=\d)", "%v", name.replace("#", "_"))
+                while name in taken or name in own:
+                    name += "_"
+                self.names[value.name] = name
+            taken.add(name)
+
+    def _node(self, node: Node) -> str:
+        op: Op | None = node._native
+        if op is None:
+            raise IrrunError("A function of several blocks can be written only as it was read.")
+        bodies = [region for region in node.regions if region._native.is_region]
+        if self._is_as_written(node, op) and all(body._native.whole is body for body in bodies):
+            captured = {_plain(value.name): self._name(value) for value in node.reads if value.name}
+            names = {use.start: captured.get(use.name, use.name) for each in op.walk() for use in each.operands}
+            if len(op.operands) == len(node.inputs):
+                pairs = zip(op.operands, node.inputs, strict=True)
+                names.update((use.start, self._name(value)) for use, value in pairs if value.name)
+            return self._dedented(op, names)
+        if op.form == "loose":
+            raise IrrunError(f"{node.describe()} cannot be written with other types: irrun does not know its syntax.")
+        self.symbols += op.symbols
+        results, operands = ([*map(self._name, values)] for values in (node.outputs, node.inputs))
+        types = [*map(self._type, node.inputs)], [*map(self._type, node.outputs)]
+        return self.printer.generic(op, results, operands, types, [*map(self._region, bodies)])
+
+    def _is_as_written(self, node: Node, op: Op) -> bool:
+        given = op.operand_types or [self.types.get(value.name, UNKNOWN) for value in node.inputs]
+        written = [*given, *(self.types.get(value.name, UNKNOWN) for value in node.outputs)]
+        return (
+            op.form != "implied"
+            and len(op.results) == len(node.outputs)
+            and [each.type for each in written] == [value.type for value in (*node.inputs, *node.outputs)]
+        )
+
+    def _region(self, region: Function) -> str:
+        terminator: Op | None = region._native.terminator
+        lines = [*map(self._node, region.nodes)]
+        if terminator is not None:
+            types: Any = [*map(self._type, region.outputs)], ()
+            lines.append(self.printer.generic(terminator, (), [*map(self._name, region.outputs)], types))
+        label = f"^bb0({self._arguments(region)}):\n" if region.inputs else ""
+        return f"{{\n{label}{_indented(lines)}}}"
+
+    def _return(self, name: str, values: Sequence[Value]) -> str:
+        names, types = ", ".join(map(self._name, values)), ", ".join(map(self._type, values))
+        return f"{name} {names} : {types}" if values else name
+
+    def _constant(self, value: Value, content: Any) -> str:
+        name, type = self._name(value), self._type(value)
+        if isinstance(content, bool | int | float) and self.is_torch:
+            return f"{name} = torch.constant.{value.type} {elements.to_literal(np.array(content))}"
+        if not isinstance(content, np.ndarray):
+            raise IrrunError(f"{value.name} is {value.type}, which cannot be written as a constant.")
+        literal, stored = elements.to_literal(content), TensorType(content.dtype.name, content.shape)
+        dense = f"dense<{literal}> : {spell(stored, signed=type.startswith('!torch'))}"
+        if type.startswith("!torch"):
+            if self.home.op is not None and "torch.onnx_meta.opset_version" in self.home.op.attrs:
+                return f'{name} = torch.operator "onnx.Constant"() {{torch.onnx.value = {dense}}} : () -> {type}'
+            return f"{name} = torch.vtensor.literal({dense}) : {type}"
+        if not type.startswith(("tensor", "!")):
+            return f"{name} = arith.constant {literal}{f' : {type}' if type != 'i1' else ''}"
+        if value.type != stored:  # Quantized.
+            return f'{name} = "stablehlo.constant"() {{value = {dense}}} : () -> {type}'
+        dialect = "stablehlo" if self.program.format == "stablehlo" and "xindex" not in type else "arith"
+        return f"{name} = {dialect}.constant dense<{literal}> : {type}"
+
+    def _arguments(self, function: Function) -> str:
+        return ", ".join(f"{self._name(value)}: {self._type(value)}" for value in function.inputs)
+
+    def _name(self, value: Value) -> str:
+        return self.names.get(value.name) or _plain(value.name)
+
+    def _type(self, value: Value) -> str:
+        written = self.types.get(value.name)
+        if written is not None and written.type == value.type:
+            return written.text
+        is_torch = self.is_torch if written is None else self.module.parser.expand(written.text).startswith("!torch")
+        return spell(value.type, torch=is_torch)
+
+    def _dedented(self, op: Op, names: Mapping[int, str] | None = None) -> str:
+        self.symbols += [symbol for each in op.walk() for symbol in each.symbols]
+        first, newline, rest = self.printer.own(op, names).partition("\n")
+        return first + newline + textwrap.dedent(rest)
+
+
+def _indented(items: Iterable[str]) -> str:
+    lines: Iterator[str] = (line for item in items for line in item.split("\n"))
+    return "".join(f"  {line}\n" if line else "\n" for line in lines)
