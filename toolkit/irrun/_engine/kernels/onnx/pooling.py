@@ -6,7 +6,7 @@ import math
 
 from ..normalization import mean
 from ..pooling import argmax_windows, coverage, lowest, reduce_windows
-from ..registry import Array, Namespace, kernel
+from ..registry import Array, Namespace, Unsupported, kernel
 from ..windows import Sizes
 from .geometry import explicit_window, require_fit, window_over
 
@@ -54,8 +54,11 @@ def average_pool(
 ) -> Array:
     declared = window_over(x.shape, kernel_shape, strides, dilations, pads, auto_pad)
     window = declared.rounded_up(x.shape) if ceil_mode else declared
+    if count_include_pad and window != declared and max(window.dilation) > 1:
+        # Does what `ceil_mode` adds count as padding? Not in PyTorch, which the spec cites, but that has no dilation.
+        raise Unsupported
     none = (0,) * window.rank
-    low, high = (declared.low, declared.high) if count_include_pad else (none, none)  # Never what `ceil_mode` adds.
+    low, high = (declared.low, declared.high) if count_include_pad else (none, none)
     return reduce_windows(xp, xp.add, x, window, 0) / coverage(xp, window, x.shape, low, high).astype(x.dtype)
 
 

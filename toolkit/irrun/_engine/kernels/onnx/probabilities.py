@@ -6,8 +6,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..normalization import log_softmax, softmax
+from ..normalization import softmax
 from ..registry import Array, Namespace, Unsupported, kernel
+
+
+def log_softmax(xp: Namespace, x: Array, axis: int) -> Array:
+    """The largest term is 1, and stays out of the sum: ONNX wants the digits of a probability that is nearly 1."""
+    if not x.size:
+        return x
+    top = x.argmax(axis, keepdims=True)
+    shifted = x - xp.take_along_axis(x, top, axis)
+    terms = xp.exp(shifted)
+    xp.put_along_axis(terms, top, xp.take_along_axis(terms, top, axis) - 1, axis)
+    shifted -= xp.log1p(terms.sum(axis, dtype=xp.float64, keepdims=True)).astype(x.dtype)
+    return shifted
 
 
 def hardmax(xp: Namespace, x: Array, axis: int) -> Array:

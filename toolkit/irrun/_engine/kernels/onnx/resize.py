@@ -93,7 +93,7 @@ def _plan(
         raise ValueError(f"either scales or sizes must hold {len(indices)} numbers, none negative")
     if sizes is None:
         scaled = [extent * scale for extent, scale in zip(extents, target.tolist(), strict=True)]
-        counts = [int(xp.float32(size)) for size in scaled]
+        counts = [int(size) for size in scaled]
     elif policy == "stretch":
         scaled = counts = sizes.tolist()
     else:

@@ -13,7 +13,6 @@ from .geometry import explicit_window, require_fit
 def _numbers(xp: Namespace, x: Array) -> Array:
     if x.shape[-1] not in (1, 2):
         raise ValueError(f"the last axis must hold 1 or 2 elements, not {x.shape[-1]}")
-    x = x.astype(xp.float64)
     return x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
 
 
@@ -44,8 +43,8 @@ def dft(
     signal, axis, length = _numbers(xp, x), range(x.ndim)[axis], None if dft_length is None else dft_length.item()
     require_fit((*signal.shape[:axis], length or 0, *signal.shape[axis + 1 :], 4))
     if inverse:
-        return _parts(xp, (xp.fft.irfft if onesided else xp.fft.ifft)(signal, length, axis)).astype(x.dtype)
-    return _spectrum(xp, signal, length, axis, onesided).astype(x.dtype)
+        return _parts(xp, (xp.fft.irfft if onesided else xp.fft.ifft)(signal, length, axis))
+    return _spectrum(xp, signal, length, axis, onesided)
 
 
 @kernel("onnx.STFT")
@@ -63,7 +62,7 @@ def stft(
     length = length if frame_length is None else frame_length.item()
     frames = patches(xp, samples, explicit_window((length,), (frame_step.item(),), (), ())).swapaxes(1, 2)
     require_fit((*frames.shape, 4))
-    return _spectrum(xp, frames if window is None else frames * window, None, 2, onesided).astype(signal.dtype)
+    return _spectrum(xp, frames if window is None else frames * window, None, 2, onesided)
 
 
 def _cosine_sum(xp: Namespace, size: Array, coefficients: tuple[float, ...], periodic: int, datatype: int) -> Array:
