@@ -15,6 +15,7 @@ from .._graph.room import require_room
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_float
 from .coerce import may_be_left_out
 
+FREE_SIZE = 2  # Of a dimension that may have any.
 _AT_ONCE = 1 << 22  # Numbers are drawn with 64 bits, which may be eight times what the tensor takes.
 
 
@@ -73,5 +74,5 @@ def _concrete(declared: Type) -> Type:
 def _size(dim: int | Dim) -> int:
     if not isinstance(dim, Dim):
         return dim
-    size = max(dim.hint or 2, dim.lower)
+    size = max(dim.hint or FREE_SIZE, dim.lower)
     return size if dim.upper is None else min(size, dim.upper)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 from ..._graph.program import Program
+from ..._graph.types import TensorType
 from ..base import BaseFormat
+from ..generate import FREE_SIZE, generate_inputs
 from .module import Module
 from .tree import Spelled
 
@@ -28,4 +31,12 @@ class MlirFormat(BaseFormat):
             from ..onnx.inputs import generate
 
             return generate(program)
-        return super().generate_inputs(program)
+        return generate_inputs(program, _dimension_variables(program))
+
+
+def _dimension_variables(program: Program) -> dict[str, range]:
+    """A shape-polymorphic function from JAX first takes the sizes that its `?` stand for, so the two must agree."""
+    inputs, sizes = program.entry.inputs, (TensorType("int32", ()), TensorType("int64", ()))
+    if not any(isinstance(value.type, TensorType) and value.type.is_dynamic for value in inputs):
+        return {}
+    return {each.name: range(FREE_SIZE, FREE_SIZE + 1) for each in takewhile(lambda each: each.type in sizes, inputs)}
