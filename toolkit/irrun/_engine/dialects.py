@@ -15,6 +15,7 @@ from .._graph.program import Program
 from .._graph.room import require_room
 from .evaluator import Context, How
 from .results import as_declared
+from .torch_mlir.unknown_ranks import as_meant
 
 # The package whose `executor.execute` serves a dialect. It is imported when the first such op runs.
 _PACKAGES = {
@@ -32,6 +33,7 @@ class DialectEngine:
 
     def __init__(self, program: Program | None = None) -> None:
         # An ONNX domain may have any name.
+        self._is_torch_mlir = program is not None and program.format == "torch-mlir"
         self._default = "onnx" if program is not None and program.format == "onnx" else None
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
@@ -39,7 +41,7 @@ class DialectEngine:
             require_room(value.type)
         with np.errstate(all="ignore"):
             results, how = self._execute(node, operands, context)
-            return as_declared(node, results), how
+            return as_declared(as_meant(node, results) if self._is_torch_mlir else node, results), how
 
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.refusal:

@@ -7,8 +7,14 @@ from ..._graph.model import Token
 
 _DTYPES = {
     **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"))),
-    **{9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"},
-    **{23: "float8_e5m2", 24: "float8_e4m3fn", 25: "float8_e5m2fnuz", 26: "float8_e4m3fnuz"},
+    9: "complex64",
+    10: "complex128",
+    11: "bool",
+    15: "bfloat16",
+    23: "float8_e5m2",
+    24: "float8_e4m3fn",
+    25: "float8_e5m2fnuz",
+    26: "float8_e4m3fnuz",
     28: "float8_e8m0fnu",  # From 27 on, torch-mlir's numbers are not PyTorch's.
 }
 _NAMES = {

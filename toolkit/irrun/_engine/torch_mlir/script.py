@@ -100,7 +100,9 @@ _ARITHMETIC: dict[str, Function] = {
     "prim.min": min,
     "prim.max": max,
 }
-_COMPARISONS: dict[str, Function] = {f"aten.{name}": getattr(operator, name) for name in "eq ne lt le gt ge".split()}
+_COMPARISONS: dict[str, Function] = {
+    f"aten.{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
 
 _BY_OVERLOAD: dict[str, Function] = {
     "aten.pow.int_to_int": lambda a, b: _wrapped(pow(a, b, 2**64)) if b >= 0 else a**b,

@@ -14,7 +14,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Value
 from ..._graph.types import TensorType, dtype_named
 from ..._limits import MAX_NESTING
-from . import stablehlo_nodes, torch_nodes, verify
+from . import stablehlo_nodes, torch_effects, torch_nodes, torch_symbols, verify
 from .attributes import Resource
 from .module import Definition, Module
 from .tree import UNKNOWN, Block, Op, Signature, Spelled, Use
@@ -90,7 +90,7 @@ class Builder:
         if terminator:
             outputs, problems, _ = self._operands(unit, scope, terminator)
             signature = None if is_region or holder is None else holder.get("function_type")
-            if isinstance(signature, Signature):
+            if isinstance(signature, Signature) and terminator.name in ("func.return", "util.return"):
                 problems += verify.returned(name, self._trusted(outputs), signature.results)
             self._blame(nodes, outputs, problems, terminator)
         else:
@@ -99,6 +99,9 @@ class Builder:
                 self.notes.append(f"@{name} has no return, so the values that nothing uses are its results.")
         if not is_region:
             inputs += unit.undefined.values()
+        if self.module.format != "stablehlo":
+            inputs = torch_symbols.with_symbols(inputs, nodes)
+            nodes = torch_effects.with_effects(inputs, nodes, outputs, self.types)
         body = Body(unit.definition, is_region, terminator, blocks)
         function = body.whole = Function(name, tuple(inputs), tuple(nodes), tuple(outputs), body)
         self._depth -= 1
@@ -160,7 +163,7 @@ class Builder:
         """With what is wrong about them, and why the op cannot run on them."""
         problems, refusal = [], ""
         uses, types = op.operands, op.operand_types
-        if op.form == "loose" and op.regions:  # The rest are its regions' arguments.
+        if op.form == "loose" and (op.regions or unit.definition.op):  # The rest are names that it introduces.
             uses = [use for use in uses if _find(scope, use) or use.name in unit.undefined]
         if types is not None and len(types) != len(uses):
             problems.append(f"It has {len(uses)} operand(s), but types for {len(types)}.")

@@ -5,21 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from ..._graph.analysis import Dependencies
 from ..._graph.model import Function, Node, Value
 from .tree import Spelled
 
 # The ops whose result may share storage with their first operand. A test holds this list against ATen's schemas.
-VIEWS = frozenset(
-    """adjoint alias alpha_dropout as_strided atleast_1d atleast_2d atleast_3d broadcast_in_dim broadcast_to chunk
-    collapse_view conj _conj contiguous cpu cuda data derefine detach diagonal dropout dsplit expand expand_as
-    feature_alpha_dropout feature_dropout flatten hsplit imag lift lift_fresh linalg_diagonal matrix_H mH moveaxis movedim
-    mT narrow numpy_T permute pin_memory positive ravel real reshape _reshape_alias reshape_as resolve_conj resolve_neg
-    select slice split split_dim split_with_sizes squeeze sum_to_size swapaxes swapdims t tensor_split
-    tensor_static_info_cast to transpose type_as unbind unchecked_cast unflatten unfold unsafe_chunk unsafe_split
-    unsafe_split_with_sizes _unsafe_view unsqueeze view view_as view_as_complex view_as_real view_of vsplit""".split()
-)
+_VIEW_NAMES = """adjoint alias alpha_dropout as_strided atleast_1d atleast_2d atleast_3d broadcast_in_dim broadcast_to
+chunk collapse_view conj _conj contiguous cpu cuda data derefine detach diagonal dropout dsplit expand expand_as
+feature_alpha_dropout feature_dropout flatten hsplit imag lift lift_fresh linalg_diagonal matrix_H mH moveaxis movedim
+mT narrow numpy_T permute pin_memory positive ravel real reshape _reshape_alias reshape_as resolve_conj resolve_neg
+select slice split split_dim split_with_sizes squeeze sum_to_size swapaxes swapdims t tensor_split
+tensor_static_info_cast to transpose type_as unbind unchecked_cast unflatten unfold unsafe_chunk unsafe_split
+unsafe_split_with_sizes _unsafe_view unsqueeze view view_as view_as_complex view_as_real view_of vsplit"""
+VIEWS = frozenset(_VIEW_NAMES.split())
 _IN_PLACE = re.compile(r"torch\.aten\.(?:\w*[^_]_|__i(?:and|or|xor|[lr]shift)__)(?:\.\w+)?")
 _TO_OUT = re.compile(r"torch\.aten\.\w+\.(?:\w+_)?out")
 _HOLDS_MUTABLE = re.compile(r"!torch\.(?:list|tuple|dict|optional<\w+<).*\btensor\b")
@@ -28,7 +28,7 @@ _HOLDS_MUTABLE = re.compile(r"!torch\.(?:list|tuple|dict|optional<\w+<).*\btenso
 def with_effects(
     inputs: Sequence[Value], nodes: list[Node], results: Sequence[Value], types: Mapping[str, Spelled]
 ) -> list[Node]:
-    """The nodes of one body. The engine follows a write to the views in that body, so any that goes further is refused."""
+    """The engine follows a write to the views in the same body, so one that would reach further is refused."""
 
     def is_mutable(value: Value) -> bool:
         return value.name in types and types[value.name].text.startswith(("!torch.tensor", "!torch.optional<tensor"))
@@ -36,11 +36,12 @@ def with_effects(
     def holds_mutable(value: Value) -> bool:
         return value.name in types and bool(_HOLDS_MUTABLE.match(types[value.name].text))
 
-    if not any(_targets(node) or node.regions or any(map(is_mutable, node.inputs)) for node in nodes):
+    if not any(_targets(node) or any(is_mutable(v) or holds_mutable(v) for v in node.reads) for node in nodes):
         return nodes
     last_read = {value.name: position for position, node in enumerate(nodes) for value in node.reads}
     last_read.update((value.name, len(nodes)) for value in results)
     shared = {value.name for node in nodes if _is_view(node) for value in (node.inputs[0], *node.outputs)}
+    shared.update(value.name for value in Function("", tuple(inputs), tuple(nodes), ()).captures)
     held_until = max((last_read.get(value.name, -1) for value in inputs if holds_mutable(value)), default=-1)
     marked = []
     for position, node in enumerate(nodes):
@@ -53,21 +54,17 @@ def with_effects(
         if any(is_mutable(v) or holds_mutable(v) for v in node.reads) and any(map(_writes_outside, node.regions)):
             refusal = "irrun does not follow a write inside a region or a call to a !torch.tensor outside it."
         held_until = max([held_until, *(last_read.get(v.name, -1) for v in node.outputs if holds_mutable(v))])
-        marked.append(_marked(node, refusal, is_mutable))
+        marked.append(_marked(node, refusal, is_mutable, lambda value: "vtensor" in types[value.name].text))
     return marked
 
 
-def _marked(node: Node, refusal: str, is_mutable: Callable[[Value], bool]) -> Node:
+def _marked(node: Node, refusal: str, is_mutable: Callable[[Value], bool], is_value: Callable[[Value], bool]) -> Node:
     writes = tuple(index for index in _targets(node) if is_mutable(node.inputs[index]))
     sources = writes or ((0,) if _is_view(node) and is_mutable(node.inputs[0]) else ())
-    aliases = tuple((0, index) for index in sources if node.outputs and "vtensor" not in _result_text(node))
+    aliases = tuple((0, index) for index in sources if node.outputs and not is_value(node.outputs[0]))
     if not (writes or aliases or refusal):
         return node
     return replace(node, writes=writes, aliases=aliases, refusal=node.refusal or refusal)
-
-
-def _result_text(node: Node) -> str:
-    return "".join(each.text for each in node._native.result_types)
 
 
 def _targets(node: Node) -> tuple[int, ...]:
@@ -84,6 +81,7 @@ def _is_view(node: Node) -> bool:
     return dialect == "torch" and bool(node.inputs and parts) and parts[min(1, len(parts) - 1)] in VIEWS
 
 
+@lru_cache(maxsize=64)  # A function may have many callers.
 def _writes_outside(region: Function) -> bool:
     """Whether it may write to a tensor that it did not itself make as a copy."""
     dependencies = Dependencies(region)
