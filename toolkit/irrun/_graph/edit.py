@@ -13,7 +13,7 @@ from . import storage
 from .analysis import Dependencies
 from .model import Function, Value
 from .program import Program
-from .types import Dim, ScalarType, TensorType, type_of
+from .types import Dim, ScalarType, TensorType, TupleType, type_of
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,9 @@ class Cutter:
         constants: dict[str, Any] = {}
         for name in sorted(fed, key=lambda name: order.get(name, len(order))):
             value, content, position = fed[name]
-            if not isinstance(content, np.ndarray):
+            if isinstance(content, tuple) and isinstance(value.type, TupleType):
+                is_input = self._varies(value, position)
+            elif not isinstance(content, np.ndarray):
                 is_input = name in order and not cut.static
             else:
                 content = content.copy() if cut.compact and not storage.is_plain(content) else content
@@ -205,7 +207,7 @@ class Cutter:
         consumed: set[str] = set()
         results, unused = [], []
         for node in reversed(body.nodes):
-            tensors = [value for value in node.outputs if isinstance(value.type, TensorType)]
+            tensors = [value for value in node.outputs if isinstance(value.type, TensorType | TupleType)]
             for value in reversed(tensors):
                 is_write = any(
                     node.outputs[result] is value and operand in node.writes for result, operand in node.aliases
