@@ -59,6 +59,22 @@ def test_a_region_may_be_wider_than_its_input():
     assert reduced("add", np.full(3, 2**30, "int32"), np.int32(0), "i64") == 3 * 2**30
 
 
+def test_a_region_may_not_be_narrower_than_its_input():
+    with pytest.raises(irrun.IrrunError, match="cannot be promoted"):
+        reduced("add", [0.5, 1.5], 0.0, "i64")
+
+
+def test_a_short_product_rounds_each_term():
+    a = np.array([1 + 2**-12, -1 - 2**-12], "float32")  # A fused multiply-add would leave 2**-24.
+    assert run("dot", [a, abs(a)], "tensor<f32>") == 0
+
+
+def test_a_custom_call_may_return_a_tuple():
+    attrs = 'call_target_name = "mhlo.topk", mhlo.attributes = {k = 2 : i64}'
+    values, indices = run("custom_call", [[1, 7, 3]], "tuple<tensor<2xi64>, tensor<2xi32>>", attrs)
+    assert (values.tolist(), indices.tolist()) == ([7, 3], [1, 2])
+
+
 def test_narrow_integers_wrap():
     values = np.full(41, 7, ml_dtypes.int4)
     assert int(reduced("add", values, values[0], "i4")) == 6

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import irrun
 from stablehlo.against_xla import agree, jax, sample
 
 lax, jnp = jax.lax, jax.numpy
@@ -124,3 +125,33 @@ def test_random_bits_are_those_of_xla(algorithm):
         return [lax.rng_bit_generator(state, shape, dtype, algorithm) for shape, dtype in requests]
 
     agree(function, np.array([0xFEDCBA9876543210, 2**64 - 2], "uint64"), op="rng_bit_generator")
+
+
+def test_ragged_dot():
+    rng = np.random.default_rng(0)
+    lhs, rhs, sizes = sample(rng, (9, 5)), sample(rng, (3, 5, 2)), np.array([4, 0, 3], "int32")
+    text = """func.func @main(%a: tensor<9x5xf32>, %b: tensor<3x5x2xf32>, %g: tensor<3xi32>) -> tensor<9x2xf32> {
+      %0 = "chlo.ragged_dot"(%a, %b, %g) {ragged_dot_dimension_numbers = #chlo.ragged_dot<
+        lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1],
+        lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>
+      } : (tensor<9x5xf32>, tensor<3x5x2xf32>, tensor<3xi32>) -> tensor<9x2xf32>
+      return %0 : tensor<9x2xf32>
+    }"""
+    expected = np.concatenate([lhs[:4] @ rhs[0], lhs[4:7] @ rhs[2], np.zeros((2, 2))])
+    np.testing.assert_array_equal(irrun.run(text, (lhs, rhs, sizes)).outputs[0], expected)
+
+
+@pytest.mark.slow
+def test_a_polymorphic_export_runs_and_checks_its_shapes():
+    def function(x):
+        size = x.shape[0] - 1
+        block = lax.dynamic_slice(x, (jnp.int32(9), 0), (size, 2))
+        return jnp.cumsum(x, 0), lax.top_k(x.T, size), block, x[1::2], jnp.linalg.qr(x)
+
+    shape = jax.export.symbolic_shape("rows, 3", constraints=["rows >= 4"])
+    text = jax.export.export(jax.jit(function))(jax.ShapeDtypeStruct(shape, "float32")).mlir_module()
+    x = sample(np.random.default_rng(0), (5, 3))
+    for ours, theirs in zip(irrun.run(text, (x,)).outputs, jax.tree.leaves(jax.jit(function)(x)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+    with pytest.raises(irrun.IrrunError, match="rows"):
+        irrun.run(text, (x[:3],))

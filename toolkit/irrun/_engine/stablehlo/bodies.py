@@ -14,6 +14,7 @@ from ..._graph.model import Function
 from ..._graph.types import TensorType, dtype_named
 from ..dialects import DialectEngine
 from ..evaluator import Context
+from ..kernels.stablehlo.elements import convert, kind_of, width_of
 from .formulas import Formula, Term, formula_of, untupled
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
@@ -53,7 +54,12 @@ class Body:
     def promoted(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """In the types of the region's first arguments, which may be wider."""
         self._require_arguments(2 * len(arrays))
-        return [array.astype(dtype, copy=False) for array, dtype in zip(arrays, self._dtypes, strict=False)]
+        pairs = list(zip(arrays, self._dtypes, strict=False))
+        for array, dtype in pairs:
+            kinds = {kind_of(each).replace("u", "i") for each in (array.dtype, dtype)}
+            if len(kinds) > 1 or width_of(array.dtype) > width_of(dtype):
+                raise IrrunError(f"Its region takes {dtype.name}, to which {array.dtype.name} cannot be promoted.")
+        return [convert(np, array, dtype) for array, dtype in pairs]
 
     def each(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """The results for each element of arrays that broadcast together."""

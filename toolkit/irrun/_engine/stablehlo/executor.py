@@ -13,7 +13,7 @@ import numpy as np
 from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node
-from ..._graph.types import TensorType
+from ..._graph.types import TensorType, TupleType
 from ..evaluator import Context, How
 from ..kernels import stablehlo as _kernels  # noqa: F401  Importing them registers them.
 from ..kernels.registry import KERNELS, Kernel, Unsupported
@@ -62,6 +62,8 @@ def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
         results = kernel.function(np, *(map(widen, operands) if kernel.widen else operands), **keywords)
     except Unsupported as error:
         raise IrrunError(str(error) or "Its kernel does not cover these arguments.") from error
+    if node.op.endswith(".custom_call") and [type(value.type) for value in node.outputs] == [TupleType]:
+        return [tuple(results) if isinstance(results, list) else (results,)]  # As older exporters declare its results.
     if isinstance(results, list) or (isinstance(results, tuple) and len(node.outputs) != 1):
         return list(results)
     return [] if results is None and not node.outputs else [results]

@@ -1,21 +1,19 @@
-"""Dot products and convolutions. They run at full precision, whatever `precision_config` or `algorithm` permit."""
+"""Dot products. They run at full precision, whatever `precision_config` or `algorithm` permit."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...._graph.types import is_inexact
+from ...._graph.types import is_inexact, is_narrow
 from ..contraction import matmul
-from ..convolution import convolve
 from ..registry import Array, Namespace, kernel
 from .constraints import (
     Ints,
     allocatable,
-    as_ints,
     element_type,
     other_axes,
     require,
@@ -23,29 +21,44 @@ from .constraints import (
     require_lengths,
     require_same,
 )
-from .sliding import Sliding
+from .elements import convert
+from .elementwise import multiply
+from .folding import SHORT
 
-_SMALL = 1 << 16  # The operands' elements, up to which double precision costs nothing to speak of.
+_SMALL = 1 << 16  # The number of elements up to which speed is of no account.
 
 
-def _sum_of_products(
+def sum_of_products(
     xp: Namespace, product: Callable[[Array, Array], Array], lhs: Array, rhs: Array, depth: int, result_type: Any
 ) -> Array:
     """Run `product`, which adds up `depth` terms, in a type that BLAS has and that loses nothing of the result's."""
     dtype = element_type(result_type)
     if is_inexact(dtype):
-        double = lhs.size + rhs.size <= _SMALL or {"float64", "complex128"} & {
-            x.name for x in (dtype, lhs.dtype, rhs.dtype)
-        }
         require(dtype.kind == "c" or "c" not in (lhs.dtype.kind, rhs.dtype.kind), "Its result must be complex too.")
-        wide = np.result_type("float64" if double else "float32", "complex64" if dtype.kind == "c" else "float32")
-        return product(lhs.astype(wide, copy=False), rhs.astype(wide, copy=False)).astype(dtype, copy=False)
+        floats = [each for each in (dtype, lhs.dtype, rhs.dtype) if is_inexact(each) and not is_narrow(each)]
+        wide = np.result_type("float64" if depth > SHORT and lhs.size + rhs.size <= _SMALL else "float32", *floats)
+        return convert(xp, product(lhs.astype(wide, copy=False), rhs.astype(wide, copy=False)), dtype)
     require(not is_inexact(lhs.dtype) and not is_inexact(rhs.dtype), "Its operands must be integers, as its result is.")
     lhs, rhs = (each.astype(bool if dtype.kind == "b" else "int64").astype("int64", copy=False) for each in (lhs, rhs))
     largest = [max(int(each.max(initial=0)), -int(each.min(initial=0))) for each in (lhs, rhs)]
     if math.prod(largest) * depth < 1 << 53:
         lhs, rhs = lhs.astype("float64"), rhs.astype("float64")
-    return product(lhs, rhs).astype("int64").astype(dtype)
+    return convert(xp, product(lhs, rhs).astype("int64"), dtype)
+
+
+def is_short(operand: Array, depth: int, result_size: int) -> bool:
+    """Whether to fold like a short reduction. BLAS fuses multiplications into additions, on some processors."""
+    return operand.dtype.kind in "fc" and depth <= SHORT and result_size <= _SMALL
+
+
+def matrix_product(xp: Namespace, lhs: Array, rhs: Array) -> Array:
+    shape = (*lhs.shape[:-1], rhs.shape[-1])
+    if not is_short(lhs, lhs.shape[-1], math.prod(shape)):
+        return matmul(xp, lhs, rhs)
+    total = xp.zeros(shape, lhs.dtype)
+    for term in range(lhs.shape[-1]):
+        total += multiply(xp, lhs[..., term, None], rhs[..., term, None, :])
+    return total
 
 
 @kernel("stablehlo.dot_general")
@@ -65,8 +78,8 @@ def dot_general(
     require_same("The batch sizes", [batch, other_batch])
     require_same("The contracted sizes", [depth, other_depth])
     shape = allocatable((*batch, *rows, *columns), element_type(result_type))
-    product = _sum_of_products(
-        xp, lambda a, b: matmul(xp, a, b.swapaxes(1, 2)), left, right, math.prod(depth), result_type
+    product = sum_of_products(
+        xp, lambda a, b: matrix_product(xp, a, b.swapaxes(1, 2)), left, right, math.prod(depth), result_type
     )
     return product.reshape(shape)
 
@@ -93,7 +106,7 @@ def einsum(xp: Namespace, lhs: Array, rhs: Array, *, einsum_config: str, result_
     def product(a: Array, b: Array) -> Array:
         return xp.asarray(xp.einsum(einsum_config, a, b, optimize=True))
 
-    return _sum_of_products(xp, product, lhs, rhs, lhs.size * rhs.size, result_type)
+    return sum_of_products(xp, product, lhs, rhs, lhs.size * rhs.size, result_type)
 
 
 @kernel("stablehlo.unary_einsum")
@@ -167,64 +180,3 @@ def _group_masks(xp: Namespace, group_sizes: Array, shape: Ints, axes: Ints) -> 
         mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
         masks.append(xp.moveaxis(mask, range(-len(axes), 0), axes))
     return masks
-
-
-@kernel("stablehlo.convolution", "stablehlo.dynamic_conv")
-def convolution(
-    xp: Namespace,
-    lhs: Array,
-    rhs: Array,
-    dynamic_padding: Array | None = None,
-    *,
-    window_strides: Ints = (),
-    padding: Sequence[Ints] = (),
-    lhs_dilation: Ints = (),
-    rhs_dilation: Ints = (),
-    window_reversal: Sequence[bool] = (),
-    input_batch_dimension: int = 0,
-    input_feature_dimension: int = 0,
-    input_spatial_dimensions: Ints = (),
-    kernel_input_feature_dimension: int = 0,
-    kernel_output_feature_dimension: int = 0,
-    kernel_spatial_dimensions: Ints = (),
-    output_batch_dimension: int = 0,
-    output_feature_dimension: int = 0,
-    output_spatial_dimensions: Ints = (),
-    feature_group_count: int = 1,
-    batch_group_count: int = 1,
-    result_type: Any,
-) -> Array:
-    orders = {
-        "input": (input_batch_dimension, input_feature_dimension, *input_spatial_dimensions),
-        "kernel": (kernel_output_feature_dimension, kernel_input_feature_dimension, *kernel_spatial_dimensions),
-        "output": (output_batch_dimension, output_feature_dimension, *output_spatial_dimensions),
-    }
-    require_same("The ranks of the operands and dimension numbers", [lhs.ndim, rhs.ndim, *map(len, orders.values())])
-    for name, order in orders.items():
-        require_axes(f"The {name} dimensions", order, lhs.ndim)
-    require_lengths(lhs.ndim - 2, window_reversal=window_reversal or input_spatial_dimensions)
-    lhs, rhs = lhs.transpose(orders["input"]), rhs.transpose(orders["kernel"])
-    rhs = xp.flip(rhs, tuple(2 + axis for axis, flipped in enumerate(window_reversal) if flipped))
-
-    groups = feature_group_count * batch_group_count
-    require(min(feature_group_count, batch_group_count) == 1, "One group count must be 1, and the other positive.")
-    require(len(lhs) % batch_group_count == len(rhs) % groups == 0, "The batch or features do not split into groups.")
-    require_same("The input's and the kernel's features", [lhs.shape[1], rhs.shape[1] * feature_group_count])
-    batch, extents = len(lhs) // batch_group_count, lhs.shape[2:]
-    # Groups of the batch become groups of features.
-    lhs = lhs.reshape(batch_group_count, batch, *lhs.shape[1:]).swapaxes(0, 1)
-    lhs = lhs.reshape(batch, groups * rhs.shape[1], *extents)
-
-    padding = padding if dynamic_padding is None else as_ints(dynamic_padding, 2)
-    sliding = Sliding.of(rhs.shape[2:], window_strides, padding, lhs_dilation, rhs_dilation)
-    shape = allocatable((batch, len(rhs), *sliding.counts(extents)), element_type(result_type))
-
-    def product(operand: Array, weight: Array) -> Array:
-        if 0 in shape or not weight.size:
-            return xp.zeros(shape, operand.dtype)
-        if not extents:
-            return convolve(xp, operand[..., None], weight[..., None], Sliding.of([1], (), ()).window, groups)[..., 0]
-        return convolve(xp, sliding.base(xp, operand, xp.zeros((), operand.dtype)), weight, sliding.window, groups)
-
-    result = _sum_of_products(xp, product, lhs, rhs, math.prod(rhs.shape[1:]), result_type)
-    return xp.moveaxis(result, range(result.ndim), orders["output"])
