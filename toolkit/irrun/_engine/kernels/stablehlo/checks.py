@@ -66,13 +66,15 @@ def _mismatch(actual: Array, expected: Array, criterion: _Criterion) -> str:
     index = np.unravel_index(np.argmax(distance) if too_far.any() else np.argmin(distance), actual.shape)
     worst = distance[index]
     measured = f"{worst:.3g}" if distance.dtype.kind == "f" else str(worst)
-    if criterion.unit and worst == _UNRELATED:
-        measured = "inf"
     allowed = f"{criterion.lowest} to " * bool(criterion.lowest) + str(criterion.highest)
+    apart = f"{measured}{criterion.unit} apart ({allowed} allowed)"
+    if np.isnan(worst) or (criterion.unit and worst == _UNRELATED):
+        both = np.isnan(actual[index]) and np.isnan(expected[index])
+        apart = "but NaN equals nothing in this check" if both and not criterion.unit else "at no finite distance"
     place = f"the worst, at {list(map(int, index))}," if index else "it"
     return (
         f"{count} of {actual.size} element(s) fail: {place} is {actual[index]!s} where {expected[index]!s} "
-        f"is expected, {measured}{criterion.unit} apart ({allowed} allowed)"
+        f"is expected, {apart}"
     )
 
 
