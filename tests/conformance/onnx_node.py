@@ -1,6 +1,7 @@
 """ONNX's own node tests, which come with the onnx package, at their own tolerances and with exact dtypes and shapes."""
 
 import functools
+import importlib.util
 import warnings
 
 import numpy as np
@@ -13,7 +14,31 @@ from irrun._formats.onnx.reader import from_proto
 from irrun._graph.types import is_inexact
 
 NAME = "onnx-node"
-KNOWN = {}
+_IMAGES = (
+    "bmp_rgb",
+    "jpeg2k_rgb",
+    "jpeg_bgr",
+    "jpeg_grayscale",
+    "jpeg_rgb",
+    "png_rgb",
+    "pnm_rgb",
+    "tiff_rgb",
+    "webp_rgb",
+)
+KNOWN = {
+    **{
+        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}": (
+            "The expansion rounds 1 + tiny to 1 before its Log, and so gives 0 for at most 9.1e-5; the case has atol 0. "
+            "onnx.reference gives 0 too."
+        )
+        for bits in (16, 32, 64)
+        for axis in (-1, 0, 1)
+        for version in ("", "_ver18")
+    },
+    "test_attention_4d_causal_fp16_expanded": "2 of 192 values are 2 ULP from those of a softmax rounded at every step.",
+}
+if not importlib.util.find_spec("PIL"):
+    KNOWN |= {f"test_image_decoder_decode_{kind}": "Decoding images needs Pillow." for kind in _IMAGES}
 
 
 @functools.cache
@@ -80,6 +105,7 @@ def difference(actual, expected, rtol, atol, values=True):
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{list(actual.shape)} is not {expected.dtype}{list(expected.shape)}"
     if is_inexact(expected.dtype):
+        rtol = max(rtol, 2**-6) if expected.dtype.name == "bfloat16" else rtol  # As onnx's own runner has it.
         wide = "complex128" if expected.dtype.kind == "c" else "float64"
         with np.errstate(invalid="ignore"):
             agree = np.isclose(actual.astype(wide), expected.astype(wide), rtol, atol, equal_nan=True)

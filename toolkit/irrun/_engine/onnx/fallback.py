@@ -11,11 +11,13 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProt
 
 from ..._errors import IrrunError, RunError
 from ..._formats.onnx.graphs import Findings, bound
+from ..._formats.onnx.order import free_names
 from ..._formats.onnx.protos import node_proto
 from ..._formats.onnx.reader import transcribe
 from ..._formats.onnx.schemas import NEWEST, schema_of
 from ..._formats.onnx.types import type_for
-from ..._graph.model import Node
+from ..._formats.onnx.walk import tensors_in
+from ..._graph.model import Node, Value
 from ..dialects import DialectEngine
 from ..evaluator import Evaluator, How
 
@@ -28,8 +30,9 @@ def decompose(node: Node, operands: Sequence[Any]) -> tuple[Sequence[Any], How] 
     inputs = [ValueInfoProto(name=name) for name in function.input]
     outputs = [ValueInfoProto(name=name) for name in function.output[: len(node.outputs)]]
     graph = GraphProto(node=function.node, input=inputs, output=outputs)
+    opsets = [helper.make_opsetid("", NEWEST), *function.opset_import]  # Other domains' definitions may omit it.
     try:
-        program = transcribe(ModelProto(graph=graph, opset_import=function.opset_import), None, Findings())
+        program = transcribe(ModelProto(graph=graph, opset_import=opsets), None, Findings())
     except IrrunError:  # Some definitions leave an optional result out.
         return None
     evaluator = Evaluator(program, DialectEngine(program))
@@ -42,7 +45,7 @@ def decompose(node: Node, operands: Sequence[Any]) -> tuple[Sequence[Any], How] 
 
 def _definition(node: Node, operands: Sequence[Any]) -> FunctionProto | None:
     schema: Any = schema_of(node.op, node.opset)
-    if schema is None or node.regions or not (schema.has_function or schema.has_context_dependent_function):
+    if not _stands_alone(node) or not (schema.has_function or schema.has_context_dependent_function):
         return None
     proto = _checked_proto(node, operands)
     if schema.has_function:
@@ -60,7 +63,7 @@ def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
     from onnx.reference import ReferenceEvaluator
 
     refusal = IrrunError(f"It has no kernel for this {node.op}. The program can still be drawn and saved.")
-    if node.regions or schema_of(node.op, node.opset) is None:
+    if not _stands_alone(node):
         raise refusal
     proto = _checked_proto(node, operands)
     # Copies, since some of its ops write to their operands.
@@ -73,11 +76,27 @@ def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
     graph = GraphProto(node=[proto], input=inputs, output=[ValueInfoProto(name=name) for name in proto.output])
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(
-                ReferenceEvaluator(graph, opsets={"": NEWEST, proto.domain: node.opset or NEWEST}).run(None, feeds)
-            )
+            opsets = {"": NEWEST, proto.domain: node.opset or NEWEST}
+            results = ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)
     except NotImplementedError as error:
         raise refusal from error
+    return list(map(_narrowed, results, node.outputs))
+
+
+def _narrowed(result: Any, value: Value) -> Any:
+    """Some of its ops let NumPy promote float32."""
+    is_promoted = getattr(result, "dtype", "") == "float64" and getattr(value.type, "dtype", "") == "float32"
+    return result.astype("float32") if is_promoted else result
+
+
+def _stands_alone(node: Node) -> bool:
+    """Whether onnx knows the op, and the node can be shown to it without the graph around it."""
+    return schema_of(node.op, node.opset) is not None and all(
+        isinstance(graph := region._native, GraphProto)
+        and not free_names(graph)
+        and not any(tensor.external_data for tensor in tensors_in(ModelProto(graph=graph)))
+        for region in node.regions
+    )
 
 
 def _checked_proto(node: Node, operands: Sequence[Any]) -> NodeProto:

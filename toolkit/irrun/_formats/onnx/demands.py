@@ -177,6 +177,22 @@ def _affine_grid(use: Use) -> Demand:
     return {1: [batch, 1, *spatial]}
 
 
+def _col2im(use: Use) -> Demand:
+    """Blocks of the right volume that fit the image in as many places as there are columns."""
+    rank = use.count(1)
+    _, channels, *image = use.y([1, 1, *[1] * (rank - 1), use.x[2]])
+    image, volume = use.known(1) or image, use.x[1] // channels
+    pads = use.node.attrs.get("pads", [0] * 2 * rank)
+    strides, dilations = (np.array(use.node.attrs.get(name, 1)) for name in ("strides", "dilations"))
+    padded = np.add(image, pads[:rank]) + pads[rank:]
+    divisors = [size for size in range(1, min(volume, 1024) + 1) if volume % size == 0]
+    for block in itertools.islice(itertools.product(divisors, repeat=rank), 10_000):
+        places = (padded - dilations * (np.array(block) - 1) - 1) // strides + 1
+        if math.prod(block) == volume and places.min() > 0 and places.prod() == use.x[2]:
+            return {1: image, 2: block}
+    return {1: image}
+
+
 def _for(ops: str, rule: Callable[[Use], Demand]) -> dict[str, Callable[[Use], Demand]]:
     return {f"onnx.{op}": rule for op in ops.split()}
 
@@ -194,6 +210,8 @@ DEMANDS = {
     **_for("BlackmanWindow HammingWindow HannWindow", lambda use: {0: use.y([8])}),
     "onnx.AffineGrid": _affine_grid,
     "onnx.CenterCropPad": _center_crop_pad,
+    "onnx.Col2Im": _col2im,
+    "onnx.GroupedMatMul": lambda use: {2: range(use.shapes[1][0])},
     "onnx.Compress": _compress,
     "onnx.ConstantOfShape": lambda use: {0: use.y([2] * use.count(0))},
     "onnx.DFT": lambda use: {2: 1, 1: use.x[use.axis(1)]},

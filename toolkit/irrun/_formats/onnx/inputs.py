@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +21,8 @@ from ..._graph.types import Dim, TensorType, dtype_named, is_integer
 from ..generate import generate_inputs
 from .demands import DEMANDS, Use
 
-_SAME_VALUES = ("onnx.Identity", "onnx.Cast", "onnx.CastLike")
-_SAME_RANGE = tuple(
-    f"onnx.{op}"
-    for op in ["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather"]
-)
+_SAME_VALUES = ("Identity", "Cast", "CastLike")
+_SAME_RANGE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather")
 _LINEAR = re.compile(r"(?:(\d{1,3})\*)?[A-Za-z_]\w*(?: ?\+ ?(\d{1,3}))?")
 _TRIALS = 40
 
@@ -80,24 +77,14 @@ def _generate(program: Program, batch: int, other: int) -> tuple[Any, ...]:
     for value in inputs:
         require_room(value.type)
     demands = _Demands(program, inputs, sized)
-    numeric = tuple(_as_numbers(value) for value in inputs)
-    drawn = generate_inputs(replace(program, entry=replace(program.entry, inputs=numeric)), demands.ranges)
-    return tuple(
-        demands.values.get(value.name, array) if value is number else array.astype(str).astype(object)
-        for value, number, array in zip(inputs, numeric, drawn, strict=True)
-    )
-
-
-def _as_numbers(value: Value) -> Value:
-    """Strings are generated as numerals, which every op on strings takes, a cast included."""
-    is_text = isinstance(value.type, TensorType) and value.type.dtype == "object"
-    return Value(value.name, replace(value.type, dtype="int64")) if is_text else value  # type: ignore[call-arg]
+    drawn = generate_inputs(replace(program, entry=replace(program.entry, inputs=tuple(inputs))), demands.ranges)
+    return tuple(demands.values.get(value.name, array) for value, array in zip(inputs, drawn, strict=True))
 
 
 class _Demands:
     """What the ops ask of the inputs: the `values` of some, and the `ranges` of others. The first to ask decides."""
 
-    def __init__(self, program: Program, inputs: list[Value], sized: Any) -> None:
+    def __init__(self, program: Program, inputs: list[Value], sized: Callable[[Value], Value]) -> None:
         self.values: dict[str, np.ndarray] = {}
         self.ranges: dict[str, range] = {}
         self._constants: Mapping[str, Any] = program.constants
@@ -120,12 +107,13 @@ class _Demands:
     def _follow(self, node: Node) -> None:
         if node.role == "constant" and node.outputs and node.attrs:
             self._literals[node.outputs[0].name] = node.attrs.get("value", next(iter(node.attrs.values())))
+        op = node.op.removeprefix("onnx.")
         pairs = [(result, operand) for operand in node.inputs[:1] for result in node.outputs]
         if node.role == "wrapper" and node.regions:
             pairs = list(zip(node.regions[0].inputs, node.inputs, strict=False))
-        if node.role == "wrapper" or node.op in _SAME_VALUES:
+        if node.role == "wrapper" or op in _SAME_VALUES:
             self._same.update((value.name, self._same.get(source.name, source.name)) for value, source in pairs)
-        if node.role == "wrapper" or node.op in _SAME_VALUES + _SAME_RANGE:
+        if node.role == "wrapper" or op in _SAME_VALUES + _SAME_RANGE:
             self._within.update((value.name, self._source(source)) for value, source in pairs)
 
     def _source(self, value: Value) -> str:

@@ -1,4 +1,4 @@
-"""onnx's C++ parser, printer, checker and shape inference, in a process of their own: bad input can crash or stall them.
+"""onnx's C++ parser, printer, checker and shape inference, in a process of their own: bad input can crash them.
 
 This file is also that process's script, so it imports nothing of irrun. Requests and replies are marshalled tuples.
 """
@@ -10,9 +10,11 @@ import contextlib
 import marshal
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
+import uuid
 from typing import Any
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
@@ -80,7 +82,15 @@ def _parse(text: str) -> bytes:
 def _print(data: bytes) -> str:
     import onnx.printer
 
-    return onnx.printer.to_text(onnx.ModelProto.FromString(data))
+    model, defaults = onnx.ModelProto.FromString(data), {}
+    mark = f"default_{uuid.uuid4().hex}_"
+    for function in model.functions:  # The printer leaves out attributes that have defaults; the parser reads them.
+        for attribute in function.attribute_proto:
+            node = onnx.printer.to_text(onnx.NodeProto(op_type="Op", attribute=[attribute]))
+            function.attribute.append(f"{mark}{len(defaults)}")
+            defaults[function.attribute[-1]] = node[node.index("<") + 1 : node.rindex(">")]
+        del function.attribute_proto[:]
+    return re.sub(rf"{mark}\d+", lambda match: defaults[match[0]], onnx.printer.to_text(model))
 
 
 def _examine(data: bytes) -> tuple[bytes, list[tuple[str, str]]]:
@@ -117,6 +127,7 @@ def _examine(data: bytes) -> tuple[bytes, list[tuple[str, str]]]:
 
 
 def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # A notebook interrupts the whole group; the parent decides.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     with contextlib.suppress(ImportError, ValueError, OSError):  # Shapes in a model can make inference allocate.

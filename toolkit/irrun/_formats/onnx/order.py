@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Container, Sequence
 
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 
 from ..._errors import IrrunError
 from .walk import subgraphs
@@ -40,10 +40,12 @@ def in_order(nodes: Sequence[NodeProto], outer: Container[str]) -> list[NodeProt
     return ordered
 
 
+def free_names(graph: GraphProto) -> set[str]:
+    """The values that a subgraph takes from the graphs around it."""
+    names = {value.name for value in graph.output}.union(*map(_reads, graph.node))
+    names.difference_update(value.name for value in (*graph.input, *graph.initializer))
+    return names.difference([""], (name for node in graph.node for name in node.output))
+
+
 def _reads(node: NodeProto) -> set[str]:
-    names = set(node.input)
-    for graph in subgraphs(node):
-        inner = {value.name for value in graph.output}.union(*map(_reads, graph.node))
-        inner.difference_update(value.name for value in (*graph.input, *graph.initializer))
-        names |= inner.difference(name for each in graph.node for name in each.output)
-    return names
+    return set(node.input).union(*map(free_names, subgraphs(node)))

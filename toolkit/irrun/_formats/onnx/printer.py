@@ -11,13 +11,15 @@ from .tensors import Tensors
 from .types import dtype_of
 from .walk import graphs_in, nodes_in, tensors_in
 
-_PACKED = ("int2", "int4", "uint2", "uint4", "float4", "float6", "complex")
+_PACKED = ("int2", "int4", "uint2", "uint4", "float4", "float6")
 
 
 def to_text(model: ModelProto) -> str:
     """Changes `model`."""
     _densify(model)
     for tensor in tensors_in(model):
+        if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+            raise IrrunError("ONNX's textual syntax cannot spell a complex constant. Save the model as .onnx.")
         if tensor.HasField("raw_data") and dtype_of(tensor.data_type).name.startswith(_PACKED):
             array = Tensors(None).dense(tensor).array  # As raw data, these would be printed as `...`.
             tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, array.shape, np.ravel(array)))

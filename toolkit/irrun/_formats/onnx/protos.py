@@ -8,17 +8,18 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 
 from ..._graph.constant import Constant
-from ..._graph.model import Node
+from ..._graph.model import Node, Region
 from .schemas import schema_of, split_op
 
 
 def node_proto(node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> NodeProto:
-    """For a node without regions. It is built from `attrs`, so that it holds its tensors' data itself."""
+    """It is built from `attrs`, so that it holds its tensors' data itself. Subgraphs are those that were read."""
     domain, op_type = split_op(node.op)
     proto = helper.make_node(op_type, inputs, outputs, domain=domain)
     schema = schema_of(node.op, node.opset)
     for name, value in node.attrs.items():
         kind = int(schema.attributes[name].type) if schema and name in schema.attributes else None
+        value = node.regions[value.index]._native if isinstance(value, Region) else value
         proto.attribute.append(helper.make_attribute(name, _plain(value, kind), attr_type=kind))  # type: ignore[arg-type]
     return proto
 

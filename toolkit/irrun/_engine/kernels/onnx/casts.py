@@ -46,8 +46,6 @@ def _convert(xp: Namespace, x: Array, dtype: np.dtype, saturate: int, round_mode
         return np.vectorize(_spelled, otypes=[object])(x.astype("int8") if x.dtype.kind == "b" else x, x.dtype)
     if x.dtype.kind == "O":
         x = _parsed(x, dtype)
-    if is_integer(dtype) and _bits(dtype) < 8:
-        return x.astype("int64").astype(dtype)
     if dtype.name == "float8_e8m0fnu":
         return _powers_of_two(xp, x.astype("float64"), saturate, round_mode).view(dtype)
     if dtype.name.startswith("float8") and saturate:

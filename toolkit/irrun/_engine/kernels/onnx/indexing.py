@@ -72,16 +72,17 @@ def _scatter(
 ) -> Array:
     if updates.shape != shape:
         raise IrrunError(f"The updates have shape {list(updates.shape)} where the indices ask for {list(shape)}.")
-    result = x.copy()
+    is_integer_mean = reduction == "mean" and x.dtype.kind in "iu"
+    result = x.astype(object if is_integer_mean else "float64" if reduction == "mean" else x.dtype)  # No overflow.
     if reduction == "none":
         result[places] = updates
         return result
-    getattr(xp, _COMBINERS[reduction]).at(result, places, updates)
+    getattr(xp, _COMBINERS[reduction]).at(result, places, updates.astype(result.dtype))
     if reduction != "mean":
         return result
     counts = xp.ones_like(result)
     xp.add.at(counts, places, 1)
-    return result / counts
+    return result // counts if is_integer_mean else result / counts
 
 
 @kernel("onnx.Compress", widen=False)
