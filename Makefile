@@ -30,7 +30,7 @@ lint: $(INSTALLED)
 
 test: lint
 	$(PYTEST)
-	$(NBVAL) notebooks/01_tour.ipynb
+	$(NBVAL) notebooks/01_tour.ipynb notebooks/03_ir_text.ipynb
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow

@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 import irrun
+from draw.reading import SVG, groups, lines, texts
 from irrun._draw import draw, layout
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._graph.types import TensorType
 
-SVG = "{http://www.w3.org/2000/svg}"
 TYPE = TensorType("float32", (2, 3))
 HOSTILE = [
     "<img src=x onerror=alert(1)>",
@@ -25,18 +25,6 @@ HOSTILE = [
     '\'" data-op="9',
     "模型",
 ]
-
-
-def groups(svg, *classes):
-    return [g for g in ET.fromstring(svg).iter(f"{SVG}g") if set(classes) <= set(g.get("class").split())]
-
-
-def lines(group):
-    return [text.text for text in group.iter(f"{SVG}text")]
-
-
-def texts(svg, *classes):
-    return [lines(group) for group in groups(svg, *classes)]
 
 
 def frame(group):

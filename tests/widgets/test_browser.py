@@ -91,6 +91,39 @@ def test_click_step_and_find_culprits(lab):
     page.close()
 
 
+def test_pasted_ir(lab):
+    pasted = """%%irrun np.float32([1,2])
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %two = stablehlo.constant dense<2.0> : tensor<2xf32>
+      %0 = stablehlo.multiply %x, %two : tensor<2xf32>
+      check.expect_eq_const %0, dense<[2.0, 5.0]> : tensor<2xf32>
+      %1 = "toy.odd"(%0) {note = "<img src=x> $x {x}"} : (tensor<2xf32>) -> tensor<2xf32>
+      return %1 : tensor<2xf32>
+    }"""
+    lab.write("ir.ipynb", "%load_ext irrun\nimport numpy as np", pasted, pasted.replace("%x, %two", "%x, ]"))
+    page = lab.open("ir.ipynb", height=1600)
+    lab.errors.clear()
+    command(page, "notebook:run-all-cells")
+    view = page.locator(".irrun-debugger")
+    pane = view.locator(".irrun-op")
+
+    expect(pane).to_contain_text("✗ check failed")
+    expect(view.locator(".irrun-find")).to_be_hidden()
+    view.get_by_role("button", name="Next →").click()
+    expect(pane).to_contain_text("no kernel for toy.odd")
+    expect(pane).to_contain_text("note=<img src=x> $x {x}")
+    view.locator('.constant [data-op="0"]').click()
+    expect(pane.locator(".irrun-value")).to_contain_text("2, 2")
+    view.get_by_role("button", name="Next →").click()
+    expect(pane.locator(".irrun-value").first).to_contain_text("2, 4")
+
+    error = page.locator(".jp-OutputArea").last
+    expect(error).to_contain_text(re.compile(r":3:\d+: .*\^", re.DOTALL))
+    expect(error).not_to_contain_text("Traceback")
+    assert lab.errors == [] and view.locator("img").count() == 0
+    page.close()
+
+
 def test_a_saved_notebook_shows_the_finding_without_its_kernel(lab):
     lab.write("saved.ipynb", SETUP, "%irrun model x --backend picky --wait")
     page = lab.open("saved.ipynb", height=2000)

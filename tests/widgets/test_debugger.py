@@ -1,10 +1,9 @@
 """The debugger's state, driven by the messages that its buttons send."""
 
-import base64
 import json
-import re
 import time
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -13,6 +12,7 @@ from torch import nn
 import irrun
 from irrun._engine.aten.executor import AtenEngine
 from irrun_widgets._values import summarize
+from widgets.driving import click, click_node, static_svg
 
 X = torch.tensor([[1.0, -2.0, 3.0]])
 
@@ -36,14 +36,6 @@ def net():
 @pytest.fixture(scope="module")
 def chain():
     return irrun.load(Chain(), (X,))
-
-
-def click(debugger, action, **details):
-    debugger._handle_custom_msg({"action": action, **details}, [])
-
-
-def click_node(debugger, name):
-    click(debugger, "select", position=[node.name for node in debugger.program.entry.walk()].index(name))
 
 
 def refusing(*ops):
@@ -70,11 +62,6 @@ def wait_for(flag):
             return
         time.sleep(0.05)
     raise AssertionError("The backend was never called.")
-
-
-def static_svg(debugger):
-    html = debugger._repr_mimebundle_()[0]["text/html"]
-    return base64.b64decode(re.search(r'base64,([^"]+)', html)[1]).decode()
 
 
 def test_the_buttons_step_over_into_and_out(net):
@@ -164,6 +151,9 @@ def test_inputs_that_the_model_rejects_still_give_a_graph():
         (np.full(9, np.nan), {"first": "nan, nan, nan, nan, …", "warning": "9 NaN"}),
         (np.full(9, 3 + 4j), {"first": "3+4j, " * 4 + "…", "range": "magnitude: min 5  max 5  mean 5"}),
         (3, {"first": "3"}),
+        (np.array(["a"] * 9, object), {"first": "'a', " * 4 + "…"}),
+        (np.arange(-4, 5).astype(ml_dtypes.int4), {"first": "-4, -3, -2, -1, …", "range": "min -4  max 4  mean 0"}),
+        ((np.ones(9), None), {"first": "2 items"}),
     ],
 )
 def test_summaries(value, summary):

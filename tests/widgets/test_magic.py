@@ -1,18 +1,15 @@
 """`%irrun` in a real IPython shell."""
 
-import sys
-
 import numpy as np
 import pytest
 import torch
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from traitlets.config import Config
 
 import irrun
 from irrun_widgets import _magic
 from irrun_widgets._magic_line import _FLAGS, _OPTIONS
+from widgets.driving import ipython
 
 SETUP = """
 %load_ext irrun
@@ -35,18 +32,11 @@ nets = {"a b": model}
 
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("magic")
-        patch.chdir(folder)
-        patch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # The shell replaces it.
-        config = Config(HistoryManager={"enabled": False})
-        shell = InteractiveShell.instance(ipython_dir=str(folder), config=config)
+    with ipython(tmp_path_factory.mktemp("magic")) as shell:
         shell.run_cell(SETUP, store_history=True).raise_error()
         torch.export.save(torch.export.export(shell.user_ns["model"], (shell.user_ns["x"],)), "model.pt2")
         np.savez("inputs.npz", x=np.array([3, 4], np.float32))
         yield shell
-        shell.cleanup()
-        InteractiveShell.clear_instance()
 
 
 def run(shell, line):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import uuid
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,7 +46,9 @@ def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = Fa
     """
     if isinstance(backend, str):
         backend = irrun.backend(backend)  # A misspelt name should not cost an export.
-    program = irrun.load(source, args, **options)
+    with warnings.catch_warnings():  # What `load` has to say of a damaged text is shown in the view.
+        warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
+        program = irrun.load(source, args, **options)
     if backend is not None:
         require_backend(program)
     debugger = Debugger(program, backend)

@@ -48,7 +48,7 @@ class ConstantLines:
         return [*map(self._weight, shown), *rest]
 
     def stub(self, values: Iterable[Value], clusters: tuple[Cluster, ...]) -> Box | None:
-        constants = list({value.name: value for value in values if value.name in self._ops}.values())
+        constants = [value for value in values if value.name in self._ops]
         if not constants:
             return None
         shown, rest = _first(constants, _MOST_IN_STUB)

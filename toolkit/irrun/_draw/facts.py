@@ -18,6 +18,8 @@ from .text import shorten
 _MOST_ELEMENTS = 6
 _MOST_ITEMS = 16
 _MOST_OPS = 3
+# The attributes without which an op's name says little.
+_TELLING = ("call_target_name", "custom_call_target", "comparison_direction", "direction", "index")
 _COMBINING = re.compile(r"[._-](reduce|reduce[_-]window|scatter|sort|map|generic)$")
 
 
@@ -30,6 +32,15 @@ def gist(nodes: Sequence[Node]) -> str:
     """The few kinds of op among `nodes`, without their dialect."""
     kinds = list(dict.fromkeys(node.op.split(".", 1)[-1] for node in nodes if node.role != "constant"))
     return ", ".join(kinds[:_MOST_OPS]) + ", …" * (len(kinds) > _MOST_OPS)
+
+
+def headline(node: Node) -> str:
+    """The op, with its combiner or its one telling attribute."""
+    if is_combining(node):
+        detail = gist([inner for region in node.regions for inner in region.nodes])
+    else:
+        detail = next((_attribute(node.attrs[key]) for key in _TELLING if key in node.attrs), "")
+    return f"{node.op} · {detail}" if detail else node.op
 
 
 def attributes(node: Node) -> list[str]:

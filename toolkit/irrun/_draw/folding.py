@@ -94,7 +94,8 @@ def fold(entry: Function, focus: Sequence[str], limit: int) -> Outline:
     if wanted:
         _open_nearest(root, opened, limit - boxes, wanted[0])
     else:
-        _open_evenly(root, opened, limit - boxes)
+        room = _open_evenly(root, opened, limit - boxes, _SHORTEST_RUN)  # A small fusion's box says what is in it.
+        _open_evenly(root, opened, room, 0)
     return Outline(nodes, root, frozenset(opened), hidden, grouper.starts)
 
 
@@ -126,19 +127,24 @@ def _open_nearest(root: Group, opened: set[Group], room: int, position: int) -> 
             heapq.heappush(queue, entry(child))
 
 
-def _open_evenly(root: Group, opened: set[Group], room: int) -> None:
-    """Level by level. Groups of one size are likely repeats of one layer, so they open together or not at all."""
+def _open_evenly(root: Group, opened: set[Group], room: int, smallest_holder: int) -> int:
+    """Level by level. Groups of one size are likely repeats of one layer, so they open together or not at all.
+
+    Returns the room that is left.
+    """
     level = list(_closed(root, opened))
     while level:
         alike = defaultdict(list)
         for group in level:
-            alike[group.size].append(group)
+            if group.kind != "holder" or group.size >= smallest_holder:
+                alike[group.size].append(group)
         level = []
         for _, groups in sorted(alike.items(), reverse=True):
             if (cost := sum(group.cost for group in groups)) <= room:
                 opened.update(groups)
                 room -= cost
                 level += [child for group in groups for child in _closed(group, opened)]
+    return room
 
 
 class _Grouper:
@@ -146,7 +152,7 @@ class _Grouper:
         self.starts: dict[Function, int] = {}
         self._hidden = hidden
         self._seen: set[Function] = set()
-        self._paths = [node.origin.module.split(".", _MOST_LEVELS) if node.origin.module else [] for node in nodes]
+        self._paths = _module_paths(nodes)
         self._crossing = _values_crossing(nodes)
 
     def region(self, function: Function, start: int) -> Group:
@@ -197,6 +203,16 @@ class _Grouper:
             cuts.append(min((self._crossing[items[cut].start], abs(cut - ideal), cut) for cut in window)[-1])
         runs = [items[start:stop] for start, stop in itertools.pairwise([*cuts, len(items)])]
         return tuple(Group("run", run[0].start, run[-1].stop, self._by_run(run)) for run in runs)
+
+
+def _module_paths(nodes: Sequence[Node]) -> list[list[str]]:
+    """A lone op of unknown origin, as an exporter's optimizer makes, goes with its neighbours."""
+    paths = [node.origin.module.split(".", _MOST_LEVELS) if node.origin.module else [] for node in nodes]
+    for position in range(1, len(nodes) - 1):
+        if not paths[position] and not nodes[position].origin.module_type:
+            pairs = zip(paths[position - 1], paths[position + 1], strict=False)
+            paths[position] = [part for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    return paths
 
 
 def _values_crossing(nodes: Sequence[Node]) -> list[int]:

@@ -14,7 +14,7 @@ SIGNS = {
     "stops here": "■",
     "check failed": "✗",
     "invalid": "⚠",
-    "refused": "⊘",
+    "does not run": "⊘",
     "inherited": "↓",
     "not comparable": "?",
     "delegated": "→",
@@ -35,7 +35,7 @@ class Marks:
         """The node's mark, or nothing."""
         if node.name in self.culprit:
             return "culprit"
-        return self.verdicts.get(node.name) or ("invalid" if node.problems else "refused" if node.refusal else "")
+        return self.verdicts.get(node.name) or ("invalid" if node.problems else "does not run" if node.refusal else "")
 
     def rank(self, node: Node) -> int:
         """Lower is worse."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from .._graph.model import ABSENT, Function, Node, Value
 from .._graph.program import Program
 from .constants import ConstantLines
-from .facts import attributes, gist, is_combining, lacks_values, literal
+from .facts import attributes, gist, headline, is_combining, lacks_values, literal
 from .folding import Group, Outline
 from .marks import SIGNS, WORTH_A_VISIT, Marks, spell
 from .shapes import Box, Cluster, Line, Scene
@@ -39,6 +39,7 @@ class _Composer:
         self._outline, self._marks = outline, marks
         self._module_types = {node.origin.module: node.origin.module_type for node in outline.nodes}
         self._constants = ConstantLines(program, outline.nodes, outline.inlined)
+        self._has_refused = False  # A foreign dialect has the same reason on every op, so only the first gives it.
         self._first_callers = {region: node for node in reversed(outline.nodes) for region in node.regions}
 
     def inputs(self, values: Sequence[Value], word: str, clusters: Clusters, holder: Box | None = None) -> None:
@@ -70,7 +71,7 @@ class _Composer:
         node, is_open = self._outline.nodes[group.start], group in self._outline.opened
         mark, opens = self._marks.of(node), None
         written = [node.inputs[index] for index in node.writes]
-        lines = [Line(shorten(_title(node)), "title")]
+        lines = [Line(shorten(headline(node), 64), "title")]
         lines += [_with_tick(shorten(" · ".join(filter(None, (node.name, node.origin.module)))), mark)]
         lines += [*self._constants.weights(node.inputs), *_value_lines(node), *self._callee_lines(node, group)]
         if written:
@@ -80,7 +81,8 @@ class _Composer:
             lines += self._closed_lines(node, group, opens)
             if self._marks.rank(worst) < self._marks.rank(node) and self._marks.of(worst) in WORTH_A_VISIT:
                 mark = self._marks.of(worst)
-        lines += _trouble_lines(node, mark)
+        lines += _trouble_lines(node, mark, bool(node.refusal) and not self._has_refused)
+        self._has_refused |= bool(node.refusal)
         box = Box("op", tuple(lines), clusters, _tooltip(node, mark), mark, group.start, stacked=opens is not None)
         stub = self._constants.stub(node.inputs, clusters)
         if not is_open:
@@ -175,11 +177,6 @@ def _place(node: Node) -> str:
     return shorten(node.origin.module or node.name, 24)
 
 
-def _title(node: Node) -> str:
-    combiner = is_combining(node) and gist([inner for region in node.regions for inner in region.nodes])
-    return f"{node.op} · {combiner}" if combiner else node.op
-
-
 def _value_lines(node: Node) -> list[Line]:
     if lacks_values(node):
         return [Line("values missing", "alarm")]
@@ -194,14 +191,14 @@ def _mark_lines(mark: str) -> list[Line]:
     return [Line(shorten(spell(mark)), "strong")] if mark and mark != "agrees" else []
 
 
-def _trouble_lines(node: Node, mark: str) -> list[Line]:
+def _trouble_lines(node: Node, mark: str, explains_refusal: bool) -> list[Line]:
     """A problem or a refusal is given in its own words, which take the place of its mark's."""
-    lines = [] if (mark == "invalid" and node.problems) or (mark == "refused" and node.refusal) else _mark_lines(mark)
-    for problem in node.problems[:_MOST_PROBLEMS]:
-        lines += [Line(text, "alarm") for text in wrap(f"{SIGNS['invalid']} {problem}", 52, 5)]
-    if node.refusal:
-        lines += [Line(text, "plain") for text in wrap(f"{SIGNS['refused']} {node.refusal}", 52, 3)]
-    return lines
+    words = {
+        "invalid": [text for problem in node.problems[:_MOST_PROBLEMS] for text in wrap(f"⚠ {problem}", 52, 5)],
+        "does not run": wrap(f"⊘ {node.refusal}", 52, 3) if explains_refusal else [],
+    }
+    lines = [] if words.get(mark) else _mark_lines(mark)
+    return lines + [Line(text, "alarm" if kind == "invalid" else "plain") for kind in words for text in words[kind]]
 
 
 def _tooltip(node: Node, mark: str) -> str:

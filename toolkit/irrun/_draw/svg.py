@@ -46,7 +46,7 @@ _RULES = {
     ".node.constant rect": "fill:{paper};stroke:{frame}",
     ".node.mark-agrees rect": "fill:{blue}",
     ".node.mark-check-passed rect": "fill:{blue}",
-    ".node.mark-refused rect": "stroke-dasharray:5 2",
+    ".node.mark-does-not-run rect": "stroke-dasharray:5 2",
     ".node.mark-invalid rect": "fill:{amber};stroke:{alarm};stroke-width:2",
     ".node.mark-rounding rect": "fill:{blue}",
     ".node.mark-inherited rect": "fill:{amber}",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .._graph.model import Value
+from .._graph.types import TupleType, Type
 from .shapes import Box, Edge, Line, Scene
 from .text import count, shorten
 
@@ -74,6 +75,11 @@ def listing(values: Sequence[Value], prefix: str = "", limit: int = 12) -> str:
     return "\n".join(lines + [f"{prefix}and {len(values) - limit} more"] * (len(values) > limit))
 
 
+def _brief(declared: Type) -> str:
+    text = str(declared)
+    return f"tuple of {len(declared.items)}" if isinstance(declared, TupleType) and len(text) > 40 else shorten(text)
+
+
 def _bundles(parts: Sequence[Part]) -> list[_Bundle]:
     readers: dict[str, set[int]] = defaultdict(set)
     for position, part in enumerate(parts):
@@ -108,7 +114,7 @@ def _choose_stubs(bundles: Sequence[_Bundle]) -> None:
 
 def _label(bundle: _Bundle, maker: Part) -> Box:
     first = bundle.values[0]
-    lines = [Line(shorten(str(first.type)) if len(bundle.values) == 1 else count(len(bundle.values), "value"))]
+    lines = [Line(_brief(first.type) if len(bundle.values) == 1 else count(len(bundle.values), "value"))]
     if bundle.stubbed:
         name = shorten(first.name, 28) + " " if len(bundle.values) == 1 else ""
         lines.append(Line(f"{name}⇢ {count(len(bundle.stubbed), 'distant user')}"))
@@ -116,5 +122,5 @@ def _label(bundle: _Bundle, maker: Part) -> Box:
 
 
 def _stub(values: Sequence[Value], user: Box) -> Box:
-    text = f"{values[0].name} {values[0].type}" if len(values) == 1 else count(len(values), "distant value")
+    text = f"{values[0].name} {_brief(values[0].type)}" if len(values) == 1 else count(len(values), "distant value")
     return Box("stub", (Line(shorten(f"⇢ {text}")),), user.clusters, listing(values))
