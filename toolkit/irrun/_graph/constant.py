@@ -75,4 +75,6 @@ class Constants(Mapping[str, Any]):
 
 
 def is_missing(attribute: Any) -> bool:
+    if isinstance(attribute, tuple):
+        return any(map(is_missing, attribute))
     return isinstance(attribute, Constant) and attribute.missing

@@ -18,7 +18,7 @@ from ..kernels.indices import along
 
 _NO_SHARED_AXES = (
     *("convolution", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "select_and_scatter"),
-    *("triangular_solve", "ragged_dot", "custom_call", "while", "scan"),
+    *("triangular_solve", "ragged_dot", "custom_call", "while", "scan", "dynamic_reshape"),
 )
 
 
@@ -55,8 +55,8 @@ def adjusted(node: Node, operands: Sequence[Any]) -> tuple[Node, Sequence[Any]]:
         attrs[key] = tuple(map(min, attrs.get(key, ()), operands[0].shape))
         return replace(node, attrs=attrs), operands
     if op == "dot_general":
-        sides = [(*attrs.get(f"{side}_batching_dimensions", ()), *attrs.get(f"{side}_contracting_dimensions", ()))
-                 for side in ("lhs", "rhs")]  # fmt: skip
+        kinds = ("batching", "contracting")
+        sides = [[n for kind in kinds for n in attrs.get(f"{side}_{kind}_dimensions", ())] for side in ("lhs", "rhs")]
         return node, _cropped(node, operands, [list(enumerate(axes)) for axes in zip(*sides, strict=False)])
     if op in _NO_SHARED_AXES:
         return node, operands
@@ -82,7 +82,8 @@ def _cropped(node: Node, operands: Sequence[Any], groups: Sequence[Sequence[tupl
     cropped = list(operands)
     for group in groups:
         size, position, axis = min((operands[position].shape[axis], position, axis) for position, axis in group)
-        if is_bounded(type := node.inputs[position].type) and isinstance(dim := type.shape[axis], Dim):  # type: ignore[union-attr]
+        type = node.inputs[position].type
+        if isinstance(type, TensorType) and isinstance(dim := type.shape[axis], Dim):
             for position, axis in group:
                 if operands[position].shape[axis] == dim.upper:
                     cropped[position] = cropped[position][along(axis, slice(size))]

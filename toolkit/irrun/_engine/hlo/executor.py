@@ -45,9 +45,6 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def _compute(node: Node, operands: Sequence[Any], context: Context) -> Any:
     opcode = node.op.removeprefix("hlo.")
-    for problem in node.problems:
-        if problem.startswith(("It lacks", "It takes")):
-            raise IrrunError(problem)
     if opcode in _HANDLERS:
         return _HANDLERS[opcode](node, operands, context)
     if opcode in TRANSLATIONS:
@@ -122,7 +119,11 @@ def _bitcast(node: Node, operands: Sequence[Any], context: Context) -> Any:
 
 
 @_handles("call", "fusion", "async")
-def _call(node: Node, operands: Sequence[Any], context: Context, index: int = 0) -> Any:
+def _call(node: Node, operands: Sequence[Any], context: Context) -> Any:
+    return _run_region(0, node, operands, context)
+
+
+def _run_region(index: int, node: Node, operands: Sequence[Any], context: Context) -> Any:
     if (taken := len(node.regions[index].inputs)) != len(operands):
         raise IrrunError(f"{node.regions[index].name} takes {taken} parameter(s), but is given {len(operands)}.")
     (result,) = context.regions[index](*operands)
@@ -136,7 +137,7 @@ def _conditional(node: Node, operands: Sequence[Any], context: Context) -> Any:
         raise IrrunError("It takes a pred[] or an s32[], and then one operand for each branch.")
     index = int(not selector) if selector.dtype == bool else int(selector)
     index = index if 0 <= index < len(arguments) else len(arguments) - 1
-    return _call(node, [arguments[index]], context, index)  # type: ignore[call-arg]
+    return _run_region(index, node, [arguments[index]], context)
 
 
 @_handles("map")

@@ -27,7 +27,7 @@ class Origins:
         origin = self._by_metadata[metadata]
         if origin.file:
             return origin
-        return Origin(origin.module, file=self._source.file, line=self._source.line_at(instruction.start))
+        return Origin(origin.module, file=self._source.file, line=instruction.line)
 
     def _read(self, fields: dict[str, str]) -> Origin:
         file, line = fields.get("source_file", ""), fields.get("source_line", "")
@@ -50,7 +50,7 @@ def _fields(text: str) -> dict[str, str]:
 
 
 def _module_path(op_name: str) -> str:
-    """`jit(f)/layer/jit(relu)/max` is in `layer.jit(relu)`: the last part is the op, and the first the whole program."""
+    """`jit(f)/layer/jit(relu)/max` is in `layer.jit(relu)`: the last part is the op, the first the program."""
     scopes, depth, start = [], 0, 0
     for mark in _SCOPE_MARK.finditer(op_name):
         depth += (mark[0] in "([") - (mark[0] in ")]")

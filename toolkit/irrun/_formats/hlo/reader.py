@@ -18,7 +18,7 @@ from .literals import literal_at, read_literal
 from .origins import Origins
 from .scanner import CutShort, Scanner
 from .shapes import Shape, compatible, leaves
-from .syntax import CALLEES, Computation, Instruction, Module, Use, parse
+from .syntax import CALLEES, Computation, Instruction, Module, parse
 from .writer import Transcript
 
 _ROLES: dict[str, Literal["constant", "wrapper"]] = {
@@ -118,7 +118,7 @@ class _Builder:
 
     def _declared(self, instruction: Instruction) -> Type:
         if instruction.shape is None:
-            raise self.source.error(instruction.start, f"a {instruction.opcode} needs a shape")
+            raise self.source.error(instruction.start, f"this {instruction.opcode} needs a shape")
         return instruction.shape.type
 
     def _free(self, computation: Computation, defined: dict[str, Instruction]) -> dict[str, Value]:
@@ -146,7 +146,7 @@ class _Builder:
         """The order of the text, except that operands come before their users."""
         done: dict[str, bool] = {}
         for first in defined.values():
-            stack: list[tuple[Instruction, Iterator[Use]]] = [] if first.name in done else [(first, iter(first.operands))]
+            stack = [] if first.name in done else [(first, iter(first.operands))]
             while stack:
                 instruction, uses = stack[-1]
                 done[instruction.name] = False
@@ -165,9 +165,12 @@ class _Builder:
         types = [value.type for value in inputs]
         attrs = self._attributes(instruction)
         regions, absent = self._callees(instruction, attrs)
+        if opcode == "tuple" and not instruction.shape and any(map(self._is_inferred_tuple, inputs)):
+            self._declared(instruction)  # Inferred from each other, shapes could grow exponentially.
         type = instruction.shape.type if instruction.shape else verify.result_type(opcode, types, attrs, regions)
         refusal = f"The text does not define {', '.join(absent)}, which it calls." if absent else ""
-        problems = [refusal] if absent else list(verify.problems(opcode, types, type, attrs, regions))
+        refusal = refusal or verify.refusal(opcode, len(inputs), attrs)
+        problems = [refusal] if refusal else list(verify.problems(opcode, types, type, attrs, regions))
         for use, value in zip(instruction.operands, inputs, strict=True):
             if use.shape and not compatible(use.shape.type, value.type):
                 problems.append(f"Operand {use.name} is {value.type}, but is written here as {use.shape.type}.")
@@ -191,6 +194,9 @@ class _Builder:
             refusal=refusal,
             _native=instruction,
         )
+
+    def _is_inferred_tuple(self, value: Value) -> bool:
+        return isinstance(value.type, TupleType) and value.name not in self.transcript.shapes
 
     def _attributes(self, instruction: Instruction) -> dict[str, Any]:
         attrs = {}
@@ -242,7 +248,8 @@ class _Builder:
         if not found or root.name not in function.producers:
             self.notes += found
             return function
-        nodes = (replace(n, problems=(*n.problems, *found)) if n.name == root.name else n for n in function.nodes)
+        nodes, position = list(function.nodes), function.producers[root.name]
+        nodes[position] = replace(nodes[position], problems=(*nodes[position].problems, *found))
         return replace(function, nodes=tuple(nodes))
 
 

@@ -52,6 +52,7 @@ class Instruction:
     shape: Shape | None
     opcode: str
     start: int
+    line: int
     end: int = 0
     arguments: tuple[int, int] = (0, 0)
     operands: list[Use] = field(default_factory=list)
@@ -184,7 +185,7 @@ class _Parser(Scanner):
         if self._count > MAX_OPS:
             raise self.source.error(start, f"over {MAX_OPS:,} instructions, which is irrun's limit")
         opcode = self.match(_OPCODE) or self.fail(f"expected {'an opcode' if shape else 'a shape'}, then '('")
-        instruction = Instruction(name, shape, opcode[1], start, stands_alone=not is_nested)
+        instruction = Instruction(name, shape, opcode[1], start, self.source.line_at(start), stands_alone=not is_nested)
         if opcode[1] == "parameter":
             instruction.number = int((self.match(_NUMBER) or self.fail("expected the parameter's number"))[1])
         elif opcode[1] == "constant":
@@ -196,11 +197,12 @@ class _Parser(Scanner):
                     self.expect(",", "',' or ')'")
                 instruction.operands.append(self._operand(instruction, read, depth))
         instruction.arguments = opcode.end(), self.at - 1
+        computations = len(self.module.computations)
         instruction.attributes = self._attributes(depth=depth)
         instruction.end = self.at
         if not is_nested and self.match(_COMMA):
             self.fail("expected an attribute, such as `dimensions={0}`")
-        if any(instruction.attributes[key].text.startswith("inline.") for key in instruction.attributes.keys() & CALLEES):
+        if len(self.module.computations) > computations:  # It holds one inline.
             instruction.stands_alone = False
         read.append(instruction)
         return instruction

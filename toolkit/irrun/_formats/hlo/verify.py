@@ -1,4 +1,4 @@
-"""What can be told of an instruction's types: the shape that its text omits, and the ways in which it is inconsistent."""
+"""What can be told of an instruction's types: a shape that its text omits, and how it is inconsistent."""
 
 from __future__ import annotations
 
@@ -25,6 +25,11 @@ _ELEMENTWISE = {
     **dict.fromkeys(("abs", "convert", "imag", "is-finite", "real"), 1),
     **dict.fromkeys(("compare", "complex"), 2),
     **dict.fromkeys(("clamp", "select"), 3),
+}
+_ARITY = {
+    **_ELEMENTWISE,
+    **dict.fromkeys(("bitcast", "broadcast", "domain", "get-tuple-element", "opt-barrier", "reshape", "while"), 1),
+    **dict.fromkeys(("add-dependency", "convolution", "dot", "gather", "pad", "set-dimension-size"), 2),
 }
 _REQUIRED = {
     **dict.fromkeys(("call", "map", "reduce-window", "sort"), ("to_apply",)),
@@ -77,17 +82,24 @@ def result_type(opcode: str, operands: Sequence[Type], attrs: Mapping[str, Any],
     return UnrankedType()
 
 
+def refusal(opcode: str, operand_count: int, attrs: Mapping[str, Any]) -> str:
+    """Why the instruction has no meaning at all, if so."""
+    if lacking := [name for name in _REQUIRED.get(opcode, ()) if name not in attrs]:
+        return f"It lacks the attribute {lacking[0]}."
+    if (expected := _ARITY.get(opcode, operand_count)) != operand_count:
+        return f"It takes {expected} operand(s), but has {operand_count}."
+    return ""
+
+
 def problems(
     opcode: str, operands: Sequence[Type], result: Type, attrs: Mapping[str, Any], regions: Sequence[Function]
 ) -> Iterator[str]:
-    for name in _REQUIRED.get(opcode, ()):
-        if name not in attrs:
-            yield f"It lacks the attribute {name}."
     if opcode in _ELEMENTWISE:
         yield from _elementwise(opcode, operands, result)
-    if opcode == "get-tuple-element" and "index" in attrs and operands:
-        if not isinstance(operands[0], UnrankedType) and not _is_index(attrs["index"], operands[0]):
-            yield f"{operands[0]} has no element {attrs['index']}."
+    if opcode == "get-tuple-element" and not (
+        isinstance(operands[0], UnrankedType) or _is_index(attrs["index"], operands[0])
+    ):
+        yield f"{operands[0]} has no element {attrs['index']}."
     if not compatible(expected := result_type(opcode, operands, attrs, regions), result):
         yield f"It gives {expected}, but is declared as {result}."
     for region, (arguments, returned) in zip(regions, _calls(opcode, operands, result), strict=False):
@@ -106,9 +118,6 @@ def _is_index(index: Any, type: Type) -> bool:
 
 
 def _elementwise(opcode: str, operands: Sequence[Type], result: Type) -> Iterator[str]:
-    if len(operands) != _ELEMENTWISE[opcode]:
-        yield f"It takes {_ELEMENTWISE[opcode]} operand(s), but has {len(operands)}."
-        return
     tensors = [each for each in operands if isinstance(each, TensorType)]
     for each in tensors:
         may_be_scalar = opcode in ("select", "clamp") and not each.shape

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.constant import Constant, is_missing
+from ..._graph.constant import is_missing
 from ..._graph.model import Function, Node, Value, map_attribute
 from ..._graph.program import Program
-from ..._graph.types import Dim, TensorType, TupleType, Type, UnrankedType, type_of
+from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
 from .attributes import names
 from .literals import spell_literal
 from .shapes import Shape, extents, spell
@@ -64,12 +64,10 @@ class _Body:
         self._shapes: dict[str, str] = {}  # The shape that each value was written with.
         self._reshaped: set[str] = set()  # The values for which that is not the shape of the text.
         self._taken: set[str] = set()
-        self._sigil = ""
+        self._sigil = "%" * (transcript.text[transcript.module.computations[0].instructions[0].start] == "%")
 
     def write(self, function: Function) -> str:
-        source: Computation = function._native
-        self._sigil = "%" * (self._transcript.text[source.instructions[0].start] == "%")
-        self._taken = {each.name for each in source.instructions}
+        self._taken.update(_own(node.name) for node in function.nodes)
         self._taken.update(_own(value.name) for value in (*function.inputs, *function.captures))
         for number, value in enumerate(function.inputs):
             self._parameter(value, number)
@@ -81,7 +79,8 @@ class _Body:
         root = self._root(function)
         lines = (f"  {'ROOT ' * (name == root)}{line}\n" for name, line in self._lines.items())
         head = f"{'ENTRY ' * (function is self._program.entry)}{self._sigil}{function.name}"
-        tail = "".join(f", {key}={each.text}" for key, each in source.attributes.items())
+        source: Computation | None = function._native  # A cut has none.
+        tail = "".join(f", {key}={each.text}" for key, each in source.attributes.items()) if source else ""
         return f"{head} {{\n{''.join(lines)}}}{tail}"
 
     def _add(self, name: str, shape: str, opcode: str, arguments: str, attributes: str = "") -> str:
@@ -102,13 +101,13 @@ class _Body:
         shape = self._transcript.shapes.get(value.name)
         return shape.type if shape and _fits(shape.type, value.type) else value.type
 
-    def _shape(self, value: Value) -> str:
+    def _shape(self, value: Value, may_omit: bool = False) -> str:
         shape = self._transcript.shapes.get(value.name)
         if shape and _fits(shape.type, value.type):
             text = shape.text
         else:
-            text = "" if isinstance(value.type, UnrankedType) and value.name in self._transcript.instructions else None
-            text = spell(value.type) if text is None else text
+            is_omitted = not shape and value.name in self._transcript.instructions
+            text = "" if is_omitted and may_omit else spell(value.type)
             self._reshaped.add(value.name)
         self._shapes[value.name], self._places[value.name] = text, _own(value.name)
         return text
@@ -152,7 +151,7 @@ class _Body:
     def _instruction(self, node: Node) -> None:
         source: Instruction = node._native
         is_spread = [value.name for value in node.outputs] != [node.name]
-        shape = (source.shape.text if source.shape else "") if is_spread else self._shape(node.outputs[0])
+        shape = (source.shape.text if source.shape else "") if is_spread else self._shape(node.outputs[0], True)
         operands = [self._places[value.name] for value in node.inputs]
         is_rewired = operands != [use.name for use in source.operands] or any(
             value.name in self._reshaped for value in node.inputs
@@ -168,7 +167,7 @@ class _Body:
         if source.opcode == "constant":
             arguments = None
             if self._stand_ins and is_missing(node.attrs["value"]):
-                arguments = spell_literal(map_attribute(node.attrs["value"], Constant.array.__get__))
+                arguments = spell_literal(map_attribute(node.attrs["value"], lambda leaf: leaf and leaf.array))
         is_unchanged = source.stands_alone and node.name not in self._reshaped
         if arguments is None and is_unchanged and "control-predecessors" not in source.attributes:
             self._lines[source.name] = self._transcript.text[source.start : source.end]
@@ -213,5 +212,6 @@ def _fits(declared: Type, actual: Type) -> bool:
     if isinstance(declared, TupleType) and isinstance(actual, TupleType):
         return len(declared.items) == len(actual.items) and all(map(_fits, declared.items, actual.items))
     if isinstance(declared, TensorType) and isinstance(actual, TensorType):
-        return declared.dtype == actual.dtype and declared.admits(actual.shape)  # type: ignore[arg-type]
+        sizes: Any = actual.shape
+        return declared.dtype == actual.dtype and declared.admits(sizes)
     return not isinstance(declared, TensorType | TupleType) and not isinstance(actual, TensorType | TupleType)
