@@ -28,14 +28,14 @@ _IMAGES = (
 KNOWN = {
     **{
         f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}": (
-            "The expansion rounds 1 + tiny to 1 before its Log, and so gives 0 for at most 9.1e-5; the case has atol 0. "
+            "The expansion rounds 1 + tiny to 1 before its Log, so gives 0 for at most 9.1e-5; the case has atol 0. "
             "onnx.reference gives 0 too."
         )
         for bits in (16, 32, 64)
         for axis in (-1, 0, 1)
         for version in ("", "_ver18")
     },
-    "test_attention_4d_causal_fp16_expanded": "2 of 192 values are 2 ULP from those of a softmax rounded at every step.",
+    "test_attention_4d_causal_fp16_expanded": "2 of 192 float16 values are 2 ULP off, and the case allows about 1.",
 }
 if not importlib.util.find_spec("PIL"):
     KNOWN |= {f"test_image_decoder_decode_{kind}": "Decoding images needs Pillow." for kind in _IMAGES}

@@ -109,11 +109,14 @@ def with_constants(*arrays):
 
 def test_text_keeps_every_element_type_and_odd_names():
     dtypes = map(helper.tensor_dtype_to_np_dtype, helper.get_all_tensor_dtypes())
-    arrays = [np.array([1 / 3, 1, 1.5]).astype(dtype) for dtype in dtypes if dtype.kind not in "Oc"]
+    arrays = [np.array([1 / 3, 1, 1.5]).astype(dtype) for dtype in dtypes if dtype.kind != "O"]
     arrays.append(np.array(['a "b"\n', "é\\"], object))
     assert_same(irrun.run(loaded(from_proto(with_constants(*arrays)).to_text())).outputs, arrays)
-    with pytest.raises(irrun.IrrunError, match="complex"):
-        from_proto(with_constants(np.array(1j))).to_text()
+    model = helper.make_model(
+        helper.make_graph([], "g", [], [onnx.ValueInfoProto(name=str(n)) for n in range(len(arrays))])
+    )
+    model.graph.initializer.extend(numpy_helper.from_array(array, str(n)) for n, array in enumerate(arrays))
+    assert_same(irrun.run(loaded(from_proto(model).to_text())).outputs, arrays)
 
 
 def test_text_keeps_overloads_and_the_defaults_of_functions():
@@ -204,6 +207,29 @@ def test_impossible_models_are_refused(text, message, monkeypatch):
         irrun.run(loaded(HEADER + text))
 
 
+def test_calls_that_multiply_and_subgraphs_that_nest_past_the_limits_are_refused():
+    twice = '<domain: "local"> f{0} (a) => (c) {{ b = local.f{1} (a) c = local.f{1} (b) }}'
+    functions = "".join(twice.format(level, level + 1) for level in range(40))
+    with pytest.raises(irrun.IrrunError, match="more ops than the limit"):
+        loaded(HEADER + "g (float x) => (float y) { y = local.f0 (x) }" + functions)
+    model = onnx.parser.parse_model(HEADER + "g () => () {}")
+    graph = model.graph
+    for _ in range(2000):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type="GRAPH").g
+    with pytest.raises(irrun.IrrunError):
+        from_proto(model)
+
+
+def test_a_region_is_written_as_a_model_of_its_own():
+    program = replace(loaded(RICH), _args=(X, np.array(True)))
+    trace = irrun.run(program)
+    cutter = Cutter(program, [step.inputs for step in trace._steps], [step.outputs for step in trace._steps])
+    for position, name in ((0, "scaled"), (4, "chosen")):
+        inner = cutter.hoist(position, program.nodes[position].regions[0])
+        onnx.checker.check_model(model := writer.to_proto(inner), full_check=True)
+        assert_same(in_onnxruntime(model, inner._args), [trace[name]])
+
+
 def test_a_syntax_error_has_a_line_a_column_and_a_caret():
     with pytest.raises(ParseError, match=r"y = Neg x\)\n {10}\^") as caught:
         loaded(HEADER + "g (float x) => (float y) {\n  y = Neg x)\n}")
@@ -224,7 +250,7 @@ def test_loading_outlives_the_process_that_runs_onnxs_own_code():
         "(float[3,2,4] x, int64[2] axes) => (float[2] y) { y = ReduceSum <keepdims = 0> (x, axes) }",
         "(float[1,4] x, int32[B,T] i) => (float[?,4] y) { j = Reshape (i, flat) y = Gather (x, j) }",
         "(float[6,4] x, int64[1] a, int64[1] b, int64[1] c) => (float[6,3] y) { y = Slice (x, a, b, c) }",
-        "(float[6,4] x, int64[3] s, int64[6] p) => (float[3,4,5] y) <float[2,3,4] r> { r = Reshape(x, s) y = Pad(r, p) }",
+        "(float[6] x, int64[2] s, int64[4] p) => (float[3,5] y) <float[2,3] r> { r = Reshape (x, s) y = Pad (r, p) }",
         "(float[N,M] x, float[7,3] w) => (float[N,3] y) { y = MatMul (x, w) }",
         "(int32[9] x, int32[9] d) => (int32[9] y) { y = Div (x, d) }",
     ],

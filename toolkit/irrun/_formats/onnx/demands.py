@@ -193,6 +193,12 @@ def _col2im(use: Use) -> Demand:
     return {1: image}
 
 
+def _stft(use: Use) -> Demand:
+    _, frames, bins, _ = use.y([1, 1, 2, 2])
+    length = use.count(2) if use.has(2) else 2 * bins - 2 if use.node.attrs.get("onesided", 1) else bins
+    return {1: (use.x[1] - length) // (frames - 1) if frames > 1 else use.x[1], 3: length}
+
+
 def _for(ops: str, rule: Callable[[Use], Demand]) -> dict[str, Callable[[Use], Demand]]:
     return {f"onnx.{op}": rule for op in ops.split()}
 
@@ -225,6 +231,8 @@ DEMANDS = {
     "onnx.Reshape": _reshape,
     "onnx.ReverseSequence": lambda use: {1: range(1, use.x[use.node.attrs.get("time_axis", 0)] + 1)},
     "onnx.RoiAlign": lambda use: {2: range(use.x[0])},
+    "onnx.STFT": _stft,
+    "onnx.Unpack": lambda use: {1: use.y(use.x)[use.axis(-1)]},
     "onnx.Slice": _slice,
     "onnx.Split": _split,
     "onnx.SplitToSequence": _split_to_sequence,

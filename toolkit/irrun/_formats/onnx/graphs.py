@@ -63,7 +63,7 @@ class Transcriber:
         self._model, self._tensors, self._findings = model, tensors, findings
         self._values, self._nodes = _Names(), _Names()
         self._definitions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        self._called: dict[tuple[Any, ...], tuple[Function, int]] = {}
+        self._called: dict[tuple[Any, ...], tuple[Function, int, int]] = {}
         self._open: set[tuple[str, str, str]] = set()
         self._count = self._deepest = 0
         # The main graph's names are the ones that users ask for, so no subgraph may take them first.
@@ -95,30 +95,31 @@ class Transcriber:
         key = (identity, *(given[name].SerializeToString() for name in sorted(given)))
         if key not in self._called:
             self._open.add(identity)
-            deepest, self._deepest = self._deepest, 0
+            count, deepest, self._deepest = self._count, self._deepest, 0
             declared = {each.name: each.type for each in proto.value_info}
             opsets = {**outer.opsets, **opsets_of(proto)}
             scope = _Scope(ChainMap(), declared, opsets, f"{text(proto.name)}/", outer.depth + 1)
             inputs = tuple(self._define(name, scope) for name in proto.input)
             nodes = self._body(bound(proto, given).node, scope)
             function = Function(proto.name, inputs, nodes, self._outputs(proto.output, scope, proto.name), proto)
-            self._called[key] = function, self._deepest - outer.depth
-            self._deepest = max(self._deepest, deepest)
+            self._called[key] = function, self._deepest - outer.depth, self._count - count
+            self._count, self._deepest = count, max(self._deepest, deepest)
             self._open.remove(identity)
-        function, height = self._called[key]
-        self._reach(outer.depth + height)
+        function, height, size = self._called[key]
+        self._reach(outer.depth + height, size)
         return function
 
-    def _reach(self, depth: int) -> None:
+    def _reach(self, depth: int, ops: int) -> None:
+        """A function counts at every call: forty that each call the next twice would never end."""
+        self._count += ops
+        if self._count > MAX_OPS:
+            raise IrrunError(f"The model has more ops than the limit of {MAX_OPS:,}.")
         if depth > MAX_NESTING:
             raise IrrunError(f"Subgraphs and calls are nested past the limit of {MAX_NESTING}.")
         self._deepest = max(self._deepest, depth)
 
     def _body(self, nodes: Sequence[NodeProto], scope: _Scope) -> tuple[Node, ...]:
-        self._reach(scope.depth)
-        self._count += len(nodes)
-        if self._count > MAX_OPS:
-            raise IrrunError(f"The model has more ops than the limit of {MAX_OPS:,}.")
+        self._reach(scope.depth, len(nodes))
         return tuple(self._node(node, scope) for node in in_order(nodes, scope.values))
 
     def _outputs(self, names: Sequence[str], scope: _Scope, owner: str) -> tuple[Value, ...]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import uuid
+
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
@@ -11,18 +14,12 @@ from .tensors import Tensors
 from .types import dtype_of
 from .walk import graphs_in, nodes_in, tensors_in
 
-_PACKED = ("int2", "int4", "uint2", "uint4", "float4", "float6")
+_UNPRINTED = ("int2", "int4", "uint2", "uint4", "float4", "float6", "complex")
 
 
 def to_text(model: ModelProto) -> str:
     """Changes `model`."""
     _densify(model)
-    for tensor in tensors_in(model):
-        if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
-            raise IrrunError("ONNX's textual syntax cannot spell a complex constant. Save the model as .onnx.")
-        if tensor.HasField("raw_data") and dtype_of(tensor.data_type).name.startswith(_PACKED):
-            array = Tensors(None).dense(tensor).array  # As raw data, these would be printed as `...`.
-            tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, array.shape, np.ravel(array)))
     for graph in graphs_in(model):
         graph.name = graph.name or "main"
     for node in nodes_in(model):
@@ -30,12 +27,27 @@ def to_text(model: ModelProto) -> str:
             for tensor in (attribute.t,) if attribute.HasField("t") else attribute.tensors:
                 if tensor.data_location != TensorProto.EXTERNAL:
                     tensor.ClearField("name")  # The parser takes no quoted name here.
+    mark = f"{uuid.uuid4().hex}/"
+    for tensor in tensors_in(model):
+        if dtype_of(tensor.data_type).name.startswith(_UNPRINTED):
+            _disguise(tensor, mark)
     if model.ByteSize() >= 1 << 31:
         raise IrrunError("The model is too large for text. Save it as .onnx.")
     try:
-        return native.call("print", model.SerializeToString())
+        text = native.call("print", model.SerializeToString())
     except native.Failure as error:
         raise IrrunError(f"Cannot print the model: {error}") from error
+    disguised = re.compile(rf'\b(?:int32|float|double)(\[[\d,]*\])? "{mark}(\w+)/(")?')
+    return disguised.sub(lambda match: f"{match[2]}{match[1] or ''} " + ("" if match[3] else '"'), text)
+
+
+def _disguise(tensor: TensorProto, mark: str) -> None:
+    """The printer gives `...` for types that the parser reads. It is shown their storage, with the type in the name."""
+    name = f"{mark}{TensorProto.DataType.Name(tensor.data_type).lower()}/{tensor.name}"
+    if tensor.HasField("raw_data"):
+        array = Tensors(None).dense(tensor).array
+        tensor.CopyFrom(helper.make_tensor(name, tensor.data_type, array.shape, np.ravel(array)))
+    tensor.name, tensor.data_type = name, helper.tensor_dtype_to_storage_tensor_dtype(tensor.data_type)
 
 
 def _densify(model: ModelProto) -> None:
