@@ -17,7 +17,7 @@ from ..base import BaseFormat
 _SHOWN = 100  # Characters of a name.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class TfliteFormat(BaseFormat):
     data: bytes
     functions: Collection[Function]

@@ -181,7 +181,8 @@ def group_query_attention(
     y, *_ = attention(
         xp,
         q,
-        *present,
+        present[0],
+        present[1],
         nonpad_kv_seqlen=ends,
         is_causal=1,
         left_window_size=window,

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...._graph.types import TensorType
-from ...dialects import require_room
+import numpy as np
+
 from ..registry import Array
 from ..windows import Sizes, Window
+from .arguments import affordable
 
 
 def explicit_window(size: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes) -> Window:
@@ -47,7 +48,7 @@ def with_padding(window: Window, totals: Sequence[int], *, upper: bool) -> Windo
 
 def require_fit(shape: Sequence[int]) -> None:
     """For sizes that come from attributes or values, and that the engine has therefore not seen in a type."""
-    require_room(TensorType("float32", tuple(shape)))
+    affordable(shape, np.dtype("float32"))
 
 
 def per_channel(vector: Array, rank: int) -> Array:

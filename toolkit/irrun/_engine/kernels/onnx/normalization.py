@@ -9,6 +9,7 @@ from ..normalization import center, mean, scale_and_shift
 from ..pooling import reduce_windows
 from ..registry import Array, Namespace, Unsupported, kernel
 from ..windows import Sizes, Window
+from .arguments import axis_in
 from .geometry import per_channel
 
 _FLOAT = 1  # Of TensorProto.DataType.
@@ -128,6 +129,4 @@ def _stashed(xp: Namespace, x: Array, stash_type: int) -> Array:
 
 
 def _axes_from(x: Array, axis: int) -> tuple[int, ...]:
-    if not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"axis {axis} is out of range for rank {x.ndim}")
-    return tuple(range(axis % x.ndim, x.ndim))
+    return tuple(range(axis_in(x.ndim, axis), x.ndim))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..normalization import softmax
 from ..registry import Array, Namespace, Unsupported, kernel
+from .arguments import axis_in
 
 
 def log_softmax(xp: Namespace, x: Array, axis: int) -> Array:
@@ -35,6 +36,7 @@ def _register(op: str, function: Callable[[Namespace, Array, int], Array]) -> No
         if opset >= 13:
             return function(xp, x, -1 if axis is None else axis)
         axis = 1 if axis is None else axis  # It used to take in all the axes from that one on.
+        axis = axis if axis == x.ndim else axis_in(x.ndim, axis)
         return function(xp, x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1).reshape(x.shape)
 
 
