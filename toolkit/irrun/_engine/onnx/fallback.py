@@ -10,6 +10,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from ..._errors import IrrunError, RunError
+from ..._formats.onnx import native
 from ..._formats.onnx.graphs import Findings, bound
 from ..._formats.onnx.order import free_names
 from ..._formats.onnx.protos import node_proto
@@ -52,8 +53,11 @@ def _definition(node: Node, operands: Sequence[Any]) -> FunctionProto | None:
         data = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:
         types = [type_for(operand).SerializeToString() for operand in operands]
-        version = max(schema.context_dependent_function_opset_versions)
-        data = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), types)
+        request = schema.name, schema.since_version, schema.domain, proto.SerializeToString(), types
+        try:
+            data = native.call("define", request)
+        except native.Failure as error:
+            raise IrrunError(f"Cannot build the op's definition: {error}") from error
     function = FunctionProto.FromString(data)
     given = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
     return bound(function, given | {each.name: each for each in proto.attribute}) if function.node else None

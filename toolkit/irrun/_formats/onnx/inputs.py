@@ -129,12 +129,13 @@ class _Demands:
         name = self._source(value)
         if name not in self._inputs:
             return
-        dtype, shape = dtype_named(self._inputs[name].dtype), self._inputs[name].shape
+        dtype = dtype_named(self._inputs[name].dtype)
+        shape: Any = self._inputs[name].shape
         if isinstance(demand, range):
             earlier = self.ranges.get(name, demand)
             common = range(max(earlier.start, demand.start), min(earlier.stop, demand.stop))
             if common and is_integer(dtype):
                 self.ranges[name] = common
-        elif name == self._same.get(value.name, value.name) or np.size(demand) == np.prod(shape) == 1:  # type: ignore[arg-type]
+        elif name == self._same.get(value.name, value.name) or np.size(demand) == np.prod(shape) == 1:
             array = np.asarray(demand).astype(dtype)
-            self.values.setdefault(name, array.reshape(shape) if array.ndim else np.full(shape, array))  # type: ignore[arg-type]
+            self.values.setdefault(name, array.reshape(shape) if array.ndim else np.full(shape, array))

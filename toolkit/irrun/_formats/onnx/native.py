@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
@@ -82,7 +83,8 @@ def _parse(text: str) -> bytes:
 def _print(data: bytes) -> str:
     import onnx.printer
 
-    model, defaults = onnx.ModelProto.FromString(data), {}
+    model = onnx.ModelProto.FromString(data)
+    defaults: dict[str, str] = {}
     mark = f"default_{uuid.uuid4().hex}_"
     for function in model.functions:  # The printer leaves out attributes that have defaults; the parser reads them.
         for attribute in function.attribute_proto:
@@ -126,6 +128,16 @@ def _examine(data: bytes) -> tuple[bytes, list[tuple[str, str]]]:
     return inferred.SerializeToString(), problems
 
 
+def _define(request: tuple[str, int, str, bytes, list[bytes]]) -> bytes:
+    """The function that defines an op for one node and its operands' types."""
+    import onnx
+
+    op_type, version, domain, node, types = request
+    schema: Any = onnx.defs.get_schema(op_type, version, domain)
+    newest = max(schema.context_dependent_function_opset_versions)
+    return schema.get_context_dependent_function_with_opset_version(newest, node, types)
+
+
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A notebook interrupts the whole group; the parent decides.
     replies = os.fdopen(os.dup(1), "wb")
@@ -135,10 +147,11 @@ def _serve() -> None:
 
         resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    jobs: dict[str, Callable[[Any], Any]] = {"parse": _parse, "print": _print, "examine": _examine, "define": _define}
+    while True:  # Until the parent's end of the pipe closes.
         job, data = marshal.load(sys.stdin.buffer)
         try:
-            reply = True, {"parse": _parse, "print": _print, "examine": _examine}[job](data)
+            reply = True, jobs[job](data)
         except Exception as error:
             reply = False, str(error)
         marshal.dump(reply, replies)

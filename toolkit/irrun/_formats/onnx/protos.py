@@ -20,7 +20,7 @@ def node_proto(node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> Nod
     for name, value in node.attrs.items():
         kind = int(schema.attributes[name].type) if schema and name in schema.attributes else None
         value = node.regions[value.index]._native if isinstance(value, Region) else value
-        proto.attribute.append(helper.make_attribute(name, _plain(value, kind), attr_type=kind))  # type: ignore[arg-type]
+        proto.attribute.append(helper.make_attribute(name, _plain(value, kind), attr_type=kind))
     return proto
 
 
