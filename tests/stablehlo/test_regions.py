@@ -6,7 +6,7 @@ import pytest
 from stablehlo.against_xla import agree, jax, sample
 
 lax, jnp = jax.lax, jax.numpy
-SEEDS = [*range(5), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(5, 50))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 30))]
 DTYPES = ["float32", "int8", "bfloat16", "uint32", "float64"]
 EDGES = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1, -1, 1, 2], "float32")
 

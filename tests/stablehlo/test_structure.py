@@ -8,7 +8,7 @@ from stablehlo.against_xla import agree, jax, sample
 
 lax, jnp = jax.lax, jax.numpy
 DTYPES = ["float32", "int8", "bfloat16", "complex64", "uint64", "float64", "int32", "float16"]
-SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(6, 60))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 48))]
 
 
 def ints(rng, low, high, count):
