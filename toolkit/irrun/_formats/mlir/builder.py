@@ -99,7 +99,7 @@ class Builder:
                 self.notes.append(f"@{name} has no return, so the values that nothing uses are its results.")
         if not is_region:
             inputs += unit.undefined.values()
-        if self.module.format != "stablehlo":
+        if "torch" in self.module.parser.dialects:
             inputs = torch_symbols.with_symbols(inputs, nodes)
             nodes = torch_effects.with_effects(inputs, nodes, outputs, self.types)
         body = Body(unit.definition, is_region, terminator, blocks)
@@ -148,7 +148,7 @@ class Builder:
             outputs,
             attrs,
             tuple(regions),
-            unstable="random" if _RANDOM.fullmatch(name) else None,
+            unstable="random" if _RANDOM.fullmatch(name) else torch_nodes.instability(name),
             role="constant" if is_constant else "wrapper" if kind == "call" else "op",
             origin=self._origin(op),
             refusal=refusal,
@@ -227,6 +227,8 @@ class Builder:
             return op.name, stablehlo_nodes.flatten(attrs), None
         if op.name == "torch.operator":
             return torch_nodes.transcribe(op, attrs, unit.definition.op)
+        if op.name in ("torch.vtensor.literal", "torch.tensor.literal"):
+            return op.name, torch_nodes.with_declared_sign(op, attrs), None
         if op.name == "arith.constant" and isinstance(number := op.get("value"), int | float) and op.result_types:
             attrs["value"] = _scalar(number, op.result_types[0])
         return op.name, attrs, None
@@ -235,7 +237,7 @@ class Builder:
         """The function, or why there is none to run."""
         definition = self.module.callee(unit.definition, symbol)
         if definition is None:
-            if not self.module.is_declared(symbol) and unit.definition.op is not None:
+            if not self.module.is_declared(symbol) and unit.definition.op and not op.name.endswith("custom_call"):
                 problems.append(f"It calls @{symbol}, which the text does not have.")
             return f"The text does not hold the body of @{symbol}."
         if definition not in self.functions:

@@ -67,11 +67,12 @@ def _header(parser: Parser, op: Op) -> list[Argument]:
     arguments = parser.enclosed("(", lambda: parser.argument() if parser.at("%") else Argument("", annotated()))
     results: list[Spelled] = []
     if parser.eat("->"):
-        results = parser.enclosed("(", annotated) if parser.at("(") else [parser.type()]
+        results = parser.enclosed("(", annotated) if parser.at("(") else parser.separated(parser.type)
     op.attrs["function_type"] = Attribute(Signature([argument.type for argument in arguments], results), "")
     if parser.eat_word("attributes"):
         parser.attributes(op)
-    if op.name != "func.func" and parser.sees(WORD) and "\n" not in parser.text[parser.end : parser.pos]:
+    ends_here = parser.done or parser.at(("{", "}", "loc(")) or "\n" in parser.text[parser.end : parser.pos]
+    if op.name != "func.func" and not ends_here:
         parser.fail("expected the function's body")
     return arguments
 

@@ -12,15 +12,18 @@ from .tree import UNKNOWN, Argument, Op, Spelled, Use
 
 _OP_NAME = r"(?:[A-Za-z_]\w*+\.[\w$.]++|return|call|module)(?![\w.])"
 _NEXT_OP = re.compile(
-    rf'\Z|\}}|\^[\w$.-]++\s*+[(:]|\{{-#|[#!][\w$.-]++\s*+=|"[\w$.]++"\s*+\(|{_OP_NAME}|{RESULTS.pattern}'
+    rf'\Z|\}}|\^[\w$.-]++\s*+[(:]|\{{-#|[#!][\w$.-]++\s*+=|(?:{RESULTS.pattern}\s*+)?(?:"[\w$.]++"\s*+\(|{_OP_NAME})'
+    rf"|{RESULTS.pattern}\s*+[A-Za-z]"
 )
 _REGION = re.compile(
     rf'\{{(?:\s++|//[^\n]*+)*+(?:\^|{RESULTS.pattern}|"[\w$.]++"\s*+\(|{_OP_NAME}(?![ \t]*+[=,}}])(?!\s*+=)|return\b)'
+    r"|\{ \w++\.(?:[Rr]eturn|yield) \}"
     r"|\{[ \t]*+\n\s*+(?:\}|\Z)"
 )
 _TOKEN = re.compile(
     rf"(?P<value>{VALUE.pattern})|(?P<elements>dense(?:_resource)?<)|{STRING}|[!#^]?[\w$.]++|->|=>|[<>]=(?=\s)|[^\s\"]"
 )
+_LOCATED_NAME = re.compile(r"loc\([^\n=]{0,500}?\) =")  # As in `affine.for %i loc(...) = 0 to 4`.
 _OPENERS, _CLOSERS = frozenset("([{<"), frozenset(")]}>")
 _CONTINUES = frozenset((",", ":", "->", "=", "=>", "to", "into"))
 _BEFORE_TYPES = frozenset((":", "->", "to", "into"))
@@ -56,13 +59,17 @@ def loose(parser: Parser, op: Op) -> None:
     op.form = "loose"
     uses: list[Use] = []
     op.operands = uses
-    depth, previous, types_at, has_types = 0, "", None, False
+    depth, declared, previous, types_at, has_types = 0, 0, "", None, False
     while True:
+        if parser.at("loc(") and (depth or parser.sees(_LOCATED_NAME)):
+            parser.location()
         if not depth and previous not in _CONTINUES and _ends(parser, has_types):
             break
         if parser.at("{") and parser.sees(_REGION):
-            parser.region(op, _declared(parser, op, uses) if not op.regions else ())
-            previous = "}"
+            parser.foreign_regions += 1
+            parser.region(op, _declared(parser, uses[declared:]))
+            parser.foreign_regions -= 1
+            previous, declared = "}", len(uses)
             continue
         if parser.at("@"):
             parser.symbol()
@@ -92,18 +99,20 @@ def loose(parser: Parser, op: Op) -> None:
 
 def _common(parser: Parser, op: Op) -> None:
     plain(parser, op)
-    if not _ends(parser, True):
+    if not _ends(parser, bool(op.result_types or op.operand_types)):
         parser.fail("expected the next op")
+    if not op.results:  # In `memref.copy %a, %b : t to u`, the second type is no result's.
+        op.form, op.operand_types, op.result_types = "guessed", None, ()
 
 
 def _ends(parser: Parser, has_types: bool) -> bool:
     if parser.at("loc("):
-        return True
+        return not parser.sees(_LOCATED_NAME)
     is_apart = has_types or parser.text.find("\n", parser.end, parser.pos) >= 0
     return parser.done or parser.at("}") or (is_apart and parser.pos > parser.end and parser.sees(_NEXT_OP))
 
 
-def _declared(parser: Parser, op: Op, uses: list[Use]) -> list[Argument]:
+def _declared(parser: Parser, uses: list[Use]) -> list[Argument]:
     """The values before a region that may be its arguments. The builder keeps those that nothing else defines."""
     arguments = []
     for use in uses:

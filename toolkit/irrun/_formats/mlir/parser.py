@@ -33,6 +33,7 @@ class Parser(AttributeParser):
         self.definitions: dict[str, slice] = {}  # Each alias's whole definition.
         self.locations: list[slice] = []  # Each `loc(...)` of an op or an argument, with the space before it.
         self.dialects: set[str] = set()
+        self.foreign_regions = 0  # How many regions of unknown ops are open. In those, ops may omit their dialect.
         self._syntax_of = syntax_of
         self._level = self._count = 0
 
@@ -146,7 +147,7 @@ class Parser(AttributeParser):
         is_generic = self.at('"')
         name = unquote(self.need(QUOTED if is_generic else WORD, "an op"))
         op.name = name if is_generic else _BARE_NAMES.get(name, name)
-        if "." not in op.name.rstrip(".") and not is_generic and not (self._level and op.results):
+        if "." not in op.name.rstrip(".") and not is_generic and not self.foreign_regions:
             self.fail("expected an op, such as `%0 = stablehlo.add ...`", start)
         self.dialects.add(op.name.partition(".")[0])
         (Parser._generic if is_generic else self._syntax_of(op.name))(self, op)

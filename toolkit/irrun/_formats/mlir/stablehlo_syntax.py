@@ -19,7 +19,7 @@ from .types import spell
 DIALECTS = ("stablehlo", "chlo", "mhlo", "check", "interpreter")
 Keyword = Callable[[Parser, Op], None]
 
-_KEYWORD = re.compile(r"(\w++)\s*+=")
+_KEYWORD = re.compile(r"(\w++)\s*+(?:=|(?<=tol ))")  # IREE's checks write `atol 0.1`.
 _FORMAT = re.compile(r"e(\d{1,4})m(\d{1,4})")
 
 

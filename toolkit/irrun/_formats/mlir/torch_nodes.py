@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Any, Literal
 
 from ..._graph.constant import Constant
 from ..._graph.types import TensorType, dtype_named
 from .tree import Op
 
 _PREFIX = "torch.onnx."
+_RANDOM = re.compile(r"torch\.(?:valsem\.)?aten\.(?:rand|bernoulli|uniform|normal|multinomial|exponential|poisson)")
+_UNINITIALISED = ("torch.aten.empty", "torch.aten.new_empty")
 
 
 def transcribe(op: Op, attrs: dict[str, Any], function: Op | None) -> tuple[str, dict[str, Any], int | None]:
@@ -32,6 +35,10 @@ def with_declared_sign(op: Op, attrs: dict[str, Any]) -> dict[str, Any]:
         return attrs
     decode = None if value.missing else lambda: value.array.view(dtype_named(dtype))
     return {**attrs, "value": Constant(TensorType(dtype, value.type.shape), decode, str(op.start))}
+
+
+def instability(name: str) -> Literal["random", "uninitialised"] | None:
+    return "random" if _RANDOM.match(name) else "uninitialised" if name.startswith(_UNINITIALISED) else None
 
 
 def is_constant(name: str) -> bool:

@@ -34,6 +34,32 @@ def operator(parser: Parser, op: Op) -> None:
         parser.separated(lambda: parser.region(op))
 
 
+def variadic(parser: Parser, op: Op) -> None:
+    """`(` values `)` dictionary? `:` types (`->` types)?"""
+    op.operands = parser.enclosed("(", parser.use)
+    parser.attributes(op)
+    parser.expect(":")
+    op.operand_types = parser.separated(parser.type) if op.operands else []
+    if parser.eat("->"):
+        op.result_types = parser.separated(parser.type)
+
+
+def dictionary(parser: Parser, op: Op) -> None:
+    """`keys` `(` (values `:` types)? `)` `values` `(` (values `:` types)? `)` dictionary? `->` type"""
+    operands, types = [], []
+    for word in ("keys", "values"):
+        parser.expect(word)
+        parser.expect("(")
+        returns(parser, op)
+        operands += op.operands
+        types += op.operand_types or ()
+        parser.expect(")")
+    op.operands, op.operand_types = operands, types
+    parser.attributes(op)
+    parser.expect("->")
+    op.result_types = [parser.type()]
+
+
 def constant(parser: Parser, op: Op) -> None:
     """literal? dictionary?"""
     kind = op.name.rpartition(".")[2]
@@ -175,6 +201,8 @@ _SYNTAX: dict[str, Syntax] = {
     **{f"torch.constant.{kind}": constant for kind in ("int", "float", "number", "bool", "str", "device", "none")},
     "torch.vtensor.literal": literal,
     "torch.tensor.literal": literal,
+    **dict.fromkeys(("torch.prim.tolist", "torch.prim.Print", "torch.aten.format"), variadic),
+    "torch.prim.DictConstruct": dictionary,
     "torch.prim.If": conditional,
     "torch.prim.If.yield": returns,
     "torch.prim.Loop": loop,
