@@ -1,11 +1,14 @@
 """Hand-written torch dialect: control flow, lists, mutable tensors, and what is refused."""
 
+import contextlib
 import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import irrun
 
@@ -81,8 +84,8 @@ def test_a_value_tensor_has_no_strides():
       %t = torch.aten.t %x : V -> !torch.vtensor<[3,2],f32>
       %shape = torch.aten.size %x : V -> L
       %r = torch.aten.view %t, %shape : !torch.vtensor<[3,2],f32>, L -> V"""
-    for given in (X, np.asfortranarray(X)):
-        np.testing.assert_array_equal(result(function(body), given), X.T.reshape(2, 3))
+    for x in (X, np.asfortranarray(X)):
+        np.testing.assert_array_equal(result(function(body), x), X.T.reshape(2, 3))
 
 
 def test_an_unrefined_result_has_the_dtype_that_aten_gives():
@@ -132,9 +135,9 @@ def test_an_input_is_overwritten_only_inside_the_run():
       torch.overwrite.tensor.contents %new overwrites %x : V, T
       %now = torch.copy.to_vtensor %x : V
       %r = torch.aten.sub.Tensor %now, %old, %int1 : V, V, I -> V"""
-    given = X.copy()
-    np.testing.assert_array_equal(result(function(body, inputs="%x: T"), given), -2 * X)
-    np.testing.assert_array_equal(given, X)
+    x = X.copy()
+    np.testing.assert_array_equal(result(function(body, inputs="%x: T"), x), -2 * X)
+    np.testing.assert_array_equal(x, X)
 
 
 def test_training_leaves_statistics_that_are_values_alone():
@@ -235,8 +238,8 @@ def test_an_imported_scalar_type_may_stand_for_an_unknown_rank():
       %y = torch.operator "onnx.Neg"(%x) : (V) -> {unknown}
       %r = torch.operator "onnx.Exp"(%y) : ({unknown}) -> V"""
     np.testing.assert_allclose(result(function(body, attributes=ONNX)), np.exp(-X))
-    with pytest.raises(irrun.IrrunError, match=r"declares f16"):
-        result(function(body.replace("[],f32", "[],f16"), attributes=ONNX))
+    with pytest.raises(irrun.IrrunError, match=r"declares i32"):
+        result(function(body.replace("[],f32", "[],si32"), attributes=ONNX))
 
 
 @pytest.mark.parametrize(
@@ -261,3 +264,42 @@ def test_the_reader_knows_every_op_that_gives_a_view():
     }
     sparse = {"coalesce", "indices", "values", "crow_indices", "col_indices", "ccol_indices", "row_indices"}
     assert {name for name in names - VIEWS - sparse if not name.startswith("_")} == set()
+
+
+def test_dictionaries_tuples_and_lists_of_a_tensors_elements():
+    ints, table = "!torch.vtensor<[2],si64>", "!torch.dict<str, list<int>>"
+    body = f"""
+      %key = torch.constant.str "sizes"
+      %list = torch.prim.tolist(%x) : {ints} -> L
+      %table = torch.prim.DictConstruct keys(%key : !torch.str) values(%list : L) -> {table}
+      %found = torch.aten.__getitem__.Dict_str %table, %key : {table}, !torch.str -> L
+      %a, %b = torch.prim.ListUnpack %found : L -> I, I
+      %pair = torch.prim.TupleConstruct %a, %b : I, I -> !torch.tuple<int, int>
+      %last = torch.prim.TupleIndex %pair, %int1 : !torch.tuple<int, int>, I -> I
+      %r = torch.aten.floordiv.int %a, %last : I, I -> I"""
+    assert result(function(body, "I", f"%x: {ints}"), np.array([-7, 2])) == -4
+
+
+SYMBOLS = """
+  %s = torch.symbolic_int "s0" {min_val = 3, max_val = 9} : I
+  torch.bind_symbolic_shape %x, [%s], affine_map<()[s0] -> (s0 * 2 + 1)> : !torch.vtensor<[?],f32>
+  %r = torch.aten.len.Tensor %x : !torch.vtensor<[?],f32> -> I"""
+SYMBOLIC = function(SYMBOLS, "I", "%x: !torch.vtensor<[?],f32>")
+
+
+def test_a_bound_shape_decides_what_an_input_may_be():
+    assert irrun.run(SYMBOLIC).outputs == [7]
+    with pytest.raises(irrun.IrrunError, match=r"must have the form 2\*s0 \+ 1"):
+        result(SYMBOLIC, np.zeros(8, np.float32))
+    with pytest.raises(irrun.IrrunError, match="cannot run"):
+        irrun.run(SYMBOLIC.replace("len.Tensor %x", "neg.int %s"))
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.sampled_from([SYMBOLIC, ONNX_IF, *map(function, REFUSED.values())]), st.randoms(use_true_random=False))
+def test_damaged_text_runs_or_is_refused(text, random):
+    words = text.split(" ")
+    filled = [index for index, word in enumerate(words) if word.strip()]
+    words[random.choice(filled)] = random.choice(["", words[random.choice(filled)]])
+    with contextlib.suppress(irrun.IrrunError):
+        assert isinstance(irrun.run(" ".join(words)).outputs, list)

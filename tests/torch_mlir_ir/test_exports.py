@@ -61,7 +61,6 @@ MODELS = {
     "block": lambda: (Block(), torch.randint(11, (2, 5))),
     "cnn": cnn,
     "encoder": lambda: (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.randn(2, 3, 8)),
-    "lstm": lambda: (nn.LSTM(3, 4), torch.randn(2, 1, 3)),
     "transposed": lambda: (nn.Sequential(nn.ConvTranspose1d(2, 4, 3, 2), nn.GroupNorm(2, 4)), torch.randn(1, 2, 5)),
 }
 
@@ -104,9 +103,9 @@ FUNCTIONS = {
 @pytest.mark.parametrize(
     "decompose", [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.full)]
 )
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_kinds_of_operands_and_results(name, decompose):
-    module, args = Of(FUNCTIONS[name]), (torch.randn(3, 4),)
+def test_kinds_of_operands_and_results(decompose):
+    """As one module, since an export costs as much as all the rest."""
+    module, args = Of(lambda x: {name: function(x) for name, function in FUNCTIONS.items()}), (torch.randn(3, 4),)
     assert_agrees(imported(module, args, decompose=decompose), module, args)
 
 

@@ -15,7 +15,7 @@ from .._graph.program import Program
 from .._graph.room import require_room
 from .evaluator import Context, How
 from .results import as_declared
-from .torch_mlir.unknown_ranks import as_meant
+from .torch_mlir.declared import as_meant
 
 # The package whose `executor.execute` serves a dialect. It is imported when the first such op runs.
 _PACKAGES = {

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from ..._graph.types import Dim, OpaqueType, TensorType, Type, type_of
 from ..._guest.fx import resolve, resolve_token
 from ..aten.executor import AtenEngine
 from ..evaluator import Context, How
+from .departures import in_atens_terms
 from .enums import token
 from .script import List
 
@@ -33,10 +36,13 @@ _OUTWARD_NAMESPACES = ("c10d", "_c10d", "symm_mem", "debugprims", "profiler", "p
 
 def call(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
     op = _aten_name(node.op)
-    bound, tensors = _bind(node, op, operands)
+    types = [value.type for value in node.outputs]
+    if any(isinstance(each, OpaqueType) and re.search(r"!torch\.qu?int", each.text) for each in types):
+        raise IrrunError("It does not hold torch's quantized tensors. The program can still be drawn and saved.")
+    op, arguments = in_atens_terms(op, _by_name(op, operands), types[0] if types else None)
+    bound, tensors = _bind(node, op, arguments, [operands[index] for index in node.writes])
     returns = schema.schema_of(op).returns
     is_list = len(returns) == 1 and isinstance(returns[0].type, torch.ListType)
-    types = [value.type for value in node.outputs]
     if not is_list and len(types) != len(returns):
         raise IrrunError(f"{op} has {len(returns)} result(s), but the node declares {len(types)}.")
     gives_tensors = any("Tensor" in str(each.type) for each in returns)
@@ -61,12 +67,16 @@ def _aten_name(op: str) -> str:
     return full
 
 
-def _bind(node: Node, op: str, operands: Sequence[Any]) -> tuple[Node, list[np.ndarray]]:
-    """The ATen node, without its results, and the tensors that its attributes refer to."""
+def _by_name(op: str, operands: Sequence[Any]) -> dict[str, Any]:
     arguments = schema.schema_of(op).arguments
     # IR from before an op gained a parameter lacks that operand.
     if len(operands) > len(arguments) or not all(each.has_default_value() for each in arguments[len(operands) :]):
         raise IrrunError(f"It has {len(operands)} operand(s), which does not fit {schema.schema_of(op)}.")
+    return {argument.name: operand for argument, operand in zip(arguments, operands, strict=False)}
+
+
+def _bind(node: Node, op: str, arguments: Mapping[str, Any], mutable: Sequence[Any]) -> tuple[Node, list[np.ndarray]]:
+    """The ATen node, without its results, and the tensors that it refers to. Only `mutable` ones may be written."""
     by_reference = bool(node.writes or node.aliases)
     tensors: list[np.ndarray] = []
 
@@ -86,20 +96,24 @@ def _bind(node: Node, op: str, operands: Sequence[Any]) -> tuple[Node, list[np.n
             return Token("device", "cpu")
         return token(_ENUMERATIONS[kind], operand) if kind in _ENUMERATIONS else operand
 
-    attrs = {
-        argument.name: attribute(operand, str(argument.real_type).removeprefix("Optional[").rstrip("]"))
-        for argument, operand in zip(arguments, operands, strict=False)
-    }
+    kinds = _kinds(op)
+    attrs = {name: attribute(operand, kinds[name]) for name, operand in arguments.items()}
     target = resolve(op)
     writes = tuple(i for name in schema.written_arguments(target, attrs) for i in schema.operands_in(attrs[name]))
     if node.writes and torch.Tag.inplace_view in target.tags:
         raise IrrunError("It does not change the shape of a !torch.tensor in place.")
-    declared = [operands[index] for index in node.writes]
     for index in writes:
-        if not any(tensors[index] is each for each in declared):  # Such as a batch norm's statistics, which are values.
+        if not any(tensors[index] is each for each in mutable):  # Such as a batch norm's statistics, which are values.
             tensors[index] = tensors[index].copy()
     inputs = tuple(Value(f"{node.name}.{index}", type_of(tensor)) for index, tensor in enumerate(tensors))
     return Node(op, node.name, inputs, (), attrs, writes=writes, unstable=schema.instability(target, attrs)), tensors
+
+
+@cache
+def _kinds(op: str) -> dict[str, str]:
+    """The type of each argument, optional or not."""
+    arguments = schema.schema_of(op).arguments
+    return {each.name: str(each.real_type).removeprefix("Optional[").rstrip("]") for each in arguments}
 
 
 def _with_aliases(bound: Node, node: Node) -> Node:

@@ -121,6 +121,7 @@ _BY_OVERLOAD: dict[str, Function] = {
     **dict.fromkeys(("aten.Int.Tensor", "aten.IntImplicit"), lambda x: int(x.item())),
     **dict.fromkeys(("aten.Float.Tensor", "aten.FloatImplicit"), lambda x: float(x.item())),
     "aten.Bool.Tensor": lambda x: bool(x.item()),
+    "aten._shape_as_tensor": lambda x: np.array(x.shape, np.int64),
     "aten.is_floating_point": lambda x: is_float(x.dtype),
     "prim.dtype": lambda x: dtype_number(x.dtype.name),
     "prim.layout": lambda x: 0,

@@ -9,9 +9,10 @@ import numpy as np
 
 from ..._errors import IrrunError
 from ..._graph.model import Node, Token
-from ..._graph.types import dtype_named, is_integer
+from ..._graph.types import TensorType, dtype_named
 from ..._limits import MAX_ITERATIONS
 from ..evaluator import Context
+from .enums import token
 
 Rule = Callable[[Node, Sequence[Any], Context], Sequence[Any]]
 OPS: dict[str, Rule] = {}
@@ -30,14 +31,6 @@ def _declared_dtype(node: Node) -> np.dtype | None:
     return dtype_named(name) if name else None
 
 
-def _with_declared_sign(node: Node, array: np.ndarray) -> np.ndarray:
-    """Builtin integers are signless, and are read as signed: `tensor<4xi8>` may hold the bits of a `ui8` tensor."""
-    dtype = _declared_dtype(node)
-    if dtype is None or not is_integer(dtype) or dtype.name.lstrip("u") != array.dtype.name.lstrip("u"):
-        return array
-    return array.view(dtype)
-
-
 @_rule(*(f"torch.constant.{kind}" for kind in ("int", "float", "bool", "number", "str", "device")))
 def _constant(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:
     return [node.attrs["value"]]
@@ -50,7 +43,7 @@ def _none(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any
 
 @_rule("torch.vtensor.literal")
 def _literal(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:
-    return [_with_declared_sign(node, node.attrs["value"].array)]
+    return [node.attrs["value"].array]
 
 
 @_rule("torch.tensor.literal")
@@ -60,10 +53,22 @@ def _mutable_literal(node: Node, operands: Sequence[Any], context: Context) -> S
 
 @_rule("torch.prim.NumToTensor.Scalar")
 def _number_to_tensor(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:
-    """TorchScript gives 64 bits, but the importers and passes use this op to make a scalar of any dtype."""
+    """TorchScript gives 64 bits, but the importers and passes use this op to make one element of any type."""
     (number,) = map(np.asarray, operands)
     dtype = _declared_dtype(node)
-    return [number if dtype is None else number.astype(dtype)]
+    rank = len(getattr(node.outputs[0].type, "shape", ()))
+    return [(number if dtype is None else number.astype(dtype)).reshape((1,) * rank)]
+
+
+@_rule("torch.aten.tensor", "torch.aten.tensor.int", "torch.aten.tensor.float", "torch.aten.tensor.bool")
+def _tensor(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:
+    array, number = np.array(operands[0]), operands[1]
+    if number is not None:
+        array = array.astype(dtype_named(token("dtype", number).name))
+    elif array.dtype == np.float64:
+        array = array.astype(np.float32)
+    is_scalar = node.outputs[0].type == TensorType(array.dtype.name, ())  # How ONNX's OptionalHasElement is lowered.
+    return [array.reshape(()) if is_scalar and array.size == 1 else array]
 
 
 @_rule("torch.derefine", "torch.tensor_static_info_cast", "torch.prim.unchecked_cast")
@@ -134,7 +139,11 @@ def _bind(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any
 
 @_rule("torch_c.to_builtin_tensor", "torch_c.from_builtin_tensor")
 def _convert_tensor(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:
-    return [_with_declared_sign(node, operands[0])]
+    """Builtin integers are signless, and are read as signed: `tensor<4xi8>` may hold the bits of a `ui8` tensor."""
+    (array,), dtype = operands, _declared_dtype(node)
+    return [
+        array.view(dtype) if dtype is not None and dtype.name.lstrip("u") == array.dtype.name.lstrip("u") else array
+    ]
 
 
 @_rule("torch_c.to_i1", "torch_c.to_i64", "torch_c.to_f64")

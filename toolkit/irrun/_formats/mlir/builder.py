@@ -63,7 +63,7 @@ class Builder:
 
     def function(self, definition: Definition, prefix: str = "") -> Function:
         top = {name for block in definition.blocks for op in block.ops for name in op.results}
-        unit = _Unit(definition, prefix, top)
+        unit = _Unit(definition, prefix, top | {name.removesuffix("#0") for name in top})
         self.functions[definition] = None
         function = self._body(unit, definition.name, definition.blocks, ChainMap(), definition.op, is_region=False)
         self.functions[definition] = function
@@ -143,7 +143,7 @@ class Builder:
         is_constant = name in _CONSTANTS or torch_nodes.is_constant(name)
         node = Node(
             name,
-            outputs[0].name.replace("#0", "") if outputs else self._unique(unit.prefix + name.rpartition(".")[2]),
+            self._node_name(unit, op, outputs, is_region) or self._unique(unit.prefix + name.rpartition(".")[2]),
             inputs,
             outputs,
             attrs,
@@ -209,6 +209,13 @@ class Builder:
         if type is UNKNOWN:
             self._guessed.add(value.name)
         return value
+
+    def _node_name(self, unit: _Unit, op: Op, outputs: Sequence[Value], is_region: bool) -> str:
+        """The op of `%3#0` and `%3#1` is `%3`, which a value in another region may be too."""
+        if op.results and op.results[0].endswith("#0"):
+            name = op.results[0].removesuffix("#0")
+            return self._unique(unit.prefix + name, is_region and name in unit.reserved)
+        return outputs[0].name if outputs else ""
 
     def _unique(self, name: str, is_reserved: bool = False) -> str:
         if name not in self._names and not is_reserved:

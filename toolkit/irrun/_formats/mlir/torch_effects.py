@@ -12,13 +12,14 @@ from ..._graph.model import Function, Node, Value
 from .tree import Spelled
 
 # The ops whose result may share storage with their first operand. A test holds this list against ATen's schemas.
-_VIEW_NAMES = """adjoint alias alpha_dropout as_strided atleast_1d atleast_2d atleast_3d broadcast_in_dim broadcast_to
-chunk collapse_view conj _conj contiguous cpu cuda data derefine detach diagonal dropout dsplit expand expand_as
-feature_alpha_dropout feature_dropout flatten hsplit imag lift lift_fresh linalg_diagonal matrix_H mH moveaxis movedim
-mT narrow numpy_T permute pin_memory positive ravel real reshape _reshape_alias reshape_as resolve_conj resolve_neg
-select slice split split_dim split_with_sizes squeeze sum_to_size swapaxes swapdims t tensor_split
-tensor_static_info_cast to transpose type_as unbind unchecked_cast unflatten unfold unsafe_chunk unsafe_split
-unsafe_split_with_sizes _unsafe_view unsqueeze view view_as view_as_complex view_as_real view_of vsplit"""
+_VIEW_NAMES = """adjoint alias alpha_dropout as_strided as_tensor atleast_1d atleast_2d atleast_3d broadcast_in_dim
+broadcast_to chunk collapse_view conj _conj contiguous cpu cuda data derefine detach diagonal dropout dsplit expand
+expand_as feature_alpha_dropout feature_dropout flatten hsplit imag lift lift_fresh linalg_diagonal matrix_H mH
+moveaxis movedim mT narrow numpy_T permute pin_memory positive ravel real reshape _reshape_alias reshape_as
+resolve_conj resolve_neg select slice slice_inverse split split_dim split_with_sizes squeeze sum_to_size swapaxes
+swapdims t tensor_split tensor_static_info_cast to transpose type_as unbind unchecked_cast unflatten unfold
+unsafe_chunk unsafe_split unsafe_split_with_sizes _unsafe_view unsqueeze view view_as view_as_complex view_as_real
+view_of vsplit"""
 VIEWS = frozenset(_VIEW_NAMES.split())
 _IN_PLACE = re.compile(r"torch\.aten\.(?:\w*[^_]_|__i(?:and|or|xor|[lr]shift)__)(?:\.\w+)?")
 _TO_OUT = re.compile(r"torch\.aten\.\w+\.(?:\w+_)?out")

@@ -1,4 +1,4 @@
-"""torch-mlir's ONNX importer gives a tensor of unknown rank the type of a scalar, `!torch.vtensor<[],f32>`."""
+"""The types that torch-mlir declares and does not mean."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..._graph.model import Node, Value
-from ..._graph.types import TensorType, UnrankedType
+from ..._graph.types import OpaqueType, TensorType, UnrankedType
 
 
 def as_meant(node: Node, results: Sequence[Any]) -> Node:
-    """The node to check `results` against: of such a type, only the dtype holds."""
+    """The node to check `results` against."""
+    if node.op == "torch.symbolic_int":  # It only names a size.
+        return replace(node, outputs=tuple(Value(value.name, OpaqueType("symbol")) for value in node.outputs))
+    # The ONNX importer gives a tensor of unknown rank the type of a scalar, `!torch.vtensor<[],f32>`.
     if not any(map(_belies_scalar, node.outputs, results)) or not _is_from_onnx(node):
         return node
     return replace(node, outputs=tuple(map(_unranked, node.outputs)))

@@ -1,0 +1,38 @@
+"""Where torch-mlir's own passes use an ATen op in a way that ATen does not, and the ATen call that they mean."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..._errors import IrrunError
+from ..._graph.types import TensorType, Type, dtype_named, is_integer
+from .enums import dtype_number
+
+_FACTORIES = ("aten.ones.", "aten.zeros.", "aten.empty.", "aten.full.", "aten.eye.", "aten.arange.")
+_AVERAGES = {f"aten.avg_pool{rank}d.default": rank for rank in (1, 2, 3)}
+
+
+def in_atens_terms(op: str, arguments: Mapping[str, Any], result: Type | None) -> tuple[str, Mapping[str, Any]]:
+    """`arguments` go by the schema's names, and `result` is the declared type of the first result."""
+    dtype = getattr(result, "dtype", None)
+    if op.startswith(_FACTORIES) and dtype and arguments.get("dtype", ...) is None:
+        return op, {**arguments, "dtype": dtype_number(dtype)}
+    if op == "aten.div.Tensor" and dtype and is_integer(dtype_named(dtype)):  # ONNX's Div of integers.
+        return "aten.div.Tensor_mode", {**arguments, "rounding_mode": "trunc"}
+    if op == "aten.select.int" and result == TensorType(dtype or "", (1,)) and arguments["self"].ndim == 1:
+        return op, {**arguments, "self": arguments["self"][:, None], "dim": range(1)[arguments["dim"]]}
+    if op in _AVERAGES:
+        return op, _without_extras(arguments, _AVERAGES[op])
+    if op == "quantized_decomposed.dequantize_per_channel.default" and arguments["zero_points"] is not None:
+        # In the input's own dtype, torch would let the subtraction wrap around.
+        return op, {**arguments, "zero_points": arguments["zero_points"].astype("int64")}
+    return op, arguments
+
+
+def _without_extras(arguments: Mapping[str, Any], rank: int) -> Mapping[str, Any]:
+    """For ONNX's AveragePool, the dilations follow the strides, and the padding at the ends that at the starts."""
+    stride, padding = (list(arguments.get(name, ())) for name in ("stride", "padding"))
+    if set(stride[rank:]) - {1} or padding[rank:] not in ([], padding[:rank]):
+        raise IrrunError("It does not run torch-mlir's dilated or unevenly padded form of this op.")
+    return {**arguments, "stride": stride[:rank], "padding": padding[:rank] or [0]}
