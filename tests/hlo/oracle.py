@@ -48,7 +48,8 @@ def assert_same(actual, expected, tolerance=0.0):
         if ours.dtype.kind in "biu":
             np.testing.assert_array_equal(ours, theirs)
         else:
-            np.testing.assert_allclose(ours.astype(complex), theirs.astype(complex), rtol=tolerance, atol=tolerance)
+            with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
+                np.testing.assert_allclose(ours.astype(complex), theirs.astype(complex), tolerance, tolerance)
 
 
 def cutter_of(program):

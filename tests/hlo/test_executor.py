@@ -14,7 +14,8 @@ CALLEES = """
 plus { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }
 flip { p = f32[4,6] parameter(0)  ROOT q = f32[4,6] negate(p) }
 same { ROOT r = f32[4,6] parameter(0) }
-running { s = f32[6] parameter(0)  t = f32[6] parameter(1)  u = f32[6] add(s, t)  ROOT v = (f32[6], f32[6]) tuple(u, u) }
+running { s = f32[6] parameter(0)  t = f32[6] parameter(1)
+  u = f32[6] add(s, t)  ROOT v = (f32[6], f32[6]) tuple(u, u) }
 """
 ZERO, VECTOR = "z = f32[] constant(0)", "v = f32[6] constant({1, 2, 3, 4, 5, 6})"
 THREE_ROWS = "n = s32[] constant(3); d = f32[<=4,6] set-dimension-size(x, n), dimensions={0}"
@@ -70,10 +71,12 @@ def test_an_op_agrees_with_xla(lines):
         (f"{THREE_ROWS}; y = f32[<=12,<=2] reshape(d), inferred_dimension=0", X[:3].reshape(9, 2)),
         (f"{THREE_ROWS}; y = f32[<=4,<=6] reshape(d), inferred_dimension=0", X[:3]),
         (f"{THREE_ROWS}; six = s32[] constant(6); y = f32[6,<=4] dynamic-reshape(d, six, n)", X[:3].reshape(6, 3)),
-        (f"{THREE_ROWS}; y = f32[6,6] dot(d, x), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}", X[:3].T @ X[:3]),
+        (f"{THREE_ROWS}; y = f32[6,6] dot(d, x), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}",
+         X[:3].T @ X[:3]),
         (f"{THREE_ROWS}; y = f32[<=4,2] slice(d), slice={{[0:4], [0:2]}}", X[:3, :2]),
         (f"{THREE_ROWS}; y = f32[<=8,6] concatenate(d, x), dimensions={{0}}", np.concatenate([X[:3], X])),
-        (f"{THREE_ROWS}; {ZERO}; b = f32[<=4,6] broadcast(z), dimensions={{}}; y = f32[<=4,6] maximum(b, d)", X[:3].clip(0)),
+        (f"{THREE_ROWS}; {ZERO}; b = f32[<=4,6] broadcast(z), dimensions={{}}; y = f32[<=4,6] maximum(b, d)",
+         X[:3].clip(0)),
         (f"{THREE_ROWS}; p = (f32[4,6], s32[], s32[]) custom-call(d), custom_call_target=\"PadToStatic\"; "
          "a = get-tuple-element(p), index=0; b = get-tuple-element(p), index=1; c = get-tuple-element(p), index=2; "
          "y = f32[<=4,6] custom-call(a, b, c), custom_call_target=\"SliceToDynamic\"", X[:3]),

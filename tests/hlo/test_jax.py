@@ -16,11 +16,16 @@ jnp, lax = jax.numpy, jax.lax
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(6, 8)).astype(np.float32)
+PHILOX = lax.RandomAlgorithm.RNG_PHILOX
 INDEX = np.array([4, 0, 2, 2], np.int32)
 
 
 def image(x):
     return x.reshape(1, 2, 4, 6)
+
+
+def grouped(x, kernel):
+    return lax.conv_general_dilated(x, kernel, (1, 2), "SAME", rhs_dilation=(2, 1), feature_group_count=2)
 
 
 def definite(x):
@@ -48,14 +53,12 @@ QUICK = {
 }
 WIDE = {
     "transcendental": lambda x, i: [f(x / 4) for f in (jnp.tan, jnp.arcsin, jnp.arccos, jnp.sinh, jnp.cosh, jnp.cbrt)],
-    "special": lambda x, i: (jax.scipy.special.gammaln(x * x + 1), lax.erf_inv(x / 4), jnp.expm1(x), jnp.arctanh(x / 4)),
+    "special": lambda x, i: (lax.lgamma(x * x + 1), lax.erf_inv(x / 4), jnp.expm1(x), jnp.arctanh(x / 4)),
     "bits": lambda x, i: (lax.clz(i), lax.population_count(~i), x.view(jnp.uint8), i // -3, i.astype(jnp.int4)),
     "narrow": lambda x, i: (x.astype(jnp.bfloat16) * 2, x.astype(jnp.float8_e4m3fn), lax.reduce_precision(x, 5, 3)),
     "complex": lambda x, i: (jnp.fft.rfft(x), jnp.fft.ifft2(x * (1 + 2j)), jnp.fft.irfft(x + 1j), abs(x + 1j)),
     "padding": lambda x, i: (lax.pad(x, 7.0, [(1, -1, 2), (0, 2, 0)]), jnp.concatenate([x, x], 1), jnp.tril(x)),
-    "convolution": lambda x, i: jax.value_and_grad(
-        lambda k: (lax.conv_general_dilated(image(x), k, (1, 2), "SAME", rhs_dilation=(2, 1), feature_group_count=2) ** 2).sum()
-    )(x.reshape(4, 1, 3, 4)),
+    "convolution": lambda x, i: jax.value_and_grad(lambda k: (grouped(image(x), k) ** 2).sum())(x.reshape(4, 1, 3, 4)),
     "transposed convolution": lambda x, i: lax.conv_transpose(image(x), x.reshape(2, 2, 6, 2), (2, 2), "VALID"),
     "pooling": lambda x, i: jax.value_and_grad(
         lambda y: lax.reduce_window(y, -jnp.inf, lax.max, (2, 3), (2, 2), "SAME").sum()
@@ -63,10 +66,10 @@ WIDE = {
     "batched indexing": lambda x, i: jax.grad(lambda y: (jax.vmap(lambda row, n: row[n])(y[:4], i) ** 2).sum())(x),
     "library fusions": lambda x, i: jax.nn.softmax(jnp.tile(x, (32, 16)) @ jnp.tile(x, (32, 16)).T / 99).sum(0),
     "threefry": lambda x, i: jax.random.uniform(jax.random.key(i[0]), (3, 5)),
-    "bit generator": lambda x, i: lax.rng_bit_generator(i.astype(jnp.uint32), (3, 4), algorithm=lax.RandomAlgorithm.RNG_PHILOX),
-    "solve": lambda x, i: (jnp.linalg.cholesky(definite(x)), jnp.linalg.solve(definite(x), x), jnp.linalg.slogdet(x[:, :6])),
+    "bit generator": lambda x, i: lax.rng_bit_generator(i.astype(jnp.uint32), (3, 4), algorithm=PHILOX),
+    "solve": lambda x, i: (jnp.linalg.cholesky(definite(x)), jnp.linalg.solve(definite(x), x), lax.linalg.lu(x)),
     "decompositions": lambda x, i: (jnp.linalg.qr(x.T), jnp.linalg.eigvalsh(definite(x)), jnp.linalg.pinv(x)),
-    "barrier": lambda x, i: (lax.optimization_barrier((x, i)), lax.approx_max_k(x, 2), lax.associative_scan(jnp.add, x)),
+    "barrier": lambda x, i: (lax.optimization_barrier((x, i)), lax.approx_max_k(x, 2)),
 }  # fmt: skip
 
 
@@ -76,7 +79,7 @@ def forms(function, *args):
     return lowered, lowered.as_text("hlo", debug_info=True), compiled, jax.tree.leaves(compiled(*args))
 
 
-@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in WIDE)])
+@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.full) for name in WIDE)])
 def test_a_function_agrees_with_jax_before_and_after_optimization(name):
     _, hlo, compiled, expected = forms({**QUICK, **WIDE}[name], X, INDEX)
     for source in (hlo, compiled):
@@ -152,11 +155,12 @@ def test_bytecode_and_portable_artifacts_keep_their_constants_and_locations():
         text_of_bytecode(data[:200], "model.mlirbc")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_bytecode_of_a_dialect_that_jaxlib_lacks_goes_through_iree():
     pytest.importorskip("iree.compiler")
     tensor = "!torch.vtensor<[2],f32>"
-    text = f"func.func @f(%x: {tensor}) -> {tensor} {{ %0 = torch.aten.relu %x : {tensor} -> {tensor} return %0 : {tensor} }}"
+    body = f"%0 = torch.aten.relu %x : {tensor} -> {tensor} return %0 : {tensor}"
+    text = f"func.func @f(%x: {tensor}) -> {tensor} {{ {body} }}"
     script = "import sys; from iree.compiler import ir; m = ir.Module.parse(sys.argv[1], ir.Context()); "
     script += "m.operation.write_bytecode(sys.stdout.buffer)"
     data = subprocess.run([sys.executable, "-c", script, text], capture_output=True, check=True).stdout

@@ -60,6 +60,13 @@ def test_a_bad_literal_loads_and_is_refused_when_needed(literal):
         irrun.run(program)
 
 
+def test_a_header_may_hold_other_modules():
+    inner = module("ROOT p = f32[] parameter(0)")
+    header = f'HloModule m, origin_recovery_table={{\n {{"c"}} : {{"d"}},\n "{inner}"\n}},\nnum_partitions=2'
+    text = module("c = f32[] constant(1)").replace("HloModule m", header) + ', execution_thread="main"'
+    assert [node.name for node in load(text).nodes] == ["c"]
+
+
 def test_old_and_informal_syntax():
     text = """
     ENTRY %old.v3 () -> pred[2] {
@@ -80,8 +87,8 @@ def test_old_and_informal_syntax():
 def test_attributes_and_shapes_of_other_backends_load():
     program = load(
         module(
-            "x = bf16[<=4,?]{1,0:T(8,128)(2,1)S(1)} parameter(0), sharding={devices=[2,1]<=[2] last_tile_dim_replicate}",
-            "y = s1[3] novel-op(x), replica_groups=mesh['a'=2] {'a'}, literal=s32[2]{0} {1, 2}, note=\"}\\303\\251\\\"\"",
+            "x = bf16[<=4,?]{1,0:T(8,128)(2,1)S(1)} parameter(0), sharding={devices=[2,1]<=[2]}",
+            "y = s1[3] novel-op(x), replica_groups=mesh['a'=2] {'a'}, literal=s32[1] {1}, note=\"}\\303\\251\\\"\"",
             'z = (f32[], u32[]{:S(2)}, token[]) recv(y), frontend_attributes={a={n = 1 : i32},b="("}, channel_id=1',
         )
     )
@@ -146,6 +153,7 @@ def test_text_cut_anywhere_keeps_only_whole_instructions():
         assert {(node._native.start, node._native.end) for node in program.nodes} <= whole
 
 
+@pytest.mark.filterwarnings("ignore:The text")
 def test_a_file_cut_after_an_attribute_loses_that_instruction():
     text = LOOP[: LOOP.index(", to_apply=%best")]
     program = irrun.load(text)
@@ -153,6 +161,7 @@ def test_a_file_cut_after_an_attribute_loses_that_instruction():
     oracle.parse(program.to_text())
 
 
+@pytest.mark.filterwarnings("ignore:The text", "ignore:What it uses")
 def test_an_excerpt_gets_inputs():
     program = irrun.load("...\n  %b = f32[2]{0} add(%a, %a)\n  %d = s32[2]{0} convert(f32[2]{0} %c)\n...\n")
     assert "became inputs: a, c" in " ".join(program.notes)

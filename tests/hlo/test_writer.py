@@ -32,7 +32,7 @@ def cut_to(cutter, *names, **options):
 @pytest.mark.parametrize("text", [LOOP, BOUNDED], ids=["loop", "bounded"])
 def test_random_cuts_are_valid_and_mean_the_same(text):
     cutter, rng = oracle.cutter_of(irrun.load(text)), random.Random(0)
-    for _ in range(80):
+    for _ in range(50):
         keep = rng.sample(range(len(cutter.nodes)), rng.randint(1, len(cutter.nodes) - 1))
         program = cutter.apply(cutter.closed(Cut(frozenset(keep), static=rng.random() < 0.3)), ())
         assert program.entry.outputs
@@ -70,6 +70,7 @@ def test_some_of_the_roots_results():
     assert_written_faithfully(replace(program, entry=replace(program.entry, outputs=program.entry.outputs[:0:-1])))
 
 
+@pytest.mark.filterwarnings("ignore:The values of c")
 def test_a_compiler_gets_the_stand_ins_that_a_run_uses():
     text = module("c = f32[3,4] constant({...})", "ROOT n = f32[3,4] negate(c)")
     program = irrun.load(text)

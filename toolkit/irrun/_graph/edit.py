@@ -92,7 +92,7 @@ class Cutter:
                     memory = memories.setdefault(self.dependencies.base(value.name), storage.storage(content))
                     if memory.nbytes == storage.root(content).nbytes:
                         content = storage.relocate(content, memory)
-                is_fixed = cut.static or not self._varies(value, position)
+                is_fixed = (cut.static or not self._varies(value, position)) and not _is_bounded(value)
                 scope[value.name] = Value(value.name, type_of(content)) if is_fixed else value
                 fed[value.name] = scope[value.name], content, position
             return scope[value.name]
@@ -105,7 +105,7 @@ class Cutter:
             nodes.append(replace(node, inputs=tuple(reads[: len(node.inputs)]), outputs=outputs))
         passed = tuple(feed(self.nodes[position].reads[operand], position, operand) for position, operand in cut.passed)
 
-        body = Function(self.program.entry.name, (), tuple(nodes), ())
+        body = replace(self.program.entry, inputs=(), nodes=tuple(nodes), outputs=())
         inputs, constants = self._divide(fed, body, cut)
         body = replace(body, inputs=tuple(fed[name][0] for name in inputs))
         outputs = passed or self._results(body, cut, watched)
@@ -229,6 +229,12 @@ class Cutter:
                 if not node.is_view:
                     seen.update(dependencies.base(value.name) for value in node.reads)
         return tuple(reversed(results if results or writes_input else unused))
+
+
+def _is_bounded(value: Value) -> bool:
+    """XLA's `<=4` is part of what an op means: a tensor of its run-time size is no substitute."""
+    sizes = value.type.shape if isinstance(value.type, TensorType) else ()
+    return any(isinstance(size, Dim) and size.symbol == "?" and size.upper is not None for size in sizes)
 
 
 def _fixed(value: Value, content: Any) -> Value:

@@ -32,6 +32,9 @@ class HloFormat(BaseFormat):
         """The text for a compiler: XLA would fill `constant({...})` with other values at every parse."""
         return write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)
 
+    def for_compiler(self, program: Program) -> bytes:
+        return self._with_stand_ins(program).encode()
+
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         return tuple(_nested(program, iter(super().generate_inputs(_flattened(program)))))
 
