@@ -62,7 +62,7 @@ def test_what_the_real_parser_refuses_is_repaired(text):
 def test_stand_ins_are_those_of_a_run():
     body = "%0 = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>\nreturn %0 : tensor<2xf32>"
     program = irrun.load(function(body))
-    filled = irrun.load(program._format.to_text(program, stand_ins=True))
+    filled = irrun.load(program._format.for_compiler(program))
     assert program.missing == ["%0"] and not filled.missing
     np.testing.assert_array_equal(irrun.run(filled).outputs[0], irrun.run(program).outputs[0])
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from ._backends.outcome import Outcome
 from ._backends.session import Session
-from ._backends.spec import require_backend, resolve
+from ._backends.spec import resolve
 from ._compare import engine
 from ._compare.judge import Tolerance
+from ._engine.executors import reference_name
 from ._errors import IrrunError
 from ._formats.load import load
 
@@ -41,15 +42,14 @@ def compare(
     from ._compare.comparison import Comparison
 
     program = load(source, args, **options)
-    require_backend(program)
     if reference is not None:
-        raise IrrunError("reference= is not available: the reference for a PyTorch source is eager PyTorch.")
+        raise IrrunError("reference= is not available: the reference is eager PyTorch, or for IR the engine.")
     tolerance = Tolerance(rtol, atol)
-    if backend is None:
+    if backend is None and program.format == "aten":
         return Comparison(program, engine.rows(program, tolerance), "the engine against eager PyTorch")
 
     from ._reduce.blame import backend_rows
 
     chosen = resolve(backend, program)._with_tolerance(tolerance)
     rows, failure = backend_rows(program, chosen)
-    return Comparison(program, rows, f"{chosen.name} against eager PyTorch", failure)
+    return Comparison(program, rows, f"{chosen.name} against {reference_name(program)}", failure)

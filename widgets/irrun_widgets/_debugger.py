@@ -16,7 +16,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 import irrun
-from irrun._backends.spec import has_backend, require_backend
+from irrun._backends.spec import resolve
 from irrun._draw import draw
 from irrun._draw.facts import is_combining
 from irrun._draw.marks import WORTH_A_VISIT
@@ -50,9 +50,9 @@ def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = Fa
         warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
         program = irrun.load(source, args, **options)
     if backend is not None:
-        require_backend(program)
+        resolve(backend, program)  # It raises if the backend does not take the program.
     debugger = Debugger(program, backend)
-    if has_backend(program) and (backend is not None or wait):
+    if debugger._search.possible and (backend is not None or wait):
         debugger._find()
         if wait:
             debugger._wait()
@@ -87,8 +87,9 @@ class Debugger(anywidget.AnyWidget):
         self._stepper = WatchedStepper(program, self._moving)
         super().__init__(_marker=f"irrun-static-{uuid.uuid4().hex}", _progress=search_pane(self._search))
         self._notes = [note for note in (program.title, *program.notes, *caveats(program)) if note]
-        self._comparison = self._compare() if has_backend(program) else None
-        if has_backend(program):
+        self._comparison = None
+        if program.format == "aten":  # Any other comparison takes a compiler, which opening a view should not start.
+            self._comparison = self._compare()
             rows = self._table.get("rows", ())
             self._verdicts = {self._nodes[row["position"]].name: row["verdict"] for row in rows}
         else:

@@ -33,12 +33,32 @@ def steps(program: Program) -> Steps:
         )
     return [
         ("compile", compile_),
-        ("prepare", 'assert callable(compiled), f"the backend must return a function, not {type(compiled).__name__}"'),
+        _IS_CALLABLE,
         ("run", "outputs = compiled(*inputs)"),
     ]
 
 
-RECIPE = Recipe("function", steps, probe="import copy", sees_inputs=True)
+def ir_steps(program: Program) -> Steps:
+    return [
+        ("prepare", "program = onnx.load_from_string(model)" if program.format == "onnx" else "program = model"),
+        ("compile", "compiled = backend(program, [numpy.copy(x) for x in inputs])"),
+        _IS_CALLABLE,
+        ("run", "outputs = compiled(*inputs)"),
+    ]
+
+
+_IS_CALLABLE = (
+    "prepare",
+    'assert callable(compiled), f"the backend must return a function, not {type(compiled).__name__}"',
+)
+_TEXT = ("stablehlo", "hlo", "torch-mlir", "mlir")
+RECIPES = (
+    Recipe("function", steps, probe="import copy", sees_inputs=True),
+    Recipe("function", ir_steps, _TEXT, "import numpy", packages=("numpy",), install="pip install numpy"),
+    Recipe(
+        "function", ir_steps, ("onnx",), "import numpy\nimport onnx", packages=("onnx",), install="pip install onnx"
+    ),
+)
 
 
 def is_installed(module: Any) -> bool:

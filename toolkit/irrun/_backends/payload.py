@@ -11,12 +11,15 @@ import numpy as np
 
 from .._formats.inputs import arguments_of
 from .._graph import storage
+from .._graph.checks import observable
 from .._graph.program import Program
 from .._graph.types import TensorType
 
 
 def compilable(program: Program) -> Program:
-    """Without outputs that are plain numbers, which exporters drop or refuse."""
+    """Without `check` ops, and for PyTorch without outputs that are plain numbers, which exporters drop or refuse."""
+    if program.format != "aten":
+        return observable(program)
     outputs = tuple(value for value in program.entry.outputs if isinstance(value.type, TensorType))
     return (
         program if outputs == program.entry.outputs else replace(program, entry=replace(program.entry, outputs=outputs))
@@ -31,6 +34,8 @@ class Packer:
 
     def pack(self, program: Program) -> tuple[dict[str, Any], dict[str, Any]]:
         """The program's part of a request, and the blobs that it refers to."""
+        if program.format != "aten":
+            return _pack_ir(program)
         description = program._format.describe(program)
         constants = [program.constants[value["name"]] for value in description["constants"]]
         entries: list[dict[str, Any]] = []
@@ -63,3 +68,32 @@ class Packer:
                 hashlib.sha256(storage.storage(owner).data).hexdigest(),
             )
         return known[1]
+
+
+def flat_inputs(program: Program) -> list[Any]:
+    """As a compiler takes them: a tuple gives its tensors one by one, and a sequence stays a list."""
+
+    def flatten(value: Any) -> list[Any]:
+        return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple) else [value]
+
+    return flatten(arguments_of(program))
+
+
+def _pack_ir(program: Program) -> tuple[dict[str, Any], dict[str, Any]]:
+    blobs: dict[str, Any] = {}
+
+    def stored(data: bytes) -> str:
+        blobs[digest := hashlib.sha256(data).hexdigest()] = data
+        return digest
+
+    def entry(value: Any) -> dict[str, Any]:
+        if isinstance(value, list):
+            return {"sequence": list(map(entry, value))}
+        if not isinstance(value, np.ndarray):
+            return {"scalar": value}
+        if value.dtype.hasobject:
+            return {"strings": list(map(str, value.flat)), "shape": value.shape}
+        return {"digest": stored(value.tobytes()), "dtype": value.dtype.name, "shape": value.shape}
+
+    source = {"digest": stored(program._format.for_compiler(program)), "is_binary": program.format == "onnx"}
+    return {"format": "ir", "program": source, "tensors": list(map(entry, flat_inputs(program)))}, blobs

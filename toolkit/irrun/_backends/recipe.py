@@ -1,7 +1,8 @@
 """What a backend is made of: the few lines of Python that its users would write, stage by stage.
 
 The worker executes those lines and a reproducer quotes them, so the two cannot drift apart. They find `model` and
-`inputs` defined, and leave `outputs`. They catch no exceptions and compare no numbers.
+`inputs` defined, and leave `outputs`. They catch no exceptions and compare no numbers. For PyTorch those are a module
+and torch tensors; for IR, `model` is its text, or an ONNX file's bytes, and the tensors are NumPy's.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ Steps = list[tuple[str, str]]
 class Recipe:
     name: str
     steps: Callable[..., Steps]  # Takes the program, and the backend's options as keywords.
+    formats: Sequence[str] = ("aten",)  # The programs that it takes. A backend has a recipe for each way in.
     imports: str = ""
     probe: str = ""  # Imports for the worker alone, such as one that the compiler would miss only later.
     packages: Sequence[str] = ("torch",)  # What an environment needs.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import signal
@@ -43,24 +44,37 @@ def interpret(reply: Reply, backend: Backend, python: str, reference: Reference)
     if reply.header["results"] is None:
         return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
     results = [
-        np.frombuffer(blob, dtype_named(entry["dtype"])).reshape(entry["shape"])
+        _decoded(blob, entry["dtype"]).reshape(entry["shape"])
         for entry, blob in zip(reply.header["results"], reply.blobs, strict=True)
     ]
     return _verdict(results, reference, backend, reply.log)
 
 
+def _decoded(blob: bytearray, dtype: str) -> np.ndarray:
+    return np.array(json.loads(blob), object) if dtype == "object" else np.frombuffer(blob, dtype_named(dtype))
+
+
 def _verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:
+    if reference.failed and (len(results) != len(reference.expected) or len(reference.unknown) == len(results)):
+        return Outcome("ok", f"{backend.name} ran the program. {_not_compared(reference, 'Its results')}", log=log)
     if len(results) != len(reference.expected):
         expected, actual = (len(each) - len(reference.written) for each in (reference.expected, results))
         return Outcome("mismatch", f"expected {expected} output(s), actual {actual}", "mismatch | count", log)
     wrong = tuple(reference.wrong(results, backend._tolerance, backend._recipe.narrows))
     if wrong:
         return Outcome("mismatch", log=log, _wrong=wrong)._led_by(wrong[0])
-    message = f"{backend.name} agrees with eager PyTorch."
+    message = f"{backend.name} agrees with {reference.name}."
+    if reference.unknown:
+        message += " " + _not_compared(reference, ", ".join(map(reference.label, sorted(reference.unknown))))
     if reference.unstable:
         labels = ", ".join(map(reference.label, sorted(reference.unstable)))
         message += f" Random or uninitialised, so compared by shape and dtype only: {labels}."
     return Outcome("ok", message, log=log)
+
+
+def _not_compared(reference: Reference, what: str) -> str:
+    node, cause = next(iter(reference.failed.items()))
+    return f"{what} could not be compared, since {reference.name} cannot run {node.name} ({node.op}): {cause}"
 
 
 def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend) -> Outcome:

@@ -17,8 +17,12 @@ from . import function, inductor, litert, onnxruntime
 from .environments import find_python
 from .recipe import Recipe
 
-_RECIPES = {module.RECIPE.name: module.RECIPE for module in (inductor, onnxruntime, litert)}
-_DEFAULTS = {"aten": "inductor"}
+_RECIPES: dict[str, Sequence[Recipe]] = {
+    "inductor": [inductor.RECIPE],
+    "onnxruntime": [onnxruntime.RECIPE],
+    "litert": [litert.RECIPE],
+}
+_DEFAULTS = {"aten": "inductor", "onnx": "onnxruntime", "stablehlo": "xla", "hlo": "xla", "torch-mlir": "iree"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +34,7 @@ class Backend:
     requires: tuple[str, ...]
     timeout: float | None
     options: Mapping[str, Any]
-    _recipe: Recipe
+    _recipe: Recipe  # The one for the program at hand, once `resolve` has seen that.
     _function: Callable[..., Any] | None
     _tolerance: Tolerance
 
@@ -62,10 +66,10 @@ def backend(
         if name not in _RECIPES:
             close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, _RECIPES, 1))
             raise IrrunError(f"There is no backend {name!r}. Use {', '.join(_RECIPES)} or a function.{close}")
-        recipe, label, given = _RECIPES[name], name, None
+        recipes, label, given = _RECIPES[name], name, None
     else:
-        recipe, label, given = function.RECIPE, _checked_name(name), name
-    _check_options(label, recipe, options)
+        recipes, label, given = function.RECIPES, _checked_name(name), name
+    _check_options(label, recipes, options)
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise IrrunError(f"timeout is a positive number of seconds, or None; not {timeout!r}.")
     requirements = (requires,) if isinstance(requires, str) else tuple(requires or ())
@@ -73,25 +77,26 @@ def backend(
         if not isinstance(requirement, str) or requirement.lstrip()[:1] in ("", "-"):
             raise IrrunError(f"requires= lists pip requirements such as 'onnxruntime==1.22.0', not {requirement!r}.")
     interpreter = None if python is None else find_python(python)
-    return Backend(label, interpreter, requirements, timeout, options, recipe, given, Tolerance(rtol, atol))
+    return Backend(label, interpreter, requirements, timeout, options, recipes[0], given, Tolerance(rtol, atol))
 
 
 def has_backend(program: Program) -> bool:
-    """Whether `check`, `compare` and `find_culprits` take the program."""
+    """Whether `check`, `compare` and `find_culprits` take the program with no backend named."""
     return program.format in _DEFAULTS
 
 
-def require_backend(program: Program) -> None:
-    if not has_backend(program):
-        raise IrrunError(
-            f"No backend takes {program.format} programs, so check, compare and find_culprits do not apply to this one."
-        )
-
-
 def resolve(choice: Any, program: Program) -> Backend:
-    """A `Backend`, from any way that `backend=` may be written."""
-    require_backend(program)
-    return choice if isinstance(choice, Backend) else backend(_DEFAULTS[program.format] if choice is None else choice)
+    """A `Backend` for the program, from any way that `backend=` may be written."""
+    if choice is None and not has_backend(program):
+        raise IrrunError(f"No backend is the default for {program.format} programs. Name one with backend=.")
+    chosen = choice if isinstance(choice, Backend) else backend(_DEFAULTS[program.format] if choice is None else choice)
+    recipes = function.RECIPES if chosen._function else _RECIPES[chosen.name]
+    recipe = next((each for each in recipes if program.format in each.formats), None)
+    if recipe is None:
+        takes = ", ".join(format for each in recipes for format in each.formats).replace("aten", "PyTorch")
+        raise IrrunError(f"The backend {chosen.name} does not take {program.format} programs, only {takes}.")
+    _check_options(f"{chosen.name} on {program.format} programs", [recipe], chosen.options)
+    return replace(chosen, _recipe=recipe)
 
 
 def _checked_name(given: Any) -> str:
@@ -108,8 +113,8 @@ def _checked_name(given: Any) -> str:
     return name
 
 
-def _check_options(label: str, recipe: Recipe, options: Mapping[str, Any]) -> None:
-    known = list(inspect.signature(recipe.steps).parameters)[1:]
+def _check_options(label: str, recipes: Sequence[Recipe], options: Mapping[str, Any]) -> None:
+    known = list({name: None for recipe in recipes for name in list(inspect.signature(recipe.steps).parameters)[1:]})
     for option, value in options.items():
         if option not in known:
             takes = ", ".join([*known, "python", "requires", "timeout", "rtol", "atol"])

@@ -80,6 +80,9 @@ def judge(
         return Difference("shape", expected, actual)
     if actual.dtype != expected.dtype and not (any_width and is_inexact(actual.dtype) == is_inexact(expected.dtype)):
         return Difference("dtype", expected, actual)
+    if expected.dtype.hasobject:  # Strings.
+        bad = np.asarray(actual != expected)
+        return Difference("values", expected, actual, int(bad.sum()), _worst(bad)) if bad.any() else None
     if precise is not None and np.shape(precise) != expected.shape:
         precise = None
     with np.errstate(all="ignore"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._engine.evaluator import Evaluator
-from .._engine.executors import reference_for
+from .._engine.executors import reference_for, reference_name
+from .._engine.witness import Lenient, to_float64
 from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
-from .._graph.model import Value
+from .._graph.model import Node, Value
 from .._graph.program import Program
-from .._graph.types import is_inexact
 from .judge import Difference, Tolerance, judge
 
 
@@ -38,37 +38,55 @@ class Wrong:
 
 
 class Reference:
-    """What can be seen of a run: the outputs, and those of the `watched` inputs that the program writes."""
+    """What can be seen of a run: the outputs, and those of the `watched` inputs that the program writes.
+
+    A tuple or a sequence counts as its tensors. `failed` has the nodes that the engine could not run, with the cause.
+    """
 
     def __init__(self, program: Program, watched: Collection[str]) -> None:
         self.program = program
         self._dependencies = dependencies = Dependencies(program.entry)
         inputs = [(index, value.name) for index, value in enumerate(program.entry.inputs) if value.name in watched]
         self.written = [index for index, name in inputs if dependencies.base(name) in dependencies.writers]
-        self.values = [*program.entry.outputs, *(program.entry.inputs[index] for index in self.written)]
-        self.expected = self._run(program)
+        self.name = reference_name(program)
+        self.failed: dict[Node, str] = {}
+        results = self._results(program)
+        shown = [*program.entry.outputs, *(program.entry.inputs[index] for index in self.written)]
+        self.values = [value for value, result in zip(shown, results, strict=True) for _ in tensors_in(result)]
+        self.expected = list(tensors_in(results))
 
     def label(self, position: int) -> str:
         name = self.values[position].name
         return (
-            f"output {position} ({name})" if position < len(self.program.entry.outputs) else f"input {name}, as written"
+            f"output {position} ({name})"
+            if position < len(self.values) - len(self.written)
+            else f"input {name}, as written"
         )
 
     @cached_property
     def unstable(self) -> set[int]:
         """The results that hang on random numbers or uninitialised memory. Only their types can be compared."""
         nodes = self.program.nodes
-        random = self._dependencies.tainted_from(positions=(i for i, n in enumerate(nodes) if n.unstable == "random"))
+        random = self._dependencies.tainted_from(positions=(i for i, n in enumerate(nodes) if _is_random(n)))
         found = {i for i, value in enumerate(self.values) if self._dependencies.base(value.name) in random}
         if any(node.unstable == "uninitialised" for node in nodes):
             pairs = enumerate(zip(self.expected, self._run(self.program, seed=0x7F), strict=True))
             found |= {i for i, (first, second) in pairs if np.asarray(first).tobytes() != np.asarray(second).tobytes()}
         return found
 
+    @cached_property
+    def unknown(self) -> set[int]:
+        """The results that hang on an op that the engine could not run. Nothing of them can be compared."""
+        failed = (position for position, node in enumerate(self.program.nodes) if node in self.failed)
+        tainted = self._dependencies.tainted_from(positions=failed)
+        return {position for position, value in enumerate(self.values) if value.name in tainted}
+
     def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
         found = []
         tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
         for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
+            if position in self.unknown:
+                continue
             difference = judge(theirs, ours, None, tolerance, any_width=any_width)
             if difference and difference.kind in ("values", "nan"):
                 if position in self.unstable:
@@ -88,12 +106,24 @@ class Reference:
             return [None] * len(self.values)
 
     def _run(self, program: Program, **options: Any) -> list[Any]:
-        evaluator = Evaluator(program, reference_for(program, **options), record=False)
+        return list(tensors_in(self._results(program, **options)))
+
+    def _results(self, program: Program, **options: Any) -> list[Any]:
+        executor = reference_for(program, **options)
+        evaluator = Evaluator(program, executor, record=False)
         outputs = evaluator.run(arguments_of(program))
+        self.failed.update(executor.failed if isinstance(executor, Lenient) else {})
         return [*outputs, *(evaluator.final_inputs[index] for index in self.written)]
 
 
-def to_float64(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and is_inexact(value.dtype):
-        return value.astype(np.complex128 if value.dtype.kind == "c" else np.float64, copy=False)
-    return value
+def _is_random(node: Node) -> bool:
+    inner = (each for region in node.regions for each in region.walk())
+    return any(each.unstable == "random" for each in (node, *inner))
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+    elif value is not None:
+        yield value

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._errors import IrrunError
 from .._graph.program import Program
 from .evaluator import Executor
+from .witness import Lenient, Precise
 
 
 def engine_for(program: Program) -> Executor:
@@ -21,9 +22,16 @@ def engine_for(program: Program) -> Executor:
 
 
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:
-    """What defines the right answer. `precise` computes in float64; `seed` varies random and uninitialised values."""
+    """What defines the right answer: eager PyTorch, or for IR the engine.
+
+    `precise` computes in float64; `seed` varies random and uninitialised values.
+    """
     if program.format == "aten":
         from .aten.eager import Eager
 
         return Eager(precise, seed)
-    raise IrrunError(f"There is no reference for {program.format} programs.")
+    return Precise(engine_for(program)) if precise else Lenient(engine_for(program))
+
+
+def reference_name(program: Program) -> str:
+    return "eager PyTorch" if program.format == "aten" else "irrun's engine"

@@ -27,6 +27,9 @@ class BaseFormat:
     def describe(self, program: Program) -> dict[str, Any]:
         raise IrrunError(f"No backend takes {program.format} programs.")
 
+    def for_compiler(self, program: Program) -> bytes:
+        return program.to_text().encode()
+
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         return generate_inputs(program)
 

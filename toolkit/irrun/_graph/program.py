@@ -26,6 +26,9 @@ class Format(Protocol):
     def describe(self, program: Program) -> dict[str, Any]:
         """The program as JSON data for a worker. `constants` lists, by `name`, the tensors that go with it."""
 
+    def for_compiler(self, program: Program) -> bytes:
+        """The native file's content, with stand-ins for missing constants."""
+
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         """Seeded values for the entry function's inputs, valid where they are indices, axes or sizes."""
 

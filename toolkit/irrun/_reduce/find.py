@@ -13,8 +13,10 @@ from typing import Any
 from .._backends.outcome import Outcome
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
+from .._engine.executors import reference_name
 from .._errors import IrrunError
 from .._formats.load import load
+from .._graph.checks import observable
 from .._graph.program import Program
 from . import remainders
 from .confirm import confirm
@@ -73,7 +75,7 @@ class Culprits(Iterator[Culprit]):
         max_granularity: int | None = None,
         runs: bool = True,
     ) -> None:
-        self.program = program
+        self.program = program = observable(program)
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
         self._name = backend.name
@@ -255,4 +257,6 @@ class Culprits(Iterator[Culprit]):
             return (
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
-        return f"Nothing fails: {self._name} agrees with eager PyTorch{inputs}, so there is no culprit."
+        return (
+            f"Nothing fails: {self._name} agrees with {reference_name(self.program)}{inputs}, so there is no culprit."
+        )

@@ -12,6 +12,7 @@ from ..base import BaseFormat
 from ..generate import FREE_SIZE, generate_inputs
 from .module import Module
 from .tree import Spelled
+from .writer import write
 
 
 class MlirFormat(BaseFormat):
@@ -21,10 +22,11 @@ class MlirFormat(BaseFormat):
         self.name = module.format
         self.module, self.types = module, types
 
-    def to_text(self, program: Program, *, stand_ins: bool = False) -> str:
-        from .writer import write
+    def to_text(self, program: Program) -> str:
+        return write(program, self.module, self.types)
 
-        return write(program, self.module, self.types, stand_ins=stand_ins)
+    def for_compiler(self, program: Program) -> bytes:
+        return write(program, self.module, self.types, stand_ins=bool(program.missing)).encode()
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         if any(node.op.startswith("onnx.") for node in program.nodes):

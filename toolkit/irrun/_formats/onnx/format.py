@@ -37,6 +37,11 @@ class OnnxFormat(BaseFormat):
         else:
             save(program, path.expanduser())
 
+    def for_compiler(self, program: Program) -> bytes:
+        from .writer import to_proto
+
+        return bytes(to_proto(program).SerializeToString())
+
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         from .inputs import generate
 

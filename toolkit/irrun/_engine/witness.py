@@ -1,0 +1,101 @@
+"""The engine as the reference for an IR program: in float64, or going on past the ops that it cannot run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._errors import IrrunError, summarize
+from .._graph.model import Node
+from .._graph.room import require_room
+from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
+from .evaluator import Context, Executor, How
+
+# These mean something else in another type.
+_TIED_TO_TYPE = (
+    "bitcast",
+    "BitCast",
+    "next_after",
+    "reduce_precision",
+    "reduce-precision",
+    "rng",
+    "uantize",
+    "view.dtype",
+)
+
+
+@dataclass
+class Lenient:
+    """Where an op of the entry function fails, zeros of its declared types stand in, and `failed` says why."""
+
+    engine: Executor
+    failed: dict[Node, str] = field(default_factory=dict)
+    name: str = "irrun's engine"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        try:
+            return self.engine(node, operands, context)
+        except Exception as error:
+            if len(context.path) > 1:
+                raise
+            self.failed[node] = str(error) if isinstance(error, IrrunError) else summarize(error)
+            return [_zeros(value.type) for value in node.outputs], "delegated"
+
+
+@dataclass
+class Precise:
+    """Computes in float64 whatever the declared types. An op that cannot runs as declared."""
+
+    engine: Executor
+    name: str = "irrun's engine, in float64"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if node.role != "constant" and not any(word in node.op for word in _TIED_TO_TYPE):
+            with contextlib.suppress(Exception):
+                return self.engine(_in_float64(node), operands, context)
+        declared = [_as(operand, value.type) for value, operand in zip(node.inputs, operands, strict=True)]
+        results, how = self.engine(node, declared, context)
+        return [to_float64(result) for result in results], how
+
+
+def to_float64(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return type(value)(map(to_float64, value))
+    if isinstance(value, np.ndarray) and is_inexact(value.dtype):
+        return value.astype(np.complex128 if value.dtype.kind == "c" else np.float64, copy=False)
+    return value
+
+
+def _in_float64(node: Node) -> Node:
+    inputs, outputs = (tuple(replace(v, type=_wide(v.type)) for v in each) for each in (node.inputs, node.outputs))
+    regions = tuple(replace(region, nodes=tuple(map(_in_float64, region.nodes))) for region in node.regions)
+    return replace(node, inputs=inputs, outputs=outputs, regions=regions) if node.role != "constant" else node
+
+
+def _wide(type: Type) -> Type:
+    if isinstance(type, TupleType):
+        return TupleType(tuple(map(_wide, type.items)))
+    if isinstance(type, TensorType | UnrankedType) and type.dtype and is_inexact(dtype_named(type.dtype)):
+        return replace(type, dtype="complex128" if type.dtype.startswith("complex") else "float64")
+    return type
+
+
+def _as(value: Any, type: Type) -> Any:
+    is_typed = isinstance(value, np.ndarray) and isinstance(type, TensorType | UnrankedType) and type.dtype
+    return value.astype(dtype_named(type.dtype), copy=False) if is_typed else value  # type: ignore[union-attr]
+
+
+def _zeros(type: Type) -> Any:
+    if isinstance(type, TupleType):
+        return tuple(map(_zeros, type.items))
+    if isinstance(type, TensorType):
+        require_room(type)
+        shape = [size.hint or min(size.upper or 2, 2) if isinstance(size, Dim) else size for size in type.shape]
+        return np.zeros(shape, dtype_named(type.dtype))
+    if isinstance(type, UnrankedType):
+        return np.zeros(1, dtype_named(type.dtype or "float32"))
+    return {"int": 0, "float": 0.0, "bool": False}[type.kind] if isinstance(type, ScalarType) else None
