@@ -11,12 +11,12 @@ import numpy as np
 from .._engine.evaluator import Evaluator, Path, Step
 from .._engine.executors import engine_for, reference_for
 from .._engine.trace import identify
+from .._engine.witness import to_float64
 from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.program import Program
 from .judge import Difference, Tolerance, judge, largest_error
-from .reference import to_float64
 
 
 def rows(program: Program, tolerance: Tolerance) -> Iterator[dict[str, Any]]:

@@ -257,6 +257,5 @@ class Culprits(Iterator[Culprit]):
             return (
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
-        return (
-            f"Nothing fails: {self._name} agrees with {reference_name(self.program)}{inputs}, so there is no culprit."
-        )
+        reference = reference_name(self.program)
+        return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit."
