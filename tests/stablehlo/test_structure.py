@@ -102,6 +102,7 @@ def test_fourier_transforms():
     agree(function, sample(np.random.default_rng(0), (2, 4, 5), "float64"), op="stablehlo.fft", tolerance=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize(
     ("target", "function"),
@@ -119,6 +120,7 @@ def test_lapack_calls(target, function, dtype):
 
 
 @pytest.mark.parametrize("algorithm", list(lax.RandomAlgorithm))
+@pytest.mark.slow
 def test_random_bits_are_those_of_xla(algorithm):
     def function(state):
         requests = [((), "uint32"), ((3, 5), "uint32"), ((3, 4, 2), "uint8"), ((5,), "uint64")]
