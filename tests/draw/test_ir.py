@@ -13,7 +13,7 @@ from draw.reading import SVG, groups, lines, texts
 from irrun._draw import draw, layout
 from irrun._draw.folding import fold
 from irrun._graph.constant import Constant, Constants
-from irrun._graph.model import ABSENT, Function, Node, Value
+from irrun._graph.model import ABSENT, Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._graph.types import OpaqueType, ScalarType, TensorType, TupleType, UnrankedType
 
@@ -92,7 +92,9 @@ def test_a_combiner_is_named_in_the_box_and_opens_only_for_an_op_in_it():
 
 def test_a_lone_call_opens_and_many_fusions_fold():
     assert len(groups(draw(program(op("func.call", "a", X, regions=(chain("f", 800),)))), "fold")) >= 15
-    fusions = [op("hlo.fusion", f"n{i}", X, regions=(chain(f"f{i}", 3, "hlo.tanh"),), role="wrapper") for i in range(30)]
+    fusions = [
+        op("hlo.fusion", f"n{i}", X, regions=(chain(f"f{i}", 3, "hlo.tanh"),), role="wrapper") for i in range(30)
+    ]
     assert texts(draw(program(*fusions)), "op")[7] == ["hlo.fusion", "n7", "calls f7", "+ 3 ops: tanh"]
 
 
@@ -138,6 +140,11 @@ def test_odd_types_and_ops_without_results_stay_small():
     labels = [each[0] for each in texts(svg, "label")]
     assert (labels[1], labels[3:]) == ("tuple of 5000", ["f32[*]"]) and len(svg) < 20_000
     assert texts(svg, "op")[-1] == ["check.expect_eq", "check"]
+
+
+def test_a_fold_of_numbered_ops_gives_their_range():
+    nodes = [op("tflite.ADD", f"#{index}", X, origin=Origin(f"block{index // 10}")) for index in range(300)]
+    assert texts(draw(program(*nodes)), "fold")[1] == ["block1", "+ 10 ops", "#10 … #19"]
 
 
 def test_thousands_of_constants_make_no_folds():

@@ -90,13 +90,13 @@ def test_set_changes_one_call_only():
 
 def test_a_call_that_fails_can_be_walked_up_to_the_failure():
     stepper = irrun.step(CALLS.replace("  return %0", '  "toy.unknown"(%0) : (tensor<2xf32>) -> ()\n  return %0'), X)
-    with pytest.raises(irrun.IrrunError, match="toy.unknown"):
+    with pytest.raises(irrun.IrrunError, match="no kernel for toy"):
         _ = stepper.outputs
     assert stepper.into().op == "stablehlo.multiply" and stepper.outputs[0].tolist() == [1, 4]
-    with pytest.raises(irrun.IrrunError, match="toy.unknown"):
+    with pytest.raises(irrun.IrrunError, match="no kernel for toy"):
         stepper.next()
     assert stepper.out().name == "%0"
-    with pytest.raises(irrun.IrrunError, match="toy.unknown"):
+    with pytest.raises(irrun.IrrunError, match="no kernel for toy"):
         stepper.next()
 
 

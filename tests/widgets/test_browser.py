@@ -108,7 +108,6 @@ def test_pasted_ir(lab):
     pane = view.locator(".irrun-op")
 
     expect(pane).to_contain_text("✗ check failed")
-    expect(view.locator(".irrun-find")).to_be_hidden()
     view.get_by_role("button", name="Next →").click()
     expect(pane).to_contain_text("no kernel for toy.odd")
     expect(pane).to_contain_text("note=<img src=x> $x {x}")

@@ -29,6 +29,7 @@ func.func private @square(%a: tensor<2xf32>) -> tensor<2xf32> {
   return %0 : tensor<2xf32>
 }
 """
+FOREIGN = 'func.func @f(%a: !hal.device) {\n  "hal.use"(%a) : (!hal.device) -> ()\n  return\n}'
 UNKNOWN = TEXT.replace("stablehlo.multiply %a, %a : tensor<2xf32>", '"toy.odd"(%a) : (tensor<2xf32>) -> tensor<2xf32>')
 
 
@@ -80,9 +81,22 @@ def test_a_program_that_stops_midway_can_still_be_walked():
 
 
 def test_a_program_without_inputs_that_can_be_made_still_draws():
-    debugger = irrun.debug('func.func @f(%a: !hal.device) {\n  "hal.use"(%a) : (!hal.device) -> ()\n  return\n}')
+    debugger = irrun.debug(FOREIGN)
     assert "hal.use" in debugger._svg and "!hal.device" in debugger._current["reason"]
     assert debugger._table["error"].startswith("The engine ran 0 of 1 op.")
+
+
+def test_ops_of_one_name_in_the_text_can_each_be_selected():
+    program = irrun.load("""func.func @f() {
+      "toy.if"() ({ %0 = "toy.one"() : () -> i1 }, { %0:2 = "toy.two"() : () -> (i1, i1) }) : () -> ()
+      %0:2 = "toy.last"() : () -> (i1, i1)
+      return
+    }""")
+    debugger = irrun.debug(program)
+    for position, node in enumerate(program.entry.walk()):
+        click(debugger, "select", position=position)
+        assert debugger._current["title"] == node.op
+    assert debugger.selected == "%0"
 
 
 def test_a_problem_is_shown_on_its_op():
@@ -91,14 +105,13 @@ def test_a_problem_is_shown_on_its_op():
 
 
 @pytest.mark.parametrize("verb", [irrun.check, irrun.compare, irrun.find_culprits, irrun.debug])
-def test_no_backend_takes_it(verb):
-    for options in [{"backend": "inductor"}] + [{}] * (verb is not irrun.debug):
-        with pytest.raises(irrun.IrrunError, match="No backend takes stablehlo programs"):
-            verb(TEXT, X, **options)
+def test_a_backend_that_does_not_take_the_format_is_refused(verb):
+    with pytest.raises(irrun.IrrunError, match="stablehlo programs"):
+        verb(TEXT, X, backend="inductor")
 
 
-def test_the_search_is_not_offered():
-    debugger = irrun.debug(TEXT, X)
+def test_the_search_is_not_offered_without_a_backend():
+    debugger = irrun.debug(FOREIGN)
     assert debugger._progress["button"]["hidden"] and debugger.comparison is None
     with pytest.raises(irrun.IrrunError, match="No backend"):
         debugger.find_culprit()

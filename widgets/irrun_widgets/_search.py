@@ -26,7 +26,7 @@ class BackgroundSearch:
         self.error: Exception | None = None
         self.stopped = False
         self.exhausted = False
-        self.possible = has_backend(program)
+        self.possible = backend is not None or has_backend(program)
         self._program, self._backend = program, backend
         self._on_status, self._on_culprit = on_status, on_culprit
         self._found: Any = None

@@ -61,7 +61,7 @@ class ConstantLines:
             return Line(shorten(text))
         if entry.missing:
             return Line(f"{shorten(text, 42)} missing", "alarm")
-        return Line(shorten(" = ".join(filter(None, (text, small_values(entry))))))
+        return Line(_with_value(text, small_values(entry)))
 
     def _op(self, value: Value) -> Line:
         position, node = self._ops[value.name]
@@ -69,14 +69,19 @@ class ConstantLines:
         if lacks_values(node):
             return Line(f"{shorten(f'{name} {value.type}', 42)} missing", "alarm", position)
         content = self._literal(node)
-        kind = f" {value.type}" if isinstance(value.type, TensorType) or not (content or "none" in name) else ""
-        return Line(shorten(f"{name}{kind}" + f" = {content}" * bool(content)), "faint", position)
+        kind = f" {value.type}" if isinstance(value.type, TensorType) or not content else ""
+        return Line(_with_value(name + kind, content), "faint", position)
 
     def _literal(self, node: Node) -> str:
         if node.op not in _LISTS:
             return literal(node)
         items = [literal(self._ops[value.name][1]) or "·" for value in node.inputs[:_MOST_IN_STUB]]
         return f"[{', '.join(items)}{', …' * (len(node.inputs) > len(items))}]"
+
+
+def _with_value(text: str, content: str) -> str:
+    """Numbers with their middle cut out would mislead, so they are given whole or not at all."""
+    return f"{shorten(text)} = {content}" if content and len(text) + len(content) <= 56 else shorten(text)
 
 
 def _first(values: Sequence[Value], limit: int) -> tuple[Sequence[Value], list[Line]]:

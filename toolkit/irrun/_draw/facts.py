@@ -20,7 +20,7 @@ _MOST_ITEMS = 16
 _MOST_OPS = 3
 # The attributes without which an op's name says little.
 _TELLING = ("call_target_name", "custom_call_target", "comparison_direction", "direction", "index")
-_COMBINING = re.compile(r"[._-](reduce|reduce[_-]window|scatter|sort|map|generic)$")
+_COMBINING = re.compile(r"[._-](reduce|reduce[_-]window|scatter|sort|map|generic)$", re.IGNORECASE)
 
 
 def is_combining(node: Node) -> bool:
@@ -75,7 +75,7 @@ def small_values(constant: Constant) -> str:
             array = array.astype(np.float64)
     elif is_integer(array.dtype) and array.dtype.kind not in "iu":
         array = array.astype(np.int8)
-    return shorten(_attribute(array.tolist(), ".4g"), 32)
+    return shorten(_attribute(array.tolist(), ".4g"), 80)
 
 
 def _attribute(value: Any, precision: str = "") -> str:

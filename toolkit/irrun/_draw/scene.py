@@ -137,6 +137,9 @@ class _Composer:
         mark = self._marks.of(worst)
         title = self._module_title(group.module) if group.module else " … ".join(map(_place, (nodes[0], nodes[-1])))
         lines = [Line(shorten(title), "title"), _with_tick(f"+ {count(len(nodes), 'op')}", mark)]
+        if nodes[0].name.startswith("#"):  # Errors name such ops by their number alone.
+            numbered = [node.name for node in nodes if node.name.startswith("#")]
+            lines.append(Line(shorten(f"{numbered[0]} … {numbered[-1]}")))
         if writers := sum(bool(node.writes) for node in nodes):
             lines.append(Line(f"{count(writers, 'write')} in place", "strong"))
         common = (f"{number} of {op}" for op, number in Counter(node.op for node in nodes).most_common(8))
@@ -180,7 +183,7 @@ def _place(node: Node) -> str:
 def _value_lines(node: Node) -> list[Line]:
     if lacks_values(node):
         return [Line("values missing", "alarm")]
-    return [Line(f"= {text}")] if node.role == "constant" and (text := literal(node)) else []
+    return [Line(shorten(f"= {text}", 84))] if node.role == "constant" and (text := literal(node)) else []
 
 
 def _with_tick(text: str, mark: str) -> Line:
