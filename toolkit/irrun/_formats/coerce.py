@@ -30,7 +30,7 @@ _DTYPES = {abbreviate(name): name for name in map(str, map(np.dtype, "?bhiqBHIQe
 
 
 def is_token(declared: Type) -> bool:
-    return isinstance(declared, OpaqueType) and "token" in declared.text
+    return isinstance(declared, OpaqueType) and ("token" in declared.text or declared.text == "None")
 
 
 def may_be_left_out(declared: Type) -> bool:

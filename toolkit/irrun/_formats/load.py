@@ -49,7 +49,7 @@ def load(
     if isinstance(opened, Program):
         return opened
     program = entries.choose(opened.parts, entry)
-    if damage := [note for note in program.notes if _DAMAGE.search(note)]:
+    if damage := [note for note in program.notes if _DAMAGE.search(note) and entries.OTHERS not in note]:
         warnings.warn(" ".join(damage), stacklevel=2)
     return opened.bind(program)
 

@@ -32,7 +32,8 @@ _HLO_SHAPE = r"(?:\(\) |[( ]*+(?:pred|token|opaque|(?:[sufc]|bf)\d\w*+)\[)"
 _ONNX_KEY = "(?:ir_version|opset_import|producer_name|producer_version|domain|model_version|doc_string)"
 _MODULE = r"(?:builtin\.)?module(?: *+\{| ++@| ++attributes\b)"
 _OP = r"[a-z_]\w*+(?:\.\w++)++"
-_ONNX_INPUTS = r"\([^=\n]*+(?:\n[^=\n]*+){0,50}+(?<=[\s)])"
+_ONNX_INPUTS = r"\((?=\s*+[\w)])[^=<{'\n]*+(?:\n[^=<{'\n]*+){0,200}+(?<=[\s)])"
+_HLO_TABLE = r'(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*+$|\d++ ["{]'
 _OPENERS: tuple[tuple[Language, Kind, str], ...] = (
     ("hlo", "module", r"HloModule[ \t]++[^\s,]++[ \t]*+(?:,|$|//|ENTRY|%|\S++ \{)"),
     ("hlo", "function", rf"ENTRY[ \t]++%?[\w.-]++\s*+[({{]|%?[\w.-]++ \([^\n]*?\) -> {_HLO_SHAPE}"),
@@ -56,11 +57,16 @@ CONTINUATIONS = {
         re.MULTILINE,
     ),
     "hlo": re.compile(
-        r'[}),]|\{[ \t]*+$|-> |(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*+$|\d++ ["{]|\w++=[^\s=]'
-        r"|%?[\w.-]++[ \t]*+\{|%[\w.-]++|[\w.-]++ \([\w.-]++: ",
+        rf"[}}),]|\{{[ \t]*+$|-> |{_HLO_TABLE}|\w++=[^\s=]|%?[\w.-]++[ \t]*+\{{|%[\w.-]++|[\w.-]++ \([\w.-]++: ",
         re.MULTILINE,
     ),
     "onnx": re.compile(r"[<{}#]|>[ \t]*+(?:$|\{)|=>|[a-z_]++(?:: [\"\d]| \{$)", re.MULTILINE),
+}
+# Those that are telling enough to count after a line of noise too.
+RESUMPTIONS = {
+    "mlir": re.compile(r"(?:func\.)?return[ \t]*+$", re.MULTILINE),
+    "hlo": re.compile(rf"{_HLO_TABLE}|%?[\w.-]++ \{{[ \t]*+$", re.MULTILINE),
+    "onnx": re.compile(r">[ \t]*+$", re.MULTILINE),
 }
 # IR that starts inside a line: after a quote in a script, or after a label in a log.
 EMBEDDED = re.compile(

@@ -88,7 +88,7 @@ class Scanner:
 
     def _outside(self, start: int) -> int:
         draft, text = self._draft, self.text
-        if draft.language and not draft.interrupted:
+        if draft.language:
             line = lines.line_at(text, start, self.stop, draft.head.margins)
             if self._continues(line, draft.language):
                 self._take(line)
@@ -118,7 +118,7 @@ class Scanner:
             return False
         if self._is(lines.BORDER, line) or not self._draft.head.stamp.startswith(line.stamp):
             return False
-        return self._is(lines.CONTINUATIONS[language], line)
+        return self._is((lines.RESUMPTIONS if self._draft.interrupted else lines.CONTINUATIONS)[language], line)
 
     def _open(self, line: Line, embedded: bool = False) -> bool:
         """Take a line that IR can begin with."""
@@ -189,7 +189,8 @@ class Scanner:
         draft.depth, draft.last, draft.interrupted = max(depth, 0), line, False
         ending = self._ending(line)
         if draft.language == "onnx":
-            draft.unfinished &= depth > 0 or not ending.endswith("}")
+            is_initializer = ending.endswith("}") and "= {" in ending and "(" not in ending
+            draft.unfinished &= depth > 0 or is_initializer or not ending.endswith("}")
         else:
             draft.unfinished = depth <= 0 and ending.endswith(_RUNS_ON) and ending.count('"') % 2 == 0
         if draft.kind != "alias":

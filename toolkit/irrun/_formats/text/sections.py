@@ -54,10 +54,10 @@ class Section:
 
     def answers_to(self, name: str) -> bool:
         """Whether it is the dump of a pass called `name`."""
-        dump = self.dump
-        return bool(
-            dump and name and name.lstrip("-").lower() in map(str.lower, (dump.name, dump.argument, dump.title))
-        )
+        if not (dump := self.dump) or not name.lstrip("-"):
+            return False
+        names = dump.name, dump.name.removesuffix("Pass"), dump.argument, dump.title
+        return name.lstrip("-").lower() in map(str.lower, names)
 
 
 def sections(text: str, file: str) -> list[Section]:
