@@ -18,6 +18,7 @@ from irrun._graph.types import TensorType, dtype_named
 
 INTEGERS = [f"{sign}int{width}" for width in (2, 4, 8, 16, 32, 64) for sign in ("", "u")]
 NARROW = ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e3m4", "float6_e2m3fn"]
+FULL = [pytest.param(dtype, marks=pytest.mark.full) for dtype in ("float64", "float16")]
 EDGES = [0.0, -0.0, 0.5, -0.5, 0.49999997, 1.0, -1.0, 1.5, 2.5, -2.5, 3.0, 127.5, -300.0, 3e9, np.inf, -np.inf, np.nan]
 
 
@@ -91,7 +92,7 @@ def test_integers_against_unbounded_arithmetic(dtype):
             assert call(op, *(x[-1, ...] for x in operands[:arity])).tolist() == result.tolist()[-1], op
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", *FULL])
 def test_exact_float_ops_against_xla(dtype):
     def ops(lax, x, y):
         binary = ("add", "sub", "mul", "div", "rem", "max", "min", "eq", "ne", "lt", "ge")
@@ -108,6 +109,7 @@ def test_exact_float_ops_against_xla(dtype):
         assert_identical(ours, theirs, name)
 
 
+@pytest.mark.slow
 def test_the_edges_of_inexact_ops_against_xla():
     def ops(lax, x, y):
         unary = (
@@ -122,6 +124,7 @@ def test_the_edges_of_inexact_ops_against_xla():
         np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-14, err_msg=name)
 
 
+@pytest.mark.full
 def test_zeta_and_polygamma_against_xla():
     def ops(lax, x, y):
         return {"zeta": lax.zeta(x, y), "polygamma": lax.polygamma(x, y)}
