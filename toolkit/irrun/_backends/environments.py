@@ -42,8 +42,7 @@ def variables(python: str) -> dict[str, str]:
 
 def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: process.Poll) -> str:
     """The interpreter of a cached environment that holds `requires`, and those of `needs` that they leave unnamed."""
-    named = {_project(requirement) for requirement in requires}
-    requirements = sorted({*requires, *(_pinned(need) for need in needs if _project(need) not in named)})
+    requirements = completed(requires, needs)
     identity = json.dumps([os.path.realpath(base), requirements])
     folder = (cache_folder() / "environments").resolve() / hashlib.sha256(identity.encode()).hexdigest()[:16]
     python, ready = folder / "bin" / "python", folder / "ready.json"
@@ -61,6 +60,20 @@ def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: proces
     except OSError as error:
         raise IrrunError(f"Cannot build an environment in {folder}: {error}. IRRUN_CACHE sets the place.") from error
     return str(python)
+
+
+def completed(requires: Sequence[str], needs: Sequence[str]) -> list[str]:
+    """IREE's compiler and runtime work only within one release, and both were named otherwise before 2.9."""
+    given = {_project(requirement): requirement for requirement in requires}
+    for pair in (("iree-compiler", "iree-runtime"), ("iree-base-compiler", "iree-base-runtime")):
+        for one, other in (pair, pair[::-1]):
+            if one in given:
+                release = re.search(r"(?<=[\w\]\s])[=<>~!]=?\s*\d[^;]*", given[one])
+                needs = [
+                    *(need for need in needs if not need.startswith("iree-")),
+                    other + (release[0] if release else ""),
+                ]
+    return sorted({*requires, *(_pinned(need) for need in needs if _project(need) not in given)})
 
 
 def _install(base: str, folder: Path, requirements: Sequence[str], poll: process.Poll) -> None:
