@@ -41,7 +41,8 @@ def text_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None = None) -> 
     if isinstance(source, jax.export.Exported):
         text, kept = source.mlir_module(), source.module_kept_var_idx
     elif isinstance(source, jax.stages.Compiled):
-        text, kept = _optimized_hlo(source), source._executable._kept_var_idx
+        executable: Any = source._executable
+        text, kept = _optimized_hlo(source), executable._kept_var_idx
     else:
         try:
             if isinstance(source, jax.stages.Wrapped):

@@ -15,6 +15,7 @@ from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value, map_attribute
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer
+from ..dialects import require_room
 from ..evaluator import Context, How
 from ..results import widen
 from ..stablehlo import executor as stablehlo
@@ -208,8 +209,10 @@ def _start(node: Node, operands: Sequence[Any], context: Context) -> Any:
 def _blank(type: Any) -> Any:
     if isinstance(type, TupleType):
         return tuple(map(_blank, type.items))
-    type = bounds.at_bounds(type)
-    return np.broadcast_to(np.zeros((), dtype_named(type.dtype)), type.shape) if isinstance(type, TensorType) else None
+    if not isinstance(type, TensorType):
+        return None
+    require_room(static := bounds.at_bounds(type))
+    return np.zeros(static.shape, dtype_named(type.dtype))
 
 
 @_handles("custom-call")
@@ -219,7 +222,7 @@ def _custom_call(node: Node, operands: Sequence[Any], context: Context) -> Any:
     if target == "TopK":
         return _as_stablehlo("topk", {"k": first[0].shape[-1]}, node, operands, context)
     if target == "PadToStatic":
-        padded = np.array(_blank(first[0]))
+        padded = _blank(first[0])
         padded[tuple(map(slice, operands[0].shape))] = operands[0]
         return padded, *(np.array(size, np.int32) for size in operands[0].shape)
     if target == "SliceToDynamic":

@@ -212,7 +212,8 @@ class _Builder:
 
     def _callees(self, instruction: Instruction, attrs: dict[str, Any]) -> tuple[list[Function], list[str]]:
         """The regions, whose places in `attrs` it marks, and the names of those that the text lacks."""
-        regions, absent = [], []
+        regions: list[Function] = []
+        absent = []
         for key in filter(attrs.__contains__, CALLEES):
             text, at = instruction.attributes[key]
             names = attributes.names(text)
