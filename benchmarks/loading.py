@@ -1,4 +1,4 @@
-"""Time and peak memory of `irrun.load` on files of 10 and 100 MB, beside the real parser. Each runs in its own process."""
+"""Time and peak memory of `irrun.load` on files of 10 and 100 MB, beside the real parser."""
 
 import argparse
 import subprocess
@@ -16,7 +16,7 @@ PEERS = {
         "from jax.interpreters import mlir; from jaxlib.mlir import ir; context = mlir.make_ir_context()",
         "result = ir.Module.parse(open(path).read(), context)",
     ),
-    "hlo": ("from jaxlib import xla_client", "result = xla_client._xla.hlo_module_from_text(open(path).read())"),
+    "hlo": ("from jaxlib import xla_client", "result = xla_client.hlo.hlo_module_from_text(open(path).read())"),
 }
 MEASURE = """
 import os, resource, sys, time
