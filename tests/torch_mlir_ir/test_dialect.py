@@ -295,6 +295,7 @@ def test_a_bound_shape_decides_what_an_input_may_be():
         irrun.run(SYMBOLIC.replace("len.Tensor %x", "neg.int %s"))
 
 
+@pytest.mark.filterwarnings("ignore:The text")
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from([SYMBOLIC, ONNX_IF, *map(function, REFUSED.values())]), st.randoms(use_true_random=False))
 def test_damaged_text_runs_or_is_refused(text, random):

@@ -12,7 +12,7 @@ from torch_mlir_ir.importing import after
 # The first case of each kind. Between them they have loops, lists, numbers, and each of the departures from ATen.
 KINDS = """averagepool_2d_strides center_crop_pad_pad_expanded col2im_pads dequantizelinear_axis div_uint8 gather gru if
 layer_normalization_2d_axis0_expanded mvn_expanded_ver18 optional_has_element_empty_no_input pow range_float reduce_sum
-split_variable_parts"""
+resize_downsample_scales_linear split_variable_parts"""
 
 
 @pytest.mark.slow

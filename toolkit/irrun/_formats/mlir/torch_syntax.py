@@ -11,7 +11,7 @@ from .builtin_syntax import returns
 from .loose_syntax import plain
 from .parser import Parser, Syntax
 from .scanner import QUOTED, unquote
-from .tree import Attribute, Op
+from .tree import Attribute, Op, Spelled, Use
 
 _FLOAT = re.compile(r"0x[0-9A-Fa-f]{1,16}|-?\d{1,400}(?:\.\d*+)?(?:[eE][+-]?\d++)?")
 _CONVERSIONS = {"i1": "!torch.bool", "i64": "!torch.int", "f64": "!torch.float"}
@@ -46,7 +46,8 @@ def variadic(parser: Parser, op: Op) -> None:
 
 def dictionary(parser: Parser, op: Op) -> None:
     """`keys` `(` (values `:` types)? `)` `values` `(` (values `:` types)? `)` dictionary? `->` type"""
-    operands, types = [], []
+    operands: list[Use] = []
+    types: list[Spelled] = []
     for word in ("keys", "values"):
         parser.expect(word)
         parser.expect("(")
