@@ -47,5 +47,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 		echo "irrun needs Python 3.11 or newer, and '$(PYTHON)' is $$($(PYTHON) --version 2>/dev/null || echo missing)."; \
 		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; } >&2
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -c constraints.txt -e ".[lab,onnx,xla,iree,dev]"
+	$(BIN)/python -m pip install -c constraints.txt -e ".[lab,onnx,xla,iree,dask,dev]"
 	touch $@

@@ -1,7 +1,6 @@
 """ONNX's own node tests, which come with the onnx package, at their own tolerances and with exact dtypes and shapes."""
 
 import functools
-import importlib.util
 import warnings
 
 import numpy as np
@@ -14,17 +13,6 @@ from irrun._formats.onnx.reader import from_proto
 from irrun._graph.types import is_inexact
 
 NAME = "onnx-node"
-_IMAGES = (
-    "bmp_rgb",
-    "jpeg2k_rgb",
-    "jpeg_bgr",
-    "jpeg_grayscale",
-    "jpeg_rgb",
-    "png_rgb",
-    "pnm_rgb",
-    "tiff_rgb",
-    "webp_rgb",
-)
 KNOWN = {
     **{
         f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}": (
@@ -37,8 +25,6 @@ KNOWN = {
     },
     "test_attention_4d_causal_fp16_expanded": "2 of 192 float16 values are 2 ULP off, and the case allows about 1.",
 }
-if not importlib.util.find_spec("PIL"):
-    KNOWN |= {f"test_image_decoder_decode_{kind}": "Decoding images needs Pillow." for kind in _IMAGES}
 
 
 @functools.cache

@@ -26,7 +26,6 @@ OUTDATED = {
 }
 KNOWN = {
     **OUTDATED,
-    **{case: reason for case, reason in onnx_node.KNOWN.items() if case.startswith("test_image_decoder")},
     "test_scan_sum": "The opset's conversion took the batch axis out of the model, but not out of its inputs.",
 }
 

@@ -16,7 +16,7 @@ _ALIKE = """
     bitcast-convert cbrt ceil cholesky clamp complex convert cosh cosine count-leading-zeros divide dynamic-update-slice
     erf exponential exponential-minus-one fft floor gather imag iota is-finite log log-plus-one logistic maximum minimum
     mulhi multiply negate not or partition-id popcnt power real reduce reduce-precision remainder replica-id reshape
-    reverse round-nearest-afz round-nearest-even rsqrt scatter select shift-left shift-right-arithmetic
+    reverse round-nearest-afz round-nearest-even rsqrt select shift-left shift-right-arithmetic
     shift-right-logical sign sine sinh sqrt subtract tan tanh topk while xor map
     all-gather all-reduce all-to-all collective-broadcast collective-permute reduce-scatter infeed outfeed recv send
 """
@@ -126,6 +126,7 @@ TRANSLATIONS: dict[str, tuple[str, Callable[[Attrs], Attrs]]] = {
     "rng": ("rng", _enumerator("distribution")),
     "rng-bit-generator": ("rng_bit_generator", _enumerator("algorithm")),
     "scan": ("scan", _one_dimension),
+    "scatter": ("scatter", lambda attrs: {**attrs, "whole_windows": True}),
     "select-and-scatter": ("select_and_scatter", _window),
     "set-dimension-size": ("set_dimension_size", _one_dimension),
     "slice": ("slice", _columns("slice", "start_indices", "limit_indices", "strides")),

@@ -13,7 +13,7 @@ from types import ModuleType
 import pytest
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
-sys.path[0] = str(TESTS)  # In place of this folder, where this file would hide the package of the same name.
+sys.path.insert(0, str(TESTS))
 
 from conformance.suite import Result  # noqa: E402
 
