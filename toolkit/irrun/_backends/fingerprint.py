@@ -64,6 +64,16 @@ def of_error(stage: str, errors: Sequence[Mapping[str, Any]]) -> str:
     return _join(stage, cause["types"][0], _frame(file, function), mask(headline(cause["message"])) or code)
 
 
+def from_error_line(output: str) -> str:
+    """A tool's output, from the line that says what went wrong."""
+    found = re.search(r"^.*\berror\b", output, re.MULTILINE | re.IGNORECASE)
+    return output[found.start() if found else 0 :].strip()
+
+
+def of_tool(stage: str, ending: str, output: str) -> str:
+    return _join(stage, ending, mask(from_error_line(output).partition("\n")[0]))
+
+
 def of_crash(ending: str, stage: str, log: str) -> str:
     frame = _TOP_FRAME.search(log)
     return _join("crash", ending, stage, mask(failed_check(log)) or (_frame(*frame.groups()) if frame else ""))

@@ -42,4 +42,5 @@ RECIPE = Recipe(
     reported=("ai-edge-litert", "litert-converter"),
     install="pip install litert-torch",
     narrows=True,
+    lowered="flatbuffer",
 )

@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU, reached through `torch.onnx.export`."""
+"""ONNX Runtime on the CPU, which PyTorch reaches through `torch.onnx.export`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from .recipe import Recipe, Steps, dynamic_shapes, keywords
+from .recipe import Recipe, Steps, dynamic_shapes, keywords, listed, strings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
 
@@ -19,14 +19,7 @@ def steps(
     opset_version: int | None = None,
     optimize: bool | None = None,
 ) -> Steps:
-    load = ["options = onnxruntime.SessionOptions()"]
-    if graph_optimization_level is not None:
-        if graph_optimization_level not in _LEVELS:
-            raise IrrunError(
-                f"graph_optimization_level is one of {', '.join(_LEVELS)}, not {graph_optimization_level!r}."
-            )
-        load.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{graph_optimization_level}")
-    session = keywords({"providers": ["CPUExecutionProvider"], "disabled_optimizers": disabled_optimizers})
+    load, session = _session(graph_optimization_level, disabled_optimizers)
     start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session})"
     load.append(f"onnx_program.initialize_inference_session(\n    {start}\n)")
     run = ["outputs = list(onnx_program(*inputs))"]
@@ -42,11 +35,47 @@ def steps(
     ]
 
 
-RECIPE = Recipe(
-    "onnxruntime",
-    steps,
-    imports="import onnxruntime",
-    probe="import onnxscript",
-    packages=("torch", "onnxruntime", "onnx", "onnxscript"),
-    install="pip install onnx onnxruntime onnxscript",
+def onnx_steps(
+    program: Program, *, graph_optimization_level: str | None = None, disabled_optimizers: Sequence[str] | None = None
+) -> Steps:
+    load, session = _session(graph_optimization_level, disabled_optimizers)
+    load.append(f"session = onnxruntime.InferenceSession(model, options{session})")
+    feeds = f"feeds = dict(zip({listed([value.name for value in program.entry.inputs])}, inputs))"
+    return [("load", "\n".join(load)), ("run", f"{feeds}\noutputs = session.run(None, feeds)")]
+
+
+def _session(level: str | None, disabled: Sequence[str] | None) -> tuple[list[str], str]:
+    """The lines that make `options`, and the session's other arguments."""
+    lines = ["options = onnxruntime.SessionOptions()"]
+    if level is not None:
+        if level not in _LEVELS:
+            raise IrrunError(f"graph_optimization_level is one of {', '.join(_LEVELS)}, not {level!r}.")
+        lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
+    names = None if disabled is None else strings("disabled_optimizers", disabled, "ConstantFolding")
+    return lines, keywords({"providers": ["CPUExecutionProvider"], "disabled_optimizers": names})
+
+
+RECIPES = (
+    Recipe(
+        "onnxruntime",
+        steps,
+        imports="import onnxruntime",
+        probe="import onnxscript",
+        packages=("torch", "onnxruntime", "onnx", "onnxscript"),
+        install="pip install onnx onnxruntime onnxscript",
+        lowered="onnx_program.model_proto.SerializeToString()",
+    ),
+    Recipe(
+        "onnxruntime",
+        onnx_steps,
+        ("onnx",),
+        "import numpy\nimport onnxruntime",
+        packages=("onnxruntime",),
+        install="pip install onnxruntime",
+        not_bugs={
+            r"Unsupported model IR version|Unknown model file format version|only \*guarantees\* support for models": (
+                "The model is newer than this ONNX Runtime. Use a later release, or an older IR version and opset."
+            )
+        },
+    ),
 )

@@ -27,6 +27,7 @@ class Outcome:
     _wrong: tuple[Wrong, ...] = ()
     _cause: Mapping[str, Any] | None = None  # The innermost exception.
     _status: int | None = None  # How the worker ended, in a crash.
+    _note: str = ""  # Ends the message.
 
     @property
     def ok(self) -> bool:
@@ -35,7 +36,11 @@ class Outcome:
     def _led_by(self, first: Wrong) -> Outcome:
         """A mismatch is named after the first of its wrong results."""
         wrong = (first, *(each for each in self._wrong if each is not first))
-        return replace(self, message="\n".join(map(str, wrong[:20])), fingerprint=first.fingerprint, _wrong=wrong)
+        led = replace(self, message="\n".join(map(str, wrong[:20])), fingerprint=first.fingerprint, _wrong=wrong)
+        return led._noting(self._note)
+
+    def _noting(self, note: str) -> Outcome:
+        return replace(self, message=f"{self.message.rstrip()}\n{note}", _note=note) if note else self
 
     def _headline(self) -> str:
         first = self.message.strip().partition("\n")[0]

@@ -14,6 +14,7 @@ from .._graph import storage
 from .._graph.checks import observable
 from .._graph.program import Program
 from .._graph.types import TensorType
+from .recipe import leaves
 
 
 def compilable(program: Program) -> Program:
@@ -72,11 +73,7 @@ class Packer:
 
 def flat_inputs(program: Program) -> list[Any]:
     """As a compiler takes them: a tuple gives its tensors one by one, and a sequence stays a list."""
-
-    def flatten(value: Any) -> list[Any]:
-        return [leaf for item in value for leaf in flatten(item)] if isinstance(value, tuple) else [value]
-
-    return flatten(arguments_of(program))
+    return list(leaves(arguments_of(program)))
 
 
 def _pack_ir(program: Program) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -95,5 +92,6 @@ def _pack_ir(program: Program) -> tuple[dict[str, Any], dict[str, Any]]:
             return {"strings": list(map(str, value.flat)), "shape": value.shape}
         return {"digest": stored(value.tobytes()), "dtype": value.dtype.name, "shape": value.shape}
 
-    source = {"digest": stored(program._format.for_compiler(program)), "is_binary": program.format == "onnx"}
+    is_binary = program.format in ("onnx", "tflite")
+    source = {"digest": stored(program._format.for_compiler(program)), "is_binary": is_binary}
     return {"format": "ir", "program": source, "tensors": list(map(entry, flat_inputs(program)))}, blobs

@@ -2,17 +2,19 @@
 
 The worker executes those lines and a reproducer quotes them, so the two cannot drift apart. They find `model` and
 `inputs` defined, and leave `outputs`. They catch no exceptions and compare no numbers. For PyTorch those are a module
-and torch tensors; for IR, `model` is its text, or an ONNX file's bytes, and the tensors are NumPy's.
+and torch tensors; for IR, `model` is its text, or an ONNX file's bytes, and the tensors are NumPy's. A tool is run
+with `subprocess.run(..., check=True)` and its stderr left alone: what it prints there is the failure's message.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._errors import IrrunError
 from .._graph.program import Program
-from .._graph.types import ScalarType, TensorType
+from .._graph.types import ScalarType, TensorType, TupleType
 
 # A stage and its code.
 Steps = list[tuple[str, str]]
@@ -33,6 +35,33 @@ class Recipe:
     narrows: bool = False  # Whether it turns 64-bit types into 32-bit ones by design.
     stages: Mapping[str, str] = field(default_factory=dict)  # Exception types that tell their own stage.
     not_bugs: Mapping[str, str] = field(default_factory=dict)  # Patterns of errors that mean a bad set-up, with advice.
+    # Takes the program, its file's name and the options; gives the command line that compiles it. Where there is a
+    # `lowered`, the file holds that instead.
+    command: Callable[..., list[str]] | None = None
+    lowered: str = ""  # An expression, valid after stage `convert`: ONNX or TFLite bytes, or MLIR text.
+    rewritten: str = ""  # An expression for IR text that the engine runs. Stage `run` is then for reproducers alone.
+    environ: Callable[..., dict[str, str]] | None = None  # Takes the options; gives what a worker must start with.
+    note: str = ""  # What every outcome has to say.
+
+
+def strings(option: str, given: Any, example: str) -> list[str]:
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str) and "\0" not in each for each in given):
+        raise IrrunError(f"{option} is a list of strings such as {example!r}, not {given!r}.")
+    return list(given)
+
+
+def listed(items: Sequence[str]) -> str:
+    """A list as source text, an item to a line where it is long."""
+    return repr(items) if len(repr(items)) < 100 else "[\n" + "".join(f"    {item!r},\n" for item in items) + "]"
+
+
+def leaves(items: Iterable[Any]) -> Iterator[Any]:
+    """Types or values, with tuples taken apart as compilers do."""
+    for item in items:
+        if isinstance(item, tuple | TupleType):
+            yield from leaves(item.items if isinstance(item, TupleType) else item)
+        else:
+            yield item
 
 
 def keywords(options: Mapping[str, Any]) -> str:

@@ -13,6 +13,8 @@ import numpy as np
 
 from .._compare.reference import Reference
 from .._errors import IrrunError
+from .._formats.inputs import arguments_of
+from .._formats.load import load
 from .._graph.types import dtype_named
 from . import fingerprint
 from .outcome import Outcome
@@ -27,7 +29,7 @@ class Unprepared(IrrunError):
     """The worker could not get this program as far as the compiler."""
 
 
-def interpret(reply: Reply, backend: Backend, python: str, reference: Reference) -> Outcome:
+def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
     if reply.stage in SETUP and (reply.header is None or "errors" in reply.header):
         raise _setup_error(reply, backend, python)
     if reply.header is None:
@@ -39,8 +41,15 @@ def interpret(reply: Reply, backend: Backend, python: str, reference: Reference)
         message = f"{backend.name} ended its process with {ending} while {doing}. {fingerprint.failed_check(reply.log)}"
         identity = fingerprint.of_crash(ending, reply.stage, reply.log)
         return Outcome("crash", message.strip(), identity, reply.log, _status=reply.status)
-    if "errors" in reply.header:
-        return _failure(reply, reply.header["errors"], backend)
+    if "tool" in reply.header:
+        return _tool_failure(reply, reply.header["tool"], reply.header["status"], backend)
+    return _failure(reply, reply.header["errors"], backend) if "errors" in reply.header else None
+
+
+def interpret(reply: Reply, backend: Backend, python: str, reference: Reference) -> Outcome:
+    if failed := failure(reply, backend, python):
+        return failed
+    assert reply.header is not None
     if reply.header["results"] is None:
         return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
     results = [
@@ -48,6 +57,19 @@ def interpret(reply: Reply, backend: Backend, python: str, reference: Reference)
         for entry, blob in zip(reply.header["results"], reply.blobs, strict=True)
     ]
     return _verdict(results, reference, backend, reply.log)
+
+
+def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
+    """The verdict on a rewritten program, whose text is the reply's value."""
+    try:
+        after = Reference(load(reply.value, arguments_of(reference.program), entry="main"), ())
+    except IrrunError as error:
+        raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
+    if after.unknown:
+        return Outcome(
+            "ok", f"{backend.name} rewrote the program. {_not_compared(after, 'Its results')}", log=reply.log
+        )
+    return _verdict(after.expected, reference, backend, reply.log)
 
 
 def _decoded(blob: bytearray, dtype: str) -> np.ndarray:
@@ -81,12 +103,27 @@ def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend
     errors = [{**error, "message": plain(error["message"])} for error in errors]
     message = _message(errors)
     recipe = backend._recipe
-    for pattern, advice in {**recipe.not_bugs, "No space left on device": "The disk is full."}.items():
-        if re.search(pattern, message):
-            raise IrrunError(f"{advice}\n{fingerprint.headline(message)}")
+    _refuse_bad_setup(message, backend)
     stage = next((recipe.stages[kind] for kind in errors[0]["types"] if kind in recipe.stages), reply.stage)
     identity = fingerprint.of_error(stage, errors)
     return Outcome(stage, message, identity, reply.log, _cause=errors[-1])
+
+
+def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Outcome:
+    _refuse_bad_setup(reply.log, backend)
+    ending = _ending(status)
+    if status < 0:
+        message = f"{tool} ended with {ending} during {reply.stage}. {fingerprint.failed_check(reply.log)}"
+        identity = fingerprint.of_crash(ending, reply.stage, reply.log)
+        return Outcome("crash", message.strip(), identity, reply.log, _status=status)
+    message = fingerprint.from_error_line(reply.log) or f"{tool} ended with {ending} and printed nothing."
+    return Outcome(reply.stage, message, fingerprint.of_tool(reply.stage, ending, reply.log), reply.log)
+
+
+def _refuse_bad_setup(message: str, backend: Backend) -> None:
+    for pattern, advice in {**backend._recipe.not_bugs, "No space left on device": "The disk is full."}.items():
+        if re.search(pattern, message):
+            raise IrrunError(f"{advice}\n{fingerprint.headline(message)}")
 
 
 def _message(errors: Sequence[Mapping[str, Any]]) -> str:
@@ -110,6 +147,7 @@ def _setup_error(reply: Reply, backend: Backend, python: str) -> IrrunError:
         how = "did not answer" if reply.status is None else f"ended with {_ending(reply.status)}"
         ending = "\n".join(reply.log.strip().splitlines()[-15:])
         return IrrunError(f"The worker for {backend.name} ({python}) {how} before it reached the compiler.\n{ending}")
+    _refuse_bad_setup(_message(reply.header["errors"][:1]), backend)
     cause = fingerprint.headline(plain(_message(reply.header["errors"])))
     if reply.stage == "import":
         recipe = backend._recipe
@@ -117,7 +155,7 @@ def _setup_error(reply: Reply, backend: Backend, python: str) -> IrrunError:
         return IrrunError(
             f"The backend {backend.name} is not installed for {python} ({cause}).\n"
             f"Run `{recipe.install}` there, or have irrun build an environment for it: "
-            f"irrun.backend({name}, requires={list(recipe.packages[1:] or recipe.packages)})"
+            f"irrun.backend({name}, requires={[each for each in recipe.packages if each != 'torch'] or ['torch']})"
         )
     if reply.stage == "unpickle":
         return IrrunError(f"The backend {backend.name} cannot be rebuilt in its worker ({python}): {cause}")

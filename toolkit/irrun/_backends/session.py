@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from .._compare.judge import Tolerance
@@ -17,9 +21,10 @@ from .custom_ops import definitions
 from .outcome import Outcome
 from .payload import Packer, compilable
 from .process import Poll
-from .replies import interpret
+from .recipe import Steps
+from .replies import failure, interpret, on_engine
 from .spec import Backend
-from .worker import POOL, Worker
+from .worker import POOL, Reply, Worker
 
 # They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
 _VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
@@ -51,7 +56,8 @@ class Session:
 
     @cached_property
     def environ(self) -> dict[str, str]:
-        return environments.variables(self.python)
+        environ = self.backend._recipe.environ
+        return {**environments.variables(self.python), **(environ(**self.backend.options) if environ else {})}
 
     def reference(self, program: Program) -> Reference:
         """Raises `RunError` where the program itself is not valid."""
@@ -59,17 +65,41 @@ class Session:
 
     def check(self, program: Program, *, fresh: bool = False, strict: bool = False) -> Outcome:
         """With `fresh`, in a process that has compiled nothing yet. With `strict`, tiny values are judged too."""
+        recipe = self.backend._recipe
         backend = self.backend._with_tolerance(Tolerance(scale=0)) if strict else self.backend
         with self._lock:  # The reference seeds torch's one generator.
             reference = self.reference(program)
-            request, blobs = self._request(reference)
-            worker = (not fresh and self._warm_worker()) or Worker(self.python, self.environ)
-        reply = worker.request(request, blobs, self.backend.timeout, self.poll)
+        steps = self.steps(reference.program)
+        if recipe.rewritten or not (self._runs or recipe.stages):
+            steps = list(takewhile(lambda step: step[0] not in ("load", "run"), steps))
+        reply = self._send(reference.program, steps, recipe.rewritten, reference.written, fresh)
         with self._lock:
-            if worker.alive:
-                self._workers.append(worker)
-            outcome = interpret(reply, backend, self.python, reference)
-        return replace(outcome, versions=reply.versions, inputs_generated=program.inputs_generated)
+            if recipe.rewritten and reply.value and self._runs:
+                outcome = on_engine(reply, backend, reference)
+            else:
+                outcome = interpret(reply, backend, self.python, reference)
+        return self._signed(outcome, reply, program)
+
+    def steps(self, program: Program) -> Steps:
+        return self.backend._recipe.steps(compilable(program), **self.backend.options)
+
+    def evaluate(self, program: Program, steps: Steps, value: str = "result") -> tuple[Any, Outcome]:
+        """Run other lines than the recipe's, with its imports, `model` and `inputs`; then evaluate `value`.
+
+        That is bytes or JSON data, and None if a step failed, which the outcome describes. `outputs` are not judged.
+        """
+        reply = self._send(compilable(program), steps, value)
+        outcome = failure(reply, self.backend, self.python) or Outcome("ok", log=reply.log)
+        return reply.value, self._signed(outcome, reply, program)
+
+    def lowered(self, program: Program) -> bytes | None:
+        """What stage `convert` makes of the program. None if there is no such stage, or if it fails."""
+        if not self.backend._recipe.lowered:
+            return None
+        steps = self.steps(program)
+        last = max(index for index, (stage, _) in enumerate(steps) if stage == "convert")
+        value, _ = self.evaluate(program, steps[: last + 1], self.backend._recipe.lowered)
+        return value.encode() if isinstance(value, str) else value
 
     def release(self) -> None:
         """Leave the workers warm for the next call. The session stays usable."""
@@ -106,21 +136,36 @@ class Session:
             worker.close()
         return POOL.take(self._key)
 
-    def _request(self, reference: Reference) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _signed(self, outcome: Outcome, reply: Reply, program: Program) -> Outcome:
+        outcome = outcome._noting(self.backend._recipe.note)
+        return replace(outcome, versions=reply.versions, inputs_generated=program.inputs_generated)
+
+    def _send(
+        self, program: Program, steps: Steps, value: str, written: Sequence[int] = (), fresh: bool = False
+    ) -> Reply:
         recipe = self.backend._recipe
-        steps = recipe.steps(reference.program, **self.backend.options)
-        if not self._runs and not recipe.stages:
-            steps = [step for step in steps if step[0] not in ("load", "run")]
-        request, blobs = self._packer.pack(reference.program)
-        if self._function:
-            blobs[self._function[0]["digest"]] = self._function[1]
-        request.update(
-            steps=steps,
-            definitions=definitions(reference.program),
-            imports=f"{recipe.imports}\n{recipe.probe}",
-            packages=[*recipe.packages, *recipe.reported],
-            written=reference.written,
-            callable=self._function and self._function[0],
-            cwd=os.getcwd(),
-        )
-        return request, blobs
+        with self._lock:
+            request, blobs = self._packer.pack(program)
+            if self._function:
+                blobs[self._function[0]["digest"]] = self._function[1]
+            request.update(
+                steps=steps,
+                value=value,
+                definitions=definitions(program),
+                imports=f"{recipe.imports}\n{recipe.probe}",
+                packages=[*recipe.packages, *recipe.reported],
+                written=written,
+                callable=self._function and self._function[0],
+                cwd=os.getcwd(),
+            )
+            worker = (not fresh and self._warm_worker()) or Worker(self.python, self.environ)
+        with contextlib.ExitStack() as stack:
+            # Only where the steps make files: other compilers keep their caches in the temporary folder.
+            makes_files = any("tempfile." in code for _, code in steps)
+            folder = tempfile.TemporaryDirectory(prefix="irrun-", ignore_cleanup_errors=True) if makes_files else None
+            request["scratch"] = folder and stack.enter_context(folder)
+            reply = worker.request(request, blobs, self.backend.timeout, self.poll)
+        with self._lock:
+            if worker.alive:
+                self._workers.append(worker)
+        return reply

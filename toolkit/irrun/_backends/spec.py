@@ -13,14 +13,18 @@ from typing import Any
 from .._compare.judge import Tolerance
 from .._errors import IrrunError
 from .._graph.program import Program
-from . import function, inductor, litert, onnxruntime
+from . import command, function, inductor, iree, litert, onnxruntime, stablehlo_opt, xla
 from .environments import find_python
 from .recipe import Recipe
 
 _RECIPES: dict[str, Sequence[Recipe]] = {
     "inductor": [inductor.RECIPE],
-    "onnxruntime": [onnxruntime.RECIPE],
+    "onnxruntime": onnxruntime.RECIPES,
     "litert": [litert.RECIPE],
+    "xla": xla.RECIPES,
+    "iree": iree.RECIPES,
+    "stablehlo-opt": [stablehlo_opt.RECIPE],
+    "command": command.RECIPES,
 }
 _DEFAULTS = {"aten": "inductor", "onnx": "onnxruntime", "stablehlo": "xla", "hlo": "xla", "torch-mlir": "iree"}
 
@@ -57,8 +61,10 @@ def backend(
     atol: float | None = None,
     **options: Any,
 ) -> Backend:
-    """A backend with options: "inductor", "onnxruntime", "litert", or a function `fn(program, example_inputs)`.
+    """A backend with options.
 
+    `name` is "inductor", "onnxruntime", "litert", "xla", "iree", "stablehlo-opt", "command", or a function
+    `fn(program, example_inputs)`.
     It runs in the environment of `python`, or in one that irrun builds from the pip requirements `requires` and caches.
     `timeout` is the seconds that one compile and run may take. `rtol` and `atol` replace the tolerances by dtype.
     """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import json
 import os
 import selectors
 import threading
@@ -34,6 +35,7 @@ class Reply:
     status: int | None = None
     log: str = ""
     versions: dict[str, str] = field(default_factory=dict)
+    value: Any = None  # Of the expression that the request named.
 
 
 class Worker:
@@ -98,6 +100,8 @@ class Worker:
                 while message := wire.take(incoming):
                     if "stage" not in message[0]:
                         reply.header, reply.blobs = message
+                        if kind := message[0].get("value"):
+                            reply.value = (bytes if kind == "bytes" else json.loads)(reply.blobs.pop())
                         return
                     reply.stage = message[0]["stage"]
                     reply.versions = message[0].get("versions", reply.versions)

@@ -9,12 +9,15 @@ import functools
 import importlib
 import importlib.metadata
 import importlib.util
+import json
 import os
 import pickle
 import platform
+import subprocess
 import sys
+import tempfile
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import wire
@@ -54,17 +57,32 @@ def _handle(
             enter("unpickle")
             scope["backend"] = _unpickle(request["callable"], store)
         enter("prepare", versions=_versions(tuple(request["packages"])))
-        with glue.prepared(request, store, scope):
+        with glue.prepared(request, store, scope), _temporary_files_in(request["scratch"]):
             for stage, code in request["steps"]:
                 enter(stage)
                 exec(compile(code, "<backend>", "exec"), scope)
             results, blobs = glue.results(request, scope) if "outputs" in scope else (None, [])
-        return {"results": results}, blobs
+            value = eval(request["value"], scope) if request["value"] else None
+        if isinstance(value, bytes):
+            return {"results": results, "value": "bytes"}, [*blobs, value]
+        return {"results": results, "value": "json"}, [*blobs, json.dumps(value).encode()]
+    except subprocess.CalledProcessError as error:  # The log has the tool's own words, and a traceback adds nothing.
+        return {"errors": _describe(error), "tool": os.path.basename(error.cmd[0]), "status": error.returncode}, []
     except Exception as error:
         _flush_output()
         with contextlib.suppress(Exception):
             traceback.print_exc(file=sys.__stderr__)
         return {"errors": _describe(error)}, []
+
+
+@contextlib.contextmanager
+def _temporary_files_in(folder: str | None) -> Iterator[None]:
+    """The caller removes `folder`, so that a crash or a timeout leaves no files."""
+    previous, tempfile.tempdir = tempfile.tempdir, folder or tempfile.tempdir
+    try:
+        yield
+    finally:
+        tempfile.tempdir = previous
 
 
 def _unpickle(description: Mapping[str, Any], store: Mapping[str, bytes]) -> Any:

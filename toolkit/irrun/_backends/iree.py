@@ -1,0 +1,118 @@
+"""IREE on the CPU: `iree-compile`, then its runtime. ONNX and PyTorch go through IREE's own importers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._errors import IrrunError
+from .._graph.program import Program
+from .._graph.types import OpaqueType, TensorType, dtype_named
+from .recipe import Recipe, Steps, dynamic_shapes, leaves, listed, strings
+
+_TARGETS = ("llvm-cpu", "vmvx")
+
+_IMPORT_ONNX = """\
+with tempfile.TemporaryDirectory() as scratch:
+    pathlib.Path(scratch, "model.onnx").write_bytes(model)
+    import_onnx.main(import_onnx.parse_arguments([f"{scratch}/model.onnx", "-o", f"{scratch}/model.mlir"]))
+    imported = pathlib.Path(scratch, "model.mlir").read_text()"""
+
+_IMPORT_FX = """\
+importer = FxImporter()
+importer.import_frozen_program(exported.run_decompositions())
+importer.module.operation.verify()
+imported = str(importer.module)"""
+
+_COMPILE = """\
+flags = {flags}
+argv = [find_tool("iree-compile"), "-", *flags]
+binary = subprocess.run(argv, input={source}.encode(), stdout=subprocess.PIPE, check=True).stdout"""
+
+_LOAD = """\
+context = iree.runtime.SystemContext(config=iree.runtime.Config("local-sync"))
+module = iree.runtime.VmModule.copy_buffer(context.instance, binary)
+context.add_vm_module(module)
+function = context.modules[module.name][{name}]"""
+
+_RUN = """\
+results = function(*{arguments})
+results = results if isinstance(results, tuple) else [] if results is None else [results]
+outputs = [numpy.array(x.to_host() if hasattr(x, "to_host") else x) for x in results]"""
+
+
+def steps(
+    program: Program, *, input_type: str | None = None, flags: Sequence[str] = (), target: str = "llvm-cpu"
+) -> Steps:
+    found: Steps = []
+    name, arguments = repr(program.entry.name.partition("~")[0]), "inputs"
+    if program.format == "onnx":
+        found = [("convert", _IMPORT_ONNX)]
+    elif program.format == "aten":
+        export = f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"
+        found = [("prepare", export), ("convert", _IMPORT_FX)]
+        arguments = "[x.contiguous().numpy() if torch.is_tensor(x) else x for x in inputs]"
+    if found:  # The importer chooses the name.
+        name = 'next(name for name in module.function_names if not name.startswith("__") and "$" not in name)'
+    source = "imported" if found else "model"
+    found.append(("compile", _COMPILE.format(flags=listed(_flags(input_type, flags, target)), source=source)))
+    found.append(("load", _LOAD.format(name=name)))
+    if any(isinstance(type, OpaqueType) for type in leaves(value.type for value in program.entry.inputs)):
+        return found  # The runtime's bindings take only tensors and numbers.
+    return [*found, ("run", "\n".join([_RUN.format(arguments=arguments), *_signs(program)]))]
+
+
+def command(program: Program, file: str, **options: Any) -> list[str]:
+    """For ONNX and PyTorch, `file` holds what the importer made."""
+    return ["iree-compile", file, *_flags(**options), "-o", "model.vmfb"]
+
+
+def _flags(input_type: str | None = None, flags: Sequence[str] = (), target: str = "llvm-cpu") -> list[str]:
+    if target not in _TARGETS:
+        raise IrrunError(f"target is {' or '.join(map(repr, _TARGETS))}, not {target!r}.")
+    given = strings("flags", flags, "--iree-opt-level=O2")
+    defaults = {
+        "iree-input-type": input_type,
+        "iree-hal-target-backends": None if any("iree-hal-target-device" in flag for flag in given) else target,
+        "iree-llvmcpu-target-cpu": "generic" if target == "llvm-cpu" else None,
+    }
+    named = {flag.lstrip("-").partition("=")[0] for flag in given}
+    return [*(f"--{name}={value}" for name, value in defaults.items() if value and name not in named), *given]
+
+
+def _signs(program: Program) -> list[str]:
+    """Integers have no sign inside IREE, and come back as signed ones."""
+    types = enumerate(leaves(value.type for value in program.entry.outputs))
+    return [
+        f"outputs[{index}] = outputs[{index}].astype({type.dtype!r})"
+        for index, type in types
+        if isinstance(type, TensorType) and dtype_named(type.dtype).kind in "ub"
+    ]
+
+
+def _recipe(formats: Sequence[str], imports: str = "", *packages: str) -> Recipe:
+    needs = (*packages, "iree-base-compiler", "iree-base-runtime", "ml_dtypes")
+    return Recipe(
+        "iree",
+        steps,
+        formats,
+        f"import iree.runtime\nimport numpy\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool{imports}",
+        packages=needs,
+        reported=("iree-compiler", "iree-runtime"),
+        install=f"pip install {' '.join(needs[:-1])}",
+        narrows=True,
+        not_bugs={r"Unknown command line argument|: for the -+[\w-]+ option: ": "iree-compile refuses a flag."},
+        command=command,
+        lowered="imported" if imports else "",
+    )
+
+
+RECIPES = (
+    _recipe(("stablehlo", "torch-mlir", "mlir")),
+    _recipe(
+        ("onnx",),
+        "\nimport pathlib\nimport tempfile\nfrom iree.compiler.tools.import_onnx import __main__ as import_onnx",
+        "onnx",
+    ),
+    _recipe(("aten",), "\nfrom iree.compiler.extras.fx_importer import FxImporter", "torch"),
+)
