@@ -15,6 +15,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy
+
 from .function import is_installed, op_path
 
 _LONGEST_LITERAL = 20_000
@@ -74,10 +76,13 @@ class _Writer:
         return module.__name__
 
     def _library_object(self, value: Any) -> str | None:
-        torch = sys.modules["torch"]
-        if isinstance(value, torch.dtype):
+        torch = sys.modules.get("torch")
+        if isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc" and value.size * 20 < _LONGEST_LITERAL:
+            items = self.expression(value.ravel().tolist())
+            return f"{self._imported(numpy)}.array({items}, {value.dtype.name!r}).reshape({value.shape})"
+        if torch and isinstance(value, torch.dtype):
             return f"{self._imported(torch)}.{str(value).removeprefix('torch.')}"
-        if isinstance(value, torch.Tensor) and value.numel() * 20 < _LONGEST_LITERAL:
+        if torch and isinstance(value, torch.Tensor) and value.numel() * 20 < _LONGEST_LITERAL:
             return f"{self._imported(torch)}.tensor({self.expression(value.tolist())}, dtype={value.dtype})"
         name = getattr(value, "__name__", "")
         if getattr(builtins, name, None) is value:

@@ -39,9 +39,9 @@ class Case:
 
 
 def model_in(folder: Path) -> Path:
-    """`model.*`, or else the folder's only model."""
+    """`model.*`, a saved culprit's `program.*`, or else the folder's only model."""
     files = sorted(path for path in folder.glob("*") if path.suffix in _SUFFIXES or path.stem == "model")
-    named = [path for path in files if path.stem == "model"]
+    named = [path for path in files if path.stem == "model"] or [path for path in files if path.stem == "program"]
     named.sort(key=lambda path: (*_SUFFIXES, path.suffix).index(path.suffix))
     if named or len(files) == 1:
         return (named or files)[0]

@@ -112,6 +112,10 @@ def _open(
         return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name), None, None)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
         source = Path(os.path.expanduser(source))
+        if os.path.isfile(saved := source / "program.pt2"):  # A saved culprit.
+            if args is None and not kwargs and os.path.isfile(source / "inputs.npz"):
+                args = source / "inputs.npz"
+            source = saved
     program = _single_program(source, trusted, name)
     if dynamic_shapes is not None:
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")

@@ -3,7 +3,8 @@
 Tensor i is the member `arr_i`, so that any NumPy reads its values. What a bare `.npz` would lose is in the member
 `manifest`, a JSON text: `{"version": 1, "tensors": [{"name", "dtype", "storage", "strides", "offset"}]}`. A dtype that
 NumPy lacks is stored as unsigned integers of its width. `storage`, where present, names a member of raw bytes that the
-tensor is a view of. A plain number has `"scalar": true`.
+tensor is a view of. A plain number has `"scalar": true`, and strings have dtype `object`. Where some values are
+sequences or absent, `"layout"` gives each value as the number of its tensor, a list of such, or null.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ def pack(names: Sequence[str], values: Sequence[Any]) -> tuple[list[dict[str, An
         owner = id(storage.root(array))
         if array is not value:
             entry["scalar"] = True
-        elif array.size and (users[owner] > 1 or not storage.is_plain(array)):
+        elif array.size and not array.dtype.hasobject and (users[owner] > 1 or not storage.is_plain(array)):
             key = storages.setdefault(owner, f"storage_{len(storages)}")
             members[key] = storage.storage(array)
             entry.update(storage=key, strides=storage.strides(array), offset=storage.offset(array))
@@ -46,9 +47,21 @@ def pack(names: Sequence[str], values: Sequence[Any]) -> tuple[list[dict[str, An
 
 
 def write_npz(path: Path, names: Sequence[str], values: Sequence[Any]) -> None:
-    entries, members = pack(names, values)
+    leaves: list[tuple[str, Any]] = []
+
+    def place(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [place(name, item) for item in value]
+        if value is None:
+            return None
+        leaves.append((name, value))
+        return len(leaves) - 1
+
+    layout = [place(name, value) for name, value in zip(names, values, strict=True)]
+    entries, members = pack([name for name, _ in leaves], [value for _, value in leaves])
+    nesting = {} if layout == list(range(len(leaves))) else {"layout": layout}
     with replacing(path) as file:
-        manifest = np.array(json.dumps({"version": VERSION, "tensors": entries}))
+        manifest = np.array(json.dumps({"version": VERSION, "tensors": entries, **nesting}))
         np.savez(file, allow_pickle=False, manifest=manifest, **members)
 
 
@@ -87,6 +100,9 @@ def _unpack(manifest: Mapping[str, Any], members: Mapping[str, np.ndarray], path
     values = []
     for index, entry in enumerate(manifest["tensors"]):
         dtype = dtype_named(entry["dtype"])
+        if dtype.hasobject and members[f"arr_{index}"].dtype.kind == "U":
+            values.append(members[f"arr_{index}"].astype(object))
+            continue
         if dtype.hasobject or dtype.itemsize != members[f"arr_{index}"].itemsize:
             raise ValueError(f"{entry['dtype']} is not the dtype of tensor {index}")
         array = members[f"arr_{index}"].view(dtype)
@@ -94,7 +110,11 @@ def _unpack(manifest: Mapping[str, Any], members: Mapping[str, np.ndarray], path
             memory = members[entry["storage"]]
             array = storage.view(memory, dtype, array.shape, entry["strides"], entry["offset"])
         values.append(array.item() if entry.get("scalar") else array)
-    return tuple(values)
+
+    def placed(place: Any) -> Any:
+        return list(map(placed, place)) if isinstance(place, list) else None if place is None else values[place]
+
+    return tuple(map(placed, manifest.get("layout", range(len(values)))))
 
 
 def _without_void(array: np.ndarray, name: str, path: Path) -> np.ndarray:
@@ -107,4 +127,6 @@ def _without_void(array: np.ndarray, name: str, path: Path) -> np.ndarray:
 
 
 def _bits(array: np.ndarray) -> np.ndarray:
+    if array.dtype.hasobject:
+        return array.astype(str)
     return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")

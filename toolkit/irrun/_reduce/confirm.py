@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from pathlib import Path
 
 from .._backends import process
-from .._backends.fingerprint import headline, mask
+from .._backends.fingerprint import headline, mask, of_tool
 from .._backends.outcome import Outcome
 from .culprit import Culprit
 from .search import Flaky, Search
@@ -57,11 +58,21 @@ def _repeats(search: Search) -> int:
 
 def _shows(outcome: Outcome, status: int | None, output: str) -> bool:
     if outcome.stage == "crash":
-        return status == (outcome._status or 1)
+        return status == (outcome._status or 1) or _tool_died(outcome._status, output)
     if outcome.stage == "timeout":
         return status != 0 and "Timeout (" in output
-    if outcome._cause is None:
+    if outcome.stage == "mismatch":
         return status == 1 and "MISMATCH" in output
+    if outcome._cause is None:  # A tool failed. Its own words come before the script's traceback.
+        said, _, rest = output.rpartition("Traceback (most recent call last)")
+        ending = re.search(r"^subprocess.CalledProcessError: .* (exit status \d+)", rest, re.MULTILINE)
+        return ending is not None and of_tool(outcome.stage, ending[1], said) == outcome.fingerprint
     first = headline(outcome._cause["message"].strip().partition("\n")[0])
     lines = [line for line in output.splitlines() if outcome._cause["types"][0] in line]
     return status == 1 and bool(lines) and any(mask(first) in mask(line) for line in output.splitlines())
+
+
+def _tool_died(status: int | None, output: str) -> bool:
+    """Whether a tool that the script ran was killed by the signal that `status` stands for."""
+    found = re.search(r"^subprocess.CalledProcessError: .* died with \D*(\d+)", output, re.MULTILINE)
+    return found is not None and -int(found[1]) == status

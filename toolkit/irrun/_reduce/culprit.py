@@ -16,13 +16,17 @@ from .._errors import IrrunError
 from .._files import cache_folder, replacing
 from .._formats.inputs import arguments_of
 from .._graph import storage
+from .._graph.ops import ops_in
 from . import report
+from .ir_script import IrScript
+from .module_script import ModuleScript
 from .places import Place, nodes_of, occurrences
 from .scope import Scope
 from .script import Script
 from .trials import Candidate, Trials
 
-_FILES = ("repro.py", "report.md", "program.pt2", "inputs.npz", "constants.npz")
+_PROGRAMS = ("program.pt2", "program.mlir", "program.hlo", "program.onnx", "program.onnxtxt")
+_FILES = ("repro.py", "report.md", *_PROGRAMS, "inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz")
 
 
 class Culprit:
@@ -35,9 +39,10 @@ class Culprit:
     def __init__(
         self, trials: Trials, root: Scope, candidate: Candidate, outcome: Outcome, *, minimal: bool, note: str
     ) -> None:
-        program = trials.program(candidate)
-        constants = dict(zip(program.constants, storage.copy_all(program.constants.values()), strict=True))
-        self.program = replace(program, constants=constants)  # It no longer shares weights with the user's module.
+        self.program = program = trials.program(candidate)
+        if program.format == "aten":  # So that it no longer shares weights with the user's module.
+            constants = dict(zip(program.constants, storage.copy_all(program.constants.values()), strict=True))
+            self.program = replace(program, constants=constants)
         self.nodes = nodes_of(candidate)
         self.outcome = outcome
         self.backend = trials.session.backend
@@ -49,8 +54,8 @@ class Culprit:
 
     @property
     def ops(self) -> list[str]:
-        """The names of the program's ops in order, those in branches and loops included."""
-        return [node.op for node in self.program.entry.walk() if node.role == "op"]
+        """The names of the program's ops in order, those in branches, loops and called functions included."""
+        return [node.op for node in ops_in(self.program.entry)]
 
     @property
     def inputs(self) -> tuple[Any, ...]:
@@ -77,7 +82,7 @@ class Culprit:
             raise IrrunError(
                 f"Cannot keep the reproducer's tensors in {parent}: {error.strerror}. Use save()."
             ) from error
-        self._script.write_tensors(folder)
+        self._script.write_data(folder)
         return self._script.text(folder)
 
     def print_code(self) -> None:
@@ -85,7 +90,7 @@ class Culprit:
         print(self.code)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write `repro.py`, `report.md`, `program.pt2` and the tensors into `folder`, and return its path.
+        """Write `repro.py`, `report.md`, the program and its tensors into `folder`, and return its path.
 
         Files of those names that belong to anything but this same failure are replaced only with `overwrite`.
         """
@@ -105,9 +110,10 @@ class Culprit:
             with replacing(folder / "report.md") as file:
                 file.write(report.markdown(self).encode())
         try:
-            self.program.save(folder / "program.pt2")
+            if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(self.program.format):
+                self.program.save(folder / other)
         except IrrunError as error:
-            warnings.warn(f"{error} The other files were saved, and repro.py holds the program.", stacklevel=2)
+            warnings.warn(f"{error} The other files were saved, and repro.py has the program.", stacklevel=2)
         return folder
 
     def __repr__(self) -> str:
@@ -128,7 +134,8 @@ class Culprit:
 
     @cached_property
     def _script(self) -> Script:
-        return Script(self._reference, self.backend, self.outcome)
+        kind = ModuleScript if self.program.format == "aten" else IrScript
+        return kind(self._reference, self.backend, self.outcome)
 
     def _add_place(self, candidate: Candidate) -> None:
         if not any(each.scope is candidate.scope and each.cut.keep == candidate.cut.keep for each in self._places):

@@ -1,4 +1,4 @@
-"""Tensors as Python source, with their real values, strides and shared storage."""
+"""Tensors and text as Python source. Torch's tensors keep their strides and shared storage."""
 
 from __future__ import annotations
 
@@ -52,11 +52,56 @@ def _written_out(value: np.ndarray) -> str:
     numbers = [_number(element) for element in value.reshape(-1)]
     if len(set(numbers)) == 1:
         return f"torch.full({value.shape}, {numbers[0]}, dtype=torch.{value.dtype.name})"
+    return f"torch.tensor({_listed(numbers)}, dtype=torch.{value.dtype.name}){_shaped(value)}"
+
+
+def array(value: np.ndarray) -> str:
+    """As a NumPy array."""
+    dtype = _numpy_dtype(value.dtype)
+    if not value.size:
+        return f"numpy.empty({value.shape}, {dtype})"
+    if value.dtype.hasobject:
+        return f"numpy.array([{', '.join(ascii(str(item)) for item in value.flat)}], object){_shaped(value)}"
+    if count(value) == 1:
+        return f"numpy.full({value.shape}, {_number(value.flat[0])}, {dtype})"
+    return f"numpy.array({_listed(list(map(_number, value.flat)))}, {dtype}){_shaped(value)}"
+
+
+def stored(value: np.ndarray, member: str) -> str:
+    """The array again, from an expression for its member of an `.npz`."""
+    if value.dtype.hasobject:
+        return f"{member}.astype(object)"
+    return member if hasattr(np, value.dtype.name) else f"{member}.view({_numpy_dtype(value.dtype)})"
+
+
+def count(value: Any) -> int:
+    """How many numbers `array` has to write."""
+    if not isinstance(value, np.ndarray):
+        return 1
+    if value.dtype.hasobject or not value.size:
+        return value.size
+    return 1 if value.tobytes() == value.reshape(-1)[:1].tobytes() * value.size else value.size
+
+
+def block(text: str) -> str:
+    """A string of several lines, which nothing in `text` can end."""
+    escaped = "".join(c if c == "\n" or (c.isprintable() and c != "\\") else ascii(c)[1:-1] for c in text)
+    escaped = escaped.replace('"""', r"\"\"\"")
+    return '"""\\\n' + escaped + ("" if escaped.endswith("\n") else "\\\n") + '"""'
+
+
+def _numpy_dtype(dtype: np.dtype) -> str:
+    if dtype.kind in "bO":
+        return dtype.name
+    return f"{'numpy' if hasattr(np, dtype.name) else 'ml_dtypes'}.{dtype.name}"
+
+
+def _listed(numbers: Sequence[str]) -> str:
     text = ", ".join(numbers)
     if len(text) > 60:
         lines = textwrap.wrap(text, WIDTH - 12, break_on_hyphens=False, break_long_words=False)
         text = "".join(f"\n    {line}" for line in lines) + "\n"
-    return f"torch.tensor([{text}], dtype=torch.{value.dtype.name}){_shaped(value)}"
+    return f"[{text}]"
 
 
 def _shaped(value: np.ndarray) -> str:

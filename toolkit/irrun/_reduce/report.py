@@ -24,7 +24,7 @@ def markdown(culprit: Culprit) -> str:
     parts += ["## Message", _fenced(_shortened(outcome.message))]
     for wrong in outcome._wrong[:3]:
         parts += [f"## Values of {_inline(wrong.label)}"]
-        parts += [_fenced(f"expected (eager PyTorch)\n{_values(wrong.difference.expected)}")]
+        parts += [_fenced(f"expected ({culprit._reference.name})\n{_values(wrong.difference.expected)}")]
         parts += [_fenced(f"actual\n{_values(wrong.difference.actual)}")]
     if not outcome._wrong:
         expected = "\n".join(
