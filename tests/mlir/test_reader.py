@@ -66,7 +66,7 @@ def test_other_dialects_load_with_their_data_flow_and_refuse_to_run():
     assert [value.name for value in loop.reads] == ["%c0", "%n", "%c1", "%start", "%0", "%c0"]
     assert not program.problems and not program.notes
     assert "linalg.generic" in program.to_svg()
-    with pytest.raises(irrun.IrrunError, match=r"tensor\.empty"):
+    with pytest.raises(irrun.IrrunError, match=r"no kernel for linalg\.generic, scf\.for"):
         irrun.run(program)
 
 
@@ -182,6 +182,21 @@ def test_a_number_at_the_cut_is_not_trusted():
     text = "func.func @f() -> !torch.int {\n  %a = torch.constant.int 7\n  %b = torch.constant.int 12"
     with pytest.warns(UserWarning, match="ends inside line 3; %a is complete"):
         assert [node.name for node in irrun.load(text).nodes] == ["%a"]
+
+
+def test_a_huge_constant_costs_nothing_until_it_is_needed():
+    type = "tensor<1000000x1000000xi64>"
+    body = f'%0 = "stablehlo.abs"(%x) {{a = sparse<[[0, 0]], [1]> : {type}}} : (tensor<2xf32>) -> tensor<2xf32>'
+    attribute = irrun.load(function(f"{body}\nreturn %0 : tensor<2xf32>")).nodes[0].attrs["a"]
+    with pytest.raises(irrun.IrrunError, match="memory"):
+        attribute.array  # noqa: B018
+
+
+@pytest.mark.parametrize(("tolerance", "passed"), [("", False), (", atol 0.6", True), (", rtol 0.1", True)])
+def test_irees_checks_keep_their_tolerances(tolerance, passed):
+    check = f"check.expect_almost_eq_const(%x, dense<10.0> : tensor<2xf32>{tolerance}) : tensor<2xf32>"
+    trace = irrun.run(function(f"{check}\nreturn %x : tensor<2xf32>"), np.float32([10, 10.5]))
+    assert [each.passed for each in trace.checks] == [passed]
 
 
 def test_recursion_loads_and_is_refused():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
+from .._errors import IrrunError, RunError
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.room import require_room
@@ -52,6 +52,21 @@ class DialectEngine:
         if package is None:
             raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
         return _executor(package)(node, operands, context)
+
+
+def refuse_other_dialects(program: Program) -> None:
+    """Before a run that is bound to fail. What would stop it first is often an input's type, which tells less."""
+
+    def is_foreign(node: Node) -> bool:
+        return node.op not in _CALLS and node.op.partition(".")[0] not in _PACKAGES
+
+    if program.format == "mlir" and (first := next(filter(is_foreign, program.nodes), None)):
+        ops = list(dict.fromkeys(node.op for node in program.entry.walk() if is_foreign(node)))
+        raise RunError(
+            f"{DialectEngine.name} cannot run {first.describe()}\n"
+            f"It has no kernel for {', '.join(ops[:8])}{', ...' * (len(ops) > 8)}. "
+            "The program can still be drawn and saved."
+        )
 
 
 @cache

@@ -71,7 +71,7 @@ def _as_type(result: Any, declared: Type) -> Any:
             if isinstance(dim, Dim) and dim.upper is not None and size > dim.upper:
                 raise Nonconforming(f"The result is {type_of(array)} where the node declares {declared}.")
         return array
-    if isinstance(declared, UnrankedType) and isinstance(result, np.ndarray | np.generic):
+    if isinstance(declared, TensorType | UnrankedType) and isinstance(result, np.ndarray | np.generic):
         array = np.asarray(result)
         return _with_type(array, TensorType(declared.dtype, array.shape)) if declared.dtype else array
     if isinstance(declared, TupleType):

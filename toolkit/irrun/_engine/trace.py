@@ -18,6 +18,7 @@ from .._graph.constant import Constants
 from .._graph.model import ABSENT, Node
 from .._graph.program import Program
 from .._graph.types import is_float
+from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
 from .records import Latest
@@ -125,6 +126,7 @@ class Trace(Mapping[str, Any]):
 def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Trace:
     """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`."""
     program = load(source, args, device=device, **options)
+    refuse_other_dialects(program)
     latest = Latest()
     evaluator = Evaluator(program, engine_for(program), latest.keep)
     warn_of_stand_ins(program)

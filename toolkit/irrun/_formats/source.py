@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .._errors import ParseError
+from .._graph.constant import is_missing
+from .._graph.model import Function
 from .._graph.program import Program
 
 _SHOWN = 60  # Characters on each side of a caret.
@@ -53,3 +55,14 @@ class Document:
     @classmethod
     def of(cls, program: Program) -> Document:
         return cls([program.entry.name], [program.entry.name], lambda _: program)
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+
+
+def missing_values(entry: Function) -> list[str]:
+    """The note on the constants that the text elides, if it does."""
+    nodes = [node for node in entry.walk() if any(map(is_missing, node.attrs.values()))]
+    names = [f"{node.name} ({node.outputs[0].type})" if node.outputs else node.name for node in nodes]
+    return [f"The values of {listed(names)} are missing from the text; a run makes up stand-ins."] * bool(names)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .room import require_room
 from .types import Dim, TensorType, dtype_named, is_float
 
 
@@ -33,6 +34,7 @@ class Constant:
     def array(self) -> np.ndarray:
         """Read-only, since every run shares it. Raises `IrrunError` where the source's data are bad."""
         if self._array is None:
+            require_room(self.type)
             array = (self._decode() if self._decode else self._stand_in()).view()
             array.flags.writeable = False
             self._array = array

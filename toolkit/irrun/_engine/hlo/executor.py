@@ -14,8 +14,8 @@ import numpy as np
 from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value, map_attribute
+from ..._graph.room import require_room
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer
-from ..dialects import require_room
 from ..evaluator import Context, How
 from ..results import widen
 from ..stablehlo import executor as stablehlo

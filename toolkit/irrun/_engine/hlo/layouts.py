@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from ..._errors import IrrunError
+from ..._graph.room import require_room
 from ..._graph.types import TensorType, Type, dtype_named, is_inexact, type_of
-from ..dialects import require_room
 
 
 def bitcast(operand: np.ndarray, source: Mapping[str, Any], result: Type, target: Mapping[str, Any]) -> np.ndarray:

@@ -11,7 +11,7 @@ from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType
 from ..._limits import MAX_NESTING
-from ..source import Document, Source
+from ..source import Document, Source, missing_values
 from . import attributes, verify
 from .format import HloFormat
 from .literals import literal_at, read_literal
@@ -65,7 +65,7 @@ class _Builder:
             {},
             HloFormat(self.transcript, entry if is_verbatim else None),
             _functions=self.functions,
-            notes=tuple(self.notes),
+            notes=(*self.notes, *missing_values(entry)),
             title=self.source.title,
         )
 

@@ -14,6 +14,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Value
 from ..._graph.types import TensorType, dtype_named
 from ..._limits import MAX_NESTING
+from ..source import listed
 from . import stablehlo_nodes, torch_effects, torch_nodes, torch_symbols, verify
 from .attributes import Resource
 from .module import Definition, Module
@@ -108,7 +109,7 @@ class Builder:
         self._heights[function] = 1 + max((self._heights[r] for node in nodes for r in node.regions), default=0)
         if not is_region and unit.undefined:
             what = "This is an excerpt" if holder is None else f"@{name} uses values that it does not define"
-            self.notes.append(f"{what}: {verify.listed(list(unit.undefined))} became input(s).")
+            self.notes.append(f"{what}: {listed(list(unit.undefined))} became input(s).")
         elif holder is None and terminator is None and outputs:
             self.notes.append("This is an excerpt: the values that nothing uses are its results.")
         return function

@@ -6,14 +6,12 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-from ..._graph.constant import is_missing
 from ..._graph.model import Function
 from ..._graph.program import Program
-from ..source import Document, Source
+from ..source import Document, Source, listed, missing_values
 from .builder import Builder
 from .format import MlirFormat
 from .module import Module
-from .verify import listed
 
 
 def read(source: Source) -> Document:
@@ -27,9 +25,7 @@ def _program(module: Module, name: str) -> Program:
     with _without_collection():
         entry = builder.function(module.definitions[name])
     notes = [_where_cut(module.source, entry)] if module.parser.cut_short else []
-    notes += builder.notes
-    if missing := [f"{n.name} ({a.type})" for n in entry.walk() for a in n.attrs.values() if is_missing(a)]:
-        notes.append(f"The values of {listed(missing)} are missing from the text; a run makes up stand-ins.")
+    notes += [*builder.notes, *missing_values(entry)]
     return Program(entry, {}, MlirFormat(module, builder.types), notes=tuple(notes), title=module.source.title)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..._graph.constant import Constant
@@ -45,7 +46,7 @@ def upgrades(op: Op) -> dict[str, Attribute]:
 def _as_list(value: Any) -> Any:
     if not isinstance(value, Constant) or value.missing or not value.type.dtype.startswith(("int", "uint", "bool")):
         return value
-    if value.array.size > _LONGEST_LIST or any(size > _LONGEST_LIST for size in value.array.shape):
+    if math.prod(size or 1 for size in value.type.shape if isinstance(size, int)) > _LONGEST_LIST:
         return value
     return _tuples(value.array.tolist())
 

@@ -26,10 +26,6 @@ def same(one: Type, other: Type) -> bool:
     return is_opaque and _bare(str(one)) == _bare(str(other))
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
-
-
 def returned(name: str, values: Sequence[Spelled | None], declared: Sequence[Spelled]) -> list[Any]:
     """Each problem, with the position of the result that it is about, if it is about one."""
     if len(values) != len(declared):

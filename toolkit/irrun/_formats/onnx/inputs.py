@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.dialects import DialectEngine, require_room
+from ..._engine.dialects import DialectEngine
 from ..._engine.evaluator import Evaluator
 from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value
 from ..._graph.program import Program
+from ..._graph.room import require_room
 from ..._graph.types import Dim, TensorType, dtype_named, is_integer
 from ..generate import generate_inputs
 from .demands import DEMANDS, Use

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from ..._engine.dialects import require_room
 from ..._errors import IrrunError, summarize
 from ..._graph.constant import Constant
+from ..._graph.room import require_room
 from ..._graph.types import TensorType, dtype_named
 from ..._limits import MAX_RANK
 from .types import dtype_of, text

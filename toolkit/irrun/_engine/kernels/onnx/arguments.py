@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...._errors import IrrunError
+from ...._graph.room import require_room
 from ...._graph.types import TensorType
-from ...dialects import require_room
 
 
 def integers(given: Any) -> tuple[int, ...]:

@@ -98,7 +98,14 @@ def expect_eq_const(xp: Namespace, lhs: Array, *, value: Array, node: Node, chec
 def expect_almost_eq(
     xp: Namespace, lhs: Array, rhs: Array, *, tolerance: float = 1e-4, node: Node, checks: list[Check]
 ) -> None:
-    _judge(lhs, rhs, _Criterion(_difference_of_numbers, tolerance), node, checks)
+    """IREE's op of the same name has `atol` and `rtol` in place of `tolerance`."""
+    rtol = node.attrs.get("rtol", 0)
+
+    def distance(actual: Array, expected: Array) -> Array:
+        allowance = rtol * np.nan_to_num(np.abs(double(expected)), posinf=0)
+        return np.maximum(_difference_of_numbers(actual, expected) - allowance, 0)
+
+    _judge(lhs, rhs, _Criterion(distance, node.attrs.get("atol", tolerance)), node, checks)
 
 
 @kernel("check.expect_almost_eq_const", widen=False)

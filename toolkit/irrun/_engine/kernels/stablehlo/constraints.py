@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...._errors import IrrunError
+from ...._graph.room import require_room
 from ...._graph.types import TensorType, dtype_named, is_integer
-from ...dialects import require_room
 from ..registry import Array, Namespace
 
 Ints = Sequence[int]
