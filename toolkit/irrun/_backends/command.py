@@ -81,17 +81,15 @@ def _raw_outputs(program: Program) -> list[str]:
     for index, type in enumerate(leaves(value.type for value in program.entry.outputs)):
         if isinstance(type, TensorType) and (dtype := dtype_named(type.dtype)).isbuiltin != 1:
             output = f"outputs[{index}]"
-            typed = f"{output}.view(importlib.import_module('ml_dtypes').{dtype.name})"
+            typed = f"{output}.view(__import__('ml_dtypes').{dtype.name})"
             if program.format == "aten":
                 typed = f"torch.from_numpy({output}.view('i{dtype.itemsize}')).view(torch.{dtype.name})"
             lines.append(f"if len(outputs) > {index} and {output}.dtype.kind == 'V':\n    {output} = {typed}")
     return lines
 
 
-_IMPORTS = "\n".join(
-    f"import {name}"
-    for name in ["importlib", "numpy", "os", "pathlib", "re", "shutil", "subprocess", "sys", "tempfile"]
-)
+_MODULES = ("numpy", "os", "pathlib", "re", "shutil", "subprocess", "sys", "tempfile")
+_IMPORTS = "\n".join(f"import {name}" for name in _MODULES)
 _IR = ("stablehlo", "hlo", "torch-mlir", "mlir", "onnx", "tflite")
 RECIPES = (
     Recipe("command", steps, _IR, _IMPORTS, packages=("numpy",), install="pip install numpy", command=command),

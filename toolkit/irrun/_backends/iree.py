@@ -7,10 +7,12 @@ from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from .._graph.types import OpaqueType, TensorType, dtype_named
-from .recipe import Recipe, Steps, dynamic_shapes, leaves, listed, strings
+from . import iree_call
+from .recipe import Recipe, Steps, dynamic_shapes, listed, strings
 
 _TARGETS = ("llvm-cpu", "vmvx")
+
+_IMPORTS = "import iree.runtime\nimport numpy\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool"
 
 _IMPORT_ONNX = """\
 with tempfile.TemporaryDirectory() as scratch:
@@ -19,8 +21,9 @@ with tempfile.TemporaryDirectory() as scratch:
     imported = pathlib.Path(scratch, "model.mlir").read_text()"""
 
 _IMPORT_FX = """\
+decomposed = exported.run_decompositions()
 importer = FxImporter()
-importer.import_frozen_program(exported.run_decompositions())
+importer.import_frozen_program(decomposed)
 importer.module.operation.verify()
 imported = str(importer.module)"""
 
@@ -35,31 +38,23 @@ module = iree.runtime.VmModule.copy_buffer(context.instance, binary)
 context.add_vm_module(module)
 function = context.modules[module.name][{name}]"""
 
-_RUN = """\
-results = function(*{arguments})
-results = results if isinstance(results, tuple) else [] if results is None else [results]
-outputs = [numpy.array(x.to_host() if hasattr(x, "to_host") else x) for x in results]"""
-
 
 def steps(
     program: Program, *, input_type: str | None = None, flags: Sequence[str] = (), target: str = "llvm-cpu"
 ) -> Steps:
     found: Steps = []
-    name, arguments = repr(program.entry.name.partition("~")[0]), "inputs"
+    name = repr(program.entry.name.partition("~")[0])
     if program.format == "onnx":
         found = [("convert", _IMPORT_ONNX)]
     elif program.format == "aten":
         export = f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"
         found = [("prepare", export), ("convert", _IMPORT_FX)]
-        arguments = "[x.contiguous().numpy() if torch.is_tensor(x) else x for x in inputs]"
     if found:  # The importer chooses the name.
         name = 'next(name for name in module.function_names if not name.startswith("__") and "$" not in name)'
     source = "imported" if found else "model"
     found.append(("compile", _COMPILE.format(flags=listed(_flags(input_type, flags, target)), source=source)))
     found.append(("load", _LOAD.format(name=name)))
-    if any(isinstance(type, OpaqueType) for type in leaves(value.type for value in program.entry.inputs)):
-        return found  # The runtime's bindings take only tensors and numbers.
-    return [*found, ("run", "\n".join([_RUN.format(arguments=arguments), *_signs(program)]))]
+    return [*found, ("run", iree_call.call(program))] if iree_call.is_callable(program) else found
 
 
 def command(program: Program, file: str, **options: Any) -> list[str]:
@@ -80,23 +75,13 @@ def _flags(input_type: str | None = None, flags: Sequence[str] = (), target: str
     return [*(f"--{name}={value}" for name, value in defaults.items() if value and name not in named), *given]
 
 
-def _signs(program: Program) -> list[str]:
-    """Integers have no sign inside IREE, and come back as signed ones."""
-    types = enumerate(leaves(value.type for value in program.entry.outputs))
-    return [
-        f"outputs[{index}] = outputs[{index}].astype({type.dtype!r})"
-        for index, type in types
-        if isinstance(type, TensorType) and dtype_named(type.dtype).kind in "ub"
-    ]
-
-
 def _recipe(formats: Sequence[str], imports: str = "", *packages: str) -> Recipe:
     needs = (*packages, "iree-base-compiler", "iree-base-runtime", "ml_dtypes")
     return Recipe(
         "iree",
         steps,
         formats,
-        f"import iree.runtime\nimport numpy\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool{imports}",
+        _IMPORTS + imports,
         packages=needs,
         reported=("iree-compiler", "iree-runtime"),
         install=f"pip install {' '.join(needs[:-1])}",

@@ -20,6 +20,10 @@ from .._graph.types import ScalarType, TensorType, TupleType
 Steps = list[tuple[str, str]]
 
 
+class Unprepared(IrrunError):
+    """This program cannot be brought as far as the compiler."""
+
+
 @dataclass(frozen=True)
 class Recipe:
     name: str

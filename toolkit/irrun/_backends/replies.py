@@ -19,14 +19,11 @@ from .._graph.types import dtype_named
 from . import fingerprint
 from .outcome import Outcome
 from .process import plain
+from .recipe import Unprepared as Unprepared
 from .spec import Backend
 from .worker import SETUP, Reply
 
 _DOING = {"convert": "converting", "compile": "compiling", "load": "loading", "run": "running"}
-
-
-class Unprepared(IrrunError):
-    """The worker could not get this program as far as the compiler."""
 
 
 def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:

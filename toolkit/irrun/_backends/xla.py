@@ -5,18 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._graph.program import Program
-from . import xla_entry
+from . import xla_entry, xla_hlo
 from .recipe import Recipe, Steps, strings
 
 # These can be set for one compile. XLA reads any other flag once, from the environment.
 _PER_COMPILE = ("xla_disable_hlo_passes", "xla_enable_hlo_passes_only", "xla_dump_to", "xla_dump_hlo_pass_re")
-
-_INLINE_FUSIONS = r"""# StableHLO has no fusions, so they become calls.
-hlo = re.sub(r"(?<=[\s}\])])fusion\(([^\n]*?), calls=", r"call(\1, to_apply=", re.sub(r", kind=k[A-Z]\w+", "", model))
-"""
-_TRANSLATE = """\
-proto = xla_client.hlo.hlo_module_from_text({text}).as_serialized_hlo_module_proto()
-stablehlo = str(ir.Module.parse(jaxlib._jax.mlir.hlo_to_stablehlo(proto), mlir.make_ir_context()))"""
 
 IMPORTS = """\
 import jax
@@ -33,9 +26,7 @@ from jaxlib.mlir import ir, passmanager"""
 def steps(program: Program, *, xla_flags: Sequence[str] = ()) -> Steps:
     found = [("prepare", start(program, xla_flags))]
     if program.format == "hlo":
-        has_fusions = any(node.op == "hlo.fusion" for node in program.entry.walk())
-        text = "hlo" if has_fusions else "model"
-        found.append(("convert", _INLINE_FUSIONS * has_fusions + _TRANSLATE.format(text=text)))
+        found.append(("convert", xla_hlo.translation(program)))
     source = "stablehlo" if program.format == "hlo" else "model"
     if adapting := xla_entry.as_main(program) + xla_entry.for_arrays(program):
         found += [("compile", f"module = ir.Module.parse({source}, mlir.make_ir_context())"), *adapting]

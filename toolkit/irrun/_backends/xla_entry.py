@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ ir.SymbolTable.replace_all_symbol_uses({old!r}, {new!r}, module.operation)
 ir.SymbolTable.set_symbol_name(function, {new!r})"""
 
 _ADD_CALLER = '''\
-ir.SymbolTable.set_visibility(function, "private")
+function.attributes["sym_visibility"] = ir.StringAttr.get("private", module.context)
 caller = ir.Module.parse("""
 {text}
 """, module.context)
@@ -33,7 +34,9 @@ def as_main(program: Program) -> Steps:
     name = program.entry.name.partition("~")[0]
     if program.format == "hlo" or name == "main":
         return []
-    return [("prepare", _RENAME.format(old=name, new="main"))]
+    calls_main = any(region.name == "main" for node in program.entry.walk() for region in node.regions)
+    renames = [("main", "called.main")] * calls_main + [(name, "main")]
+    return [("prepare", _RENAME.format(old=old, new=new)) for old, new in renames]
 
 
 def for_arrays(program: Program) -> Steps:
@@ -42,7 +45,7 @@ def for_arrays(program: Program) -> Steps:
     inputs, outputs = ([value.type for value in values] for values in (entry.inputs, entry.outputs))
     has_tuples = program.format != "hlo" and any(isinstance(type, TupleType) for type in (*inputs, *outputs))
     steps: Steps = []
-    if has_tuples or any(map(_is_dynamic, leaves(inputs))):
+    if has_tuples or any(map(_is_dynamic, leaves(inputs))) or any(map(_bounded_axes, leaves(outputs))):
         text = _Caller(program).text.replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
         steps.append(("prepare", f"{_RENAME.format(old='main', new='program.main')}\n{_ADD_CALLER.format(text=text)}"))
     values = (*entry.inputs, *(value for node in entry.walk() for value in node.outputs))
@@ -56,10 +59,16 @@ def call(program: Program) -> str:
     inputs, outputs = (list(leaves(v.type for v in each)) for each in (program.entry.inputs, program.entry.outputs))
     given = "numpy.zeros(0, bool) if x is None else x" if any(map(_is_token, inputs)) else "x"
     run = f"results = executable.execute([jax.device_put({given}) for x in inputs])"
+    lines = [run, "outputs = [numpy.asarray(result) for result in results]"]
     data = [index for index, type in enumerate(outputs) if not _is_token(type)]
-    if len(data) < len(outputs):
-        return f"{run}\noutputs = [numpy.asarray(results[index]) for index in {data}]"
-    return f"{run}\noutputs = [numpy.asarray(result) for result in results]"
+    if len(data) < len(outputs) or any(map(_bounded_axes, outputs)):
+        lines[1] = f"outputs = [numpy.asarray(results[index]) for index in {data}]"
+    sizes = itertools.count(len(outputs))
+    for position, index in enumerate(data):
+        for axis in _bounded_axes(outputs[index]):
+            window = f"{':, ' * axis}: int(results[{next(sizes)}])"
+            lines.append(f"outputs[{position}] = outputs[{position}][{window}]  # Without the padding up to its bound.")
+    return "\n".join(lines)
 
 
 class _Caller:
@@ -82,9 +91,14 @@ class _Caller:
         self._lines.append(
             f"{f'%r:{len(outputs)} = ' * bool(outputs)}call @program.main({', '.join(operands)}) : {signature}"
         )
-        results = [name for index, type in enumerate(outputs) for name in self._parts(f"%r#{index}", type)]
-        types = self._types(leaves(outputs))
-        self._lines.append(f"return {', '.join(results)} : {types}" if results else "return")
+        parts = [part for index, type in enumerate(outputs) for part in self._parts(f"%r#{index}", type)]
+        results = [self._padded(*part) for part in parts]
+        for name, type in parts:
+            for axis in _bounded_axes(type):
+                size = self._op(f"get_dimension_size {name}, dim = {axis} : ({spell(type)}) -> tensor<i32>")
+                results.append((size, TensorType("int32", ())))
+        types = self._types(type for _, type in results)
+        self._lines.append(f"return {', '.join(name for name, _ in results)} : {types}" if results else "return")
         body = "".join(f"  {line}\n" for line in self._lines)
         main = f"func.func @main({', '.join(self._parameters)}) -> ({types}) {{\n{body}}}"
         self.text = f"{main}\nfunc.func private @program.main{signature}"
@@ -107,23 +121,32 @@ class _Caller:
 
     def _bounded(self, name: str, static: Any, type: TensorType) -> str:
         """XLA's CPU backend takes no bounded argument, so the tensor is padded and then told its sizes."""
-        sizes: list[Any] = [size.upper if isinstance(size, Dim) else size for size in type.shape]
-        missing, zeros = [bound - size for bound, size in zip(sizes, static.shape, strict=True)], [0] * len(sizes)
-        scalar, now = spell(TensorType(type.dtype, ())), spell(replace(type, shape=tuple(sizes)))
+        full, scalar = _at_bounds(type), spell(TensorType(type.dtype, ()))
+        missing = [bound - size for bound, size in zip(full.shape, static.shape, strict=True)]
+        zeros = [0] * len(missing)
         zero = self._op(f"convert {self._size(0)} : (tensor<i32>) -> {scalar}")
         padding = f"low = {zeros}, high = {missing}, interior = {zeros}"
-        name = self._op(f"pad {name}, {zero}, {padding} : ({spell(static)}, {scalar}) -> {now}")
-        for axis, size in enumerate(type.shape):
-            if isinstance(size, Dim):
-                sizes[axis] = size
-                before, now = now, spell(replace(type, shape=tuple(sizes)))
-                operands = f"{name}, {self._size(static.shape[axis])}, dim = {axis}"
-                name = self._op(f"set_dimension_size {operands} : ({before}, tensor<i32>) -> {now}")
+        name = self._op(f"pad {name}, {zero}, {padding} : ({spell(static)}, {scalar}) -> {spell(full)}")
+        return self._resized(name, full, type, static.shape)
+
+    def _padded(self, name: str, type: Any) -> tuple[str, Type]:
+        """A result comes back without its sizes, so those are returned beside it."""
+        if not _bounded_axes(type):
+            return name, type
+        full = _at_bounds(type)
+        return self._resized(name, type, full, full.shape), full
+
+    def _resized(self, name: str, type: TensorType, wanted: TensorType, sizes: Any) -> str:
+        for axis, size in enumerate(wanted.shape):
+            if size != type.shape[axis]:
+                before, type = type, replace(type, shape=(*type.shape[:axis], size, *type.shape[axis + 1 :]))
+                operands = f"{name}, {self._size(sizes[axis])}, dim = {axis}"
+                name = self._op(f"set_dimension_size {operands} : ({spell(before)}, tensor<i32>) -> {spell(type)}")
         return name
 
-    def _parts(self, name: str, type: Type) -> Iterator[str]:
+    def _parts(self, name: str, type: Type) -> Iterator[tuple[str, Type]]:
         if not isinstance(type, TupleType):
-            yield name
+            yield name, type
             return
         for index, item in enumerate(type.items):
             part = self._op(f"get_tuple_element {name}[{index}] : ({self._spell(type)}) -> {self._spell(item)}")
@@ -141,6 +164,15 @@ class _Caller:
 
     def _spell(self, type: Type) -> str:
         return "!stablehlo.token" if self._is_hlo and _is_token(type) else spell(type)
+
+
+def _bounded_axes(type: Type) -> list[int]:
+    sizes = type.shape if isinstance(type, TensorType) and not _is_unbounded(type) else ()
+    return [axis for axis, size in enumerate(sizes) if isinstance(size, Dim)]
+
+
+def _at_bounds(type: TensorType) -> Any:
+    return replace(type, shape=tuple(size.upper or 0 if isinstance(size, Dim) else size for size in type.shape))
 
 
 def _is_token(type: Type) -> bool:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
+from ..._graph.model import Value, original_name
 from ..._graph.program import Program
-from ..._graph.types import TensorType
+from ..._graph.types import ScalarType, TensorType
 from ..base import BaseFormat
 from ..generate import FREE_SIZE, generate_inputs
 from .module import Module
-from .tree import Spelled
+from .tree import UNKNOWN, Spelled
 from .writer import write
 
 
@@ -26,7 +30,23 @@ class MlirFormat(BaseFormat):
         return write(program, self.module, self.types)
 
     def for_compiler(self, program: Program) -> bytes:
+        op = program.entry._native.definition.op
+        if op is not None and op.get("sym_visibility") == "private":  # A compiler would drop it. A copy is made public.
+            program = replace(program, entry=replace(program.entry))
         return write(program, self.module, self.types, stand_ins=bool(program.missing)).encode()
+
+    def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
+        written = self.types.get(original_name(value.name))
+        text = self.module.parser.expand(written.text) if written else "tensor<"
+        if isinstance(value.type, ScalarType):  # One that varies is a size, and stays tied to its dimension.
+            return constant and isinstance(content, bool | int | float)
+        if constant:
+            is_static = isinstance(value.type, TensorType) and not value.type.is_dynamic
+            return is_static and isinstance(content, np.ndarray) and not text.startswith("!torch.tensor")
+        if self.name == "mlir":
+            return text != UNKNOWN.text
+        is_tensor = text.startswith(("tensor<", "tuple<", "!torch.vtensor")) and "index>" not in text
+        return is_tensor and super().can_hold(value, content, constant=False)
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         if any(node.op.startswith("onnx.") for node in program.nodes):

@@ -25,11 +25,15 @@ class TfliteFormat(BaseFormat):
     name: str = "tflite"
 
     def save(self, program: Program, path: Path) -> None:
+        data = self.for_compiler(program)
+        with replacing(path.expanduser()) as file:
+            file.write(data)
+
+    def for_compiler(self, program: Program) -> bytes:
         ours = program.entry
         if not any((ours.nodes, ours.inputs, ours.outputs) == (f.nodes, f.inputs, f.outputs) for f in self.functions):
             raise IrrunError("irrun writes a TFLite model back only as it was read, and this one has been changed.")
-        with replacing(path.expanduser()) as file:
-            file.write(self.data)
+        return self.data
 
     def to_text(self, program: Program) -> str:
         functions = dict.fromkeys(
