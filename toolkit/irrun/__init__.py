@@ -13,14 +13,21 @@ from ._errors import IrrunError
 if _typing.TYPE_CHECKING:
     from ._backends.outcome import Outcome
     from ._backends.spec import Backend, backend
+    from ._bisect.release_result import ReleaseFinding
+    from ._bisect.releases import find_release
+    from ._bisect.found import FoundPass
+    from ._bisect.passes import find_pass
     from ._compare.comparison import Comparison
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
+    from ._explain.explanation import Explanation
     from ._formats.load import load, load_all
     from ._graph.model import Node, Origin
     from ._graph.program import Program
     from ._reduce.culprit import Culprit
     from ._reduce.find import find_culprits
+    from ._triage.result import Triage
+    from ._triage.run import triage
     from ._verbs import check, compare
 
 __version__ = "0.1.0"
@@ -30,42 +37,56 @@ _HOMES = {
     "Backend": "_backends.spec",
     "Comparison": "_compare.comparison",
     "Culprit": "_reduce.culprit",
+    "Explanation": "_explain.explanation",
+    "FoundPass": "_bisect.found",
     "Node": "_graph.model",
     "Origin": "_graph.model",
     "Outcome": "_backends.outcome",
     "Program": "_graph.program",
+    "ReleaseFinding": "_bisect.release_result",
     "Stepper": "_engine.stepper",
     "Trace": "_engine.trace",
+    "Triage": "_triage.result",
     "backend": "_backends.spec",
     "check": "_verbs",
     "compare": "_verbs",
     "find_culprits": "_reduce.find",
+    "find_pass": "_bisect.passes",
+    "find_release": "_bisect.releases",
     "load": "_formats.load",
     "load_all": "_formats.load",
     "run": "_engine.trace",
     "step": "_engine.stepper",
+    "triage": "_triage.run",
 }
 
 __all__ = [
     "Backend",
     "Comparison",
     "Culprit",
+    "Explanation",
+    "FoundPass",
     "IrrunError",
     "Node",
     "Origin",
     "Outcome",
     "Program",
+    "ReleaseFinding",
     "Stepper",
     "Trace",
+    "Triage",
     "backend",
     "check",
     "compare",
     "debug",
     "find_culprits",
+    "find_pass",
+    "find_release",
     "load",
     "load_all",
     "run",
     "step",
+    "triage",
 ]
 
 

@@ -27,7 +27,7 @@ from .spec import Backend
 from .worker import POOL, Reply, Worker
 
 # They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
-_VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 class Session:
@@ -125,7 +125,7 @@ class Session:
     @cached_property
     def _key(self) -> tuple[Any, ...]:
         """Workers are shared only by the same compiler or function: one may patch what another uses."""
-        environ = frozenset(item for item in self.environ.items() if item[0] not in _VOLATILE)
+        environ = frozenset(item for item in self.environ.items() if item[0] not in VOLATILE)
         return self.python, environ, self._function[0]["digest"] if self._function else self.backend.name
 
     def _warm_worker(self) -> Worker | None:

@@ -93,15 +93,19 @@ def has_backend(program: Program) -> bool:
 
 def resolve(choice: Any, program: Program) -> Backend:
     """A `Backend` for the program, from any way that `backend=` may be written."""
-    if choice is None and not has_backend(program):
-        raise IrrunError(f"No backend is the default for {program.format} programs. Name one with backend=.")
-    chosen = choice if isinstance(choice, Backend) else backend(_DEFAULTS[program.format] if choice is None else choice)
+    return for_format(choice, program.format)
+
+
+def for_format(choice: Any, format: str) -> Backend:
+    if choice is None and format not in _DEFAULTS:
+        raise IrrunError(f"No backend is the default for {format} programs. Name one with backend=.")
+    chosen = choice if isinstance(choice, Backend) else backend(_DEFAULTS[format] if choice is None else choice)
     recipes = function.RECIPES if chosen._function else _RECIPES[chosen.name]
-    recipe = next((each for each in recipes if program.format in each.formats), None)
+    recipe = next((each for each in recipes if format in each.formats), None)
     if recipe is None:
-        takes = ", ".join(format for each in recipes for format in each.formats).replace("aten", "PyTorch")
-        raise IrrunError(f"The backend {chosen.name} does not take {program.format} programs, only {takes}.")
-    _check_options(f"{chosen.name} on {program.format} programs", [recipe], chosen.options)
+        takes = ", ".join(name for each in recipes for name in each.formats).replace("aten", "PyTorch")
+        raise IrrunError(f"The backend {chosen.name} does not take {format} programs, only {takes}.")
+    _check_options(f"{chosen.name} on {format} programs", [recipe], chosen.options)
     return replace(chosen, _recipe=recipe)
 
 

@@ -21,8 +21,8 @@ from .coerce import as_stored
 from .npz import read_npz
 from .text.decode import decode
 
-_SUFFIXES = (".onnx", ".mlir", ".hlo", ".mlirbc", ".onnxtxt", ".tflite")
-_FLAGS = "run_module_io_flags.txt"
+SUFFIXES = (".onnx", ".mlir", ".hlo", ".mlirbc", ".onnxtxt", ".tflite")
+FLAGS = "run_module_io_flags.txt"
 _FLAG = re.compile(r"""^\s*["']?--(input|expected_output)=(.*)""", re.MULTILINE)
 _BUFFER = re.compile(r"((?:\d+x)*)([a-z][\w<>]*)(?:=(.*))?")
 _ELEMENTS = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
@@ -40,9 +40,9 @@ class Case:
 
 def model_in(folder: Path) -> Path:
     """`model.*`, a saved culprit's `program.*`, or else the folder's only model."""
-    files = sorted(path for path in folder.glob("*") if path.suffix in _SUFFIXES or path.stem == "model")
+    files = sorted(path for path in folder.glob("*") if path.suffix in SUFFIXES or path.stem == "model")
     named = [path for path in files if path.stem == "model"] or [path for path in files if path.stem == "program"]
-    named.sort(key=lambda path: (*_SUFFIXES, path.suffix).index(path.suffix))
+    named.sort(key=lambda path: (*SUFFIXES, path.suffix).index(path.suffix))
     if named or len(files) == 1:
         return (named or files)[0]
     found = f"several models ({', '.join(path.name for path in files[:10])}); name one" if files else "no model file"
@@ -55,8 +55,8 @@ def read_case(folder: Path, program: Program | None = None) -> Case:
     function = (program or entries.choose(parts.of_file(model), None)).entry
     inputs: Any
     expected: Any
-    if (folder / _FLAGS).exists():
-        inputs, expected = _iree_values(folder / _FLAGS)
+    if (folder / FLAGS).exists():
+        inputs, expected = _iree_values(folder / FLAGS)
     elif data_sets := sorted(folder.glob("test_data_set_*")):
         inputs = _onnx_values(data_sets[0], "input", function.inputs)
         expected = _onnx_values(data_sets[0], "output", function.outputs)
@@ -68,6 +68,16 @@ def read_case(folder: Path, program: Program | None = None) -> Case:
         expected = [expected[name] for name in (names if set(names) == set(expected) else expected)]
     inputs = inputs if isinstance(inputs, Mapping) else _typed(inputs, function.inputs)
     return Case(model, inputs, _typed(expected, function.outputs))
+
+
+def data_files(folder: Path) -> list[Path]:
+    """The files that `read_case` takes values from."""
+    if (folder / FLAGS).is_file():
+        values = (text.strip().strip("\"'") for _, text in _FLAG.findall(decode((folder / FLAGS).read_bytes())))
+        return [folder / FLAGS, *(folder / text.partition("@")[2] for text in values if "@" in text)]
+    if data_sets := sorted(folder.glob("test_data_set_*")):
+        return [path for path in data_sets[0].rglob("*") if path.is_file()]
+    return [path for path in (folder / "inputs.npz", folder / "expected.npz") if path.exists()]
 
 
 def _typed(arrays: Sequence[Any] | None, values: Sequence[Value]) -> tuple[Any, ...] | None:

@@ -1,0 +1,119 @@
+"""`find_release`: the release of a package in which a failure came or went."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from packaging.version import Version
+
+from .._backends import environments, process
+from .._backends.fingerprint import headline
+from .._backends.outcome import Outcome
+from .._backends.session import Session
+from .._backends.spec import Backend, resolve
+from .._errors import IrrunError
+from .._formats.load import load
+from .._graph.program import Program
+from .._reduce.progress import Printer, Progress
+from . import versions as releases
+from .gallop import Gallop
+from .release_result import Attempt, ReleaseFinding
+
+
+def find_release(
+    source: Any,
+    args: Any = None,
+    *,
+    backend: Any,
+    package: str,
+    versions: Sequence[str] | None = None,
+    fingerprint: str | None = None,
+    progress: bool | Callable[[Progress], None] = True,
+    **options: Any,
+) -> ReleaseFinding:
+    """Bisect the releases of `package`, each in a cached environment, for where `source` starts or stops failing.
+
+    `versions` are the releases to consider; without it, all that pip lists. Where releases fail in several ways,
+    `fingerprint` says which failure to follow. `options` are those of `load`.
+    """
+    package = releases.name_of(package)
+    given = None if versions is None else releases.ordered(versions)
+    if not isinstance(fingerprint, str | None) or fingerprint == "ok":
+        raise IrrunError(f"fingerprint is that of a failure, as in `outcome.fingerprint`; not {fingerprint!r}.")
+    program = load(source, args, **options)
+    chosen = resolve(backend, program)
+    probe = Session(chosen, program)  # What is wrong whatever the release should not cost an install.
+    probe.steps(probe.reference(program).program)
+
+    python = chosen.python or sys.executable
+    installed = None if chosen.requires else _installed(package, python)
+    own = installed or releases.pinned(package, chosen.requires)
+    listed = given or sorted({*releases.published(package, python), *filter(None, [own])})
+    search = Gallop(len(listed), listed.index(own) if own in listed else len(listed) - 1, bool(given), fingerprint)
+
+    tell = progress if callable(progress) else Printer() if progress else lambda _: None
+    started = time.monotonic()
+    attempts: dict[int, Attempt] = {}
+    for position in search:
+        version = listed[position]
+        tell(Progress(f"trying {package} {version}", len(attempts), time.monotonic() - started))
+        requires = () if version == installed else releases.requirements(package, version, chosen.requires)
+        attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), package)
+        search.seen[position] = attempt.outcome.fingerprint if attempt.outcome else None
+    finding = ReleaseFinding(package, list(map(str, listed)), search, attempts)
+    tell(Progress(finding.summary, len(attempts), time.monotonic() - started, final=True))
+    return finding
+
+
+def _installed(package: str, python: str) -> Version | None:
+    """A pre-release or a build of one's own counts too, but `2.13.0+cpu` is the release 2.13.0."""
+    facts = environments.installed(python, lambda: None).get(package)
+    version = releases.parsed(facts[0]) if facts else None
+    return version and Version(version.public)
+
+
+def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
+    started = time.monotonic()
+    outcome, reason, python = None, "", ""
+    with Session(backend, program) as session:
+        try:
+            python = str(session.python)
+            outcome = session.check(program)
+        except IrrunError as error:
+            reason = f"{'cannot be used' if python else 'does not install'}: {_cause(str(error))}"
+        if outcome and not outcome.ok and (cause := _import_failure(outcome, package, python)):
+            outcome, reason = None, f"cannot be imported: {cause}"
+        if backend.requires:
+            session.kill()  # No release is tried twice, and a warm worker would keep its environment in use.
+    return Attempt(outcome, reason, python, time.monotonic() - started)
+
+
+def _import_failure(outcome: Outcome, package: str, python: str) -> str:
+    """A function or a command imports the package only as it compiles, where that would pass for the bug."""
+    if outcome._cause and "ImportError" in outcome._cause["types"]:
+        return outcome._headline()
+    argv = [python, "-c", _IMPORT, package]
+    status, log = process.run(argv, environments.variables(python), lambda: None, timeout=300)
+    return (log.strip().splitlines() or [f"exit status {status}"])[-1][:400] if status else ""
+
+
+# The module of the package's own name, or else its only one.
+_IMPORT = """\
+import importlib, importlib.metadata, sys
+del sys.path[0]
+files = importlib.metadata.files(sys.argv[1]) or []
+tops = {file.parts[0].removesuffix(".py") for file in files if file.suffix == ".py"} - {".."}
+names = [top for top in tops if top.lower() == sys.argv[1].replace("-", "_")] or list(tops)
+if len(names) == 1:
+    importlib.import_module(names[0])
+"""
+
+
+def _cause(message: str) -> str:
+    """pip says why last."""
+    errors = [line for line in message.splitlines() if line.lower().startswith("error")]
+    return errors[-1][:400] if errors else headline(message)[:400]

@@ -1,0 +1,1 @@
+"""A whole suite against one backend, with its failures grouped."""

@@ -1,0 +1,138 @@
+"""A backend in a form that travels to an executor's processes, and what its results depend on there."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import pickletools
+import shutil
+import sys
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from .. import __version__
+from .._backends import environments, function, spec
+from .._backends.process import Poll
+from .._backends.session import VOLATILE
+from .._backends.spec import Backend
+from .._errors import IrrunError
+
+_SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH")  # Environment variables that steer a compiler.
+
+
+class Unusable(IrrunError):
+    """The backend can check no case at all, so the run ends."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`digest` covers the backend as it was asked for. `run` tells one call of `triage` from the next."""
+
+    name: str | None  # None for each format's default.
+    arguments: Mapping[str, Any]
+    shipped: tuple[dict[str, Any], bytes] | None  # A function, which only the compiler's own process unpickles.
+    digest: str
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, choice: Any) -> Plan:
+        if choice is None:
+            return cls(None, {}, None, _digest(None))
+        chosen = choice if isinstance(choice, Backend) else spec.backend(choice)
+        arguments = {"python": chosen.python, "requires": chosen.requires, "timeout": chosen.timeout, **chosen.options}
+        arguments.update(rtol=chosen._tolerance.rtol, atol=chosen._tolerance.atol)
+        shipped = function.ship(chosen._function, chosen.name) if chosen._function else None
+        code = shipped and (shipped[0]["digest"], _helpers(chosen._function, shipped[1]))
+        return cls(chosen.name, arguments, shipped, _digest((chosen.name, sorted(arguments.items()), code)))
+
+    def backend(self, format: str) -> Backend:
+        if self.name is None:
+            return spec.for_format(None, format)
+        try:
+            chosen = spec.backend(_sent_apart if self.shipped else self.name, **self.arguments)
+        except IrrunError as error:  # Its interpreter is not on this machine.
+            raise Unusable(str(error)) from error
+        return spec.for_format(replace(chosen, name=self.name), format)
+
+    def function(self) -> tuple[dict[str, Any], bytes] | None:
+        return self.shipped and ({**self.shipped[0], "cloudpickle": cloudpickle.__file__}, self.shipped[1])
+
+    def setup(self, format: str, poll: Poll = lambda: None) -> str:
+        """A digest of all that a result depends on beside the case, on the machine that this is called on."""
+        chosen, known = self.backend(format), _setups(self.run)
+        if format not in known:
+            try:
+                known[format] = _digest((self.digest, __version__, _installation(chosen, poll)))
+            except IrrunError as error:
+                raise Unusable(str(error)) from error
+        return known[format]
+
+
+@functools.lru_cache(maxsize=16)
+def _setups(run: str) -> dict[str, str]:
+    """Looked up once a run in each process: between runs, the user may install another release."""
+    return {}
+
+
+def _installation(chosen: Backend, poll: Poll) -> Any:
+    recipe, python = chosen._recipe, chosen.python or sys.executable
+    if chosen.requires:
+        python = environments.build(python, chosen.requires, recipe.packages, poll)
+    packages = environments.installed(python, poll)
+    if chosen.name != "command" and not chosen._function:  # Those two may import anything.
+        used = {environments.project(each) for each in (*recipe.packages, *recipe.reported, *chosen.requires, "numpy")}
+        packages = {name: each for name, each in packages.items() if name in used}
+    settings = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in VOLATILE]
+    return sorted(packages.items()), sorted(settings), _tool(chosen.options.get("argv"), python)
+
+
+def _tool(argv: Any, python: str) -> list[str]:
+    """A command's executable and the files that it names, such as a script, have no version to go by."""
+    if not isinstance(argv, list | tuple) or not argv or not all(isinstance(each, str) for each in argv):
+        return []
+    tool = shutil.which(argv[0], path=environments.variables(python).get("PATH"))
+    if (tool := tool or shutil.which(argv[0], path=os.path.dirname(python))) is None:
+        raise IrrunError(f"{argv[0]} is not an executable file, nor a command on the PATH.")
+    return [_file_digest(each) for each in (tool, *argv[1:]) if os.path.isfile(each)]
+
+
+def _helpers(given: Any, pickled: bytes) -> list[str]:
+    """Digests of the user's other modules that a function draws on: its pickle holds only their names."""
+    own = getattr(getattr(given, "func", given), "__module__", None)
+    waiting = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
+    files: dict[str, str] = {}
+    while waiting:
+        name = waiting.pop()
+        module = sys.modules.get(name)
+        file = getattr(module, "__file__", None) or ""
+        is_ours = name in (own, "__main__") or name.partition(".")[0] == "irrun"
+        if name in files or is_ours or not os.path.isfile(file) or function.is_installed(module):
+            continue
+        files[name] = _file_digest(file)
+        for value in list(vars(module).values()):
+            home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+            waiting += [home] * isinstance(home, str)  # type: ignore[list-item]
+    return sorted(files.values())
+
+
+def _file_digest(path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise IrrunError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _sent_apart(program: Any, example_inputs: Any) -> Any:
+    """Holds the place of the user's function in a `Backend`; the session is given the real one's pickle."""
