@@ -11,8 +11,8 @@ import numpy as np
 
 from .._errors import IrrunError, summarize
 from .._graph.model import Node
-from .._graph.room import require_room
-from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
+from .._graph.room import zeros
+from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
 from .evaluator import Context, Executor, How
 
 # These mean something else in another type.
@@ -43,7 +43,7 @@ class Lenient:
             if len(context.path) > 1:
                 raise
             self.failed[node] = str(error) if isinstance(error, IrrunError) else summarize(error)
-            return [_zeros(value.type) for value in node.outputs], "delegated"
+            return [zeros(value.type) for value in node.outputs], "delegated"
 
 
 @dataclass
@@ -87,15 +87,3 @@ def _wide(type: Type) -> Type:
 def _as(value: Any, type: Type) -> Any:
     is_typed = isinstance(value, np.ndarray) and isinstance(type, TensorType | UnrankedType) and type.dtype
     return value.astype(dtype_named(type.dtype), copy=False) if is_typed else value  # type: ignore[union-attr]
-
-
-def _zeros(type: Type) -> Any:
-    if isinstance(type, TupleType):
-        return tuple(map(_zeros, type.items))
-    if isinstance(type, TensorType):
-        require_room(type)
-        shape = [size.hint or min(size.upper or 2, 2) if isinstance(size, Dim) else size for size in type.shape]
-        return np.zeros(shape, dtype_named(type.dtype))
-    if isinstance(type, UnrankedType):
-        return np.zeros(1, dtype_named(type.dtype or "float32"))
-    return {"int": 0, "float": 0.0, "bool": False}[type.kind] if isinstance(type, ScalarType) else None

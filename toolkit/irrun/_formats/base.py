@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._errors import IrrunError
 from .._files import replacing
+from .._graph.model import Value
 from .._graph.program import Program
 from .coerce import coerced, grouped, may_be_left_out
 from .generate import generate_inputs
@@ -29,6 +32,11 @@ class BaseFormat:
 
     def for_compiler(self, program: Program) -> bytes:
         return program.to_text().encode()
+
+    def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
+        if isinstance(content, tuple):
+            return all(self.can_hold(value, item, constant=constant) for item in content)
+        return isinstance(content, np.ndarray) or (isinstance(content, list) and not constant)
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         return generate_inputs(program)

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import storage
 from .analysis import Dependencies
-from .model import Function, Value
+from .model import ABSENT, Function, Value
 from .program import Program
 from .types import Dim, ScalarType, TensorType, TupleType, type_of
 
@@ -57,6 +57,15 @@ class Cutter:
         self._outputs = {value.name for value in program.entry.outputs}
         self._used = self._outputs | {value.name for node in self.nodes for value in node.reads}
 
+    def positions(self, cut: Cut) -> list[int]:
+        """Where the nodes of the cut's program are from."""
+        return sorted(cut.keep)
+
+    def shows(self, position: int) -> bool:
+        """Not so for a node that only works out sizes or asserts, which a compiler would throw away."""
+        node = self.nodes[position]
+        return bool(node.writes) or any(isinstance(value.type, TensorType) for value in node.outputs)
+
     def closed(self, cut: Cut) -> Cut:
         """`cut` with the nodes that it cannot do without."""
         while needed := {position for position, _ in self._needs(cut)}:
@@ -81,7 +90,7 @@ class Cutter:
         if cut == self.whole:
             return self.program
         fed: dict[str, tuple[Value, Any, int]] = {}
-        scope: dict[str, Value] = {}
+        scope = {ABSENT.name: ABSENT}
         memories: dict[str, np.ndarray] = {}
         nodes = []
 
@@ -92,12 +101,11 @@ class Cutter:
                     memory = memories.setdefault(self.dependencies.base(value.name), storage.storage(content))
                     if memory.nbytes == storage.root(content).nbytes:
                         content = storage.relocate(content, memory)
-                is_fixed = (cut.static or not self._varies(value, position)) and not _is_bounded(value)
-                scope[value.name] = Value(value.name, type_of(content)) if is_fixed else value
+                scope[value.name] = self._fed(value, content, position, cut)
                 fed[value.name] = scope[value.name], content, position
             return scope[value.name]
 
-        for position in sorted(cut.keep):
+        for position in self.positions(cut):
             node = self.nodes[position]
             reads = [feed(*source) for source in self._sources(cut, position)]
             outputs = tuple(map(_fixed, node.outputs, self.results[position])) if cut.static else node.outputs
@@ -143,6 +151,10 @@ class Cutter:
     def _varies(self, value: Value, position: int) -> bool:
         """Whether what the node at `position` reads from `value` depends on the program's inputs."""
         return self._varying.get(self.dependencies.base(value.name), position) < position
+
+    def _fed(self, value: Value, content: Any, position: int, cut: Cut) -> Value:
+        is_fixed = (cut.static or not self._varies(value, position)) and not is_bounded(value)
+        return Value(value.name, type_of(content)) if is_fixed else value
 
     def _sources(self, cut: Cut, position: int) -> Iterator[tuple[Value, int, int]]:
         """For each value that a node reads, the value that stands for it in `cut`, and a place that read that one."""
@@ -231,7 +243,7 @@ class Cutter:
         return tuple(reversed(results if results or writes_input else unused))
 
 
-def _is_bounded(value: Value) -> bool:
+def is_bounded(value: Value) -> bool:
     """XLA's `<=4` is part of what an op means: a tensor of its run-time size is no substitute."""
     sizes = value.type.shape if isinstance(value.type, TensorType) else ()
     return any(isinstance(size, Dim) and size.symbol == "?" and size.upper is not None for size in sizes)

@@ -20,6 +20,11 @@ class Value:
 
 
 ABSENT = Value("", OpaqueType("none"))  # An optional operand that was left out. Nothing defines it; it reads as None.
+COPY = "~~"  # In a name, this and a number mark a copy, as made by inlining a function twice.
+
+
+def original_name(name: str) -> str:
+    return name.partition(COPY)[0]
 
 
 @dataclass(frozen=True, slots=True)

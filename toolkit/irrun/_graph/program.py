@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .constant import Constants, is_missing
-from .model import Function, Node
+from .model import Function, Node, Value
 
 
 class Format(Protocol):
@@ -28,6 +28,9 @@ class Format(Protocol):
 
     def for_compiler(self, program: Program) -> bytes:
         """The native file's content, with stand-ins for missing constants."""
+
+    def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
+        """Whether it can be written as a constant, or else as an input or output, with its type unchanged."""
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         """Seeded values for the entry function's inputs, valid where they are indices, axes or sizes."""

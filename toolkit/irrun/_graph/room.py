@@ -7,8 +7,10 @@ import os
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from .._errors import IrrunError
-from .types import TensorType, dtype_named
+from .types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named
 
 
 def require_room(*declared: Any) -> None:
@@ -26,3 +28,16 @@ def _bytes(declared: TensorType) -> int:
 @cache
 def _memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 40
+
+
+def zeros(type: Type) -> Any:
+    """A stand-in for a value of which only the type is known."""
+    if isinstance(type, TupleType):
+        return tuple(map(zeros, type.items))
+    if isinstance(type, TensorType):
+        require_room(type)
+        shape = [size.hint or min(size.upper or 2, 2) if isinstance(size, Dim) else size for size in type.shape]
+        return np.zeros(shape, dtype_named(type.dtype))
+    if isinstance(type, UnrankedType):
+        return np.zeros(1, dtype_named(type.dtype or "float32"))
+    return {"int": 0, "float": 0.0, "bool": False}[type.kind] if isinstance(type, ScalarType) else None

@@ -24,7 +24,7 @@ from .culprit import Culprit
 from .passes import minimize
 from .places import look_alikes, nodes_of
 from .progress import Printer, Progress
-from .scope import Scope
+from .scope import Scope, scope_of
 from .search import Flaky, Search
 from .trials import Candidate, Stopped, Trials
 
@@ -121,7 +121,7 @@ class Culprits(Iterator[Culprit]):
 
     @cached_property
     def _root(self) -> Scope:
-        return Scope(self.program)
+        return scope_of(self.program)
 
     @property
     def _elapsed(self) -> float:

@@ -3,34 +3,97 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from pathlib import PurePath
 
 from .._backends.fingerprint import headline
 from .._backends.outcome import Outcome
+from .._graph import roles
+from .._graph.model import Node
+from .._graph.program import Program
 from .scope import Scope
 
+_POSITION = re.compile(r"""([^\s"'(\[]{0,300})"?:(\d{1,9}):\d+""")
+_QUOTED = re.compile(r"""["']([^"'\n]{1,300})["']""")
+_DEFINED = re.compile(r"\s*(?:ROOT\s+)?%?([\w.$-]+)(?::\d+)?\s*[=,]")
+_MOST_CHARACTERS = 20_000
 
-def suspects(scope: Scope, among: Collection[int], outcome: Outcome) -> list[list[int]]:
-    """Groups of positions, likeliest first: nodes that the message quotes, then nodes of an op that it names."""
+
+def suspects(scope: Scope, among: Collection[int], outcome: Outcome, program: Program) -> list[list[int]]:
+    """Groups of positions, likeliest first. `program` is the candidate that `outcome` is about."""
     if outcome.stage == "mismatch":
         return []
-    positions = sorted(among)
-    quoted = set(re.findall(r"(?:While executing|translating node) %(\w+)", outcome.message))
-    text = f"{headline(outcome.message)} {' '.join(re.findall(r'target: (.*)', outcome.message))}"
+    is_ir = program.format != "aten"
+
+    def nodes_at(position: int) -> Iterator[Node]:
+        yield (node := scope.nodes[position])
+        if is_ir and roles.holds_code(node):
+            yield from (inner for region in node.regions for inner in region.walk())
+
+    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome.message)
+    groups = ([position for position in sorted(among) if any(map(test, nodes_at(position)))] for test in tests)
+    return [group for group in groups if group]
+
+
+def _in_pytorch(message: str) -> Iterator[Callable[[Node], bool]]:
+    """Nodes that the message quotes, then nodes of an op that it names, then those of a line in its traceback."""
+    quoted = set(re.findall(r"(?:While executing|translating node) %(\w+)", message))
+    text = f"{headline(message)} {' '.join(re.findall(r'target: (.*)', message))}"
     words = {word.removeprefix("node_") for word in re.findall(r"\w+", text)}
-    lines = set(re.findall(r'File "(.+)", line (\d+)', outcome.message))
+    lines = set(re.findall(r'File "(.+)", line (\d+)', message))
     spelled = {_letters(word) for word in words}
-
-    def kind(position: int) -> str:
-        return scope.nodes[position].op.split(".")[1]
-
     # A bare `add` or `to` may be the op's name or plain English; `add_7` can only be a node.
-    by_name = [p for p in positions if (name := scope.nodes[p].name) in quoted or (name in words and name != kind(p))]
-    by_op = [p for p in positions if _letters(kind(p)) in spelled and (len(kind(p)) > 2 or f".{kind(p)}" in text)]
-    by_line = [p for p in positions if (scope.nodes[p].origin.file, str(scope.nodes[p].origin.line)) in lines]
-    return [group for group in (by_name, by_op, by_line) if group]
+    yield lambda node: node.name in quoted or (node.name in words and node.name != _kind(node))
+    yield lambda node: _letters(kind := _kind(node)) in spelled and (len(kind) > 2 or f".{kind}" in text)
+    yield lambda node: (node.origin.file, str(node.origin.line)) in lines
+
+
+def _in_ir(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
+    """Nodes at the place that the error gives, then those that it names, then those of an op that it names."""
+    message = outcome.message[:_MOST_CHARACTERS]
+    text = " ".join(
+        [headline(message), *re.findall(r".*\berror\b.*", f"{message}\n{outcome.log[:_MOST_CHARACTERS]}")[:2]]
+    )
+    places = {(PurePath(file).name, int(line)) for file, line in _POSITION.findall(text)}
+    if places and program.format != "onnx":
+        # A location that the text itself carries is a line of the user's source; any other is a line of that text.
+        written = program._format.for_compiler(program).decode(errors="replace")
+        lines = written.split("\n")
+        carried = {place for place in places if re.search(rf'{re.escape(place[0])}":{place[1]}:', written)}
+        named = [lines[line - 1][:1000] for _, line in places - carried if 0 < line <= len(lines)]
+        yield lambda node: any(_is_at(node, line) for line in named)
+        yield lambda node: (PurePath(node.origin.file).name, node.origin.line) in carried
+    names = {*_QUOTED.findall(text), *re.findall(r"[\w./:-]*[\d_/][\w./:-]*\w|(?<=%)[\w.-]+", text)}
+    yield lambda node: any(name in names and not name.isdigit() for name in _names(node))
+    words = {_letters(word) for pattern in (r"[\w-]+", r"\w+") for word in re.findall(pattern, text)}
+    yield (
+        lambda node: (
+            _letters(kind := _kind(node)) in words and (len(kind) > 3 or not kind.islower() or f".{kind}" in text)
+        )
+    )
+
+
+def _is_at(node: Node, line: str) -> bool:
+    defined = _DEFINED.match(line)
+    is_same_op = _kind(node) in line
+    return is_same_op and (defined[1] == _plain(node.name) if defined else not node.outputs)
+
+
+def _names(node: Node) -> list[str]:
+    """Its own, its results' and that in its `loc`."""
+    return [node.name, _plain(node.name), *(value.name for value in node.outputs), node.origin.module]
+
+
+def _plain(name: str) -> str:
+    return name.rpartition("%")[2].partition("~")[0]
+
+
+def _kind(node: Node) -> str:
+    """`sum`, of `aten.sum.default` or `torch.aten.sum.dim_IntList`."""
+    parts = node.op.removeprefix("torch.").removeprefix("com.").split(".")
+    return parts[min(1, len(parts) - 1)]
 
 
 def _letters(word: str) -> str:
-    """`Erf`, `erf` and `erf_` are one op in different dialects."""
-    return word.replace("_", "").lower()
+    """`Erf`, `erf` and `erf_` are one op in different dialects, and so are `reduce-window` and `reduce_window`."""
+    return word.replace("_", "").replace("-", "").lower()

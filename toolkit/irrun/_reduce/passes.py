@@ -12,7 +12,7 @@ from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.program import Program
-from .._graph.types import ScalarType, TensorType
+from .._graph.types import ScalarType, TensorType, UnrankedType
 from .guesses import suspects
 from .search import Search
 
@@ -42,7 +42,7 @@ def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
 
 
 def follow_message(search: Search) -> None:
-    for group in suspects(search.scope, search.cut.keep, search.outcome):
+    for group in suspects(search.scope, search.cut.keep, search.outcome, search.program):
         distinct = _distinct(search, group)
         singles = [[position] for position in distinct] if len(distinct) <= 2 else [distinct]
         if _first(search, [*singles, group]):
@@ -57,16 +57,19 @@ def watch_everything(search: Search) -> None:
     size = sum(getattr(result, "nbytes", 0) for position in search.kept for result in search.scope.results[position])
     if size > _MOST_WATCHED_BYTES:
         return
-    program = search.trials.program(search.best)
-    values = [value for node in program.nodes for value in node.outputs if isinstance(value.type, TensorType)]
+    program = search.program
+    placed = list(zip(search.positions, program.nodes, strict=True))
+    shown = (node for position, node in placed if node.role != "constant" and search.scope.shows(position))
+    values = [value for node in shown for value in node.outputs if isinstance(value.type, TensorType | UnrankedType)]
     # No difference is too small here: an error in tiny values may be what a later op amplifies.
     watched = replace(program, entry=replace(program.entry, outputs=tuple(values)))
     outcome = search.trials.run(watched, strict=True)
     wrong = {each.value.name for each in outcome._wrong} if outcome else set()
     sources = [
         position
-        for position, node in zip(search.kept, program.nodes, strict=True)
-        if any(value.name in wrong for value in node.outputs)
+        for position, node in placed
+        if position in search.cut.keep
+        and any(value.name in wrong for value in node.outputs)
         and not any(value.name in wrong for value in node.reads)
         and search.is_suspect(node)
     ]
@@ -76,10 +79,9 @@ def watch_everything(search: Search) -> None:
 def keep_ancestors(search: Search) -> None:
     """A wrong output is usually the work of what it was computed from."""
     if search.outcome._wrong:
-        ancestors = Dependencies(search.trials.program(search.best).entry).ancestors(
-            [search.outcome._wrong[0].value.name]
-        )
-        _first(search, [[search.kept[index] for index in ancestors]])
+        ancestors = Dependencies(search.program.entry).ancestors([search.outcome._wrong[0].value.name])
+        positions = search.positions
+        _first(search, [search.cut.keep.intersection(positions[index] for index in ancestors)])
 
 
 def keep_one_of_each(search: Search) -> None:
@@ -140,7 +142,9 @@ def delete(search: Search) -> None:
 
 def fix_sizes(search: Search) -> None:
     """Dynamic sizes stay dynamic unless the failure is shown not to need them."""
-    entry = search.trials.program(search.best).entry
+    if search.program.format != "aten":
+        return
+    entry = search.program.entry
     types = [value.type for value in (*entry.inputs, *(value for node in entry.nodes for value in node.inputs))]
     if any(isinstance(each, ScalarType) or (isinstance(each, TensorType) and each.is_dynamic) for each in types):
         search.attempt(replace(search.cut, static=True))
@@ -150,10 +154,10 @@ def bypass(search: Search) -> None:
     """Take out an op that only links two others, by joining them directly."""
 
     def shortcuts() -> Iterator[Cut]:
-        cut, entry = search.cut, search.trials.program(search.best).entry
+        cut, entry = search.cut, search.program.entry
         used = {value.name for node in entry.nodes for value in node.inputs}
-        for position, node in zip(search.kept, entry.nodes, strict=True):
-            if len(node.outputs) != 1 or node.outputs[0].name not in used:
+        for position, node in zip(search.positions, entry.nodes, strict=True):
+            if position not in cut.keep or len(node.outputs) != 1 or node.outputs[0].name not in used:
                 continue
             for operand, value in enumerate(node.inputs):
                 is_shared = sum(value in other.inputs for other in entry.nodes) > 1
@@ -187,17 +191,19 @@ def remove_everything(search: Search) -> None:
 
     def readings(program: Program, positions: Iterable[int]) -> list[tuple[int, int]]:
         inputs, nodes = {value.name for value in program.entry.inputs}, search.scope.nodes
+        literals = (value for node in program.nodes if node.role == "constant" for value in node.outputs)
+        inputs.update(value.name for value in literals if isinstance(value.type, TensorType))
         found = {value.name: (p, operand) for p in positions for operand, value in enumerate(nodes[p].reads)}
         return [place for name, place in found.items() if name in inputs]
 
-    own = readings(search.trials.program(search.best), search.kept)
+    own = readings(search.program, search.positions)
     passed = own or readings(search.scope.program, search.scope.whole.keep)[:1]  # An op of constants has no inputs.
     search.attempt(replace(search.cut, keep=frozenset(), passed=tuple(passed)))
 
 
 def hide_outputs(search: Search) -> None:
     def fewer() -> Iterator[Cut]:
-        entry = search.trials.program(search.best).entry
+        entry = search.program.entry
         used = {value.name for node in entry.nodes for value in node.reads}
         for value in entry.outputs:
             if value.name in used and value.name in entry.producers:
@@ -209,9 +215,9 @@ def hide_outputs(search: Search) -> None:
 
 def make_contiguous(search: Search) -> None:
     """Strides survive unless the failure is shown not to need them."""
-    program = search.trials.program(search.best)
+    program = search.program
     tensors = [each for each in (*arguments_of(program), *program.constants.values()) if isinstance(each, np.ndarray)]
-    if not search.cut.aliased and not all(map(storage.is_plain, tensors)):
+    if program.format == "aten" and not search.cut.aliased and not all(map(storage.is_plain, tensors)):
         search.attempt(replace(search.cut, compact=True))
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from .._graph.types import TensorType
+from .._graph.types import TensorType, TupleType, UnrankedType
 from .scope import Scope
 from .trials import Candidate
+
+_DATA = TensorType | UnrankedType | TupleType
 
 
 def holds(pool: Candidate, places: Sequence[Candidate]) -> bool:
@@ -42,4 +44,4 @@ def overlapping(pool: Candidate, places: Sequence[Candidate]) -> list[Candidate]
 def _essential(candidate: Candidate) -> list[int]:
     """The candidate's nodes, but for those that only work out sizes: many other nodes need the same ones."""
     nodes, kept = candidate.scope.nodes, sorted(candidate.cut.keep)
-    return [p for p in kept if any(isinstance(value.type, TensorType) for value in nodes[p].outputs)] or kept
+    return [p for p in kept if any(isinstance(value.type, _DATA) for value in nodes[p].outputs)] or kept

@@ -2,46 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 from .._engine.evaluator import Evaluator
 from .._engine.executors import reference_for
-from .._errors import RunError
+from .._engine.observer import Observer
+from .._errors import IrrunError, RunError
 from .._formats.inputs import arguments_of
-from .._graph.edit import Cutter
+from .._graph import roles
+from .._graph.bodies import hoisted
+from .._graph.cutting import IrCutter
+from .._graph.edit import Cut, Cutter
+from .._graph.model import Node
 from .._graph.program import Program
+
+if TYPE_CHECKING:
+    from .trials import Candidate
 
 
 class Scope(Cutter):
-    """A program with a recorded run. The reference records it, so that our own kernels cannot mislead a search."""
+    """A program with a recorded run. The reference records it, so that our own kernels cannot mislead a search.
+
+    It is a region of its `parent`'s node, or was rewritten from the candidate `source`, or is the user's program.
+    """
+
+    source: Candidate | None = None
+    failed: dict[Node, str]  # The nodes that the reference cannot run, with the cause.
 
     def __init__(self, program: Program, parent: tuple[Scope, int] | None = None) -> None:
         steps = list(Evaluator(program, reference_for(program), record=False).steps(arguments_of(program)))
         super().__init__(program, [step.inputs for step in steps], [step.outputs for step in steps])
-        self.parent = parent
-
-    @cached_property
-    def children(self) -> list[Scope]:
-        found = []
-        for position, node in enumerate(self.nodes):
-            for program in filter(None, (self.hoist(position, region) for region in node.regions)):
-                try:
-                    found.append(Scope(program, (self, position)))
-                except RunError:
-                    continue  # A branch that was not taken may not be valid for these values.
-        return found
+        self.parent, self.failed = parent, {}
+        self._children: dict[int, list[Scope]] = {}
 
     def inside(self, position: int) -> list[Scope]:
-        return [child for child in self.children if child.parent == (self, position)]
+        if position not in self._children:
+            self._children[position] = list(self._regions(position))
+        return self._children[position]
 
     def walk(self) -> Iterator[Scope]:
         yield self
-        for child in self.children:
-            yield from child.walk()
+        for position in range(len(self.nodes)):
+            for child in self.inside(position):
+                yield from child.walk()
 
     def signature(self, position: int) -> str:
         """Equal for nodes that differ only in the values that they get."""
         node = self.nodes[position]
         operands = [(value.type, self._varies(value, position)) for value in node.reads]
         return repr((node.op, node.attrs, operands, [inner.op for region in node.regions for inner in region.walk()]))
+
+    def is_made_up(self, cut: Cut) -> bool:
+        """Whether the cut is fed values that no run of the user's program has given."""
+        return False
+
+    def _regions(self, position: int) -> Iterator[Scope]:
+        for program in filter(None, (self.hoist(position, region) for region in self.nodes[position].regions)):
+            try:
+                yield Scope(program, (self, position))
+            except RunError:
+                continue  # A branch that was not taken may not be valid for these values.
+
+
+class IrScope(Scope, IrCutter):
+    """Where the engine cannot run an op, zeros stand in for its results. `made_up` are inputs of that kind."""
+
+    def __init__(
+        self,
+        program: Program,
+        parent: tuple[Scope, int] | None = None,
+        *,
+        source: Candidate | None = None,
+        made_up: Collection[str] = (),
+        is_reached: bool = True,
+    ) -> None:
+        observer = Observer(program)
+        steps = list(Evaluator(program, observer, record=False).steps(arguments_of(program)))
+        self.parent, self.source, self.failed, self.is_reached = parent, source, observer.failed, is_reached
+        self._children, self._entered = {}, observer.entered
+        unknown = [position for position, node in enumerate(program.nodes) if node in self.failed]
+        IrCutter.__init__(self, program, [step.inputs for step in steps], [step.outputs for step in steps], unknown)
+        self.made_up = self.dependencies.tainted_from(made_up, unknown).keys()
+
+    def is_made_up(self, cut: Cut) -> bool:
+        if not (self.is_reached and self.made_up):
+            return not self.is_reached
+        return any(value.name in self.made_up for value in self.apply(cut, ()).entry.inputs)
+
+    def _regions(self, position: int) -> Iterator[Scope]:
+        node = self.nodes[position]
+        is_real = not any(value.name in self.made_up for value in node.reads)
+        for index, region in enumerate(node.regions if roles.holds_code(node) else ()):
+            given = self._entered.get((position, index))
+            try:
+                if program := hoisted(self, position, region, given):
+                    is_reached = self.is_reached and given is not None
+                    made_up = [] if is_real else [value.name for value in program.entry.inputs]
+                    yield IrScope(program, (self, position), made_up=made_up, is_reached=is_reached)
+            except IrrunError:
+                continue  # Such as a type too large to make up values for.
+
+
+def scope_of(program: Program) -> Scope:
+    return Scope(program) if program.format == "aten" else IrScope(program)

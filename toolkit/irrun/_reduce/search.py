@@ -8,7 +8,8 @@ from itertools import islice
 from .._backends.outcome import Outcome
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
-from .._graph.model import Function, Node
+from .._graph.model import Function, Node, original_name
+from .._graph.program import Program
 from .scope import Scope
 from .trials import Candidate, Trials
 
@@ -46,6 +47,15 @@ class Search:
     def kept(self) -> list[int]:
         return sorted(self.cut.keep)
 
+    @property
+    def program(self) -> Program:
+        return self.trials.program(self.best)
+
+    @property
+    def positions(self) -> list[int]:
+        """Where in the scope each node of `program` is from: those kept, and their constants and plumbing."""
+        return self.scope.positions(self.cut)
+
     def matching(self, outcome: Outcome | None) -> Outcome | None:
         """The outcome if it is the same failure, and for a mismatch led by the wrong result that continues ours.
 
@@ -56,13 +66,13 @@ class Search:
         if self._suspects is None:
             return outcome if outcome.fingerprint == self.fingerprint else None
         for wrong in outcome._wrong:
-            is_related = wrong.value.name in self._suspects and wrong.difference.excess >= self._floor
+            is_related = original_name(wrong.value.name) in self._suspects and wrong.difference.excess >= self._floor
             if is_related and wrong.fingerprint == self.fingerprint:
                 return outcome._led_by(wrong)
         return None
 
     def is_suspect(self, node: Node) -> bool:
-        return self._suspects is None or any(value.name in self._suspects for value in node.outputs)
+        return self._suspects is None or any(original_name(value.name) in self._suspects for value in node.outputs)
 
     def attempt(self, cut: Cut, scope: Scope | None = None) -> bool:
         """Keep the cut if it is simpler than the best and fails the same way."""

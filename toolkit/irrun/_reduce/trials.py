@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from .._backends.outcome import Outcome
 from .._backends.replies import Unprepared
 from .._backends.session import Session
-from .._errors import RunError
+from .._errors import IrrunError, RunError
 from .._graph.edit import Cut
 from .._graph.program import Program
-from .._graph.types import TensorType
 from .scope import Scope
 
 
@@ -24,6 +23,14 @@ class Stopped(Exception):
 class Candidate:
     scope: Scope
     cut: Cut
+
+    @property
+    def located(self) -> Candidate:
+        """The cut of the user's program, or of one of its regions, that this was rewritten from."""
+        scope = self.scope
+        while scope.source is None and scope.parent is not None:
+            scope = scope.parent[0]
+        return self if scope.source is None else scope.source.located
 
 
 @dataclass
@@ -42,9 +49,7 @@ class Trials:
 
     def shows_anything(self, candidate: Candidate) -> bool:
         """Not so for a cut of nothing but sizes and assertions, which a compiler would throw away."""
-        nodes = [candidate.scope.nodes[position] for position in candidate.cut.keep]
-        tensors = (isinstance(value.type, TensorType) for node in nodes for value in node.outputs)
-        return bool(candidate.cut.passed) or any(tensors) or any(node.writes for node in nodes)
+        return bool(candidate.cut.passed) or any(map(candidate.scope.shows, candidate.cut.keep))
 
     def outcome(self, candidate: Candidate) -> Outcome | None:
         self.prefetch([candidate])
@@ -52,10 +57,16 @@ class Trials:
 
     def repeat(self, candidate: Candidate, *, fresh: bool = False) -> Outcome | None:
         """Ask again, past the cache."""
-        is_original = candidate.scope.parent is None and candidate.cut == candidate.scope.whole
-        if not (is_original or self.shows_anything(candidate)):
+        scope, cut = candidate.scope, candidate.cut
+        if scope.parent is None and scope.source is None and cut == scope.whole:
+            return self.run(scope.program, must=True, fresh=fresh)
+        if not self.shows_anything(candidate):
             return None
-        return self.run(self.program(candidate), must=is_original, fresh=fresh)
+        program = self.program(candidate)
+        if program.format != "aten" and not self._is_sound(candidate, program):
+            return None
+        outcome = self.run(program, fresh=fresh)
+        return None if outcome and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
 
     def run(self, program: Program, *, must: bool = False, **options: bool) -> Outcome | None:
         """With `must`, a program that cannot be tried is an error. `options` are those of `Session.check`."""
@@ -69,6 +80,17 @@ class Trials:
         self.count += 1
         self.on_news()
         return outcome
+
+    def _is_sound(self, candidate: Candidate, program: Program) -> bool:
+        """Whether it can be written, and the engine takes it no worse than the program that it was cut from."""
+        try:
+            if program.format != "onnx":
+                program.to_text()
+            # Without a bypass each op gets the values that it got before.
+            failed = self.session.reference(program).failed if candidate.cut.bypassed else {}
+        except IrrunError:
+            return False
+        return {node.name for node in failed} <= {node.name for node in candidate.scope.failed}
 
     def prefetch(self, candidates: Sequence[Candidate]) -> None:
         new = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.known]
@@ -84,3 +106,8 @@ class Trials:
                     raise
         finally:
             self.abandoned = False
+
+
+def _hangs_on_values(outcome: Outcome) -> bool:
+    """A crash or a timeout has in its fingerprint the stage that it happened in."""
+    return outcome.stage in ("run", "mismatch") or "run" in outcome.fingerprint.split(" | ")[:3]
