@@ -72,3 +72,7 @@ def refuse_other_dialects(program: Program) -> None:
 @cache
 def _executor(package: str) -> Any:
     return importlib.import_module(f".{package}.executor", __package__).execute
+
+
+def has_kernels(dialect: str) -> bool:
+    return dialect in _PACKAGES or any(op.startswith(f"{dialect}.") for op in _CALLS)

@@ -1,0 +1,66 @@
+"""Bisect the snapshots of a pipeline for the first that is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from .._errors import IrrunError
+from .found import FoundPass
+from .verdicts import RIGHT, Judge, Snapshot
+
+_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    """`right` is the position of the last snapshot known to be right, and `open` has the passes not cleared after it."""
+
+    found: FoundPass
+    right: int
+    open: tuple[str, ...] = ()
+
+
+def first_wrong(snapshots: Sequence[Snapshot], judge: Judge, start: int = 0) -> Narrowed:
+    """`snapshots[start]` is the judge's original. Those that cannot be judged are stepped over, as in `git bisect`."""
+    right, wrong, outcome = start, len(snapshots), RIGHT
+    unknown: dict[int, str] = {}
+    while left := [index for index in range(right + 1, wrong) if index not in unknown]:
+        middle = left[len(left) // 2]
+        try:
+            verdict = judge.verdict(snapshots[middle])
+        except IrrunError as error:
+            unknown[middle] = str(error).partition("\n")[0]
+            continue
+        if verdict.ok:
+            right = middle
+        else:
+            wrong, outcome = middle, verdict
+
+    between = snapshots[right + 1 : wrong + 1]
+    suspects = names(each.by for each in between)
+    since = f"after {snapshots[right].by}" if snapshots[right].by else "at the start"
+    gap = f" The IR that follows cannot be judged. {unknown[right + 1]}" if right + 1 in unknown else ""
+    if outcome.ok:
+        outcome = replace(outcome, inputs_generated=judge.original.inputs_generated)
+        reason = f"The program is {'valid' if judge.blind else 'right'} {since if gap else 'after every pass'}."
+        blind = f" No numbers were compared. {judge.blind}" if judge.blind else ""
+        return Narrowed(FoundPass(None, reason + gap + blind, outcome), right, suspects)
+
+    before, after = judge.shown(snapshots[right]), judge.shown(snapshots[wrong])
+    good, bad = ("right", "wrong") if outcome.stage == "mismatch" else ("valid", "invalid")
+    if len(suspects) == 1 and all(each.alone and each.by for each in between):
+        reason = f"The program is {good} before this pass and {bad} after it, as irrun's engine reads both."
+        return Narrowed(FoundPass(suspects[0], reason, outcome, before, after), right, suspects)
+    until = f"after {between[-1].by}" if between[-1].by else "in the next dump"
+    reason = f"The program is {good} {since} and {bad} {until}.{gap or ' What ran in between was not dumped.'}"
+    among = f" Suspects: {listed(suspects)}." if suspects else ""
+    return Narrowed(FoundPass(None, reason + among, outcome, before, after, suspects), right, suspects)
+
+
+def names(passes: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, passes)))
+
+
+def listed(passes: Sequence[str]) -> str:
+    return ", ".join(passes[:_LISTED]) + f" and {len(passes) - _LISTED} more" * (len(passes) > _LISTED)
