@@ -60,12 +60,14 @@ def measure(code: tuple[str, str], path: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, nargs="+", default=[10, 100])
-    sizes = parser.parse_args().megabytes
+    parser.add_argument("--formats", nargs="+", choices=["StableHLO", "HLO"], default=["StableHLO", "HLO"])
+    options = parser.parse_args()
     print("| File | Size | irrun | jaxlib |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
-        for write, name in ((mlir, "StableHLO"), (hlo, "HLO")):
+        for name in options.formats:
+            write = hlo if name == "HLO" else mlir
             for weights in (True, False):
-                for megabytes in sizes:
+                for megabytes in options.megabytes:
                     path = Path(folder, f"model.{write.__name__}")
                     with path.open("w") as file:
                         file.writelines(write(megabytes * 10**6, weights))

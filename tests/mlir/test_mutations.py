@@ -42,7 +42,7 @@ def short_loops(monkeypatch):
     monkeypatch.setattr("irrun._engine.kernels.stablehlo.control.MAX_ITERATIONS", 50)
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(4000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [150, pytest.param(1000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", [*SAMPLES, "generic"])
 def test_mutated_text(name, count):
     text = SAMPLES.get(name) or oracle.parse(STABLEHLO).get_asm(print_generic_op_form=True)

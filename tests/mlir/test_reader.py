@@ -199,6 +199,17 @@ def test_irees_checks_keep_their_tolerances(tolerance, passed):
     assert [each.passed for each in trace.checks] == [passed]
 
 
+def test_a_line_like_an_earlier_one_keeps_its_own_values_and_errors():
+    line = "%{} = stablehlo.add {}, %x : tensor<2xf32> loc(#loc)\n"
+    body = line.format(0, "%x") + line.format("next", "%0") + line.format(2, "{}") + line.format(3, "%2")
+    text = function(f"{body}return %3 : tensor<2xf32>")
+    program = irrun.load(text.replace("{}", "%next"))
+    assert [node.inputs[0].name for node in program.nodes] == ["%x", "%0", "%next", "%2"]
+    assert program.to_text() == text.replace("{}", "%next").replace(" loc(#loc)", "")
+    with pytest.raises(irrun.IrrunError, match="<text>:4:20: expected a value"):
+        irrun.load(text.replace("{}", "%"))
+
+
 def test_recursion_loads_and_is_refused():
     program = irrun.load(function("%0 = call @main(%x) : (tensor<2xf32>) -> tensor<2xf32>\nreturn %0 : tensor<2xf32>"))
     with pytest.raises(irrun.IrrunError, match="recursion"):

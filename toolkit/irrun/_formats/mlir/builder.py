@@ -6,6 +6,7 @@ import re
 from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -141,7 +142,7 @@ class Builder:
             refusal = "The text ends inside this op."
         elif op.form == "loose" and kind != "call" and not op.name.startswith("sdy."):
             refusal = refusal or f"It has no kernel for {op.name} in this syntax. The program can still be drawn."
-        is_constant = name in _CONSTANTS or torch_nodes.is_constant(name)
+        unstable, role = _nature(name)
         node = Node(
             name,
             self._node_name(unit, op, outputs, is_region) or self._unique(unit.prefix + name.rpartition(".")[2]),
@@ -149,8 +150,8 @@ class Builder:
             outputs,
             attrs,
             tuple(regions),
-            unstable="random" if _RANDOM.fullmatch(name) else torch_nodes.instability(name),
-            role="constant" if is_constant else "wrapper" if kind == "call" else "op",
+            unstable=unstable,
+            role=role,
             origin=self._origin(op),
             refusal=refusal,
             opset=opset,
@@ -197,7 +198,7 @@ class Builder:
             has_arrow = self.module.source.text.find("->", op.start, op.end) >= 0
             types = [UNKNOWN if type in operands and not has_arrow else type for type in types]  # As in `memref.load`.
         types += [UNKNOWN] * (len(names) - len(types))
-        problems += [f"It defines {name} again." for name in op.results if name in scope]
+        problems += [f"It defines {name} again." for name in op.results for each in scope.maps if name in each]
         pairs = zip(names, types, strict=False)
         outputs = tuple(self._define(unit, scope, name, type, is_region) for name, type in pairs)
         if is_guess:
@@ -205,7 +206,9 @@ class Builder:
         return outputs
 
     def _define(self, unit: _Unit, scope: Scope, name: str, type: Spelled, is_region: bool) -> Value:
-        value = scope[name] = Value(self._unique(unit.prefix + name, is_region and name in unit.reserved), type.type)
+        value = scope.maps[0][name] = Value(
+            self._unique(unit.prefix + name, is_region and name in unit.reserved), type.type
+        )
         self.types[value.name] = type
         if type is UNKNOWN:
             self._guessed.add(value.name)
@@ -291,6 +294,14 @@ class Builder:
         first = code.partition("\n")[0]
         code = first if op.end <= op.start + len(first) else f"{first} ..."
         return Origin(module, file=source.file, line=source.line_at(op.start), code=code)
+
+
+@lru_cache(maxsize=4096)
+def _nature(op: str) -> tuple[Any, Any]:
+    """A node's `unstable` and `role`."""
+    is_constant, is_call = op in _CONSTANTS or torch_nodes.is_constant(op), op.partition(".")[2] == "call"
+    unstable = "random" if _RANDOM.fullmatch(op) else torch_nodes.instability(op)
+    return unstable, "constant" if is_constant else "wrapper" if is_call else "op"
 
 
 def _find(scope: Scope, use: Use) -> Value | None:

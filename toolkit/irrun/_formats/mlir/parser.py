@@ -5,15 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+from ..._graph.constant import Constant
 from ..._limits import MAX_OPS, MAX_RESULTS
 from ..source import Source
-from .attributes import AttributeParser
+from .attributes import AttributeParser, Resource
 from .scanner import QUOTED, STRING, SUFFIX, VALUE, WORD, CutShort, unquote
 from .tree import Argument, Block, Op, Spelled, Use
 
 Syntax = Callable[["Parser", Op], None]
 
 _RESULT = re.compile(rf"(%{SUFFIX})(?:\s*+:\s*+(\d{{1,9}}))?")
+# A whole op on one short line, with one result, and another op after it.
+_LINE = re.compile(rf"(%{SUFFIX}) = ((?:[^\n ]++| (?!loc\(|\n))++)((?: loc\(#\w++\))?)(?= ?\n *+%)")
+_LONGEST_REPEATED = 2000
+_VALUES = re.compile(f"({VALUE.pattern})")
 _LABEL = re.compile(rf"\^{SUFFIX}")
 _ALIAS_DEFINITION = re.compile(r"([!#][\w$.-]++)\s*+=")
 _LOCATION = re.compile(r"loc\s*+(?=\()")
@@ -34,6 +39,7 @@ class Parser(AttributeParser):
         self.locations: list[slice] = []  # Each `loc(...)` of an op or an argument, with the space before it.
         self.dialects: set[str] = set()
         self.foreign_regions = 0  # How many regions of unknown ops are open. In those, ops may omit their dialect.
+        self._shapes: dict[tuple[str, ...], Op] = {}  # The first op to have each text, its values aside.
         self._syntax_of = syntax_of
         self._level = self._count = 0
 
@@ -64,6 +70,12 @@ class Parser(AttributeParser):
         self._count += 1
         if self._count > MAX_OPS:
             self.refuse(f"more ops than irrun's limit of {MAX_OPS:,}")
+        line = _LINE.match(self.text, self.pos, self.pos + _LONGEST_REPEATED)
+        pieces = _VALUES.split(line[2]) if line else []
+        shape = tuple(pieces[::2])
+        if line and shape in self._shapes:
+            siblings.append(self._repeated(self._shapes[shape], line, pieces))
+            return
         op = Op("", self.pos)
         if self.at("%"):
             op.results = [name for names in self.separated(self._result) for name in names]
@@ -81,6 +93,8 @@ class Parser(AttributeParser):
         finally:
             op.symbols, self.symbols = self.symbols or (), outer
         siblings.append(op)
+        if line and op.end == line.end(2) and _is_repeatable(op, pieces[1::2]):
+            self._shapes[shape] = op
 
     def use(self) -> Use:
         start = self.pos
@@ -141,6 +155,19 @@ class Parser(AttributeParser):
             self.balanced()
         self.locations.append(slice(before, self.end))
         return self.text[start : self.end]
+
+    def _repeated(self, first: Op, line: re.Match[str], pieces: Sequence[str]) -> Op:
+        """Layers repeat, so most lines differ from an earlier one only in their values. Those need no parsing."""
+        operands, start = [], line.start(2)
+        for index in range(1, len(pieces), 2):
+            start += len(pieces[index - 1])
+            operands.append(Use(pieces[index], start))
+            start += len(pieces[index])
+        types, end = (first.operand_types, first.result_types), line.end(2)
+        if line[3]:
+            self.locations.append(slice(end, line.end(3)))
+        self.move(line.end())
+        return Op(first.name, line.start(), (line[1],), operands, *types, first.attrs, (), (), first.form, end, line[3])
 
     def _named_op(self, op: Op) -> None:
         start = self.pos
@@ -212,6 +239,13 @@ class Parser(AttributeParser):
 
 
 RESULTS = re.compile(rf"{_RESULT.pattern}(?:\s*+,\s*+{_RESULT.pattern}){{0,255}}+\s*+=(?![=>])")
+
+
+def _is_repeatable(op: Op, values: Sequence[str]) -> bool:
+    """Tensors and symbols belong to their place in the text."""
+    if op.regions or op.symbols or op.form not in ("custom", "generic") or [use.name for use in op.operands] != values:
+        return False
+    return not any(isinstance(attribute.value, Constant | Resource) for attribute in op.attrs.values())
 
 
 def one_each(types: Sequence[Spelled], count: int) -> list[Spelled]:

@@ -100,8 +100,8 @@ class Scanner:
 
     def balanced(self) -> str:
         """From the bracket here to its partner."""
-        start, expected = self.pos, []
-        for found in _BRACKET.finditer(self.text, start):
+        start, expected = self.pos, [_CLOSERS[self.text[self.pos]]]
+        for found in _BRACKET.finditer(self.text, start + 1):
             token = found[0]
             if token in _CLOSERS:
                 expected.append(_CLOSERS[token])

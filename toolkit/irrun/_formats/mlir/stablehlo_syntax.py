@@ -128,6 +128,7 @@ _KEYWORDS: dict[str, dict[str, Keyword]] = {
     "expect_almost_eq_const": _TOLERANCES,
     "expect_close": {name: _integer(name, "ui64") for name in ("max_ulp_difference", "min_ulp_difference")},
     "expect_serialized_eq": {"probe_id": _literal("probe_id"), "iter": _integer("iteration", "ui32")},
+    "print": {"probe_id": _literal("probe_id")},
     "probe": {"probe_id": _literal("probe_id")},
 }
 

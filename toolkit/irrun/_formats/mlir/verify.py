@@ -50,8 +50,10 @@ def problems(node: Node) -> list[str]:
     if kind in ("if", "case"):
         each = (_differences(node.outputs, branch.outputs, "result", "a branch returns") for branch in node.regions)
         return [problem for found in each for problem in found]
+    if kind not in _RULES or not node.outputs:
+        return []
     types = [value.type for value in (*node.inputs, *node.outputs) if isinstance(value.type, TensorType)]
-    if kind not in _RULES or not node.outputs or len(types) != len(node.inputs) + len(node.outputs):
+    if len(types) != len(node.inputs) + len(node.outputs):
         return []
     try:
         problem = _RULES[kind](types[: len(node.inputs)], types[len(node.inputs)], node.attrs)
