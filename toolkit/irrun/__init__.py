@@ -18,6 +18,8 @@ if _typing.TYPE_CHECKING:
     from ._bisect.found import FoundPass
     from ._bisect.passes import find_pass
     from ._compare.comparison import Comparison
+    from ._diff.result import Diff
+    from ._diff.study import diff
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
     from ._explain.explanation import Explanation
@@ -37,6 +39,7 @@ _HOMES = {
     "Backend": "_backends.spec",
     "Comparison": "_compare.comparison",
     "Culprit": "_reduce.culprit",
+    "Diff": "_diff.result",
     "Explanation": "_explain.explanation",
     "FoundPass": "_bisect.found",
     "Node": "_graph.model",
@@ -50,6 +53,7 @@ _HOMES = {
     "backend": "_backends.spec",
     "check": "_verbs",
     "compare": "_verbs",
+    "diff": "_diff.study",
     "find_culprits": "_reduce.find",
     "find_pass": "_bisect.passes",
     "find_release": "_bisect.releases",
@@ -64,6 +68,7 @@ __all__ = [
     "Backend",
     "Comparison",
     "Culprit",
+    "Diff",
     "Explanation",
     "FoundPass",
     "IrrunError",
@@ -79,6 +84,7 @@ __all__ = [
     "check",
     "compare",
     "debug",
+    "diff",
     "find_culprits",
     "find_pass",
     "find_release",

@@ -213,6 +213,8 @@ class Debugger(anywidget.AnyWidget):
                 self._select(self._nodes[message["position"]].name)
             elif action == "find":
                 self._find()
+            elif action == "explain":
+                self._search.explain(self.culprits[message["index"]])
             elif action == "stop":
                 self._search.stop()
         except Exception as error:  # A traceback from here would go to a log that nobody has open.
@@ -310,6 +312,10 @@ class Debugger(anywidget.AnyWidget):
         findings = [culprit_pane(culprit, self._positions) for culprit in culprits]
         newest = culprits[-1].nodes if culprits else ()
         with self._lock, self.hold_sync():
+            if findings and [each["code"] for each in findings] == [each["code"] for each in self._findings]:
+                # One has been explained, which is no reason to move the cursor.
+                self._findings = findings
+                return
             self._findings, self._svg = findings, ""
             self._select(newest[0].name if newest else self.selected)
 

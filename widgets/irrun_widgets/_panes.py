@@ -10,13 +10,14 @@ from irrun import IrrunError
 from irrun._draw.marks import spell
 from irrun._draw.text import count
 from irrun._graph.types import abbreviate
+from irrun._markdown import spans
 
 from ._search import BackgroundSearch
 from ._stepping import describe
 from ._text import one_line
 
 if TYPE_CHECKING:
-    from irrun import Comparison, Culprit, Program
+    from irrun import Comparison, Culprit, Explanation, Program
 
 _MOST_OPS = 12
 
@@ -47,7 +48,7 @@ def search_pane(search: BackgroundSearch) -> dict[str, Any]:
     if not search.possible:
         button = {"label": "Find culprit", "action": "find", "disabled": True, "hidden": True}
     elif search.running:
-        button = {"label": "Stop", "action": "stop", "disabled": search.stopped}
+        button = {"label": "Stop", "action": "stop", "disabled": search.stopping}
     else:
         label = "Search again" if search.starts_over else "Find next culprit" if search.culprits else "Find culprit"
         button = {"label": label, "action": "find", "disabled": search.exhausted}
@@ -73,7 +74,13 @@ def culprit_pane(culprit: Culprit, positions: Mapping[str, int]) -> dict[str, An
         "ops": [{**describe(node), "position": positions.get(node.name)} for node in culprit.nodes[:_MOST_OPS]],
         "more": max(len(culprit.nodes) - _MOST_OPS, 0),
         "code": code,
+        "explanation": None if culprit._explanation is None else _explanation_pane(culprit._explanation),
     }
+
+
+def _explanation_pane(explanation: Explanation) -> dict[str, Any]:
+    """Each sentence is plain text and code, by turns."""
+    return {"sentences": list(map(spans, explanation.splitlines())), "lowered": explanation._drawing}
 
 
 def _error(error: float | None) -> str:

@@ -1,4 +1,4 @@
-"""`find_culprits` on a thread of its own, one culprit at a time."""
+"""`find_culprits` on a thread of its own, one culprit at a time; and between culprits, their explanations."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import irrun
 from irrun._backends.spec import has_backend
+from irrun._reduce.trials import Stopped
 
 from ._text import one_line
 
@@ -30,6 +31,7 @@ class BackgroundSearch:
         self._program, self._backend = program, backend
         self._on_status, self._on_culprit = on_status, on_culprit
         self._found: Any = None
+        self._give_up: threading.Event | None = None  # While a culprit is being explained.
         self._lock = threading.RLock()
         self._idle = threading.Event()
         self._idle.set()
@@ -61,10 +63,26 @@ class BackgroundSearch:
             self._on_status()
             threading.Thread(target=self._run, name="irrun search", daemon=True).start()
 
+    def explain(self, culprit: Culprit) -> None:
+        """Unless the search, or another explanation, is under way."""
+        with self._lock:
+            if self.running:
+                return
+            before, self.status, self._give_up = self.status, "Trying the culprit's neighbours…", threading.Event()
+            self._idle.clear()
+            self._on_status()
+            threading.Thread(target=self._explain, args=(culprit, before), name="irrun explain", daemon=True).start()
+
+    @property
+    def stopping(self) -> bool:
+        return self.stopped if self._give_up is None else self._give_up.is_set()
+
     def stop(self) -> None:
         """A running search hands over its best result so far, and ends."""
         with self._lock:
-            if self.running and not self.stopped:
+            if self._give_up is not None:
+                self._give_up.set()
+            elif self.running and not self.stopped:
                 self.stopped, self.status = True, "Stopping…"
                 self._found.stop()
                 self._on_status()
@@ -72,10 +90,12 @@ class BackgroundSearch:
     def close(self) -> None:
         with self._lock:
             self._on_status = self._on_culprit = lambda: None
+            if self._give_up is not None:
+                self._give_up.set()
             if self._found is not None:
                 self.stopped = True
                 self._found.stop()
-                if not self.running:  # One that is running ends its own workers.
+                if self._give_up is not None or not self.running:  # One that is running ends its own workers.
                     self._found.close()
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -108,5 +128,23 @@ class BackgroundSearch:
         finally:
             with self._lock:
                 self.status, self.exhausted = status, exhausted
+                self._idle.set()
+                self._on_status()
+
+    def _explain(self, culprit: Culprit, status: str) -> None:
+        def poll() -> None:
+            if self.stopping:
+                raise Stopped
+
+        try:
+            culprit._explain(poll)
+            self._on_culprit()
+        except Stopped:
+            status = "Stopped before the culprit was explained."
+        except Exception as error:
+            status = f"No explanation: {one_line(error)}"
+        finally:
+            with self._lock:
+                self.status, self._give_up = status, None
                 self._idle.set()
                 self._on_status()

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import os
 import tempfile
-import warnings
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .._backends.outcome import Outcome
+from .._backends.process import Poll
+from .._backends.session import Session
 from .._compare.reference import Reference
 from .._errors import IrrunError
-from .._files import cache_folder, replacing
+from .._explain import lowering
+from .._explain.explanation import Explanation, explained
+from .._explain.probe import Probe
+from .._files import cache_folder
 from .._formats.inputs import arguments_of
 from .._graph import storage
-from .._graph.ops import ops_in
-from . import report
+from .._graph.model import Node
+from .._graph.program import Program
+from .._graph.roles import essential_ops
+from . import report, saving
 from .ir_script import IrScript
 from .module_script import ModuleScript
 from .places import Place, nodes_of, occurrences
 from .scope import Scope
 from .script import Script
 from .trials import Candidate, Trials
-
-_PROGRAMS = ("program.pt2", "program.mlir", "program.hlo", "program.onnx", "program.onnxtxt")
-_FILES = ("repro.py", "report.md", *_PROGRAMS, "inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz")
 
 
 class Culprit:
@@ -48,6 +51,7 @@ class Culprit:
         self.backend = trials.session.backend
         self.minimal, self.confirmed, self.note = minimal, False, note
         self.attempts = 0
+        self._explanation: Explanation | None = None
         self._trials, self._root, self._candidate = trials, root, candidate
         self._places = [candidate] if self.nodes else []
         self._places_searched = not minimal
@@ -55,7 +59,7 @@ class Culprit:
     @property
     def ops(self) -> list[str]:
         """The names of the program's ops in order, those in branches, loops and called functions included."""
-        return [node.op for node in ops_in(self.program.entry)]
+        return essential_ops(self.program)
 
     @property
     def inputs(self) -> tuple[Any, ...]:
@@ -69,6 +73,20 @@ class Culprit:
             found = self._occurrences()
         order = {node.name: index for index, node in enumerate(self._root.program.entry.walk())}
         return sorted((Place(nodes_of(each)) for each in found), key=lambda place: order[place.name])
+
+    def explain(self) -> Explanation:
+        """What the failure depends on. The first use puts near neighbours of the culprit to the backend."""
+        return self._explain(lambda: None)
+
+    @cached_property
+    def lowered(self) -> Program | None:
+        """The ONNX, MLIR or TFLite program that the backend turned the culprit into, if it does and that worked."""
+        return lowering.read_lowered(self._lowered_content)
+
+    @property
+    def lowered_node(self) -> Node | None:
+        """The node of `lowered` that the error names."""
+        return None if self.lowered is None else lowering.named_node(self.lowered, self.outcome)
 
     @cached_property
     def code(self) -> str:
@@ -95,25 +113,7 @@ class Culprit:
         Files of those names that belong to anything but this same failure are replaced only with `overwrite`.
         """
         folder = Path(folder).expanduser()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            taken = [name for name in _FILES if (folder / name).exists()]
-            is_ours = "repro.py" in taken and (folder / "repro.py").read_bytes() == self._script.text().encode()
-        except OSError as error:
-            raise IrrunError(f"Cannot save into {folder}: {error.strerror}.") from error
-        if taken and not (overwrite or is_ours):
-            raise IrrunError(
-                f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass overwrite=True."
-            )
-        self._script.write(folder)
-        if overwrite or "report.md" not in taken:  # The user may have added to it.
-            with replacing(folder / "report.md") as file:
-                file.write(report.markdown(self).encode())
-        try:
-            if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(self.program.format):
-                self.program.save(folder / other)
-        except IrrunError as error:
-            warnings.warn(f"{error} The other files were saved, and repro.py has the program.", stacklevel=2)
+        saving.save(self, folder, overwrite)
         return folder
 
     def __repr__(self) -> str:
@@ -127,6 +127,26 @@ class Culprit:
         names = ", ".join(ops) if len(ops) <= 6 else f"a program of {len(ops)} ops"
         doubt = "" if self.confirmed else ", not confirmed" if self.minimal else ", not minimal"
         return f"{names or 'a failure that needs no op'} (stage {self.outcome.stage}{doubt})"
+
+    def _explain(self, poll: Poll) -> Explanation:
+        if self._explanation is None:
+            probe = Probe(self._trials.session, self.program, self.outcome, poll)
+            instead = probe.repeat()
+            findings = [] if instead else list(probe.findings())
+            attempts = probe.attempts + self._is_lowered
+            self._explanation = explained(self.program, findings, instead, self.lowered, self.lowered_node, attempts)
+        return self._explanation
+
+    @property
+    def _is_lowered(self) -> bool:
+        return bool(self.backend._recipe.lowered) and self.outcome.stage != "convert"
+
+    @cached_property
+    def _lowered_content(self) -> bytes | None:
+        if not self._is_lowered:
+            return None
+        with Session(self.backend, self.program) as session:  # Not the search's, which may have been told to stop.
+            return session.lowered(self.program)
 
     @cached_property
     def _reference(self) -> Reference:

@@ -24,7 +24,7 @@ from .._graph.program import Program
 from . import literals
 from .script import ALL_WELL, MOST_INLINE, Script, comparison
 
-_SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
+SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
 _LONGEST_TEXT = 100_000
 _LONGEST_BINARY = 12_000
 
@@ -60,7 +60,7 @@ if len(outputs) != {count}:
 
 
 def program_file(program: Program) -> str:
-    return "program" + _SUFFIXES.get(program.format, ".mlir")
+    return "program" + SUFFIXES.get(program.format, ".mlir")
 
 
 class IrScript(Script):
@@ -81,7 +81,12 @@ class IrScript(Script):
     def write_data(self, folder: Path) -> None:
         with replacing(folder / program_file(self._program)) as file:
             file.write(self._source)
-        write_npz(folder / "inputs.npz", self._names, list(map(_plain, self._inputs)))
+        arrays = [each for each in self._inputs if each is not None]
+        if self._backend.name == "command" and all(map(_is_numeric, arrays)):
+            with replacing(folder / "inputs.npz") as file:  # As the tool got them: it may not expect a manifest.
+                np.savez(file, *arrays, allow_pickle=False)
+        else:
+            write_npz(folder / "inputs.npz", self._names, list(map(_plain, self._inputs)))
         if self._outcome._wrong:
             names = [value.name for value in self._reference.values]
             write_npz(folder / self._expected_file, names, [np.array(each) for each in self._reference.expected])
@@ -136,6 +141,10 @@ class IrScript(Script):
         return (
             literals.array(value) if self._holds_tensors else literals.stored(value, f'load("{file}", "arr_{index}")')
         )
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.dtype.hasobject
 
 
 def _plain(value: Any) -> Any:

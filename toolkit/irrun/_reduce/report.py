@@ -4,44 +4,67 @@ from __future__ import annotations
 
 import html
 import platform
-import re
+import shlex
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import __version__
+from .._markdown import fenced, inline
+from .ir_script import program_file
 
 if TYPE_CHECKING:
+    from .._explain.explanation import Explanation
     from .culprit import Culprit
 
+LOWERED_FILE = "lowered.mlir"
 _LONGEST = 6000
 
 
-def markdown(culprit: Culprit) -> str:
-    outcome, script = culprit.outcome, culprit._script
-    ops = ", ".join(map(_inline, culprit.ops[:8])) + ", ..." * (len(culprit.ops) > 8) or "a program with no ops"
-    parts = [f"# {_inline(culprit.backend.name)} fails at stage `{outcome.stage}` on {ops}", status(culprit)]
-    parts += ["## Message", _fenced(_shortened(outcome.message))]
-    for wrong in outcome._wrong[:3]:
-        parts += [f"## Values of {_inline(wrong.label)}"]
-        parts += [_fenced(f"expected ({culprit._reference.name})\n{_values(wrong.difference.expected)}")]
-        parts += [_fenced(f"actual\n{_values(wrong.difference.actual)}")]
-    if not outcome._wrong:
-        expected = "\n".join(
-            f"{culprit._reference.label(i)}\n{_values(v)}" for i, v in enumerate(culprit._reference.expected[:3])
-        )
-        parts += ["## Expected", "The program compiles, runs, and gives what eager PyTorch gives:", _fenced(expected)]
-    needs = "" if script.is_inline else " It reads its tensors from the `.npz` files that were saved with it."
-    parts += ["## To reproduce", f"Run this script; it exits non-zero while the bug is there.{needs}"]
-    parts += [_fenced(script.text(), "python")]
+def markdown(culprit: Culprit, explanation: Explanation | None) -> str:
+    outcome, script, program = culprit.outcome, culprit._script, culprit.program
+    ops = ", ".join(map(inline, culprit.ops[:8])) + ", ..." * (len(culprit.ops) > 8) or "a program with no ops"
+    parts = [f"# {inline(culprit.backend.name)} fails at stage `{outcome.stage}` on {ops}", status(culprit)]
+    parts += ["## Message", fenced(_shortened(outcome.message))]
+    if explanation is not None:
+        parts += ["## What it depends on", "\n".join(f"- {line}" for line in explanation.splitlines())]
+    parts += _values(culprit)
+    if program.format != "aten":
+        language = {"onnx": "text", "hlo": "text"}.get(program.format, "mlir")
+        parts += ["## The program", f"In {inline(program_file(program))}, with its inputs in `inputs.npz`:"]
+        parts += [fenced(_shortened(program.to_text()), language)]
+    parts += ["## To reproduce"]
+    if lines := command_lines(culprit):
+        needs_run = outcome.stage not in ("convert", "compile") and culprit.backend.name != "command"
+        rest = " What that gives may have to be run to show the bug, as the script does." * needs_run
+        parts += [f"The command line, in the saved folder.{rest}", fenced("\n".join(lines), "sh")]
+    needs = "" if script.is_inline else " It reads the files that were saved with it."
+    parts += [f"Run `python repro.py`; it exits non-zero while the bug is there.{needs}"]
+    parts += [fenced(script.text(), "python")]
     if culprit.nodes:
-        parts += ["## Where the ops came from", _fenced("\n".join(node.describe() for node in culprit.nodes[:30]))]
+        parts += ["## Where the ops came from", fenced("\n".join(node.describe() for node in culprit.nodes[:30]))]
     versions = {**outcome.versions, "irrun": __version__, "platform": f"{platform.system()} {platform.machine()}"}
     parts += ["## Versions", "\n".join(f"- {name} {version}" for name, version in versions.items())]
     if outcome.log.strip():
-        log = _fenced(_shortened(outcome.log.strip()))
+        log = fenced(_shortened(outcome.log.strip()))
         parts += [f"<details><summary>The compiler's output</summary>\n\n{log}\n\n</details>"]
     return "\n\n".join(parts) + "\n"
+
+
+def compiles_lowered(culprit: Culprit) -> bool:
+    """Whether the backend's command takes what an importer made of the program, and not the program's own file."""
+    return culprit.backend._recipe.command is not None and culprit._is_lowered
+
+
+def command_lines(culprit: Culprit) -> list[str]:
+    """Empty for a compiler that is only a library."""
+    backend, program = culprit.backend, culprit.program
+    recipe, file, commands = backend._recipe, program_file(program), []
+    if recipe.command and recipe.lowered and program.format == "onnx":
+        commands.append(["iree-import-onnx", file, "-o", LOWERED_FILE])
+    if recipe.command and (not recipe.lowered or compiles_lowered(culprit)):
+        commands.append(recipe.command(program, LOWERED_FILE if recipe.lowered else file, **backend.options))
+    return list(map(shlex.join, commands))
 
 
 def to_html(culprit: Culprit) -> str:
@@ -61,6 +84,7 @@ def to_html(culprit: Culprit) -> str:
         f"{':' if shown else ' a program with no ops at all.'}</p><table>{rows}</table>{more}"
         f'<pre style="white-space: pre-wrap">{html.escape(outcome._headline())}</pre>'
         f"<p>{html.escape(status(culprit))}</p>"
+        f"{'' if culprit._explanation is None else culprit._explanation._repr_html_()}"
     )
 
 
@@ -71,28 +95,42 @@ def status(culprit: Culprit) -> str:
         sentence = f"Not confirmed. {culprit.note}"
     if culprit.minimal and not culprit.nodes:
         sentence += " No op is needed: the backend fails on these inputs alone, or on any program."
-    return sentence + " The inputs were generated." * culprit.program.inputs_generated
+    return " ".join([sentence, *caveats(culprit)])
 
 
-def _values(array: object) -> str:
+def caveats(culprit: Culprit) -> list[str]:
+    """What in the reproducer is not the user's own, and what besides the compiler had a hand in the failure."""
+    scope, cut = culprit._candidate.scope, culprit._candidate.cut
+    applies = {
+        "The inputs were generated.": culprit._root.program.inputs_generated,
+        "The source leaves out the values of some constants; seeded stand-ins take their place.": (
+            culprit._root.program.missing
+        ),
+        "Some inputs are made up, since irrun's engine has not computed them.": scope.is_made_up(cut),
+        culprit.backend._recipe.note: True,
+    }
+    return [sentence for sentence, is_so in applies.items() if sentence and is_so]
+
+
+def _values(culprit: Culprit) -> list[str]:
+    reference, parts = culprit._reference, []
+    for wrong in culprit.outcome._wrong[:3]:
+        parts += [f"## Values of {inline(wrong.label)}"]
+        parts += [fenced(f"expected ({reference.name})\n{_tensor(wrong.difference.expected)}")]
+        parts += [fenced(f"actual\n{_tensor(wrong.difference.actual)}")]
+    if parts:
+        return parts
+    known = [position for position in range(len(reference.expected)) if position not in reference.unknown][:3]
+    if not known:
+        return ["## Expected", "The program compiles and runs."]
+    expected = "\n".join(f"{reference.label(position)}\n{_tensor(reference.expected[position])}" for position in known)
+    return ["## Expected", f"The program compiles, runs, and gives what {reference.name} gives:", fenced(expected)]
+
+
+def _tensor(array: object) -> str:
     array = np.asarray(array)
     return f"{array.dtype.name}{list(array.shape)} {np.array2string(array, threshold=64, max_line_width=110)}"
 
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}\n[...]\n{text[-_LONGEST // 2 :]}"
-
-
-def _ticks(text: str, least: int) -> str:
-    """More backticks than any run in `text`, so that it cannot end its own quotation."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence = _ticks(text, 3)
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def _inline(text: str) -> str:
-    ticks = _ticks(text, 1)
-    return f"{ticks}{' '.join(text.split())}{ticks}"

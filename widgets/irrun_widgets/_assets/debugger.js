@@ -163,7 +163,14 @@ function currentOp(op) {
   ].filter(Boolean);
 }
 
-function culpritCard(culprit, number, select) {
+function explanationPane({ sentences, lowered }) {
+  const items = sentences.map((parts) => make("li", {}, ...parts.map((text, i) => (i % 2 ? make("code", {}, text) : text))));
+  return make("div.explanation", {}, make("ul", {}, ...items),
+    lowered && make("details", {}, make("summary", {}, "What it was lowered to"),
+      make("div.lowered", {}, make("img", { src: lowered, alt: "What the culprit was lowered to" }))));
+}
+
+function culpritCard(culprit, number, select, explain) {
   const code = make("pre.code", {}, culprit.code);
   const copy = make("button.copy", {}, "Copy");
   copy.onclick = async () => {
@@ -184,6 +191,8 @@ function culpritCard(culprit, number, select) {
       make("span.faint", {}, culprit.facts)),
     make("div.ops", {}, ...ops, culprit.more && make("div.faint", {}, `and ${culprit.more} more ops`)),
     make("pre.message", {}, culprit.message),
+    culprit.explanation ? explanationPane(culprit.explanation)
+      : make("button.explain", { title: "Try small changes, to see what the failure depends on", onclick: explain }, "Explain"),
     make("details", {}, make("summary", {}, "Reproducer"), make("div.listing", {}, code, copy)));
 }
 
@@ -232,6 +241,13 @@ function render({ model, el }) {
     status.textContent = progress.status;
     status.classList.toggle("irrun-running", progress.running);
     status.classList.toggle("irrun-failed", progress.failed);
+    for (const button of findings.querySelectorAll(".irrun-explain")) button.disabled = progress.running;
+  }
+
+  function showFindings() {
+    findings.replaceChildren(...model.get("_findings").map((each, index) =>
+      culpritCard(each, index + 1, select, () => model.send({ action: "explain", index }))));
+    showProgress();
   }
 
   const views = {
@@ -239,7 +255,7 @@ function render({ model, el }) {
     _current: showCurrent,
     _progress: showProgress,
     _error: showError,
-    _findings: () => findings.replaceChildren(...model.get("_findings").map((each, i) => culpritCard(each, i + 1, select))),
+    _findings: showFindings,
   };
   el.append(root);
   for (const [trait, show] of Object.entries(views)) {

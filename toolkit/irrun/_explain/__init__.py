@@ -1,0 +1,1 @@
+"""What a failure depends on, and what its program was lowered to."""
