@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from .._errors import IrrunError
+from .._formats.inputs import arguments_of
 from .._graph.model import Node
 from .._graph.program import Program
-from .evaluator import Context, How
+from .evaluator import Context, Evaluator, How
 from .executors import engine_for
 from .witness import Lenient
 
@@ -29,6 +30,16 @@ class Observer(Lenient):
         self.shapes: dict[str, set[Any]] = {}
         self.entries = 0
         self._sees_all, self._patience = sees_all, patience
+
+    @classmethod
+    def after_running(cls, program: Program, patience: float = float("inf")) -> Observer:
+        """One that has seen all of a run."""
+        observer = cls(program, sees_all=True, patience=patience)
+        args = arguments_of(program)
+        observer._note(program.entry.inputs, args)
+        observer._note(program.entry.captures, [program.constants[value.name] for value in program.entry.captures])
+        Evaluator(program, observer, record=False).run(args)
+        return observer
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.regions:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from .model import Function, Node
+from .model import Function, Node, Value
 from .program import Program
 
 _PACKERS = frozenset(
@@ -66,6 +66,19 @@ def holds_code(node: Node) -> bool:
 
 def is_op(node: Node) -> bool:
     return node.role == "op" and not is_plumbing(node) and node.op not in _ANNOTATIONS
+
+
+def own_captures(function: Function, is_callee: Callable[[Node, Function], bool]) -> list[Value]:
+    """Without the constants that only a callee needs: it cannot see its caller's, so it is written with its own."""
+
+    def reads(body: Function) -> Iterator[Value]:
+        yield from body.outputs
+        for node in body.nodes:
+            yield from node.inputs
+            yield from (value for region in node.regions if not is_callee(node, region) for value in reads(region))
+
+    read = {value.name for value in reads(function)}
+    return [value for value in function.captures if value.name in read]
 
 
 def essential_nodes(program: Program) -> list[Node]:

@@ -15,19 +15,22 @@ def backend_rows(program: Program, backend: Backend) -> tuple[list[dict[str, Any
     search = Culprits(program, backend)
     culprit = next(search, None)
     scope = search._root
+    positions = {node.name: position for position, node in enumerate(scope.nodes)}  # It lacks the `check` ops.
     outcome = search._first
     assert outcome is not None
     wrong = {each.value.name: each for each in outcome._wrong}
-    outputs = {value.name for value in program.entry.outputs}
+    outputs = {value.name for value in scope.program.entry.outputs}
     blamed = set()
     if culprit is not None and culprit.minimal:
-        place, blamed = culprit._candidate.scope, set(culprit._candidate.cut.keep)
+        located = culprit._candidate.located
+        place, blamed = located.scope, set(located.cut.keep)
         while place.parent is not None:
             place, holder = place.parent
             blamed = {holder}
 
     rows = []
-    for position, node in enumerate(program.nodes):
+    for node in program.nodes:
+        position = positions.get(node.name)
         names = [value.name for value in node.outputs]
         if position in blamed and culprit is not None:
             verdict, note = "at fault", f"stage {culprit.outcome.stage}: {culprit.outcome._headline()}"
@@ -37,6 +40,7 @@ def backend_rows(program: Program, backend: Backend) -> tuple[list[dict[str, Any
             verdict, note = "agrees", ""
         else:
             verdict, note = "not observed", ""
-        rows.append({**identify(node, scope.results[position]), "verdict": verdict, "note": note})
+        results = () if position is None else scope.results[position]
+        rows.append({**identify(node, results), "verdict": verdict, "note": note})
     flaky = " (flaky: it did not repeat)" if search.flaky else ""
     return rows, "" if outcome.ok else f"stage {outcome.stage}{flaky}: {outcome._headline()}"

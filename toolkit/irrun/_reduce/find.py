@@ -19,6 +19,7 @@ from .._formats.load import load
 from .._graph.checks import observable
 from .._graph.program import Program
 from . import remainders
+from .caveats import caveat
 from .confirm import confirm
 from .culprit import Culprit
 from .passes import minimize
@@ -83,6 +84,7 @@ class Culprits(Iterator[Culprit]):
         self._session = Session(backend, program, self._poll, runs=runs)
         self._trials = Trials(self._session, workers, self._tell)
         self._found: list[Culprit] = []
+        self._doubts: list[str] = []
         self._search: Search | None = None
         self._stop = threading.Event()
         self._first: Outcome | None = None  # That of the whole program.
@@ -199,7 +201,7 @@ class Culprits(Iterator[Culprit]):
                 continue
             self._search = None
             if is_new:
-                self._tell(f"Found {culprit._title()}.", final=True)
+                self._tell(f"Found {culprit._title()}. {caveat(search)}".strip(), final=True)
                 yield culprit
             if not search.kept:  # The backend fails without any op, so no more can be learnt from it.
                 self._rest_passes = False
@@ -225,6 +227,9 @@ class Culprits(Iterator[Culprit]):
                 return known, False
         culprit = self._culprit(search)
         confirm(search, culprit)
+        if doubt := caveat(search):
+            self._doubts.append(doubt)
+            culprit.note = f"{doubt} {culprit.note}".strip()
         culprit.attempts = self._trials.count - self._charged
         self._charged = self._trials.count
         self._found.append(culprit)
@@ -251,11 +256,14 @@ class Culprits(Iterator[Culprit]):
             others = len(self.other_failures)
             apart = f" Some cuts failed in {others} other way(s); see other_failures." if others else ""
             rest = "passes" if self._rest_passes else "could not all be tried"
+            apart += "".join(f" {doubt}" for doubt in self._doubts[:1])
             return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program {rest}.{apart}"
         inputs = " on generated inputs" if self.program.inputs_generated else ""
         if not self._runs:
             return (
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
+        if self._first is not None and self.program.format != "aten" and self._root.failed:
+            return f"Nothing is seen to fail{inputs}, so there is no culprit. {self._first.message}"
         reference = reference_name(self.program)
         return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit."

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._engine.retype import with_static_sizes
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.analysis import Dependencies
@@ -14,7 +15,9 @@ from .._graph.edit import Cut
 from .._graph.program import Program
 from .._graph.types import ScalarType, TensorType, UnrankedType
 from .guesses import suspects
+from .regions import hollow_out, inline
 from .search import Search
+from .shrink import shrink_shapes, simplify_inputs
 
 _FEW = 4
 _MOST_WATCHED_BYTES = 1 << 30
@@ -29,16 +32,26 @@ def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
         search.insist_once()
         trim_end(search)
         keep_neighbours(search)
+    prune(search)
+    is_ir = search.scope.program.format != "aten"
+    if enter_regions(search) or (is_ir and inline(search)):
+        minimize(search)
+        return
+    while is_ir and (hollow_out(search) or search.rewrite(with_static_sizes(search.program))):
+        prune(search)
+    for propose in (remove_everything, hide_outputs):
+        propose(search)
+    for propose in (shrink_shapes, simplify_inputs) if is_ir else (make_contiguous,):
+        if search.kept or not is_ir:
+            propose(search)
+
+
+def prune(search: Search) -> None:
     before = None
     while search.best != before:
         before = search.best
         for propose in (delete, fix_sizes, bypass, feed_views):
             propose(search)
-    if enter_regions(search):
-        minimize(search)
-        return
-    for propose in (remove_everything, hide_outputs, make_contiguous):
-        propose(search)
 
 
 def follow_message(search: Search) -> None:
@@ -142,7 +155,7 @@ def delete(search: Search) -> None:
 
 def fix_sizes(search: Search) -> None:
     """Dynamic sizes stay dynamic unless the failure is shown not to need them."""
-    if search.program.format != "aten":
+    if search.program.format != "aten":  # IR has types inside its regions too, so there this is a rewrite.
         return
     entry = search.program.entry
     types = [value.type for value in (*entry.inputs, *(value for node in entry.nodes for value in node.inputs))]
@@ -217,7 +230,7 @@ def make_contiguous(search: Search) -> None:
     """Strides survive unless the failure is shown not to need them."""
     program = search.program
     tensors = [each for each in (*arguments_of(program), *program.constants.values()) if isinstance(each, np.ndarray)]
-    if program.format == "aten" and not search.cut.aliased and not all(map(storage.is_plain, tensors)):
+    if not search.cut.aliased and not all(map(storage.is_plain, tensors)):
         search.attempt(replace(search.cut, compact=True))
 
 

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .._graph.model import Node, Origin
+from .._graph import roles
+from .._graph.model import Node, Origin, original_name
 from .scope import Scope
 from .trials import Candidate, Trials
 
@@ -34,7 +35,17 @@ class Place:
 
 
 def nodes_of(candidate: Candidate) -> tuple[Node, ...]:
-    return tuple(candidate.scope.nodes[position] for position in sorted(candidate.cut.keep))
+    """The candidate's nodes as the user's program has them. For IR, its essential ones."""
+    scope = candidate.scope
+    kept = tuple(scope.nodes[position] for position in sorted(candidate.cut.keep))
+    if scope.program.format == "aten":
+        return kept
+    essential = roles.essential_nodes(replace(scope.program, entry=replace(scope.program.entry, nodes=kept)))
+    root = candidate.located.scope
+    while root.parent is not None:
+        root = root.parent[0]
+    originals = {node.name: node for node in root.program.entry.walk()}
+    return tuple(originals[original_name(node.name)] for node in essential or kept)
 
 
 def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str) -> Iterator[Candidate]:
@@ -70,7 +81,7 @@ def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str)
 
 def look_alikes(found: Candidate, scope: Scope) -> Iterator[Candidate]:
     """The other groups of nodes in `scope` with the same ops, wired in the same way."""
-    cut, source = found.cut, found.scope
+    cut, source = found.located.cut, found.located.scope
     read = {value.name for position in cut.keep | dict(cut.bypassed).keys() for value in source.nodes[position].reads}
     bypassed = {(p, operand) for p, operand in cut.bypassed if source.nodes[p].outputs[0].name in read}
     pattern = sorted(cut.keep | {position for position, _ in bypassed}, reverse=True)
@@ -78,9 +89,9 @@ def look_alikes(found: Candidate, scope: Scope) -> Iterator[Candidate]:
         return
     by_op = defaultdict(list)
     for position, node in enumerate(scope.nodes):
-        by_op[node.op].append(position)
+        by_op[_kind(node, scope)].append(position)
     seen = {cut.keep} if scope is source else set()
-    for anchor in by_op[source.nodes[pattern[0]].op]:
+    for anchor in by_op[_kind(source.nodes[pattern[0]], source)]:
         mapping = _extend({pattern[0]: anchor}, pattern[1:], source, scope, by_op)
         if mapping is None or (keep := frozenset(mapping[position] for position in cut.keep)) in seen:
             continue
@@ -88,6 +99,12 @@ def look_alikes(found: Candidate, scope: Scope) -> Iterator[Candidate]:
         skips = frozenset((mapping[position], operand) for position, operand in bypassed)
         # Without `compact`: that this place can do without its strides says nothing of the others.
         yield Candidate(scope, scope.closed(replace(cut, keep=keep, bypassed=skips, hidden=frozenset(), compact=False)))
+
+
+def _kind(node: Node, scope: Scope) -> str:
+    """In IR every call has the same op, so calls are alike only if their callees are."""
+    regions = node.regions if scope.program.format != "aten" and roles.holds_code(node) else ()
+    return " ".join([node.op, *(inner.op for region in regions for inner in region.walk())])
 
 
 def _extend(
@@ -103,7 +120,7 @@ def _extend(
             for value, twin in zip(source.nodes[user].reads, target.nodes[image].reads, strict=False)
             if ours.get(value.name) == position
         }
-        options = [each for each in by_op[source.nodes[position].op] if each not in mapping.values()]
+        options = [each for each in by_op[_kind(source.nodes[position], source)] if each not in mapping.values()]
         options = [each for each in options if wired <= {each}]
         if not options:
             return None

@@ -13,13 +13,14 @@ _DATA = TensorType | UnrankedType | TupleType
 
 
 def holds(pool: Candidate, places: Sequence[Candidate]) -> bool:
-    return any(place.scope is pool.scope and place.cut.keep <= pool.cut.keep for place in places)
+    located = (place.located for place in places)
+    return any(place.scope is pool.scope and place.cut.keep <= pool.cut.keep for place in located)
 
 
 def without(pool: Candidate, places: Sequence[Candidate], part: slice = slice(None)) -> list[Candidate]:
     """The pool less that part of each place. A node that holds a place goes too, and its regions are searched apart."""
     banned: dict[Scope, set[int]] = defaultdict(set)
-    for place in places:
+    for place in (each.located for each in places):
         scope = place.scope
         banned[scope].update(_essential(place)[part])
         while scope.parent is not None:
@@ -37,7 +38,7 @@ def without(pool: Candidate, places: Sequence[Candidate], part: slice = slice(No
 
 def overlapping(pool: Candidate, places: Sequence[Candidate]) -> list[Candidate]:
     """Another culprit may share nodes with one of several ops, but it must lack at least one of them."""
-    count = len(_essential(places[0]))
+    count = len(_essential(places[0].located))
     return [each for index in range(count * (count > 1)) for each in without(pool, places, slice(index, index + 1))]
 
 

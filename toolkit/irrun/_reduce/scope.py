@@ -28,6 +28,7 @@ class Scope(Cutter):
     """
 
     source: Candidate | None = None
+    entries = 0  # How often the run entered a region.
     failed: dict[Node, str]  # The nodes that the reference cannot run, with the cause.
 
     def __init__(self, program: Program, parent: tuple[Scope, int] | None = None) -> None:
@@ -76,11 +77,12 @@ class IrScope(Scope, IrCutter):
         source: Candidate | None = None,
         made_up: Collection[str] = (),
         is_reached: bool = True,
+        patience: float = float("inf"),
     ) -> None:
-        observer = Observer(program)
+        observer = Observer(program, patience=patience)
         steps = list(Evaluator(program, observer, record=False).steps(arguments_of(program)))
         self.parent, self.source, self.failed, self.is_reached = parent, source, observer.failed, is_reached
-        self._children, self._entered = {}, observer.entered
+        self._children, self._entered, self.entries = {}, observer.entered, observer.entries
         unknown = [position for position, node in enumerate(program.nodes) if node in self.failed]
         IrCutter.__init__(self, program, [step.inputs for step in steps], [step.outputs for step in steps], unknown)
         self.made_up = self.dependencies.tainted_from(made_up, unknown).keys()

@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from itertools import islice
 
 from .._backends.outcome import Outcome
+from .._errors import IrrunError
+from .._formats.load import load
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.model import Function, Node, original_name
 from .._graph.program import Program
-from .scope import Scope
+from .scope import IrScope, Scope
 from .trials import Candidate, Trials
+
+_CLEAR_OF_ROUNDING = 100  # As a multiple of the tolerance.
 
 
 class Flaky(Exception):
@@ -92,6 +96,39 @@ class Search:
                     return True
         return False
 
+    @property
+    def patience(self) -> int:
+        """How often an edit of the best may enter a region before it is taken to loop for ever."""
+        return 2 * self.scope.entries + 100
+
+    def rewrite(self, program: Program | None, *, is_real: bool = True, keeps_error: bool = False) -> bool:
+        """Keep an edit of the best IR program if it is valid and fails the same way. The caller knows it is simpler.
+
+        Unless `is_real`, it holds made-up values. With `keeps_error`, a mismatch must also stay clear of rounding.
+        """
+        if program is None or not self.is_well_formed(program):
+            return False
+        is_real = is_real and not self.scope.is_made_up(self.cut)
+        scope = IrScope(program, source=self.best, is_reached=is_real, patience=self.patience)
+        failing = {original_name(node.name) for holder in self.scope.failed for node in _with_inner(holder)}
+        if any(original_name(node.name) not in failing for node in scope.failed) or scope.entries > self.patience:
+            return False
+        floor = self._floor
+        if keeps_error and self.outcome._wrong:
+            self._floor = max(floor, min(self.outcome._wrong[0].difference.excess / 2, _CLEAR_OF_ROUNDING))
+        try:
+            return self.attempt(scope.whole, scope)
+        finally:
+            self._floor = floor
+
+    def is_well_formed(self, program: Program) -> bool:
+        """Whether it can be written, and reads back with no more problems than the best has."""
+        try:
+            text = program._format.for_compiler(program)
+            return program.format == "onnx" or len(load(text.decode()).problems) <= len(self.program.problems)
+        except IrrunError:
+            return False
+
     def insist(self, times: int) -> None:
         """Raise `Flaky` unless the best fails again, that many times."""
         for _ in range(times):
@@ -105,8 +142,12 @@ class Search:
             self.insist(1)
 
 
+def _with_inner(node: Node) -> list[Node]:
+    return [node, *(inner for region in node.regions for inner in region.walk())]
+
+
 def _upstream(function: Function, name: str) -> set[str]:
     """The values that `name` may depend on, in regions too."""
     nodes = [function.nodes[position] for position in Dependencies(function).ancestors([name])]
-    nodes += [inner for node in nodes for region in node.regions for inner in region.walk()]
+    nodes = [each for node in nodes for each in _with_inner(node)]
     return {name} | {value.name for node in nodes for value in (*node.reads, *node.outputs)}

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..._graph.constant import is_missing
-from ..._graph.model import Function, Node, Value, map_attribute
+from ..._graph.model import Function, Node, Value, map_attribute, original_name
 from ..._graph.program import Program
+from ..._graph.roles import own_captures
 from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
 from .attributes import names
 from .literals import spell_literal
@@ -71,9 +72,9 @@ class _Body:
         self._taken.update(_own(value.name) for value in (*function.inputs, *function.captures))
         for number, value in enumerate(function.inputs):
             self._parameter(value, number)
-        for value in function.captures:
+        for value in own_captures(function, lambda *_: True):
             shape = self._shape(value)
-            self._constant(_own(value.name), self._program.constants[value.name], self._original(value), shape)
+            self._constant(self._place(value), self._program.constants[value.name], self._original(value), shape)
         for node in function.nodes:
             self._instruction(node)
         root = self._root(function)
@@ -96,26 +97,32 @@ class _Body:
         self._taken.add(name)
         return name
 
+    def _place(self, value: Value | Node) -> str:
+        """The name to define it under: its own, unless inlining has brought in another of that name."""
+        name = _own(value.name)
+        self._places[value.name] = self._fresh(name) if name in self._lines else name
+        return self._places[value.name]
+
     def _original(self, value: Value) -> Type:
         """A cut types what it feeds in by its content. The text's type, where that fits, also has layout and bounds."""
-        shape = self._transcript.shapes.get(value.name)
+        shape = self._transcript.shapes.get(original_name(value.name))
         return shape.type if shape and _fits(shape.type, value.type) else value.type
 
     def _shape(self, value: Value, may_omit: bool = False) -> str:
-        shape = self._transcript.shapes.get(value.name)
+        shape = self._transcript.shapes.get(original_name(value.name))
         if shape and _fits(shape.type, value.type):
             text = shape.text
         else:
-            is_omitted = not shape and value.name in self._transcript.instructions
+            is_omitted = not shape and original_name(value.name) in self._transcript.instructions
             text = "" if is_omitted and may_omit else spell(value.type)
             self._reshaped.add(value.name)
-        self._shapes[value.name], self._places[value.name] = text, _own(value.name)
+        self._shapes[value.name] = text
         return text
 
     def _parameter(self, value: Value, number: int) -> None:
         source = self._transcript.instructions.get(value.name)
         attributes = self._attributes(source) if source and source.opcode == "parameter" else ""
-        self._add(_own(value.name), self._shape(value), "parameter", str(number), attributes)
+        self._add(self._place(value), self._shape(value), "parameter", str(number), attributes)
 
     def _constant(self, name: str, content: Any, type: Type, shape: str) -> str:
         """A literal has neither tokens nor run-time sizes, so those take instructions of their own."""
@@ -151,7 +158,8 @@ class _Body:
     def _instruction(self, node: Node) -> None:
         source: Instruction = node._native
         is_spread = [value.name for value in node.outputs] != [node.name]
-        shape = (source.shape.text if source.shape else "") if is_spread else self._shape(node.outputs[0], True)
+        shape = self._spread_shape(node) if is_spread else self._shape(node.outputs[0], True)
+        name = self._place(node)
         operands = [self._places[value.name] for value in node.inputs]
         is_rewired = operands != [use.name for use in source.operands] or any(
             value.name in self._reshaped for value in node.inputs
@@ -168,12 +176,25 @@ class _Body:
             arguments = None
             if self._stand_ins and is_missing(node.attrs["value"]):
                 arguments = spell_literal(map_attribute(node.attrs["value"], lambda leaf: leaf and leaf.array))
-        is_unchanged = source.stands_alone and node.name not in self._reshaped
+        is_unchanged = source.stands_alone and name == source.name and node.name not in self._reshaped
         if arguments is None and is_unchanged and "control-predecessors" not in source.attributes:
-            self._lines[source.name] = self._transcript.text[source.start : source.end]
+            self._lines[name] = self._transcript.text[source.start : source.end]
         else:
             arguments = self._transcript.text[slice(*source.arguments)] if arguments is None else arguments
-            self._add(source.name, shape, source.opcode, arguments, self._attributes(source))
+            self._add(name, shape, source.opcode, arguments, self._attributes(source))
+
+    def _spread_shape(self, node: Node) -> str:
+        """That of a ROOT whose tuple gives the program's results."""
+        shape: Shape | None = node._native.shape
+        parts = iter(value.type for value in node.outputs)
+
+        def filled(type: Type) -> Type:
+            return TupleType(tuple(map(filled, type.items))) if isinstance(type, TupleType) else next(parts)
+
+        if shape is None or _fits(shape.type, type := filled(shape.type)):
+            return shape.text if shape else ""
+        self._reshaped.add(node.name)
+        return spell(type)
 
     def _attributes(self, source: Instruction) -> str:
         texts = {key: each.text for key, each in source.attributes.items()}
@@ -185,7 +206,7 @@ class _Body:
     def _root(self, function: Function) -> str:
         for node in reversed(function.nodes):
             if node.outputs == function.outputs:
-                return str(node._native.name)
+                return self._places[node.name]
         results = [self._result(value) for value in function.outputs]
         if len(results) == 1:
             return results[0]
@@ -196,13 +217,13 @@ class _Body:
         """A part of the ROOT's tuple has no instruction until it is taken out."""
         if value.name not in self._places:
             whole, *indices = value.name.split("#")
-            name, shape = _own(whole), self._transcript.shapes.get(whole)
+            name, shape = self._places[whole], self._transcript.shapes.get(whole)
             for index in indices:
                 shape = shape.items[int(index)] if shape else None
                 part = self._fresh(f"{name}.{index}")
-                text = shape.text if shape else ""
+                text = shape.text if shape and whole not in self._reshaped else ""
                 name = self._add(part, text, "get-tuple-element", self._list([name]), f", index={index}")
-            self._places[value.name], self._shapes[value.name] = name, shape.text if shape else ""
+            self._places[value.name], self._shapes[value.name] = name, text
         return self._places[value.name]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -20,6 +21,12 @@ from .types import spell
 _UNREGISTERED = ("check.", "interpreter.")
 
 
+def results_head(results: Sequence[str]) -> str:
+    """What comes before an op's `=`."""
+    groups = [(name, len(list(members))) for name, members in groupby(result.split("#")[0] for result in results)]
+    return ", ".join(name if count == 1 else f"{name}:{count}" for name, count in groups)
+
+
 class Printer:
     """With `stand_ins`, missing constants get the values that a run gives them."""
 
@@ -34,16 +41,26 @@ class Printer:
         patches += [Patch(span.start, span.stop, "") for span in spans if self._is_broken(span)]
         return self._spliced(0, len(self.text), patches)
 
-    def own(self, op: Op, names: Mapping[int, str] | None = None) -> str:
+    def own(self, op: Op, names: Mapping[int, str] | None = None, edits: Iterable[Patch] = ()) -> str:
         """The op's text without locations. `names` has new names for the uses at some offsets."""
         names, locations = names or {}, self.module.parser.locations
-        patches = list(self._repairs(op, names))
+        patches = [*edits, *self._repairs(op, names)]
         for inner in op.walk():
             uses = (use for use in inner.operands if names.get(use.start, use.name) != use.name)
             patches += [Patch(use.start, use.start + len(use.name), names[use.start]) for use in uses]
         first, last = (bisect.bisect_left(locations, at, key=lambda span: span.start) for at in (op.start, op.end))
         patches += [Patch(span.start, span.stop, "") for span in locations[first:last]]
         return self._spliced(op.start, op.end, patches)
+
+    def retyped(self, op: Op, types: Mapping[str, str]) -> Iterator[Patch]:
+        """Other spellings for some types in the op's text, but not in its attributes."""
+        if not types:
+            return
+        spans = [each.spelling for each in op.attrs.values() if isinstance(each.spelling, slice)]
+        pattern = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, sorted(types, key=len)[::-1]))})(?![\w.])")
+        for found in pattern.finditer(self.text, op.start, op.end):
+            if not any(span.start <= found.start() < span.stop for span in spans):
+                yield Patch(found.start(), found.end(), types[found[0]])
 
     def generic(
         self,
@@ -53,8 +70,7 @@ class Printer:
         types: tuple[Sequence[str], Sequence[str]],
         regions: Sequence[str] = (),
     ) -> str:
-        groups = [(name, len(list(members))) for name, members in groupby(result.split("#")[0] for result in results)]
-        head = ", ".join(name if count == 1 else f"{name}:{count}" for name, count in groups)
+        head = results_head(results)
         bodies = f" ({', '.join(regions)})" if regions else ""
         attrs = self.dictionary({**op.attrs, **self._respelled(op)})
         gives = types[1][0] if len(types[1]) == 1 else f"({', '.join(types[1])})"

@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from ..._errors import IrrunError
-from ..._graph.model import Function, Node, Value
+from ..._graph.model import Function, Node, Value, original_name
 from ..._graph.program import Program
+from ..._graph.roles import own_captures
 from ..._graph.types import TensorType
 from . import elements
 from .builder import Body
 from .module import Definition, Module
-from .printer import Printer
+from .names import plain, renamed
+from .printer import Printer, results_head
 from .scanner import identifier
-from .tree import UNKNOWN, Op, Spelled
+from .tree import UNKNOWN, Op, Patch, Spelled
 from .types import spell
 
 _IN_HEADER = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
@@ -45,11 +47,6 @@ def _is_sound(function: Function) -> bool:
     op = body.definition.op
     is_complete = op is not None and op.form != "cut" and body.terminator is not None
     return is_complete and body.whole is function and len(function.inputs) == len(body.blocks[0].arguments)
-
-
-def _plain(name: str) -> str:
-    """A value's name as the text has it."""
-    return name[name.rfind("%") :].partition("~")[0]
 
 
 class _Writer:
@@ -97,7 +94,7 @@ class _Writer:
         ops = parent.children() if parent else (op for block in self.module.blocks for op in block.ops)
         has_body = {definition.op for definition in self.module.definitions.values()}
         others = [op for op in ops if op not in has_body and not op.results and not op.operands and not op.regions]
-        return [self._dedented(op) for op in others if self.home.op and (op.symbols or "sym_name" in op.attrs)]
+        return [self._verbatim(op) for op in others if self.home.op and (op.symbols or "sym_name" in op.attrs)]
 
     def _aliases(self, text: str) -> str:
         needed: list[str] = []
@@ -117,7 +114,7 @@ class _Writer:
 
     def _own(self, definition: Definition) -> str:
         assert definition.op is not None
-        return self._dedented(definition.op)
+        return self._verbatim(definition.op)
 
     def _function(self, function: Function) -> str:
         is_entry = function is self.program.entry
@@ -125,10 +122,11 @@ class _Writer:
         lost = {value.name for node in function.nodes[len(nodes) :] for value in node.outputs}
         outputs = tuple(value for value in function.outputs if value.name not in lost)
         function = replace(function, nodes=tuple(nodes), outputs=outputs)
-        self._rename([*function.inputs, *function.captures], nodes)
+        captures = own_captures(function, lambda _, region: not region._native.is_region)
+        self.names.update(renamed([*function.inputs, *captures], nodes))
         op = function._native.definition.op
         is_util = op is not None and op.name == "util.func"
-        lines = [self._constant(value, self.program.constants[value.name]) for value in function.captures]
+        lines = [self._constant(value, self.program.constants[value.name]) for value in captures]
         lines += [*map(self._node, nodes), self._return("util.return" if is_util else "return", outputs)]
         results = ", ".join(map(self._type, outputs))
         arrow = f" -> {results if len(outputs) == 1 else f'({results})'}" if outputs else ""
@@ -136,49 +134,71 @@ class _Writer:
         head = f"{'util' if is_util else 'func'}.func{visibility} @{identifier(function.name)}"
         return f"{head}({self._arguments(function)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
 
-    def _rename(self, values: Sequence[Value], nodes: Sequence[Node]) -> None:
-        """One result of several cannot be an argument by its name, nor can a value whose name a region uses."""
-        ops = [op for node in nodes if node._native for op in node._native.walk()]
-        blocks = [block for op in ops for region in op.regions for block in region]
-        taken = {name.partition("#")[0] for op in ops for name in op.results}
-        taken.update(argument.name for block in blocks for argument in block.arguments if argument.type is not UNKNOWN)
-        own = {_plain(value.name) for value in values}
-        for value in values:
-            name = _plain(value.name)
-            if "#" in name or name in taken:
-                name = re.sub(r"^%(?=\d)", "%v", name.replace("#", "_"))
-                while name in taken or name in own:
-                    name += "_"
-                self.names[value.name] = name
-            taken.add(name)
-
     def _node(self, node: Node) -> str:
         op: Op | None = node._native
         if op is None:
             raise IrrunError("A function of several blocks can be written only as it was read.")
         bodies = [region for region in node.regions if region._native.is_region]
-        if self._is_as_written(node, op) and all(body._native.whole is body for body in bodies):
-            captured = {_plain(value.name): self._name(value) for value in node.reads if value.name}
-            names = {use.start: captured.get(use.name, use.name) for each in op.walk() for use in each.operands}
-            if len(op.operands) == len(node.inputs):
-                pairs = zip(op.operands, node.inputs, strict=True)
-                names.update((use.start, self._name(value)) for use, value in pairs if value.name)
-            return self._dedented(op, names)
+        edited = [body for body in bodies if body._native.whole is not body]
+        types = self._substitutions(node, op, edited)
+        if types is not None and all(map(_is_spliceable, edited)):
+            return self._in_own_words(node, op, edited, types)
         if op.form == "loose":
             raise IrrunError(f"{node.describe()} cannot be written with other types: irrun does not know its syntax.")
         self.symbols += op.symbols
         results, operands = ([*map(self._name, values)] for values in (node.outputs, node.inputs))
-        types = [*map(self._type, node.inputs)], [*map(self._type, node.outputs)]
-        return self.printer.generic(op, results, operands, types, [*map(self._region, bodies)])
+        signature = [*map(self._type, node.inputs)], [*map(self._type, node.outputs)]
+        return self.printer.generic(op, results, operands, signature, [*map(self._region, bodies)])
 
-    def _is_as_written(self, node: Node, op: Op) -> bool:
-        given = op.operand_types or [self.types.get(value.name, UNKNOWN) for value in node.inputs]
-        written = [*given, *(self.types.get(value.name, UNKNOWN) for value in node.outputs)]
-        return (
-            op.form != "implied"
-            and len(op.results) == len(node.outputs)
-            and [each.type for each in written] == [value.type for value in (*node.inputs, *node.outputs)]
+    def _substitutions(self, node: Node, op: Op, bodies: Sequence[Function]) -> dict[str, str] | None:
+        """The new spelling for each type in the op's text. None where one type would have to become two."""
+        if op.form == "implied" or len(op.results) != len(node.outputs):
+            return None
+        pairs = [*self._as_written(node.inputs, op.operand_types), *self._as_written(node.outputs, op.result_types)]
+        for body in bodies:
+            terminator: Op | None = body._native.terminator
+            pairs += self._as_written(body.inputs, None)
+            pairs += self._as_written(body.outputs, terminator and terminator.operand_types)
+        found: dict[str, str] = {}
+        for old, value in pairs:
+            new = old.text if old.type == value.type or old is UNKNOWN else self._type(value)
+            if found.setdefault(old.text, new) != new:
+                return None
+        return {old: new for old, new in found.items() if old != new}
+
+    def _as_written(self, values: Sequence[Value], types: Sequence[Spelled] | None) -> list[tuple[Spelled, Value]]:
+        defined = [self.types.get(original_name(value.name), UNKNOWN) for value in values]
+        given = types if types and len(types) == len(values) else defined
+        return [(own if own is UNKNOWN else old, value) for own, old, value in zip(defined, given, values, strict=True)]
+
+    def _in_own_words(self, node: Node, op: Op, edited: Sequence[Function], types: Mapping[str, str]) -> str:
+        """The user's text, with other names and types in it, and other ops in its regions."""
+        captured = {plain(value.name): self._name(value) for value in node.reads if value.name}
+        names = {use.start: captured.get(use.name, use.name) for each in op.walk() for use in each.operands}
+        introduced = {plain(value.name) for body in node.regions for value in body.inputs}
+        uses = (
+            op.operands
+            if len(op.operands) == len(node.inputs)
+            else [u for u in op.operands if u.name not in introduced]
         )
+        places = [(uses, node.inputs)]
+        places += [(body._native.terminator.operands, body.outputs) for body in edited if body._native.terminator]
+        for written, values in places:
+            if len(written) == len(values):
+                names.update((use.start, self._name(v)) for use, v in zip(written, values, strict=True) if v.name)
+        patches = [*self.printer.retyped(op, types), *map(self._body, edited)]
+        if (results := [*map(self._name, node.outputs)]) != list(op.results):
+            patches.append(Patch(op.start, self.module.source.text.index("=", op.start), f"{results_head(results)} "))
+        rewritten = {each for body in edited for own in body._native.blocks[0].ops for each in own.walk()}
+        self.symbols += [symbol for each in op.walk() if each not in rewritten for symbol in each.symbols]
+        return _dedented(self.printer.own(op, names, patches))
+
+    def _body(self, region: Function) -> Patch:
+        """Its nodes, in place of the ops that it had before its terminator."""
+        text, ops, terminator = self.module.source.text, region._native.blocks[0].ops, region._native.terminator
+        margin = "\n" + " " * (ops[0].start - text.rfind("\n", 0, ops[0].start) - 1)
+        lines = [line for node in region.nodes for line in self._node(node).split("\n")] + [""] * bool(terminator)
+        return Patch(ops[0].start, terminator.start if terminator else ops[-1].end, margin.join(lines))
 
     def _region(self, region: Function) -> str:
         terminator: Op | None = region._native.terminator
@@ -216,19 +236,28 @@ class _Writer:
         return ", ".join(f"{self._name(value)}: {self._type(value)}" for value in function.inputs)
 
     def _name(self, value: Value) -> str:
-        return self.names.get(value.name) or _plain(value.name)
+        return self.names.get(value.name) or plain(value.name)
 
     def _type(self, value: Value) -> str:
-        written = self.types.get(value.name)
+        written = self.types.get(original_name(value.name))
         if written is not None and written.type == value.type:
             return written.text
         is_torch = self.is_torch if written is None else self.module.parser.expand(written.text).startswith("!torch")
         return spell(value.type, torch=is_torch)
 
-    def _dedented(self, op: Op, names: Mapping[int, str] | None = None) -> str:
+    def _verbatim(self, op: Op) -> str:
         self.symbols += [symbol for each in op.walk() for symbol in each.symbols]
-        first, newline, rest = self.printer.own(op, names).partition("\n")
-        return first + newline + textwrap.dedent(rest)
+        return _dedented(self.printer.own(op))
+
+
+def _is_spliceable(region: Function) -> bool:
+    blocks = region._native.blocks
+    return len(blocks) == 1 and bool(blocks[0].ops) and all(op.form != "implied" for op in blocks[0].ops)
+
+
+def _dedented(text: str) -> str:
+    first, newline, rest = text.partition("\n")
+    return first + newline + textwrap.dedent(rest)
 
 
 def _indented(items: Iterable[str]) -> str:

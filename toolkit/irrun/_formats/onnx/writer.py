@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ..._engine.dialects import DialectEngine
 from ..._engine.evaluator import Evaluator
@@ -16,12 +18,13 @@ from ..._files import replacing
 from ..._graph.constant import Constants
 from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program
+from ..._graph.roles import own_captures
 from ..._graph.types import TensorType, UnrankedType
 from ..inputs import arguments_of
 from . import printer
 from .format import OnnxFormat
 from .types import dtype_of, type_for, write_type
-from .walk import tensors_in
+from .walk import nested_nodes, tensors_in
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 _SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
@@ -87,7 +90,7 @@ def _model(program: Program) -> ModelProto:
         model.CopyFrom(_format(program).model)
         return model
     model, entry = _rebuilt(program), program.entry
-    for value in entry.captures:
+    for value in own_captures(entry, _is_callee):
         content = program.constants[value.name]
         if isinstance(content, np.ndarray):
             model.graph.initializer.append(numpy_helper.from_array(content, value.name))
@@ -112,13 +115,61 @@ def _rebuilt(program: Program) -> ModelProto:
     source = format.model
     # Before version 4, every initializer had to be an input too.
     model = ModelProto(ir_version=max(source.ir_version, 4), opset_import=source.opset_import, producer_name="irrun")
-    if any(node.role == "wrapper" for node in program.entry.walk()):
-        model.functions.extend(source.functions)
+    model.functions.extend(_functions(program))
     imported = {each.domain for each in model.opset_import}
     others = {each.domain: each for function in source.functions for each in function.opset_import}
     model.opset_import.extend(each for domain, each in others.items() if domain not in imported)
     _write_graph(model.graph, program.entry, format, is_main=True)
     return model
+
+
+def _is_callee(node: Node, _: Function) -> bool:
+    return node.role == "wrapper"
+
+
+def _functions(program: Program) -> list[FunctionProto]:
+    """Those that are still called. One that has lost nodes is written anew, under a name of its own."""
+    found: dict[tuple[str, str, str], FunctionProto] = {}
+    for callee in (node.regions[0] for node in program.entry.walk() if node.role == "wrapper"):
+        proto = callee._native
+        if _is_edited(callee):
+            graph, proto = GraphProto(), copy.deepcopy(proto)
+            _write_graph(graph, callee, _format(program))
+            for value in own_captures(callee, _is_callee):
+                tensor = numpy_helper.from_array(program.constants[value.name])
+                _prepend(graph, [helper.make_node("Constant", [], [value.name], value=tensor)])
+            for output in graph.output:  # A function must compute each of its results, once.
+                if output.name not in callee.producers or sum(each.name == output.name for each in graph.output) > 1:
+                    _return_copy(graph, output)
+            for field in ("node", "value_info"):
+                proto.ClearField(field)
+            proto.name = _callee_name(callee)
+            proto.node.extend(graph.node)
+            proto.input[:], proto.output[:] = ([each.name for each in infos] for infos in (graph.input, graph.output))
+        found[proto.domain, proto.name, proto.overload] = proto
+    return list(found.values())[::-1]
+
+
+def _is_edited(callee: Function) -> bool:
+    """Edits only take nodes out, so counting them tells."""
+
+    def count(function: Function) -> int:
+        inner = (region for node in function.nodes if node.role != "wrapper" for region in node.regions)
+        return len(function.nodes) + sum(map(count, inner))
+
+    calls = (node.regions[0] for node in callee.walk() if node.role == "wrapper")
+    return count(callee) != len(list(nested_nodes(callee._native.node))) or any(map(_is_edited, calls))
+
+
+def _callee_name(callee: Function) -> str:
+    """Callers that give other attributes have other copies of a function, which may have been edited differently."""
+    names = " ".join(node.name for node in callee.walk())
+    return f"{callee.name}_{zlib.crc32(names.encode(errors='replace')):x}" if _is_edited(callee) else callee.name
+
+
+def _return_copy(graph: GraphProto, output: ValueInfoProto) -> None:
+    graph.node.append(helper.make_node("Identity", [output.name], [f"{output.name}~result{len(graph.node)}"]))
+    output.name = graph.node[-1].output[0]
 
 
 def _write_graph(graph: GraphProto, function: Function, format: OnnxFormat, *, is_main: bool = False) -> None:
@@ -143,13 +194,14 @@ def _write_graph(graph: GraphProto, function: Function, format: OnnxFormat, *, i
         )
     for output in () if is_main else graph.output:
         if output.name not in function.producers and all(output.name != value.name for value in function.inputs):
-            graph.node.append(helper.make_node("Identity", [output.name], [f"{output.name}~result{len(graph.node)}"]))
-            output.name = graph.node[-1].output[0]  # It was an initializer here, and is now the main graph's.
+            _return_copy(graph, output)  # It was an initializer here, and is now the main graph's.
 
 
 def _write_node(proto: NodeProto, node: Node, format: OnnxFormat) -> None:
     proto.CopyFrom(node._native)
     proto.name = node.name
+    if node.role == "wrapper":
+        proto.op_type = _callee_name(node.regions[0])
     proto.input[:] = [value.name for value in node.inputs]
     del proto.output[:]
     for attribute in proto.attribute:

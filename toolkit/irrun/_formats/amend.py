@@ -1,0 +1,55 @@
+"""Change the sizes that a StableHLO or HLO op holds in its attributes, in the node and in what it is written from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from .._graph.model import Node
+from .._graph.types import TensorType
+from .hlo.syntax import Instruction
+from .mlir.attributes import integers
+from .mlir.tree import Op
+
+_SIZES = ("slice_sizes", "dynamic_slice_sizes", "fft_length", "broadcast_sizes")
+
+
+def with_sizes(node: Node, size: Callable[[int], int]) -> Node:
+    """`size` gives the new size for each old one."""
+    changed = {name: value for name, value in _resized(node, size) if value != node.attrs[name]}
+    native = node._native
+    if changed and isinstance(native, Op):
+        spelled = {name: integers(value, "i64") for name, value in changed.items()}
+        native = replace(native, attrs=native.attrs | spelled, form="implied")
+    elif changed and isinstance(native, Instruction):
+        texts = {name: native.attributes[name]._replace(text=_in_hlo(value)) for name, value in changed.items()}
+        native = replace(native, attributes=native.attributes | texts, stands_alone=False)
+    else:
+        return node
+    return replace(node, attrs={**node.attrs, **changed}, _native=native)
+
+
+def _resized(node: Node, size: Callable[[int], int]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    attrs = {name: value for name, value in node.attrs.items() if isinstance(value, tuple)}
+    yield from ((name, tuple(map(size, attrs[name]))) for name in _SIZES if name in attrs)
+    operand = node.inputs[0].type if node.inputs else None
+    if not isinstance(operand, TensorType) or operand.is_dynamic:
+        return
+
+    def window(extent: Any, start: int, limit: int, *stride: int) -> tuple[int, ...]:
+        length = min(size(limit - start), size(extent))
+        start = min(start, size(extent) - length)
+        return start, start + length, *stride
+
+    if node.op == "hlo.slice" and "slice" in attrs:
+        yield "slice", tuple(window(extent, *each) for extent, each in zip(operand.shape, attrs["slice"], strict=False))
+    elif node.op == "stablehlo.slice" and {"start_indices", "limit_indices"} <= attrs.keys():
+        windows = list(map(window, operand.shape, attrs["start_indices"], attrs["limit_indices"]))
+        yield "start_indices", tuple(each[0] for each in windows)
+        yield "limit_indices", tuple(each[1] for each in windows)
+
+
+def _in_hlo(values: tuple[Any, ...]) -> str:
+    items = (f"[{':'.join(map(str, each))}]" if isinstance(each, tuple) else str(each) for each in values)
+    return f"{{{','.join(items)}}}"

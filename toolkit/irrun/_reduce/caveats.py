@@ -1,0 +1,19 @@
+"""When a failure may be the program's fault, and not the compiler's."""
+
+from __future__ import annotations
+
+from .._graph.model import original_name
+from .search import Search
+
+
+def caveat(search: Search) -> str:
+    """A sentence for the culprit's note, or nothing."""
+    name, program = search.trials.session.backend.name, search.program
+    if program.problems:
+        return f"The program fails verification, so {name} may be right to refuse it. {program.problems[0]}"
+    kept = {original_name(node.name) for node in program.nodes}
+    for node, cause in search.scope.failed.items():
+        is_unsupported = node.refusal or "no kernel" in cause
+        if original_name(node.name) in kept and not is_unsupported and not search.scope.is_made_up(search.cut):
+            return f"irrun's engine cannot run {node.name} either, so the program or its inputs may be invalid: {cause}"
+    return ""
