@@ -1,3 +1,4 @@
+import re
 import warnings
 
 import numpy as np
@@ -19,6 +20,7 @@ from mlir import oracle
 from mlir.samples import LINALG, STABLEHLO, TORCH_ONNX, function
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+_CHECK = re.compile(r'"check\.(\w+"\(.*?\)) <?(\{.*\}|:)>?')
 
 
 @pytest.mark.parametrize("text", [STABLEHLO, TORCH_ONNX, LINALG])
@@ -111,10 +113,7 @@ def test_the_corpus_is_written_back_to_the_same_meaning(archive, stride):
             name, text = program.entry.name, program.to_text()
             if archive != "stablehlo-interpret" and len(programs) == 1 and path.parent.name != "quantized":
                 assert text == path.read_text(), path
-            if "check." in text.replace("@check.", "") and parser == "iree":  # Its own `check` dialect is another.
-                text, written = (
-                    each.replace('"check.', '"checks.') for each in (text, oracle.from_graph(program).to_text())
-                )
-            else:
-                written = oracle.from_graph(program).to_text()
+            written = oracle.from_graph(program).to_text()
+            if parser == "iree":  # Its own `check` dialect is another, so ours goes as an unregistered one.
+                text, written = (_CHECK.sub(r'"checks.\1 \2', each) for each in (text, written))
             assert oracle.canonical(written, name, parser) == oracle.canonical(text, name, parser), path
