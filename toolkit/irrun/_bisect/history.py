@@ -2,41 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from .._backends.outcome import Outcome
 from .._errors import IrrunError
 from .found import FoundPass
-from .verdicts import RIGHT, Judge, Snapshot
+from .verdicts import RIGHT, Judge, OtherConstants, Snapshot
 
 _LISTED = 8
 
 
 @dataclass(frozen=True)
 class Narrowed:
-    """`right` is the position of the last snapshot known to be right, and `open` has the passes not cleared after it."""
+    """`right` is the position of the last snapshot known to be right. `open` has the passes that were not cleared."""
 
     found: FoundPass
     right: int
     open: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Border:
+    """The last right snapshot and the first that differs. `outcome` is None if its left-out constants may be why."""
+
+    right: int
+    wrong: int
+    outcome: Outcome | None
+    unknown: Mapping[int, str]
+
+
 def first_wrong(snapshots: Sequence[Snapshot], judge: Judge, start: int = 0) -> Narrowed:
-    """`snapshots[start]` is the judge's original. Those that cannot be judged are stepped over, as in `git bisect`."""
-    right, wrong, outcome = start, len(snapshots), RIGHT
+    """`snapshots[start]` is the judge's original."""
+    skipped: list[str] = []
+    while (border := _border(snapshots, judge, start)).outcome is None:
+        skipped += [each.by for each in snapshots[border.right + 1 : border.wrong + 1]]
+        judge, start = judge.restarted(snapshots[border.wrong]), border.wrong
+    narrowed = _described(snapshots, judge, border, border.outcome)
+    reason = narrowed.found.reason
+    if judge.original.missing:
+        reason += " Stand-ins took the place of the constants that were left out."
+    if unjudged := names(skipped):
+        reason += f" Not judged, since they change constants that were left out: {listed(unjudged)}."
+    return Narrowed(replace(narrowed.found, reason=reason), narrowed.right, names([*unjudged, *narrowed.open]))
+
+
+def _border(snapshots: Sequence[Snapshot], judge: Judge, right: int) -> _Border:
+    """Snapshots that cannot be judged are stepped over, as in `git bisect`."""
+    wrong = len(snapshots)
+    outcome: Outcome | None = RIGHT
     unknown: dict[int, str] = {}
     while left := [index for index in range(right + 1, wrong) if index not in unknown]:
         middle = left[len(left) // 2]
         try:
             verdict = judge.verdict(snapshots[middle])
+        except OtherConstants:
+            wrong, outcome = middle, None
         except IrrunError as error:
             unknown[middle] = str(error).partition("\n")[0]
-            continue
-        if verdict.ok:
-            right = middle
         else:
-            wrong, outcome = middle, verdict
+            right, wrong, outcome = (middle, wrong, outcome) if verdict.ok else (right, middle, verdict)
+    return _Border(right, wrong, outcome, unknown)
 
+
+def _described(snapshots: Sequence[Snapshot], judge: Judge, border: _Border, outcome: Outcome) -> Narrowed:
+    right, wrong, unknown = border.right, border.wrong, border.unknown
     between = snapshots[right + 1 : wrong + 1]
     suspects = names(each.by for each in between)
     since = f"after {snapshots[right].by}" if snapshots[right].by else "at the start"

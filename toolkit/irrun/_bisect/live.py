@@ -61,7 +61,7 @@ class Live:
     @property
     def source(self) -> Snapshot:
         """The program as the compiler gets it."""
-        return Snapshot("", lambda: Document.of(compilable(self.program)))
+        return Snapshot("", lambda: Document.of(compilable(self.program)), is_source=True)
 
     def unnamed(self, reason: str, suspects: Sequence[str] = ()) -> FoundPass:
         return FoundPass(None, reason, self.outcome, suspects=tuple(suspects))

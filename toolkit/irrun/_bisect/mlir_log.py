@@ -115,7 +115,7 @@ def snapshots_of(entries: Sequence[Entry], *, complete: bool) -> list[Snapshot]:
         latest = running[entry.function] = entry.name if entry.is_before else ""
         previous, state = state, [each.text.strip() for each in (module, *functions.values()) if each]
         if state != previous:
-            found.append(Snapshot(by, partial(_assemble, entry, module, functions), alone))
+            found.append(Snapshot(by, partial(_assemble, entry, module, functions, entries), alone))
     return found
 
 
@@ -131,7 +131,7 @@ def _inliner(entries: Sequence[Entry], position: int, earlier: Entry | None) -> 
     return "inline" if following and following.name == "inline" and not following.is_before else ""
 
 
-def _assemble(latest: Entry, module: Entry | None, functions: Mapping[str, Entry]) -> Document:
+def _assemble(latest: Entry, module: Entry | None, functions: Mapping[str, Entry], log: Sequence[Entry]) -> Document:
     """The last dump of the module, with the functions that were dumped since in place of its own."""
     if foreign := latest.foreign:
         raise Unknown(f"The engine does not run the {foreign} dialect.")
@@ -140,17 +140,25 @@ def _assemble(latest: Entry, module: Entry | None, functions: Mapping[str, Entry
     if not functions:
         return latest.read()
     lone = {name: each.section.source.text.strip() for name, each in functions.items() if each.section}
-    if not (module and module.section and module.is_whole):
-        return latest.read("\n".join(lone.values()))
-    text = module.section.source.text
-    spans = list(_definitions(text))
-    if not spans:
-        return latest.read("\n".join(lone.values()))
+    text = module.section.source.text if module and module.section and module.is_whole else ""
+    if not (spans := list(_definitions(text))):
+        return latest.read("\n".join(_with_callees(lone, log).values()))
     added = "".join(f"\n{body}" for name, body in lone.items() if name not in dict(spans))
     for name, span in reversed(spans):
         text = text[: span.start] + lone.get(name, text[span]) + added + text[span.stop :]
         added = ""
     return latest.read(text)
+
+
+def _with_callees(functions: dict[str, str], log: Sequence[Entry]) -> dict[str, str]:
+    """A function that has had no dump yet is taken from its first."""
+    while absent := {name.strip('"') for body in functions.values() for name in _CALL.findall(body)} - set(functions):
+        name = min(absent)
+        bodies = (each.text[span] for each in log for its, span in _definitions(each.text) if its == name)
+        if not (body := next(bodies, None)):
+            raise Unknown(f"It calls @{name}, which no dump holds.")
+        functions = {**functions, name: body}
+    return functions
 
 
 def _definitions(text: str) -> Iterator[tuple[str, slice]]:

@@ -53,7 +53,9 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
     with Session(chosen, program) as session, tempfile.TemporaryDirectory(prefix="irrun-") as scratch:
         live = Live(session, program, Path(scratch))
         search = None if chosen._function else _SEARCHES.get(chosen.name)
-        if search is not stablehlo_opt.search and live.outcome.ok:
+        if search is stablehlo_opt.search:  # A pass may be at fault though irrun cannot run what the last one leaves.
+            return stablehlo_opt.search(live)
+        if live.outcome.ok:
             return FoundPass(None, live.outcome.message, live.outcome)
         if search is None:
             return live.unnamed(

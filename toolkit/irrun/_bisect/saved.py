@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._backends import fingerprint
@@ -35,7 +35,7 @@ class Request:
     args: Any = None
     kwargs: Mapping[str, Any] | None = None
     entry: str | None = None
-    tolerance: Tolerance = Tolerance()
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
 
 class Misfit(IrrunError):
@@ -108,7 +108,7 @@ def _earliest(snapshots: Sequence[Snapshot], request: Request) -> FoundPass:
         if request.entry and request.entry not in document.functions:
             raise IrrunError(f"There is no function {request.entry!r}. Functions: {listed(document.functions)}.")
         programs = _bound(
-            {name: document.build(name) for name in names([request.entry or ""]) or document.entries}, request
+            {name: snapshot.program(name) for name in names([request.entry or ""]) or document.entries}, request
         )
         results = [_follow(snapshots, start, name, program, request) for name, program in programs.items()]
         return min(results, key=lambda each: (each.found.outcome.ok, each.right, not each.found)).found
@@ -166,7 +166,7 @@ def _failed(entries: Sequence[Entry], position: int, request: Request) -> FoundP
             earlier = next(
                 (each for each in entries[position - 1 : 0 : -1] if each.function in ("", entry.function)), None
             )
-            before = earlier and earlier.program(after.entry.name)
+            before = earlier.program(after.entry.name) if earlier else None
     elif position > 1:
         before = entries[position - 1].program(request.entry)
     reason = "The log marks this pass as failed."

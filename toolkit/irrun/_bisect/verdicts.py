@@ -19,12 +19,17 @@ from .._formats.inputs import arguments_of, checked_args
 from .._formats.source import Document
 from .._graph.checks import is_check
 from .._graph.program import Program
+from .stand_ins import align, parts_played
 
 RIGHT = Outcome("ok")
 
 
 class Unknown(IrrunError):
     """A snapshot cannot be judged. That says nothing against the pass that made it."""
+
+
+class OtherConstants(Unknown):
+    """Its results differ, but so may the constants that were left out of it."""
 
 
 @dataclass(eq=False)
@@ -37,6 +42,7 @@ class Snapshot:
     by: str
     read: Callable[[], Document]
     alone: bool = True
+    is_source: bool = False  # The caller's own program, whose stand-ins must stay as they are.
 
     @cached_property
     def document(self) -> Document:
@@ -47,7 +53,8 @@ class Snapshot:
         name = entry or ("main" if "main" in entries else entries[0])
         if name not in self.document.functions:
             raise Unknown(f"It has no function {name}.")
-        return self.document.build(name)
+        program = self.document.build(name)
+        return program if self.is_source else align(program)
 
 
 class Judge:
@@ -88,10 +95,14 @@ class Judge:
             raise Unknown("Its results have other types than the original's.")
         if not wrong and len(failed_checks) <= len(self.failed_checks):
             return RIGHT
-        if program.missing if self._filled else not _same_stand_ins(self.original, program):
-            raise Unknown("Its large constants were left out, so its results cannot be compared.")
+        if program.missing if self._filled else parts_played(program) != parts_played(self.original):
+            raise OtherConstants
         outcome = Outcome("mismatch", _wrong=wrong)._led_by(wrong[0]) if wrong else failure_of(failed_checks)
         return replace(outcome, inputs_generated=self.original.inputs_generated)
+
+    def restarted(self, snapshot: Snapshot) -> Judge:
+        """One that holds later states to this one."""
+        return Judge(holding(snapshot.program(self.entry), self.original), self.entry, self._tolerance)
 
     def shown(self, snapshot: Snapshot) -> Program | None:
         """The snapshot's program, holding the inputs if they fit it."""
@@ -131,10 +142,3 @@ def _fitted(program: Program, args: Sequence[Any]) -> tuple[Any, ...]:
         if len(given) == len(program.entry.inputs):
             return checked_args(program, given)
     raise Unknown("Its inputs are not those of the original.")
-
-
-def _same_stand_ins(one: Program, other: Program) -> bool:
-    """Stand-ins go by name. HLO keeps a constant's name from pass to pass, whereas MLIR numbers values afresh."""
-    if one.format == other.format == "hlo":
-        return set(one.missing) == set(other.missing)
-    return not one.missing and not other.missing

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from .._errors import IrrunError
@@ -55,7 +56,7 @@ class Module:
         """`.*` has XLA dump every change. Any other pattern dumps only around the passes that it matches."""
         steps = self.passes
         is_paired = [index > 0 and steps[index - 1].before == step.after for index, step in enumerate(steps)]
-        has_every_change = any(not (one or other) for one, other in zip(is_paired, is_paired[1:], strict=False))
+        has_every_change = any(not (one or other) for one, other in pairwise(is_paired))
         numbers = {-1, *(step.number for step in self.steps)}
         listed = [(self.first, "", False)]
         for step, paired in zip(steps, is_paired, strict=True):
