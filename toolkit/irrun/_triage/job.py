@@ -97,11 +97,12 @@ def _sections(source: Path, program: Program) -> list[tuple[str, Callable[[], Pr
 
 
 def _checked(plan: Plan, program: Program, expected: Sequence[Any] | None) -> Row:
-    with _CaseSession(plan, program, expected) as session:
+    session = _CaseSession(plan, program, expected)
+    with session:
         outcome = session.check(program)
         if outcome._status in (-signal.SIGKILL, -signal.SIGTERM):  # Someone else's doing, unless it happens again.
             outcome = session.check(program, fresh=True)
-        reference = session.judge
+    reference = session.judge
     if isinstance(reference, Expected) and reference.engine_dissents:
         outcome = outcome._noting("irrun's engine agrees with the backend, so the expected outputs may be at fault.")
     return replace(row_of(program, outcome, reference.name), setup=session.setup)

@@ -83,9 +83,9 @@ def _executor(given: Any, workers: int | None) -> Iterator[tuple[Executor, int]]
             yield pool, count
         return
     executor = given.get_executor(pure=False) if hasattr(given, "get_executor") else given
-    if workers is None and hasattr(client := getattr(executor, "_client", None), "nthreads"):
+    if workers is None and (nthreads := getattr(getattr(executor, "_client", None), "nthreads", None)):
         with _refusals():
-            cores = max(cores, sum(client.nthreads().values()))
+            cores = max(cores, sum(nthreads().values()))
     yield executor, workers or 2 * getattr(executor, "_max_workers", cores)
 
 

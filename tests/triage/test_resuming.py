@@ -1,0 +1,133 @@
+import functools
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import irrun
+from triage.suites import X, calls, chain, faulty, onnx_case, stages, until, until_held, write
+
+HELD = {"a": "Neg", "b": "Sinh", "c": "Atan", "d": "Abs"}
+STAGES = {"a.onnx": "ok", "b.onnx": "compile", "c.onnx": "ok", "d.onnx": "ok"}
+
+
+def test_only_what_changed_is_checked_again(tmp_path):
+    suite = write(tmp_path / "suite", a="Neg", b="Sinh")
+    onnx_case(suite / "c", "Neg", -X)
+    first = irrun.triage(suite, backend=faulty, workers=1)
+    moved = suite.rename(tmp_path / "moved")
+    again = irrun.triage(moved, backend=faulty, workers=1)
+    assert len(calls()) == 3 and again.table["reused"].all()
+    assert again.groups.drop(columns="path").equals(first.groups.drop(columns="path"))
+
+    onnx.save(chain("Abs"), moved / "b.onnx")
+    onnx_case(moved / "c", "Neg", X)
+    changed = irrun.triage(moved, backend=faulty, workers=1)
+    assert stages(changed) == {"a.onnx": "ok", "b.onnx": "ok", "c": "mismatch"}
+    assert list(changed.table["reused"]) == [True, False, False]
+    assert not irrun.triage(moved, backend=faulty, workers=1, resume=False).table["reused"].any()
+
+
+def test_another_backend_never_gets_these_results(tmp_path):
+    suite, journal = write(tmp_path / "suite", a="Cos"), tmp_path / "journal"
+    backends = [faulty, irrun.backend(faulty, atol=10), "onnxruntime", faulty]
+    rows = [irrun.triage(suite, backend=each, journal=journal).table.iloc[0] for each in backends]
+    assert [(row["stage"], row["reused"]) for row in rows] == [
+        ("mismatch", False),
+        ("ok", False),
+        ("ok", False),
+        ("mismatch", True),
+    ]
+
+
+@pytest.mark.slow
+def test_an_upgrade_or_an_edited_helper_is_noticed(tmp_path, monkeypatch):
+    suite = write(tmp_path / "suite", a="Neg")
+    (packages := tmp_path / "site-packages").mkdir()
+    (info := packages / "toy-0.dist-info").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "toy_helper.py").write_text("SIGN = 1")
+    helper = importlib.import_module("toy_helper")
+    monkeypatch.setitem(sys.modules, "toy_helper", helper)
+
+    def backend(program, example_inputs):
+        import toy
+
+        return functools.partial(np.multiply, np.float32(toy.SIGN * helper.SIGN))
+
+    def stage(version, sign):
+        (info / "METADATA").write_text(f"Name: toy\nVersion: {version}\n")
+        (packages / "toy.py").write_text(f"SIGN = {sign}")
+        return irrun.triage(suite, backend=backend).table["stage"][0]
+
+    assert stage("1.0", 1) == "mismatch"
+    assert stage("2.0", -1) == "ok"
+    (tmp_path / "toy_helper.py").write_text("SIGN = -1")
+    assert stage("2.0", -1) == "mismatch"
+
+
+def test_an_interrupt_returns_what_is_done_and_the_next_call_goes_on(tmp_path, gate):
+    suite = write(tmp_path, **HELD)
+
+    def interrupt():
+        until_held()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    try:
+        threading.Thread(target=interrupt).start()
+        result = irrun.triage(suite, backend=faulty, workers=1)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert result.partial and result.remaining == ["c.onnx", "d.onnx"] and "Partial" in repr(result)
+    assert len(result.groups) == 1
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(calls()[-1][0]), 0)
+    gate.unlink()
+    result = irrun.triage(suite, backend=faulty, workers=1)
+    assert stages(result) == STAGES and list(result.table["reused"]) == [True, True, False, False]
+
+
+@pytest.mark.slow
+def test_a_killed_run_goes_on_in_another_process(tmp_path, gate):
+    suite, journal = write(tmp_path / "suite", **HELD), tmp_path / "journal"
+    script = (
+        "import irrun, sys; from triage.suites import faulty; "
+        "print(*irrun.triage(sys.argv[1], backend=faulty, workers=1, journal=sys.argv[2]).table['reused'])"
+    )
+    argv, tests = [sys.executable, "-c", script, suite, journal], Path(__file__).parents[1]
+    with subprocess.Popen(argv, cwd=tests) as process:
+        until_held()
+        process.kill()
+    with journal.open("a") as file:
+        file.write('\n[]\n{"case": "x", "stage": 3}\n{"case": "cut sho')
+    gate.unlink()
+    for reused in ("True True False False", "True True True True"):
+        assert subprocess.run(argv, cwd=tests, capture_output=True, text=True).stdout.strip() == reused
+
+
+def test_a_worker_that_someone_kills_is_not_a_crash_of_the_compiler(tmp_path, gate):
+    def kill():
+        until_held()
+        os.kill(int(calls()[0][0]), signal.SIGKILL)
+        until(lambda: len(calls()) > 1)
+        gate.unlink()
+
+    threading.Thread(target=kill).start()
+    assert irrun.triage(write(tmp_path, a="Atan"), backend=faulty).ok
+
+
+def test_a_journal_of_a_later_version_is_refused(tmp_path):
+    (journal := tmp_path / "journal").write_text('{"format": "irrun-triage", "version": 2}')
+    with pytest.raises(irrun.IrrunError, match="version 2"):
+        irrun.triage(write(tmp_path, a="Neg"), backend=faulty, journal=journal)
