@@ -1,6 +1,6 @@
 import pytest
 
-from irrun._backends.fingerprint import headline, mask, of_crash
+from irrun._backends.fingerprint import headline, mask, of_crash, of_tool
 
 SAME = [
     ("Node number 7 (STABLEHLO_SCATTER) failed", "Node number 112 (STABLEHLO_SCATTER) failed"),
@@ -45,3 +45,59 @@ def test_crashes_differ_by_their_failed_check_or_else_their_top_frame():
     logs = [trace("compile"), trace("invoke"), "Check failed: a == 1\n" + trace("compile"), "Check failed: b\n"]
     assert len({of_crash("SIGABRT", "run", log) for log in logs}) == 4
     assert of_crash("SIGABRT", "run", logs[2]) == of_crash("SIGABRT", "run", "noise\nCheck failed: a == 25\n")
+
+
+LEGALIZE = "error: failed to legalize operation"
+SAME_IN_IR = [
+    (
+        f"<stdin>:2:8: {LEGALIZE} 'a.b': %0 = \"a.b\"(%x) <{{n = 1}}> : (tensor<2xf32>) -> tensor<f32>",
+        f"warning: slow\nloc(\"layer/1\"): {LEGALIZE} 'a.b'\n  %y = a.b %z\n  ^\nnote: see current operation: %3",
+    ),
+    (
+        "m.mlir:1:1: error: wrong type in function @main",
+        'm.mlir:9:5: error: wrong type in function @"torch-jit-export"',
+    ),
+    ("error: too big: main_dispatch_0_matmul_2x3_f32", "error: too big: net$async_dispatch_41_generic_8_f32"),
+    (
+        "error: cannot do %add.1 = f32[2]{0} add(%a, %b)",
+        "error: cannot do sum = f32[3,<=4]{1,0} add(c, d), metadata={}",
+    ),
+    ('error: "x" (f32[4,1]{0,1}) vs "add.2" (f32[])', 'error: "window.9" (f32[7]{0}) vs "sum" (f32[1,2,3]{2,1,0})'),
+    ("error: Node (/a/b) Op (Add) has input arg (x)", "error: Node () Op (Add) has input arg (hidden states)"),
+    ("error: Node:relu Output:y is wrong", "error: Node:n Output:/layer.1/out is wrong"),
+]
+DIFFERENT_IN_IR = [
+    (f"{LEGALIZE} 'stablehlo.fft'", f"{LEGALIZE} 'stablehlo.cholesky'"),
+    tuple(f"{LEGALIZE} 'torch.operator'\n%0 = torch.operator \"onnx.{op}\"(%x)" for op in ("If", "Resize")),
+    tuple(f"{LEGALIZE} 'stablehlo.custom_call'\n%0 = stablehlo.custom_call @{name}(%x)" for name in ("qr", "lu")),
+    ("error: cannot do %x = f32[2]{0} add(%a, %b)", "error: cannot do %x = f32[2]{0} power(%a, %b)"),
+    ("error: Node (n) Op (Add) is wrong", "error: Node (n) Op (Mul) is wrong"),
+    ("step 1\nno such op", "step 1\nout of registers"),
+]
+
+
+@pytest.mark.parametrize(("one", "other"), SAME_IN_IR)
+def test_what_a_compiler_quotes_of_the_program_does_not_count(one, other):
+    assert of_tool("compile", "exit status 1", one) == of_tool("compile", "exit status 1", other)
+
+
+@pytest.mark.parametrize(("one", "other"), DIFFERENT_IN_IR)
+def test_the_op_that_a_compiler_names_counts(one, other):
+    assert of_tool("compile", "exit status 1", one) != of_tool("compile", "exit status 1", other)
+
+
+def test_a_failed_check_reads_the_same_on_another_day_and_above_a_deep_stack():
+    def log(prefix, depth):
+        return f"{prefix} a.cc:5] Check failed: ok\n*** Check failure stack trace: ***\n" + "  @ 0x1 f()\n" * depth
+
+    one, other = log("F1225 16:18:31.2024   27403", 2), log("F0101 01:00:00.1 9", 200)
+    assert of_crash("SIGABRT", "compile", one) == of_crash("SIGABRT", "compile", other)
+
+
+def test_a_tools_crashes_differ_by_their_top_native_frame():
+    def fingerprint(function):
+        frames = ["llvm::sys::PrintStackTrace(int)", "(/lib/libc.so.6+0x3c050)", f"{function}(int) A.cpp:0:0", "main"]
+        dump = "".join(f" #{index} 0x7f0{index} {frame}\n" for index, frame in enumerate(frames))
+        return of_crash("SIGSEGV", "compile", f"Stack dump:\n0.\tProgram arguments: tool\n{dump}")
+
+    assert fingerprint("mlir::fold") == "crash | SIGSEGV | compile | mlir::fold"

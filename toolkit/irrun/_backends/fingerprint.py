@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .diagnostics import from_error_line, top_native_frame, unquoted
+
 # From here on a message quotes the graph or gives advice, and no longer says what went wrong.
 _BOILERPLATE = re.compile(
     r"While executing |Original traceback|Set TORCHDYNAMO_VERBOSE|from user code|Traceback \(most recent call last\)"
@@ -16,6 +18,7 @@ _BOILERPLATE = re.compile(
 _FAILED_CHECK = re.compile(
     r"Check failed|Assertion|assert|what\(\):|LLVM ERROR|UNREACHABLE|panicked|\bFATAL\b|^F\d{4} "
 )
+_STACK = re.compile(r"Fatal Python error|Check failure stack trace|^Stack dump", re.MULTILINE)
 _TOP_FRAME = re.compile(r'^Current thread .*\n\s+File "(.+)", line \d+ in (\S+)', re.MULTILINE)
 _GENERATED = re.compile(r"^<|torchinductor|ipykernel_\d+")
 
@@ -61,27 +64,24 @@ def of_error(stage: str, errors: Sequence[Mapping[str, Any]]) -> str:
     """Wrappers quote the whole graph, so only the innermost cause counts."""
     cause = errors[-1]
     file, function, code = cause["frame"]
-    return _join(stage, cause["types"][0], _frame(file, function), mask(headline(cause["message"])) or code)
-
-
-def from_error_line(output: str) -> str:
-    """A tool's output, from the line that says what went wrong."""
-    found = re.search(r"^.*\berror\b", output, re.MULTILINE | re.IGNORECASE)
-    return output[found.start() if found else 0 :].strip()
+    said = mask(unquoted(headline(cause["message"]), cause["message"]))
+    return _join(stage, cause["types"][0], _frame(file, function), said or code)
 
 
 def of_tool(stage: str, ending: str, output: str) -> str:
-    return _join(stage, ending, mask(from_error_line(output).partition("\n")[0]))
+    line, _, rest = from_error_line(output).partition("\n")
+    return _join(stage, ending, mask(unquoted(line[:20_000], rest))[:2000])
 
 
 def of_crash(ending: str, stage: str, log: str) -> str:
     frame = _TOP_FRAME.search(log)
-    return _join("crash", ending, stage, mask(failed_check(log)) or (_frame(*frame.groups()) if frame else ""))
+    place = _frame(*frame.groups()) if frame else top_native_frame(log)
+    return _join("crash", ending, stage, mask(unquoted(failed_check(log))) or place)
 
 
 def failed_check(log: str) -> str:
     """The line of a dead process's output in which it said why, if any."""
-    lines = log.partition("Fatal Python error")[0].splitlines()[-60:]
+    lines = _STACK.split(log, 1)[0].splitlines()[-60:]
     return next((line.strip()[:2000] for line in reversed(lines) if _FAILED_CHECK.search(line)), "")
 
 

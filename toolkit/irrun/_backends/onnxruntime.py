@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from .recipe import Recipe, Steps, dynamic_shapes, keywords, listed, strings
+from . import onnxruntime_call
+from .recipe import Recipe, Steps, dynamic_shapes, keywords, strings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
 
@@ -40,8 +41,8 @@ def onnx_steps(
 ) -> Steps:
     load, session = _session(graph_optimization_level, disabled_optimizers)
     load.append(f"session = onnxruntime.InferenceSession(model, options{session})")
-    feeds = f"feeds = dict(zip({listed([value.name for value in program.entry.inputs])}, inputs))"
-    return [("load", "\n".join(load)), ("run", f"{feeds}\noutputs = session.run(None, feeds)")]
+    run = onnxruntime_call.call(program)
+    return [("load", "\n".join(load)), *([("run", run)] if run else [])]
 
 
 def _session(level: str | None, disabled: Sequence[str] | None) -> tuple[list[str], str]:
@@ -70,12 +71,13 @@ RECIPES = (
         onnx_steps,
         ("onnx",),
         "import numpy\nimport onnxruntime",
-        packages=("onnxruntime",),
+        packages=("onnxruntime", "ml_dtypes"),
         install="pip install onnxruntime",
         not_bugs={
             r"Unsupported model IR version|Unknown model file format version|only \*guarantees\* support for models": (
                 "The model is newer than this ONNX Runtime. Use a later release, or an older IR version and opset."
-            )
+            ),
+            r"Failed to construct locale": "This machine lacks a locale that the model needs.",
         },
     ),
 )

@@ -16,7 +16,7 @@ from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph.types import dtype_named
-from . import fingerprint
+from . import diagnostics, fingerprint
 from .outcome import Outcome
 from .process import plain
 from .recipe import Unprepared as Unprepared
@@ -110,17 +110,20 @@ def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Out
     _refuse_bad_setup(reply.log, backend)
     ending = _ending(status)
     if status < 0:
-        message = f"{tool} ended with {ending} during {reply.stage}. {fingerprint.failed_check(reply.log)}"
+        frame = diagnostics.top_native_frame(reply.log)
+        why = fingerprint.failed_check(reply.log) or (frame and f"It was in {frame}.")
+        message = f"{tool} ended with {ending} during {reply.stage}. {why}"
         identity = fingerprint.of_crash(ending, reply.stage, reply.log)
         return Outcome("crash", message.strip(), identity, reply.log, _status=status)
-    message = fingerprint.from_error_line(reply.log) or f"{tool} ended with {ending} and printed nothing."
+    message = diagnostics.from_error_line(reply.log) or f"{tool} ended with {ending} and printed nothing."
     return Outcome(reply.stage, message, fingerprint.of_tool(reply.stage, ending, reply.log), reply.log)
 
 
 def _refuse_bad_setup(message: str, backend: Backend) -> None:
     for pattern, advice in {**backend._recipe.not_bugs, "No space left on device": "The disk is full."}.items():
         if re.search(pattern, message):
-            raise IrrunError(f"{advice}\n{fingerprint.headline(message)}")
+            line = next((line for line in message.splitlines() if re.search(pattern, line)), "")
+            raise IrrunError(f"{advice}\n{line.strip()[:2000]}")
 
 
 def _message(errors: Sequence[Mapping[str, Any]]) -> str:
@@ -129,6 +132,7 @@ def _message(errors: Sequence[Mapping[str, Any]]) -> str:
     for error in reversed(errors):
         file, function, code = error["frame"]
         text = error["message"].strip() or f"(no text) in {function} of {os.path.basename(file)}: {code}"
+        text = re.sub(r"\A(.*:)\n(?=error: )", r"\1 ", text)  # MLIR's bindings put a caption before the error.
         texts.append(f"{error['types'][0]}: {text}")
     return "\n\nwhich was raised as ".join(texts)
 
