@@ -72,7 +72,7 @@ class Culprit:
         with self._trials.session:
             found = self._occurrences()
         order = {node.name: index for index, node in enumerate(self._root.program.entry.walk())}
-        return sorted((Place(nodes_of(each)) for each in found), key=lambda place: order[place.name])
+        return sorted(dict.fromkeys(Place(nodes_of(each)) for each in found), key=lambda place: order[place.name])
 
     def explain(self) -> Explanation:
         """What the failure depends on. The first use puts near neighbours of the culprit to the backend."""
