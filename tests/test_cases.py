@@ -76,6 +76,13 @@ def test_fold_on_litert(cases, tmp_path):
     origin = culprit.places[0].origin
     assert (origin.module_type, origin.location) == ("Fold", "case.py:19") and "self.fold(" in origin.code
 
+    node, explanation = culprit.lowered_node, culprit.explain()
+    assert (culprit.lowered.format, node.op) == ("tflite", "tflite.STABLEHLO_SCATTER")
+    number = culprit.lowered.nodes.index(node)
+    assert f"Node number {number} (STABLEHLO_SCATTER)" in culprit.outcome.message
+    assert "`aten.col2im.default` was lowered to" in explanation
+    assert f"node number {number}, the `STABLEHLO_SCATTER`" in explanation
+
     python = culprit._trials.session.python
     assert python != sys.executable
     script = subprocess.run([python, culprit.save(tmp_path) / "repro.py"], capture_output=True, text=True)

@@ -55,6 +55,10 @@ def test_click_step_and_find_culprits(lab):
     assert first.locator("img").count() == 0
     expect(page.get_by_alt_text("The graph").first).to_be_hidden()
 
+    first.get_by_role("button", name="Explain").click()
+    expect(first.locator(".irrun-explanation")).to_contain_text("No change that was tried makes it pass.")
+    expect(first.locator(".irrun-explanation code").last).to_have_text("aten.erf.default")
+
     first.locator('[data-op="0"]').click()
     expect(title).to_have_text("aten.relu.default")
     expect(first.locator(".irrun-value").first).to_contain_text("0, 2")

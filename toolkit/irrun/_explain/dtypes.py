@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.retype import with_types
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._formats.mlir import elements
 from .._formats.mlir.types import spell
 from .._graph import storage
+from .._graph.bodies import rebuilt
 from .._graph.model import Function, Node, Token, Value, map_attribute
 from .._graph.program import Program
-from .._graph.types import TensorType, UnrankedType, abbreviate, dtype_named, is_float
+from .._graph.types import TensorType, Type, UnrankedType, abbreviate, dtype_named, is_float
 from .operands import onnx_schema
 
 ALTERNATIVES = {
@@ -30,9 +32,12 @@ ALTERNATIVES = {
 
 
 def dtypes_in(program: Program) -> list[str]:
+    """Those that have alternatives, and are not part of a quantized type."""
     entry = program.entry
     values = (*entry.inputs, *entry.captures, *(value for node in entry.walk() for value in node.outputs))
-    return [dtype for dtype in dict.fromkeys(map(_dtype, values)) if dtype in ALTERNATIVES]
+    quantized = [value.type for value in values if isinstance(value.type, TensorType) and value.type.quantization]
+    tied = {dtype for type in quantized if type.quantization for dtype in (type.dtype, type.quantization.expressed)}
+    return [dtype for dtype in dict.fromkeys(map(_dtype, values)) if dtype in ALTERNATIVES and dtype not in tied]
 
 
 def retyped(program: Program, old: str, new: str) -> Program:
@@ -82,27 +87,21 @@ def _retyped_aten(program: Program, old: str, new: str) -> Program:
             memories[key] = _converted(storage.storage(array).view(array.dtype), old, new).view(np.uint8)
         return storage.view(memories[key], dtype_named(new), array.shape, storage.strides(array), storage.offset(array))
 
-    def values(given: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(
-            Value(v.name, replace(v.type, dtype=new)) if isinstance(v.type, TensorType) and v.type.dtype == old else v
-            for v in given
-        )
+    def type_for(value: Value) -> Type:
+        is_old = isinstance(value.type, TensorType) and value.type.dtype == old
+        return replace(value.type, dtype=new) if is_old else value.type  # type: ignore[call-arg]
 
     def token(leaf: Any) -> Any:
         return Token("dtype", new) if leaf == Token("dtype", old) else leaf
 
-    def node(given: Node) -> Node:
-        attrs = {name: map_attribute(attribute, token) for name, attribute in given.attrs.items()}
-        regions = tuple(map(function, given.regions))
-        return replace(given, inputs=values(given.inputs), outputs=values(given.outputs), attrs=attrs, regions=regions)
+    def with_tokens(function: Function) -> Function:
+        nodes = (replace(n, attrs={k: map_attribute(v, token) for k, v in n.attrs.items()}) for n in function.nodes)
+        return replace(function, nodes=tuple(nodes))
 
-    def function(given: Function) -> Function:
-        nodes = tuple(map(node, given.nodes))
-        return replace(given, inputs=values(given.inputs), nodes=nodes, outputs=values(given.outputs))
-
-    args, entry = tuple(map(tensor, arguments_of(program))), program.entry
+    entry = rebuilt(with_types(program, type_for).entry, with_tokens)
     constants = {value.name: tensor(program.constants[value.name]) for value in entry.captures}
-    return replace(program, entry=function(entry), constants=constants, _args=args, _native={})
+    args = tuple(map(tensor, arguments_of(program)))
+    return replace(program, entry=entry, constants=constants, _args=args, _native={})
 
 
 def _retyped_hlo(text: str, old: str, new: str) -> str:

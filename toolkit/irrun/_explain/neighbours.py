@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backends.outcome import Outcome
 from .._backends.spec import Backend
+from .._engine.retype import with_static_sizes, with_types
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.edit import Cut, is_bounded
@@ -49,11 +50,12 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
 
     yield from _inputs_as_constants(program)
     yield from _constants_as_inputs(scope)
-    if static := _static_types(scope):
-        # PyTorch also has sizes that are values of their own, which a cut knows how to fix.
-        is_aten = program.format == "aten"
-        make = cut(replace(scope.whole, static=True)) if is_aten else partial(_with_types, program, static)
-        yield Neighbour("static shapes", "Fails only while shapes are dynamic; making them static cures it.", 1, make)
+    cure = "Fails only while shapes are dynamic; making them static cures it."
+    if program.format != "aten":
+        if static := with_static_sizes(program):
+            yield Neighbour("static shapes", cure, 1, lambda: static)
+    elif any(isinstance(value.type, TensorType) and value.type.is_dynamic for value in program.entry.inputs):
+        yield Neighbour("static shapes", cure, 1, cut(replace(scope.whole, static=True)))
     yield from _layouts(program)
     yield from _dtypes(program, outcome)
     for what, options in switches(backend.name, program, backend.options) if backend._function is None else ():
@@ -74,7 +76,7 @@ def _inputs_as_constants(program: Program) -> Iterator[Neighbour]:
 
     def make(index: int) -> Program:
         value, content = entry.inputs[index], args[index]
-        body = _with_types(program, {value.name: _sized(value.type, content)}).entry
+        body = with_types(program, lambda each: _sized(each.type, content) if each == value else each.type).entry
         inputs, rest = (each[:index] + each[index + 1 :] for each in (body.inputs, args))
         constants = {**_constants(program), value.name: content}
         return replace(program, entry=replace(body, inputs=inputs), constants=constants, _args=rest, _native={})
@@ -172,29 +174,8 @@ def _intermediates(program: Program) -> Iterator[Neighbour]:
         yield Neighbour("every intermediate returned", cure, 4, make)
 
 
-def _static_types(scope: Scope) -> dict[str, Type]:
-    """The values whose sizes are left open, with the types that a run gave them."""
-    program = scope.program
-    pairs = list(zip(program.entry.inputs, arguments_of(program), strict=True))
-    if program.format not in ("aten", "onnx") or any(_sized(value.type, given) != value.type for value, given in pairs):
-        for node, results in zip(program.nodes, scope.results, strict=True):
-            pairs += () if node in scope.failed else zip(node.outputs, results, strict=True)
-    sized = ((value, _sized(value.type, content)) for value, content in pairs if not is_bounded(value))
-    return {value.name: type for value, type in sized if type != value.type}
-
-
 def _sized(type: Type, content: Any) -> Type:
     return replace(type, shape=content.shape) if isinstance(type, TensorType) else type
-
-
-def _with_types(program: Program, types: Mapping[str, Type]) -> Program:
-    def values(given: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(Value(value.name, types.get(value.name, value.type)) for value in given)
-
-    entry = program.entry
-    nodes = tuple(replace(node, inputs=values(node.inputs), outputs=values(node.outputs)) for node in entry.nodes)
-    body = replace(entry, inputs=values(entry.inputs), nodes=nodes, outputs=values(entry.outputs))
-    return replace(program, entry=body, _args=arguments_of(program), _native={})
 
 
 def _constants(program: Program) -> dict[str, Any]:

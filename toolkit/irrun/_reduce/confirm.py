@@ -66,7 +66,9 @@ def _shows(outcome: Outcome, status: int | None, output: str) -> bool:
     if outcome._cause is None:  # A tool failed. Its own words come before the script's traceback.
         said, _, rest = output.rpartition("Traceback (most recent call last)")
         ending = re.search(r"^subprocess.CalledProcessError: .* (exit status \d+)", rest, re.MULTILINE)
-        return ending is not None and of_tool(outcome.stage, ending[1], said) == outcome.fingerprint
+        printed = said.splitlines()  # Imports may have printed something first.
+        tails = ("\n".join(printed[start:]) for start in range(min(len(printed), 50) + 1))
+        return ending is not None and outcome.fingerprint in (of_tool(outcome.stage, ending[1], each) for each in tails)
     first = headline(outcome._cause["message"].strip().partition("\n")[0])
     lines = [line for line in output.splitlines() if outcome._cause["types"][0] in line]
     return status == 1 and bool(lines) and any(mask(first) in mask(line) for line in output.splitlines())

@@ -90,7 +90,7 @@ def to_html(culprit: Culprit) -> str:
 
 def status(culprit: Culprit) -> str:
     if culprit.confirmed:
-        sentence = "Confirmed: the reproducer fails in the same way in a fresh process."
+        sentence = f"Confirmed: the reproducer fails in the same way in a fresh process. {culprit.note}".strip()
     else:
         sentence = f"Not confirmed. {culprit.note}"
     if culprit.minimal and not culprit.nodes:
