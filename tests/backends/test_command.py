@@ -7,7 +7,8 @@ import pytest
 import irrun
 
 NEGATE = "func.func @main(%x: T) -> T {\n%y = stablehlo.negate %x : T\nreturn %y : T\n}".replace("T", "tensor<3xf32>")
-RUN = "import numpy as np; np.savez(sys.argv[3], {}np.load(sys.argv[2])['arr_0'])"
+READ = "import numpy as np; x = np.load(sys.argv[2])['arr_0']"
+RUN = READ + "; np.savez(sys.argv[3], {}x)"
 FILES = "{inputs}", "{outputs}"
 
 
@@ -22,7 +23,7 @@ def test_outputs_are_judged():
 
 
 def test_a_dtype_that_numpy_lacks_travels_as_bytes():
-    code = "import numpy as np; x = np.load(sys.argv[2])['arr_0']; np.savez(sys.argv[3], (x.view('u2') ^ 32768).view('V2'))"
+    code = f"{READ}; np.savez(sys.argv[3], (x.view('u2') ^ 32768).view('V2'))"
     assert check(code, *FILES, source=NEGATE.replace("f32", "bf16")).ok
 
 

@@ -84,7 +84,7 @@ def test_pytorch_goes_through_the_fx_importer():
 
     class Unsigned(torch.nn.Module):
         def forward(self, x):
-            return x.to(torch.uint32)
+            return x.to(torch.uint16)
 
     args = torch.randn(3, 5), torch.arange(2), torch.ones(2, dtype=torch.bfloat16)
     dynamic = ({1: torch.export.Dim.AUTO}, None, None)

@@ -131,7 +131,7 @@ def test_a_pass_that_folds_wrongly_is_a_mismatch():
 
 
 def test_passes_may_be_nested_or_spelled_as_flags():
-    passes = "--stablehlo-aggressive-simplification", "func.func(cse)", "--canonicalize=max-iterations=2"
+    passes = "--stablehlo-canonicalize-dynamism", "func.func(cse)", "--canonicalize=max-iterations=2"
     assert with_passes(doubling("tensor<2xf32>"), *passes).message.startswith("stablehlo-opt agrees")
 
 

@@ -12,6 +12,7 @@ from .recipe import Recipe, Steps, dynamic_shapes, listed, strings
 
 _TARGETS = ("llvm-cpu", "vmvx")
 
+_BAD_FLAG = r"Unknown command line argument|: for the -+[\w-]+ option: |unknown custom value for --iree-input-type"
 _IMPORTS = "import iree.runtime\nimport numpy\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool"
 
 _IMPORT_ONNX = """\
@@ -86,7 +87,7 @@ def _recipe(formats: Sequence[str], imports: str = "", *packages: str) -> Recipe
         reported=("iree-compiler", "iree-runtime"),
         install=f"pip install {' '.join(needs[:-1])}",
         narrows=True,
-        not_bugs={r"Unknown command line argument|: for the -+[\w-]+ option: ": "iree-compile refuses a flag."},
+        not_bugs={_BAD_FLAG: "iree-compile refuses a flag."},
         command=command,
         lowered="imported" if imports else "",
     )

@@ -12,6 +12,7 @@ from .recipe import Recipe, Steps, strings
 
 _PIPELINE = """\
 stablehlo.register_stablehlo_passes()
+mhlo.register_mhlo_passes()
 context = mlir.make_ir_context()
 manager = passmanager.PassManager("builtin.module", context)
 for name in {passes}:
@@ -53,7 +54,7 @@ RECIPE = Recipe(
     "stablehlo-opt",
     steps,
     ("stablehlo",),
-    f"{xla.IMPORTS}\nfrom jaxlib.mlir.dialects import stablehlo",
+    f"{xla.IMPORTS}\nfrom jaxlib.mlir.dialects import mhlo, stablehlo",
     packages=("jaxlib", "jax"),
     install="pip install jax jaxlib",
     not_bugs={
