@@ -1,6 +1,8 @@
-"""Small suites of ONNX cases, and ONNX Runtime with faults planted on top."""
+"""Small suites; ONNX Runtime with faults planted on top; and a toy compiler for the tests that need many starts."""
 
+import functools
 import os
+import re
 import time
 from pathlib import Path
 
@@ -32,15 +34,35 @@ def onnx_case(folder, op, expected):
     onnx.save_tensor(onnx.numpy_helper.from_array(np.asarray(expected, np.float32)), data / "output_0.pb")
 
 
-def faulty(program, example_inputs):
-    """Each compile leaves its process's id in the file CALLS. `Atan` waits for as long as the file GATE exists."""
-    import onnxruntime
+def mlir(*ops, name="main", size=3):
+    type = f"tensor<{size}xf32>"
+    body = "".join(f"  %v{index + 1} = stablehlo.{op} %v{index} : {type}\n" for index, op in enumerate(ops))
+    return f"func.func @{name}(%v0: {type}) -> {type} {{\n{body}  return %v{len(ops)} : {type}\n}}\n"
 
-    ops = [node.op_type for node in program.graph.node]
+
+def write_mlir(folder, **cases):
+    folder.mkdir(parents=True, exist_ok=True)
+    for size, (name, ops) in enumerate(cases.items(), 2):
+        (folder / f"{name}.mlir").write_text(mlir(*ops.split(), size=size))
+    return folder
+
+
+def mlir_case(folder, op, expected):
+    write_mlir(folder).joinpath("model.mlir").write_text(mlir(op))
+    np.savez(folder / "inputs.npz", X)
+    np.savez(folder / "expected.npz", expected)
+
+
+def note(ops):
+    """Each compile leaves its process's id in the file CALLS."""
     with open(os.environ["CALLS"], "a") as file:
         print(os.getpid(), *ops, file=file)
-    while "Atan" in ops and Path(os.environ["GATE"]).exists():
-        time.sleep(0.05)
+
+
+def faulty(program, example_inputs):
+    import onnxruntime
+
+    note(ops := [node.op_type for node in program.graph.node])
     if "Sinh" in ops:
         raise NotImplementedError(f"no kernel for Sinh among {len(ops)} nodes <b>")
     if "Asinh" in ops:
@@ -49,6 +71,17 @@ def faulty(program, example_inputs):
         node.op_type = {"Cos": "Sin", "Floor": "Ceil"}.get(node.op_type, node.op_type)
     session = onnxruntime.InferenceSession(program.SerializeToString())
     return lambda x: session.run(None, {"x": x})
+
+
+def toy(text, example_inputs):
+    """It starts ten times as fast. It refuses `sine`, gets `cosine` wrong, and holds `tanh` while GATE exists."""
+    note(ops := re.findall(r"stablehlo\.(\w+)", text))
+    while "tanh" in ops and Path(os.environ["GATE"]).exists():
+        time.sleep(0.05)
+    if "sine" in ops:
+        raise RuntimeError("model.mlir:2:8: error: failed to legalize operation 'stablehlo.sine'")
+    kernels = {"negate": np.negative, "abs": np.abs, "tanh": np.tanh, "cosine": np.sin}
+    return lambda x: functools.reduce(lambda value, op: kernels[op](value), ops, x)
 
 
 def calls():
@@ -65,7 +98,7 @@ def until(condition):
 
 
 def until_held():
-    until(lambda: any("Atan" in call for call in calls()))
+    until(lambda: any("tanh" in call for call in calls()))
 
 
 def stages(result):

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 import irrun
-from triage.suites import X, calls, faulty, onnx_case, stages, until_held, write
+from triage.suites import X, calls, mlir_case, stages, toy, until_held, write_mlir
 
-CASES = {"a": "Neg", "b": "Sinh", "c": "Atan", "d": "Cos", "e": "Abs Sinh", "f": "Exp"}
+CASES = {"a": "negate", "b": "sine", "c": "tanh", "d": "cosine", "e": "abs sine", "f": "abs"}
 STAGES = dict(
-    zip((f"{name}.onnx" for name in CASES), ("ok", "compile", "ok", "mismatch", "compile", "ok"), strict=True)
+    zip((f"{name}.mlir" for name in CASES), ("ok", "compile", "ok", "mismatch", "compile", "ok"), strict=True)
 )
 
 
@@ -22,7 +22,7 @@ def kill_the_holder(gate):
 
     def kill():
         until_held()
-        compiler = psutil.Process(next(int(call[0]) for call in calls() if "Atan" in call))
+        compiler = psutil.Process(next(int(call[0]) for call in calls() if "tanh" in call))
         assert compiler.parent() in psutil.Process().children(recursive=True)
         os.kill(compiler.ppid(), signal.SIGKILL)
         gate.unlink()
@@ -41,7 +41,7 @@ def test_work_in_flight_is_bounded_and_the_executor_is_left_open(tmp_path):
             return self.futures[-1]
 
     with Counting(1) as executor:
-        assert stages(irrun.triage(write(tmp_path, **CASES), backend=faulty, executor=executor)) == STAGES
+        assert stages(irrun.triage(write_mlir(tmp_path, **CASES), backend=toy, executor=executor)) == STAGES
         assert executor.most == 2
         assert executor.submit(int).result() == 0
 
@@ -52,29 +52,29 @@ def test_a_case_that_the_executor_loses_is_skipped_and_tried_again_next_time(tmp
             (future := Future()).set_exception(OSError("the node went away"))
             return future
 
-    suite = write(tmp_path, a="Neg")
-    result = irrun.triage(suite, backend=faulty, executor=Losing())
-    assert stages(result) == {"a.onnx": "skipped"} and result.groups.empty
-    assert irrun.triage(suite, backend=faulty).ok
+    suite = write_mlir(tmp_path, a="negate")
+    result = irrun.triage(suite, backend=toy, executor=Losing())
+    assert stages(result) == {"a.mlir": "skipped"} and result.groups.empty
+    assert irrun.triage(suite, backend=toy).ok
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_broken_process_pool_gives_a_partial_result_and_a_new_one_goes_on(tmp_path, gate):
-    suite, context = write(tmp_path, **CASES), multiprocessing.get_context("spawn")
+    suite, context = write_mlir(tmp_path, **CASES), multiprocessing.get_context("spawn")
     kill_the_holder(gate)
     with ProcessPoolExecutor(1, context) as pool, pytest.warns(UserWarning, match="stopped early"):
-        result = irrun.triage(suite, backend=faulty, executor=pool)
-    assert result.partial and list(stages(result)) == ["a.onnx", "b.onnx"]
+        result = irrun.triage(suite, backend=toy, executor=pool)
+    assert result.partial and list(stages(result)) == ["a.mlir", "b.mlir"]
     with ProcessPoolExecutor(1, context) as pool:
-        result = irrun.triage(suite, backend=faulty, executor=pool)
+        result = irrun.triage(suite, backend=toy, executor=pool)
     assert stages(result) == STAGES and result.table["reused"].sum() == 2
 
 
 @pytest.mark.slow
 def test_dask_needs_no_shared_folder_and_survives_a_killed_worker(tmp_path, gate):
     distributed = pytest.importorskip("distributed")
-    suite = write(tmp_path / "suite", **CASES)
-    onnx_case(suite / "g", "Neg", X)
+    suite = write_mlir(tmp_path / "suite", **CASES)
+    mlir_case(suite / "g", "negate", X)
 
     class Apart(distributed.WorkerPlugin):
         """As on another machine: file permissions would not stop root."""
@@ -102,8 +102,8 @@ def test_dask_needs_no_shared_folder_and_survives_a_killed_worker(tmp_path, gate
         with pytest.raises(FileNotFoundError):
             client.submit(os.listdir, suite).result()
         killer = kill_the_holder(gate)
-        result = irrun.triage(suite, backend=faulty, executor=client)
+        result = irrun.triage(suite, backend=toy, executor=client)
         killer.join()
         assert stages(result) == {**STAGES, "g": "mismatch"}
-        assert sum("Atan" in call for call in calls()) == 2
-        assert irrun.triage(suite, backend=faulty, executor=client.get_executor()).table["reused"].all()
+        assert sum("tanh" in call for call in calls()) == 2
+        assert irrun.triage(suite, backend=toy, executor=client.get_executor()).table["reused"].all()

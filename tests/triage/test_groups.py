@@ -7,24 +7,7 @@ import pytest
 
 import irrun
 from irrun._triage import cases as finding
-from triage.suites import X, calls, chain, faulty, onnx_case, stages, write
-
-NEGATE = """\
-func.func @{name}(%x: tensor<3xf32>) -> tensor<3xf32> {{
-  %0 = stablehlo.{op} %x : tensor<3xf32>
-  return %0 : tensor<3xf32>
-}}
-"""
-
-
-def mlir(op="negate", name="main"):
-    return NEGATE.format(op=op, name=name)
-
-
-def negating(text, example_inputs):
-    if "stablehlo.sine" in text:
-        raise RuntimeError("model.mlir:2:8: error: failed to legalize operation 'stablehlo.sine'")
-    return np.negative
+from triage.suites import X, calls, chain, faulty, mlir, onnx_case, stages, toy, write
 
 
 def test_failures_are_grouped_with_counts_shares_and_the_smallest_example(tmp_path):
@@ -65,7 +48,7 @@ def test_expected_outputs_are_the_reference(tmp_path):
 def test_every_layout_and_every_program_of_a_file_is_checked(tmp_path):
     for name in ("iree", "ours", "too_many", "deep/data_lost"):
         (tmp_path / name).mkdir(parents=True)
-        (tmp_path / name / "model.mlir").write_text(mlir())
+        (tmp_path / name / "model.mlir").write_text(mlir("negate"))
     X.tofile(tmp_path / "shared.bin")
     flags = "--input=3xf32=@../shared.bin\n--expected_output=3xf32=-0.25 -0.5 -0.75\n"
     (tmp_path / "iree/run_module_io_flags.txt").write_text(flags)
@@ -73,9 +56,9 @@ def test_every_layout_and_every_program_of_a_file_is_checked(tmp_path):
     for name, expected in (("ours", [X]), ("too_many", [-X, -X])):
         np.savez(tmp_path / name / "inputs.npz", X)
         np.savez(tmp_path / name / "expected.npz", *expected)
-    (tmp_path / "split.mlir").write_text(f"{mlir()}\n// -----\n{mlir('sine', 'second')}")
+    (tmp_path / "split.mlir").write_text(f"{mlir('negate')}\n// -----\n{mlir('sine', name='second')}")
     (tmp_path / "deep/loop").symlink_to(tmp_path)
-    result = irrun.triage(tmp_path, backend=negating, workers=1)
+    result = irrun.triage(tmp_path, backend=toy, workers=1)
     assert stages(result) == {
         "split.mlir": "compile",
         "deep/data_lost": "skipped",
@@ -107,7 +90,7 @@ def test_paths_are_a_folder_a_glob_or_a_list(tmp_path):
 
 
 def test_a_format_that_the_backend_does_not_take_is_skipped(tmp_path):
-    (write(tmp_path, a="Neg") / "b.mlir").write_text(mlir())
+    (write(tmp_path, a="Neg") / "b.mlir").write_text(mlir("negate"))
     os.mkfifo(tmp_path / "pipe.mlir")
     result = irrun.triage(tmp_path, backend="onnxruntime")
     assert stages(result) == {"a.onnx": "ok", "b.mlir": "skipped", "pipe.mlir": "skipped"}

@@ -8,36 +8,35 @@ import threading
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import irrun
-from triage.suites import X, calls, chain, faulty, onnx_case, stages, until, until_held, write
+from triage.suites import X, calls, mlir, mlir_case, stages, toy, until, until_held, write_mlir
 
-HELD = {"a": "Neg", "b": "Sinh", "c": "Atan", "d": "Abs"}
-STAGES = {"a.onnx": "ok", "b.onnx": "compile", "c.onnx": "ok", "d.onnx": "ok"}
+HELD = {"a": "negate", "b": "sine", "c": "tanh", "d": "abs"}
+STAGES = {"a.mlir": "ok", "b.mlir": "compile", "c.mlir": "ok", "d.mlir": "ok"}
 
 
 def test_only_what_changed_is_checked_again(tmp_path):
-    suite = write(tmp_path / "suite", a="Neg", b="Sinh")
-    onnx_case(suite / "c", "Neg", -X)
-    first = irrun.triage(suite, backend=faulty, workers=1)
+    suite = write_mlir(tmp_path / "suite", a="negate", b="sine")
+    mlir_case(suite / "c", "negate", -X)
+    first = irrun.triage(suite, backend=toy, workers=1)
     moved = suite.rename(tmp_path / "moved")
-    again = irrun.triage(moved, backend=faulty, workers=1)
+    again = irrun.triage(moved, backend=toy, workers=1)
     assert len(calls()) == 3 and again.table["reused"].all()
     assert again.groups.drop(columns="path").equals(first.groups.drop(columns="path"))
 
-    onnx.save(chain("Abs"), moved / "b.onnx")
-    onnx_case(moved / "c", "Neg", X)
-    changed = irrun.triage(moved, backend=faulty, workers=1)
-    assert stages(changed) == {"a.onnx": "ok", "b.onnx": "ok", "c": "mismatch"}
+    (moved / "b.mlir").write_text(mlir("abs"))
+    mlir_case(moved / "c", "negate", X)
+    changed = irrun.triage(moved, backend=toy, workers=1)
+    assert stages(changed) == {"a.mlir": "ok", "b.mlir": "ok", "c": "mismatch"}
     assert list(changed.table["reused"]) == [True, False, False]
-    assert not irrun.triage(moved, backend=faulty, workers=1, resume=False).table["reused"].any()
+    assert not irrun.triage(moved, backend=toy, workers=1, resume=False).table["reused"].any()
 
 
 def test_another_backend_never_gets_these_results(tmp_path):
-    suite, journal = write(tmp_path / "suite", a="Cos"), tmp_path / "journal"
-    backends = [faulty, irrun.backend(faulty, atol=10), "onnxruntime", faulty]
+    suite, journal = write_mlir(tmp_path / "suite", a="cosine"), tmp_path / "journal"
+    backends = [toy, irrun.backend(toy, atol=10), lambda text, inputs: np.cos, toy]
     rows = [irrun.triage(suite, backend=each, journal=journal).table.iloc[0] for each in backends]
     assert [(row["stage"], row["reused"]) for row in rows] == [
         ("mismatch", False),
@@ -49,7 +48,7 @@ def test_another_backend_never_gets_these_results(tmp_path):
 
 @pytest.mark.slow
 def test_an_upgrade_or_an_edited_helper_is_noticed(tmp_path, monkeypatch):
-    suite = write(tmp_path / "suite", a="Neg")
+    suite = write_mlir(tmp_path / "suite", a="negate")
     (packages := tmp_path / "site-packages").mkdir()
     (info := packages / "toy-0.dist-info").mkdir()
     monkeypatch.setenv("PYTHONPATH", str(packages))
@@ -77,7 +76,7 @@ def test_an_upgrade_or_an_edited_helper_is_noticed(tmp_path, monkeypatch):
 
 
 def test_an_interrupt_returns_what_is_done_and_the_next_call_goes_on(tmp_path, gate):
-    suite = write(tmp_path, **HELD)
+    suite = write_mlir(tmp_path, **HELD)
 
     def interrupt():
         until_held()
@@ -86,24 +85,24 @@ def test_an_interrupt_returns_what_is_done_and_the_next_call_goes_on(tmp_path, g
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     try:
         threading.Thread(target=interrupt).start()
-        result = irrun.triage(suite, backend=faulty, workers=1)
+        result = irrun.triage(suite, backend=toy, workers=1)
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert result.partial and result.remaining == ["c.onnx", "d.onnx"] and "Partial" in repr(result)
+    assert result.partial and result.remaining == ["c.mlir", "d.mlir"] and "Partial" in repr(result)
     assert len(result.groups) == 1
     with pytest.raises(ProcessLookupError):
         os.kill(int(calls()[-1][0]), 0)
     gate.unlink()
-    result = irrun.triage(suite, backend=faulty, workers=1)
+    result = irrun.triage(suite, backend=toy, workers=1)
     assert stages(result) == STAGES and list(result.table["reused"]) == [True, True, False, False]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_killed_run_goes_on_in_another_process(tmp_path, gate):
-    suite, journal = write(tmp_path / "suite", **HELD), tmp_path / "journal"
+    suite, journal = write_mlir(tmp_path / "suite", **HELD), tmp_path / "journal"
     script = (
-        "import irrun, sys; from triage.suites import faulty; "
-        "print(*irrun.triage(sys.argv[1], backend=faulty, workers=1, journal=sys.argv[2]).table['reused'])"
+        "import irrun, sys; from triage.suites import toy; "
+        "print(*irrun.triage(sys.argv[1], backend=toy, workers=1, journal=sys.argv[2]).table['reused'])"
     )
     argv, tests = [sys.executable, "-c", script, suite, journal], Path(__file__).parents[1]
     with subprocess.Popen(argv, cwd=tests) as process:
@@ -124,10 +123,10 @@ def test_a_worker_that_someone_kills_is_not_a_crash_of_the_compiler(tmp_path, ga
         gate.unlink()
 
     threading.Thread(target=kill).start()
-    assert irrun.triage(write(tmp_path, a="Atan"), backend=faulty).ok
+    assert irrun.triage(write_mlir(tmp_path, a="tanh"), backend=toy).ok
 
 
 def test_a_journal_of_a_later_version_is_refused(tmp_path):
     (journal := tmp_path / "journal").write_text('{"format": "irrun-triage", "version": 2}')
     with pytest.raises(irrun.IrrunError, match="version 2"):
-        irrun.triage(write(tmp_path, a="Neg"), backend=faulty, journal=journal)
+        irrun.triage(write_mlir(tmp_path, a="negate"), backend=toy, journal=journal)
