@@ -123,18 +123,21 @@ class TorchOnnx(StableHlo):
         given, types = ", ".join(f"%{each}" for each in operands), ", ".join(types or [self.type] * len(operands))
         return [f'%{out} = torch.operator "onnx.{op}"({given}) : ({types}) -> {result or self.type}']
 
+    def literal(self, out, value, type):
+        return f'%{out} = torch.operator "onnx.Constant"() {{torch.onnx.value = {value}}} : () -> {type}'
+
     def constant(self, out, a):
         scalar = "!torch.vtensor<[],f32>"
         return [
             f"%{out}n = torch.constant.none",
-            f'%{out}c = torch.operator "onnx.Constant"() {{torch.onnx.value = dense<0.5> : tensor<f32>}} : () -> {scalar}',
+            self.literal(f"{out}c", "dense<0.5> : tensor<f32>", scalar),
             *self.op(out, "Clip", a, f"{out}n", f"{out}c", types=[self.type, "!torch.none", scalar]),
         ]
 
     def reduce(self, out, a):
         axes, row = "!torch.vtensor<[1],si64>", "!torch.vtensor<[?,1],f32>"
         return [
-            f'%{out}c = torch.operator "onnx.Constant"() {{torch.onnx.value = dense<1> : tensor<1xsi64>}} : () -> {axes}',
+            self.literal(f"{out}c", "dense<1> : tensor<1xsi64>", axes),
             *self.op(f"{out}r", "ReduceSum", a, f"{out}c", types=[self.type, axes], result=row),
             *self.op(out, "Max", a, f"{out}r", types=[self.type, row]),
         ]

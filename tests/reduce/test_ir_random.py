@@ -75,7 +75,7 @@ def kinds(culprit):
 def test_one_op_is_found_alone_on_small_plain_inputs(invented, name, seed):
     (culprit,), ops = planted(invented, name, seed, 1)
     assert len(culprit.ops) == 1 and kinds(culprit) == ops
-    assert all(each.size <= 14 and not each.any() for each in culprit.inputs)
+    assert all(each.size <= 14 and (each == each.round()).all() for each in culprit.inputs)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

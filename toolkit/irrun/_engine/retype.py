@@ -20,6 +20,9 @@ _SIZED_BY_DATA = re.compile(r"(?i)non_?zero|unique|compress|masked_select|NonMax
 
 def with_static_sizes(program: Program) -> Program | None:
     """Each dynamic size as it is on the inputs, unless it is bounded or hangs on data. None if nothing changes."""
+    types = [value.type for value in program.entry.inputs]
+    if program.format == "onnx" and all(isinstance(each, TensorType) and not each.is_dynamic for each in types):
+        return None  # Its other types are mostly inferred, and not written.
     program = replace(program, _args=arguments_of(program))
     seen = Observer.after_running(program)
     nodes = enumerate(program.nodes)

@@ -12,7 +12,7 @@ from .edit import Cut
 from .model import ABSENT, COPY, Function, Node, Value
 from .program import Program
 from .room import zeros
-from .types import ScalarType
+from .types import ScalarType, UnrankedType
 
 
 def hoisted(outer: IrCutter, position: int, region: Function, given: Sequence[Any] | None) -> Program | None:
@@ -21,39 +21,68 @@ def hoisted(outer: IrCutter, position: int, region: Function, given: Sequence[An
     What it captures keeps its nature, and so do the operands of a call. What a loop carries is an input.
     """
     node, program = outer.nodes[position], outer.program
+    can_hold = program._format.can_hold
+    # Not the flags and tokens that only the holder takes.
+    outputs = (v for v in region.outputs if program.format == "onnx" or can_hold(v, zeros(v.type), constant=False))
+    region = _without_spare_plumbing(replace(region, outputs=tuple(dict.fromkeys(outputs))))
+    used = {value.name for value in replace(region, inputs=()).captures}
     contents = [zeros(value.type) for value in region.inputs] if given is None else given
-    inputs, constants, absent = {}, {}, {}
-    for index, (value, content) in enumerate(zip(region.inputs, contents, strict=True)):
-        operand = (*node.inputs, *[ABSENT] * len(contents))[index] if roles.is_call(node) else None
-        if operand is ABSENT:
-            absent[value.name] = ABSENT
+    operands = [*node.inputs, *[ABSENT] * len(contents)] if roles.is_call(node) else [None] * len(contents)
+    inputs, constants, mapping, barred = {}, {}, {}, set[str]()
+    for value, content, operand in zip(region.inputs, contents, operands, strict=False):
+        if operand is ABSENT or value.name not in used:
+            mapping[value.name] = ABSENT
             continue
         if operand and program.format == "onnx":  # A function takes whatever types its caller has.
-            value = Value(value.name, operand.type)
-        if operand and not outer._varies(operand, position):
-            if not program._format.can_hold(value, content, constant=True):
-                return None
+            value = mapping[value.name] = Value(value.name, operand.type)
+        is_constant = operand is not None and not outer._varies(operand, position)
+        is_shapeless = given is None and isinstance(value.type, UnrankedType)
+        if is_shapeless or not (can_hold(value, content, constant=is_constant) or isinstance(value.type, ScalarType)):
+            barred.add(value.name)
+        elif is_constant:
             constants[value.name] = content
-        elif program._format.can_hold(value, content, constant=False) or isinstance(value.type, ScalarType):
-            inputs[value] = content
         else:
-            return None
-
-    # The rest is a cut of the outer function that ends in the body's nodes.
-    captured = {value.name for value in region.captures}
-    sources = [(v, content) for v, content in zip(node.reads, outer.reads[position], strict=True) if v.name in captured]
-    sources = list({value.name: (value, content) for value, content in sources}.values())
-    nodes = (*outer.nodes[:position], Node("", "", tuple(value for value, _ in sources)), node)
-    reads = [*outer.reads[:position], [content for _, content in sources], outer.reads[position]]
-    cutter = IrCutter(
-        replace(program, entry=replace(program.entry, nodes=nodes)), reads, [*outer.results[:position], (), ()]
-    )
-    cutter._varying = outer._varying
-    before = cutter.apply(cutter.closed(Cut(frozenset({position}))), ())
+            inputs[value] = content
+    if barred and given is not None:
+        return None
+    if barred:
+        region, fed = _without_readers(region, barred, program)
+        inputs.update((value, zeros(value.type)) for value in fed)
+    before = _captured(outer, position, region)
     inputs.update(zip(before.entry.inputs, before._args or (), strict=True))
-    body = substituted(region, absent | {value.name: value for value in inputs})
+    body = substituted(region, mapping | {value.name: value for value in (*inputs, *before.entry.captures)})
     entry = replace(program.entry, inputs=tuple(inputs), nodes=before.nodes[:-1] + body.nodes, outputs=body.outputs)
     return _with_entry(replace(before, _args=tuple(inputs.values())), entry, constants)
+
+
+def _without_readers(region: Function, barred: set[str], program: Program) -> tuple[Function, list[Value]]:
+    """Less the nodes that read what can be no input, such as a loop's untyped index, and the inputs for them."""
+    nodes, fed = [], []
+    for node in region.nodes:
+        if barred.isdisjoint(value.name for value in node.reads):
+            nodes.append(node)
+            continue
+        for value in node.outputs:
+            is_ranked = not isinstance(value.type, UnrankedType)
+            if is_ranked and program._format.can_hold(value, zeros(value.type), constant=False):
+                fed.append(value)
+            else:
+                barred.add(value.name)
+    outputs = tuple(value for value in region.outputs if value.name not in barred)
+    return replace(region, nodes=tuple(nodes), outputs=outputs), fed
+
+
+def _captured(outer: IrCutter, position: int, region: Function) -> Program:
+    """The cut of the outer function that provides what the region captures. Its last node only reads those values."""
+    program = outer.program
+    contents = dict(zip(outer.nodes[position].reads, outer.reads[position], strict=True))
+    captures = tuple(value for value in region.captures if value in contents)
+    reader, count = Node("", "", captures), position if captures else 0
+    entry = replace(program.entry, nodes=(*outer.nodes[:count], reader, reader))  # Two, so that no cut is the whole.
+    reads = [*outer.reads[:count], [contents[value] for value in captures]]
+    cutter = IrCutter(replace(program, entry=entry), reads, [*outer.results[:count], ()])
+    cutter._varying, cutter._unknown = outer._varying, outer._unknown
+    return cutter.apply(cutter.closed(Cut(frozenset({count}))), ())
 
 
 def inlined(program: Program, positions: Collection[int]) -> Program:
@@ -105,6 +134,8 @@ def without_nodes(
     constants = {}
     for value in edited.captures:
         if value.name in lost:
+            if value.name not in contents and isinstance(value.type, UnrankedType):
+                return None
             constants[value.name] = content = contents[value.name] if value.name in contents else zeros(value.type)
             if not program._format.can_hold(value, content, constant=True):
                 return None

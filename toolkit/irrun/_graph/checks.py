@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .analysis import Dependencies
-from .model import Node
+from .bodies import inlined, rebuilt
+from .model import Function, Node
 from .program import Program
+from .roles import is_call
 
 
 def is_check(node: Node) -> bool:
@@ -15,14 +17,16 @@ def is_check(node: Node) -> bool:
 
 def observable(program: Program) -> Program:
     """Compilers do not know `check` ops. They go, with what only they needed, and what they tested is returned."""
-    entry = program.entry
-    checks = [node for node in entry.nodes if is_check(node)]
-    if not checks:
+    if not any(map(is_check, program.entry.walk())):
         return program
+    while calls := [position for position, node in enumerate(program.nodes) if is_call(node) and _holds_check(node)]:
+        program = inlined(program, calls)
+    entry = rebuilt(program.entry, lambda body: body if body is program.entry else _unchecked(body))
+    checks = [node for node in entry.nodes if is_check(node)]
     verdicts = {value.name for node in checks for value in node.outputs}
     literal = {value.name for node in entry.nodes if node.role == "constant" for value in node.outputs}
     outputs = {value.name: value for value in entry.outputs if value.name not in verdicts}
-    for node in checks:
+    for node in (each for each in checks if each.inputs):
         tested = next((value for value in node.inputs if value.name not in literal), node.inputs[0])
         outputs.setdefault(tested.name, tested)
     dependencies = Dependencies(entry)
@@ -30,3 +34,13 @@ def observable(program: Program) -> Program:
     gone = expectations - dependencies.ancestors(outputs)
     nodes = tuple(node for position, node in enumerate(entry.nodes) if position not in gone and not is_check(node))
     return replace(program, entry=replace(entry, nodes=nodes, outputs=tuple(outputs.values())))
+
+
+def _holds_check(node: Node) -> bool:
+    return any(is_check(inner) for region in node.regions for inner in region.walk())
+
+
+def _unchecked(body: Function) -> Function:
+    """What a check in a loop or a branch tests cannot be returned."""
+    nodes = tuple(node for node in body.nodes if node.outputs or not is_check(node))
+    return body if nodes == body.nodes else replace(body, nodes=nodes)

@@ -38,6 +38,7 @@ class IrCutter(Cutter):
         sources = {*unknown, *(position for position, node in enumerate(self.nodes) if node.unstable)}
         names = (value.name for value in entry.inputs)
         self._varying = Dependencies(replace(entry, nodes=known)).tainted_from(names, sources)
+        self._unknown = self.dependencies.tainted_from(positions=unknown)
         for node in reversed(self.nodes):
             if roles.is_packer(node) and any(value.name in self._outputs for value in node.outputs):
                 self._outputs.update(value.name for value in node.inputs)
@@ -54,6 +55,8 @@ class IrCutter(Cutter):
     def can_feed(self, value: Value, position: int, operand: int) -> bool:
         """Whether what a node reads can come from outside the cut, and still be an input or a constant as before."""
         content, is_constant = self.reads[position][operand], not self._varies(value, position)
+        if self.program.format == "onnx" and isinstance(value.type, UnrankedType) and value.name in self._unknown:
+            return False  # An input must have a type, and a guessed one could be a failure of our own making.
         return not is_bounded(value) and self.program._format.can_hold(value, content, constant=is_constant)
 
     def shows(self, position: int) -> bool:

@@ -221,6 +221,8 @@ class Culprits(Iterator[Culprit]):
         hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
         minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
         search.minimal = True
+        if self._found and not search.kept and self.program.format != "aten":
+            return self._found[-1], False  # The cut's own signature fails: that is no part of the user's program.
         for known in alike:
             if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
                 known._add_place(search.best)

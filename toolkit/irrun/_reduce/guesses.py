@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from .._backends.fingerprint import headline
 from .._backends.outcome import Outcome
+from .._formats.mlir.format import MlirFormat
 from .._graph import roles
 from .._graph.model import Node
 from .._graph.program import Program
@@ -63,8 +64,8 @@ def _in_ir(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool
         named = [lines[line - 1][:1000] for _, line in places - carried if 0 < line <= len(lines)]
         yield lambda node: any(_is_at(node, line) for line in named)
         yield lambda node: (PurePath(node.origin.file).name, node.origin.line) in carried
-    names = {*_QUOTED.findall(text), *re.findall(r"[\w./:-]*[\d_/][\w./:-]*\w|(?<=%)[\w.-]+", text)}
-    yield lambda node: any(name in names and not name.isdigit() for name in _names(node))
+    names = {*_QUOTED.findall(text), *re.findall(r"[\w./:-]*[\d_/][\w./:-]*\w|%[\w.-]*\w", text)}
+    yield lambda node: any(name in names and not name.isdigit() for name in _names(node, program))
     words = {_letters(word) for pattern in (r"[\w-]+", r"\w+") for word in re.findall(pattern, text)}
     yield (
         lambda node: (
@@ -79,9 +80,11 @@ def _is_at(node: Node, line: str) -> bool:
     return is_same_op and (defined[1] == _plain(node.name) if defined else not node.outputs)
 
 
-def _names(node: Node) -> list[str]:
+def _names(node: Node, program: Program) -> Iterator[str]:
     """Its own, its results' and that in its `loc`."""
-    return [node.name, _plain(node.name), *(value.name for value in node.outputs), node.origin.module]
+    yield from (node.name, _plain(node.name), f"%{_plain(node.name)}", *(value.name for value in node.outputs))
+    if isinstance(program._format, MlirFormat) and node._native:
+        yield program._format.module.locations.resolve(node._native.location).name
 
 
 def _plain(name: str) -> str:

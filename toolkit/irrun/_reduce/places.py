@@ -68,7 +68,8 @@ def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str)
             yield from among(group[: len(group) // 2])
             yield from among(group[len(group) // 2 :])
 
-    for scope in root.walk():
+    located = found.located
+    for scope in root.walk({located.scope.nodes[position].op for position in located.cut.keep}):
         pending = list(look_alikes(found, scope))
         while pending:
             trials.prefetch(pending[: trials.workers])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from typing import TYPE_CHECKING
 
 from .._engine.evaluator import Evaluator
@@ -42,11 +42,13 @@ class Scope(Cutter):
             self._children[position] = list(self._regions(position))
         return self._children[position]
 
-    def walk(self) -> Iterator[Scope]:
+    def walk(self, ops: Set[str] = frozenset()) -> Iterator[Scope]:
+        """This and those inside it, but for any that lacks one of the `ops`: each costs a run."""
         yield self
-        for position in range(len(self.nodes)):
-            for child in self.inside(position):
-                yield from child.walk()
+        for position, node in enumerate(self.nodes):
+            if node.regions and ops <= {inner.op for region in node.regions for inner in region.walk()}:
+                for child in self.inside(position):
+                    yield from child.walk(ops)
 
     def signature(self, position: int) -> str:
         """Equal for nodes that differ only in the values that they get."""

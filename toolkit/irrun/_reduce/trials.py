@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
 
 from .._backends.outcome import Outcome
 from .._backends.replies import Unprepared
 from .._backends.session import Session
+from .._compare.reference import tensors_in
 from .._errors import IrrunError, RunError
+from .._formats.inputs import arguments_of
 from .._graph.edit import Cut
 from .._graph.program import Program
 from .scope import Scope
@@ -43,6 +49,7 @@ class Trials:
     count: int = 0
     known: dict[Candidate, Outcome | None] = field(default_factory=dict)
     abandoned: bool = False  # Tells the calls still under way in other threads to give up.
+    _by_content: dict[tuple[object, ...], Outcome] = field(default_factory=dict)
 
     def program(self, candidate: Candidate) -> Program:
         return candidate.scope.apply(candidate.cut, self.session.watched)
@@ -57,15 +64,34 @@ class Trials:
 
     def repeat(self, candidate: Candidate, *, fresh: bool = False) -> Outcome | None:
         """Ask again, past the cache."""
+        self._by_content.clear()  # The failure may turn out to be flaky.
+        return self._try(candidate, partial(self.run, fresh=fresh))
+
+    def _ask(self, candidate: Candidate) -> Outcome | None:
+        scope = candidate.scope
+        may_recur = scope.program.format != "aten" and (scope.parent or scope.source)
+        return self._try(candidate, self._run_once if may_recur else self.run)
+
+    def _run_once(self, program: Program) -> Outcome | None:
+        """A function is met at each of its calls, and the same edit in several rounds."""
+        text = hashlib.sha256(program._format.for_compiler(program)).digest()
+        tensors = map(np.asarray, tensors_in(arguments_of(program)))
+        key = text, *((each.shape, hashlib.sha256(each.tobytes()).digest()) for each in tensors)
+        outcome = self._by_content.get((text,)) or self._by_content.get(key) or self.run(program)
+        if outcome is not None:
+            self._by_content[(text,) if outcome.stage in ("convert", "compile", "load") else key] = outcome
+        return outcome
+
+    def _try(self, candidate: Candidate, run: Callable[..., Outcome | None]) -> Outcome | None:
         scope, cut = candidate.scope, candidate.cut
         if scope.parent is None and scope.source is None and cut == scope.whole:
-            return self.run(scope.program, must=True, fresh=fresh)
+            return run(scope.program, must=True)
         if not self.shows_anything(candidate):
             return None
         program = self.program(candidate)
         if program.format != "aten" and not self._is_sound(candidate, program):
             return None
-        outcome = self.run(program, fresh=fresh)
+        outcome = run(program)
         return None if outcome and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
 
     def run(self, program: Program, *, must: bool = False, **options: bool) -> Outcome | None:
@@ -95,12 +121,12 @@ class Trials:
     def prefetch(self, candidates: Sequence[Candidate]) -> None:
         new = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.known]
         if len(new) <= 1:
-            self.known.update((candidate, self.repeat(candidate)) for candidate in new)
+            self.known.update((candidate, self._ask(candidate)) for candidate in new)
             return
         try:
             with ThreadPoolExecutor(len(new)) as threads:
                 try:
-                    self.known.update(zip(new, threads.map(self.repeat, new), strict=True))
+                    self.known.update(zip(new, threads.map(self._ask, new), strict=True))
                 except BaseException:
                     self.abandoned = True
                     raise

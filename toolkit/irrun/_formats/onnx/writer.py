@@ -13,7 +13,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 
 from ..._engine.dialects import DialectEngine
 from ..._engine.evaluator import Evaluator
-from ..._errors import IrrunError
+from ..._errors import IrrunError, RunError
 from ..._files import replacing
 from ..._graph.constant import Constants
 from ..._graph.model import Function, Node, Region, Value
@@ -99,10 +99,13 @@ def _model(program: Program) -> ModelProto:
     # The main graph must give the ranks of its inputs and outputs, and where inference could not, a run can.
     if any(isinstance(value.type, UnrankedType) for value in (*entry.inputs, *entry.outputs)):
         args = arguments_of(program)
-        results = Evaluator(program, DialectEngine(program), record=False).run(args)
+        try:
+            results = Evaluator(program, DialectEngine(program), record=False).run(args)
+        except RunError:  # A runtime may still infer them.
+            results = [None] * len(entry.outputs)
         infos = (*model.graph.input, *model.graph.output)
         for info, value, content in zip(infos, (*entry.inputs, *entry.outputs), (*args, *results), strict=True):
-            if isinstance(value.type, UnrankedType):
+            if isinstance(value.type, UnrankedType) and content is not None:
                 info.type.CopyFrom(type_for(content))
                 for dim in info.type.tensor_type.shape.dim:
                     dim.Clear()
