@@ -19,6 +19,7 @@ _STYLES = {
     "agrees": "background-color: rgba(0, 114, 178, 0.15)",
     "rounding": "background-color: rgba(0, 114, 178, 0.07)",
     "at fault": "background-color: rgb(213, 94, 0); color: white; font-weight: bold",
+    "suspect": "background-color: rgba(213, 94, 0, 0.55); font-weight: bold",
     "inherited": "background-color: rgba(230, 159, 0, 0.3)",
 }
 
@@ -56,7 +57,7 @@ class Comparison:
     @property
     def style(self) -> Any:
         """The whole table as a pandas `Styler`, coloured by verdict."""
-        return _styled(self.table)
+        return styled(self.table)
 
     def assert_ok(self) -> None:
         """Raise `AssertionError`, naming the op, unless `ok`."""
@@ -74,11 +75,13 @@ class Comparison:
         shown = self.table[start : start + _MOST_ROWS]
         shown = shown if any(shown["note"]) else shown.drop(columns="note")
         more = f"<p>{len(shown)} of {len(self.table)} rows; <code>.table</code> and <code>.style</code> hold all.</p>"
-        return f"<p>{html.escape(self.summary)}</p>{_styled(shown).to_html()}{more * (len(shown) < len(self.table))}"
+        return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more * (len(shown) < len(self.table))}"
 
 
-def _styled(table: pd.DataFrame) -> Any:
-    numbers: dict[Any, Any] = dict.fromkeys(("error", "accumulated"), lambda error: f"{error:.1e}" if error else "0")
+def styled(table: pd.DataFrame) -> Any:
+    numbers: dict[Any, Any] = {
+        column: lambda error: f"{error:.1e}" if error else "0" for column in ("error", "accumulated") if column in table
+    }
     words: list[Any] = [column for column in table.columns if column not in numbers]
     return (
         table.style.format(numbers, escape="html", na_rep="")

@@ -1,0 +1,1 @@
+"""Two programs, aligned: what changed, and the first value that differs."""
