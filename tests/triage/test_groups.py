@@ -89,6 +89,7 @@ def test_paths_are_a_folder_a_glob_or_a_list(tmp_path):
     assert list(finding.find(tmp_path / "case")) == ["case"]
 
 
+@pytest.mark.full
 def test_a_format_that_the_backend_does_not_take_is_skipped(tmp_path):
     (write(tmp_path, a="Neg") / "b.mlir").write_text(mlir("negate"))
     os.mkfifo(tmp_path / "pipe.mlir")
@@ -97,6 +98,7 @@ def test_a_format_that_the_backend_does_not_take_is_skipped(tmp_path):
     assert result.groups.empty and "does not take stablehlo" in result.table["message"][1]
 
 
+@pytest.mark.slow
 def test_a_backend_that_cannot_start_is_one_error(tmp_path):
     suite = write(tmp_path / "suite", a="Neg", b="Abs")
     bare = tmp_path / "python"
@@ -131,3 +133,13 @@ def test_bad_arguments_are_named(tmp_path, monkeypatch, paths, options, words):
     with pytest.raises(irrun.IrrunError, match=words):
         irrun.triage(paths, backend="onnxruntime", **options)
     assert (tmp_path / "a.onnx").read_bytes() == before
+
+
+@pytest.mark.full
+def test_pytorch_archives_are_cases(tmp_path):
+    import torch
+
+    for name, module in (("relu", torch.nn.ReLU()), ("tanh", torch.nn.Tanh())):
+        torch.export.save(torch.export.export(module, (torch.from_numpy(X),)), tmp_path / f"{name}.pt2")
+    result = irrun.triage(tmp_path, backend=lambda program, inputs: torch.relu, workers=2)
+    assert result.table[["stage", "op"]].values.tolist() == [["ok", ""], ["mismatch", "aten.tanh.default"]]

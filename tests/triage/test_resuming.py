@@ -46,7 +46,7 @@ def test_another_backend_never_gets_these_results(tmp_path):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_an_upgrade_or_an_edited_helper_is_noticed(tmp_path, monkeypatch):
     suite = write_mlir(tmp_path / "suite", a="negate")
     (packages := tmp_path / "site-packages").mkdir()
@@ -130,3 +130,19 @@ def test_a_journal_of_a_later_version_is_refused(tmp_path):
     (journal := tmp_path / "journal").write_text('{"format": "irrun-triage", "version": 2}')
     with pytest.raises(irrun.IrrunError, match="version 2"):
         irrun.triage(write_mlir(tmp_path, a="negate"), backend=toy, journal=journal)
+
+
+@pytest.mark.full
+def test_a_function_is_known_again_in_another_process_unless_it_changed():
+    script = """
+from irrun._triage.plan import Plan
+class Refusing:
+    def __call__(self, text, inputs):
+        assert not any(op in {{"sine", "cosine", "tanh", "abs", "{}"}} for op in text.split("."))
+print(Plan.of(Refusing()).digest)
+"""
+    first, again, changed = (
+        subprocess.check_output([sys.executable, "-c", script.format(op)], env={**os.environ, "PYTHONHASHSEED": seed})
+        for op, seed in (("log", "1"), ("log", "2"), ("exp", "1"))
+    )
+    assert first == again != changed

@@ -7,6 +7,7 @@ import hashlib
 import io
 import os
 import pkgutil
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -91,6 +92,13 @@ def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes
     return description, pickled
 
 
+def lasting_digest(function: Callable[..., Any]) -> str:
+    """The same for the same function in another process, which a digest of its pickle is not."""
+    with _by_value(function):
+        _CanonicalPickler(buffer := io.BytesIO()).dump(function)
+    return hashlib.sha256(buffer.getvalue()).hexdigest()
+
+
 def op_path(value: Any) -> str | None:
     """`ops.aten.add.Tensor` for that op, and likewise for the namespaces above it; None for anything else."""
     torch = sys.modules.get("torch")
@@ -110,6 +118,16 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         path = op_path(value)
         return (pkgutil.resolve_name, (f"torch:{path}",)) if path else super().reducer_override(value)
+
+
+class _CanonicalPickler(_Pickler):
+    """Leaves out the order of sets, which strings are shared, the random ids of classes, and a kernel's own number."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is str:
+            is_id = value in getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())
+            return ascii("" if is_id else re.sub(r"ipykernel_\d+", "", value)).encode()
+        return [type(value), *sorted(value, key=repr)] if type(value) in (set, frozenset) else None
 
 
 def _is_library_path(path: str) -> bool:

@@ -101,7 +101,8 @@ def _model_of(folder: Path) -> Path | None:
         model = folders.model_in(folder)
         others = [path for path in folder.iterdir() if path.suffix in _SUFFIXES and path.stem != model.stem]
         is_alone = model.stem in ("model", "program") and model.suffix in _SUFFIXES and not others
-        return model if not model.is_dir() and (is_alone or folders.data_files(folder)) else None
+        is_whole = model.suffix == ".pt2"  # It holds its own inputs.
+        return model if not (model.is_dir() or is_whole) and (is_alone or folders.data_files(folder)) else None
     except (IrrunError, OSError):
         return None
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -30,6 +32,7 @@ from .rows import SKIPPED, Row, row_of
 
 # The runs of this process that have ended, so that their threads stop waiting for a compiler.
 ENDED: set[str] = set()
+_TORCH = threading.Lock()  # Reading an archive and running it change torch's global state for a while.
 
 
 def setup(plan: Plan, format: str) -> str:
@@ -57,7 +60,8 @@ def skipped(error: BaseException) -> Row:
 def _rows(plan: Plan, parcel: Parcel, folder: Path) -> Iterator[Row]:
     try:
         source = parcel.unpack(folder)
-        program = load(source)
+        with _TORCH if parts.is_archive(source) else contextlib.nullcontext():
+            program = load(source)
         expected = None
         if source.is_dir() and program.format != "aten" and not program.inputs_generated:
             expected = folders.read_case(source, program).expected
@@ -120,7 +124,8 @@ class _CaseSession(Session):
         super().__init__(plan.backend(program.format), program, partial(_poll, plan))
         self._function = plan.function()
         self.setup = setup(plan, program.format)
-        self.judge = super().reference(program) if expected is None else Expected(compilable(program), expected)
+        with _TORCH if program.format == "aten" else contextlib.nullcontext():
+            self.judge = super().reference(program) if expected is None else Expected(compilable(program), expected)
 
     def reference(self, program: Program) -> Reference:
         return self.judge

@@ -48,8 +48,10 @@ class Plan:
         chosen = choice if isinstance(choice, Backend) else spec.backend(choice)
         arguments = {"python": chosen.python, "requires": chosen.requires, "timeout": chosen.timeout, **chosen.options}
         arguments.update(rtol=chosen._tolerance.rtol, atol=chosen._tolerance.atol)
-        shipped = function.ship(chosen._function, chosen.name) if chosen._function else None
-        code = shipped and (shipped[0]["digest"], _helpers(chosen._function, shipped[1]))
+        shipped = code = None
+        if chosen._function:
+            shipped = function.ship(chosen._function, chosen.name)
+            code = function.lasting_digest(chosen._function), _helpers(chosen._function, shipped[1])
         return cls(chosen.name, arguments, shipped, _digest((chosen.name, sorted(arguments.items()), code)))
 
     def backend(self, format: str) -> Backend:
@@ -118,7 +120,8 @@ def _helpers(given: Any, pickled: bytes) -> list[str]:
         files[name] = _file_digest(file)
         for value in list(vars(module).values()):
             home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            waiting += [home] * isinstance(home, str)  # type: ignore[list-item]
+            if isinstance(home, str):
+                waiting.append(home)
     return sorted(files.values())
 
 
