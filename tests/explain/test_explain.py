@@ -228,3 +228,10 @@ def test_runtime_axes_on_the_release_that_has_the_bug(cases, tmp_path):
 def test_the_reported_relu_and_clip(cases):
     backend = irrun.backend("onnxruntime", graph_optimization_level="ORT_ENABLE_ALL")
     assert "optimizations off cures it" in find(cases / "reported/ort-relu-clip-float64", backend=backend).explain()
+
+
+@pytest.mark.full
+def test_what_the_translation_of_hlo_lost(cases):
+    culprit = find(cases / "founding/hlo-bounded-reshape", backend="xla")
+    assert (culprit.lowered.format, culprit.lowered_node.op) == ("stablehlo", "stablehlo.reshape")
+    assert "lost inferred_dimension=0" in culprit.explain() and "int64" not in culprit.explain()

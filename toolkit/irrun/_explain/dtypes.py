@@ -88,8 +88,8 @@ def _retyped_aten(program: Program, old: str, new: str) -> Program:
         return storage.view(memories[key], dtype_named(new), array.shape, storage.strides(array), storage.offset(array))
 
     def type_for(value: Value) -> Type:
-        is_old = isinstance(value.type, TensorType) and value.type.dtype == old
-        return replace(value.type, dtype=new) if is_old else value.type  # type: ignore[call-arg]
+        type = value.type
+        return replace(type, dtype=new) if isinstance(type, TensorType) and type.dtype == old else type
 
     def token(leaf: Any) -> Any:
         return Token("dtype", new) if leaf == Token("dtype", old) else leaf

@@ -86,6 +86,7 @@ def explained(
     ranked = list(_sentences(program, findings)) if instead is None else [(0, _gone(instead))]
     if lowered and (sentence := lowering.describe(program, lowered, node)):
         ranked.append((2 if node else _LOWERING_RANK, sentence))
+        ranked += [(2, loss) for loss in lowering.losses(program, lowered)]
     explanation = Explanation("\n".join(sentence for _, sentence in sorted(ranked, key=lambda each: each[0])))
     explanation.attempts, explanation._findings = attempts, findings
     explanation._lowered, explanation._node = lowered, node

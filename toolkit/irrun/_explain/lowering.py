@@ -7,6 +7,7 @@ import warnings
 
 from .._backends.fingerprint import headline
 from .._backends.outcome import Outcome
+from .._diff.study import diff
 from .._errors import IrrunError
 from .._formats.load import load
 from .._graph.model import Node
@@ -16,6 +17,7 @@ from .._markdown import inline
 
 _FORMATS = {"onnx": "ONNX", "tflite": "TFLite", "stablehlo": "StableHLO", "torch-mlir": "torch-mlir"}
 _MOST_LISTED = 6
+_EVERYDAY_WORDS = ("select", "convert", "compare", "complex", "reduce", "broadcast", "maximum", "minimum", "multiply")
 
 
 def read_lowered(content: bytes | None) -> Program | None:
@@ -53,11 +55,22 @@ def named_node(lowered: Program, outcome: Outcome) -> Node | None:
 
 
 def _mention(node: Node) -> str:
-    """`add` and `select` are also plain English, so a lower-case name needs its dialect, or the bracket of HLO."""
+    """`add` and `select` are also plain English, so such a name needs its dialect, or the bracket of HLO."""
     name = node.op.partition(".")[2]
-    if name[:1].isupper():
+    if name[:1].isupper() or (len(name) > 5 and name not in _EVERYDAY_WORDS):
         return rf"\b{re.escape(name)}\b"
     return rf"\b{re.escape(node.op)}(?![\w.])|\s{re.escape(name.replace('_', '-'))}\("
+
+
+def losses(program: Program, lowered: Program) -> list[str]:
+    """HLO and StableHLO have the same ops, so an attribute that only one has is the translation's doing."""
+    if program.format != "hlo":
+        return []
+    try:
+        changes = diff(program, lowered).changes
+    except IrrunError:
+        return []
+    return [f"The translation changed an op: {inline(each.rstrip('.'))}." for each in changes if " lost " in each]
 
 
 def describe(program: Program, lowered: Program, node: Node | None) -> str:

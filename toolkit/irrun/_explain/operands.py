@@ -58,9 +58,11 @@ def _in_kernel(node: Node, index: int) -> str:
         name = TRANSLATIONS[name][0] if name in TRANSLATIONS else name.replace("-", "_")
     kernel = KERNELS.get(f"stablehlo.{name}") if dialect in ("stablehlo", "mhlo", "hlo") else None
     parameters = list(inspect.signature(kernel.function).parameters.values())[1:] if kernel else []
-    # Not `*operands`: that is all of them, which the specification may divide.
-    names = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY and each.name != "operands"]
-    return _at(names, index) if all(len(name) > 1 for name in names) else ""
+    names = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+    if names != ["operands"]:
+        return _at(names, index)
+    # Element-wise ops share kernels. Those with regions divide their operands in their own ways.
+    return "" if node.regions else _at({1: ["operand"], 2: ["lhs", "rhs"]}.get(len(node.inputs), []), index)
 
 
 def _at(names: list[str], index: int) -> str:

@@ -17,6 +17,8 @@ from .neighbours import Neighbour, neighbours
 _DTYPE = re.compile(
     r"(?<![A-Za-z])(?:[su]?i|b?f|[su]|b?float|u?int)(?:16|32|64)\b|(?i:\b(?:ml)?float\d*\b|\bdouble\b|\bhalf\b)"
 )
+# A verifier knows type constraints that irrun's readers do not check.
+_ILL_TYPED = re.compile(r"' op (?:operand|result) #\d+ must be|INVALID_GRAPH")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class Probe:
                     continue
             except IrrunError:  # It is no valid program, or this release has no such switch.
                 continue
-            yield Finding(neighbour, outcome, self._is_same(outcome))
+            is_same = self._is_same(outcome)
+            if is_same or not _ILL_TYPED.search(outcome._headline()):
+                yield Finding(neighbour, outcome, is_same)
 
     def _session_for(self, program: Program, options: dict[str, object]) -> Session:
         backend = replace(self._like.backend, options={**self._like.backend.options, **options})
