@@ -73,6 +73,13 @@ def test_the_pass_of_iree_that_fails():
 
 
 @pytest.mark.slow
+def test_the_pass_of_iree_that_folds_wrongly(cases):
+    found = irrun.find_pass(cases / "founding/refine-shapes-folds/add-i1.before.mlir", backend="iree")
+    assert (found.name, found.outcome.stage) == ("iree-stablehlo-canonicalize", "mismatch")
+    assert [irrun.run(each).outputs[0][-1] for each in (found.before, found.after)] == [True, False]
+
+
+@pytest.mark.slow
 def test_iree_is_followed_as_far_as_the_engine_can(cases):
     found = irrun.find_pass(cases / "reported/iree-gather-missing-clamp", backend="iree")
     assert not found and found.outcome.stage == "mismatch"
@@ -97,13 +104,12 @@ def test_the_founding_failure_on_the_old_iree(cases):
 def test_an_optimizer_under_a_pytorch_source():
     import torch
 
-    class Clipped(torch.nn.Module):
-        def forward(self, x):
-            return x.relu().clamp(-1.0, 1.0)
+    class Normalized(torch.nn.Module):
+        def forward(self, x, gain):
+            return x / (x.pow(2.0).mean(-1, keepdim=True) + 1e-3).sqrt() * gain
 
-    backend = irrun.backend("onnxruntime", optimize=False)
-    found = irrun.find_pass(Clipped(), torch.tensor([-1.0, 2.0], dtype=torch.float64), backend=backend)
-    assert found.name == "FuseReluClip" and found.before.format == "onnx"
+    found = irrun.find_pass(Normalized(), (torch.rand(3, 1), torch.rand(4)), backend="onnxruntime")
+    assert found.name == "SimplifiedLayerNormFusion" and found.before.format == "onnx"
 
 
 @pytest.mark.full

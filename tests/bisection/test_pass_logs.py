@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from bisection.dumps import MODEL, iree_opt, planted, split
 
 import irrun
+from bisection.dumps import MODEL, iree_opt, planted, split
 from irrun._bisect import mlir_log
 
 AFTER, BEFORE = "--mlir-print-ir-after-all", "--mlir-print-ir-before-all"

@@ -57,6 +57,7 @@ def folder(tmp_path_factory):
     return dump(tmp_path_factory.mktemp("dump"), ".*", SOUND, NESTED)
 
 
+@pytest.mark.filterwarnings("ignore:The values of")
 def test_the_module_that_the_arguments_fit_is_searched(folder):
     found = irrun.find_pass(folder, OUT_OF_RANGE)
     assert found.name == "algsimp" and "nested" in found.reason
@@ -88,6 +89,7 @@ def test_a_folder_that_ends_early_names_no_pass(folder, tmp_path):
     assert not found and len(found.suspects) == 1 and "end before the compile does" in found.reason
 
 
+@pytest.mark.slow
 def test_live_xla():
     found = irrun.find_pass(NESTED, OUT_OF_RANGE)
     assert found.name == "algsimp" and found.outcome.stage == "mismatch" and not found.after.missing

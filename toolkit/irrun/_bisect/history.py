@@ -52,16 +52,19 @@ def _border(snapshots: Sequence[Snapshot], judge: Judge, right: int) -> _Border:
     wrong = len(snapshots)
     outcome: Outcome | None = RIGHT
     unknown: dict[int, str] = {}
-    while left := [index for index in range(right + 1, wrong) if index not in unknown]:
-        middle = left[len(left) // 2]
+    left = list(range(right + 1, wrong))
+    while left:
+        middle = left.pop(len(left) // 2)
         try:
             verdict = judge.verdict(snapshots[middle])
         except OtherConstants:
             wrong, outcome = middle, None
         except IrrunError as error:
             unknown[middle] = str(error).partition("\n")[0]
+            continue
         else:
             right, wrong, outcome = (middle, wrong, outcome) if verdict.ok else (right, middle, verdict)
+        left = [index for index in left if right < index < wrong]
     return _Border(right, wrong, outcome, unknown)
 
 

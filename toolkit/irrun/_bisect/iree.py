@@ -69,8 +69,13 @@ def _miscompiled(live: Live) -> FoundPass:
     snapshots = [live.source] * is_imported + snapshots_of([first, *entries[1:]], complete=True)
     narrowed = first_wrong(snapshots, live.judge)
     found = narrowed.found
-    if found:
+    if found and live.is_explained_by(found):
         return replace(found, outcome=live.outcome)
+    if found:
+        reason = (
+            f"The engine finds a fault in {found.name}, but not the one that IREE shows: {found.outcome._headline()}"
+        )
+        return FoundPass(None, reason, live.outcome, found.before, found.after, narrowed.open)
     if not found.outcome.ok:
         importer = " That may be the work of IREE's importer." * (is_imported and narrowed.right == 0)
         return replace(found, reason=found.reason + importer, outcome=live.outcome)

@@ -54,6 +54,13 @@ class Live:
     def is_same(self, outcome: Outcome) -> bool:
         return outcome.fingerprint == self.outcome.fingerprint
 
+    def is_explained_by(self, found: FoundPass) -> bool:
+        """Whether what the engine saw in the dumps can be the compiler's failure, and is not another fault."""
+        if self.outcome.stage != "mismatch":
+            return found.outcome.stage == "compile"
+        ours, theirs = ({each.position for each in outcome._wrong} for outcome in (found.outcome, self.outcome))
+        return bool(ours & theirs)
+
     @cached_property
     def judge(self) -> Judge:
         return Judge(compilable(self.program), None, self.session.backend._tolerance, filled=True)

@@ -47,6 +47,10 @@ class Entry:
         return bool(self.dump and self.dump.before)
 
     @cached_property
+    def body(self) -> str:
+        return self.text.strip()
+
+    @cached_property
     def function(self) -> str:
         """The name of the lone function that it holds, if that is what it holds."""
         top = _TOP.search(self.text)
@@ -108,12 +112,12 @@ def snapshots_of(entries: Sequence[Entry], *, complete: bool) -> list[Snapshot]:
             module, functions, running = entry, {}, {}
         elif not functions and (module is None or module.is_before):
             # The other functions have changed too, or are yet to be seen. Their next dumps show them as they are now.
-            run = list(takewhile(lambda each: each.function, entries[position:]))
+            run = list(takewhile(lambda each: each.function, _from(entries, position)))
             functions = {each.function: each for each in reversed(run) if module is None or each.is_before}
         if entry.function:
             functions = {**functions, entry.function: entry}
         latest = running[entry.function] = entry.name if entry.is_before else ""
-        previous, state = state, [each.text.strip() for each in (module, *functions.values()) if each]
+        previous, state = state, [each.body for each in (module, *functions.values()) if each]
         if state != previous:
             found.append(Snapshot(by, partial(_assemble, entry, module, functions, entries), alone))
     return found
@@ -124,16 +128,21 @@ def _inliner(entries: Sequence[Entry], position: int, earlier: Entry | None) -> 
     entry = entries[position]
     if not entry.function or entry.name != "canonicalize" or earlier is None:
         return ""
-    own = dict(_definitions(earlier.text)).get(entry.function, slice(0))
-    if len(_CALL.findall(entry.text)) >= len(_CALL.findall(earlier.text[own])):
+    following = next((each for each in _from(entries, position) if not each.function), None)
+    if not following or following.name != "inline" or following.is_before:
         return ""
-    following = next((each for each in entries[position:] if not each.function), None)
-    return "inline" if following and following.name == "inline" and not following.is_before else ""
+    own = next((span for name, span in _definitions(earlier.text) if name == entry.function), slice(0))
+    return "inline" if len(_CALL.findall(entry.text)) < len(_CALL.findall(earlier.text[own])) else ""
+
+
+def _from(entries: Sequence[Entry], position: int) -> Iterator[Entry]:
+    """Without the copy that a slice makes: a log may have a hundred thousand dumps."""
+    return (entries[index] for index in range(position, len(entries)))
 
 
 def _assemble(latest: Entry, module: Entry | None, functions: Mapping[str, Entry], log: Sequence[Entry]) -> Document:
     """The last dump of the module, with the functions that were dumped since in place of its own."""
-    if foreign := latest.foreign:
+    if foreign := next((each.foreign for each in (latest, module, *functions.values()) if each and each.foreign), ""):
         raise Unknown(f"The engine does not run the {foreign} dialect.")
     if not all(each.is_whole for each in (latest, *functions.values())):
         raise Unknown("Its dump is cut short.")

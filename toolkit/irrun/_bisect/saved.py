@@ -19,7 +19,7 @@ from .mlir_log import Entry, snapshots_of, unfinished
 from .verdicts import RIGHT, Judge, Snapshot, failure_of
 from .xla_dump import Module
 
-_ERROR = re.compile(r"(?m)^(?:\S.*)?\berror: .*")
+_ERROR = re.compile(r"(?m)^\S.*(?::\d+|\)): error: .*")
 _CRASH = re.compile(
     r"(?mi)^(?![ \t%#/]).*(?:Stack dump|Please (?:submit a bug report|report issues)|Segmentation fault|core dumped"
     r"|Assertion .* failed|LLVM ERROR|UNREACHABLE executed|^Aborted).*"

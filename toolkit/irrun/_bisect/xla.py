@@ -35,7 +35,7 @@ def search(live: Live) -> FoundPass:
     snapshots = [live.source, *snapshots]
     narrowed = first_wrong(snapshots, live.judge)
     found = narrowed.found
-    if found and (found.outcome.stage == "mismatch") == (live.outcome.stage == "mismatch"):
+    if found and live.is_explained_by(found):
         return replace(found, outcome=live.outcome)
     if not found.outcome.ok and narrowed.right == 0 and not found.suspects:
         reason = "The program is already wrong before the first pass, as it was translated to HLO."
