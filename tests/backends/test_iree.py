@@ -76,11 +76,11 @@ def test_pytorch_goes_through_the_fx_importer():
     class Model(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.linear = torch.nn.Linear(3, 4)
+            self.linear, self.norm = torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4).eval()
 
         def forward(self, x, count, narrow):
             count.add_(1)
-            return torch.nn.functional.gelu(self.linear(x.T)).softmax(-1), x > 0, -narrow, count * 2
+            return torch.nn.functional.gelu(self.norm(self.linear(x.T))).softmax(-1), x > 0, -narrow, count * 2
 
     class Unsigned(torch.nn.Module):
         def forward(self, x):

@@ -24,6 +24,13 @@ with tempfile.TemporaryDirectory() as scratch:
 _IMPORT_FX = """\
 decomposed = exported.run_decompositions()
 importer = FxImporter()
+# The torch dialect lacks even some core ops, such as batch norm in inference, and IREE lowers no bilinear upsampling.
+ops = {node.target for node in decomposed.graph.nodes if isinstance(node.target, torch._ops.OpOverload)}
+is_known = importer.module.context.is_registered_operation
+lacking = [op for op in ops if not is_known(f"torch.{op}".removesuffix(".default")) or "upsample_bilinear" in str(op)]
+if torch._decomp.get_decompositions(lacking):
+    rules = torch._decomp.get_decompositions([*lacking, torch.ops.aten._native_batch_norm_legit])
+    decomposed = decomposed.run_decompositions({**torch.export.default_decompositions(), **rules})
 importer.import_frozen_program(decomposed)
 importer.module.operation.verify()
 imported = str(importer.module)"""
