@@ -44,7 +44,7 @@ def index(tmp_path_factory):
     folder = tmp_path_factory.mktemp("index")
     for version, code in RELEASES.items():
         wheel(folder, "toycc", version, {"toycc.py": code or GOOD}, "" if code else "Requires-Dist: toycc-absent\n")
-    wheel(folder, "onnxruntime", "0.1", {"onnxruntime.py": ""})
+    wheel(folder, "onnxruntime", "0.1", {"onnxruntime.py": ""}, "Requires-Dist: numpy\n")
     wheel(folder, "ml_dtypes", "0.1", {})
     (borrowed := folder / "borrowed").mkdir()  # Workers need NumPy, and a link to ours installs in no time.
     for path in Path(np.__file__).parents[1].glob("numpy*"):
