@@ -70,6 +70,19 @@ def test_other_dialects_load_with_their_data_flow_and_refuse_to_run():
         irrun.run(program)
 
 
+def test_vhlo_loads_as_another_dialect():
+    from jaxlib.mlir import passmanager
+    from jaxlib.mlir.dialects import stablehlo
+
+    stablehlo.register_stablehlo_passes()
+
+    module = oracle.parse(STABLEHLO.replace("chlo.erf %5 : tensor<3x2xf32> ->", "stablehlo.abs %5 :"))
+    passmanager.PassManager.parse("builtin.module(stablehlo-legalize-to-vhlo)", module.context).run(module)
+    program = irrun.load(module.get_asm())
+    assert program.format == "mlir" and program.to_text() == module.get_asm()
+    assert [node.op for node in program.nodes][-2:] == ["vhlo.slice_v1", "vhlo.abs_v1"]
+
+
 def test_blocks_load_and_do_not_run():
     text = function(
         "cf.cond_br %p, ^a(%x : f32), ^b\n^a(%y: f32):\n  return %y : f32\n^b:\n  return %x : f32",

@@ -47,6 +47,8 @@ def function(parser: Parser, op: Op) -> None:
         return
     if parser.at("{") and not parser.at("{-#"):
         parser.region(op, arguments)
+        if op.name.startswith("vhlo.") and not parser.at("{-#"):  # Its attributes come last.
+            parser.attributes(op)
     elif any(argument.name for argument in arguments) and op.name == "func.func" and parser.at(("%", '"')):
         parser.fail("expected '{'")
 
