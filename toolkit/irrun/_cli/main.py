@@ -14,10 +14,22 @@ from typing import NoReturn, TextIO
 
 from .. import __version__
 from .._errors import IrrunError, summarize
-from . import run, show
+from . import check, compare, culprits, diff, envs, passes, release, run, show, triage
 from .report import Report, Status, describe_error, reworded
 
-_VERBS = {"show": show, "run": run}
+_VERBS = {
+    "show": show,
+    "run": run,
+    "compare": compare,
+    "check": check,
+    "culprits": culprits,
+    "diff": diff,
+    "pass": passes,
+    "release": release,
+    "triage": triage,
+    "envs": envs,
+}
+_WITHOUT_BACKEND = ("show", "run", "diff", "envs")
 _INTERRUPTED = 130
 
 
@@ -27,10 +39,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    argv, tool = _split(sys.argv[1:] if argv is None else list(argv))
     try:
         with warnings.catch_warnings(record=True) as caught:
-            report = _report(argv)
+            report = _report(argv, tool)
         said = list(dict.fromkeys(reworded(str(each.message)) for each in caught))
         if "--json" in argv:
             _write(sys.stdout, [json.dumps({**report.data, "warnings": said}, allow_nan=False)])
@@ -47,9 +59,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return int(report.status)
 
 
-def _report(argv: Sequence[str]) -> Report:
+def _split(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and those of the `command` backend's tool. To a verb without backends, `--` is argparse's."""
+    if "--" not in argv or argv[0] in _WITHOUT_BACKEND:
+        return argv, []
+    return argv[: argv.index("--")], argv[argv.index("--") + 1 :]
+
+
+def _report(argv: Sequence[str], tool: list[str]) -> Report:
     try:
         options = _parser().parse_args(argv)
+        options.tool = tool
         with contextlib.redirect_stdout(sys.stderr):  # What a library prints must not end up in the JSON.
             return _VERBS[options.verb].perform(options)
     except IrrunError as error:
@@ -63,7 +83,7 @@ def _report(argv: Sequence[str]) -> Report:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="irrun",
-        description="Draw and run models and compilers' IR.",
+        description="Draw, run and compare models and compilers' IR, and find the op, pass or release at fault.",
         epilog="Exits 0 when all is well, 1 when it found a failure, and 2 when it could not do the job.",
     )
     parser.add_argument("--version", action="version", version=f"irrun {__version__}")

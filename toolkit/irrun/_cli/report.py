@@ -10,12 +10,20 @@ from typing import TYPE_CHECKING, Any
 from .._errors import IrrunError, ParseError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from .._backends.outcome import Outcome
+    from .._graph.model import Node
     from .._graph.program import Program
 
 _FLAGS = {
     "entry= picks another, and load_all gives": "--entry picks another, and --all takes",
     "Pass args": "Pass --inputs",
     "trusted=True": "--trusted",
+    "with backend=": "with --backend",
+    "fingerprint= follows": "--fingerprint follows",
+    "see other_failures": "--json lists them",
+    "the same call goes on": "the same command goes on",
 }
 
 
@@ -57,10 +65,28 @@ def describe_program(program: Program) -> Report:
     return Report({**data, "notes": notes, "problems": problems, "missing": missing}, lines)
 
 
+def describe_outcome(outcome: Outcome) -> Report:
+    keys = ("stage", "message", "fingerprint", "log", "inputs_generated")
+    data = {"ok": outcome.ok, **{key: getattr(outcome, key) for key in keys}, "versions": dict(outcome.versions)}
+    lines = [f"stage {outcome.stage}{' (on generated inputs)' * outcome.inputs_generated}: {outcome.message.strip()}"]
+    return Report(data, lines, Status.WELL if outcome.ok else Status.FAILURE)
+
+
+def describe_node(node: Node | None) -> dict[str, str] | None:
+    return None if node is None else {"name": node.name, "op": node.op, "origin": str(node.origin)}
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """An empty cell is null."""
+    return strict(table.astype(object).where(table.notna(), None).to_dict("records"))
+
+
 def strict(value: Any) -> Any:
-    """Nested lists as JSON allows them: NaN and infinities as strings, and a complex number as a pair."""
+    """Nested lists and dicts as JSON allows them: NaN and infinities as strings, and a complex number as a pair."""
     if isinstance(value, list | tuple):
         return list(map(strict, value))
+    if isinstance(value, dict):
+        return {str(key): strict(item) for key, item in value.items()}
     if isinstance(value, complex):
         return [strict(value.real), strict(value.imag)]
     if isinstance(value, float):

@@ -13,7 +13,7 @@ import irrun
 
 from .._errors import IrrunError
 from .report import Report, Status, describe_error, describe_program
-from .sources import add_source, source_of
+from .sources import add_inputs, add_source, source_of
 
 if TYPE_CHECKING:
     from .._engine.trace import Trace
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser, "run every program of the file")
-    parser.add_argument("-i", "--inputs", type=Path, help="an .npz file; without it, seeded inputs are generated")
+    add_inputs(parser)
     parser.add_argument("-o", "--output", type=Path, help="write the outputs to this .npz file")
 
 
@@ -30,7 +30,7 @@ def perform(options: argparse.Namespace) -> Report:
     from .._formats.folders import read_case
     from . import values
 
-    source = source_of(options)
+    source = source_of(options.source)
     if options.all:
         if options.output:
             raise IrrunError("--output takes the outputs of one program: choose it with --entry.")

@@ -28,7 +28,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def perform(options: argparse.Namespace) -> Report:
     from .._formats.entries import OTHERS
 
-    source = source_of(options)
+    source = source_of(options.source)
     if options.all:
         if options.output:
             raise IrrunError("--output takes one program: choose it with --entry.")

@@ -5,22 +5,42 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 from .._errors import IrrunError
 from .._limits import MAX_TEXT_BYTES
 
 
-def add_source(parser: argparse.ArgumentParser, all_help: str) -> None:
+def add_source(parser: argparse.ArgumentParser, all_help: str = "") -> None:
     parser.add_argument("source", help="a model, IR, a log or a test-case folder; - reads standard input")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--entry", help="which program of the file: a function, a pass, or a position from 0")
-    which.add_argument("--all", action="store_true", help=all_help)
+    if all_help:
+        which.add_argument("--all", action="store_true", help=all_help)
+    add_trusted(parser)
+
+
+def add_trusted(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trusted", action="store_true", help="open a .pt2 file even if that runs code in it")
 
 
-def source_of(options: argparse.Namespace) -> Path | bytes:
-    if options.source != "-":
-        return Path(options.source)
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-i", "--inputs", type=Path, help="an .npz file; without it, seeded inputs are generated")
+
+
+def loading(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that every function takes which loads a source."""
+    return {
+        "source": source_of(options.source),
+        "args": options.inputs,
+        "entry": options.entry,
+        "trusted": options.trusted,
+    }
+
+
+def source_of(name: str) -> Path | bytes:
+    if name != "-":
+        return Path(name)
     if sys.stdin is None:
         raise IrrunError("Standard input is closed.")
     return sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)

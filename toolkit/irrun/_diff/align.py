@@ -176,7 +176,7 @@ class Alignment:
         return self._kind(old) == self._kind(new) and (self._surplus[label[old]] > 0 or self._surplus[label[new]] < 0)
 
     def _forward(self, *keys: Callable[[Op], Hashable]) -> None:
-        """From the inputs: ops that read what corresponds. All keys but the first are loose, and need a clear choice."""
+        """From the inputs: ops that read what corresponds. Keys after the first are loose, and need a clear choice."""
         indexes: list[dict[Hashable, dict[Op, None]]] = [defaultdict(dict) for _ in keys]
         for old in self._unpaired(self.before):
             for key, index in zip(keys, indexes, strict=True):

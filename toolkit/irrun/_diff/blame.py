@@ -133,7 +133,8 @@ class Blame:
     def _explained(self, pair: Pair) -> Pair | None:
         if self._reruns >= _MOST_RERUNS:
             return None
-        olds, news = (self._unsettled(slot) for slot in pair)
+        olds = _between(self._copied(pair) or upstream([pair[0]], self._settled), pair[0])
+        news = [slot for slot in _between(upstream([pair[1]], self._settled), pair[1]) if slot not in self._settled]
         among = set(olds)
         linked = ((self.alignment.source[new], new) for new in news if self.alignment.source.get(new) in among)
         names = {old.name: old for old in olds}
@@ -145,10 +146,6 @@ class Blame:
             if found := self._rerun_explains(candidate, pair):
                 return found
         return None
-
-    def _unsettled(self, result: Slot) -> list[Slot]:
-        ops = [op for op in upstream([result], self._settled) if not op.is_literal and op is not result.op]
-        return [slot for op in ops for slot in op.outputs if slot not in self._settled]
 
     def _is_swappable(self, pair: Pair) -> bool:
         difference = self.values.comparable(*pair) and self.values.difference(*pair)
@@ -179,7 +176,7 @@ class Blame:
             if not all(np.array_equal(held[ours], held[theirs]) for ours, theirs in operands):
                 return Fault(pair, [], is_rounding=True)
         is_twin = old.op and self.alignment.twin.get(old.op) is pair[1].op
-        ops = self._copied(pair) or upstream([old], self._settled - {old} if is_twin else self._settled)
+        ops = upstream([old], self._settled - {old} if is_twin else self._settled) or self._copied(pair)
         if any(op is old.op for op in ops) and not old.is_literal:
             return Fault(pair, [op for op in ops if not op.is_literal and (op is old.op or not self._is_intact(op))])
         # The value is right in itself, or is no node's work: what changed is that it is used here.
@@ -189,8 +186,8 @@ class Blame:
         return Fault(pair, constants or ([last] if last else []))
 
     def _copied(self, pair: Pair) -> list[Op]:
-        """Where `after` computes a value twice, as fusions do, and only one copy is wrong: the ops that were copied."""
-        if pair[0] not in self._settled or pair[1] in self._settled:
+        """The ops that start from what `after` starts from. Fusions compute values twice, and one may be wrong."""
+        if pair[1] in self._settled:
             return []
         number = self.alignment.number
         read = {number(slot) for op in upstream([pair[1]], self._settled) for slot in op.inputs}
@@ -203,3 +200,7 @@ class Blame:
             return False
         pair = op.outputs[0], self._twin_output(op)
         return self._is_unchanged(pair) and all(map(self._is_linked, self._operands(pair)))
+
+
+def _between(ops: list[Op], result: Slot) -> list[Slot]:
+    return [slot for op in ops if not op.is_literal and op is not result.op for slot in op.outputs]

@@ -21,7 +21,7 @@ from .graph import Graph, Op, Slot, Tree
 
 
 class Run:
-    """`values` lacks what hangs on an op in `failed`. The ops that read a slot in `forced` get the value given there."""
+    """`values` lacks what hangs on an op in `failed`. Ops that read a slot in `forced` get the value given there."""
 
     name = "irrun's engine"
 

@@ -1,0 +1,73 @@
+"""The options that choose a backend."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import contextlib
+import json
+from typing import TYPE_CHECKING, Any
+
+import irrun
+
+from .._errors import IrrunError
+
+if TYPE_CHECKING:
+    from .._backends.spec import Backend
+
+_LISTS = ("flags", "xla_flags", "passes", "disabled_optimizers", "argv")
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("backend", "After --, the rest is the argv of the command backend.")
+    group.add_argument("-b", "--backend", metavar="NAME", help="without it, the default of the source's format")
+    group.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an option of the backend: a Python or JSON literal, or plain text; repeat it to add to a list",
+    )
+    group.add_argument("--python", metavar="PATH", help="run the backend with this interpreter or environment")
+    group.add_argument("--requires", action="append", metavar="SPEC", help="build an environment with this package")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one compile and run")
+
+
+def backend_of(options: argparse.Namespace, format: str | None = None) -> Backend | None:
+    """None if nothing was said of the backend. Settings without a name are for the default backend of `format`."""
+    settings = _settings(options.option)
+    settings |= {
+        key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None
+    }
+    name = options.backend
+    if options.tool:
+        if name not in (None, "command"):
+            raise IrrunError(f"What follows -- is the argv of the command backend, but the backend is {name}.")
+        name, settings["argv"] = "command", options.tool
+    if name is None and settings:
+        from .._backends.spec import for_format
+
+        if format is None:
+            raise IrrunError("Say with --backend which backend these options are for.")
+        name = for_format(None, format).name
+    return None if name is None else irrun.backend(name, **settings)
+
+
+def _settings(given: list[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for each in given:
+        key, equals, text = each.partition("=")
+        if not equals or not key or key == "name":
+            raise IrrunError(f"--option takes one of the backend's options as key=value, not {each!r}.")
+        value = _literal(text)
+        if key in _LISTS:
+            value = [*settings.get(key, ()), *(value if isinstance(value, list | tuple) else [text])]
+        settings[key] = value
+    return settings
+
+
+def _literal(text: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return parse(text)
+    return text

@@ -1,0 +1,22 @@
+"""Compile and run a program on a backend, and say how far it got."""
+
+from __future__ import annotations
+
+import argparse
+
+import irrun
+
+from .backends import add_backend, backend_of
+from .report import Report, describe_outcome
+from .sources import add_inputs, add_source, loading
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    add_inputs(parser)
+    add_backend(parser)
+
+
+def perform(options: argparse.Namespace) -> Report:
+    program = irrun.load(**loading(options))
+    return describe_outcome(irrun.check(program, backend=backend_of(options, program.format)))

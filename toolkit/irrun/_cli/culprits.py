@@ -1,0 +1,96 @@
+"""Reduce each way in which a backend fails to the smallest program that still fails so."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import irrun
+
+from .._errors import IrrunError
+from .backends import add_backend, backend_of
+from .report import Report, Status, describe_node, describe_outcome, reworded
+from .sources import add_inputs, add_source, loading
+
+if TYPE_CHECKING:
+    from .._reduce.culprit import Culprit
+
+_MOST_LINES = 60  # Of a culprit's program.
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    add_inputs(parser)
+    parser.add_argument("--save", type=Path, metavar="DIR", help="write reproducers to DIR, DIR/2, DIR/3 and so on")
+    parser.add_argument("--explain", action="store_true", help="also find what each failure depends on")
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help="then give the best result so far")
+    parser.add_argument("--workers", type=int, metavar="N", help="how many candidates to compile at once")
+    add_backend(parser)
+
+
+def perform(options: argparse.Namespace) -> Report:
+    program = irrun.load(**loading(options))
+    backend = backend_of(options, program.format)
+    search = irrun.find_culprits(program, backend=backend, workers=options.workers, budget=options.budget)
+    found: list[dict[str, Any]] = []
+    errors: list[str] = []
+    with contextlib.closing(search):
+        try:
+            for culprit in search:
+                found.append(_described(culprit))
+                errors += _follow_up(culprit, options, found[-1], len(found))
+        except (KeyboardInterrupt, IrrunError) as error:
+            if not found:
+                raise
+            errors.append(str(error) or "Interrupted.")
+    first = search._first
+    status = Status.FAILURE if found or search.flaky or (first and not first.ok) else Status.WELL
+    if not status and first is None:  # The budget ran out before the backend had answered.
+        status, errors = Status.UNABLE, [search.summary]
+    data: dict[str, Any] = {
+        "ok": not status,
+        "summary": reworded(search.summary),
+        "culprits": found,
+        "flaky": [describe_outcome(each).data for each in search.flaky],
+        "other_failures": [describe_outcome(each).data for each in search.other_failures],
+        **({"error": reworded(" ".join(errors))} if errors else {}),
+    }
+    return Report(data, [*(line for each in found for line in _lines(each)), data["summary"]], status)
+
+
+def _described(culprit: Culprit) -> dict[str, Any]:
+    return {
+        **{key: getattr(culprit, key) for key in ("ops", "minimal", "confirmed", "note", "attempts")},
+        "nodes": list(map(describe_node, culprit.nodes)),
+        "outcome": describe_outcome(culprit.outcome).data,
+        "program": culprit.program.to_text(),
+        "saved": None,
+        "explanation": None,
+    }
+
+
+def _follow_up(culprit: Culprit, options: argparse.Namespace, data: dict[str, Any], number: int) -> list[str]:
+    """Save first, so that an interrupted explanation loses nothing. Gives what went wrong."""
+    folder = options.save and (options.save if number == 1 else options.save / str(number))
+    errors = []
+    try:
+        data["saved"] = folder and str(culprit.save(folder))
+    except IrrunError as error:
+        errors.append(str(error))
+    if options.explain and culprit.minimal:
+        data["explanation"] = str(culprit.explain()).splitlines()
+        if data["saved"]:  # The report now holds the explanation.
+            culprit.save(folder)
+    return errors
+
+
+def _lines(culprit: dict[str, Any]) -> list[str]:
+    outcome, text = culprit["outcome"], culprit["program"].rstrip().splitlines()
+    lines = [f"{', '.join(culprit['ops']) or 'A program with no op'} fails at stage {outcome['stage']}"]
+    lines += [f"  {line[:400]}" for line in outcome["message"].strip().splitlines()[:5]]
+    lines += ["  at {name} ({op}) {origin}".format(**node).rstrip() for node in culprit["nodes"][:_MOST_LINES]]
+    lines += [f"  {line}" for line in filter(None, (culprit["note"], *(culprit["explanation"] or ())))]
+    lines += ["", *(f"    {line[:400]}" for line in text[:_MOST_LINES]), *["    ..."] * (len(text) > _MOST_LINES), ""]
+    return lines + [f"saved to {culprit['saved']}"] * bool(culprit["saved"])

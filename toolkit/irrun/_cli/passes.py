@@ -1,0 +1,26 @@
+"""Find the first pass that breaks a program: on a backend, in a log of pass dumps, or in an XLA dump folder."""
+
+from __future__ import annotations
+
+import argparse
+
+import irrun
+
+from .backends import add_backend, backend_of
+from .report import Report, Status, describe_outcome, reworded
+from .sources import add_inputs, add_source, loading
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    add_inputs(parser)
+    add_backend(parser)
+
+
+def perform(options: argparse.Namespace) -> Report:
+    found = irrun.find_pass(**loading(options), backend=backend_of(options))
+    outcome, ok = describe_outcome(found.outcome), found.outcome.ok and not found
+    reason = reworded(found.reason)
+    data = {"ok": ok, "name": found.name, "reason": reason, "suspects": list(found.suspects), "outcome": outcome.data}
+    lines = [f"{found._title()}. {reason}", *([] if found.outcome.ok else outcome.lines)]
+    return Report(data, lines, Status.WELL if ok else Status.FAILURE)
