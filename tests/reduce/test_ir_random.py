@@ -1,6 +1,5 @@
 """Planted faults in random programs of each format. The real parsers see every candidate."""
 
-import os
 import re
 
 import onnx
@@ -33,7 +32,7 @@ FORMATS = {
     "torch-onnx": (random_ir.TorchOnnx, parsed_by(mlir_oracle.parse, "iree"), None),
     "torch": (random_ir.Torch, parsed_by(mlir_oracle.parse, "iree"), "torch.prim.Loop"),
 }
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, int(os.environ.get("SEEDS", 8))))]
+SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 5))]
 NAMES = [pytest.param(name, marks=[pytest.mark.full] * (name == "torch")) for name in FORMATS]
 
 

@@ -70,7 +70,7 @@ def with_types(program: Program, type_for: Callable[[Value], Type], *, always: b
 
     def edit(function: Function) -> Function:
         nodes = tuple(map(edited, function.nodes))
-        return edited(function if nodes == function.nodes else replace(function, nodes=nodes))  # type: ignore[no-any-return]
+        return edited(function if nodes == function.nodes else replace(function, nodes=nodes))
 
     entry = rebuilt(program.entry, edit)
     return program if entry is program.entry else replace(program, entry=entry, _native={})

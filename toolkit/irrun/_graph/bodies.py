@@ -106,7 +106,7 @@ def inlined(program: Program, positions: Collection[int]) -> Program:
         inner = dict(
             zip((value.name for value in callee.inputs), (*call.inputs, *[ABSENT] * len(callee.inputs)), strict=False)
         )
-        suffix = fresh([each.name for node in callee.nodes for each in (node, *node.outputs)])
+        suffix = fresh([*(node.name for node in callee.nodes), *callee.producers])
         for node in callee.nodes:
             copies = tuple(Value(value.name + suffix, value.type) for value in node.outputs)
             nodes.append(replace(_rewired(node, inner), name=node.name + suffix, outputs=copies))

@@ -110,8 +110,10 @@ class IrCutter(Cutter):
         is_inferable = self.program.format == "onnx" and isinstance(value.type, UnrankedType) and self._is_static
         if not (is_inferable or cut.static or not self._varies(value, position)):
             return value
-        is_ranked = isinstance(value.type, TensorType)
-        return Value(value.name, replace(value.type, shape=content.shape) if is_ranked else type_of(content))  # type: ignore[call-arg]
+        type = value.type
+        return Value(
+            value.name, replace(type, shape=content.shape) if isinstance(type, TensorType) else type_of(content)
+        )
 
     @cached_property
     def _is_static(self) -> bool:

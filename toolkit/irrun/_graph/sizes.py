@@ -45,7 +45,8 @@ class Resizing:
         if not isinstance(old, np.ndarray):
             return old
         starts = [min(self.starts.get(size, 0), size - self(size)) for size in old.shape]
-        new = old[(*(slice(start, start + self(size)) for start, size in zip(starts, old.shape, strict=True)), ...)]
+        window: list[Any] = [slice(start, start + self(size)) for start, size in zip(starts, old.shape, strict=True)]
+        new = old[(*window, ...)]
         if old.dtype.kind in "iu" and old.size:
             if self.shapes and old.ndim <= 1 and old.size <= _LONGEST_SHAPE:
                 new = np.array([self(int(each)) for each in old.flat], old.dtype).reshape(old.shape)

@@ -1,8 +1,9 @@
-"""When a failure may be the program's fault, and not the compiler's."""
+"""When a failure may be the program's fault and not the compiler's, or a culprit larger than it need be."""
 
 from __future__ import annotations
 
 from .._graph.model import original_name
+from .._graph.types import UnrankedType
 from .search import Search
 
 
@@ -16,4 +17,7 @@ def caveat(search: Search) -> str:
         is_unsupported = node.refusal or "no kernel" in cause
         if original_name(node.name) in kept and not is_unsupported and not search.scope.is_made_up(search.cut):
             return f"irrun's engine cannot run {node.name} either, so the program or its inputs may be invalid: {cause}"
+        is_upstream = any(value in user.reads for user in program.nodes for value in node.outputs)
+        if is_upstream and (search.outcome.stage == "run" or isinstance(node.outputs[0].type, UnrankedType)):
+            return f"{node.name} may be here only because irrun's engine cannot run it, and so cannot stand in for it."
     return ""

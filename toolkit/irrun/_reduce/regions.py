@@ -52,8 +52,10 @@ def _delete_inside(search: Search, holder: str, index: int) -> None:
         seen = Observer.after_running(program)
         region = next(node for node in program.entry.walk() if node.name == holder).regions[index]
         gone = _ops(region)[start : start + length]
-        ways = (True, False) if length == 1 else (True,)
-        edits = (without_nodes(program, region, gone, seen.first, bypass=bypass) for bypass in ways)
+        ways = [(seen.first, True), *[(seen.first, False)] * (length == 1)]
+        if length == 1 and any(getattr(value.type, "dtype", "") == "bool" for value in region.nodes[gone[0]].outputs):
+            ways.append(({}, False))  # A loop's test cannot become the constant true, but it can become false.
+        edits = (without_nodes(program, region, gone, contents, bypass=bypass) for contents, bypass in ways)
         return any(search.rewrite(each, is_real=not seen.failed) for each in edits)
 
     count = len(_ops(body()))

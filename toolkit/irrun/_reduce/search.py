@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from .._backends.outcome import Outcome
@@ -14,8 +14,6 @@ from .._graph.model import Function, Node, original_name
 from .._graph.program import Program
 from .scope import IrScope, Scope
 from .trials import Candidate, Trials
-
-_CLEAR_OF_ROUNDING = 100  # As a multiple of the tolerance.
 
 
 class Flaky(Exception):
@@ -101,10 +99,12 @@ class Search:
         """How often an edit of the best may enter a region before it is taken to loop for ever."""
         return 2 * self.scope.entries + 100
 
-    def rewrite(self, program: Program | None, *, is_real: bool = True, keeps_error: bool = False) -> bool:
+    def rewrite(
+        self, program: Program | None, *, is_real: bool = True, only_if: Callable[[Outcome], bool] = lambda _: True
+    ) -> bool:
         """Keep an edit of the best IR program if it is valid and fails the same way. The caller knows it is simpler.
 
-        Unless `is_real`, it holds made-up values. With `keeps_error`, a mismatch must also stay clear of rounding.
+        Unless `is_real`, it holds made-up values. `only_if` may ask more of the failure.
         """
         if program is None or not self.is_well_formed(program):
             return False
@@ -113,13 +113,8 @@ class Search:
         failing = {original_name(node.name) for holder in self.scope.failed for node in _with_inner(holder)}
         if any(original_name(node.name) not in failing for node in scope.failed) or scope.entries > self.patience:
             return False
-        floor = self._floor
-        if keeps_error and self.outcome._wrong:
-            self._floor = max(floor, min(self.outcome._wrong[0].difference.excess / 2, _CLEAR_OF_ROUNDING))
-        try:
-            return self.attempt(scope.whole, scope)
-        finally:
-            self._floor = floor
+        outcome = self.matching(self.trials.outcome(Candidate(scope, scope.whole)))
+        return outcome is not None and only_if(outcome) and self.attempt(scope.whole, scope)
 
     def is_well_formed(self, program: Program) -> bool:
         """Whether it can be written, and reads back with no more problems than the best has."""

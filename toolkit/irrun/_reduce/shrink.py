@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._backends.outcome import Outcome
 from .._compare.reference import tensors_in
 from .._engine.observer import Observer
 from .._engine.retype import resized
@@ -25,6 +26,8 @@ from .._graph.types import is_inexact
 from .search import Search
 
 _SMALL = 12  # Elements. A tensor of no more is easy to read as it is.
+_MODEST = 64  # Up to here, the message that the user knows is worth more than a smaller tensor.
+_CLEAR_OF_ROUNDING = 100  # As a multiple of the tolerance.
 _TARGETS = (2, 3, 4, 8, 16, 32)
 _MOST_ATTEMPTS = 6
 _MOST_SIZES = 12
@@ -38,7 +41,8 @@ def shrink_shapes(search: Search) -> None:
     seen = Observer.after_running(program)
     shapes = [each.shape for each in tensors_in(list(seen.first.values())) if isinstance(each, np.ndarray)]
     values = (value for node in program.entry.walk() for value in (*node.inputs, *node.outputs))
-    if max(map(math.prod, shapes), default=0) <= _SMALL or any(map(is_bounded, values)):
+    elements = max(map(math.prod, shapes), default=0)
+    if elements <= _SMALL or any(map(is_bounded, values)):
         return
     factors = factors_in(program)
     sizes = sorted({size for shape in shapes for size in shape if size > 2} - factors.keys(), reverse=True)[
@@ -48,13 +52,14 @@ def shrink_shapes(search: Search) -> None:
     build = partial(_resized, search, program, seen, base)
     kept: dict[int, int] = {}
     tried: list[dict[int, int]] = [{}]
-    last = search.trials.count + _MOST_ATTEMPTS
+    last = search.trials.count + (_MOST_ATTEMPTS if elements > _MODEST else 1)
+    is_as_good = partial(_is_as_good, search.outcome, same_words=elements <= _MODEST)
 
     def attempt(targets: dict[int, int]) -> bool:
         if targets in tried or search.trials.count >= last:
             return False
         tried.append(targets)
-        if is_kept := search.rewrite(build(targets), keeps_error=True):
+        if is_kept := search.rewrite(build(targets), only_if=is_as_good):
             kept.update(targets)
         return is_kept
 
@@ -78,15 +83,22 @@ def simplify_inputs(search: Search) -> None:
     args, is_mismatch = arguments_of(program), search.outcome.stage == "mismatch"
     if all(map(_is_simple, tensors_in(args))):
         return
-    # Where a result is to be wrong, zeros hide most faults, and ties or a division by zero have no one right answer.
-    if is_mismatch and any(_MINDS_TIES.search(node.op) for node in program.entry.walk()):
-        return
+    if any(_MINDS_TIES.search(node.op) for node in program.entry.walk()):
+        return  # Ties have no one right answer.
     fills: list[Callable[[np.ndarray], np.ndarray]] = [np.zeros_like, np.ones_like, _counting]
+    is_as_good = partial(_is_as_good, search.outcome, same_words=False)
     was_finite = _is_finite(program, search.patience)
-    for fill in fills[is_mismatch:]:
+    for fill in fills[is_mismatch:]:  # Zeros hide most wrong results.
         simpler = replace(program, _args=_filled(args, fill))
-        if (_is_finite(simpler, search.patience) or not was_finite) and search.rewrite(simpler, keeps_error=True):
+        if (_is_finite(simpler, search.patience) or not was_finite) and search.rewrite(simpler, only_if=is_as_good):
             return
+
+
+def _is_as_good(before: Outcome, after: Outcome, *, same_words: bool) -> bool:
+    """A wrong result must stay clear of rounding."""
+    if before._wrong:
+        return after._wrong[0].difference.excess >= min(before._wrong[0].difference.excess / 2, _CLEAR_OF_ROUNDING)
+    return not same_words or after._headline() == before._headline()
 
 
 def _boldest(sizes: list[int], kept: dict[int, int], build: Callable[..., Program | None]) -> dict[int, int]:
@@ -146,17 +158,21 @@ def _around_the_error(search: Search) -> dict[int, int]:
 
 
 def _is_simple(content: Any) -> bool:
-    """Integers are left alone: they may be indices, axes or sizes."""
-    if not isinstance(content, np.ndarray) or not is_inexact(content.dtype):
+    if not isinstance(content, np.ndarray) or content.dtype.hasobject:
         return True
     wide = content.astype(np.complex128)
     return bool(np.all((wide == np.round(wide)) & (np.abs(wide) < 100)))
 
 
 def _filled(content: Any, fill: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """Small integers may be indices, axes or sizes, and stay. Others become positive, to pass for divisors."""
     if isinstance(content, tuple | list):
         return type(content)(_filled(item, fill) for item in content)
-    return fill(content) if isinstance(content, np.ndarray) and is_inexact(content.dtype) else content
+    if isinstance(content, np.ndarray) and is_inexact(content.dtype):
+        return fill(content)
+    if _is_simple(content):
+        return content
+    return np.asarray(np.abs(fill(content.astype(np.int64))).clip(1), content.dtype)
 
 
 def _counting(like: np.ndarray) -> np.ndarray:

@@ -158,7 +158,7 @@ class _Writer:
         for body in bodies:
             terminator: Op | None = body._native.terminator
             pairs += self._as_written(body.inputs, None)
-            pairs += self._as_written(body.outputs, terminator and terminator.operand_types)
+            pairs += self._as_written(body.outputs, terminator.operand_types if terminator else None)
         found: dict[str, str] = {}
         for old, value in pairs:
             new = old.text if old.type == value.type or old is UNKNOWN else self._type(value)
