@@ -22,6 +22,7 @@ def test_outputs_are_judged():
     assert check(RUN.format("+"), *FILES).stage == "mismatch"
 
 
+@pytest.mark.slow
 def test_a_dtype_that_numpy_lacks_travels_as_bytes():
     code = f"{READ}; np.savez(sys.argv[3], (x.view('u2') ^ 32768).view('V2'))"
     assert check(code, *FILES, source=NEGATE.replace("f32", "bf16")).ok
@@ -44,12 +45,14 @@ def test_with_outputs_a_failure_is_stage_run():
     assert (outcome.stage, outcome.message) == ("run", "KeyError: 'negate'")
 
 
+@pytest.mark.slow
 def test_a_signal_is_a_crash():
     outcome = check("print('Assertion `ok` failed', flush=True); os.abort()")
     assert outcome.stage == "crash"
     assert "SIGABRT" in outcome.message and "Assertion `ok` failed" in outcome.fingerprint
 
 
+@pytest.mark.slow
 def test_a_hang_leaves_no_process_and_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     os.mkfifo(pipe := tmp_path / "pipe")

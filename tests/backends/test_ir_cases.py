@@ -30,6 +30,7 @@ def test_reported_cases_fail_as_recorded_and_pass_under_their_controls(cases, ba
             assert irrun.check(program, backend=controlled).ok, model
 
 
+@pytest.mark.full
 def test_hlo_fails_in_translation_as_its_translation_does(cases):
     folder = cases / "founding" / "hlo-bounded-reshape"
     hlo, translated = (irrun.check(folder / name, folder / "inputs.npz") for name in ("model.hlo", "translated.mlir"))
@@ -40,6 +41,7 @@ def test_hlo_fails_in_translation_as_its_translation_does(cases):
 
 
 @pytest.mark.parametrize(("name", "stage"), [("add-i1", "mismatch"), ("select-scalar", "ok"), ("clamp-scalar", "ok")])
+@pytest.mark.full
 def test_refine_shapes_still_folds_only_the_boolean_add_wrongly(cases, name, stage):
     backend = irrun.backend("stablehlo-opt", passes=["stablehlo-refine-shapes"])
     source = cases / "founding" / "refine-shapes-folds" / f"{name}.before.mlir"

@@ -41,7 +41,7 @@ def test_the_op_that_fails_to_legalize_counts_and_the_program_around_it_does_not
     assert small.fingerprint == large.fingerprint != other.fingerprint
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_onnx_goes_through_the_importer():
     program = irrun.load(ONNX)
     with Session(resolve("iree", program), program) as session:
@@ -50,11 +50,13 @@ def test_onnx_goes_through_the_importer():
 
 
 @pytest.mark.parametrize("options", [{"flags": ["--no-such-flag"]}, {"input_type": "no-such"}, {"target": "no-such"}])
+@pytest.mark.slow
 def test_a_wrong_option_is_not_the_compilers_bug(options):
     with pytest.raises(irrun.IrrunError, match="no-such"):
         irrun.check(SCALARS, backend=irrun.backend("iree", **options))
 
 
+@pytest.mark.slow
 def test_flags_replace_the_defaults_and_show_in_the_command():
     program = irrun.load(SCALARS)
     backend = resolve(irrun.backend("iree", flags=["--iree-llvmcpu-target-cpu=host"]), program)

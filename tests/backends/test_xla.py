@@ -92,7 +92,7 @@ def test_other_lines_run_in_the_worker_and_give_a_value_or_a_failure():
         assert session.lowered(program) is None
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_flag_reaches_its_own_compiles_only():
     program = irrun.load(doubling("tensor<2xf32>"))
 
@@ -111,7 +111,7 @@ def test_flags_must_be_a_list():
         irrun.check(doubling("tensor<f32>"), backend=irrun.backend("xla", xla_flags="--xla_dump_to=x"))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_lapack_calls_and_optimized_modules_from_jax_run():
     import jax
 
@@ -125,16 +125,19 @@ def with_passes(text, *passes):
     return irrun.check(text, backend=irrun.backend("stablehlo-opt", passes=passes))
 
 
+@pytest.mark.slow
 def test_a_pass_that_folds_wrongly_is_a_mismatch():
     assert with_passes(BOOLEAN_ADD, "stablehlo-refine-shapes").stage == "mismatch"
     assert with_passes(BOOLEAN_ADD, "cse").ok
 
 
+@pytest.mark.slow
 def test_passes_may_be_nested_or_spelled_as_flags():
     passes = "--stablehlo-canonicalize-dynamism", "func.func(cse)", "--canonicalize=max-iterations=2"
     assert with_passes(doubling("tensor<2xf32>"), *passes).message.startswith("stablehlo-opt agrees")
 
 
+@pytest.mark.slow
 def test_a_pass_that_fails_leads_with_its_error():
     outcome = with_passes(doubling("tensor<2xf32>"), "stablehlo-refine-arguments{types=tensor<3xf32>}")
     assert outcome.stage == "compile"
@@ -142,6 +145,7 @@ def test_a_pass_that_fails_leads_with_its_error():
 
 
 @pytest.mark.parametrize(("passes", "text"), [(["no-such-pass"], "no-such-pass"), ([], "needs passes")])
+@pytest.mark.slow
 def test_unknown_or_missing_passes_are_refused(passes, text):
     with pytest.raises(irrun.IrrunError, match=text):
         with_passes(BOOLEAN_ADD, *passes)
