@@ -59,6 +59,12 @@ def test_values_that_differ_by_design_are_no_mismatch():
     assert list(found.table["verdict"]) == ["not aligned", "agrees"]
 
 
+def test_a_wrong_value_counts_even_if_a_later_op_hides_it():
+    before = mlir("%t = tanh %x", "%r = sign %t")
+    found = irrun.diff(before, before.replace("tanh", "cbrt"), X)
+    assert (found.ok, found.first_mismatch.name) == (False, "%t")
+
+
 def test_dropped_inserted_and_swapped():
     full = mlir("%a = sine %x", "%b = abs %a", "%r = subtract %b, %x")
     short = mlir("%a = sine %x", "%r = subtract %a, %x")

@@ -30,9 +30,7 @@ def test_a_planted_change_is_found(first, second):
         found = irrun.diff(before, after, (X, Y))
         outputs = zip(irrun.run(before, (X, Y)).outputs, irrun.run(after, (X, Y)).outputs, strict=True)
         error = max(np.abs(ours - theirs).max() for ours, theirs in outputs)
-        if error == 0:  # As when x - x follows.
-            assert found.ok, seed
-        elif error > 1e-3:
+        if error > 1e-3 or not found.ok:  # A change may not show, as in the transpose of a symmetric matrix.
             assert not found.ok, seed
             # Across families a constant is a setting of the op that reads it, which is the next line.
             is_setting = lines[position].op == "constant" and (first, second) == ("onnx", "stablehlo")
@@ -44,7 +42,7 @@ def test_a_planted_change_is_found(first, second):
     assert blamed > len(SEEDS) / 2
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_ten_thousand_ops():
     lines = generate(0, 10_000)
     changed, position = planted(lines, 1)

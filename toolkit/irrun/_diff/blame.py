@@ -49,6 +49,8 @@ class Blame:
     def faults(self) -> list[Fault]:
         """The earliest first. There is one at least if any result differs."""
         found = [fault for pair in self._wrong() if (fault := self._trace(pair))]
+        if not found:
+            found = [fault for pair in self._masked() if (fault := self._trace(pair)) and not fault.is_rounding]
         return sorted(found, key=lambda fault: (fault.is_rounding, fault.pair[0].position))
 
     def _holds_same(self, old: Slot, new: Slot) -> bool:
@@ -70,6 +72,23 @@ class Blame:
             elif not self.values.comparable(*pair) and self._is_unchanged(pair):
                 operands = self._operands(pair)
                 pending += operands if all(self._is_linked(each) for each in operands if not each[0].is_literal) else ()
+
+    def _masked(self) -> Iterator[Pair]:
+        """Values that differ though no result does, with nothing changed after them that could make up for it."""
+        alignment, label = self.alignment, self.alignment.numbers.label
+        if alignment.numbers.loosely:
+            return
+        changed = [op for graph in (alignment.before, alignment.after) for op in graph.ops if op not in alignment.twin]
+        twins = [(op, alignment.twin[op]) for op in alignment.before.ops if op in alignment.twin]
+        for old, new in twins:
+            operands = alignment.operand_pairs(old, new)
+            if label[old] != label[new] or operands is None or not all(map(self._is_linked, operands)):
+                changed += [old, new]
+        repaired = set(upstream(slot for op in changed for slot in op.inputs))
+        live = set(upstream(old for old, _ in alignment.results))
+        for old, new in twins:
+            if old in live and not old.is_literal and repaired.isdisjoint((old, new)):
+                yield from filter(self._is_swappable, zip(old.outputs, new.outputs, strict=False))
 
     def _trace(self, pair: Pair) -> Fault | None:
         """None if it joins the trail of another result."""
@@ -176,7 +195,9 @@ class Blame:
             if not all(np.array_equal(held[ours], held[theirs]) for ours, theirs in operands):
                 return Fault(pair, [], is_rounding=True)
         is_twin = old.op and self.alignment.twin.get(old.op) is pair[1].op
-        ops = upstream([old], self._settled - {old} if is_twin else self._settled) or self._copied(pair)
+        ops = upstream([old], self._settled - {old} if is_twin else self._settled)
+        if (not ops or (not is_twin and self._starts_earlier(pair[1], ops))) and (copied := self._copied(pair)):
+            return Fault(pair, [op for op in copied if not op.is_literal] or copied[:1])
         if any(op is old.op for op in ops) and not old.is_literal:
             return Fault(pair, [op for op in ops if not op.is_literal and (op is old.op or not self._is_intact(op))])
         # The value is right in itself, or is no node's work: what changed is that it is used here.
@@ -184,6 +205,14 @@ class Blame:
         user = user or next((op for op in self.alignment.before.checks if old in op.inputs), None)
         last = user or (old.op if old.op and old.op.path else None)
         return Fault(pair, constants or ([last] if last else []))
+
+    def _starts_earlier(self, new: Slot, ops: list[Op]) -> bool:
+        """Whether `new` is computed from a sound value that `ops` do not read, so that it redoes more than them."""
+        ours, theirs = (
+            dict.fromkeys(slot for op in each for slot in op.inputs if slot in self._settled and not slot.is_literal)
+            for each in (ops, upstream([new], self._settled))
+        )
+        return any(not any(self._holds_same(old, each) for old in ours) for each in itertools.islice(theirs, _NEAREST))
 
     def _copied(self, pair: Pair) -> list[Op]:
         """The ops that start from what `after` starts from. Fusions compute values twice, and one may be wrong."""

@@ -64,7 +64,7 @@ class Diff:
 
     @property
     def ok(self) -> bool:
-        """Whether both ran, and no result differs by more than rounding."""
+        """Whether both ran, and no value was shown to differ by more than rounding."""
         return self.verdict == "same"
 
     @property
