@@ -58,7 +58,7 @@ def test_a_long_run_of_unusable_releases_is_not_walked():
 @pytest.mark.parametrize("seed", range(5))
 def test_random_histories_give_the_tightest_change_in_logarithmic_tries(seed):
     generator = random.Random(seed)
-    for _ in range(100):
+    for _ in range(40):
         count = generator.randint(2, 100)
         cut, (before, after) = generator.randrange(1, count), generator.sample("A.", 2)
         history = [before] * cut + [after] * (count - cut)

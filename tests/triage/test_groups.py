@@ -98,7 +98,7 @@ def test_a_format_that_the_backend_does_not_take_is_skipped(tmp_path):
     assert result.groups.empty and "does not take stablehlo" in result.table["message"][1]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_backend_that_cannot_start_is_one_error(tmp_path):
     suite = write(tmp_path / "suite", a="Neg", b="Abs")
     bare = tmp_path / "python"

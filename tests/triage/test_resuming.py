@@ -115,6 +115,7 @@ def test_a_killed_run_goes_on_in_another_process(tmp_path, gate):
         assert subprocess.run(argv, cwd=tests, capture_output=True, text=True).stdout.strip() == reused
 
 
+@pytest.mark.full
 def test_a_worker_that_someone_kills_is_not_a_crash_of_the_compiler(tmp_path, gate):
     def kill():
         until_held()

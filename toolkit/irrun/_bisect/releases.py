@@ -86,12 +86,12 @@ def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
         except IrrunError as error:
             reason = f"{'cannot be used' if python else 'does not install'}: {_cause(str(error))}"
         if outcome and _is_other_interface(outcome, backend):
-            outcome, reason = None, f"has an interface that irrun does not know: {outcome._headline()}"
-        if outcome and not outcome.ok and (cause := _import_failure(outcome, package, python)):
-            outcome, reason = None, f"cannot be imported: {cause}"
+            reason = f"has an interface that irrun does not know: {outcome._headline()}"
+        elif outcome and not outcome.ok and (cause := _import_failure(outcome, package, python)):
+            reason = f"cannot be imported: {cause}"
         if backend.requires:
             session.kill()  # No release is tried twice, and a warm worker would keep its environment in use.
-    return Attempt(outcome, reason, python, time.monotonic() - started)
+    return Attempt(None if reason else outcome, reason, python, time.monotonic() - started)
 
 
 def _is_other_interface(outcome: Outcome, backend: Backend) -> bool:
