@@ -109,6 +109,7 @@ def script_for(source, args, backend, folder):
 
 
 @pytest.mark.parametrize(("type", "dtype", "size"), [("bf16", "bfloat16", 3), ("f8E4M3FN", "float8_e4m3fn", 2000)])
+@pytest.mark.slow
 def test_narrow_floats_in_the_script_and_beside_it(type, dtype, size, tmp_path):
     x = (np.arange(size) % 7 + 1).astype(getattr(ml_dtypes, dtype))
     script = script_for(TEXT.replace("3xTYPE", f"{size}x{type}"), x, planted("mismatch"), tmp_path)
@@ -117,6 +118,7 @@ def test_narrow_floats_in_the_script_and_beside_it(type, dtype, size, tmp_path):
     assert irrun.run(tmp_path).outputs[0].tobytes() == (-x).tobytes()
 
 
+@pytest.mark.slow
 def test_strings_and_sequences_in_onnx(tmp_path):
     def backend(model, example_inputs):
         import os
@@ -191,7 +193,7 @@ def test_made_up_constants_are_owned_up_to_and_the_users_files_are_kept(tmp_path
     assert report.read_text() == "my notes"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_onnx_reaches_iree_by_two_commands(tmp_path):
     culprit = find(ONNX + "main (double[3] x) => (double[3] y) { y = Neg(x) }", backend="iree")
     assert (culprit.outcome.stage, culprit.confirmed) == ("run", True)
