@@ -101,6 +101,14 @@ def test_a_side_that_cannot_run_proves_nothing():
     assert irrun.diff(opaque, opaque.replace("sine", "tanh"), X).first_mismatch.name == "%a"
 
 
+@pytest.mark.filterwarnings("ignore:.*cut short")
+def test_text_that_is_cut_short_has_no_results_to_compare():
+    before = mlir("%a = sine %x", "%r = abs %a")
+    found = irrun.diff(before, before[: before.index("%r")], X)
+    assert (found.verdict, found.first_mismatch) == ("unknown", None)
+    assert list(found.table["verdict"]) == ["agrees", "not aligned"]
+
+
 def test_random_values_are_not_compared():
     lines = ["a = f32[] constant(0)", "b = f32[] constant(1)", "noise = f32[6] rng(a, b), distribution=rng_uniform"]
     before = hlo(*lines, "s = f32[6] sine(x)", "ROOT r = f32[6] add(s, noise)")

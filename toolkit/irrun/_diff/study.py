@@ -47,6 +47,10 @@ def diff(before: Any, after: Any, args: Any = None, **options: Any) -> Diff:
     return Diff(old, new, _Study(old, new).findings())
 
 
+def _is_cut_short(program: Program) -> bool:
+    return any("cut short" in note or "text ends" in note for note in program.notes)
+
+
 def _is_module(source: Any) -> bool:
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
@@ -74,6 +78,12 @@ class _Study:
         if before.format == after.format:
             self.results += ports.written(old, new, self.inputs)
 
+        cut = [side for side, program in zip(_SIDES, self.programs, strict=True) if _is_cut_short(program)]
+        self.has_results = not cut
+        if cut:  # Its reader made results of whatever was left unused.
+            self.outputs, self.results = [], []
+            self.gaps.append(f"The text of {' and '.join(cut)} is cut short, so its results are not known.")
+
         ours, theirs = ({family(op) for op in graph.ops if not op.is_literal} - {""} for graph in self.graphs)
         self.numbers = Numbering(loosely=bool(ours and theirs and ours.isdisjoint(theirs)))
         shared = {theirs: ours for ours, theirs in self.inputs}
@@ -90,7 +100,7 @@ class _Study:
         if random := sum(not values.random.isdisjoint(pair) for pair in self.results):
             self.notes.append(f"{random} of {len(self.results)} result(s) are random: only their types were compared.")
         old, new = self.graphs
-        is_matched = not ports.unpaired([*old.outputs, *new.outputs], self.outputs)
+        is_matched = not self.has_results or not ports.unpaired([*old.outputs, *new.outputs], self.outputs)
         counts = "" if is_matched else f"Before has {len(old.outputs)} result(s) and after {len(new.outputs)}."
         changes = [*map(Change, filter(None, [counts, *self._signature()])), *changes_in(alignment)]
         return Findings(alignment, values, changes, faults, counts, self.gaps, self.notes, generated)
