@@ -13,10 +13,10 @@ from ._errors import IrrunError
 if _typing.TYPE_CHECKING:
     from ._backends.outcome import Outcome
     from ._backends.spec import Backend, backend
-    from ._bisect.release_result import ReleaseFinding
-    from ._bisect.releases import find_release
     from ._bisect.found import FoundPass
     from ._bisect.passes import find_pass
+    from ._bisect.release_result import ReleaseFinding
+    from ._bisect.releases import find_release
     from ._compare.comparison import Comparison
     from ._diff.result import Diff
     from ._diff.study import diff

@@ -70,7 +70,7 @@ def _programs(parts: Sequence[Part], errors: list[IrrunError]) -> Iterator[Progr
 
 def _at(parts: Sequence[Part], position: int) -> Program:
     errors: list[IrrunError] = []
-    programs = []
+    programs: list[Program] = []
     for program in _programs(parts, errors):
         if len(programs) == position:
             return program

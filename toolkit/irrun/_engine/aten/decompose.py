@@ -10,7 +10,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -116,16 +116,19 @@ def _formulas(op: str) -> list[Callable[..., Any]]:
     return list(filter(None, (target.decompose if is_composite else None, decomposition_table.get(target))))
 
 
+def torch_argument(tensors: Sequence[torch.Tensor], item: Any) -> Any:
+    """An attribute as torch takes it, with `tensors` for the operands."""
+    if isinstance(item, tuple):
+        return [torch_argument(tensors, each) for each in item]
+    if isinstance(item, Token):
+        return resolve_token(item.kind, item.name)
+    return tensors[item.index] if isinstance(item, Operand) else item
+
+
 @lru_cache(maxsize=2048)
 def _trace(formula: Callable[..., Any], call: _Call) -> Program | None:
     def function(*tensors: torch.Tensor) -> Any:
-        def argument(item: Any) -> Any:
-            if isinstance(item, tuple):
-                return list(map(argument, item))
-            if isinstance(item, Token):
-                return resolve_token(item.kind, item.name)
-            return tensors[item.index] if isinstance(item, Operand) else item
-
+        argument = partial(torch_argument, tensors)
         with torch._C.DisableTorchFunction():  # Or the tracer catches the call to a C++ formula, and records the op.
             result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})
         if result is NotImplemented:

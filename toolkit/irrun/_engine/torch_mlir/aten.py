@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
 from ..._graph.types import Dim, OpaqueType, TensorType, Type, type_of
 from ..._guest.fx import resolve, resolve_token
+from ..aten.decompose import torch_argument
 from ..aten.executor import AtenEngine
 from ..evaluator import Context, How
 from .departures import in_atens_terms
@@ -141,13 +142,7 @@ def _meta(array: np.ndarray) -> torch.Tensor:
 
 
 def _types_on(bound: Node, tensors: Sequence[torch.Tensor]) -> list[Type]:
-    def argument(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return list(map(argument, item))
-        if isinstance(item, Token):
-            return resolve_token(item.kind, item.name)
-        return tensors[item.index] if isinstance(item, Operand) else item
-
+    argument = partial(torch_argument, tensors)
     args, kwargs = schema.call_arguments(bound)
     result = resolve(bound.op)(*map(argument, args), **{name: argument(arg) for name, arg in kwargs.items()})
     return [
