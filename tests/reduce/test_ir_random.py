@@ -32,7 +32,7 @@ FORMATS = {
     "torch-onnx": (random_ir.TorchOnnx, parsed_by(mlir_oracle.parse, "iree"), None),
     "torch": (random_ir.Torch, parsed_by(mlir_oracle.parse, "iree"), "torch.prim.Loop"),
 }
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 5))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 5))]
 NAMES = [pytest.param(name, marks=[pytest.mark.full] * (name == "torch")) for name in FORMATS]
 
 

@@ -297,6 +297,12 @@ def test_sizes_shrink_through_types_attributes_and_constants(invented, name):
     assert all(each.size for each in again.outputs)
 
 
+def test_axes_are_not_taken_for_indices(invented):
+    source = ONNX + "main (float[1,384,1] x) => (float[1,384] y) <int64[1] axes = {2}> { y = Squeeze (x, axes) }"
+    (culprit,) = invented(source, None, having("Squeeze"))
+    assert culprit.inputs[0].shape == (1, 2, 1) and culprit.program.constants["axes"] == 2
+
+
 def test_a_size_that_the_failure_needs_stays_large_enough(invented):
     source = chain(["abs", "tanh"]).replace("4x", "30x4096x20x")
 

@@ -31,6 +31,7 @@ _CLEAR_OF_ROUNDING = 100  # As a multiple of the tolerance.
 _TARGETS = (2, 3, 4, 8, 16, 32)
 _MOST_ATTEMPTS = 6
 _MOST_SIZES = 12
+_TAKES_INDICES = re.compile(r"(?i)gather|scatter|dynamic.*slice|index|embedding|one_?hot|loss")
 _MINDS_TIES = re.compile(r"(?i)sort|top_?k|arg_?m(?:ax|in)|select.and.scatter|max_?pool|unique")
 
 
@@ -120,11 +121,13 @@ def _resized(
     search: Search, program: Program, seen: Observer, base: Resizing, targets: Mapping[int, int]
 ) -> Program | None:
     def variants() -> Iterator[Resizing]:
+        """Only where some op takes indices are integers taken for them: they may as well be axes."""
         resizing = replace(base, targets=targets)
-        yield replace(resizing, indices=True)
+        if has_indices := any(_TAKES_INDICES.search(node.op) for node in program.entry.walk()):
+            yield replace(resizing, indices=True)
+        yield resizing
         if any(np.asarray(each).dtype.kind in "iu" for each in tensors_in(list(seen.first.values()))):
-            yield resizing
-            yield replace(resizing, shapes=True, indices=True)
+            yield replace(resizing, shapes=True, indices=has_indices)
 
     def with_attributes(function: Function) -> Function:
         nodes = tuple(with_sizes(node, replace(base, targets=targets)) for node in function.nodes)
