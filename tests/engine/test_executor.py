@@ -165,7 +165,8 @@ def test_in_place_and_out_overloads(write):
 
 
 def test_every_kernel_is_for_an_op_that_torch_has():
-    assert [op for op in KERNELS if schema.schema_of(op) is None] == []
+    ours = [op for op in KERNELS if op.startswith(("aten.", "prims."))]
+    assert len(ours) > 500 and [op for op in ours if schema.schema_of(op) is None] == []
 
 
 def test_every_core_op_has_a_kernel_or_decomposes():

@@ -104,7 +104,7 @@ def test_a_tuple_parameter_takes_a_tuple_or_its_arrays():
     for args in (X, np.int32(1)), ((X, (None, np.int32(1))),):
         oracle.assert_same(irrun.run(text, args).outputs, [X])
     assert irrun.run(text).outputs[0].shape == X.shape
-    with pytest.raises(irrun.IrrunError, match=r"p#1#1 must be i32\[\]"):
+    with pytest.raises(irrun.IrrunError, match=r"p\[1\]\[1\] must be i32\[\]"):
         irrun.run(text, (X, X))
 
 

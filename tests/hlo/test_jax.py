@@ -165,3 +165,9 @@ def test_bytecode_of_a_dialect_that_jaxlib_lacks_goes_through_iree():
     script += "m.operation.write_bytecode(sys.stdout.buffer)"
     data = subprocess.run([sys.executable, "-c", script, text], capture_output=True, check=True).stdout
     assert "torch.aten.relu" in text_of_bytecode(data, "relu.mlirbc")
+
+
+def test_xlas_own_comparator_of_floats_runs_on_whole_arrays():
+    trace = irrun.run(jax.jit(jnp.argsort).lower(X).compile(), (X,))
+    np.testing.assert_array_equal(trace.outputs[0], np.argsort(X, kind="stable"))
+    assert [step.children for step in trace._steps if step.op == "hlo.sort"] == [()]

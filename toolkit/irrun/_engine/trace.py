@@ -91,9 +91,10 @@ class Trace(Mapping[str, Any]):
         """Views of weights are copied, so that writing to a result cannot reach the caller's module or the program."""
         if isinstance(value, tuple | list):
             return type(value)(map(self._own, value))
-        if isinstance(value, np.ndarray) and (not value.flags.writeable or id(storage.root(value)) in self._foreign):
-            return value.copy("K")
-        return value
+        if not isinstance(value, np.ndarray):
+            return value
+        is_shared = not value.flags.writeable and self.program.format != "aten"  # There, views are part of the result.
+        return value.copy("K") if is_shared or id(storage.root(value)) in self._foreign else value
 
     def to_frame(self) -> pd.DataFrame:
         """A row per op of the entry function. The statistics are those of the op's first result."""

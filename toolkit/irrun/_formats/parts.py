@@ -45,7 +45,7 @@ def is_archive(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             head = file.read(len(_ZIP))
-            if len(head) < 2 or not _ZIP.startswith(head):
+            if len(head) < 2 or not (_ZIP.startswith(head) or head == b"PK\x05\x06"):  # The latter is an empty one.
                 return False
             if not zipfile.is_zipfile(file):
                 raise IrrunError(f"Cannot load {path}: it is a zip archive that was cut short.")

@@ -34,7 +34,6 @@ class Constant:
     def array(self) -> np.ndarray:
         """Read-only, since every run shares it. Raises `IrrunError` where the source's data are bad."""
         if self._array is None:
-            require_room(self.type)
             array = (self._decode() if self._decode else self._stand_in()).view()
             array.flags.writeable = False
             self._array = array
@@ -42,6 +41,7 @@ class Constant:
 
     def _stand_in(self) -> np.ndarray:
         """Floats are small and positive, so that they pass for weights and variances. Integers pass for indices."""
+        require_room(self.type)
         rng = np.random.default_rng(zlib.crc32(self._seed.encode(errors="replace")))
         shape = tuple(1 if isinstance(size, Dim) else size for size in self.type.shape)
         dtype = dtype_named(self.type.dtype)

@@ -18,7 +18,7 @@ _ELEMENTWISE = frozenset(
     exponential exponential_minus_one floor imag is_finite log log_plus_one logistic maximum minimum multiply negate not
     or popcnt power real reduce_precision remainder round_nearest_afz round_nearest_even rsqrt select shift_left
     shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh uniform_dequantize uniform_quantize
-    xor""".split()  # noqa: SIM905
+    xor acos acosh asin asinh atanh cosh sinh mulhi""".split()  # noqa: SIM905
 )
 _KEEP_A_SCALAR = ("broadcast", "broadcast_in_dim", "copy", "reshape", "transpose")
 _CALLS = ("call", "composite", "fusion")
@@ -80,6 +80,8 @@ def _inline(
     for node in function.nodes:
         if node.refusal or node.problems or node.unstable or next(budget, None) is None:
             raise _NotElementwise
+        if node.op == "hlo.bitcast" and all(map(_is_scalar, (*node.inputs, *node.outputs))):
+            node = replace(node, op="hlo.bitcast-convert")  # XLA's comparators of floats have it.
         name = node.op.rpartition(".")[2].replace("-", "_")
         operands = tuple(values[value.name] for value in node.inputs)
         if name in _CALLS and node.regions:

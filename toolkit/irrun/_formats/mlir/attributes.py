@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._errors import ParseError
 from ..._graph.constant import Constant
+from ..._graph.room import require_room
 from ..._graph.types import OpaqueType, TensorType, dtype_named, is_float
 from ..source import Source
 from . import elements
@@ -245,6 +246,7 @@ class Resource:
 
 def decoded(type: TensorType, decode: Callable[..., np.ndarray], source: Source, start: int) -> Constant:
     def array() -> np.ndarray:
+        require_room(type)
         try:
             return decode(dtype_named(type.dtype), type.shape)
         except (ValueError, IndexError, OverflowError) as error:
