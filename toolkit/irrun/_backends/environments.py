@@ -162,7 +162,7 @@ def _install(base: str, folder: Path, requirements: Sequence[str], poll: process
     python = str(folder / "bin" / "python")
     shutil.rmtree(folder, ignore_errors=True)
     create, pip = [base, "-m", "venv", str(folder)], [python, "-m", "pip"]
-    if base == sys.executable and _has_modern_pip():  # Installing pip itself takes longer than most packages do.
+    if base == sys.executable and has_modern_pip():  # Installing pip itself takes longer than most packages do.
         create, pip = [*create, "--without-pip"], [base, "-m", "pip", "--python", python]
     try:
         for argv in (create, [*pip, "install", "--no-input", "--disable-pip-version-check", *requirements]):
@@ -175,8 +175,8 @@ def _install(base: str, folder: Path, requirements: Sequence[str], poll: process
         raise
 
 
-def _has_modern_pip() -> bool:
-    """One that can install into another environment."""
+def has_modern_pip() -> bool:
+    """One that can install into another environment. Looking for the module would break later imports of setuptools."""
     try:
         return int(importlib.metadata.version("pip").partition(".")[0]) >= 23
     except importlib.metadata.PackageNotFoundError:

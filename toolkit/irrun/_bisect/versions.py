@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -40,7 +39,7 @@ def ordered(versions: Any) -> list[Version]:
 
 def published(package: str, python: str) -> list[Version]:
     """The releases that pip offers for this Python; pre-releases only if there are no others."""
-    if python != sys.executable or importlib.util.find_spec("pip") is None:
+    if python != sys.executable or not environments.has_modern_pip():
         python = environments.build(python, ["pip"], [], lambda: None)
     for more in ([], ["--pre"]):
         argv = [python, "-m", "pip", "index", "versions", "--no-input", "--disable-pip-version-check", *more, package]

@@ -23,8 +23,9 @@ from ..._graph.types import TensorType, UnrankedType
 from ..inputs import arguments_of
 from . import printer
 from .format import OnnxFormat
+from .order import free_names
 from .types import dtype_of, type_for, write_type
-from .walk import nested_nodes, tensors_in
+from .walk import nested_nodes, subgraphs, tensors_in
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 _SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
@@ -96,6 +97,7 @@ def _model(program: Program) -> ModelProto:
             model.graph.initializer.append(numpy_helper.from_array(content, value.name))
         else:
             _prepend(model.graph, _builders(value, content, _format(program)))
+    _close_subgraphs(model.graph)
     # The main graph must give the ranks of its inputs and outputs, and where inference could not, a run can.
     if any(isinstance(value.type, UnrankedType) for value in (*entry.inputs, *entry.outputs)):
         args = arguments_of(program)
@@ -124,6 +126,18 @@ def _rebuilt(program: Program) -> ModelProto:
     model.opset_import.extend(each for domain, each in others.items() if domain not in imported)
     _write_graph(model.graph, program.entry, format, is_main=True)
     return model
+
+
+def _close_subgraphs(graph: GraphProto) -> None:
+    """Only control flow may read from the graph around it. Other ops' subgraphs get their initializers back."""
+    holders = (node for node in graph.node if node.op_type not in ("If", "Loop", "Scan", "SequenceMap"))
+    for inner in (each for node in holders for each in subgraphs(node)):
+        wanted = free_names(inner)
+        for tensor in [each for each in graph.initializer if each.name in wanted]:
+            readers = [each for node in graph.node for each in (node.input, *map(free_names, subgraphs(node)))]
+            if sum(tensor.name in each for each in readers) == 1 and all(o.name != tensor.name for o in graph.output):
+                inner.initializer.append(tensor)
+                graph.initializer.remove(tensor)
 
 
 def _is_callee(node: Node, _: Function) -> bool:
