@@ -154,7 +154,7 @@ def _leaves(values: Sequence[Any]) -> Iterator[Any]:
 
 def _as_output(value: Any) -> Any:
     """An ONNX sequence stays a list, and an empty optional or a token is None."""
-    return np.asarray(value) if isinstance(value, np.generic | bool | int | float) else value
+    return value if isinstance(value, list | dict | None) else np.asarray(value)
 
 
 def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
