@@ -188,7 +188,7 @@ def test_damaged_text_gives_a_program_or_an_irrun_error(text, monkeypatch):
     for _ in range(250):
         try:
             program = load(mutated(text, rng))
-            program._format._with_stand_ins(program)
+            program._format.for_compiler(program).decode()
             ran += bool(irrun.run(program).outputs)
         except irrun.IrrunError:
             pass

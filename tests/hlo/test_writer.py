@@ -75,7 +75,7 @@ def test_a_compiler_gets_the_stand_ins_that_a_run_uses():
     text = module("c = f32[3,4] constant({...})", "ROOT n = f32[3,4] negate(c)")
     program = irrun.load(text)
     assert (program.missing, program.to_text()) == (["c"], text)
-    oracle.assert_same(oracle.run_on_xla(program._format._with_stand_ins(program)), irrun.run(program).outputs)
+    oracle.assert_same(oracle.run_on_xla(program._format.for_compiler(program).decode()), irrun.run(program).outputs)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "complex64", "int64", "uint64", ml_dtypes.bfloat16])

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from .._graph.types import TensorType, dtype_named
-from .recipe import Recipe, Steps, dynamic_shapes, leaves, listed, strings
+from .._graph.types import TensorType, dtype_named, leaves
+from .recipe import Recipe, Steps, dynamic_shapes, listed, strings
 
-_SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
+SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
 
 _PREPARE = """\
 argv = {argv}
@@ -40,7 +40,7 @@ with numpy.load(files["outputs"]) as archive:
 def steps(program: Program, *, argv: Sequence[str] = ()) -> Steps:
     argv = _checked(argv)
     is_torch = program.format == "aten"
-    prepare = [_PREPARE.format(argv=listed(argv), files=_files("model" + _SUFFIXES.get(program.format, ".mlir")))]
+    prepare = [_PREPARE.format(argv=listed(argv), files=_files("model" + SUFFIXES.get(program.format, ".mlir")))]
     if is_torch:
         prepare.append(
             f'torch.export.save(torch.export.export(model, inputs{dynamic_shapes(program)}), files["program"])'

@@ -6,8 +6,7 @@ from typing import Any
 
 from .._graph.model import Value
 from .._graph.program import Program
-from .._graph.types import OpaqueType, dtype_named
-from .recipe import leaves
+from .._graph.types import OpaqueType, dtype_named, leaves
 
 # The types that NumPy lacks and IREE's runtime has. Not every release's bindings convert them, so they go as bits.
 _AS_BITS = {

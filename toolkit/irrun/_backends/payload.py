@@ -13,8 +13,7 @@ from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.checks import observable
 from .._graph.program import Program
-from .._graph.types import TensorType
-from .recipe import leaves
+from .._graph.types import TensorType, leaves
 
 
 def compilable(program: Program) -> Program:

@@ -8,13 +8,13 @@ with `subprocess.run(..., check=True)` and its stderr left alone: what it prints
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from .._graph.types import ScalarType, TensorType, TupleType
+from .._graph.types import ScalarType, TensorType
 
 # A stage and its code.
 Steps = list[tuple[str, str]]
@@ -57,15 +57,6 @@ def strings(option: str, given: Any, example: str) -> list[str]:
 def listed(items: Sequence[str]) -> str:
     """A list as source text, an item to a line where it is long."""
     return repr(items) if len(repr(items)) < 100 else "[\n" + "".join(f"    {item!r},\n" for item in items) + "]"
-
-
-def leaves(items: Iterable[Any]) -> Iterator[Any]:
-    """Types or values, with tuples taken apart as compilers do."""
-    for item in items:
-        if isinstance(item, tuple | TupleType):
-            yield from leaves(item.items if isinstance(item, TupleType) else item)
-        else:
-            yield item
 
 
 def keywords(options: Mapping[str, Any]) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 from .._formats.inputs import arguments_of
 from .._formats.mlir.types import spell
 from .._graph.program import Program
-from .._graph.types import Dim, OpaqueType, TensorType, TupleType, Type, UnrankedType
-from .recipe import Steps, leaves
+from .._graph.types import Dim, OpaqueType, TensorType, TupleType, Type, UnrankedType, leaves
+from .recipe import Steps
 
 _RENAME = """\
 function = ir.SymbolTable(module.operation)[{old!r}]

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 from .._backends.outcome import Outcome
 from .._errors import IrrunError
+from .._formats.source import listed
 from .found import FoundPass
 from .verdicts import RIGHT, Judge, OtherConstants, Snapshot
-
-_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,3 @@ def _described(snapshots: Sequence[Snapshot], judge: Judge, border: _Border, out
 
 def names(passes: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, passes)))
-
-
-def listed(passes: Sequence[str]) -> str:
-    return ", ".join(passes[:_LISTED]) + f" and {len(passes) - _LISTED} more" * (len(passes) > _LISTED)

@@ -14,9 +14,10 @@ from .._backends.spec import resolve
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
+from .._formats.source import listed
 from .._graph.program import Program
 from .found import FoundPass
-from .history import listed, names
+from .history import names
 from .live import Live
 from .verdicts import holding
 

@@ -12,9 +12,10 @@ from .._backends.outcome import Outcome
 from .._compare.judge import Tolerance
 from .._errors import IrrunError
 from .._formats.inputs import with_args
+from .._formats.source import listed
 from .._graph.program import Program
 from .found import FoundPass
-from .history import Narrowed, first_wrong, listed, names
+from .history import Narrowed, first_wrong, names
 from .mlir_log import Entry, snapshots_of, unfinished
 from .verdicts import RIGHT, Judge, Snapshot, failure_of
 from .xla_dump import Module

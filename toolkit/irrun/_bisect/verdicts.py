@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from .._backends.outcome import Outcome
-from .._backends.recipe import leaves
 from .._compare.judge import Tolerance
 from .._compare.reference import Reference, tensors_in
 from .._engine.evaluator import Check, Evaluator
@@ -19,6 +18,7 @@ from .._formats.inputs import arguments_of, checked_args
 from .._formats.source import Document
 from .._graph.checks import is_check
 from .._graph.program import Program
+from .._graph.types import leaves
 from .stand_ins import align, parts_played
 
 RIGHT = Outcome("ok")

@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._errors import IrrunError
+from .._formats.source import listed
 from .found import FoundPass
-from .history import first_wrong, listed, names
+from .history import first_wrong, names
 from .live import Live
 from .verdicts import Snapshot
 from .xla_dump import Module, modules_in

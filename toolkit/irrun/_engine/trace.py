@@ -13,11 +13,12 @@ import numpy as np
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of, spelled
 from .._formats.load import load
+from .._formats.source import listed
 from .._graph import storage
 from .._graph.constant import Constants
 from .._graph.model import ABSENT, Node
 from .._graph.program import Program
-from .._graph.types import is_float
+from .._graph.types import is_float, leaves
 from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
@@ -45,17 +46,23 @@ class Trace(Mapping[str, Any]):
     """
 
     def __init__(
-        self, program: Program, steps: Sequence[Step], outputs: Sequence[Any], checks: Sequence[Check] = ()
+        self,
+        program: Program,
+        steps: Sequence[Step],
+        outputs: Sequence[Any],
+        checks: Sequence[Check] = (),
+        args: Sequence[Any] | None = None,
     ) -> None:
         self.program = program
         self.inputs_generated = program.inputs_generated
         self.checks = list(checks)
         self.missing = program.missing
         self._steps = steps
-        made = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
+        args = arguments_of(program) if args is None else args
+        made = dict(zip((value.name for value in program.entry.inputs), args, strict=True))
         # A `Constant` is read-only, which sets it apart without decoding it.
         given = [*made.values(), *(() if isinstance(program.constants, Constants) else program.constants.values())]
-        self._foreign = {id(storage.root(value)) for value in _leaves(given) if isinstance(value, np.ndarray)}
+        self._foreign = {id(storage.root(value)) for value in leaves(given) if isinstance(value, np.ndarray)}
         arguments = {v.name for node in program.entry.walk() for region in node.regions for v in region.inputs}
         by_node = {}
         for step in (inner for outer in steps for inner in outer.walk()):
@@ -67,7 +74,7 @@ class Trace(Mapping[str, Any]):
                 by_node[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
         made.pop(ABSENT.name, None)
         self._values = ChainMap[str, Any](made, program.constants, by_node)  # type: ignore[arg-type]
-        self.outputs: list[np.ndarray] = [_as_output(self._own(output)) for output in _leaves(outputs)]
+        self.outputs: list[np.ndarray] = [_as_output(self._own(output)) for output in leaves(outputs)]
 
     def __getitem__(self, name: str) -> Any:
         known = spelled(name, self._values)
@@ -131,25 +138,21 @@ def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -
     latest = Latest()
     evaluator = Evaluator(program, engine_for(program), latest.keep)
     warn_of_stand_ins(program)
-    steps = [latest.attached_to(step) for step in evaluator.steps(arguments_of(program))]
-    return Trace(program, steps, evaluator.outputs, evaluator.checks)
+    inputs = arguments_of(program)  # Generating them can take many trial runs.
+    steps = [latest.attached_to(step) for step in evaluator.steps(inputs)]
+    return Trace(program, steps, evaluator.outputs, evaluator.checks, inputs)
 
 
 def warn_of_stand_ins(program: Program) -> None:
     if missing := program.missing:
-        names = ", ".join(missing[:5]) + f" and {len(missing) - 5} more" * (len(missing) > 5)
+        names = listed(missing, 5)
         warnings.warn(f"The values of {names} are missing, so this run uses made-up stand-ins.", stacklevel=3)
 
 
 def first_array(outputs: Sequence[Any]) -> np.ndarray | None:
     """The tensor or number that stands for an op's results in a table."""
-    first = next(_leaves(outputs), None)
+    first = next(leaves(outputs), None)
     return np.asarray(first) if isinstance(first, np.ndarray | np.generic | bool | int | float) else None
-
-
-def _leaves(values: Sequence[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from _leaves(value) if isinstance(value, tuple) else (value,)
 
 
 def _as_output(value: Any) -> Any:

@@ -22,6 +22,7 @@ from .._graph.types import (
     dtype_named,
     is_float,
     is_integer,
+    leaves,
     type_of,
 )
 
@@ -44,7 +45,7 @@ def grouped(inputs: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
     pairs = zip(inputs, args, strict=False)
     if len(args) == len(inputs) and all(_has_form(given, value.type) for value, given in pairs):
         return args
-    types = [leaf for value in inputs for leaf in _leaves(value.type)]
+    types = list(leaves(value.type for value in inputs))
     with_tokens = len(args) == len(types)
 
     def take(declared: Type, rest: Iterator[Any]) -> Any:
@@ -56,12 +57,6 @@ def grouped(inputs: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
         rest = iter(args)
         return [take(value.type, rest) for value in inputs]
     return args
-
-
-def _leaves(declared: Type) -> list[Type]:
-    if isinstance(declared, TupleType):
-        return [leaf for item in declared.items for leaf in _leaves(item)]
-    return [declared]
 
 
 def _has_form(given: Any, declared: Type) -> bool:

@@ -10,6 +10,7 @@ from numbers import Integral
 from .._errors import IrrunError
 from .._graph.program import Program
 from .parts import Part
+from .source import listed
 
 OTHERS = "entry= picks another, and load_all gives them all."
 _LISTED = 20
@@ -138,5 +139,4 @@ def _contents(parts: Sequence[Part]) -> str:
 
 
 def _listed(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    return (", ".join(unique[:_LISTED]) or "none") + f" and {len(unique) - _LISTED} more" * (len(unique) > _LISTED)
+    return listed(list(dict.fromkeys(names)), _LISTED) or "none"

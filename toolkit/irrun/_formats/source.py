@@ -57,8 +57,8 @@ class Document:
         return cls([program.entry.name], [program.entry.name], lambda _: program)
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def missing_values(entry: Function) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -112,6 +113,15 @@ class OpaqueType:
 
 
 Type = TensorType | UnrankedType | ScalarType | TupleType | OpaqueType
+
+
+def leaves(items: Iterable[Any]) -> Iterator[Any]:
+    """Types or values, with tuples taken apart as compilers do."""
+    for item in items:
+        if isinstance(item, tuple | TupleType):
+            yield from leaves(item.items if isinstance(item, TupleType) else item)
+        else:
+            yield item
 
 
 def abbreviate(dtype: str) -> str:

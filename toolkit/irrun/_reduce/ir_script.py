@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .._backends.command import SUFFIXES
 from .._backends.outcome import Outcome
 from .._backends.payload import flat_inputs
-from .._backends.recipe import leaves
 from .._backends.spec import Backend
 from .._compare.reference import Reference, tensors_in
 from .._files import replacing
@@ -21,10 +21,10 @@ from .._formats.aten.source import comment, literal
 from .._formats.inputs import arguments_of
 from .._formats.npz import write_npz
 from .._graph.program import Program
+from .._graph.types import leaves
 from . import literals
 from .script import ALL_WELL, MOST_INLINE, Script, comparison
 
-SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
 _LONGEST_TEXT = 100_000
 _LONGEST_BINARY = 12_000
 

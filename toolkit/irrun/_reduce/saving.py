@@ -6,10 +6,10 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._backends.command import SUFFIXES
 from .._errors import IrrunError
 from .._files import replacing
 from . import report
-from .ir_script import SUFFIXES
 
 if TYPE_CHECKING:
     from .culprit import Culprit

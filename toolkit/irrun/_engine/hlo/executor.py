@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value, map_attribute
 from ..._graph.room import require_room
-from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer
+from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer, leaves
 from ..evaluator import Context, How
 from ..results import widen
 from ..stablehlo import executor as stablehlo
@@ -33,15 +33,7 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
     if len(node.outputs) == 1 and node.outputs[0].name == node.name:
         return [_compute(node, operands, context)], "kernel"
     whole = Value(node.name, TupleType(tuple(value.type for value in node.outputs)))  # The entry's ROOT.
-    return list(_leaves(_compute(replace(node, outputs=(whole,)), operands, context))), "kernel"
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
+    return list(leaves([_compute(replace(node, outputs=(whole,)), operands, context)])), "kernel"
 
 
 def _compute(node: Node, operands: Sequence[Any], context: Context) -> Any:

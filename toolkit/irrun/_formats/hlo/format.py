@@ -21,9 +21,6 @@ class HloFormat(BaseFormat):
             return self._transcript.text
         return write(program, self._transcript, stand_ins=False)
 
-    def _with_stand_ins(self, program: Program) -> str:
-        """The text for a compiler: XLA would fill `constant({...})` with other values at every parse."""
-        return write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)
-
     def for_compiler(self, program: Program) -> bytes:
-        return self._with_stand_ins(program).encode()
+        """XLA would fill `constant({...})` with other values at every parse."""
+        return (write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)).encode()
