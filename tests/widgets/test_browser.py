@@ -33,7 +33,7 @@ model.add_module({HOSTILE!r}, Odd())
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    expect.set_options(timeout=400_000)
+    expect.set_options(timeout=120_000)
     with running_lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
 
@@ -132,6 +132,8 @@ def test_a_saved_notebook_shows_the_finding_without_its_kernel(lab):
     page = lab.open("saved.ipynb", height=2000)
     command(page, "notebook:run-all-cells")
     expect(page.locator(".irrun-culprit")).to_be_visible()
+    # The static picture is the cell's second output, and may come after the live view has drawn.
+    expect(page.get_by_alt_text("The graph")).to_be_attached()
     page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
     page.close()
 

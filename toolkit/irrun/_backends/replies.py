@@ -49,11 +49,13 @@ def interpret(reply: Reply, backend: Backend, python: str, reference: Reference)
     assert reply.header is not None
     if reply.header["results"] is None:
         return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
-    results = [
-        _decoded(blob, entry["dtype"]).reshape(entry["shape"])
-        for entry, blob in zip(reply.header["results"], reply.blobs, strict=True)
-    ]
-    return _verdict(results, reference, backend, reply.log)
+    return _verdict(results_of(reply), reference, backend, reply.log)
+
+
+def results_of(reply: Reply) -> list[np.ndarray]:
+    assert reply.header is not None
+    entries = zip(reply.header["results"], reply.blobs, strict=True)
+    return [_decoded(blob, entry["dtype"]).reshape(entry["shape"]) for entry, blob in entries]
 
 
 def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
