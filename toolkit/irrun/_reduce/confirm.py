@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+import time
 from pathlib import Path
 
 from .._backends import process
@@ -27,17 +28,19 @@ def confirm(search: Search, culprit: Culprit) -> None:
         culprit.note = f"The reproducer cannot stand alone: {script.obstacle}."
     else:
         session, timeout = trials.session, trials.session.backend.timeout
+        started = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="irrun-") as folder:
             script.write(Path(folder))
             argv = [session.python, str(Path(folder, "repro.py"))]
             status, output = process.run(
                 argv, session.environ, session.poll, timeout=timeout and timeout + _START_SECONDS
             )
-        trials.count += 1
         culprit.confirmed = _shows(search.outcome, status, output)
+        ending = output.strip().rpartition("\n")[2]
+        seen = search.outcome if culprit.confirmed else Outcome("ok" if status == 0 else "run", ending)
+        trials.record(culprit.program, seen, started, "reproducer")
         if culprit.confirmed:
             return
-        ending = output.strip().rpartition("\n")[2]
         culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {ending}"
         search.insist(_WHEN_IN_DOUBT)
     if not search.matching(trials.repeat(best, fresh=True)):

@@ -24,7 +24,7 @@ from .confirm import confirm
 from .culprit import Culprit
 from .passes import minimize
 from .places import look_alikes, nodes_of
-from .progress import Printer, Progress
+from .progress import Attempt, Printer, Progress
 from .scope import Scope, scope_of
 from .search import Flaky, Search
 from .trials import Candidate, Stopped, Trials
@@ -101,6 +101,17 @@ class Culprits(Iterator[Culprit]):
         met = {outcome.fingerprint: outcome for outcome in self._trials.known.values() if outcome is not None}
         return [outcome for fingerprint, outcome in met.items() if fingerprint not in ours]
 
+    @property
+    def history(self) -> list[Attempt]:
+        """Each call of the backend so far. It may be read from any thread."""
+        return list(self._trials.history)
+
+    @property
+    def best(self) -> Program | None:
+        """The smallest program so far of the failure that is being minimized, if one is. From any thread."""
+        search = self._search
+        return None if search is None else search.program
+
     def stop(self) -> None:
         """From any thread: have the search yield its best result so far, and end."""
         self._stop.set()
@@ -145,6 +156,7 @@ class Culprits(Iterator[Culprit]):
         if text is not None:
             self.summary = text
         elif self._search is not None:
+            self._trials.mark_kept(self._search.best)
             outcome, count = self._search.outcome, len(self._search.kept)
             self.summary = f"{self._name} fails at stage {outcome.stage}; down to {count} op{'s' * (count != 1)}"
         if self._listener is not None and self._resumed is not None:
@@ -191,6 +203,7 @@ class Culprits(Iterator[Culprit]):
             if outcome is None or not self._is_wanted(outcome):
                 continue
             search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
+            self._tell()
             try:
                 culprit, is_new = self._settle(search)
             except Flaky:

@@ -4,7 +4,22 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Literal, TextIO
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One call of the backend, on a program of `ops` ops. A `kept` one became the best so far.
+
+    `kind` is "repeat" where the same program was asked about again, and "reproducer" for the run of `repro.py`.
+    """
+
+    ops: int
+    stage: str
+    message: str
+    seconds: float
+    kind: Literal["candidate", "repeat", "reproducer"] = "candidate"
+    kept: bool = False
 
 
 @dataclass(frozen=True)

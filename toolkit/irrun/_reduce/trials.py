@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +22,8 @@ from .._errors import IrrunError, RunError
 from .._formats.inputs import arguments_of
 from .._graph.edit import Cut
 from .._graph.program import Program
+from .._graph.roles import essential_nodes
+from .progress import Attempt
 from .scope import Scope
 
 
@@ -46,10 +52,28 @@ class Trials:
     session: Session
     workers: int = 1
     on_news: Callable[[], None] = lambda: None
-    count: int = 0
+    history: list[Attempt] = field(default_factory=list)
     known: dict[Candidate, Outcome | None] = field(default_factory=dict)
     abandoned: bool = False  # Tells the calls still under way in other threads to give up.
     _by_content: dict[tuple[object, ...], Outcome] = field(default_factory=dict)
+    _numbers: WeakKeyDictionary[Outcome, int] = field(default_factory=WeakKeyDictionary)  # Places in `history`.
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def count(self) -> int:
+        return len(self.history)
+
+    def record(self, program: Program, outcome: Outcome, started: float, kind: Any = "candidate") -> None:
+        seconds = time.monotonic() - started
+        attempt = Attempt(len(essential_nodes(program)), outcome.stage, outcome._headline(), seconds, kind)
+        with self._lock:
+            self._numbers.setdefault(outcome, len(self.history))
+            self.history.append(attempt)
+
+    def mark_kept(self, candidate: Candidate) -> None:
+        if (outcome := self.known.get(candidate)) is not None:
+            number = self._numbers[outcome]
+            self.history[number] = replace(self.history[number], kept=True)
 
     def program(self, candidate: Candidate) -> Program:
         return candidate.scope.apply(candidate.cut, self.session.watched)
@@ -65,7 +89,7 @@ class Trials:
     def repeat(self, candidate: Candidate, *, fresh: bool = False) -> Outcome | None:
         """Ask again, past the cache."""
         self._by_content.clear()  # The failure may turn out to be flaky.
-        return self._try(candidate, partial(self.run, fresh=fresh))
+        return self._try(candidate, partial(self.run, kind="repeat", fresh=fresh))
 
     def _ask(self, candidate: Candidate) -> Outcome | None:
         scope = candidate.scope
@@ -94,16 +118,17 @@ class Trials:
         outcome = run(program)
         return None if outcome and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
 
-    def run(self, program: Program, *, must: bool = False, **options: bool) -> Outcome | None:
+    def run(self, program: Program, *, must: bool = False, kind: str = "candidate", **options: bool) -> Outcome | None:
         """With `must`, a program that cannot be tried is an error. `options` are those of `Session.check`."""
         self.session.poll()
+        started = time.monotonic()
         try:
             outcome = self.session.check(program, **options)
         except (RunError, Unprepared):
             if must:
                 raise
             return None
-        self.count += 1
+        self.record(program, outcome, started, kind)
         self.on_news()
         return outcome
 

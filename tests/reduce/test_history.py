@@ -1,0 +1,40 @@
+"""A search's attempts and its best program, as plain values."""
+
+import pytest
+
+import irrun
+from irrun._graph.roles import essential_ops
+
+OPS = ["abs", "tanh", "sine", "negate", "cosine", "exponential", "floor", "ceil"]
+LINES = [f"%{i + 1} = stablehlo.{op} %{i} : tensor<4xf32>" for i, op in enumerate(OPS)]
+TEXT = "func.func @main(%0: tensor<4xf32>) -> tensor<4xf32> {\n" + "\n".join(LINES) + "\nreturn %8 : tensor<4xf32>\n}\n"
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_the_kept_attempts_shrink_to_the_culprit(invented, workers):
+    seen = []
+
+    def fails(program):
+        ops = essential_ops(program)
+        seen.append((len(ops), search.best and len(essential_ops(search.best))))
+        return "planted" if {"stablehlo.negate", "stablehlo.cosine"} <= set(ops) else None
+
+    search = invented(TEXT, None, fails, workers=workers)
+    culprit = next(search)
+    history = search.history
+    assert len(history) == culprit.attempts and search.best is None
+    assert sorted(each.ops for each in history) == sorted(size for size, _ in seen)
+    kept = [each.ops for each in history if each.kept]
+    assert kept[0] == len(OPS) and kept[-1] == 2 and kept == sorted(kept, reverse=True)
+    assert {best for _, best in seen} == {None, *kept}
+    assert {(each.stage, each.message) for each in history if each.kept} == {("compile", "planted")}
+    assert any(each.stage == "ok" for each in history) and history[-1].kind == "repeat"
+
+
+def test_the_run_of_the_reproducer_is_an_attempt():
+    tool = irrun.backend("command", argv=["sh", "-c", 'if grep -q negate "$0"; then echo no; exit 1; fi', "{program}"])
+    search = irrun.find_culprits(TEXT, backend=tool, progress=False)
+    culprit = next(search)
+    last = search.history[-1]
+    assert culprit.confirmed and (last.kind, last.stage, last.ops, last.kept) == ("reproducer", "compile", 1, False)
+    assert last.seconds > 0
