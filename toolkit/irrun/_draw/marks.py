@@ -11,18 +11,22 @@ from .._graph.model import Node
 SIGNS = {
     "culprit": "◆",
     "at fault": "✗",
+    "wrong shape": "✗",
+    "wrong dtype": "✗",
     "stops here": "■",
     "check failed": "✗",
     "invalid": "⚠",
     "does not run": "⊘",
     "inherited": "↓",
     "not comparable": "?",
+    "not aligned": "≠",
+    "not observed": "○",
     "delegated": "→",
     "rounding": "≈",
     "check passed": "✓",
     "agrees": "✓",
 }
-WORTH_A_VISIT = ("culprit", "at fault", "stops here", "check failed", "invalid")
+WORTH_A_VISIT = ("culprit", "at fault", "wrong shape", "wrong dtype", "stops here", "check failed", "invalid")
 _RANKS = {mark: rank for rank, mark in enumerate(SIGNS)}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from .layout import Layout, Point
-from .marks import css_class
+from .marks import WORTH_A_VISIT, css_class
 from .shapes import LINE_HEIGHT, TEXT_SIZE, TITLE_SIZE, Box, Cluster, Edge, Line, Scene, text_width
 from .text import escape, shorten
 
@@ -51,7 +51,7 @@ _RULES = {
     ".node.mark-rounding rect": "fill:{blue}",
     ".node.mark-inherited rect": "fill:{amber}",
     **dict.fromkeys(
-        (".node.mark-at-fault rect", ".node.mark-stops-here rect", ".node.mark-check-failed rect"),
+        (f".node.{css_class(mark)} rect" for mark in WORTH_A_VISIT if mark not in ("culprit", "invalid")),
         "fill:{orange};stroke:{alarm};stroke-width:2",
     ),
     ".node.mark-culprit rect": "fill:{lilac};stroke:{purple};stroke-width:3",
