@@ -20,6 +20,7 @@ if _typing.TYPE_CHECKING:
     from ._compare.comparison import Comparison
     from ._diff.result import Diff
     from ._diff.study import diff
+    from ._engine.breakpoints import Breakpoint
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
     from ._explain.explanation import Explanation
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 # Everything is imported on first use, so that `import irrun` loads no torch, pandas or widget code.
 _HOMES = {
     "Backend": "_backends.spec",
+    "Breakpoint": "_engine.breakpoints",
     "Comparison": "_compare.comparison",
     "Culprit": "_reduce.culprit",
     "Diff": "_diff.result",
@@ -66,6 +68,7 @@ _HOMES = {
 
 __all__ = [
     "Backend",
+    "Breakpoint",
     "Comparison",
     "Culprit",
     "Diff",

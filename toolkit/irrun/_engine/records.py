@@ -40,7 +40,7 @@ class Window:
         self._bytes = 0
 
     def keep(self, step: Step) -> Step:
-        if self._centre is not None or self._bytes < WINDOW_BYTES:
+        if step.path not in self._steps and (self._centre is not None or self._bytes < WINDOW_BYTES):
             while self._centre is not None and self._bytes > WINDOW_BYTES // 2:
                 self._bytes -= self._steps.popitem(last=False)[1][1]
             size = sum(array.nbytes for array in _arrays(step.outputs))
