@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import irrun
@@ -11,17 +10,22 @@ from irrun._backends.spec import has_backend
 from irrun._reduce.trials import Stopped
 
 from ._text import one_line
+from ._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Culprit, Program
+    from irrun import Culprit
 
 
 class BackgroundSearch:
-    """`on_status` and `on_culprit` are called from the search's thread."""
+    """A service of the workspace. It publishes the topics "search" and "culprits".
 
-    def __init__(
-        self, program: Program, backend: Any, on_status: Callable[[], None], on_culprit: Callable[[], None]
-    ) -> None:
+    `Debugger` and the header use `possible`, `running`, `finished`, `exhausted`, `stopped`, `error`, `status`,
+    `culprits`, `start`, `stop` and `wait`. The header reads them in a listener, so reading takes no lock.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        program, backend = workspace.program, workspace.backend
         self.culprits: list[Culprit] = []
         self.status = ""
         self.error: Exception | None = None
@@ -29,7 +33,6 @@ class BackgroundSearch:
         self.exhausted = False
         self.possible = backend is not None or has_backend(program)
         self._program, self._backend = program, backend
-        self._on_status, self._on_culprit = on_status, on_culprit
         self._found: Any = None
         self._give_up: threading.Event | None = None  # While a culprit is being explained.
         self._lock = threading.RLock()
@@ -58,6 +61,7 @@ class BackgroundSearch:
             if self._found is None or self.starts_over:
                 self._found = irrun.find_culprits(self._program, backend=self._backend, progress=self._report)
                 self.culprits, self.error, self.stopped = [], None, False
+                self._on_culprit()
             self.status = "Starting the search…"
             self._idle.clear()
             self._on_status()
@@ -89,7 +93,6 @@ class BackgroundSearch:
 
     def close(self) -> None:
         with self._lock:
-            self._on_status = self._on_culprit = lambda: None
             if self._give_up is not None:
                 self._give_up.set()
             if self._found is not None:
@@ -104,6 +107,17 @@ class BackgroundSearch:
             return False
         with self._lock:
             return True
+
+    def _on_status(self) -> None:
+        self._workspace.publish("search")
+
+    def _on_culprit(self) -> None:
+        workspace = self._workspace
+        is_new = self.culprits and self.culprits[-1] not in workspace.culprits
+        workspace.publish("culprits", culprits=list(self.culprits))
+        if is_new and self.culprits[-1].nodes and not workspace.closed:
+            workspace.select(self.culprits[-1].nodes[0].name)
+            workspace.show("search")
 
     def _report(self, progress: object) -> None:
         if not self.stopped:

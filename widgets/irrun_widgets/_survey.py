@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from irrun import IrrunError, Node, Program
@@ -20,8 +21,20 @@ from ._values import summarize
 _MOST_NAMES = 5
 
 
-def survey(program: Program, positions: Mapping[str, int]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The table's pane, and the drawing's marks."""
+@dataclass(frozen=True)
+class Survey:
+    """The graph and the header use `verdicts` and `seconds`, by name, `summary` and `error`."""
+
+    verdicts: dict[str, str]
+    seconds: dict[str, float]
+    summary: str
+    error: str
+    table: dict[str, Any]
+
+
+def survey(program: Program) -> Survey:
+    positions = {node.name: position for position, node in enumerate(program.entry.walk())}
+    seconds: dict[str, float] = {}
     results: dict[Node, tuple[str, str]] = {}
     verdicts: dict[str, str] = {}
     evaluator, latest, error = None, Latest(), ""
@@ -29,6 +42,8 @@ def survey(program: Program, positions: Mapping[str, int]) -> tuple[dict[str, An
         evaluator = Evaluator(program, engine_for(program), latest.keep)
         for step in map(latest.attached_to, evaluator.steps(arguments_of(program))):
             results[step.node] = _result(step.outputs)
+            for each in step.walk():
+                seconds[each.name] = seconds.get(each.name, 0.0) + each.seconds
             verdicts.update((each.name, "delegated") for each in step.walk() if each.delegated)
             if step.checks:
                 verdicts[step.name] = _verdict(step.checks)
@@ -46,7 +61,8 @@ def survey(program: Program, positions: Mapping[str, int]) -> tuple[dict[str, An
     if checks:
         summary += f"; {sum(check.passed for check in checks):,} of {count(len(checks), 'check')} passed"
     caption = {"error": f"{summary}. {error}"} if error else {"summary": f"{summary}."}
-    return {**caption, "columns": ["name", "op", "type", "verdict", "values", "source"], "rows": rows}, verdicts
+    table = {**caption, "columns": ["name", "op", "type", "verdict", "values", "source"], "rows": rows}
+    return Survey(verdicts, seconds, f"{summary}.", error, table)
 
 
 def caveats(program: Program) -> list[str]:

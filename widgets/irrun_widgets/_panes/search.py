@@ -1,47 +1,56 @@
-"""What the comparison and culprit panes show, as plain data for the browser."""
+"""The search for a culprit, and what it found."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError
-from irrun._draw.marks import spell
 from irrun._draw.text import count
-from irrun._graph.types import abbreviate
 from irrun._markdown import spans
 
-from ._search import BackgroundSearch
-from ._stepping import describe
-from ._text import one_line
+from .._pane import Pane, call
+from .._search import BackgroundSearch
+from .._stepping import describe
+from .._text import one_line
+from .._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Comparison, Culprit, Explanation, Program
+    from irrun import Culprit, Explanation
 
 _MOST_OPS = 12
 
 
-def table_pane(comparison: Comparison, program: Program, positions: Mapping[str, int]) -> dict[str, Any]:
-    rows = [
-        {
-            "position": positions[node.name],
-            "verdict": row["verdict"],
-            "cells": [
-                node.name,
-                row["op"],
-                f"{abbreviate(row['dtype'])}{list(row['shape'])}" if row["dtype"] else "",
-                spell(row["verdict"]),
-                _error(row["error"]),
-                _error(row["accumulated"]),
-                row["module"],
-                ": ".join(filter(None, (node.origin.location, node.origin.code))),
-            ],
-        }
-        for node, row in zip(program.nodes, comparison.table.to_dict("records"), strict=True)
-    ]
-    columns = ["name", "op", "type", "verdict", "error", "accumulated", "module", "source"]
-    return {"summary": comparison.summary[:1].upper() + comparison.summary[1:], "columns": columns, "rows": rows}
+class SearchPane(Pane):
+    kind, title = "search", "Culprit"
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        search = self._search = workspace.service(BackgroundSearch)
+        self.follow("search", lambda: self.push(progress=search_pane(search), busy=search.running))
+        self.follow("culprits", self._show_culprits)
+
+    @call()
+    def find(self) -> None:
+        self._search.start()
+
+    @call()
+    def stop(self) -> None:
+        self._search.stop()
+
+    @call()
+    def explain(self, index: int) -> None:
+        self._search.explain(self.workspace.culprits[index])
+
+    @call()
+    def select(self, position: int) -> None:
+        self.workspace.select(self.workspace.nodes[position].name, by=self)
+
+    def static_html(self, *, whole: bool = False) -> str:
+        return "".join(culprit._repr_html_() for culprit in self.workspace.culprits)
+
+    def _show_culprits(self) -> None:
+        self.push(findings=[culprit_pane(culprit, self.workspace.positions) for culprit in self.workspace.culprits])
 
 
 def search_pane(search: BackgroundSearch) -> dict[str, Any]:
@@ -81,7 +90,3 @@ def culprit_pane(culprit: Culprit, positions: Mapping[str, int]) -> dict[str, An
 def _explanation_pane(explanation: Explanation) -> dict[str, Any]:
     """Each sentence is plain text and code, by turns."""
     return {"sentences": list(map(spans, explanation.splitlines())), "lowered": explanation._drawing}
-
-
-def _error(error: float | None) -> str:
-    return "" if error is None or math.isnan(error) else f"{error:.1e}" if error else "0"

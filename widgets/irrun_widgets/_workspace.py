@@ -1,0 +1,218 @@
+"""What the panes of one debugger share. Plain Python: panes read it, ask it for changes, and subscribe to them.
+
+Threads. Cells, clicks and background work each come on their own. `lock` guards the attributes, and is held while
+listeners run, so a listener is quick and never waits: it pushes a little state, or hands the work to `submit`. Slow
+work holds no workspace lock. Whoever has a lock of their own takes it before this one, never inside it.
+
+Topics, for `subscribe`:
+
+    selected     `selected` has changed. It is announced at once, before the engine has got there
+    stop         `stop` has changed: the engine has caught up with `selected`, moved, or had a value edited
+    inspected    `inspected` has changed
+    comparison   `comparison`, `survey`, `seconds`, `judging` or `unjudged` has changed
+    verdicts     `verdicts` has changed
+    culprits     `culprits` has changed, or one of them has been explained
+    breakpoints  `breakpoints` has changed
+    search       the `BackgroundSearch` service has news
+    shown        `shown` names a pane to bring to the front
+    error        `error` has changed
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from irrun import IrrunError
+from irrun._engine.trace import UnknownName
+
+from ._lanes import Lanes
+from ._text import one_line
+
+if TYPE_CHECKING:
+    from irrun import Comparison, Culprit, Node, Program
+
+    from ._survey import Survey
+
+_Service = TypeVar("_Service")
+
+
+@dataclass(frozen=True, eq=False)
+class Stop:
+    """Where the engine stands. `node` is None at the end, where `outputs` are the program's.
+
+    `inputs` go with `node.reads` and `outputs` with `node.outputs`. They are the engine's own arrays, not to be written
+    to, or None if there are none, and then `reason` says why. `edited` is true once the user has changed a value.
+    """
+
+    node: Node | None
+    inputs: Sequence[Any] | None = None
+    outputs: Sequence[Any] | None = None
+    reason: str = ""
+    edited: bool = False
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """One value of the selected op. `item` leads into a tuple or list."""
+
+    side: Literal["inputs", "outputs"] = "outputs"
+    index: int = 0
+    item: tuple[int, ...] = ()
+
+
+class Workspace:
+    """`result` is what was opened, if not a plain source: a Comparison, Trace, Culprit, Diff, FoundPass, Triage, or a
+    list of Programs (pass dumps). The last four have no `program`.
+
+    Ops go by name in Python, and by position in `nodes` (`entry.walk()`) in the browser.
+    """
+
+    def __init__(self, program: Program | None = None, backend: Any = None, result: Any = None) -> None:
+        self._program, self.backend, self.result = program, backend, result
+        self.nodes: list[Node] = list(program.entry.walk()) if program else []
+        self.positions = {node.name: position for position, node in enumerate(self.nodes)}
+        self.lock = threading.RLock()
+        self.closed = False
+
+        self.selected: str | None = self.nodes[0].name if self.nodes else None  # None is the end of the program.
+        self.selected_by: object = None  # What was passed as `by`, so that a pane can tell its own click.
+        self.touched = False  # Once the user has chosen an op, a finding that comes later does not move the cursor.
+        self.stop: Stop | None = None  # None while the engine is on its way to `selected`.
+        self.inspected = Inspected()
+        self.breakpoints: frozenset[str] = frozenset()  # The ops that have one. Other kinds are the stepper's own.
+
+        self.judging = ""  # What is under way, such as "Comparing with eager PyTorch…".
+        self.unjudged = ""  # Why there is no comparison, if one was tried.
+        self.comparison: Comparison | None = None
+        self.survey: Survey | None = None  # One run on the engine, where there is no comparison.
+        self.verdicts: Mapping[str, str] = {}
+        self.seconds: Mapping[str, float] = {}  # Each op's time on the engine. `Judge.measure` asks for them.
+        self.culprits: Sequence[Culprit] = ()
+
+        self.shown = ""
+        self.error = ""
+        self._listeners: dict[str, list[Callable[[], None]]] = {}
+        self._services: dict[Any, Any] = {}
+        self._lanes = Lanes(self.report)
+
+    @property
+    def has_program(self) -> bool:
+        return self._program is not None
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
+            raise IrrunError("The debugger is closed." if self.closed else "This view is not of a single program.")
+        return self._program
+
+    @property
+    def position(self) -> int | None:
+        return None if self.selected is None else self.positions[self.selected]
+
+    @property
+    def node(self) -> Node | None:
+        return None if self.selected is None else self.nodes[self.positions[self.selected]]
+
+    @property
+    def blamed(self) -> list[str]:
+        """The names of the culprits' ops."""
+        return [node.name for culprit in self.culprits for node in culprit.nodes if node.name in self.positions]
+
+    def subscribe(self, topics: str, listener: Callable[[], None]) -> None:
+        """`topics` are separated by spaces. A listener of several is called once when they change together."""
+        with self.lock:
+            for topic in topics.split():
+                self._listeners.setdefault(topic, []).append(listener)
+
+    def unsubscribe(self, listener: Callable[[], None]) -> None:
+        with self.lock:
+            for listeners in self._listeners.values():
+                listeners[:] = [each for each in listeners if each != listener]
+
+    def publish(self, topics: str, **changes: Any) -> None:
+        """Set attributes and tell the listeners, as one step: `publish("culprits", culprits=found)`."""
+        with self.lock:
+            if self.closed:
+                return
+            for name, value in changes.items():
+                getattr(self, name)
+                setattr(self, name, value)
+            for listener in dict.fromkeys(each for topic in topics.split() for each in self._listeners.get(topic, ())):
+                try:
+                    listener()
+                except Exception as error:  # One pane's trouble must not keep the news from the others.
+                    if topics != "error":
+                        self.report(error)
+
+    def select(self, name: str | None, *, by: object = None, stop: Stop | None = None) -> None:
+        """Make an op the current one, and return at once. The stepper follows, unless it gives its `stop` here."""
+        if name is not None and name not in self.positions:
+            raise UnknownName.among(name, list(self.positions), "op")
+        with self.lock:
+            inspected = self.inspected if name == self.selected else Inspected()
+            changes = {"selected": name, "selected_by": by, "stop": stop, "inspected": inspected}
+            self.publish("selected stop inspected", touched=True, **changes)
+
+    def suggest(self, name: str) -> None:
+        """Go to a finding, unless the user has chosen an op meanwhile."""
+        with self.lock:
+            if not self.touched and name != self.selected:
+                self.select(name)
+                self.touched = False
+
+    def inspect(self, value: Inspected, name: str | None = None) -> None:
+        """Bring the tensor pane to the front, on a value of the op `name`, or of the selected one."""
+        with self.lock:
+            if name is not None and name != self.selected:
+                self.select(name)
+            self.publish("inspected shown", inspected=value, shown="tensor")
+
+    def show(self, kind: str) -> None:
+        """Bring a pane to the front."""
+        self.publish("shown", shown=kind)
+
+    def toggle_breakpoint(self, name: str) -> None:
+        with self.lock:
+            self.publish("breakpoints", breakpoints=self.breakpoints ^ {name})
+
+    def report(self, error: Exception | None) -> None:
+        """Show an error as one line under the header, until the next click."""
+        self.publish("error", error="" if error is None else one_line(error))
+
+    def service(self, make: Callable[[Workspace], _Service]) -> _Service:
+        """This workspace's one `make(workspace)`, such as `Stepping`. It is cheap to make, and has a `close()`."""
+        with self.lock:
+            if self.closed:
+                raise IrrunError("The debugger is closed.")
+            if make not in self._services:
+                self._services[make] = make(self)
+            return self._services[make]
+
+    def submit(self, lane: str, job: Callable[[], Any], *, key: Hashable = None) -> Future[Any]:
+        """Run `job` in the background, after the lane's earlier jobs. It cancels a waiting job of the same `key`.
+
+        Any word names a lane. The stepper's is "engine", and the comparison's "judge". An exception is `report`ed.
+        """
+        return self._lanes.submit(lane, job, key)
+
+    def wait(self, lane: str | None = None, seconds: float | None = None) -> bool:
+        """Wait until a lane, or every lane, has nothing left to do. Never with `lock` held."""
+        return self._lanes.wait(lane, seconds)
+
+    def close(self) -> None:
+        """End the background work, and let go of the program and its tensors."""
+        with self.lock:
+            if self.closed:
+                return
+            self.closed = True
+            services, self._services, self._listeners = self._services, {}, {}
+        self._lanes.close()
+        for service in services.values():
+            service.close()
+        with self.lock:
+            self._program = self.backend = self.result = self.stop = self.comparison = self.survey = None
+            self.selected, self.selected_by, self.nodes, self.positions, self.culprits = None, None, [], {}, ()
