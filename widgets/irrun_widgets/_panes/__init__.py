@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ DOCKS = {
 
 
 def kinds() -> list[str]:
-    return [kind for kind in DOCKS if importlib.util.find_spec(f"{__name__}.{kind}")]
+    drawn = [kind for kind in DOCKS if (Path(__file__).parents[1] / "_assets" / f"{kind}.js").exists()]
+    return [kind for kind in drawn if importlib.util.find_spec(f"{__name__}.{kind}")]
 
 
 def pane_class(kind: str) -> type[Pane]:
