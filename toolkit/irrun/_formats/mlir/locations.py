@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._limits import MAX_NESTING
+from ..scopes import is_torchs, module_in
 from .scanner import STRING, unquote
 
 ALIAS = re.compile(rf"{STRING}|([#!][\w$-]++)(?![.<])")
@@ -23,12 +24,17 @@ class Place(NamedTuple):
 
     @property
     def module(self) -> str:
+        if self.name.startswith("/"):  # The name of an imported ONNX node.
+            return module_in(self.name)
         parts = self.name.partition("[")[0].split("/")[:-1]
         return ".".join(part.replace(".", "_") for part in parts if part and not _TRANSFORM.fullmatch(part))
 
 
 class Locations:
-    """A location may nest names, call sites and fusions. Its first name and its first file are the innermost."""
+    """A location may nest names, call sites and fusions. Its first name and its first file are the innermost.
+
+    A line of PyTorch's own gives way to the user's line that called it.
+    """
 
     def __init__(self, text: str, definitions: Mapping[str, slice]) -> None:
         self._text, self._definitions = text, definitions
@@ -42,9 +48,10 @@ class Locations:
             else:
                 part = Place("", unquote(found[1]), int(found[2])) if found[2] else Place(unquote(found[1]))
             name = name or part.name
-            if part.file:
+            if part.file and not is_torchs(part.file):
+                return Place(name, part.file, part.line)
+            if part.file and not file:
                 file, line = part.file, part.line
-                break
         return Place(name, file, line)
 
     def _alias(self, alias: str, depth: int) -> Place:
