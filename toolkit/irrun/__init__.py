@@ -21,12 +21,17 @@ if _typing.TYPE_CHECKING:
     from ._diff.result import Diff
     from ._diff.study import diff
     from ._engine.breakpoints import Breakpoint
+    from ._engine.saved_trace import load_trace
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
     from ._explain.explanation import Explanation
     from ._formats.load import load, load_all
     from ._graph.model import Node, Origin
     from ._graph.program import Program
+    from ._numerics.nan_result import NanFinding
+    from ._numerics.nans import find_nan
+    from ._numerics.ranking import rank_precision
+    from ._numerics.ranking_result import PrecisionRanking
     from ._reduce.culprit import Culprit
     from ._reduce.find import find_culprits
     from ._triage.result import Triage
@@ -44,9 +49,11 @@ _HOMES = {
     "Diff": "_diff.result",
     "Explanation": "_explain.explanation",
     "FoundPass": "_bisect.found",
+    "NanFinding": "_numerics.nan_result",
     "Node": "_graph.model",
     "Origin": "_graph.model",
     "Outcome": "_backends.outcome",
+    "PrecisionRanking": "_numerics.ranking_result",
     "Program": "_graph.program",
     "ReleaseFinding": "_bisect.release_result",
     "Stepper": "_engine.stepper",
@@ -57,10 +64,13 @@ _HOMES = {
     "compare": "_verbs",
     "diff": "_diff.study",
     "find_culprits": "_reduce.find",
+    "find_nan": "_numerics.nans",
     "find_pass": "_bisect.passes",
     "find_release": "_bisect.releases",
     "load": "_formats.load",
     "load_all": "_formats.load",
+    "load_trace": "_engine.saved_trace",
+    "rank_precision": "_numerics.ranking",
     "run": "_engine.trace",
     "step": "_engine.stepper",
     "triage": "_triage.run",
@@ -75,9 +85,11 @@ __all__ = [
     "Explanation",
     "FoundPass",
     "IrrunError",
+    "NanFinding",
     "Node",
     "Origin",
     "Outcome",
+    "PrecisionRanking",
     "Program",
     "ReleaseFinding",
     "Stepper",
@@ -89,10 +101,13 @@ __all__ = [
     "debug",
     "diff",
     "find_culprits",
+    "find_nan",
     "find_pass",
     "find_release",
     "load",
     "load_all",
+    "load_trace",
+    "rank_precision",
     "run",
     "step",
     "triage",

@@ -14,13 +14,15 @@ from typing import NoReturn, TextIO
 
 from .. import __version__
 from .._errors import IrrunError, summarize
-from . import check, compare, culprits, diff, envs, passes, release, run, show, triage
+from . import check, compare, culprits, diff, envs, nan, passes, precision, release, run, show, triage
 from .report import Report, Status, describe_error, reworded
 
 _VERBS = {
     "show": show,
     "run": run,
     "compare": compare,
+    "nan": nan,
+    "precision": precision,
     "check": check,
     "culprits": culprits,
     "diff": diff,
@@ -29,7 +31,7 @@ _VERBS = {
     "triage": triage,
     "envs": envs,
 }
-_WITHOUT_BACKEND = ("show", "run", "diff", "envs")
+_WITHOUT_BACKEND = ("show", "run", "diff", "envs", "precision")
 _INTERRUPTED = 130
 
 

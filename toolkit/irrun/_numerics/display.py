@@ -1,0 +1,26 @@
+"""What the two results show alike."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING
+
+from .._graph.model import Node
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ROWS = 15
+
+
+def source_of(node: Node | None) -> str:
+    return ": ".join(filter(None, (node.origin.location, node.origin.code))) if node else ""
+
+
+def as_html(summary: str, table: pd.DataFrame) -> str:
+    """The first rows, without the columns that are empty in them."""
+    shown = table[:_MOST_ROWS]
+    shown = shown[[column for column in shown if any(cell != "" for cell in shown[column])]]
+    rows = shown.to_html(index=False, na_rep="NaN", float_format="{:.3g}".format, justify="left", border=0)
+    more = f"<p>{len(shown)} of {len(table)} rows; <code>.table</code> holds all.</p>" * (len(shown) < len(table))
+    return f"<p>{html.escape(summary)}</p>{rows * bool(len(shown))}{more}"
