@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import weakref
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,13 @@ import numpy as np
 
 from .._formats.inputs import arguments_of
 from .._graph import storage
+from .._graph.analysis import Dependencies
 from .._graph.checks import observable
+from .._graph.model import Value
 from .._graph.program import Program
 from .._graph.types import TensorType, leaves
+
+_LONG_LINE = 1 << 16
 
 
 def compilable(program: Program) -> Program:
@@ -30,44 +35,77 @@ class Packer:
     """Names each storage by its content, and hashes it once however many candidates use it."""
 
     def __init__(self) -> None:
-        self._digests: dict[int, tuple[weakref.ref[np.ndarray], str]] = {}
+        self._digests: dict[int, tuple[weakref.ref[np.ndarray], dict[tuple[int, int], str]]] = {}
 
-    def pack(self, program: Program) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The program's part of a request, and the blobs that it refers to."""
-        if program.format != "aten":
-            return _pack_ir(program)
-        description = program._format.describe(program)
-        constants = [program.constants[value["name"]] for value in description["constants"]]
-        entries: list[dict[str, Any]] = []
+    def pack(self, program: Program, runs: Sequence[Sequence[Any]] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The program's part of a request, and the blobs that it refers to. `runs` replace its own arguments."""
         blobs: dict[str, Any] = {}
-        storages: dict[int, int] = {}
-        for value in (*arguments_of(program), *constants):
-            if not isinstance(value, np.ndarray):
-                entries.append({"scalar": value})
-                continue
-            owner = storage.root(value)
-            digest = self._digest(owner)
-            blobs[digest] = storage.storage(owner)
-            entries.append(
-                {
-                    "digest": digest,
-                    "storage": storages.setdefault(id(owner), len(storages)),
-                    "dtype": value.dtype.name,
-                    "shape": value.shape,
-                    "strides": storage.strides(value),
-                    "offset": storage.offset(value),
-                }
-            )
-        return {"format": program.format, "program": description, "tensors": entries}, blobs
+        pack = self._aten if program.format == "aten" else self._ir
+        return pack(program, runs or [arguments_of(program)], blobs), blobs
 
-    def _digest(self, owner: np.ndarray) -> str:
-        known = self._digests.get(id(owner))
-        if known is None or known[0]() is not owner:
-            known = self._digests[id(owner)] = (
-                weakref.ref(owner),
-                hashlib.sha256(storage.storage(owner).data).hexdigest(),
-            )
-        return known[1]
+    def _aten(self, program: Program, runs: Sequence[Sequence[Any]], blobs: dict[str, Any]) -> dict[str, Any]:
+        description = program._format.describe(program)
+        constants = {value["name"]: program.constants[value["name"]] for value in description["constants"]}
+        names = [value.name for value in program.entry.inputs]
+        named = [*constants.items(), *(pair for args in runs for pair in zip(names, args, strict=True))]
+        changed = {value.name for value in written(program, (*program.entry.inputs, *program.entry.captures))}
+        roots = {id(storage.root(value)) for name, value in named if name in changed and isinstance(value, np.ndarray)}
+
+        def entry(value: Any) -> dict[str, Any]:
+            if not isinstance(value, np.ndarray):
+                return {"scalar": value}
+            return {
+                "digest": self._stored(storage.storage(value), blobs),
+                "storage": id(storage.root(value)),
+                "is_written": id(storage.root(value)) in roots,
+                "dtype": value.dtype.name,
+                "shape": value.shape,
+                "strides": storage.strides(value),
+                "offset": storage.offset(value),
+            }
+
+        return {
+            "format": "aten",
+            "program": description,
+            "constants": list(map(entry, constants.values())),
+            "runs": [list(map(entry, args)) for args in runs],
+        }
+
+    def _ir(self, program: Program, runs: Sequence[Sequence[Any]], blobs: dict[str, Any]) -> dict[str, Any]:
+        def entry(value: Any) -> dict[str, Any]:
+            if isinstance(value, list):
+                return {"sequence": list(map(entry, value))}
+            if not isinstance(value, np.ndarray):
+                return {"scalar": value}
+            if value.dtype.hasobject:
+                return {"strings": list(map(str, value.flat)), "shape": value.shape}
+            return {"digest": self._stored(value, blobs), "dtype": value.dtype.name, "shape": value.shape}
+
+        pieces = [self._stored(piece, blobs) for piece in _pieces(program)]
+        source = {"pieces": pieces, "is_binary": program.format in ("onnx", "tflite")}
+        return {"format": "ir", "program": source, "runs": [list(map(entry, leaves(args))) for args in runs]}
+
+    def _stored(self, data: Any, blobs: dict[str, Any]) -> str:
+        """The digest of bytes, or of an array's in row-major order."""
+        if not isinstance(data, np.ndarray):
+            digest = hashlib.sha256(data).hexdigest()
+        else:
+            data = data.ravel().view(np.uint8)
+            known = self._digests.setdefault(id(owner := storage.root(data)), (weakref.ref(owner), {}))
+            if known[0]() is not owner:
+                known = self._digests[id(owner)] = weakref.ref(owner), {}
+            window = data.ctypes.data, data.nbytes
+            digest = known[1][window] = known[1].get(window) or hashlib.sha256(data.data).hexdigest()
+        blobs[digest] = data
+        return digest
+
+
+def written(program: Program, values: Sequence[Value]) -> list[Value]:
+    """Those of `values` whose storage the program writes."""
+    if not any(node.writes for node in program.nodes):
+        return []
+    dependencies = Dependencies(program.entry)
+    return [value for value in values if dependencies.base(value.name) in dependencies.writers]
 
 
 def flat_inputs(program: Program) -> list[Any]:
@@ -75,22 +113,18 @@ def flat_inputs(program: Program) -> list[Any]:
     return list(leaves(arguments_of(program)))
 
 
-def _pack_ir(program: Program) -> tuple[dict[str, Any], dict[str, Any]]:
-    blobs: dict[str, Any] = {}
+def _pieces(program: Program) -> Iterator[Any]:
+    """The program's file, cut so that each weight is a piece of its own, which a worker is sent only once."""
+    if program.format == "onnx":
+        from .._formats.onnx.pieces import pieces
 
-    def stored(data: bytes) -> str:
-        blobs[digest := hashlib.sha256(data).hexdigest()] = data
-        return digest
-
-    def entry(value: Any) -> dict[str, Any]:
-        if isinstance(value, list):
-            return {"sequence": list(map(entry, value))}
-        if not isinstance(value, np.ndarray):
-            return {"scalar": value}
-        if value.dtype.hasobject:
-            return {"strings": list(map(str, value.flat)), "shape": value.shape}
-        return {"digest": stored(value.tobytes()), "dtype": value.dtype.name, "shape": value.shape}
-
-    is_binary = program.format in ("onnx", "tflite")
-    source = {"digest": stored(program._format.for_compiler(program)), "is_binary": is_binary}
-    return {"format": "ir", "program": source, "tensors": list(map(entry, flat_inputs(program)))}, blobs
+        yield from pieces(program)
+        return
+    data = program._format.for_compiler(program)
+    whole, done, start = memoryview(data), 0, 0
+    while program.format != "tflite" and (end := data.find(b"\n", start)) >= 0:
+        if end - start > _LONG_LINE:
+            yield from (whole[done:start], whole[start:end])
+            done = end
+        start = end + 1
+    yield whole[done:]

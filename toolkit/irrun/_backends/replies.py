@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._compare.reference import Reference
+from .._compare.reference import Reference, tensors_in
+from .._engine.evaluator import Evaluator
+from .._engine.executors import engine_for
+from .._engine.store import Restoring, Store
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
-from .._graph.types import dtype_named
 from . import diagnostics, fingerprint
 from .outcome import Outcome
 from .process import plain
@@ -46,16 +48,9 @@ def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
 def interpret(reply: Reply, backend: Backend, python: str, reference: Reference) -> Outcome:
     if failed := failure(reply, backend, python):
         return failed
-    assert reply.header is not None
-    if reply.header["results"] is None:
+    if not reply.runs:
         return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
-    return _verdict(results_of(reply), reference, backend, reply.log)
-
-
-def results_of(reply: Reply) -> list[np.ndarray]:
-    assert reply.header is not None
-    entries = zip(reply.header["results"], reply.blobs, strict=True)
-    return [_decoded(blob, entry["dtype"]).reshape(entry["shape"]) for entry, blob in entries]
+    return _verdict(Restoring(reply.runs[0]), reference, backend, reply.log)
 
 
 def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
@@ -71,8 +66,22 @@ def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
     return _verdict(after.expected, reference, backend, reply.log)
 
 
-def _decoded(blob: bytearray, dtype: str) -> np.ndarray:
-    return np.array(json.loads(blob), object) if dtype == "object" else np.frombuffer(blob, dtype_named(dtype))
+def rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store: Store) -> list[Any]:
+    """The engine's results for a rewritten program, each stored as soon as it is made."""
+    try:
+        program = load(reply.value, tuple(args), entry="main")
+        entry, args = program.entry, arguments_of(program)
+        wanted = {value.name for value in entry.outputs}
+        found = {value.name: content for value, content in zip(entry.inputs, args, strict=True)}
+        # The evaluator would keep its outputs in memory until the end.
+        evaluator = Evaluator(replace(program, entry=replace(entry, outputs=())), engine_for(program), record=False)
+        for step in evaluator.steps(args):
+            made = zip(step.node.outputs, step.outputs, strict=True)
+            found.update((value.name, store.put(content)) for value, content in made if value.name in wanted)
+    except IrrunError as error:
+        raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
+    results = [found[value.name] if value.name in found else program.constants[value.name] for value in entry.outputs]
+    return list(tensors_in(results))
 
 
 def _verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:

@@ -17,15 +17,16 @@ import numpy as np
 
 from .._compare.judge import Tolerance
 from .._compare.reference import Reference
-from .._formats.load import load
+from .._engine.store import Restoring, Store
 from .._graph.program import Program
 from . import environments, function
+from .batches import batches
 from .custom_ops import definitions
 from .outcome import Outcome
 from .payload import Packer, compilable
 from .process import Poll
 from .recipe import Steps
-from .replies import failure, interpret, on_engine, results_of
+from .replies import failure, interpret, on_engine, rewritten_results
 from .spec import Backend
 from .worker import POOL, Reply, Worker
 
@@ -84,26 +85,27 @@ class Session:
         return self._signed(outcome, reply, program)
 
     def outputs(
-        self, program: Program, arguments: Sequence[Sequence[Any]], memory: int | None = None
+        self, program: Program, arguments: Sequence[Sequence[Any]], memory: int | str | None = None
     ) -> tuple[Outcome, list[Sequence[np.ndarray]]]:
         """The program's results, not judged, on each of `arguments`; no run at all where the outcome is a failure.
 
-        Past `memory` bytes they wait on disk, and each is read when it is asked for.
+        Past `memory` bytes they wait on disk, and each is read when it is asked for. Arguments that are alike share
+        one compile. A backend that only compiles gives no runs either.
         """
-        recipe, runs = self.backend._recipe, []
-        for args in arguments:
-            bound = compilable(replace(program, _args=tuple(args)))
-            steps = self.steps(bound)
+        recipe, store = self.backend._recipe, Store(memory)
+        program, outcome = compilable(program), Outcome("ok")
+        found: dict[int, list[Any]] = {}
+        for bound, steps, runs in batches(program, arguments, self.backend, self.steps):
             if recipe.rewritten:
                 steps = list(takewhile(lambda step: step[0] not in ("load", "run"), steps))
-            reply = self._send(bound, steps, recipe.rewritten)
+            reply = self._send(bound, steps, recipe.rewritten, runs=list(runs.values()), store=store)
             if failed := failure(reply, self.backend, self.python):
                 return self._signed(failed, reply, program), []
             if recipe.rewritten:
-                runs.append(Reference(load(reply.value, tuple(args), entry="main"), ()).expected)
-            elif reply.header and reply.header["results"] is not None:
-                runs.append(results_of(reply))
-        return self._signed(Outcome("ok", log=reply.log), reply, program), list(runs)
+                reply.runs = [rewritten_results(reply, self.backend, args, store) for args in runs.values()]
+            found.update(zip(runs, reply.runs, strict=False))
+            outcome = self._signed(Outcome("ok", log=reply.log), reply, program)
+        return outcome, [Restoring(found[position]) for position in sorted(found)]
 
     def steps(self, program: Program) -> Steps:
         return self.backend._recipe.steps(compilable(program), **self.backend.options)
@@ -166,11 +168,18 @@ class Session:
         return replace(outcome, versions=reply.versions, inputs_generated=program.inputs_generated)
 
     def _send(
-        self, program: Program, steps: Steps, value: str, written: Sequence[int] = (), fresh: bool = False
+        self,
+        program: Program,
+        steps: Steps,
+        value: str,
+        written: Sequence[int] = (),
+        fresh: bool = False,
+        runs: Sequence[Sequence[Any]] = (),
+        store: Store | None = None,
     ) -> Reply:
-        recipe = self.backend._recipe
+        recipe, store = self.backend._recipe, store or Store()
         with self._lock:
-            request, blobs = self._packer.pack(program)
+            request, blobs = self._packer.pack(program, runs)
             if self._function:
                 blobs[self._function[0]["digest"]] = self._function[1]
             request.update(
@@ -189,7 +198,7 @@ class Session:
             makes_files = any("tempfile." in code for _, code in steps)
             folder = tempfile.TemporaryDirectory(prefix="irrun-", ignore_cleanup_errors=True) if makes_files else None
             request["scratch"] = folder and stack.enter_context(folder)
-            reply = worker.request(request, blobs, self.backend.timeout, self.poll)
+            reply = worker.request(request, blobs, self.backend.timeout, self.poll, store)
         with self._lock:
             if worker.alive:
                 self._workers.append(worker)

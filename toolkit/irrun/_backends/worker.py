@@ -14,8 +14,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._engine.store import Store
 from .._guest import wire
 from .process import GUEST, TICK, Child, Log, Poll
+from .receiver import CHUNK, Receiver
 
 # Stages that are irrun's own work. A backend's time limit does not count them, and their failures are not its bugs.
 SETUP = ("start", "import", "unpickle", "prepare")
@@ -31,7 +33,7 @@ class Reply:
 
     stage: str = "start"
     header: dict[str, Any] | None = None
-    blobs: list[bytearray] = field(default_factory=list)
+    runs: list[list[Any]] = field(default_factory=list)  # The results of each, as a `Store` gives them.
     status: int | None = None
     log: str = ""
     versions: dict[str, str] = field(default_factory=dict)
@@ -49,6 +51,8 @@ class Worker:
             os.close(replies)
         os.set_blocking(self._requests, False)
         os.set_blocking(self._replies, False)
+        _widen(self._requests)
+        _widen(self._replies)
         self._held: dict[str, int] = {}
         self._closed = False
 
@@ -56,8 +60,10 @@ class Worker:
     def alive(self) -> bool:
         return not self._closed and self._child.process.poll() is None
 
-    def request(self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, poll: Poll) -> Reply:
-        """`blobs` go by digest, and only those that the worker does not hold yet are sent."""
+    def request(
+        self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, poll: Poll, store: Store
+    ) -> Reply:
+        """`blobs` go by digest, and only those that the worker does not hold yet are sent. Results go to `store`."""
         new = {digest: blob for digest, blob in blobs.items() if digest not in self._held}
         self._held.update((digest, memoryview(blob).nbytes) for digest, blob in new.items())
         forget = [digest for digest in self._held if digest not in blobs] * (sum(self._held.values()) > _STORE_BYTES)
@@ -68,7 +74,7 @@ class Worker:
         self._child.log = Log()
         reply = Reply()
         try:
-            self._exchange(deque(part for part in message if part.nbytes), reply, timeout, poll)
+            self._exchange(deque(part for part in message if part.nbytes), Receiver(store), reply, timeout, poll)
         finally:
             if reply.header is None:
                 self.close()
@@ -84,8 +90,10 @@ class Worker:
             os.close(self._requests)
             os.close(self._replies)
 
-    def _exchange(self, outgoing: deque[memoryview], reply: Reply, timeout: float | None, poll: Poll) -> None:
-        incoming, timing = bytearray(), False
+    def _exchange(
+        self, outgoing: deque[memoryview], incoming: Receiver, reply: Reply, timeout: float | None, poll: Poll
+    ) -> None:
+        timing = False
         deadline: float | None = time.monotonic() + _SETUP_SECONDS
         with selectors.DefaultSelector() as selector:
             selector.register(self._requests, selectors.EVENT_WRITE)
@@ -97,28 +105,32 @@ class Worker:
                 for key, _ in selector.select(TICK):
                     if not self._transfer(key.fd, outgoing, incoming):
                         selector.unregister(key.fd)
-                while message := wire.take(incoming):
-                    if "stage" not in message[0]:
-                        reply.header, reply.blobs = message
-                        if kind := message[0].get("value"):
-                            reply.value = (bytes if kind == "bytes" else json.loads)(reply.blobs.pop())
+                while incoming.messages:
+                    header, content = incoming.messages.popleft()
+                    if "dtype" in header:
+                        reply.runs[-1].append(content)
+                    elif "run" in header:  # Each run has the time limit to itself, and our disk is not on its clock.
+                        reply.runs.append([])
+                        timing, deadline = False, time.monotonic() + _SETUP_SECONDS
+                    elif "stage" in header:
+                        reply.stage, reply.versions = header["stage"], header.get("versions", reply.versions)
+                        if not timing and reply.stage not in SETUP:
+                            timing, deadline = True, None if timeout is None else time.monotonic() + timeout
+                    else:
+                        reply.header = header
+                        if kind := header.get("value"):
+                            reply.value = (bytes if kind == "bytes" else json.loads)(content)
                         return
-                    reply.stage = message[0]["stage"]
-                    reply.versions = message[0].get("versions", reply.versions)
-                    if not timing and reply.stage not in SETUP:
-                        timing, deadline = True, None if timeout is None else time.monotonic() + timeout
                 if status is not None:
                     reply.status = status
                     return
 
-    def _transfer(self, descriptor: int, outgoing: deque[memoryview], incoming: bytearray) -> bool:
+    def _transfer(self, descriptor: int, outgoing: deque[memoryview], incoming: Receiver) -> bool:
         """Serve a pipe that is ready. False once there is nothing more to do with it."""
         if descriptor == self._child.output:
             return self._child.drain()
         if descriptor == self._replies:
-            chunk = os.read(descriptor, 1 << 20)
-            incoming += chunk
-            return bool(chunk)
+            return incoming.read(descriptor)
         with contextlib.suppress(BlockingIOError):
             try:
                 while outgoing:
@@ -128,6 +140,14 @@ class Worker:
             except BrokenPipeError:
                 outgoing.clear()
         return bool(outgoing)
+
+
+def _widen(pipe: int) -> None:
+    """A pipe holds 64 KiB unless told otherwise, and each time that it fills costs a switch of process."""
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
 
 
 class Pool:

@@ -1,18 +1,35 @@
-"""How much is remembered of what happens inside calls and loops, which may be far more than fits in memory."""
+"""How much is remembered of a run, its calls and its loops, which may be far more than fits in memory."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .._graph.model import Node
+from .._graph.program import Program
 from .evaluator import Path, Step
+from .store import Store, arrays_in
 
 WINDOW_BYTES = 1 << 30
+
+
+class Keeper:
+    """Moves the values of one run's steps to a store, where they may become `Stored`."""
+
+    def __init__(self, store: Store, program: Program, args: Sequence[Any]) -> None:
+        self._store, self._constants = store, program.constants
+        store.exempt(args)
+
+    def __call__(self, step: Step) -> Step:
+        read = zip(step.node.reads, step.inputs, strict=True)
+        self._store.exempt(content for value, content in read if value.name in self._constants)
+        if step.node.role == "constant":
+            self._store.exempt(step.outputs)
+        inputs, outputs = self._store.put(step.inputs), self._store.put(step.outputs)
+        is_same = inputs is step.inputs and outputs is step.outputs
+        return step if is_same else replace(step, inputs=inputs, outputs=outputs)
 
 
 class Latest:
@@ -43,7 +60,7 @@ class Window:
         if step.path not in self._steps and (self._centre is not None or self._bytes < WINDOW_BYTES):
             while self._centre is not None and self._bytes > WINDOW_BYTES // 2:
                 self._bytes -= self._steps.popitem(last=False)[1][1]
-            size = sum(array.nbytes for array in _arrays(step.outputs))
+            size = sum(array.nbytes for array in arrays_in(step.outputs))
             self._steps[step.path] = step, size
             self._bytes += size
         if step.path == self._centre:
@@ -53,11 +70,3 @@ class Window:
     def recall(self, path: Path) -> Step | None:
         """The step with its values, if they were kept."""
         return self._steps[path][0] if path in self._steps else None
-
-
-def _arrays(values: Iterable[Any]) -> Iterator[np.ndarray]:
-    for value in values:
-        if isinstance(value, tuple | list):
-            yield from _arrays(value)
-        elif isinstance(value, np.ndarray):
-            yield value

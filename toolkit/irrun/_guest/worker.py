@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
+import gc
 import importlib
 import importlib.metadata
 import importlib.util
@@ -21,6 +22,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import wire
+from .blobs import Blobs
 
 
 def serve(requests_fd: int, replies_fd: int) -> None:
@@ -29,24 +31,31 @@ def serve(requests_fd: int, replies_fd: int) -> None:
     for descriptor in (requests_fd, replies_fd):
         os.set_inheritable(descriptor, False)
     requests, replies = os.fdopen(requests_fd, "rb"), os.fdopen(replies_fd, "wb")
-    store: dict[str, bytes] = {}
+    store = Blobs()
+    sent = 0
 
     def send(header: dict[str, Any], blobs: Sequence[Any] = ()) -> None:
+        nonlocal sent
         _flush_output()
-        replies.writelines(wire.encode(header, blobs))
+        sent += sum(map(replies.write, wire.encode(header, blobs)))
         replies.flush()
 
-    while message := wire.read(requests):
-        request, blobs = message
-        for digest in request["forget"]:
-            del store[digest]
-        store.update(zip(request["digests"], blobs))  # noqa: B905 (Python 3.9)
-        send(*_handle(request, store, lambda stage, **facts: send({"stage": stage, **facts})))
+    while request := wire.read_header(requests):
+        store.forget(request["forget"])
+        for digest, size in zip(request["digests"], request["sizes"]):  # noqa: B905 (Python 3.9)
+            store.receive(digest, requests, size)
+        send(*_handle(request, store, send))
+        if sent > 1 << 28:  # Cycles hold the compiled model and its buffers, and an idle process collects none.
+            sent = 0
+            gc.collect()
 
 
-def _handle(
-    request: Mapping[str, Any], store: Mapping[str, bytes], enter: Callable[..., None]
-) -> tuple[dict[str, Any], Sequence[Any]]:
+def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None]) -> tuple[dict[str, Any], list[bytes]]:
+    """The last message. Before it, one announces each stage, one each run's results, and one carries each of those."""
+
+    def enter(stage: str, **facts: Any) -> None:
+        send({"stage": stage, **facts})
+
     try:
         enter("import")
         os.chdir(request["cwd"])
@@ -57,15 +66,26 @@ def _handle(
             enter("unpickle")
             scope["backend"] = _unpickle(request["callable"], store)
         enter("prepare", versions=_versions(tuple(request["packages"])))
-        with glue.prepared(request, store, scope), _temporary_files_in(request["scratch"]):
-            for stage, code in request["steps"]:
-                enter(stage)
-                exec(compile(code, "<backend>", "exec"), scope)
-            results, blobs = glue.results(request, scope) if "outputs" in scope else (None, [])
+        with glue.prepared(request, store, scope) as again, _temporary_files_in(request["scratch"]):
+            steps = request["steps"]
+            for run in range(len(request["runs"])):
+                if run:
+                    enter("prepare")
+                    del scope["outputs"]
+                    again(run)
+                    steps = steps[[stage for stage, _ in steps].index("run") :]
+                for stage, code in steps:
+                    enter(stage)
+                    exec(compile(code, "<backend>", "exec"), scope)
+                if "outputs" not in scope:
+                    break
+                send({"run": run})
+                for dtype, shape, data in glue.results(request, scope):
+                    send({"dtype": dtype, "shape": shape}, [data])
             value = eval(request["value"], scope) if request["value"] else None
         if isinstance(value, bytes):
-            return {"results": results, "value": "bytes"}, [*blobs, value]
-        return {"results": results, "value": "json"}, [*blobs, json.dumps(value).encode()]
+            return {"value": "bytes"}, [value]
+        return {"value": "json"}, [json.dumps(value).encode()]
     except subprocess.CalledProcessError as error:  # The log has the tool's own words, and a traceback adds nothing.
         return {"errors": _describe(error), "tool": os.path.basename(error.cmd[0]), "status": error.returncode}, []
     except Exception as error:
@@ -85,7 +105,7 @@ def _temporary_files_in(folder: str | None) -> Iterator[None]:
         tempfile.tempdir = previous
 
 
-def _unpickle(description: Mapping[str, Any], store: Mapping[str, bytes]) -> Any:
+def _unpickle(description: Mapping[str, Any], store: Blobs) -> Any:
     sys.path += [entry for entry in description["path"] if entry not in sys.path]
     if "cloudpickle" not in sys.modules:  # The pickle needs the release that made it, which this environment may lack.
         spec = importlib.util.spec_from_file_location("cloudpickle", description["cloudpickle"])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Set
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Sequence, Set
+from typing import TYPE_CHECKING, Any
 
-from .._engine.evaluator import Evaluator
+from .._engine.evaluator import Evaluator, Executor
 from .._engine.executors import reference_for
 from .._engine.observer import Observer
+from .._engine.records import Keeper
+from .._engine.store import Restoring, Store
 from .._errors import IrrunError, RunError
 from .._formats.inputs import arguments_of
 from .._graph import roles
@@ -31,9 +33,11 @@ class Scope(Cutter):
     entries = 0  # How often the run entered a region.
     failed: dict[Node, str]  # The nodes that the reference cannot run, with the cause.
 
-    def __init__(self, program: Program, parent: tuple[Scope, int] | None = None) -> None:
-        steps = list(Evaluator(program, reference_for(program), record=False).steps(arguments_of(program)))
-        super().__init__(program, [step.inputs for step in steps], [step.outputs for step in steps])
+    def __init__(
+        self, program: Program, parent: tuple[Scope, int] | None = None, *, store: Store | None = None
+    ) -> None:
+        self.store: Store = store or (parent[0].store if parent else Store())
+        super().__init__(program, *_recorded(program, reference_for(program), self.store))
         self.parent, self.failed = parent, {}
         self._children: dict[int, list[Scope]] = {}
 
@@ -80,13 +84,15 @@ class IrScope(Scope, IrCutter):
         made_up: Collection[str] = (),
         is_reached: bool = True,
         patience: float = float("inf"),
+        store: Store | None = None,
     ) -> None:
         observer = Observer(program, patience=patience)
-        steps = list(Evaluator(program, observer, record=False).steps(arguments_of(program)))
+        self.store = store or (parent[0].store if parent else source.scope.store if source else Store())
+        reads, results = _recorded(program, observer, self.store)
         self.parent, self.source, self.failed, self.is_reached = parent, source, observer.failed, is_reached
         self._children, self._entered, self.entries = {}, observer.entered, observer.entries
         unknown = [position for position, node in enumerate(program.nodes) if node in self.failed]
-        IrCutter.__init__(self, program, [step.inputs for step in steps], [step.outputs for step in steps], unknown)
+        IrCutter.__init__(self, program, reads, results, unknown)
         self.made_up = self.dependencies.tainted_from(made_up, unknown).keys()
 
     def is_made_up(self, cut: Cut) -> bool:
@@ -108,5 +114,13 @@ class IrScope(Scope, IrCutter):
                 continue  # Such as a type too large to make up values for.
 
 
-def scope_of(program: Program) -> Scope:
-    return Scope(program) if program.format == "aten" else IrScope(program)
+def scope_of(program: Program, memory: int | str | None = None) -> Scope:
+    """Its recorded values, and those of all scopes that derive from it, wait on disk past `memory`."""
+    return (Scope if program.format == "aten" else IrScope)(program, store=Store(memory))
+
+
+def _recorded(program: Program, executor: Executor, store: Store) -> tuple[Sequence[Any], Sequence[Any]]:
+    """What each node read, and what it gave."""
+    args = arguments_of(program)
+    steps = list(map(Keeper(store, program, args), Evaluator(program, executor, record=False).steps(args)))
+    return Restoring([step.inputs for step in steps]), Restoring([step.outputs for step in steps])

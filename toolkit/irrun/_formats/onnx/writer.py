@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from ..._engine.dialects import DialectEngine
 from ..._engine.evaluator import Evaluator
@@ -85,7 +98,7 @@ def _format(program: Program) -> OnnxFormat:
     return program._format
 
 
-def _model(program: Program) -> ModelProto:
+def _model(program: Program, initializer: Callable[..., TensorProto] = numpy_helper.from_array) -> ModelProto:
     if program._native.get("entry") is program.entry:
         model = ModelProto()
         model.CopyFrom(_format(program).model)
@@ -94,24 +107,40 @@ def _model(program: Program) -> ModelProto:
     for value in own_captures(entry, _is_callee):
         content = program.constants[value.name]
         if isinstance(content, np.ndarray):
-            model.graph.initializer.append(numpy_helper.from_array(content, value.name))
+            model.graph.initializer.append(initializer(content, value.name))
         else:
             _prepend(model.graph, _builders(value, content, _format(program)))
     _close_subgraphs(model.graph)
     # The main graph must give the ranks of its inputs and outputs, and where inference could not, a run can.
     if any(isinstance(value.type, UnrankedType) for value in (*entry.inputs, *entry.outputs)):
-        args = arguments_of(program)
-        try:
-            results = Evaluator(program, DialectEngine(program), record=False).run(args)
-        except RunError:  # A runtime may still infer them.
-            results = [None] * len(entry.outputs)
-        infos = (*model.graph.input, *model.graph.output)
-        for info, value, content in zip(infos, (*entry.inputs, *entry.outputs), (*args, *results), strict=True):
-            if isinstance(value.type, UnrankedType) and content is not None:
-                info.type.CopyFrom(type_for(content))
+        types = _types_in_a_run(program)
+        for info, value in zip((*model.graph.input, *model.graph.output), (*entry.inputs, *entry.outputs), strict=True):
+            if value.name in types:
+                info.type.CopyFrom(types[value.name])
                 for dim in info.type.tensor_type.shape.dim:
                     dim.Clear()
     return model
+
+
+def _types_in_a_run(program: Program) -> dict[str, TypeProto]:
+    """Of the unranked inputs and outputs. The values are not kept, since every intermediate may be an output."""
+    entry, args = program.entry, arguments_of(program)
+    wanted = {value.name for value in (*entry.inputs, *entry.outputs) if isinstance(value.type, UnrankedType)}
+    types = {}
+
+    def note(values: Sequence[Value], contents: Sequence[Any]) -> None:
+        for value, content in zip(values, contents, strict=True):
+            if value.name in wanted and content is not None:
+                types[value.name] = type_for(content)
+
+    note(entry.inputs, args)
+    constants = [value for value in entry.outputs if value.name in program.constants]
+    note(constants, [program.constants[value.name] for value in constants])
+    evaluator = Evaluator(replace(program, entry=replace(entry, outputs=())), DialectEngine(program), record=False)
+    with contextlib.suppress(RunError):  # A runtime may still infer the rest.
+        for step in evaluator.steps(args):
+            note(step.node.outputs, step.outputs)
+    return types
 
 
 def _rebuilt(program: Program) -> ModelProto:

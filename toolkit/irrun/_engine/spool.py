@@ -1,0 +1,104 @@
+"""Bytes on disk, in a file without a name: it goes when nothing refers to it, or when the process dies."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import IrrunError
+from .._guest.pages import mapped
+
+_LEAST_MAPPED = 1 << 16  # A process may have only some 65,000 maps.
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._folder = spill_folder()
+        with self._explained("write"):
+            self._file = tempfile.TemporaryFile(prefix="irrun-", dir=self._folder, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._end = 0
+        self._free: dict[int, list[int]] = defaultdict(list)  # By size, which recurs in a loop.
+        self._lock = threading.RLock()
+
+    def block(self, size: int) -> Block:
+        room = size + -size % mmap.PAGESIZE
+        with self._lock:
+            if self._free[room]:
+                start = self._free[room].pop()
+            else:
+                start, self._end = self._end, self._end + room
+        block = Block(self, start, size)
+        weakref.finalize(block, self._free[room].append, start)
+        return block
+
+    def write(self, start: int, data: Any) -> None:
+        rest = memoryview(data)
+        with self._lock, self._explained("write"):
+            self._file.seek(start)
+            while rest.nbytes:
+                rest = rest[self._file.write(rest) :]
+
+    def read(self, block: Block) -> np.ndarray:
+        with self._lock, self._explained("read"):
+            if os.name == "posix" and block.size >= _LEAST_MAPPED:
+                return np.frombuffer(mapped(self._file.fileno(), block.start, block.size, block), np.uint8)
+            self._file.seek(block.start)
+            return np.fromfile(self._file, np.uint8, block.size)
+
+    @contextlib.contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise IrrunError(
+                f"Cannot {verb} the tensors that exceed the memory budget, in {self._folder}: "
+                f"{error.strerror or error}. Set IRRUN_SPILL to a folder with room, or pass a larger `memory`."
+            ) from error
+
+
+class Block:
+    """The bytes of one storage."""
+
+    def __init__(self, spool: Spool, start: int, size: int) -> None:
+        self._spool, self.start, self.size = spool, start, size
+        self._memory: weakref.ref[np.ndarray] | None = None
+
+    def write(self, data: Any, offset: int = 0) -> None:
+        self._spool.write(self.start + offset, data)
+
+    def read(self) -> np.ndarray:
+        """The same array for as long as it is in use, so that views of one storage still share it."""
+        memory = self._memory() if self._memory else None
+        if memory is None:
+            memory = self._spool.read(self)
+            self._memory = weakref.ref(memory)
+        return memory
+
+
+def spill_folder() -> str:
+    """The temporary folder, unless that is itself in memory."""
+    if chosen := os.environ.get("IRRUN_SPILL"):
+        return os.path.expanduser(chosen)
+    folders = (tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~"))
+    return next((each for each in folders if os.access(each, os.W_OK) and not _is_in_memory(each)), folders[0])
+
+
+def _is_in_memory(folder: str) -> bool:
+    try:
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+    except OSError:
+        return False
+    kinds = {Path(point): kind for _, point, kind, *_ in mounts}
+    path = Path(folder).resolve()
+    return next((kinds[each] for each in (path, *path.parents) if each in kinds), "") in ("tmpfs", "ramfs")

@@ -1,0 +1,171 @@
+"""Keep tensors in memory up to a budget, and on disk beyond it. Views of one storage are kept once."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from .._errors import IrrunError
+from .._graph import storage
+from .spool import Block, Spool
+
+DEFAULT_MEMORY = 512_000_000
+_SMALL = 1024  # Bytes. The note of where such a tensor went would be as large as the tensor.
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_size(size: float | str | None) -> int:
+    """Bytes, from a number or a text such as "2GB" or "512 MiB". None is `IRRUN_MEMORY`, or else the default."""
+    name = "memory"
+    if size is None:
+        name, size = "IRRUN_MEMORY", os.environ.get("IRRUN_MEMORY") or DEFAULT_MEMORY
+    number: Any = size
+    if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
+        number = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
+    if isinstance(number, bool) or not isinstance(number, numbers.Real) or not float(number) >= 0:
+        raise IrrunError(f"{name} is a number of bytes, or a size such as '2GB' or '512MiB', not {size!r}.")
+    return round(min(float(number), 2.0**62))
+
+
+class Bytes(Protocol):
+    def read(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stored:
+    """A tensor that is on disk. `strides` and `offset` are in bytes."""
+
+    block: Bytes
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None
+    offset: int = 0
+    writeable: bool = True
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self) -> np.ndarray:
+        array = np.ndarray(self.shape, self.dtype, self.block.read().data, self.offset, self.strides)
+        array.flags.writeable = self.writeable
+        return array
+
+
+class Store:
+    """A storage counts against the budget for as long as it lives. It must not change once it has been put here."""
+
+    def __init__(self, memory: float | str | None = None) -> None:
+        self._room = parse_size(memory)
+        self._known: dict[int, tuple[weakref.ref[np.ndarray], Block | None]] = {}
+        self._lock = threading.RLock()
+
+    def exempt(self, values: Iterable[Any]) -> None:
+        """Weights and inputs stay in memory whatever happens, so writing them out would gain nothing."""
+        for array in arrays_in(values):
+            if id(owner := storage.root(array)) not in self._known:
+                self._note(owner, None, 0)
+
+    def put(self, value: Any) -> Any:
+        """`value` itself, or with a `Stored` in place of each tensor that went to disk. `restored` undoes it."""
+        if isinstance(value, tuple | list):
+            return _mapped(self.put, value)
+        if not isinstance(value, np.ndarray) or (owner := storage.root(value)).nbytes < _SMALL:
+            return value
+        if value.dtype.hasobject:
+            return value
+        with self._lock:
+            if id(owner) not in self._known:
+                memory = bytes_of(owner)
+                if block := self.place(memory.nbytes):
+                    block.write(memory)
+                self._note(owner, block, 0 if block else memory.nbytes)
+            block = self._known[id(owner)][1]
+        if block is None:
+            return value
+        if not value.size:
+            return value.copy()
+        return Stored(block, value.dtype, value.shape, value.strides, offset_of(value), value.flags.writeable)
+
+    def place(self, size: int) -> Block | None:
+        """Where `size` bytes are to be written, or None if they have been given room in memory."""
+        with self._lock:
+            if size > self._room and size >= _SMALL:
+                return self._spool.block(size)
+            self._room -= size
+        return None
+
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool()
+
+    def _note(self, owner: np.ndarray, block: Block | None, size: int) -> None:
+        # Weakly, or a cycle would keep the file until the next collection.
+        self._known[id(owner)] = weakref.ref(owner, partial(_forget, weakref.ref(self), id(owner), size)), block
+
+
+def _forget(reference: weakref.ref[Store], key: int, size: int, _: object) -> None:
+    if store := reference():
+        with store._lock:
+            store._known.pop(key, None)
+            store._room += size
+
+
+class Restoring(Sequence[Any]):
+    """What a store gave, each item read back when it is asked for."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._items = items
+
+    def __getitem__(self, index: Any) -> Any:
+        return Restoring(self._items[index]) if isinstance(index, slice) else restored(self._items[index])
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+def restored(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return _mapped(restored, value)
+    return value.read() if isinstance(value, Stored) else value
+
+
+def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray]:
+    for value in values:
+        if isinstance(value, tuple | list):
+            yield from arrays_in(value)
+        elif isinstance(value, np.ndarray):
+            yield value
+
+
+def bytes_of(owner: np.ndarray) -> np.ndarray:
+    """From the first byte of `owner` to its last, without a copy. Unlike `storage.storage`, for any strides."""
+    low, high = byte_bounds(owner)
+    buffer: Any = (ctypes.c_ubyte * (high - low)).from_address(low)
+    buffer.owner = owner
+    return np.frombuffer(buffer, np.uint8)
+
+
+def offset_of(array: np.ndarray) -> int:
+    """Where the first element lies in the `bytes_of` its root. With a negative stride that is not its lowest byte."""
+    return int(array.__array_interface__["data"][0] - byte_bounds(storage.root(array))[0])
+
+
+def _mapped(function: Any, items: Any) -> Any:
+    """The same object where nothing changes: a TorchScript list is changed in place later."""
+    results = list(map(function, items))
+    if all(result is item for result, item in zip(results, items, strict=True)):
+        return items
+    return results if isinstance(items, list) else tuple(results)
