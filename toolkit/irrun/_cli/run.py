@@ -24,35 +24,42 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser, "run every program of the file")
     add_inputs(parser)
     parser.add_argument("-o", "--output", type=Path, help="write the outputs to this .npz file")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the whole trace, for irrun.load_trace")
+    parser.add_argument("--memory", metavar="SIZE", help="keep intermediates past this size on disk, as in 2GB")
 
 
 def perform(options: argparse.Namespace) -> Report:
+    from .._engine.store import parse_size
     from .._formats.folders import read_case
     from . import values
 
-    source = source_of(options.source)
+    source, memory = source_of(options.source), parse_size(options.memory)
     if options.all:
         if options.output:
             raise IrrunError("--output takes the outputs of one program: choose it with --entry.")
+        if options.save:
+            raise IrrunError("--save takes the trace of one program: choose it with --entry.")
         if not (isinstance(source, Path) and source.is_dir()):
-            return _run_all(source, options)
+            return _run_all(source, options, memory)
     program = irrun.load(source, options.inputs, entry=options.entry, trusted=options.trusted)
     is_case = isinstance(source, Path) and source.is_dir() and not options.inputs and not program.inputs_generated
     expected = read_case(Path(options.source), program).expected if is_case else None
-    trace = irrun.run(program)
+    trace = irrun.run(program, memory=memory)
+    if options.save:
+        trace.save(options.save)
     if options.output:
         values.save(options.output, trace.outputs)
     return _findings(trace, expected)
 
 
-def _run_all(source: Path | bytes, options: argparse.Namespace) -> Report:
+def _run_all(source: Path | bytes, options: argparse.Namespace, memory: int) -> Report:
     from .._formats.entries import LeftOut
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LeftOut)
         programs = irrun.load_all(source, options.inputs, trusted=options.trusted)
     unread = [error for each in caught if isinstance(each.message, LeftOut) for error in each.message.errors]
-    reports = [_attempt(program) for program in programs]
+    reports = [_attempt(program, memory) for program in programs]
     reports += [Report(describe_error(error), [f"cannot read: {error}"], Status.UNABLE) for error in unread]
     counts = Counter(report.status for report in reports)
     status = next((each for each in (Status.FAILURE, Status.UNABLE) if counts[each]), Status.WELL)
@@ -61,9 +68,9 @@ def _run_all(source: Path | bytes, options: argparse.Namespace) -> Report:
     return Report({"ok": not status, "programs": [report.data for report in reports]}, [*lines, total], status)
 
 
-def _attempt(program: Program) -> Report:
+def _attempt(program: Program, memory: int) -> Report:
     try:
-        return _findings(irrun.run(program), None)
+        return _findings(irrun.run(program, memory=memory), None)
     except IrrunError as error:
         summary, failure = describe_program(program), describe_error(error)
         return Report({**summary.data, **failure}, [*summary.lines, f"cannot run: {failure['error']}"], Status.UNABLE)

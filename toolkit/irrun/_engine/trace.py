@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import os
 import warnings
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,14 +20,18 @@ from .._graph import storage
 from .._graph.constant import Constants
 from .._graph.model import ABSENT, Node
 from .._graph.program import Program
-from .._graph.types import is_float, leaves
+from .._graph.types import leaves
 from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
-from .records import Latest
+from .records import Keeper, Latest
+from .store import Store, restored
+from .trace_file import write_trace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_CHUNK = 1 << 20
 
 
 class UnknownName(IrrunError, KeyError):
@@ -73,14 +79,15 @@ class Trace(Mapping[str, Any]):
             if step.outputs and step.name != step.node.outputs[0].name:
                 by_node[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
         made.pop(ABSENT.name, None)
-        self._values = ChainMap[str, Any](made, program.constants, by_node)  # type: ignore[arg-type]
-        self.outputs: list[np.ndarray] = [_as_output(self._own(output)) for output in leaves(outputs)]
+        self._values: Mapping[str, Any] = ChainMap(made, program.constants, by_node)  # type: ignore[arg-type]
+        self._results = outputs
+        self.outputs: list[np.ndarray] = [as_output(self._own(output)) for output in leaves(outputs)]
 
     def __getitem__(self, name: str) -> Any:
         known = spelled(name, self._values)
         if known not in self._values:
             raise UnknownName.among(name, list(self._values), "value in this run")
-        return self._own(self._values[known])
+        return self._own(restored(self._values[known]))
 
     def __contains__(self, name: Any) -> bool:
         return spelled(name, self._values) in self._values
@@ -111,36 +118,52 @@ class Trace(Mapping[str, Any]):
         columns = ["name", "op", "shape", "dtype", "delegated", "how", *statistics, "seconds", "module", "source"]
         rows = [
             {
-                **identify(step.node, step.outputs),
+                **identify(step.node, outputs := restored(step.outputs)),
                 "delegated": step.delegated,
                 "how": step.how,
-                **_statistics(first_array(step.outputs)),
+                **_statistics(first_array(outputs)),
                 "seconds": step.seconds,
             }
             for step in self._steps
         ]
         return pd.DataFrame(rows, columns=columns).astype({"delegated": bool})
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every value, the checks and the table to one file, which `irrun.load_trace` opens."""
+        if not isinstance(path, str | os.PathLike) or not Path(path).name:
+            raise IrrunError(f"save takes the path of a file, not {path!r}.")
+        write_trace(self, Path(path).expanduser())
+
     def __repr__(self) -> str:
+        outputs = len(list(leaves(self._results)))
         delegated = sum(step.delegated for step in self._steps)
         note = ", on generated inputs" if self.inputs_generated else ""
         if self.checks:
             note = f", {sum(check.passed for check in self.checks)} of {len(self.checks)} check(s) passed{note}"
         if self.missing:
             note += f", with made-up values for {len(self.missing)} missing constant(s)"
-        return f"<Trace of {len(self._steps)} ops, {delegated} delegated, {len(self.outputs)} output(s){note}>"
+        return f"<Trace of {len(self._steps)} ops, {delegated} delegated, {outputs} output(s){note}>"
 
 
-def run(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Trace:
-    """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`."""
+def run(
+    source: Any, args: Any = None, *, device: str = "cpu", memory: int | str | None = None, **options: Any
+) -> Trace:
+    """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`.
+
+    Intermediates past `memory`, in bytes or as in "2GB", wait on disk, and each is read when it is asked for.
+    """
+    store = Store(memory)
     program = load(source, args, device=device, **options)
     refuse_other_dialects(program)
-    latest = Latest()
-    evaluator = Evaluator(program, engine_for(program), latest.keep)
     warn_of_stand_ins(program)
     inputs = arguments_of(program)  # Generating them can take many trial runs.
-    steps = [latest.attached_to(step) for step in evaluator.steps(inputs)]
-    return Trace(program, steps, evaluator.outputs, evaluator.checks, inputs)
+    latest, kept = Latest(), Keeper(store, program, inputs)
+    evaluator = Evaluator(program, engine_for(program), lambda step: latest.keep(kept(step)))
+    steps = [latest.attached_to(kept(step)) for step in evaluator.steps(inputs)]
+    trace = Trace(program, steps, evaluator.outputs, evaluator.checks, inputs)
+    store.exempt(evaluator.outputs)
+    trace._results = store.put(evaluator.outputs)  # So that a file holds their storages once.
+    return trace
 
 
 def warn_of_stand_ins(program: Program) -> None:
@@ -155,7 +178,7 @@ def first_array(outputs: Sequence[Any]) -> np.ndarray | None:
     return np.asarray(first) if isinstance(first, np.ndarray | np.generic | bool | int | float) else None
 
 
-def _as_output(value: Any) -> Any:
+def as_output(value: Any) -> Any:
     """An ONNX sequence stays a list, and an empty optional or a token is None."""
     return value if isinstance(value, list | dict | None) else np.asarray(value)
 
@@ -176,14 +199,21 @@ def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
 def _statistics(array: np.ndarray | None) -> dict[str, float]:
     if array is None or array.dtype.kind in "OSU":
         return {}
-    array = np.abs(array) if array.dtype.kind == "c" else array
-    with np.errstate(invalid="ignore"):  # A signalling NaN.
-        numbers = array.astype(np.float64)
-    counts = {"nans": 0, "infs": 0}
-    if is_float(array.dtype) and not (finite := np.isfinite(numbers)).all():
-        counts = {"nans": int(np.isnan(numbers).sum()), "infs": int(np.isinf(numbers).sum())}
-        numbers = numbers[finite]
-    if not numbers.size:
-        return {**counts}
+    counts, parts = {"nans": 0, "infs": 0}, []
+    flat = array.ravel("K")
     with np.errstate(all="ignore"):
-        return {"min": numbers.min(), "max": numbers.max(), "mean": numbers.mean(), "std": numbers.std(), **counts}
+        for start in range(0, flat.size, _CHUNK):  # In float64 at once, a tensor would take several times its size.
+            chunk = flat[start : start + _CHUNK]
+            numbers = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64)
+            if not (finite := np.isfinite(numbers)).all():
+                counts["nans"] += int(np.isnan(numbers).sum())
+                counts["infs"] += int(np.isinf(numbers).sum())
+                numbers = numbers[finite]
+            if numbers.size:
+                parts.append((numbers.size, numbers.min(), numbers.max(), numbers.mean(), numbers.var()))
+        if not parts:
+            return {**counts}
+        sizes, lows, highs, means, variances = np.array(parts).T
+        mean = sizes / sizes.sum() @ means
+        variance = sizes / sizes.sum() @ (variances + (means - mean) ** 2)
+        return {"min": lows.min(), "max": highs.max(), "mean": mean, "std": np.sqrt(variance), **counts}

@@ -1,0 +1,214 @@
+"""Open a saved trace. Nothing in the file is trusted, and a tensor is read only when it is asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import re
+import weakref
+import zipfile
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from .._errors import IrrunError, summarize
+from .._graph.model import Node, Origin
+from .._graph.room import require_room
+from .._graph.types import TensorType, dtype_named, leaves
+from .._limits import MAX_RANK
+from .evaluator import Check, How, Step
+from .store import Stored, restored
+from .trace import Trace, as_output
+from .trace_file import FORMAT, MANIFEST, VERSION
+
+_DTYPE = re.compile(r"bool|(u?int|b?float|b?complex)\d\w*")
+_CHUNK = 1 << 24
+
+
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    """Open what `trace.save` wrote. It needs neither the model nor torch, and its `program` is None."""
+    if not isinstance(path, str | os.PathLike):
+        raise IrrunError(f"load_trace takes the path of a saved trace, not a {type(path).__name__}.")
+    file = Path(path).expanduser()
+    with _blaming(file):
+        return _SavedTrace(_Reader(file))
+
+
+class _SavedTrace(Trace):
+    def __init__(self, reader: _Reader) -> None:
+        manifest = reader.manifest()
+        self.program = None  # type: ignore[assignment]
+        self.inputs_generated = _typed(manifest["inputs_generated"], bool)
+        self.missing = [_typed(name, str) for name in _typed(manifest["missing"], list)]
+        self._values = {name: reader.value(value) for name, value in manifest["values"].items()}
+        self._results = reader.values(manifest["outputs"])
+        self._steps = reader.steps(manifest["steps"], ())
+        self._checks = list(map(reader.check, _typed(manifest["checks"], list)))
+
+    @cached_property
+    def outputs(self) -> list[np.ndarray]:  # type: ignore[override]
+        return [as_output(restored(output)) for output in leaves(self._results)]
+
+    @cached_property
+    def checks(self) -> list[Check]:  # type: ignore[override]
+        return [replace(each, actual=restored(each.actual), expected=restored(each.expected)) for each in self._checks]
+
+    def _own(self, value: Any) -> Any:
+        return value
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if path.exists() and not path.is_file():  # A pipe would never answer.
+            raise IrrunError(f"{path} is not a saved trace: it is not a file.")
+        try:
+            self._archive = zipfile.ZipFile(path)
+        except zipfile.BadZipFile:
+            raise IrrunError(f"{path} is not a saved trace, or it is cut short.") from None
+        self._size = path.stat().st_size
+        self._members: dict[str, _Member] = {}
+
+    def manifest(self) -> dict[str, Any]:
+        manifest = json.loads(self._member(MANIFEST).read().tobytes()) if MANIFEST in self._archive.namelist() else None
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise IrrunError(f"{self._path} is not a saved trace. Those are written by trace.save(path).")
+        if _count(manifest["version"]) > VERSION:
+            raise IrrunError(
+                f"{self._path} has format version {manifest['version']}; this irrun reads up to {VERSION}. Upgrade it."
+            )
+        return manifest
+
+    def steps(self, entries: Any, parent: tuple[int, ...]) -> tuple[Step, ...]:
+        steps = []
+        for position, entry in enumerate(_typed(entries, list)):
+            if entry["how"] not in get_args(How):
+                raise ValueError(f"{entry['how']!r} is no way to run an op")
+            path, outputs = (*parent, position), tuple(self.values(entry["outputs"]))
+            inner = self.steps(entry["inner"], path)
+            steps.append(Step(_node(entry), path, (), outputs, entry["how"], float(entry["seconds"]), inner))
+        return tuple(steps)
+
+    def check(self, entry: Any) -> Check:
+        verdict = _typed(entry["passed"], bool), _typed(entry["message"], str)
+        return Check(_node(entry), *verdict, self.value(entry["actual"]), self.value(entry["expected"]))
+
+    def values(self, entries: Any) -> list[Any]:
+        return list(map(self.value, _typed(entries, list)))
+
+    def value(self, entry: Any) -> Any:
+        if isinstance(entry, bool | int | str | None):
+            return entry
+        ((kind, content),) = _typed(entry, dict).items()
+        match kind:
+            case "tensor":
+                return self._tensor(content)
+            case "element":
+                return restored(self._tensor({**content, "shape": [], "strides": []}))[()]
+            case "objects" | "texts":
+                items = map(restored, self.values(content["items"]))
+                array = np.fromiter(items, object).reshape(_shape(content["shape"]))
+                return array if kind == "objects" else array.astype(_text_type(array))
+            case "tuple" | "list":
+                return tuple(self.values(content)) if kind == "tuple" else self.values(content)
+            case "dict":
+                return dict(restored(self.values(pair)) for pair in _typed(content, list))
+            case "float" | "complex":
+                return float(content) if kind == "float" else complex(content)
+            case "bytes":
+                return bytes.fromhex(content)
+        raise ValueError(f"{kind!r} is no kind of value")
+
+    def _tensor(self, entry: Any) -> Any:
+        if not _DTYPE.fullmatch(entry["dtype"]):
+            raise ValueError(f"{entry['dtype']!r} is no dtype of numbers")
+        dtype, shape = dtype_named(entry["dtype"]), _shape(entry["shape"])
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        member, offset = self._member(f"storage/{_count(entry['storage'])}"), _count(entry["offset"])
+        strides = tuple(_typed(stride, int) for stride in entry["strides"])
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        low, high = offset + sum(min(each, 0) for each in reaches), offset + sum(max(each, 0) for each in reaches)
+        if low < 0 or high + dtype.itemsize > member.size or max(map(abs, (*strides, math.prod(shape)))) >= 1 << 58:
+            raise ValueError(f"shape {shape}, strides {strides} and offset {offset} reach outside the storage")
+        return _Tensor(member, dtype, shape, strides, offset)
+
+    def _member(self, name: str) -> _Member:
+        if name not in self._members:
+            info = self._archive.getinfo(name)
+            # Or a small file could unpack into any size.
+            if info.compress_type != zipfile.ZIP_STORED or not info.file_size == info.compress_size <= self._size:
+                raise ValueError(f"{name} is compressed, or larger than the file")
+            self._members[name] = _Member(self._path, self._archive, info)
+        return self._members[name]
+
+
+class _Tensor(Stored):
+    def read(self) -> np.ndarray:
+        require_room(TensorType(self.dtype.name, self.shape))  # With strides of zero, a few bytes can claim any shape.
+        return super().read()
+
+
+class _Member:
+    """Read and not mapped: that checks its CRC, and a file that shrinks under a map would kill the process."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        self._path, self._archive, self._info, self.size = path, archive, info, info.file_size
+        self._memory: weakref.ref[np.ndarray] | None = None
+
+    def read(self) -> np.ndarray:
+        memory = self._memory() if self._memory else None
+        if memory is None:
+            with _blaming(self._path), self._archive.open(self._info) as stream:
+                memory = np.empty(self.size, np.uint8)
+                for start in range(0, self.size, _CHUNK):
+                    memory.data[start : start + _CHUNK] = stream.read(_CHUNK)
+            self._memory = weakref.ref(memory)
+        return memory
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except IrrunError:
+        raise
+    except OSError as error:
+        raise IrrunError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except Exception as error:  # zipfile, json and NumPy each have their own ways to fail.
+        raise IrrunError(f"The trace in {path} is damaged: {summarize(error)}") from error
+
+
+def _node(entry: Any) -> Node:
+    given = entry["origin"]
+    known = (field.name for field in fields(Origin) if field.name in given)
+    origin = Origin(**{name: _typed(given[name], int if name == "line" else str) for name in known})
+    return Node(_typed(entry["op"], str), _typed(entry["name"], str), origin=origin)
+
+
+def _text_type(array: np.ndarray) -> type:
+    return bytes if array.size and isinstance(array.flat[0], bytes) else str
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    if len(_typed(sizes, list)) > MAX_RANK:
+        raise ValueError(f"a tensor has {len(sizes)} dimensions")
+    return tuple(map(_count, sizes))
+
+
+def _count(value: Any) -> int:
+    if _typed(value, int) < 0:
+        raise ValueError(f"{value} is negative")
+    return int(value)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"a {type(value).__name__} stands where a {kind.__name__} belongs")
+    return value
