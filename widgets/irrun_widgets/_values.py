@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,22 +16,31 @@ _MOST_VALUES = 24
 _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
 
 
-def value_rows(values: Sequence[Value], contents: Sequence[Any] | None = None) -> list[dict[str, str]]:
-    """Without `contents`, the declared types. A tuple has a row for each item."""
-    rows = []
-    for index, value in enumerate(values[:_MOST_VALUES]):
-        if value.name != ABSENT.name:
-            rows += (
-                _rows(value.name, contents[index]) if contents else [{"name": value.name, "type": _brief(value.type)}]
-            )
-    more = max(len(rows) - _MOST_VALUES, 0) + max(len(values) - _MOST_VALUES, 0)
-    return rows[:_MOST_VALUES] + [{"name": f"and {more} more"}] * bool(more)
+def value_rows(
+    values: Sequence[Value], contents: Sequence[Any] | None = None, largest: float = math.inf
+) -> list[dict[str, Any]]:
+    """Without `contents`, the declared types. A tuple has a row for each item.
+
+    `at` is a row's position among the values, then within tuples. A tensor of over `largest` elements is `pending`.
+    """
+    rows: list[dict[str, Any]] = []
+    for index, value in enumerate(values):
+        if value.name != ABSENT.name and contents:
+            rows += _rows(value.name, contents[index], [index])
+        elif value.name != ABSENT.name:
+            rows.append({"name": value.name, "type": _brief(value.type)})
+    for row in rows[:_MOST_VALUES]:
+        if "at" in row:
+            content = row.pop("content")
+            row.update({"pending": True} if getattr(content, "size", 0) > largest else summarize(content))
+    more = len(rows) - _MOST_VALUES
+    return rows[:_MOST_VALUES] + [{"name": f"and {more} more"}] * (more > 0)
 
 
-def _rows(name: str, content: Any) -> list[dict[str, str]]:
+def _rows(name: str, content: Any, at: list[int]) -> list[dict[str, Any]]:
     if isinstance(content, tuple | list) and any(isinstance(item, np.ndarray | tuple) for item in content):
-        return [row for index, item in enumerate(content) for row in _rows(f"{name}[{index}]", item)]
-    return [{"name": name, "type": _brief(type_of(content)), **summarize(content)}]
+        return [row for index, item in enumerate(content) for row in _rows(f"{name}[{index}]", item, [*at, index])]
+    return [{"name": name, "type": _brief(type_of(content)), "at": at, "content": content}]
 
 
 def _brief(anything: object) -> str:

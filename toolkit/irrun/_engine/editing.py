@@ -25,7 +25,7 @@ def changes_with(
     """The run's edits and overrides, with `name` set at `step`, which is one of `function`."""
     name = _local(name, [*function.producers, *(value.name for value in (*function.inputs, *function.captures))])
     old = _find(replay, step.path, name, function, step.node)
-    new = _changed(old, content, index, name)
+    new = changed(old, content, index, name)
     dependencies = Dependencies(function)
     if dependencies.base(name) in dependencies.writers and not _repeats_elements(old):
         new = InPlace(new)
@@ -49,7 +49,7 @@ def copies(values: Sequence[Any]) -> list[Any]:
     return list(map(copy, values))
 
 
-def _changed(old: Any, content: Any, index: Any, name: str) -> Any:
+def changed(old: Any, content: Any, index: Any, name: str) -> Any:
     if index is not None and not isinstance(old, np.ndarray):
         raise IrrunError(f"{name} is {type_of(old)}, and only a tensor takes an index.")
     try:

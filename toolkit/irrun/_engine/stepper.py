@@ -199,7 +199,6 @@ class Stepper(Cursor):
             raise RunError(replay.failure)
         self._replay, self._stop = replay, None
 
-    @move
     def add_breakpoint(
         self,
         node: Node | str | None = None,
@@ -217,27 +216,27 @@ class Stepper(Cursor):
         `outputs`, `output` (the first) and `iteration`.
         """
         point = checked(Breakpoint(node, op, nan, mismatch, condition), self._directory)  # type: ignore[arg-type]
-        if point not in self._breakpoints:
-            self._breakpoints += (point,)
-        self.enable_breakpoint(point)
+        points = [point if each == point else each for each in self._breakpoints]
+        self._set_breakpoints(points + [point] * (point not in points))
         return point
 
-    @move
     def enable_breakpoint(self, breakpoint: Breakpoint, enabled: bool = True) -> None:
         """Switch a breakpoint on or off."""
         self._require(breakpoint)
-        self._breakpoints = tuple(replace(p, enabled=enabled) if p == breakpoint else p for p in self._breakpoints)
+        self._set_breakpoints([replace(p, enabled=enabled) if p == breakpoint else p for p in self._breakpoints])
 
-    @move
     def remove_breakpoint(self, breakpoint: Breakpoint) -> None:
         self._require(breakpoint)
-        self._breakpoints = tuple(point for point in self._breakpoints if point != breakpoint)
+        self._set_breakpoints([point for point in self._breakpoints if point != breakpoint])
 
     def __repr__(self) -> str:
         return f"<Stepper at {self.node.describe() if self.node else 'the end'}>"
 
     def _start(self) -> None:
         self._replay.at(self._path)
+
+    def _set_breakpoints(self, points: list[Breakpoint]) -> None:
+        self._breakpoints = tuple(points)
 
     def _require(self, breakpoint: Breakpoint) -> None:
         if breakpoint not in self._breakpoints:
