@@ -12,6 +12,7 @@ from torch import nn
 import irrun
 from draw.reading import SVG, groups, lines, texts
 from irrun._draw import draw, layout
+from irrun._draw.wording import TIMES
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._graph.types import TensorType
@@ -87,7 +88,7 @@ def test_a_program_displays_its_ops_types_and_ports(net):
 
 def test_weights_writes_and_origin_are_part_of_the_op(net):
     svg = draw(net)
-    linear, add = (op for op in groups(svg, "op") if " · block" in lines(op)[1])
+    linear, add = (op for op in groups(svg, "op") if lines(op)[1] in ("linear · linear", "add_"))
     assert [line.split()[-1] for line in lines(linear)[2:]] == ["4]", "f32[4]"]
     assert "block.linear (Linear) at test_draw.py:" in linear.find(f"{SVG}title").text
     assert "return self.linear(x).add_(x)" in linear.find(f"{SVG}title").text
@@ -138,15 +139,14 @@ def test_marks_have_words_and_a_fold_shows_its_worst():
     program = graph(400, module=lambda i: f"layers.{i // 50}")
     verdicts = {f"n{i}": "agrees" if i < 120 else "inherited" for i in range(400)} | {"n120": "at fault"}
     svg = draw(program, verdicts=verdicts, limit=8)
-    assert [each[-1] for each in texts(svg, "fold")[1:4]] == ["+ 50 ops ✓", "✗ at fault", "↓ inherited"]
-    assert groups(svg, "fold")[2].get("data-opens") == "120"
+    assert texts(svg, "fold") == [
+        [f"layers {TIMES}2", "+ 100 ops ✓", "layers.0 … 1"],
+        ["layers.2", "+ 50 ops", "✗ at fault"],
+        [f"layers {TIMES}5", "+ 250 ops", "layers.3 … 7", "↓ inherited"],
+    ]
+    assert groups(svg, "fold")[1].get("data-opens") == "120"
     marked = texts(draw(program, verdicts=verdicts, culprit=["n7", "n390"]), "op", "mark-culprit")
-    assert marked == [["toy.step", "n7 · layers.0", "◆ culprit"], ["toy.step", "n390 · layers.7", "◆ culprit"]]
-
-
-def test_repeated_layers_fold_alike():
-    svg = draw(graph(12 * 24, module=lambda i: f"encoder.layer.{i // 24}.part{i % 24 // 4}"))
-    assert [each[0] for each in texts(svg, "fold")] == [f"encoder.layer.{i}" for i in range(12)]
+    assert marked == [["toy.step", "n7", "◆ culprit"], ["toy.step", "n390", "◆ culprit"]]
 
 
 BIG = {
@@ -161,7 +161,7 @@ BIG = {
 @pytest.mark.parametrize("kind", BIG)
 def test_a_big_graph_folds_and_keeps_its_focus(kind, focus):
     svg = draw(graph(5000, **BIG[kind]), focus=focus, seconds=60)
-    assert 10 <= len(groups(svg, "op")) + len(groups(svg, "fold")) <= 100
+    assert 5 <= len(groups(svg, "op")) + len(groups(svg, "fold")) <= 100
     assert ops_accounted_for(svg) == 5000
     assert (' data-op="3210"' in svg) == bool(focus)
     assert "Graphviz" not in svg

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import irrun
 from draw.reading import SVG, groups, lines, texts
-from irrun._draw import draw, layout
-from irrun._draw.folding import fold
+from irrun._draw import draw
+from irrun._draw.index import Index
+from irrun._draw.process import Graphviz
 from irrun._graph.constant import Constant, Constants
 from irrun._graph.model import ABSENT, Function, Node, Origin, Value
 from irrun._graph.program import Program
@@ -25,7 +26,7 @@ X = Value("x", TYPE)
 def no_graphviz(request, monkeypatch):
     """The column has the same boxes and edges, and takes no process."""
     if "graphviz" not in request.node.name:
-        monkeypatch.setattr(layout, "_run_graphviz", lambda *_: b"{}")
+        monkeypatch.setattr(Graphviz, "run", lambda *_: b"{}")
 
 
 def op(kind, name, *inputs, type=TYPE, **fields):
@@ -93,9 +94,9 @@ def test_a_combiner_is_named_in_the_box_and_opens_only_for_an_op_in_it():
 def test_a_lone_call_opens_and_many_fusions_fold():
     assert len(groups(draw(program(op("func.call", "a", X, regions=(chain("f", 800),)))), "fold")) >= 15
     fusions = [
-        op("hlo.fusion", f"n{i}", X, regions=(chain(f"f{i}", 3, "hlo.tanh"),), role="wrapper") for i in range(30)
+        op("hlo.fusion", f"n{i}", X, regions=(chain(f"f{i}", 3, f"hlo.op{i}"),), role="wrapper") for i in range(30)
     ]
-    assert texts(draw(program(*fusions)), "op")[7] == ["hlo.fusion", "n7", "calls f7", "+ 3 ops: tanh"]
+    assert texts(draw(program(*fusions)), "op")[7] == ["hlo.fusion", "n7", "calls f7", "+ 3 ops: op7"]
 
 
 def test_constants_show_small_values_and_large_ones_are_never_decoded():
@@ -143,14 +144,14 @@ def test_odd_types_and_ops_without_results_stay_small():
 
 
 def test_a_fold_of_numbered_ops_gives_their_range():
-    nodes = [op("tflite.ADD", f"#{index}", X, origin=Origin(f"block{index // 10}")) for index in range(300)]
+    nodes = [op(f"tflite.OP{i // 10}", f"#{i}", X, origin=Origin(f"block{i // 10}")) for i in range(300)]
     assert texts(draw(program(*nodes)), "fold")[1] == ["block1", "+ 10 ops", "#10 … #19"]
 
 
 def test_thousands_of_constants_make_no_folds():
     constants = [op("toy.constant", f"c{index}", role="constant") for index in range(2000)]
-    entry = program(*constants, op("toy.all", "y", *map(result, constants))).entry
-    assert [group.kind for group in fold(entry, [], 40).root.children] == ["op"]
+    made = program(*constants, op("toy.all", "y", *map(result, constants)))
+    assert [group.kind for group in Index(made).root.children] == ["op"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 
 from .._graph.program import Program
-from .folding import fold
+from .folding import Outline
+from .index import Index
 from .layout import lay_out
 from .marks import Marks
-from .scene import compose
+from .process import Graphviz
+from .scene import Composer
 from .svg import render
 
 
@@ -29,6 +32,9 @@ def draw(
     An op's box has `data-op`, its position in `entry.walk()`; a folded group has `data-opens`, the op to see in it.
     """
     wanted = [*focus, *culprit] or [node.name for node in program.entry.walk() if node.problems][:1]
-    outline = fold(program.entry, wanted, limit)
-    scene = compose(program, outline, Marks(verdicts or {}, frozenset(culprit)))
-    return render(scene, lay_out(scene, seconds))
+    index = Index(program, boxed=set(wanted), whole=limit * 3 // 2)
+    outline = Outline(index, Marks(verdicts or {}, frozenset(culprit)))
+    outline.begin([index.positions[name] for name in wanted if name in index.positions], limit)
+    scene = Composer(outline).whole()
+    with closing(Graphviz(seconds)) as graphviz:
+        return render(scene, lay_out(scene, graphviz))

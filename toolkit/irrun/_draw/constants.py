@@ -18,13 +18,17 @@ _MOST_IN_STUB = 8
 _LISTS = ("torch.prim.ListConstruct",)
 
 
+def may_be_inlined(node: Node) -> bool:
+    return node.role == "constant" or node.op in _LISTS
+
+
 def inlined(nodes: Sequence[Node], outputs: Sequence[Value], boxed: Collection[str]) -> frozenset[int]:
     """The positions of the constants, and lists of them, that are drawn at their users. One without users is not."""
     used = {value.name for node in nodes for value in node.inputs} | {value.name for value in outputs}
     used.update(value.name for node in nodes for region in node.regions for value in region.outputs)
     positions, names = set(), set()
     for position, node in enumerate(nodes):
-        if node.role != "constant" and node.op not in _LISTS:
+        if not may_be_inlined(node):
             continue
         if len(node.outputs) != 1 or node.regions or node.problems or node.name in boxed:
             continue

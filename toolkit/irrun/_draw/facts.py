@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,11 @@ def is_combining(node: Node) -> bool:
 
 def gist(nodes: Sequence[Node]) -> str:
     """The few kinds of op among `nodes`, without their dialect."""
-    kinds = list(dict.fromkeys(node.op.split(".", 1)[-1] for node in nodes if node.role != "constant"))
+    return few_kinds(node.op for node in nodes if node.role != "constant")
+
+
+def few_kinds(ops: Iterable[str]) -> str:
+    kinds = list(dict.fromkeys(op.split(".", 1)[-1].removesuffix(".default") for op in ops))
     return ", ".join(kinds[:_MOST_OPS]) + ", …" * (len(kinds) > _MOST_OPS)
 
 

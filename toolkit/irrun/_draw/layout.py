@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from pathlib import Path
 
 import graphviz
 
+from .process import Graphviz
 from .shapes import LINE_HEIGHT, Box, Cluster, Edge, Scene, text_width
 
 Point = tuple[float, float]
@@ -33,13 +30,13 @@ class Layout:
     note: str = ""
 
 
-def lay_out(scene: Scene, seconds: float) -> Layout:
+def lay_out(scene: Scene, placer: Graphviz) -> Layout:
     clusters = list(dict.fromkeys(cluster for box in scene.boxes for cluster in box.clusters))
     try:
-        return _read(json.loads(_run_graphviz(to_dot(scene, clusters), seconds)), scene, clusters)
-    except subprocess.TimeoutExpired:
+        return _read(json.loads(placer.run(to_dot(scene, clusters))), scene, clusters)
+    except TimeoutError:
         return _column(scene, "Graphviz ran out of time, so the ops are in a column.")
-    except (OSError, subprocess.CalledProcessError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError):
         return _column(scene, "Graphviz failed, so the ops are in a column.")
 
 
@@ -68,13 +65,6 @@ def to_dot(scene: Scene, clusters: Sequence[Cluster]) -> str:
         stem = {"dir": "none", "weight": "20"} if edge.kind == "stem" else {}
         graph.edge(names[edge.tail], names[edge.head], id=str(index), **stem)
     return graph.source
-
-
-@lru_cache(maxsize=16)
-def _run_graphviz(dot: str, seconds: float) -> bytes:
-    """In a process of its own, since a layout cannot be interrupted and Graphviz aborts on some graphs."""
-    command = [sys.executable, "-P", str(Path(__file__).with_name("run_graphviz.py"))]
-    return subprocess.run(command, input=dot.encode(), capture_output=True, timeout=seconds, check=True).stdout
 
 
 def _inches(pixels: float) -> str:

@@ -16,6 +16,10 @@ SIGNS = {
     "stops here": "■",
     "check failed": "✗",
     "invalid": "⚠",
+    "suspect": "?",
+    "changed": "~",
+    "removed": "-",
+    "added": "+",
     "does not run": "⊘",
     "inherited": "↓",
     "not comparable": "?",
@@ -26,7 +30,10 @@ SIGNS = {
     "check passed": "✓",
     "agrees": "✓",
 }
-WORTH_A_VISIT = ("culprit", "at fault", "wrong shape", "wrong dtype", "stops here", "check failed", "invalid")
+WORTH_A_VISIT: tuple[str, ...] = (
+    "culprit", "at fault", "wrong shape", "wrong dtype", "stops here", "check failed", "invalid",
+    "suspect", "changed", "removed", "added",
+)  # fmt: skip
 _RANKS = {mark: rank for rank, mark in enumerate(SIGNS)}
 
 

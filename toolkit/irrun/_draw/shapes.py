@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from .text import columns
@@ -19,19 +20,25 @@ def text_width(text: str, size: float = TEXT_SIZE) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A line may stand for the op at `position`, or lead to the folded one at `opens`."""
+    """A line may stand for the op at `position`, lead to the one at `opens`, or unfold the group with that key."""
 
     text: str
     style: Literal["title", "plain", "faint", "strong", "alarm"] = "faint"
     position: int | None = None
     opens: int | None = None
+    unfolds: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
-    kind: Literal["module", "region"]
+    """The frame of the group with this `key`."""
+
+    kind: str
     title: str
     tooltip: str
+    key: str
+    folds: bool = False
+    module: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +52,15 @@ class Box:
     mark: str = ""
     position: int | None = None
     stacked: bool = False
+    unfolds: str = ""
+    shade: tuple[str, str] = ("", "")  # A CSS class, and a number for its corner. Neither changes the layout.
 
-    @property
+    @cached_property
     def width(self) -> float:
         widths = (text_width(line.text, TITLE_SIZE if line.style == "title" else TEXT_SIZE) for line in self.lines)
         return max(widths) + (4 if self.kind == "label" else 20)
 
-    @property
+    @cached_property
     def height(self) -> float:
         return len(self.lines) * LINE_HEIGHT + {"label": 0, "stub": 4, "constant": 4}.get(self.kind, 10)
 

@@ -26,13 +26,19 @@ _COLOURS = {
     "alarm": ("#b84a00", "#ffa052"),
     "lilac": ("#f0dcfa", "#47225c"),
     "purple": ("#8324b3", "#d79bf7"),
+    "heat0": ("#e3eefa", "#1b2d42"),
+    "heat1": ("#fff8e1", "#332e1d"),
+    "heat2": ("#ffe6a8", "#4a3a14"),
+    "heat3": ("#ffc477", "#66400c"),
+    "heat4": ("#fb9a4b", "#8f4300"),
 }
 _RULES = {
     ".paper": "fill:{paper}",
     "text": "fill:{ink}",
     "text.faint": "fill:{faint}",
     "text.alarm": "fill:{alarm};font-weight:bold",
-    ".cluster rect": "fill:{wire};fill-opacity:.05;stroke:{frame}",
+    ".cluster rect": "fill:{wire};fill-opacity:.035;stroke:{frame}",
+    ".cluster.repeat rect": "fill-opacity:0;stroke:{wire};stroke-dasharray:1 3;stroke-linecap:round",
     ".cluster.region rect": "stroke:{wire};stroke-dasharray:5 3",
     "text.heading": "fill:{faint};stroke:{paper};stroke-width:3;stroke-linejoin:round;paint-order:stroke",
     ".edge path": "fill:none;stroke:{wire}",
@@ -55,6 +61,10 @@ _RULES = {
         "fill:{orange};stroke:{alarm};stroke-width:2",
     ),
     ".node.mark-culprit rect": "fill:{lilac};stroke:{purple};stroke-width:3",
+    ".node.heat-none rect": "fill:{box}",
+    **{f".node.heat-{level} rect": f"fill:{{heat{level}}}" for level in range(5)},
+    **dict.fromkeys((".node.heat-3 text", ".node.heat-4 text"), "fill:{ink}"),
+    ".badge rect": "fill:{paper};stroke:{wire}",
 }
 
 
@@ -90,18 +100,26 @@ def render(scene: Scene, layout: Layout) -> str:
         *(_edge(*placed) for placed in layout.edges),
         *(_heading(cluster, corner) for cluster, (corner, _) in layout.clusters.items()),
         *(_box(box, layout.boxes[box]) for box in scene.boxes),
+        *(_badge(box, layout.boxes[box]) for box in scene.boxes),
         "</g></svg>",
     ]
     return "\n".join(filter(None, parts))
 
 
+def swatch(classes: str) -> str:
+    """A small box as one with these classes is drawn, for a legend beside a drawing, whose style it takes."""
+    box = f'<g class="node {escape(classes)}">{_rectangle(1.5, 1.5, 15, 10, 2)}</g>'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" class="irrun-graph" width="18" height="13">{box}</svg>'
+
+
 def _cluster(cluster: Cluster, first: Point, second: Point) -> str:
     frame = _rectangle(*first, second[0] - first[0], second[1] - first[1], 6)
-    return f'<g class="cluster {cluster.kind}">{_tooltip(cluster.tooltip)}{frame}</g>'
+    return f'<g class="cluster {cluster.kind}" data-frame="{cluster.key}">{_tooltip(cluster.tooltip)}{frame}</g>'
 
 
 def _heading(cluster: Cluster, corner: Point) -> str:
-    return f'<text class="heading" x="{corner[0] + 7:.1f}" y="{corner[1] + 13:.1f}">{escape(cluster.title)}</text>'
+    place = f'x="{corner[0] + 7:.1f}" y="{corner[1] + 13:.1f}"'
+    return f'<text class="heading" {place}{_link("folds", cluster.key * cluster.folds)}>{escape(cluster.title)}</text>'
 
 
 def _edge(edge: Edge, points: list[Point], tip: Point | None) -> str:
@@ -110,7 +128,9 @@ def _edge(edge: Edge, points: list[Point], tip: Point | None) -> str:
         x, y = points[-1]
         across, down = (tip[1] - y) * 0.45, (x - tip[0]) * 0.45
         arrow = f'<polygon points="{_points([(x + across, y + down), tip, (x - across, y - down)])}"/>'
-    return f'<g class="edge {edge.kind}"><path d="M{_points(points[:1])}C{_points(points[1:])}"/>{arrow}</g>'
+    ends = _link("from", edge.tail.position if edge.tail.kind in ("op", "label") else None)
+    ends += _link("to", edge.head.position if edge.head.kind == "op" else None)
+    return f'<g class="edge {edge.kind}"{ends}><path d="M{_points(points[:1])}C{_points(points[1:])}"/>{arrow}</g>'
 
 
 def _box(box: Box, centre: Point) -> str:
@@ -123,18 +143,26 @@ def _box(box: Box, centre: Point) -> str:
     for index, line in enumerate(box.lines):
         y = centre[1] + (index - (len(box.lines) - 1) / 2) * LINE_HEIGHT + 3.7
         parts.append(_text(line, f'x="{centre[0]:.1f}" y="{y:.1f}" text-anchor="middle"'))
-    link = _link("op" if box.kind == "op" else "opens", box.position)
-    classes = " ".join(filter(None, ("node", box.kind, css_class(box.mark))))
+    link = _link({"op": "op", "label": "from"}.get(box.kind, "opens"), box.position) + _link("unfolds", box.unfolds)
+    classes = " ".join(filter(None, ("node", box.kind, css_class(box.mark), box.shade[0])))
     return f'<g class="{classes}"{link}>{"".join(parts)}</g>'
 
 
+def _badge(box: Box, centre: Point) -> str:
+    if not (text := box.shade[1]):
+        return ""
+    width, right, top = text_width(text) + 8, centre[0] + box.width / 2 + 6, centre[1] - box.height / 2 - 9
+    words = _text(Line(text, "plain"), f'x="{right - width / 2:.1f}" y="{top + 10:.1f}" text-anchor="middle"')
+    return f'<g class="badge">{_rectangle(right - width, top, width, 13, 6)}{words}</g>'
+
+
 def _text(line: Line, place: str) -> str:
-    links = _link("op", line.position) + _link("opens", line.opens)
+    links = _link("op", line.position) + _link("opens", line.opens) + _link("unfolds", line.unfolds)
     return f'<text class="{line.style}" {place}{links}>{escape(line.text)}</text>'
 
 
-def _link(kind: str, position: int | None) -> str:
-    return "" if position is None else f' data-{kind}="{position}"'
+def _link(kind: str, target: int | str | None) -> str:
+    return "" if target in (None, "") else f' data-{kind}="{target}"'
 
 
 def _tooltip(text: str) -> str:

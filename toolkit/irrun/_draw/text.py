@@ -30,6 +30,8 @@ def wrap(text: str, width: int, most: int) -> list[str]:
 
 def columns(text: str) -> int:
     """The width of `text` in a monospaced font."""
+    if text.isascii():
+        return len(text)
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
 
 

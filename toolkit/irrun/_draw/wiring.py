@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._graph.model import Value
 from .._graph.types import TupleType, Type
-from .shapes import Box, Edge, Line, Scene
+from .shapes import Box, Cluster, Edge, Line, Scene
 from .text import count, shorten
 
 _MOST_LABELS = 3
@@ -39,7 +39,8 @@ class _Bundle:
     stubbed: set[int] = field(default_factory=set)
 
 
-def wire(title: str, parts: Sequence[Part]) -> Scene:
+def wire(title: str, parts: Sequence[Part], makers: Mapping[str, int]) -> Scene:
+    """`makers` has the position of the op that makes each value, to which its stubs lead."""
     bundles = _bundles(parts)
     _choose_stubs(bundles)
     made, taken = defaultdict(list), defaultdict(list)
@@ -52,7 +53,7 @@ def wire(title: str, parts: Sequence[Part]) -> Scene:
     for position, part in enumerate(parts):
         sources = [(labels[b], b.users[position]) for b in taken[position] if position not in b.stubbed]
         if distant := [value for b in taken[position] if position in b.stubbed for value in b.users[position]]:
-            scene.boxes.append(_stub(distant, part.box))
+            scene.boxes.append(_stub(distant, part.box.clusters, makers))
             sources.append((scene.boxes[-1], distant))
         if part.stub:
             scene.boxes.append(part.stub)
@@ -118,9 +119,10 @@ def _label(bundle: _Bundle, maker: Part) -> Box:
     if bundle.stubbed:
         name = shorten(first.name, 28) + " " if len(bundle.values) == 1 else ""
         lines.append(Line(f"{name}⇢ {count(len(bundle.stubbed), 'distant user')}"))
-    return Box("label", tuple(lines), maker.box.clusters, listing(bundle.values))
+    position = maker.box.position if maker.box.kind == "op" else None
+    return Box("label", tuple(lines), maker.box.clusters, listing(bundle.values), position=position)
 
 
-def _stub(values: Sequence[Value], user: Box) -> Box:
+def _stub(values: Sequence[Value], clusters: tuple[Cluster, ...], makers: Mapping[str, int]) -> Box:
     text = f"{values[0].name} {_brief(values[0].type)}" if len(values) == 1 else count(len(values), "distant value")
-    return Box("stub", (Line(shorten(f"⇢ {text}")),), user.clusters, listing(values))
+    return Box("stub", (Line(shorten(f"⇢ {text}")),), clusters, listing(values), position=makers.get(values[0].name))

@@ -76,15 +76,19 @@ export function viewport({ onclick, home } = {}) {
     if (!moved) (home ?? fit)();
   }
 
+  function restart() {
+    moved = false;
+    goHome();
+  }
+
   // With `keep`, the zoom and the place stay, for the caller to adjust. Without, it starts afresh.
   function show(source, { keep = false } = {}) {
     if (svg && canvas.clientWidth) centre = middle();
     sheet.innerHTML = source;
     svg = sheet.querySelector("svg");
     size = svg && [svg.viewBox.baseVal.width, svg.viewBox.baseVal.height];
-    if (keep) return look(...centre);
-    moved = false;
-    goHome();
+    if (keep) look(...centre);
+    else restart();
   }
 
   const pointers = new Map();
@@ -137,7 +141,7 @@ export function viewport({ onclick, home } = {}) {
   new ResizeObserver(() => requestAnimationFrame(goHome)).observe(canvas);
   return {
     element: make("div.viewport", {}, canvas, tools),
-    tools, show, fit, pan, locate, centreOn, reveal,
+    tools, show, restart, fit, pan, locate, centreOn, reveal,
     stay: () => void (moved = true),
     get svg() { return svg; },
     get scale() { return scale; },

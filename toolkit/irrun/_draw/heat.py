@@ -1,0 +1,57 @@
+"""Colour by a number. The shades differ in lightness, and each box also has its number written on it."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from .index import Index
+
+_SHARES = (0.001, 0.01, 0.05, 0.2)
+
+
+class Heat:
+    """`values` are by op name. A group of ops has their largest error, or their total time."""
+
+    def __init__(self, kind: Literal["error", "time"], index: Index, values: Mapping[str, float]) -> None:
+        self._kind, self._index = kind, index
+        known = {name: value for name, value in values.items() if name in index.positions and not math.isnan(value)}
+        self._values = {index.positions[name]: float(value) for name, value in known.items()}
+        self.unit = "of the run" if kind == "time" else "max abs"
+        self._found: dict[tuple[int, int], float | None] = {}
+        if kind == "time":
+            total = self.of(0, len(index.nodes)) or 0
+            self._bounds = [share * total for share in _SHARES]
+            self.legend = [*(f"≤ {share * 100:g}%" for share in _SHARES), f"> {_SHARES[-1]:.0%}"]
+        else:
+            powers = [math.ceil(math.log10(value)) for value in known.values() if 0 < value < math.inf] or [0]
+            step = max(1, math.ceil((max(powers) - min(powers)) / 4))
+            self._bounds = [0, *(float(f"1e{max(powers) - step * level}") for level in (3, 2, 1))]
+            self.legend = ["0", *(f"≤ {bound:g}" for bound in self._bounds[1:]), f"> {self._bounds[-1]:g}"]
+
+    def of(self, start: int, stop: int) -> float | None:
+        """None where nothing was measured."""
+        if (start, stop) not in self._found:
+            values, position = [], start
+            while position < stop:
+                if position in self._values:
+                    values.append(self._values[position])
+                    if self._kind == "time" and position in self._index.holders:  # Its time includes its regions'.
+                        position = self._index.holders[position].stop - 1
+                position += 1
+            self._found[start, stop] = None if not values else sum(values) if self._kind == "time" else max(values)
+        return self._found[start, stop]
+
+    def shade(self, start: int, stop: int) -> tuple[str, str]:
+        """The CSS class and the number in words. The classes are `heat-0` to `heat-4`, in the order of `legend`."""
+        if (value := self.of(start, stop)) is None:
+            return "heat-none", ""
+        text = _duration(value) if self._kind == "time" else f"{value:.2g}"
+        return f"heat-{bisect.bisect_left(self._bounds, value)}", text
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 0.0009995 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
