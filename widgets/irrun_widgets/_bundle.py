@@ -21,8 +21,12 @@ def script(kinds: Iterable[str]) -> str:
 
 
 def styles(kinds: Iterable[str]) -> str:
-    paths = [_ASSETS / f"{name}.css" for name in _with_imports(["host", *kinds])]
-    return "\n".join(path.read_text("utf-8") for path in paths if path.exists())
+    return "".join(map(sheet, _with_imports(["host", *kinds])))
+
+
+def sheet(name: str) -> str:
+    path = _ASSETS / f"{name}.css"
+    return path.read_text("utf-8") if path.exists() else ""
 
 
 def _source(name: str) -> str:

@@ -75,7 +75,7 @@ class Host(anywidget.AnyWidget):
         if calling.lane is None:
             return run()
         future = workspace.submit(calling.lane, run, key=(pane.id, message["method"]) if calling.latest else None)
-        future.add_done_callback(lambda future: answer() if future.cancelled() else None)
+        future.add_done_callback(lambda future: answer() if future.cancelled() or future.exception() else None)
 
 
 def _without_bytes(data: Any, buffers: list[bytes | memoryview]) -> Any:

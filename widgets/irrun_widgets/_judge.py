@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import irrun
-from irrun._draw.marks import WORTH_A_VISIT
+from irrun._abandon import Abandoned
+from irrun._draw.marks import SIGNS, WORTH_A_VISIT
+from irrun._engine.trace import Trace
 
 from ._survey import survey
 from ._text import one_line
 from ._workspace import Workspace
+
+if TYPE_CHECKING:
+    from irrun import Comparison
 
 
 class Judge:
@@ -15,59 +22,100 @@ class Judge:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._started = self._measuring = False
+        self._started = False
+        self.stopped = False
+
+    @property
+    def takes_a_compiler(self) -> bool:
+        """Then there is no telling how long it takes."""
+        return self._workspace.backend is not None or "reference" in self._workspace.comparing
 
     def start(self) -> None:
         workspace = self._workspace
         if self._started:
             return
-        self._started = True
+        self._started, self.stopped = True, False
         self._go_to_trouble()
-        if workspace.backend is None and workspace.program.format != "aten":  # A compiler is started only if named.
-            workspace.publish("comparison", judging="Running on the engine…")
-            workspace.submit("judge", self._survey)
-        else:
-            workspace.publish("comparison", judging="Comparing…")
+        if hasattr(workspace.result, "assert_ok"):  # Naming the class would load pandas.
+            self._adopt(workspace.result)
+        elif self.takes_a_compiler or (workspace.program.format == "aten" and not isinstance(workspace.result, Trace)):
+            workspace.publish("comparison", judging="Comparing op by op…", unjudged="")
             workspace.submit("judge", self._compare)
+        else:  # A compiler is started only if one is named.
+            workspace.publish("comparison", judging="Running on the engine…", unjudged="")
+            workspace.submit("judge", self._survey)
+
+    def stop(self) -> None:
+        """`start` then begins again."""
+        with self._workspace.lock:
+            if self._workspace.judging:
+                self._started, self.stopped = False, True
+                self._workspace.abandon("judge")
+                self._workspace.publish("comparison", judging="", unjudged="The comparison was stopped.")
 
     def measure(self) -> None:
         """Have `workspace.seconds` filled in, which may take a run of its own."""
-        if not self._measuring:
-            self._measuring = True
-            self._workspace.submit("judge", self._measure)
+        self._workspace.submit("measure", self._measure, key="measure")
 
     def close(self) -> None:
         pass
 
     def _measure(self) -> None:
+        if self._workspace.backend is None:  # Two runs at once would spoil the times.
+            self._workspace.wait("judge")
         if not self._workspace.seconds:
             self._workspace.publish("comparison", seconds=survey(self._workspace.program).seconds)
 
     def _compare(self) -> None:
         workspace = self._workspace
         try:
-            comparison = irrun.compare(workspace.program, backend=workspace.backend)
+            comparison = irrun.compare(workspace.program, backend=workspace.backend, **workspace.comparing)
         except Exception as error:
+            if self.stopped or workspace.closed:
+                raise Abandoned from None
             workspace.publish("comparison", unjudged=f"No comparison: {one_line(error)}")
             return self._survey()
-        verdicts = dict(zip(comparison.table["name"], comparison.table["verdict"], strict=True))
-        workspace.publish("comparison verdicts", comparison=comparison, verdicts=verdicts, judging="")
-        self._go_to_trouble()
+        self._adopt(comparison)
+
+    def _adopt(self, comparison: Comparison) -> None:
+        verdicts: dict[str, str] = {}
+        for table in (comparison.expanded, comparison.table):
+            for name, verdict in zip(table["name"], table["verdict"], strict=True):
+                verdicts[name] = min(verdict, verdicts.get(name, verdict), key=_rank)  # A function has many callers.
+        node = comparison.first_mismatch
+        if node is not None and verdicts.get(node.name) not in WORTH_A_VISIT:  # The table lists the loop that holds it.
+            verdicts[node.name] = "at fault"
+        self._finish(comparison=comparison, verdicts=verdicts, unjudged="")
 
     def _survey(self) -> None:
-        run = survey(self._workspace.program)
-        self._workspace.publish(
-            "comparison verdicts", survey=run, verdicts=run.verdicts, seconds=run.seconds, judging=""
-        )
-        self._go_to_trouble()
+        try:
+            run = survey(self._workspace.program)
+        except Exception as error:
+            return self._finish(unjudged=self._workspace.unjudged or f"The engine failed: {one_line(error)}")
+        self._finish(survey=run, verdicts=run.verdicts, seconds=run.seconds)
+
+    def _finish(self, **findings: object) -> None:
+        with self._workspace.lock:
+            self._started, self.stopped = True, False
+            self._workspace.publish("comparison verdicts", judging="", **findings)
+            self._go_to_trouble()
 
     def _go_to_trouble(self) -> None:
-        """Not to a call that is only marked for what happens in it."""
-        workspace = self._workspace
-        marked = [
-            node for node in workspace.nodes if node.problems or workspace.verdicts.get(node.name) in WORTH_A_VISIT
-        ]
-        names = {node.name for node in marked}
-        for node in marked:
-            if node.problems or not any(inner.name in names for region in node.regions for inner in region.nodes):
-                return workspace.suggest(node.name)
+        if not self._workspace.culprits and (name := first_trouble(self._workspace)):
+            self._workspace.suggest(name)
+
+
+def _rank(verdict: str) -> int:
+    return [*SIGNS, verdict].index(verdict)
+
+
+def first_trouble(workspace: Workspace) -> str | None:
+    """The op to open on. Not a call that is only marked for what happens in it."""
+    if workspace.comparison is not None and (node := workspace.comparison.first_mismatch):
+        return node.name
+    marked = [node for node in workspace.nodes if node.problems or workspace.verdicts.get(node.name) in WORTH_A_VISIT]
+    names = {node.name for node in marked}
+    for node in marked:
+        if node.problems or not any(inner.name in names for region in node.regions for inner in region.nodes):
+            return node.name
+    return None

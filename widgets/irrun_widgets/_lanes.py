@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any
+
+from irrun._abandon import SIGNAL, Abandoned
 
 _Job = tuple[Hashable, Callable[[], Any], Future[Any]]
 
@@ -17,6 +19,7 @@ class Lanes:
         self._on_error = on_error
         self._queues: dict[str, list[_Job]] = {}
         self._threads: dict[str, threading.Thread] = {}
+        self._signals: dict[str, threading.Event] = {}  # Of the jobs that are running.
         self._changed = threading.Condition()
         self._closed = False
 
@@ -46,25 +49,40 @@ class Lanes:
         with self._changed:
             return self._changed.wait_for(at_rest, seconds)
 
-    def close(self) -> None:
+    def abandon(self, lane: str) -> None:
+        """Drop the lane's waiting jobs, and have the running one end at its next checkpoint."""
         with self._changed:
-            self._closed = True
-            dropped = [each for queue in self._queues.values() for each in queue]
-            self._queues.clear()
+            dropped = self._queues.pop(lane, [])
+            if lane in self._signals:
+                self._signals[lane].set()
         for _, _, future in dropped:
             future.cancel()
 
+    def close(self) -> None:
+        with self._changed:
+            self._closed, lanes = True, list(self._threads)
+        for lane in lanes:
+            self.abandon(lane)
+
     def _run(self, lane: str) -> None:
-        while True:
-            with self._changed:
-                if not self._queues.get(lane):
-                    del self._threads[lane]
-                    self._changed.notify_all()
-                    return
-                _, job, future = self._queues[lane].pop(0)
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(job())
-                except Exception as error:  # Nobody is there to catch it on this thread.
-                    self._on_error(error)
-                    future.set_exception(error)
+        while self._run_next(lane):
+            pass
+
+    def _run_next(self, lane: str) -> bool:
+        with self._changed:
+            if not self._queues.get(lane):
+                del self._threads[lane]
+                self._changed.notify_all()
+                return False
+            _, job, future = self._queues[lane].pop(0)
+            self._signals[lane] = threading.Event()
+            SIGNAL.set(self._signals[lane])
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(job())
+            except Abandoned:
+                future.set_exception(CancelledError())
+            except BaseException as error:  # Nobody is there to catch it on this thread, and the lane must go on.
+                self._on_error(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+                future.set_exception(error)
+        return True

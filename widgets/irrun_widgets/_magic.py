@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import numbers
 import os
 import re
 from typing import Any
@@ -15,7 +16,8 @@ from IPython.display import display
 from irrun import Backend, IrrunError
 from irrun._errors import ParseError
 
-from ._debugger import debug
+from ._debugger import Debugger, debug
+from ._kernel import cell_and_run
 from ._magic_line import USAGE, MagicLine, parse
 from ._text import one_line
 
@@ -24,11 +26,12 @@ _PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2?|pth|npz|onnx|onnxtxt|mlir|ml
 
 def load_ipython_extension(shell: Any) -> None:
     """Register `%irrun` and `%%irrun`."""
+    unnamed: list[tuple[str, str, Debugger]] = []
 
     @no_var_expand  # Braces are Python's here.
     @needs_local_scope
     def irrun(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> None:
-        """Open irrun's debugger: the graph, a stepper, a comparison with PyTorch, and the search for a culprit.
+        """Open irrun's debugger: the graph, a stepper, tensors, a comparison, and the search for a culprit.
 
         Usage::
 
@@ -37,18 +40,23 @@ def load_ipython_extension(shell: Any) -> None:
             %%irrun [ARG ...] [NAME=ARG ...] [options]
             StableHLO, HLO, ONNX, torch-mlir or other MLIR text
 
-        SOURCE is a model or the path of a file. Each ARG is a Python expression; put one with spaces in brackets.
+        SOURCE is a model, the path of a file or a log of pass dumps, or what irrun.compare, run, find_culprits, diff,
+        find_pass or triage gave. Each ARG is a Python expression; put one with spaces in brackets. Without any,
+        seeded inputs are generated.
 
         Options::
 
-            --backend NAME         The compiler to find a culprit in: inductor, onnxruntime, litert, or an
-                                   expression that gives an irrun.backend(...) or a function. The search starts
-                                   at once, in the background.
-            --wait                 Search before the cell ends, so that the saved notebook holds the finding.
-            -o NAME                Keep the debugger in the variable NAME.
+            --backend NAME         The compiler to compare and to find a culprit in: inductor, onnxruntime, litert,
+                                   xla, iree, or an expression that gives an irrun.backend(...) or a function.
+                                   Both start at once, in the background.
+            --wait                 Finish them before the cell ends.
+            -o NAME                Keep the debugger in the variable NAME. Without it, running the cell again
+                                   closes the debugger that it opened before.
             --inputs FILE          Take the arguments from an .npz file.
             --device DEVICE        Where the engine runs (cpu).
-            --entry NAME           A method to use in place of forward, or a function of the IR.
+            --entry NAME           A method to use in place of forward, or a function or pass of the IR.
+            --reference NAME       What to compare with: another backend, or the module that the IR came from.
+            --rtol X, --atol X     Tolerances for the comparison, in place of those that go by dtype.
             --dynamic-shapes EXPR  As for torch.export.
             --trusted              Open a .pt2 file even if that may run code in it.
 
@@ -59,7 +67,9 @@ def load_ipython_extension(shell: Any) -> None:
             %irrun net.encoder x[:1] mask=m --backend onnxruntime --wait -o found
             %irrun model.pt2 --inputs inputs.npz
             %irrun "my model.onnx" inputs.npz
+            %irrun irrun.diff(before, after)
         """
+        _close_replaced(unnamed)
         parsed = parse(line)
         if cell is None and not parsed.positional:
             raise UsageError(f"Name a model or a file: {USAGE}")
@@ -72,13 +82,24 @@ def load_ipython_extension(shell: Any) -> None:
             raise UsageError(str(error)) from None  # Its caret needs its lines.
         except IrrunError as error:
             raise UsageError(one_line(error)) from None
-        if name is not None:
+        if name is None:
+            unnamed.append((*cell_and_run(), debugger))
+        else:
             shell.user_ns[name] = debugger
         display(debugger)
 
     shell.register_magic_function(irrun, "line_cell")
     if _keep_verbatim not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, _keep_verbatim)
+
+
+def _close_replaced(unnamed: list[tuple[str, str, Debugger]]) -> None:
+    """Nobody can reach the debugger of a cell's earlier run, and a widget is never collected until it is closed."""
+    here, now = cell_and_run()
+    for cell, run, debugger in list(unnamed):
+        if here and cell == here and run != now:
+            unnamed.remove((cell, run, debugger))
+            debugger.close()
 
 
 def _keep_verbatim(lines: list[str]) -> list[str]:
@@ -107,8 +128,12 @@ def _arguments(parsed: MagicLine, cell: str | None, names: dict[str, Any]) -> di
         if values:
             raise UsageError("Give the arguments on the line or with --inputs, not both.")
         arguments["args"] = _word_or_value(options["--inputs"], names, str | os.PathLike | dict | tuple)
-    if "--backend" in options:
-        arguments["backend"] = _backend(options["--backend"], names)
+    for option in ("backend", "reference"):
+        if f"--{option}" in options:
+            arguments[option] = _backend(options[f"--{option}"], names, f"--{option}")
+    for option in ("rtol", "atol"):
+        if f"--{option}" in options:
+            arguments[option] = _tolerance(options[f"--{option}"], names, f"--{option}")
     if "--dynamic-shapes" in options:
         arguments["dynamic_shapes"] = _evaluate(options["--dynamic-shapes"], names)
     for option in ("device", "entry"):
@@ -117,16 +142,21 @@ def _arguments(parsed: MagicLine, cell: str | None, names: dict[str, Any]) -> di
     return arguments
 
 
-def _backend(word: str, names: dict[str, Any]) -> Any:
+def _tolerance(word: str, names: dict[str, Any], option: str) -> float:
+    value = _evaluate(word, names)
+    if not isinstance(value, numbers.Real) or not float(value) >= 0:
+        raise UsageError(f"{option} needs a number that is not negative, such as 1e-3; not {word}.")
+    return float(value)
+
+
+def _backend(word: str, names: dict[str, Any], option: str = "--backend") -> Any:
     """After `import onnxruntime`, the word still means the built-in backend."""
     value = names.get(word) if re.fullmatch(r"[\w-]+", word) else _evaluate(word, names)
     if isinstance(value, str | Backend) or callable(value):
         return value
     if re.fullmatch(r"[\w-]+", word):
         return word
-    raise UsageError(
-        f"--backend needs a name, an irrun.backend(...) or a function; {word} is a {type(value).__name__}."
-    )
+    raise UsageError(f"{option} needs a name, an irrun.backend(...) or a function; {word} is a {type(value).__name__}.")
 
 
 def _word_or_value(word: str, names: dict[str, Any], kinds: Any) -> Any:
@@ -136,12 +166,12 @@ def _word_or_value(word: str, names: dict[str, Any], kinds: Any) -> Any:
 
 
 def _file_or_value(word: str, names: dict[str, Any]) -> Any:
-    if word not in names and not word.isidentifier() and os.path.isfile(os.path.expanduser(word)):
+    if word not in names and not word.isidentifier() and os.path.exists(os.path.expanduser(word)):
         return word
     try:
         return _evaluate(word, names)
     except UsageError:
-        if _PATH.fullmatch(word) or os.path.isfile(word):  # The loader says what is wrong with it.
+        if _PATH.fullmatch(word) or os.path.exists(word):  # The loader says what is wrong with it.
             return word
         raise
 

@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 
 USAGE = "%irrun SOURCE [ARG ...] [NAME=ARG ...] [--backend NAME] [--wait] [-o NAME]"
 _FLAGS = ("--wait", "--trusted")
-_OPTIONS = ("--backend", "--inputs", "--device", "--entry", "--dynamic-shapes", "-o")
+_OPTIONS = ("--backend", "--inputs", "--device", "--entry", "--reference", "--rtol", "--atol", "--dynamic-shapes", "-o")
 _PIECE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", re.DOTALL)
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(?!=)(.*)", re.DOTALL)
 
@@ -35,6 +35,8 @@ def parse(line: str) -> MagicLine:
             if not value or value.startswith("--") or value in _OPTIONS:
                 raise UsageError(f"{name} needs a value.")
             _set_once(parsed.options, name, value)
+        elif name in _FLAGS:
+            raise UsageError(f"{name} takes no value.")
         elif word.startswith("--"):
             close = difflib.get_close_matches(name, _FLAGS + _OPTIONS, 1, 0.7)
             raise UsageError(f"There is no option {word}. " + (f"Did you mean {close[0]}?" if close else "See %irrun?"))

@@ -1,10 +1,39 @@
-"""What a saved notebook shows without a kernel."""
+"""What shows without a kernel: in a saved notebook, and in a file to share."""
 
 from __future__ import annotations
 
 import base64
+import os
+from collections.abc import Iterable
+from pathlib import Path
 
+from irrun import IrrunError
 from irrun._draw.text import escape
+from irrun._files import replacing
+
+from . import _bundle
+
+# The file can neither run a script nor fetch anything, whatever a model has put into it.
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title} · irrun</title>
+<style>{styles}</style>
+</head><body><main class="irrun irrun-shared"><h1>{title}</h1>{body}</main></body></html>
+"""
+
+
+def write_page(path: str | os.PathLike[str], title: str, body: str, kinds: Iterable[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise IrrunError(f"save_html takes the path of a file, not a {type(path).__name__}.")
+    file = Path(path).expanduser()
+    if not file.name:
+        raise IrrunError(f"Cannot write {file}: it is a folder.")
+    page = _PAGE.format(title=escape(title), styles=_bundle.styles(kinds) + _bundle.sheet("shared"), body=body)
+    with replacing(file) as output:
+        output.write(page.encode(errors="backslashreplace"))
+    return file
 
 
 def image(svg: str, description: str) -> str:

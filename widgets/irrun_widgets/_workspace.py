@@ -66,13 +66,15 @@ class Inspected:
 
 class Workspace:
     """`result` is what was opened, if not a plain source: a Comparison, Trace, Culprit, Diff, FoundPass, Triage, or a
-    list of Programs (pass dumps). The last four have no `program`.
+    list of Programs (pass dumps). A Diff, FoundPass or Triage has no `program`, and dumps may have none.
+    `comparing` holds further options for `irrun.compare`.
 
     Ops go by name in Python, and by position in `nodes` (`entry.walk()`) in the browser.
     """
 
     def __init__(self, program: Program | None = None, backend: Any = None, result: Any = None) -> None:
         self._program, self.backend, self.result = program, backend, result
+        self.comparing: dict[str, Any] = {}
         self.nodes: list[Node] = list(program.entry.walk()) if program else []
         self.positions = {node.name: position for position, node in enumerate(self.nodes)}
         self.lock = threading.RLock()
@@ -203,6 +205,10 @@ class Workspace:
         """Wait until a lane, or every lane, has nothing left to do. Never with `lock` held."""
         return self._lanes.wait(lane, seconds)
 
+    def abandon(self, lane: str) -> None:
+        """Drop a lane's waiting jobs. The running one gets `Abandoned` between two ops, or while it awaits a worker."""
+        self._lanes.abandon(lane)
+
     def close(self) -> None:
         """End the background work, and let go of the program and its tensors."""
         with self.lock:
@@ -216,3 +222,4 @@ class Workspace:
         with self.lock:
             self._program = self.backend = self.result = self.stop = self.comparison = self.survey = None
             self.selected, self.selected_by, self.nodes, self.positions, self.culprits = None, None, [], {}, ()
+            self.comparing = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import irrun
 from .._errors import IrrunError
 from .._files import replacing
 from .report import Report, describe_program
-from .sources import add_source, source_of
+from .sources import add_inputs, add_source, source_of
 
 if TYPE_CHECKING:
     from .._graph.model import Function
@@ -23,6 +24,10 @@ _LISTED_UNASKED = 1 << 20  # Bytes. Listing a file's programs means parsing them
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser, "list the programs of the file")
     parser.add_argument("-o", "--output", type=Path, help="write a drawing (.svg), or else the program in its format")
+    parser.add_argument(
+        "--html", type=Path, help="run it, and write the graph, table and findings as one file to share"
+    )
+    add_inputs(parser)
 
 
 def perform(options: argparse.Namespace) -> Report:
@@ -30,16 +35,20 @@ def perform(options: argparse.Namespace) -> Report:
 
     source = source_of(options.source)
     if options.all:
-        if options.output:
-            raise IrrunError("--output takes one program: choose it with --entry.")
+        if options.output or options.html:
+            raise IrrunError(f"--{'output' if options.output else 'html'} takes one program: choose it with --entry.")
         return _listing(irrun.load_all(source, trusted=options.trusted))
-    program = irrun.load(source, entry=options.entry, trusted=options.trusted)
+    program = irrun.load(source, options.inputs, entry=options.entry, trusted=options.trusted)
     if options.output:
         _write(program, options.output)
+    if options.html:
+        with contextlib.closing(irrun.debug(program)) as debugger:
+            debugger.save_html(options.html)
+    written = [f"wrote {path}" for path in (options.output, options.html) if path]
     has_others = options.entry is None and any(OTHERS in note for note in program.notes)
     others = _listing(irrun.load_all(source)) if has_others and _is_small(source) else Report({}, [])
     summary, ops = describe_program(program), _ops(program.entry)
-    lines = [*summary.lines, *others.lines, *([f"wrote {options.output}"] if options.output else ops.lines)]
+    lines = [*summary.lines, *others.lines, *(written or ops.lines)]
     return Report({"ok": True, **summary.data, **ops.data, **others.data}, lines)
 
 
@@ -50,7 +59,9 @@ def _is_small(source: Path | bytes) -> bool:
 
 
 def _write(program: Program, path: Path) -> None:
-    if path.suffix.lower() in (".png", ".pdf", ".jpg", ".jpeg", ".html", ".dot"):
+    if path.suffix.lower() == ".html":
+        raise IrrunError(f"Cannot write {path}: drawings are SVG. For a page to share, use --html {path}.")
+    if path.suffix.lower() in (".png", ".pdf", ".jpg", ".jpeg", ".dot"):
         raise IrrunError(f"Cannot write {path}: drawings are SVG, so name it {path.with_suffix('.svg')}.")
     if path.suffix.lower() != ".svg":
         program.save(path)

@@ -43,6 +43,10 @@ function keyScope(element) {
     event.stopPropagation();
     action(event);
   });
+  // A button that is then disabled or redrawn would drop the focus, and the keys with it.
+  element.addEventListener("click", (event) => {
+    if (event.detail && event.target.closest("button") === document.activeElement) element.focus({ preventScroll: true });
+  }, true);
   return keys;
 }
 

@@ -13,16 +13,17 @@ if TYPE_CHECKING:
 # Where each sits. Beside a side dock, "main" and "side" are each 400 to 700 px by 440; "bottom" is as wide as both, by
 # 240. A dock can be dragged or enlarged to the whole. With no other dock, "main" and a pane alone are 560 px high.
 DOCKS = {
-    "graph": "main",
     "diff": "main",
     "passes": "main",
     "triage": "main",
+    "graph": "main",
     "stepper": "side",
     "tensor": "side",
     "search": "side",
     "comparison": "bottom",
     "source": "bottom",
 }
+WIDE = ("diff", "passes", "triage")  # In front, they take the room of the other docks.
 
 
 def kinds() -> list[str]:

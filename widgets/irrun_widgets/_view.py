@@ -1,0 +1,180 @@
+"""A frame as a cell sees it: what it shows as plain values, how it is displayed and saved, and its end."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import traitlets
+from IPython.display import display
+
+from irrun import IrrunError
+from irrun._draw import draw
+
+from ._finding import finding
+from ._frame import Frame
+from ._host import Host
+from ._judge import Judge
+from ._kernel import in_notebook, is_unattended
+from ._static import write_page
+from ._stepping import Stepping
+
+if TYPE_CHECKING:
+    from irrun import Comparison, Culprit, Program, Stepper
+
+_PATIENCE = 0.5  # Seconds that a cell waits for verdicts, so that a small program's output is written once.
+
+
+class _Selected(traitlets.Unicode):
+    """The workspace holds the value. It is a trait for the sake of `observe` and `link`."""
+
+    def get(self, view: Any, cls: Any = None) -> Any:
+        view._wait_for_opening()
+        return view._workspace.selected
+
+    def set(self, view: Any, name: Any) -> None:
+        workspace = view._workspace
+        if name == workspace.selected:
+            workspace.touched = True
+        else:
+            workspace.select(name)
+        workspace.wait(view._observers)
+
+
+class View(Host):
+    """A debugger, or one pane. `selected` names the current op, and is None at the end."""
+
+    selected = _Selected(None, allow_none=True)
+
+    def __init__(self, frame: Frame, parent: View | None = None) -> None:
+        self._frame, self._workspace, self._owns = frame, frame.workspace, parent is None
+        self._linked: weakref.WeakSet[View] = weakref.WeakSet()
+        self._saved: list[Any] = []  # The handles of its static outputs.
+        self._observers, self._announced = f"observers of {frame.id}", self._workspace.selected
+        super().__init__(frame)
+        if parent is not None:
+            parent._linked.add(self)
+        frame.follow("selected", self._on_selected)
+        frame.follow("verdicts culprits search", self._on_news)
+
+    @property
+    def program(self) -> Program:
+        return self._workspace.program
+
+    @property
+    def stepper(self) -> Stepper:
+        """The view follows it when it is moved from a cell."""
+        self._wait_for_opening()
+        return self._workspace.service(Stepping).stepper
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """It waits for one that is under way. None for IR without a backend, or if the program cannot be compared."""
+        self._workspace.wait("judge")
+        return self._workspace.comparison
+
+    @property
+    def culprits(self) -> list[Culprit]:
+        """Those found so far."""
+        return list(self._workspace.culprits)
+
+    @property
+    def finding(self) -> str:
+        """The header's sentence, once the comparison has ended."""
+        self._workspace.wait("judge")
+        with self._workspace.lock:
+            return str(finding(self._workspace))
+
+    def save_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write one file that shows the findings, the graph and the table with no kernel or network; return its path.
+
+        It waits for the comparison, but not for a search.
+        """
+        if not self._frame.panes:
+            raise IrrunError("The debugger is closed.")
+        self._workspace.wait("judge")
+        title = self.program.entry.name if self._workspace.has_program else self._titles()
+        return write_page(path, title, self._frame.static_html(whole=True), self._frame.panes)
+
+    def close(self) -> None:
+        """Remove the view. One that is not linked to another also ends its background work, and frees its tensors."""
+        if "_frame" in vars(self):  # A widget is closed when it is collected, even one whose making failed.
+            for view in list(self._linked):
+                view.close()
+            if self._owns:
+                self._workspace.close()
+            self._frame.close()
+            self._saved = []
+        super().close()
+
+    def __repr__(self) -> str:
+        if not self._frame.panes:
+            return "<Pane, closed>"
+        return f"<{self._titles()} pane" + (f" of {self.program.entry.name}>" if self._workspace.has_program else ">")
+
+    def _titles(self) -> str:
+        return ", ".join(pane.title for pane in self._frame.panes.values())
+
+    def _wait_for_opening(self) -> None:
+        """So that a cell sees the op that the view opens on, however soon it asks. A compiler is not waited for."""
+        workspace = self._workspace
+        is_opening = workspace.judging and not workspace.touched and not workspace.closed
+        if is_opening and not workspace.service(Judge).takes_a_compiler:
+            workspace.wait("judge")
+
+    def _on_selected(self) -> None:
+        """A user's observer may do anything, so it does not run under the workspace's lock."""
+        old, new = self._announced, self._workspace.selected
+        self._announced = new
+        if old != new and any(self._trait_notifiers.get("selected", {}).values()):
+            self._workspace.submit(self._observers, lambda: self._notify_trait("selected", old, new))
+
+    def _on_news(self) -> None:
+        if self._saved and self._news() != self._saved_news:
+            self._saved_news = self._news()
+            self._workspace.submit("static", self._refresh, key=self._frame.id)
+
+    def _news(self) -> object:
+        """What the static output depends on. Each attempt of a search is no reason to write it again."""
+        state = self._frame.state
+        explained = [culprit._explanation is not None for culprit in self._workspace.culprits]
+        return state.get("finding"), state.get("judging"), state.get("searching"), explained
+
+    def _refresh(self) -> None:
+        bundle = self._static_bundle()
+        for handle in self._saved if not self._workspace.closed else ():
+            handle.update(bundle, raw=True)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict, dict]:
+        live, metadata = self._live_bundle()
+        self._wait_for_opening()
+        return {**live, **self._static_bundle()}, metadata
+
+    def _ipython_display_(self) -> None:
+        # Two outputs: given one, JupyterLab picks the widget even when no kernel has it, and shows only an error.
+        live, metadata = self._live_bundle()
+        display(live, metadata=metadata, raw=True)
+        if in_notebook() and self._frame.panes:
+            self._workspace.wait("judge", None if is_unattended() else _PATIENCE)
+            with self._workspace.lock:
+                self._saved_news = self._news()
+            self._saved.append(display(self._static_bundle(), raw=True, display_id=True))
+            with self._workspace.lock:
+                self._on_news()
+
+    def _live_bundle(self) -> tuple[dict, dict]:
+        return (self.comm is not None and super()._repr_mimebundle_()) or ({"text/plain": repr(self)}, {})
+
+    def _static_bundle(self) -> dict[str, str]:
+        if not self._frame.panes:
+            return {}
+        workspace = self._workspace
+        bundle = {"text/html": f'<div class="{self._marker}">{self._frame.static_html()}</div>'}
+        if "graph" in self._frame.panes:  # For what shows no HTML, such as a PDF.
+            focus = [workspace.selected] if workspace.selected else []
+            bundle["image/svg+xml"] = draw(
+                self.program, focus=focus, verdicts=workspace.verdicts, culprit=workspace.blamed
+            )
+        return bundle
