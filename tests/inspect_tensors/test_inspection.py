@@ -10,7 +10,7 @@ import pytest
 
 from irrun import IrrunError
 from irrun._inspect import field as fields
-from irrun._inspect.elements import exact, named_tensors
+from irrun._inspect.elements import exact, tensors_within
 from irrun._inspect.inspection import Inspection
 from irrun._inspect.scale import BEYOND, BINS, INFINITE, NAN, SHADES
 from irrun._inspect.view import View
@@ -188,8 +188,8 @@ def test_empty_tensors_and_other_shapes():
 
 def test_tuples_and_sequences_are_taken_apart():
     one = np.ones(2)
-    names = [name for name, _ in named_tensors("x", (one, None, [one, {"k": 1.5}], [2, 3], []))]
-    assert names == ["x[0]", "x[2][0]", "x[2][1]['k']", "x[3]"]
+    paths = [path for path, _ in tensors_within((one, None, [one, {"k": 1.5}], [2, 3], []))]
+    assert paths == [(0,), (2, 0), (2, 1, "k"), (3,)]
 
 
 @pytest.mark.parametrize("value", [object(), [[1], [1, 2]], np.array([None]), np.zeros(1, "datetime64[s]")])

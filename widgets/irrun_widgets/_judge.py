@@ -24,11 +24,12 @@ class Judge:
         self._workspace = workspace
         self._started = False
         self.stopped = False
+        self._backend = workspace.backend
 
     @property
     def takes_a_compiler(self) -> bool:
         """Then there is no telling how long it takes."""
-        return self._workspace.backend is not None or "reference" in self._workspace.comparing
+        return self._backend is not None or "reference" in self._workspace.comparing
 
     def start(self) -> None:
         workspace = self._workspace
@@ -44,6 +45,13 @@ class Judge:
         else:  # A compiler is started only if one is named.
             workspace.publish("comparison", judging="Running on the engine…", unjudged="")
             workspace.submit("judge", self._survey)
+
+    def compare(self, backend: str) -> None:
+        """Compare on a backend, where the debugger was opened without one."""
+        with self._workspace.lock:
+            if not self._workspace.judging:
+                self._backend, self._started = backend, False
+                self.start()
 
     def stop(self) -> None:
         """`start` then begins again."""
@@ -69,7 +77,7 @@ class Judge:
     def _compare(self) -> None:
         workspace = self._workspace
         try:
-            comparison = irrun.compare(workspace.program, backend=workspace.backend, **workspace.comparing)
+            comparison = irrun.compare(workspace.program, backend=self._backend, **workspace.comparing)
         except Exception as error:
             if self.stopped or workspace.closed:
                 raise Abandoned from None

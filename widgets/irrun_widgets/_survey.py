@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError, Node, Program
-from irrun._draw.marks import Marks, spell
+from irrun._draw.marks import Marks
 from irrun._draw.text import count, shorten
 from irrun._engine.evaluator import Check, Evaluator
 from irrun._engine.executors import engine_for
@@ -17,6 +18,9 @@ from irrun._graph.types import type_of
 
 from ._text import one_line
 from ._values import summarize
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_NAMES = 5
 
@@ -29,11 +33,17 @@ class Survey:
     seconds: dict[str, float]
     summary: str
     error: str
-    table: dict[str, Any]
+    rows: list[list[str]]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each op of the entry function."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=["name", "op", "type", "verdict", "values", "module", "source"])
 
 
 def survey(program: Program) -> Survey:
-    positions = {node.name: position for position, node in enumerate(program.entry.walk())}
     seconds: dict[str, float] = {}
     results: dict[Node, tuple[str, str]] = {}
     verdicts: dict[str, str] = {}
@@ -56,13 +66,11 @@ def survey(program: Program) -> Survey:
         verdicts.update((node.name, "stops here") for node in stopped)
 
     marks = Marks(verdicts, frozenset())
-    rows = [_row(node, positions[node.name], marks.of(node), results.get(node)) for node in program.nodes]
+    rows = [_row(node, marks.of(node), results.get(node)) for node in program.nodes]
     summary = f"The engine ran {len(results):,} of {count(len(program.nodes), 'op')}"
     if checks:
         summary += f"; {sum(check.passed for check in checks):,} of {count(len(checks), 'check')} passed"
-    caption = {"error": f"{summary}. {error}"} if error else {"summary": f"{summary}."}
-    table = {**caption, "columns": ["name", "op", "type", "verdict", "values", "source"], "rows": rows}
-    return Survey(verdicts, seconds, f"{summary}.", error, table)
+    return Survey(verdicts, seconds, f"{summary}.", error, rows)
 
 
 def caveats(program: Program) -> list[str]:
@@ -90,8 +98,7 @@ def _types(types: Sequence[Any]) -> str:
     return shorten(", ".join(map(str, types)), 80)
 
 
-def _row(node: Node, position: int, mark: str, result: tuple[str, str] | None) -> dict[str, Any]:
+def _row(node: Node, mark: str, result: tuple[str, str] | None) -> list[str]:
     types, values = result or (_types([value.type for value in node.outputs[:_MOST_NAMES]]), "")
     source = shorten(": ".join(filter(None, (node.origin.location, node.origin.code))), 120)
-    cells = [node.name, node.op, types, mark and spell(mark), values, source]
-    return {"position": position, "verdict": mark, "cells": cells}
+    return [node.name, node.op, types, mark, values, node.origin.module, source]

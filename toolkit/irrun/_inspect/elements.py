@@ -35,16 +35,13 @@ def as_array(value: Any) -> np.ndarray:
     return array
 
 
-def named_tensors(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Tuples, sequences and maps are taken apart, as `name[0]`. Tokens and omitted values hold nothing."""
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from named_tensors(f"{name}[{key!r}]", item)
-    elif isinstance(value, tuple | list) and not _is_literal(value):
-        for index, item in enumerate(value):
-            yield from named_tensors(f"{name}[{index}]", item)
-    elif hasattr(value, "shape") or isinstance(value, int | float | complex | str | bytes | tuple | list):
-        yield name, value
+def tensors_within(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The tensors in a tuple, sequence or map, each with the keys that lead to it. A token holds none."""
+    if isinstance(value, Mapping | tuple | list) and not _is_literal(value):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from tensors_within(item, (*path, key))
+    elif hasattr(value, "shape") or _is_literal(value):
+        yield path, value
 
 
 def _is_literal(value: Any) -> bool:

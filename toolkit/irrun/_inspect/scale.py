@@ -10,7 +10,7 @@ import numpy as np
 
 from .field import Field
 
-# A shade is a signed byte: up to `SHADES` either way for a value on the scale. inspector.js has the same numbers.
+# A shade is a signed byte: up to `SHADES` either way for a value on the scale. heatmap.js has the same numbers.
 SHADES, BEYOND, INFINITE, NAN = 120, 125, 127, -128
 BINS = 48
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from .._errors import IrrunError
 from .field import Index, Window
 
-_CLOSE_UP = (8, 4)  # Rows and columns whose numbers fit in their cells.
-
 
 @dataclass(frozen=True)
 class View:
@@ -81,13 +79,13 @@ class View:
             *((start - 3 * (stop - start) // 2, stop + 3 * (stop - start) // 2) for start, stop in spans)
         )
 
-    def around(self, index: Index) -> View:
+    def around(self, index: Index, rows: int = 5, columns: int = 3) -> View:
         """The element's slice, close enough to read the numbers."""
         if len(index) != len(self.shape) or not all(0 <= at < n for at, n in zip(index, self.shape, strict=True)):
             raise IrrunError(f"{list(index)} is not an index into a tensor of shape {list(self.shape)}.")
         view = replace(self, spans=tuple((at, at + 1) for at in index))
         centres = [0 if axis is None else index[axis] for axis in (self.rows, self.columns)]
-        return view.region(*((at - n // 2, at + n // 2) for at, n in zip(centres, _CLOSE_UP, strict=True)))
+        return view.region(*((at - n // 2, at - n // 2 + n) for at, n in zip(centres, (rows, columns), strict=True)))
 
     def window(self, height: int, width: int) -> Window:
         """In at most `height` by `width` cells."""

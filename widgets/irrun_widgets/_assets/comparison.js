@@ -1,52 +1,130 @@
-import { make } from "./base.js";
+import { fill, make, virtualList } from "./base.js";
+import { errorPlot } from "./error-plot.js";
 
 const ROW_HEIGHT = 22;
-
-// Only the rows in view are in the page, since a program may have tens of thousands.
-function tablePane(select, { summary, error, columns = [], rows = [] }) {
-  const body = make("div.rows");
-  const cells = (texts, role) => texts.map((text) => make("span", { title: text, role }, text));
-  const head = make("div.row.head", { role: "row" }, ...cells(columns, "columnheader"));
-  const scroller = make("div.table", { role: "table", hidden: !rows.length }, head, body);
-  scroller.dataset.columns = columns.length;
-  body.style.height = `${rows.length * ROW_HEIGHT}px`;
-  const caveat = make("span.faint");
-  let position, blamed;
-
-  function paint() {
-    const first = Math.max(0, Math.floor(scroller.scrollTop / ROW_HEIGHT) - 10);
-    body.style.paddingTop = `${first * ROW_HEIGHT}px`;
-    body.replaceChildren(...rows.slice(first, first + 40).map((row) => {
-      const element = make("div.row", { role: "row", onclick: () => select(row.position) }, ...cells(row.cells, "cell"));
-      element.dataset.verdict = row.verdict;
-      element.classList.toggle("irrun-current", row.position === position);
-      element.classList.toggle("irrun-blamed", blamed.has(row.position));
-      return element;
-    }));
-  }
-
-  function update(current, culprits) {
-    [position, blamed] = [current, new Set(culprits.flatMap((culprit) => culprit.ops.map((op) => op.position)))];
-    const top = rows.findIndex((row) => row.position === position) * ROW_HEIGHT;
-    const room = scroller.clientHeight - 2 * ROW_HEIGHT;
-    caveat.textContent = culprits.length && rows.length ? ` These verdicts are not about ${culprits[0].backend}.` : "";
-    if (top >= 0 && (top < scroller.scrollTop || top > scroller.scrollTop + room)) {
-      scroller.scrollTop = top - ROW_HEIGHT * Math.floor(room / 2 / ROW_HEIGHT);
-    }
-    paint();
-  }
-
-  scroller.onscroll = paint;
-  const caption = make(error ? "div.caption.failed" : "div.caption", {}, error ?? summary, caveat);
-  return { element: make("div.comparison", {}, caption, scroller), update };
-}
+const PAGE = 200;
+// How many characters a column may be given, and may be squeezed to while the main ones share the width.
+const [WIDEST, NARROWEST] = [44, { name: 11, op: 14, type: 14, values: 20, note: 12 }];
 
 export default function mount(pane) {
-  let table;
-  pane.watch("table", (content) => {
-    table = tablePane((position) => pane.call("select", { position }), content);
-    pane.el.replaceChildren(table.element);
-    table.update(pane.get("position"), []);
+  let overview, shown = [], everything = false;
+  let page = { start: 0, rows: [] }, wanted, count = 0, arranged;
+  const settings = () => pane.get("settings");
+  const arrange = (changes) => pane.call("arrange", { ...settings(), text: filter.value, ...changes });
+
+  const filter = make("input", { type: "search", placeholder: "Filter", "aria-label": "filter", oninput: () => arrange({}) });
+  const [chips, status, offer] = [make("span.tools"), make("span.table-status.faint.clip"), make("span.tools")];
+  const more = make("button.quiet", { onclick: () => ((everything = !everything), layOut()) }, "All columns");
+  const [caption, empty] = [make("div.table-caption"), make("div.empty")];
+  const list = virtualList(ROW_HEIGHT, drawRow);
+  const head = make("div.table-row.table-head", { role: "row" });
+  const heading = make("div.table-heading", {}, head);
+  const nothing = make("div.table-nothing.faint", { hidden: true }, "No row matches.");
+  const table = make("div.table", { role: "table" }, heading, nothing, list.element);
+  const plot = errorPlot((row) => pane.call("select", { row }));
+  const bar = make("div.bar", { hidden: true }, filter, chips, status, offer, more);
+  const body = make("div.table-body", { hidden: true }, table, plot.element);
+  pane.el.append(caption, bar, body, empty);
+
+  list.element.tabIndex = 0;
+  list.element.addEventListener("scroll", () => (heading.scrollLeft = list.element.scrollLeft));
+  // Not a click: the rows may be drawn anew between the press and the release.
+  list.element.onpointerdown = (event) => {
+    const row = event.target.closest("[data-row]")?.dataset.row;
+    if (row !== undefined && event.button === 0) pane.call("select", { row: Number(row) });
+  };
+  list.element.onkeydown = (event) => {
+    const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (by) (event.preventDefault(), pane.call("move", { by }));
+  };
+
+  function drawRow(place) {
+    const row = page.rows[place - page.start];
+    if (!row || page.stale) load(place);
+    if (!row) return make("div.table-row");
+    const cells = shown.map(({ name, numeric, index }) =>
+      make("span", { role: "cell", title: row.cells[index], dataset: { column: name, numeric } }, row.cells[index]));
+    const dataset = { row: row.row, verdict: row.verdict, fault: row.fault, blamed: pane.get("blamed").includes(row.row) };
+    return make("div.table-row", { role: "row", "aria-selected": row.row === pane.get("row"), dataset }, ...cells);
+  }
+
+  async function load(place) {
+    if (wanted && place >= wanted.start && place < wanted.start + PAGE) return;
+    const mine = (wanted = { start: Math.max(0, place - PAGE / 2) });
+    const rows = await pane.call("rows", { start: mine.start, count: PAGE });
+    if (mine !== wanted) return;
+    if (!rows) return void (wanted = null);
+    page = { start: mine.start, rows };
+    list.paint();
+  }
+
+  function layOut() {
+    shown = overview.columns.map((column, index) => ({ ...column, index })).filter(({ main }) => main || everything);
+    const sizes = shown.map(({ name, width }) => {
+      const most = Math.min(width, WIDEST);
+      return [everything ? most : Math.min(most, NARROWEST[name] ?? most), most];
+    });
+    const last = (index) => index === sizes.length - 1 && !shown[index].numeric;
+    table.style.setProperty("--columns", sizes.map(([least, most], index) => `minmax(${least}ch, ${last(index) ? "1fr" : `${most + 0.2}ch`})`).join(" "));
+    table.style.setProperty("--least", `calc(${sizes.reduce((sum, [least]) => sum + least, 0)}ch + ${10 * sizes.length + 10}px)`);
+    more.setAttribute("aria-pressed", everything);
+    more.hidden = overview.columns.every(({ main }) => main);
+    const { sort, descending, verdicts } = settings();
+    fill(head, ...shown.map(({ name, numeric }) => {
+      // Numbers start with the largest. A third click goes back to the program's order.
+      const next = sort !== name ? { sort: name, descending: numeric } : descending === numeric ? { descending: !descending } : { sort: null };
+      const order = sort !== name ? "none" : descending ? "descending" : "ascending";
+      const label = make("button", { onclick: () => arrange(next) }, name.replace("_", " "), { descending: " ▾", ascending: " ▴" }[order]);
+      return make("span", { role: "columnheader", "aria-sort": order, dataset: { column: name, numeric } }, label);
+    }));
+    fill(chips, ...overview.verdicts.map(({ name, label, count: number, fault }) => {
+      const on = verdicts.includes(name);
+      const onclick = () => arrange({ verdicts: on ? verdicts.filter((each) => each !== name) : [...verdicts, name] });
+      return make("button.quiet", { onclick, title: "Show only these", "aria-pressed": on, dataset: { fault } }, `${label} ${number.toLocaleString("en")}`);
+    }));
+    list.paint();
+  }
+
+  async function locate() {
+    const key = JSON.stringify([pane.get("version"), settings()]);
+    const found = await pane.call("locate");
+    if (!found || !overview) return;
+    const rearranged = key !== arranged;
+    if (rearranged) [arranged, wanted, page.stale] = [key, null, true];
+    nothing.hidden = (count = found.count) > 0;
+    list.setCount(count);
+    // Whoever sorts wants to see what comes first.
+    if (rearranged && (settings().sort || found.place === null)) list.reveal(0);
+    else if (found.place !== null) list.reveal(found.place);
+    showStatus();
+  }
+
+  function showStatus() {
+    const filtered = overview && count < overview.rows && `${count.toLocaleString("en")} of ${overview.rows.toLocaleString("en")} ops`;
+    status.textContent = pane.get("judging") || filtered || "";
+  }
+
+  pane.watch("version", async () => {
+    const fresh = await pane.call("overview");
+    if (fresh === undefined) return;
+    overview = fresh;
+    bar.hidden = body.hidden = !overview;
+    empty.hidden = Boolean(overview);
+    if (!overview) return;
+    filter.value ||= settings().text;
+    plot.draw(overview.plot);
+    layOut();
+    locate();
   });
-  pane.watch("position", (position) => table.update(position, []));
+  pane.watch("settings", () => overview && (layOut(), locate()));
+  pane.watch("row", (row) => (plot.mark(row), overview && locate()));
+  pane.watch("blamed", () => list.paint());
+  pane.watch("summary judging unjudged backends", (summary, judging, unjudged, backends) => {
+    empty.textContent = judging || unjudged || "Nothing has been run yet.";
+    caption.textContent = [pane.alone && summary, summary && unjudged].filter(Boolean).join(" "); // The debugger's header has the summary.
+    fill(offer, backends.length > 0 && make("span.faint", {}, "Compare on"),
+      ...backends.map((backend) => make("button", { onclick: () => pane.call("compare", { backend }) }, backend)));
+    showStatus();
+  });
+  pane.onResize(() => (plot.draw(), list.paint()));
 }

@@ -1,0 +1,161 @@
+"""The table of verdicts, and the plot of errors. The browser pulls the rows in view, so any length is quick."""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from irrun._backends.spec import backends_for
+from irrun._draw.marks import WORTH_A_VISIT, spell
+from irrun._draw.text import escape
+
+from ..._judge import Judge
+from ..._pane import Pane, call
+from ..._workspace import Workspace
+from .plot import error_plot
+from .sheet import Sheet
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STATIC_ROWS = 30
+
+
+class ComparisonPane(Pane):
+    """Shows the workspace's comparison or, until there is one, its run on the engine."""
+
+    kind, title = "comparison", "Table"
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._lock = threading.RLock()
+        self._source: Any = None
+        self._made: tuple[Any, Sheet] | None = None
+        self._settings: dict[str, Any] = {"text": "", "verdicts": [], "sort": None, "descending": False}
+        self._starts = [workspace.positions[node.name] for node in workspace.program.nodes]
+        self.follow("comparison", self._on_comparison)
+        self.follow("selected", lambda: self.push(row=self._selected_row()))
+        self.follow("culprits", lambda: self.push(blamed=sorted({self._row_of(name) for name in workspace.blamed})))
+
+    @property
+    def table(self) -> pd.DataFrame | None:
+        """The rows on show, filtered and sorted as they are."""
+        self.workspace.wait("judge")
+        sheet = self._sheet()
+        return None if sheet is None else sheet.table.iloc[sheet.order]
+
+    @call(lane="table", latest=True)
+    def overview(self) -> dict[str, Any] | None:
+        if (sheet := self._sheet()) is None:
+            return None
+        columns = [
+            {"name": name, "width": sheet.width(name), "numeric": name in sheet.numeric, "main": name in sheet.main}
+            for name in sheet.columns
+        ]
+        verdicts = [
+            {"name": name, "label": spell(name), "count": count, "fault": name in WORTH_A_VISIT}
+            for name, count in sheet.counts.items()
+        ]
+        return {"columns": columns, "verdicts": verdicts, "rows": len(sheet.names), "plot": error_plot(sheet)}
+
+    @call(lane="table", latest=True)
+    def arrange(
+        self, text: str = "", verdicts: Sequence[str] = (), sort: str | None = None, descending: bool = False
+    ) -> None:
+        settings: dict[str, Any] = {"text": text, "verdicts": list(verdicts), "sort": sort, "descending": descending}
+        with self._lock:
+            if (sheet := self._sheet()) is not None:
+                sheet.arrange(**settings)
+                self._settings = settings
+                self.push(settings=settings)
+
+    @call(lane="table", latest=True)
+    def locate(self) -> dict[str, Any] | None:
+        """How many rows pass the filter, and the place among them of the current op, or at first of the first fault."""
+        if (sheet := self._sheet()) is None:
+            return None
+        opening = not self.workspace.touched and len(sheet.faults)
+        row = int(sheet.faults[0]) if opening else self.state.get("row")
+        return {"count": len(sheet.order), "place": sheet.place_of(row)}
+
+    @call(lane="table", latest=True)
+    def rows(self, start: int, count: int) -> list[dict[str, Any]]:
+        sheet = self._sheet()
+        rows = [] if sheet is None else sheet.window(start, count, sheet.columns)
+        return [{**row, "fault": row["verdict"] in WORTH_A_VISIT} for row in rows]
+
+    @call()
+    def select(self, row: int) -> None:
+        self.workspace.select(self.workspace.program.nodes[row].name, by=self)
+
+    @call(lane="table")
+    def move(self, by: int) -> None:
+        """To a neighbouring row, as they are shown."""
+        if (sheet := self._sheet()) is not None and len(sheet.order):
+            place = sheet.place_of(self.state.get("row"))
+            self.select(int(sheet.order[0 if place is None else min(max(place + by, 0), len(sheet.order) - 1)]))
+
+    @call()
+    def compare(self, backend: str) -> None:
+        self.workspace.service(Judge).compare(backend)
+
+    def static_html(self, *, whole: bool = False) -> str:
+        if (made := self._sheet()) is None:
+            return ""
+        sheet = Sheet(made.table)  # Whatever the filter is.
+        total = len(sheet.names)
+        count = total if whole else _STATIC_ROWS
+        start = max(0, min(int(sheet.faults[0]) - 5, total - count)) if len(sheet.faults) else 0
+        columns = sheet.main + ["source"] * ("source" in sheet.columns)
+        lines = ["<tr>" + "".join(f'<th style="text-align:left">{escape(each)}</th>' for each in columns) + "</tr>"]
+        for row in sheet.window(start, count, columns):
+            opening, closing = ("<b>", "</b>") if row["verdict"] in WORTH_A_VISIT else ("", "")
+            cells = (f'<td style="text-align:left">{opening}{escape(each)}{closing}</td>' for each in row["cells"])
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        more = f"<p>Rows {start + 1:,} to {start + count:,} of {total:,}.</p>" * (count < total)
+        return f"<p>{escape(self.state['summary'])}</p><table>{''.join(lines)}</table>{more}"
+
+    def close(self) -> None:
+        super().close()
+        self._source = self._made = None
+
+    def _on_comparison(self) -> None:
+        workspace = self.workspace
+        comparison, survey = workspace.comparison, workspace.survey
+        source = survey if comparison is None else comparison
+        version = self.state.get("version", 0)
+        if source is not self._source:
+            self._source, version = source, version + 1
+            self._settings = {**self._settings, "verdicts": [], "sort": None}
+            summary = " ".join(
+                filter(None, (source and source.summary, comparison is None and survey and survey.error))
+            )
+            self.push(summary=summary[:1].upper() + summary[1:])
+        offer = comparison is None and survey is not None and not workspace.judging
+        self.push(
+            version=version,
+            settings=self._settings,
+            judging=workspace.judging,
+            unjudged=workspace.unjudged if comparison is None else "",
+            busy=bool(workspace.judging),
+            backends=backends_for(workspace.program.format) if offer else [],
+        )
+
+    def _sheet(self) -> Sheet | None:
+        with self._lock:
+            if (source := self._source) is None:
+                return None
+            if self._made is None or self._made[0] is not source:
+                sheet = Sheet(source.table)
+                sheet.arrange(**self._settings)
+                self._made = source, sheet
+            return self._made[1]
+
+    def _selected_row(self) -> int | None:
+        return None if self.workspace.selected is None else self._row_of(self.workspace.selected)
+
+    def _row_of(self, name: str) -> int:
+        """An op inside a region has the row of the op that holds it."""
+        return bisect.bisect_right(self._starts, self.workspace.positions[name]) - 1

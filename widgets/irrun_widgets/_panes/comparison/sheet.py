@@ -1,0 +1,141 @@
+"""A table of ops, filtered and sorted in Python, of which the browser gets a few rows at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irrun import IrrunError
+from irrun._draw.marks import SIGNS, WORTH_A_VISIT, spell
+from irrun._draw.text import shorten
+from irrun._graph.types import abbreviate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FIRST = ("name", "op", "verdict", "error", "accumulated", "type", "values", "note")
+_LONGEST_CELL = 400
+
+
+class Sheet:
+    """`order` has the positions of the rows that pass the filter, as sorted. Shape and dtype are one column, `type`."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table
+        self._values = {str(column): table[column].to_numpy() for column in table}
+        known = [
+            *(column for column in self._values if column not in ("shape", "dtype")),
+            *["type"] * ("shape" in table),
+        ]
+        self.main = [column for column in _FIRST if column in known and self._says_something(column)]
+        self.columns = self.main + [column for column in known if column not in self.main]
+        self.numeric = {column for column, values in self._values.items() if values.dtype.kind in "iuf"} - {"name"}
+        self.names: list[str] = self._values["name"].tolist()
+        self.verdicts = self._values["verdict"]
+        self.rows_by_name = {name: row for row, name in enumerate(self.names)}
+        self.faults = np.flatnonzero(table["verdict"].isin(WORTH_A_VISIT))
+        self.order = np.arange(len(table))
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """Of each verdict, the worst first."""
+        counts = self.table["verdict"].value_counts().to_dict()
+        return {str(verdict): counts[verdict] for verdict in sorted(counts, key=_severity) if verdict}
+
+    def arrange(self, text: str, verdicts: Collection[str], sort: str | None, descending: bool) -> None:
+        """A row must hold every word of `text`. Rows without a value come last in either direction."""
+        if sort is not None and sort not in self.columns:
+            raise IrrunError(f"The table has no column {sort!r}; it has {', '.join(self.columns)}.")
+        order = np.flatnonzero(self.table["verdict"].isin(verdicts)) if verdicts else np.arange(len(self.names))
+        for word in text.casefold().split():
+            lines = self._lines
+            order = np.array([row for row in order.tolist() if word in lines[row]], np.intp)
+        if sort is not None:
+            keys = self._keys(sort)[order]
+            order = order[np.argsort(-keys if descending else keys, kind="stable")]
+        self.order = order
+
+    def place_of(self, row: int | None) -> int | None:
+        places = np.flatnonzero(self.order == row) if row is not None else []
+        return int(places[0]) if len(places) else None
+
+    def window(self, start: int, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
+        return [
+            {"row": row, "verdict": self.verdicts[row], "cells": [self.cell(row, column) for column in columns]}
+            for row in self.order[start : start + count].tolist()
+        ]
+
+    def cell(self, row: int, column: str) -> str:
+        if column == "type" and column not in self._values:
+            shape, dtype = self._values["shape"][row], self._values["dtype"][row]
+            return f"{abbreviate(dtype)}{list(shape)}" if isinstance(shape, tuple | list) else ""
+        value = self._values[column][row]
+        if _is_missing(value):
+            return ""
+        if column == "verdict":
+            return spell(value)
+        if column in self.numeric:
+            return _number(column.removeprefix("accumulated_"), float(value))
+        return shorten(str(list(value) if isinstance(value, tuple) else value), _LONGEST_CELL)
+
+    def width(self, column: str) -> int:
+        """In characters, from a sample of the rows."""
+        sample = [*range(0, len(self.names), len(self.names) // 100 + 1), *self.faults[:5].tolist()]
+        return max([len(column) + 2, *(len(self.cell(row, column)) for row in sample)])
+
+    def _says_something(self, column: str) -> bool:
+        return column not in ("verdict", "note") or not all(map(_is_missing, self._values[column]))
+
+    def _keys(self, column: str) -> np.ndarray:
+        if column in self.numeric:
+            return self._values[column].astype(np.float64)
+        if column == "type" and column not in self._values:
+            shapes = self._values["shape"]
+            return np.array([math.prod(each) if isinstance(each, tuple | list) else np.nan for each in shapes], float)
+        values = self._values[column].tolist()
+        distinct = [value for value in set(values) if not _is_missing(value)]
+        ranks = {
+            value: rank
+            for rank, value in enumerate(sorted(distinct, key=_severity if column == "verdict" else _natural))
+        }
+        return np.array([ranks.get(value, np.nan) for value in values], float)
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        columns = [self._values[column].tolist() for column in self._values if column not in self.numeric]
+        if "dtype" in self._values:
+            short = {dtype: abbreviate(dtype) for dtype in set(self._values["dtype"]) if isinstance(dtype, str)}
+            columns.append([short.get(dtype) for dtype in self._values["dtype"]])
+        return [" ".join([each for each in row if type(each) is str]).casefold() for row in zip(*columns, strict=True)]
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value))
+
+
+def _severity(verdict: Any) -> int:
+    return [*SIGNS, verdict].index(verdict)
+
+
+def _natural(value: Any) -> Any:
+    """`%9` comes before `%10`."""
+    if not isinstance(value, str):
+        return value
+    stem = value.rstrip("0123456789")
+    return stem.casefold(), len(value), value
+
+
+def _number(column: str, value: float) -> str:
+    if not value or math.isinf(value):
+        return "0" if not value else "∞" if value > 0 else "-∞"
+    if column == "bad":
+        return f"{value * 100:.3g}%"
+    if column == "snr":
+        return f"{value:.0f} dB"
+    if column in ("ulps", "nans", "infs") and 1 <= value < 1e7:
+        return f"{value:,.0f}"
+    return f"{value:.1e}"

@@ -1,0 +1,137 @@
+"""An inspection as the browser draws it. Numbers travel as text or as shades, so that none is rounded on the way."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from irrun._draw.text import count, escape
+from irrun._graph.types import type_of
+from irrun._inspect.elements import brief, is_text
+from irrun._inspect.field import Field, Index, Window
+from irrun._inspect.inspection import Inspection
+from irrun._inspect.scale import BEYOND, INFINITE, NAN, SHADES
+from irrun._inspect.view import View
+
+_MOST_NUMBERS = 600
+
+
+def picture(seen: Inspection, view: View, titles: Mapping[str, str], height: int, width: int) -> dict[str, Any]:
+    window = view.window(height, width)
+    drawn = {"rows": view.rows, "columns": view.columns}
+    return {
+        "type": str(type_of(seen.actual)),
+        "shape": list(view.shape),
+        **{name: _axis(axis, window) for name, axis in drawn.items()},
+        "others": [_slider(seen, view, axis) for axis in view.others if view.shape[axis] > 1],
+        "maps": [_map(seen, key, titles[key], view, height, width) for key in seen.fields],
+        "zoomed": view.zoomed,
+        "finding": finding(seen),
+        "worst": _worst(seen, view, window),
+    }
+
+
+def reading(seen: Inspection, index: Index) -> dict[str, Any]:
+    return {"index": list(index), "values": seen.values_at(index)}
+
+
+def finding(seen: Inspection) -> str:
+    size = seen.actual.size
+    if "difference" not in seen.fields:
+        kind = "the lengths of strings" if is_text(seen.actual) else "magnitudes" * (seen.actual.dtype.kind == "c")
+        return count(size, "value") + f"; colours show {kind}" * bool(kind)
+    differing = seen.fields["difference"].statistics.nonzero
+    if size == 1:
+        return "The values differ" if differing else "The values are the same"
+    return f"{differing:,} of {size:,} differ{'s' * (differing == 1)}" if differing else f"All {size:,} are the same"
+
+
+def _axis(axis: int | None, window: Window) -> dict[str, Any]:
+    span = range(1) if axis is None else window[axis]
+    return {"axis": axis, "start": span.start, "stop": span.stop, "step": span.step, "cells": len(span)}
+
+
+def _slider(seen: Inspection, view: View, axis: int) -> dict[str, Any]:
+    start, stop = view.spans[axis]
+    strip = seen.scales[seen.telling].shades(seen.strip(axis))
+    return {"axis": axis, "index": start if stop - start == 1 else None, "strip": strip.tobytes()}
+
+
+def _map(seen: Inspection, key: str, title: str, view: View, height: int, width: int) -> dict[str, Any]:
+    field, scale, histogram = seen.fields[key], seen.scales[key], seen.histograms[key]
+    tile, facts, window = seen.tile(key, view, height, width), field.statistics, view.window(height, width)
+    texts = None
+    if tile.size <= _MOST_NUMBERS and all(span.step == 1 for span in window):
+        cells = (view.cell(window, *place) for place in np.ndindex(tile.shape))
+        texts = [field.text(tuple(span.start for span in cell)) for cell in cells]
+    along = np.linspace(0, 1, 97)
+    ramp = np.clip(scale.low * (1 - along) + scale.high * along, scale.low, scale.high)
+    return {
+        "key": key,
+        "title": title,
+        "shades": scale.shades(tile).tobytes(),
+        "texts": texts,
+        "range": _range(field),
+        "ends": [brief(scale.low), brief(scale.high)],
+        "ramp": scale.shades(ramp).tobytes(),
+        "side": -1 if facts.low < scale.low else 1,
+        "histogram": histogram.counts,
+        "counts": {"nan": facts.nans, "above": facts.above, "below": facts.below, "beyond": histogram.beyond},
+    }
+
+
+def _range(field: Field) -> str:
+    facts = field.statistics
+    if math.isnan(facts.low):
+        return "no finite value"
+    low, high = field.extremes or (brief(facts.low, 5), brief(facts.high, 5))
+    return f"min {low}, max {high}, mean {brief(facts.mean, 5)}"
+
+
+def _worst(seen: Inspection, view: View, window: Window) -> dict[str, Any]:
+    index = seen.worst
+    assert index is not None
+    facts = seen.fields[seen.telling].statistics
+    odd = facts.nans + facts.above + facts.below
+    what = "worst" if seen.telling == "difference" or odd else "largest"
+    cell = [
+        0 if axis is None else (index[axis] - window[axis].start) // window[axis].step
+        for axis in (view.rows, view.columns)
+    ]
+    in_slice = all(view.spans[axis][0] <= index[axis] < view.spans[axis][1] for axis in view.others)
+    where = "" if view.holds(index) else "outside this region" if in_slice else "in another slice"
+    return {**reading(seen, index), "what": what, "where": where, "cell": None if where else cell}
+
+
+def still(seen: Inspection, view: View, titles: Mapping[str, str]) -> str:
+    """HTML that needs neither styles nor scripts."""
+    if seen.worst is None:
+        return "<p>The tensor is empty.</p>"
+    values = ", ".join(f"{titles[key]} {text}" for key, text in seen.values_at(seen.worst).items())
+    caption = f"{finding(seen)}. At {list(seen.worst)}: {values}. {seen.note}"
+    cells = []
+    for key, field in seen.fields.items():
+        facts, image = field.statistics, _png(seen.scales[key].shades(seen.tile(key, view, 60, 80)))
+        odd = {"NaN (purple)": facts.nans, "+inf (black)": facts.above, "-inf (grey)": facts.below}
+        words = ", ".join([_range(field), *(f"{number:,} {kind}" for kind, number in odd.items() if number)])
+        title = escape(titles[key])
+        cells.append(f'<td><b>{title}</b><br><img alt="{title}" src="{image}"><br>{words}</td>')
+    return f"<p>{escape(caption)}</p><table><tr>{''.join(cells)}</tr></table>"
+
+
+def _png(shades: np.ndarray) -> str:
+    from PIL import Image
+
+    share = np.minimum(np.abs(shades.astype(float)) / SHADES, 1)[..., None]
+    colours = 246 + (np.where(shades[..., None] < 0, (11, 99, 206), (213, 94, 0)) - 246) * share
+    marks = {NAN: (131, 36, 179), INFINITE: 0, -INFINITE: 130, BEYOND: (110, 50, 10), -BEYOND: (20, 55, 105)}
+    for shade, colour in marks.items():
+        colours[shades == shade] = colour
+    size = (240, min(180, 30 * len(shades)))
+    Image.fromarray(colours.astype(np.uint8)).resize(size, Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
