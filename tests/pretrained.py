@@ -12,7 +12,12 @@ SENTENCES = [
 
 def resnet():
     model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    return model, {"pixel_values": torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))}
+    return model, {"pixel_values": _noise(1, 3, 224, 224)}
+
+
+def vit():
+    model = transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return model, {"pixel_values": _noise(1, 3, 224, 224)}
 
 
 def bert():
@@ -27,6 +32,45 @@ def distilgpt2():
     tokens = tokenizer(SENTENCES, padding=True, return_tensors="pt")
     # torch.export cannot return the cache object.
     return transformers.AutoModelForCausalLM.from_pretrained(name), {**tokens, "use_cache": False}
+
+
+def t5():
+    name = "google-t5/t5-small"
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES, padding=True, return_tensors="pt")
+    given = {**tokens, "decoder_input_ids": tokens["input_ids"][:, :6].clone(), "use_cache": False}
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(name), given
+
+
+def whisper():
+    name = "openai/whisper-tiny"
+    seconds = torch.arange(48_000) / 16_000
+    chirp = 0.3 * torch.sin(2 * torch.pi * (200 + 400 * seconds) * seconds) + 0.01 * _noise(48_000)
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = extractor(chirp.numpy(), sampling_rate=16_000, return_tensors="pt")["input_features"]
+    start = torch.tensor([[50258, 50259, 50359, 50363]])  # Transcribe English, without timestamps.
+    given = {"input_features": features, "decoder_input_ids": start, "use_cache": False}
+    return transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name), given
+
+
+MODELS = {
+    "ResNet-50": resnet,
+    "BERT-base": bert,
+    "distilgpt2": distilgpt2,
+    "ViT-base": vit,
+    "T5-small": t5,
+    "Whisper-tiny": whisper,
+}
+
+
+def in_dtype(model, kwargs, dtype):
+    def cast(value):
+        return value.to(dtype) if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+
+    return model.to(dtype), {name: cast(value) for name, value in kwargs.items()}
+
+
+def _noise(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
 
 
 def eager_outputs(model, kwargs):

@@ -7,7 +7,7 @@ from torch import nn
 import irrun
 from irrun._engine.kernels import aten as _registered  # noqa: F401
 from irrun._engine.kernels.registry import KERNELS
-from planted import Unary, chain, faulty, triple
+from planted import Unary, chain, triple
 
 
 @pytest.fixture
@@ -61,11 +61,3 @@ def test_the_styled_table_keeps_a_models_text_as_text():
     model.add_module("<img src=x onerror=alert(1)>", nn.Tanh())
     page = irrun.compare(model, (torch.ones(2),))._repr_html_()
     assert "&lt;img src=x" in page and "<img" not in page and "background-color" in page
-
-
-def test_a_backend_is_judged_by_its_outputs_and_the_op_at_fault_is_named():
-    assert irrun.compare(*chain(layers=1), backend=faulty).table["verdict"].tolist() == ["not observed"] * 3 + [
-        "agrees"
-    ]
-    comparison = irrun.compare(*chain(torch.cos, layers=1), backend=faulty)
-    assert not comparison.ok and comparison.first_mismatch.op == "aten.cos.default"

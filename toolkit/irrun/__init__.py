@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from ._bisect.release_result import ReleaseFinding
     from ._bisect.releases import find_release
     from ._compare.comparison import Comparison
+    from ._compare.verb import compare
     from ._diff.result import Diff
     from ._diff.study import diff
     from ._engine.breakpoints import Breakpoint
@@ -36,7 +37,7 @@ if _typing.TYPE_CHECKING:
     from ._reduce.find import find_culprits
     from ._triage.result import Triage
     from ._triage.run import triage
-    from ._verbs import check, compare
+    from ._verbs import check
 
 __version__ = "0.1.0"
 
@@ -61,7 +62,7 @@ _HOMES = {
     "Triage": "_triage.result",
     "backend": "_backends.spec",
     "check": "_verbs",
-    "compare": "_verbs",
+    "compare": "_compare.verb",
     "diff": "_diff.study",
     "find_culprits": "_reduce.find",
     "find_nan": "_numerics.nans",
@@ -126,7 +127,11 @@ def __dir__() -> list[str]:
 
 
 def debug(source: object, args: object = None, *, backend: object = None, **options: _typing.Any) -> _typing.Any:
-    """Open the debugger on `source`, as one widget. `options` are those of `load`."""
+    """Open the debugger, as one widget, on a source or on what another verb gave.
+
+    `options` are those of `load`; the `reference`, `rtol`, `atol` and `tolerances` of `compare`; and `wait=True`, which
+    finishes the comparison and the search before returning.
+    """
     from irrun_widgets import debug as open_debugger
 
     return open_debugger(source, args, backend=backend, **options)

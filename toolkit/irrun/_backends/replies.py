@@ -50,7 +50,7 @@ def interpret(reply: Reply, backend: Backend, python: str, reference: Reference)
         return failed
     if not reply.runs:
         return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
-    return _verdict(Restoring(reply.runs[0]), reference, backend, reply.log)
+    return verdict(Restoring(reply.runs[0]), reference, backend, reply.log)
 
 
 def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
@@ -63,7 +63,7 @@ def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
         return Outcome(
             "ok", f"{backend.name} rewrote the program. {_not_compared(after, 'Its results')}", log=reply.log
         )
-    return _verdict(after.expected, reference, backend, reply.log)
+    return verdict(after.expected, reference, backend, reply.log)
 
 
 def rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store: Store) -> list[Any]:
@@ -84,7 +84,7 @@ def rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store
     return list(tensors_in(results))
 
 
-def _verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:
+def verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:
     if reference.failed and (len(results) != len(reference.expected) or len(reference.unknown) == len(results)):
         return Outcome("ok", f"{backend.name} ran the program. {_not_compared(reference, 'Its results')}", log=log)
     if len(results) != len(reference.expected):
@@ -96,6 +96,8 @@ def _verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backe
     message = f"{backend.name} agrees with {reference.name}."
     if reference.unknown:
         message += " " + _not_compared(reference, ", ".join(map(reference.label, sorted(reference.unknown))))
+    if reference.ties:
+        message += f" Rounding let a tie fall the other way in {', '.join(map(reference.label, reference.ties))}."
     if reference.unstable:
         labels = ", ".join(map(reference.label, sorted(reference.unstable)))
         message += f" Random or uninitialised, so compared by shape and dtype only: {labels}."

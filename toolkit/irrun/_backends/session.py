@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from .._compare.judge import Tolerance
 from .._compare.reference import Reference
 from .._engine.store import Restoring, Store
+from .._formats.inputs import arguments_of
+from .._graph.analysis import Dependencies
 from .._graph.program import Program
 from . import environments, function
 from .batches import batches
@@ -26,7 +27,7 @@ from .outcome import Outcome
 from .payload import Packer, compilable
 from .process import Poll
 from .recipe import Steps
-from .replies import failure, interpret, on_engine, rewritten_results
+from .replies import failure, interpret, on_engine, rewritten_results, verdict
 from .spec import Backend
 from .worker import POOL, Reply, Worker
 
@@ -67,10 +68,9 @@ class Session:
         """Raises `RunError` where the program itself is not valid."""
         return Reference(compilable(program), self.watched)
 
-    def check(self, program: Program, *, fresh: bool = False, strict: bool = False) -> Outcome:
-        """With `fresh`, in a process that has compiled nothing yet. With `strict`, tiny values are judged too."""
-        recipe = self.backend._recipe
-        backend = self.backend._with_tolerance(Tolerance(scale=0)) if strict else self.backend
+    def check(self, program: Program, *, fresh: bool = False) -> Outcome:
+        """With `fresh`, in a process that has compiled nothing yet."""
+        backend, recipe = self.backend, self.backend._recipe
         with self._lock:  # The reference seeds torch's one generator.
             reference = self.reference(program)
         steps = self.steps(reference.program)
@@ -83,6 +83,20 @@ class Session:
             else:
                 outcome = interpret(reply, backend, self.python, reference)
         return self._signed(outcome, reply, program)
+
+    def check_each(self, programs: Sequence[Program]) -> list[Outcome]:
+        """For programs that differ only in their inputs. They share a compile, unless they write to those inputs."""
+        dependencies = Dependencies(programs[0].entry)
+        if len(programs) > 1 and not any(dependencies.base(name) in dependencies.writers for name in self.watched):
+            outcome, runs = self.outputs(programs[0], [arguments_of(program) for program in programs])
+            if runs:
+                with self._lock:
+                    pairs = zip(runs, map(self.reference, programs), strict=True)
+                    verdicts = [verdict(results, reference, self.backend, outcome.log) for results, reference in pairs]
+                return [
+                    replace(each._noting(self.backend._recipe.note), versions=outcome.versions) for each in verdicts
+                ]
+        return list(map(self.check, programs))
 
     def outputs(
         self, program: Program, arguments: Sequence[Sequence[Any]], memory: int | str | None = None

@@ -3,56 +3,120 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
-
-from .._graph.model import Node
+from .._engine.evaluator import Evaluator
+from .._engine.executors import reference_for
+from .._engine.trace import UnknownName
+from .._errors import IrrunError
+from .._formats.inputs import arguments_of, spelled
+from .._graph import storage
+from .._graph.model import Node, original_name
 from .._graph.program import Program
+from .findings import VERDICTS, Findings
+from .opinions import tensors_in
+from .replay import pairs
+from .rows import FAULTS, Row
+from .subjects import slots
+from .tables import styled, table_of
 
-_COLUMNS = ["name", "op", "shape", "dtype", "verdict", "error", "accumulated", "module", "source", "note"]
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .._backends.outcome import Outcome
+    from .._reduce.culprit import Culprit
+
 _MOST_ROWS = 60
+_SHOWN = ["name", "op", "shape", "dtype", "verdict", "error", "accumulated", "module", "source", "note"]
 
-# Translucent, for light and dark themes; blue against orange, for those who cannot tell red from green.
-_STYLES = {
-    "agrees": "background-color: rgba(0, 114, 178, 0.15)",
-    "rounding": "background-color: rgba(0, 114, 178, 0.07)",
-    "at fault": "background-color: rgb(213, 94, 0); color: white; font-weight: bold",
-    "suspect": "background-color: rgba(213, 94, 0, 0.55); font-weight: bold",
-    "inherited": "background-color: rgba(230, 159, 0, 0.3)",
-}
+
+class Tensors(NamedTuple):
+    """One result of an op: the subject's, the reference's from the same inputs, and that of the reference's own run."""
+
+    actual: Any
+    expected: Any
+    accumulated: Any
 
 
 class Comparison:
-    """`table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far."""
+    """`table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far.
+
+    `outcome` is a backend's on the untouched program, and `culprit` what the search found, where one was needed.
+    """
 
     def __init__(self, program: Program, rows: Iterable[dict[str, Any]], sides: str, failure: str = "") -> None:
         self.program = program
         self.inputs_generated = program.inputs_generated
-        self.table = pd.DataFrame(list(rows), columns=_COLUMNS)
+        self.table = table_of(rows)
+        self.outcome: Outcome | None = None
+        self.culprit: Culprit | None = None
+        self._runs: list[Comparison] = []
         self._sides, self._failure = sides, failure
+        self._findings: Findings | None = None
+
+    @classmethod
+    def _of(cls, runs: Sequence[Findings]) -> Comparison:
+        """Of several runs, the first that fails leads, and each op has its worst row."""
+        lead = next((each for each in runs if each.failure or each.first_fault), runs[0])
+        rows = [_cells(row) for row in lead.by_node()]
+        if len(runs) > 1:
+            others = [
+                {row.node.name: {**_cells(row), "input": i} for row in run.by_node()} for i, run in enumerate(runs)
+            ]
+            others.insert(0, others.pop(runs.index(lead)))
+            rows = [min((run[row["name"]] for run in others if row["name"] in run), key=_milder) for row in rows]
+        comparison = cls(lead.program, rows, lead.sides, lead.failure)
+        comparison._findings, comparison.outcome, comparison.culprit = lead, lead.outcome, lead.culprit
+        if len(runs) > 1:
+            comparison._runs = [cls._of([each]) for each in runs]
+        return comparison
+
+    @property
+    def runs(self) -> list[Comparison]:
+        """A comparison for each of several inputs."""
+        return list(self._runs or [self])
 
     @property
     def ok(self) -> bool:
         return not self._failure and self.first_mismatch is None
 
-    @property
+    @cached_property
     def first_mismatch(self) -> Node | None:
-        """The node to blame."""
+        """The node to blame. It may be inside a call, a branch or a loop."""
+        if self._findings is not None:
+            return self._findings.first_mismatch
         verdicts = zip(self.program.nodes, self.table["verdict"], strict=True)
-        return next((node for node, verdict in verdicts if verdict == "at fault"), None)
+        return next((node for node, verdict in verdicts if verdict in FAULTS), None)
+
+    @cached_property
+    def expanded(self) -> pd.DataFrame:
+        """The table with the ops of each called function in place of the call. `call` names that call."""
+        if (findings := self._findings) is None:
+            return self.table.assign(call="")
+        calls = [
+            "" if owner == row.node.name else owner for owner, row in zip(findings.owners, findings.rows, strict=True)
+        ]
+        return table_of({**_cells(row), "name": original_name(row.node.name)} for row in findings.rows).assign(
+            call=calls
+        )
 
     @property
     def summary(self) -> str:
         counts = ", ".join(f"{verdict}: {count}" for verdict, count in self.table["verdict"].value_counts().items())
-        node = self.first_mismatch
-        if node is not None:
-            finding = f"{node.describe()} is at fault: {self.table['note'][self.program.nodes.index(node)]}"
+        if (node := self.first_mismatch) is not None:
+            finding = f"{node.describe()} is at fault: {self.table['note'][self._row_at_fault]}"
         else:
             finding = self._failure or "no op is at fault"
         inputs = ", on generated inputs" if self.inputs_generated else ""
-        return f"{self._sides}{inputs}: {finding}" + (f" ({counts})." if counts else ".")
+        if len(self.runs) > 1:
+            failing = [str(index) for index, run in enumerate(self.runs) if not run.ok]
+            inputs = (
+                f", on input {', '.join(failing)} of {len(self.runs)}" if failing else f", on {len(self.runs)} inputs"
+            )
+        sentence = f"{self._sides}{inputs}: {finding.removesuffix('.')}" + (f" ({counts})." if counts else ".")
+        return " ".join([sentence, *(self._findings.remarks if self._findings else ())])
 
     @property
     def style(self) -> Any:
@@ -65,27 +129,52 @@ class Comparison:
         if not self.ok:
             raise AssertionError(self.summary)
 
+    def tensors(self, name: str) -> list[Tensors]:
+        """The values behind a row, for each result of the op. It runs the program up to there again."""
+        findings = self._findings
+        if findings is None or (replay := findings.replay) is None:
+            raise IrrunError("This comparison has no intermediate values.")
+        names = {original_name(node.name): node.name for node in reversed(replay.program.nodes)}
+        # A call stands for its last op.
+        names = {owner: row.node.name for owner, row in zip(findings.owners, findings.rows, strict=True)} | names
+        if (known := spelled(name, names)) not in names:
+            raise UnknownName.among(name, list(names), "op in this comparison")
+        own = Evaluator(replay.program, reference_for(replay.program), record=False)
+        for op, _ in zip(replay, own.steps(arguments_of(replay.program)), strict=False):
+            if op.step.name == names[known]:
+                drifted = tensors_in([own.frame.values[value.name] for value in slots(op.step.node).values()])
+                return [
+                    Tensors(*storage.copy_all((*pair, each))) for pair, each in zip(pairs(op), drifted, strict=False)
+                ]
+        return []
+
     def __repr__(self) -> str:
         return f"<Comparison of {self.summary.removesuffix('.')}>"
 
     def _repr_html_(self) -> str:
         """A long table is shown from just before the first fault."""
-        node = self.first_mismatch
-        start = max(0, self.program.nodes.index(node) - 5) if node and len(self.table) > _MOST_ROWS else 0
-        shown = self.table[start : start + _MOST_ROWS]
+        start = max(0, self._row_at_fault - 5) if self.first_mismatch and len(self.table) > _MOST_ROWS else 0
+        shown = self.table[start : start + _MOST_ROWS][_SHOWN]
         shown = shown if any(shown["note"]) else shown.drop(columns="note")
         more = f"<p>{len(shown)} of {len(self.table)} rows; <code>.table</code> and <code>.style</code> hold all.</p>"
         return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more * (len(shown) < len(self.table))}"
 
+    @cached_property
+    def _row_at_fault(self) -> int:
+        """The row of the first mismatch, or of the node that holds it."""
+        faults = [position for position, verdict in enumerate(self.table["verdict"]) if verdict in FAULTS]
 
-def styled(table: pd.DataFrame) -> Any:
-    numbers: dict[Any, Any] = {
-        column: lambda error: f"{error:.1e}" if error else "0" for column in ("error", "accumulated") if column in table
-    }
-    words: list[Any] = [column for column in table.columns if column not in numbers]
-    return (
-        table.style.format(numbers, escape="html", na_rep="")
-        .map(lambda verdict: _STYLES.get(str(verdict), "font-style: italic"), subset=["verdict"])
-        .set_properties(subset=words, **{"text-align": "left", "white-space": "nowrap"})
-        .set_table_styles([{"selector": "th", "props": [("text-align", "left")]}])
-    )
+        def holds(node: Node) -> bool:
+            return node is self.first_mismatch or any(self.first_mismatch in body.walk() for body in node.regions)
+
+        return next(
+            (position for position in faults if holds(self.program.nodes[position])), faults[0] if faults else 0
+        )
+
+
+def _cells(row: Row) -> dict[str, Any]:
+    return {**row.cells, "verdict": row.verdict, "note": row.note}
+
+
+def _milder(cells: dict[str, Any]) -> tuple[int, float]:
+    return (0, 0) if cells["verdict"] in FAULTS else (VERDICTS.index(cells["verdict"]), -cells.get("relative", 0))

@@ -1,4 +1,4 @@
-"""Whether a tensor is wrong, or only rounded differently."""
+"""Whether two tensors agree within a plain tolerance. `assess` is the finer judgement, for which ops must be known."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._graph.types import abbreviate, is_inexact
+from .metrics import distance, index_of, magnitude, typical
 
 # For each dtype: the relative tolerance, and the absolute difference that is never a fault.
 _TOLERANCES = {
@@ -30,6 +31,10 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     scale: float = 1.0
+
+    @property
+    def is_own(self) -> bool:
+        return self.rtol is not None or self.atol is not None
 
     def given(self, operands: Iterable[Any]) -> Tolerance:
         """Where all that goes into a computation is tiny, so is its rounding."""
@@ -93,7 +98,7 @@ def judge(
             bad &= actual != precise
         if not bad.any():
             return None
-        return Difference("values", expected, actual, int(bad.sum()), _worst(bad * (1 + _distance(actual, expected))))
+        return Difference("values", expected, actual, int(bad.sum()), _worst(bad * (1 + distance(actual, expected))))
 
 
 def largest_error(actual: Any, expected: Any) -> float:
@@ -102,22 +107,26 @@ def largest_error(actual: Any, expected: Any) -> float:
     if actual.shape != expected.shape:
         return np.inf
     with np.errstate(all="ignore"):
-        return float(_distance(actual, expected).max(initial=0))
+        return float(distance(actual, expected).max(initial=0))
+
+
+def plain_tolerance(dtype: np.dtype) -> tuple[float, float]:
+    return _TOLERANCES.get(dtype.name, _NARROWEST)
 
 
 def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolerance: Tolerance) -> Difference | None:
-    error = _distance(actual, expected)
+    error = distance(actual, expected)
     if not error.any():
         return None
-    rtol, floor = max(_TOLERANCES.get(array.dtype.name, _NARROWEST) for array in (actual, expected))
+    rtol, floor = max(plain_tolerance(array.dtype) for array in (actual, expected))
     rtol = rtol if tolerance.rtol is None else tolerance.rtol
-    size = np.nan_to_num(np.abs(_wide(expected)), nan=0, posinf=0)
-    atol = floor * tolerance.scale + rtol * _typical(size) if tolerance.atol is None else tolerance.atol
+    size = magnitude(expected)
+    atol = floor * tolerance.scale + rtol * typical(size) if tolerance.atol is None else tolerance.atol
     bad = error > atol + rtol * size
     if precise is not None and bad.any():
-        noise = np.nan_to_num(_distance(expected, precise), posinf=0)
-        allowed = atol + rtol * size + 2 * noise + _NOISE_FACTOR * _typical(noise)
-        bad &= _distance(actual, precise) > allowed
+        noise = np.nan_to_num(distance(expected, precise), posinf=0)
+        allowed = atol + rtol * size + 2 * noise + _NOISE_FACTOR * typical(noise)
+        bad &= distance(actual, precise) > allowed
     if not bad.any():
         return None
     excess = np.where(bad, error / (atol + rtol * size), 0)
@@ -125,27 +134,5 @@ def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolera
     return Difference(kind, expected, actual, int(bad.sum()), _worst(excess), float(excess.max()), rtol, atol)
 
 
-def _wide(array: Any) -> np.ndarray:
-    return np.asarray(array).astype(np.complex128 if np.iscomplexobj(array) else np.float64, copy=False)
-
-
-def _distance(a: Any, b: Any) -> np.ndarray:
-    """Zero where both are the same NaN or infinity, and infinite where only one is."""
-    a, b = _wide(a), _wide(b)
-    distance = np.asarray(np.abs(a - b))
-    if (unclear := np.isnan(distance)).any():
-        distance = np.where(unclear, np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf), distance)
-    return distance
-
-
-def _typical(sizes: np.ndarray) -> float:
-    """The root mean square, unless huge entries such as an attention mask's would make it hide every error."""
-    sample = sizes[sizes > 0]
-    sample = sample[:: max(1, sample.size // 100_000) | 1]
-    if not sample.size:
-        return 0.0
-    return float(min(np.sqrt(np.mean(np.square(sample))), 4 * np.quantile(sample, 0.25)))
-
-
 def _worst(scores: Any) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(scores), np.shape(scores))))
+    return index_of(np.argmax(scores), np.shape(scores))

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._engine.evaluator import Evaluator
+from .._engine.evaluator import Evaluator, Step
 from .._engine.executors import reference_for, reference_name
-from .._engine.witness import Lenient, to_float64
-from .._errors import RunError
+from .._engine.witness import Lenient
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.model import Node, Value
 from .._graph.program import Program
-from .judge import Difference, Tolerance, judge
+from .._graph.types import is_inexact
+from .assess import Assessment, settle
+from .budgets import Budget, absolute_floor, approximates_near_zero, budget_of, plain_budget, underflow, unit
+from .judge import Difference, Tolerance
+from .opinions import Opinions
+from .opinions import tensors_in as tensors_in
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,9 @@ class Reference:
         self.written = [index for index, name in inputs if dependencies.base(name) in dependencies.writers]
         self.name = reference_name(program)
         self.failed: dict[Node, str] = {}
+        self.ties: list[int] = []  # The results that `wrong` last passed only as a tie had fallen the other way.
+        self.opinions = Opinions(program, self.written)
+        self._producers: dict[str, Step] = {}
         results = self._results(program)
         shown = [*program.entry.outputs, *(program.entry.inputs[index] for index in self.written)]
         self.values = [value for value, result in zip(shown, results, strict=True) for _ in tensors_in(result)]
@@ -67,10 +74,11 @@ class Reference:
     def unstable(self) -> set[int]:
         """The results that hang on random numbers or uninitialised memory. Only their types can be compared."""
         nodes = self.program.nodes
-        random = self._dependencies.tainted_from(positions=(i for i, n in enumerate(nodes) if _is_random(n)))
+        random = self._dependencies.tainted_from(positions=(i for i, n in enumerate(nodes) if is_random(n)))
         found = {i for i, value in enumerate(self.values) if self._dependencies.base(value.name) in random}
         if any(node.unstable == "uninitialised" for node in nodes):
-            pairs = enumerate(zip(self.expected, self._run(self.program, seed=0x7F), strict=True))
+            again = tensors_in(self._results(self.program, seed=0x7F))
+            pairs = enumerate(zip(self.expected, again, strict=True))
             found |= {i for i, (first, second) in pairs if np.asarray(first).tobytes() != np.asarray(second).tobytes()}
         return found
 
@@ -82,48 +90,43 @@ class Reference:
         return {position for position, value in enumerate(self.values) if value.name in tainted}
 
     def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
-        found = []
         tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
+        assessments: list[Assessment | None] = []
         for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
             if position in self.unknown:
+                assessments.append(None)
                 continue
-            difference = judge(theirs, ours, None, tolerance, any_width=any_width)
-            if difference and difference.kind in ("values", "nan"):
-                if position in self.unstable:
-                    continue
-                difference = judge(theirs, ours, self._precise[position], tolerance, any_width=any_width)
-            if difference:
-                found.append(Wrong(position, self.values[position], self.label(position), difference))
-        return found
+            found = Assessment(theirs, ours, self._budget(position, theirs, tolerance), tolerance, any_width)
+            assessments.append(None if found.is_open and position in self.unstable else found)
+        settle(assessments, self.opinions)
+        self.ties = [position for position, each in enumerate(assessments) if each and each.is_tie]
+        return [
+            Wrong(position, self.values[position], self.label(position), each.difference)
+            for position, each in enumerate(assessments)
+            if each and each.difference
+        ]
 
-    @cached_property
-    def _precise(self) -> list[Any]:
-        constants = {name: to_float64(value) for name, value in self.program.constants.items()}
-        args = tuple(map(to_float64, arguments_of(self.program)))
-        try:
-            return self._run(replace(self.program, constants=constants, _args=args), precise=True)
-        except RunError:  # Some ops exist only in narrower types.
-            return [None] * len(self.values)
-
-    def _run(self, program: Program, **options: Any) -> list[Any]:
-        return list(tensors_in(self._results(program, **options)))
+    def _budget(self, position: int, actual: Any, tolerance: Tolerance) -> Budget | None:
+        """That of the op which gives the result. What the ops before it may add is found by trial."""
+        expected, actual = np.asarray(self.expected[position]), np.asarray(actual)
+        if not (is_inexact(expected.dtype) and is_inexact(actual.dtype)):
+            return None
+        dtype = max(expected.dtype, actual.dtype, key=unit)
+        step = self._producers.get(self.values[position].name)
+        budget = budget_of(step.node, step.inputs, expected, dtype) if step else plain_budget(dtype)
+        approximates = any(map(approximates_near_zero, self.program.entry.walk()))
+        return replace(budget, floor=max(underflow(dtype), approximates * absolute_floor(dtype, tolerance.scale)))
 
     def _results(self, program: Program, **options: Any) -> list[Any]:
         executor = reference_for(program, **options)
         evaluator = Evaluator(program, executor, record=False)
-        outputs = evaluator.run(arguments_of(program))
+        outputs = {value.name for value in program.entry.outputs}
+        for step in evaluator.steps(arguments_of(program)):
+            self._producers.update((value.name, step) for value in step.node.outputs if value.name in outputs)
         self.failed.update(executor.failed if isinstance(executor, Lenient) else {})
-        return [*outputs, *(evaluator.final_inputs[index] for index in self.written)]
+        return [*evaluator.outputs, *(evaluator.final_inputs[index] for index in self.written)]
 
 
-def _is_random(node: Node) -> bool:
+def is_random(node: Node) -> bool:
     inner = (each for region in node.regions for each in region.walk())
     return any(each.unstable == "random" for each in (node, *inner))
-
-
-def tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-    elif value is not None:
-        yield value

@@ -186,7 +186,7 @@ class Diff:
 
     def _repr_html_(self) -> str:
         """The rows that are the same and agree are left out, and a fault comes first."""
-        from .._compare.comparison import styled
+        from .._compare.tables import styled
 
         table = self.table
         notable = table[(table["change"] != "same") | ~table["verdict"].isin(["agrees", "not run"])]

@@ -162,11 +162,12 @@ class Evaluator:
     checks: list[Check] = field(default_factory=list, init=False)
     probes: dict[str, list[Any]] = field(default_factory=dict, init=False)
     unfinished: Step | None = field(default=None, init=False)
+    frame: Frame = field(init=False)  # The entry function's, between steps; or after `rerun`, that step's.
 
     def steps(self, args: Sequence[Any]) -> Iterator[Step]:
         """Run the entry function lazily. Once exhausted, `outputs` and `final_inputs` hold the results."""
         entry = self.program.entry
-        frame = self._frame(entry, args, self.program.constants)
+        frame = self.frame = self._frame(entry, args, self.program.constants)
         yield from self._steps(entry, frame, (), itertools.count())
         self.outputs = [frame.values[value.name] for value in entry.outputs]
         self.final_inputs = [frame.values[value.name] for value in entry.inputs]
@@ -180,7 +181,8 @@ class Evaluator:
         """Execute a step's node again, on the inputs that the step recorded."""
         values = {**self.program.constants} if step.node.regions else {}
         values.update(zip((value.name for value in step.node.reads), step.inputs, strict=True))
-        return self._step(step.node, Frame(values, bool(step.node.writes)), step.path)
+        self.frame = Frame(values, bool(step.node.writes))
+        return self._step(step.node, self.frame, step.path)
 
     def _frame(self, function: Function, args: Sequence[Any], outer: Mapping[str, Any]) -> Frame:
         values = {value.name: outer[value.name] for value in function.captures}

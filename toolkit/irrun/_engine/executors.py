@@ -24,7 +24,7 @@ def engine_for(program: Program) -> Executor:
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:
     """What defines the right answer: eager PyTorch, or for IR the engine.
 
-    `precise` computes in float64; `seed` varies random and uninitialised values.
+    `precise` computes in float64; `seed` varies uninitialised values.
     """
     if program.format == "aten":
         from .aten.eager import Eager

@@ -20,6 +20,7 @@ _TIED_TO_TYPE = (
     "bitcast",
     "BitCast",
     "next_after",
+    "nextafter",
     "reduce_precision",
     "reduce-precision",
     "rng",
@@ -54,12 +55,16 @@ class Precise:
     name: str = "irrun's engine, in float64"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        if node.role != "constant" and not any(word in node.op for word in _TIED_TO_TYPE):
+        if node.role != "constant" and not is_tied_to_type(node):
             with contextlib.suppress(Exception):
                 return self.engine(_in_float64(node), operands, context)
-        declared = [_as(operand, value.type) for value, operand in zip(node.inputs, operands, strict=True)]
+        declared = [as_declared_type(operand, value.type) for value, operand in zip(node.inputs, operands, strict=True)]
         results, how = self.engine(node, declared, context)
         return [to_float64(result) for result in results], how
+
+
+def is_tied_to_type(node: Node) -> bool:
+    return any(word in node.op for word in _TIED_TO_TYPE)
 
 
 def to_float64(value: Any) -> Any:
@@ -84,6 +89,6 @@ def _wide(type: Type) -> Type:
     return type
 
 
-def _as(value: Any, type: Type) -> Any:
+def as_declared_type(value: Any, type: Type) -> Any:
     is_typed = isinstance(value, np.ndarray) and isinstance(type, TensorType | UnrankedType) and type.dtype
     return value.astype(dtype_named(type.dtype), copy=False) if is_typed else value  # type: ignore[union-attr]

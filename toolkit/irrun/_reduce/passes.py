@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
+from .._compare.exposure import exposed
+from .._compare.replay import Replay
+from .._compare.rows import faults
+from .._compare.subjects import Observed
 from .._engine.retype import with_static_sizes
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.program import Program
-from .._graph.types import ScalarType, TensorType, UnrankedType
+from .._graph.types import ScalarType, TensorType
 from .guesses import suspects
 from .regions import hollow_out, inline
 from .search import Search
 from .shrink import shrink_shapes, simplify_inputs
 
 _FEW = 4
-_MOST_WATCHED_BYTES = 1 << 30
 
 
 def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
@@ -67,26 +71,16 @@ def watch_everything(search: Search) -> None:
     """One run with every value made an output shows where numbers first go wrong, unless watching hides the bug."""
     if not search.outcome._wrong or len(search.kept) <= 2:
         return
-    size = sum(getattr(result, "nbytes", 0) for position in search.kept for result in search.scope.results[position])
-    if size > _MOST_WATCHED_BYTES:
+    program, session = search.program, search.trials.session
+    exposure = exposed(program)
+    if (results := search.trials.results(exposure.program)) is None or (values := exposure.values(results)) is None:
         return
-    program = search.program
-    placed = list(zip(search.positions, program.nodes, strict=True))
-    shown = (node for position, node in placed if node.role != "constant" and search.scope.shows(position))
-    values = [value for node in shown for value in node.outputs if isinstance(value.type, TensorType | UnrankedType)]
-    # No difference is too small here: an error in tiny values may be what a later op amplifies.
-    watched = replace(program, entry=replace(program.entry, outputs=tuple(values)))
-    outcome = search.trials.run(watched, strict=True)
-    wrong = {each.value.name for each in outcome._wrong} if outcome else set()
-    sources = [
-        position
-        for position, node in placed
-        if position in search.cut.keep
-        and any(value.name in wrong for value in node.outputs)
-        and not any(value.name in wrong for value in node.reads)
-        and search.is_suspect(node)
-    ]
-    search.foretold |= _first(search, [[position] for position in sources[:2]])
+    replay = Replay(program, Observed(values, narrows=session.backend._recipe.narrows))
+    positions = dict(zip(program.nodes, search.positions, strict=True))
+    # No value is too small here: an error in tiny ones may be what a later op amplifies.
+    wrong = faults(replay, replace(session.backend._tolerance, scale=0))
+    sources = (positions[node] for node in wrong if positions[node] in search.cut.keep and search.is_suspect(node))
+    search.foretold |= _first(search, ([position] for position in islice(sources, 2)))
 
 
 def keep_ancestors(search: Search) -> None:

@@ -132,6 +132,18 @@ class Trials:
         self.on_news()
         return outcome
 
+    def results(self, program: Program) -> Sequence[Any] | None:
+        """What the backend computes, not judged; None if it does not get that far."""
+        self.session.poll()
+        started = time.monotonic()
+        try:
+            outcome, runs = self.session.outputs(program, [arguments_of(program)])
+        except (RunError, Unprepared):
+            return None
+        self.record(program, outcome, started)
+        self.on_news()
+        return runs[0] if runs else None
+
     def _is_sound(self, candidate: Candidate, program: Program) -> bool:
         """Whether it can be written, and the engine takes it no worse than the program that it was cut from."""
         try:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from .._compare.judge import Tolerance
+from .._compare.judge import Tolerance, judge
 from .._compare.reference import Reference, Wrong
 from .._errors import IrrunError
+from .._formats.inputs import arguments_of
 from .._graph.program import Program
 
 
@@ -26,7 +27,17 @@ class Expected(Reference):
         self.engine_dissents = False
 
     def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
-        found = super().wrong(actual, tolerance, any_width)
+        """A file's values were rounded in ways that nobody recorded, so a plain tolerance applies."""
+        found = []
+        scaled = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
+        for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
+            difference = judge(theirs, ours, None, scaled, any_width=any_width)
+            if difference and difference.kind in ("values", "nan"):
+                if position in self.unstable:
+                    continue
+                difference = judge(theirs, ours, self._precise[position], scaled, any_width=any_width)
+            if difference:
+                found.append(Wrong(position, self.values[position], self.label(position), difference))
         if found and (engine := self._engine) and not engine.unknown:
             self.engine_dissents = not engine.wrong(actual, tolerance, any_width)
         return found
@@ -45,7 +56,9 @@ class Expected(Reference):
     @cached_property
     def _precise(self) -> list[Any]:
         """A float64 run excuses rounding. Where the engine disagrees with the case, it would excuse anything."""
-        if (engine := self._engine) is None:
+        if (engine := self._engine) is None or (exact := engine.opinions.exact) is None:
             return [None] * len(self.expected)
-        doubted = engine.unknown | {each.position for each in engine.wrong(self.expected, Tolerance())}
-        return [None if position in doubted else value for position, value in enumerate(engine._precise)]
+        return [
+            None if position in engine.unknown or judge(theirs, ours, precise) else precise
+            for position, (theirs, ours, precise) in enumerate(zip(self.expected, engine.expected, exact, strict=True))
+        ]

@@ -71,5 +71,5 @@ class Eager:
             yield
             return
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(zlib.crc32(repr((self.seed, context.path)).encode()))
+            torch.default_generator.manual_seed(zlib.crc32(repr(context.path).encode()))
             yield

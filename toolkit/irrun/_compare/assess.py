@@ -1,0 +1,183 @@
+"""Whether a result is wrong, or as right as rounding lets it be. docs/comparing.md states the rule.
+
+Each excuse costs more than the last, so it is only sought for results that need it: the op's budget, then the
+reference's own error against float64, then what added rounding errors do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from .._graph.types import is_inexact
+from .budgets import Budget, unit
+from .judge import Difference, Tolerance, judge, plain_tolerance
+from .metrics import distance, index_of, magnitude, slices, typical
+from .opinions import Opinions
+
+_MOST_PAIRS = 12
+_FEW = 32
+_LINE = 8  # Fewer elements than this tell nothing of their neighbours.
+
+
+class Assessment:
+    """`difference` is None for a right result. `excuse` then says what it took, if more than the budget."""
+
+    def __init__(
+        self, actual: Any, expected: Any, budget: Budget | None, tolerance: Tolerance, any_width: bool = False
+    ) -> None:
+        self.actual, self.expected = actual, expected = np.asarray(actual), np.asarray(expected)
+        self.excuse: Literal["", "noise", "sensitivity", "tie"] = ""
+        self._budget, self._tolerance, self._any_width = budget, tolerance, any_width
+        self._exact: np.ndarray | None = None
+        self._spread: np.ndarray | None = None
+        self._noise: Any = 0.0
+        self._fruitless = 0
+        is_alike = actual.dtype == expected.dtype or (any_width and is_inexact(actual.dtype))
+        self._is_budgeted = bool(budget) and not tolerance.is_own and is_alike and actual.shape == expected.shape
+        self._usual = typical(expected) if self._is_budgeted else 0.0
+        self.difference = self._judged()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a second opinion could still clear it."""
+        found = self.difference
+        if found is None or found.kind in ("shape", "dtype") or self.expected.dtype.hasobject:
+            return False
+        return self._fruitless < (3 if found.bad <= _FEW else 1)
+
+    @property
+    def is_tie(self) -> bool:
+        return self.difference is None and self.excuse == "tie"
+
+    def consider_exact(self, exact: Any) -> None:
+        if np.shape(exact) != self.expected.shape:
+            return
+        self._exact = np.asarray(exact)
+        self.difference = self._judged()
+        if not self._is_budgeted:
+            self.excuse = "noise"
+        elif self.difference:
+            # A correctly rounded reference has no error worth speaking of.
+            own = self._field(self._exact, unit(self.expected.dtype))
+            self._noise = np.maximum(own, 1.5 * _of_neighbours(own))
+            self.difference, self.excuse = self._judged(), "noise"
+
+    def consider_probes(self, probes: Sequence[Any]) -> None:
+        before = self.difference
+        assert before is not None
+        for probe in probes:
+            if np.shape(probe) == self.expected.shape:
+                moved = self._field(np.asarray(probe), specials=True)
+                self._spread = moved if self._spread is None else np.maximum(self._spread, moved)
+        self.difference = after = self._judged()
+        self._fruitless += bool(after and after.bad > 0.75 * before.bad)
+        is_jump = before.kind == "nan" or not is_inexact(self.expected.dtype) or not self._is_budgeted
+        self.excuse = "tie" if is_jump or self.excuse == "tie" else "sensitivity"
+
+    def _field(self, other: np.ndarray, forgiven: float = 0.0, specials: bool = False) -> np.ndarray:
+        """How far `other` is from the reference at each element, past `forgiven` times its size."""
+        field = np.empty(self.expected.size, np.float64 if self.expected.itemsize > 4 else np.float32)
+        with np.errstate(all="ignore"):
+            for start, (theirs, ours) in slices(other, self.expected):
+                off = distance(theirs, ours)
+                off = np.maximum(off - forgiven * magnitude(ours), 0) if forgiven else off
+                field[start : start + off.size] = off if specials else np.nan_to_num(off, posinf=0)
+        return field.reshape(self.expected.shape)
+
+    def _judged(self) -> Difference | None:
+        with np.errstate(all="ignore"):
+            return self._by_budget() if self._is_budgeted else self._by_tolerance()
+
+    def _by_tolerance(self) -> Difference | None:
+        """For integers, and where the user has set a tolerance. Of the added errors only jumps count."""
+        actual, expected = self.actual, self.expected
+        if (spread := self._spread) is not None:
+            rtol = plain_tolerance(expected.dtype)[0] if is_inexact(expected.dtype) else 0
+            jumps = spread > rtol * (magnitude(expected) + typical(expected))
+            actual = np.where(jumps & (distance(actual, expected) <= 2 * spread), expected.astype(actual.dtype), actual)
+        found = judge(actual, expected, self._exact, self._tolerance, any_width=self._any_width)
+        return found and replace(found, actual=self.actual)
+
+    def _by_budget(self) -> Difference | None:
+        budget, shape = self._budget, self.expected.shape
+        assert budget is not None
+        spread = 0.0 if self._spread is None else self._spread
+        around = 0.0 if self._spread is None else _of_neighbours(self._spread)
+        exact = self.expected if self._exact is None else self._exact
+        has_excuses = self._spread is not None or isinstance(self._noise, np.ndarray | np.generic)
+        fields = [np.broadcast_to(each, shape) for each in (self._noise, spread, around) if has_excuses]
+        squares = peak = 0.0
+        over = far = special = worst = 0
+        for start, (actual, expected, right, *excuses) in slices(self.actual, self.expected, exact, *fields):
+            off = distance(actual, expected)
+            if not off.any():
+                continue
+            if self._exact is not None:
+                off = np.minimum(off, distance(actual, right))
+            size = np.maximum(magnitude(expected), self._usual)
+            allowed = budget.relative * size + budget.floor
+            ratio = _excused(off, size, allowed, *excuses) if excuses else off / allowed
+            if (largest := float(ratio[place := int(ratio.argmax())])) > peak:
+                peak, worst = largest, start + place
+            squares += float(np.square(np.minimum(ratio, budget.peak)).sum())
+            if largest > 1:
+                over, far = over + np.count_nonzero(ratio > 1), far + np.count_nonzero(ratio > budget.peak)
+                special += np.count_nonzero(np.isinf(off) & (ratio > 1))
+        count = max(self.expected.size, 1)
+        bulk = (squares / count) ** 0.5 / (1 + (budget.peak - 1) / count**0.5)
+        if not far and bulk <= 1:
+            return None
+        kind: Literal["nan", "values"] = "nan" if special else "values"
+        found = Difference(kind, self.expected, self.actual, over if bulk > 1 else far, index_of(worst, shape))
+        return self._with_tolerances(replace(found, excess=max(peak / budget.peak, bulk)))
+
+    def _with_tolerances(self, found: Difference) -> Difference:
+        """A reproducer tests with a plain tolerance: the dtype's, or half the worst error if that would pass."""
+        rtol, floor = max(plain_tolerance(array.dtype) for array in (self.actual, self.expected))
+        atol = floor * self._tolerance.scale + rtol * self._usual
+        actual, expected = self.actual[found.index], self.expected[found.index]
+        allowed = atol + rtol * float(magnitude(expected))
+        factor = min(1.0, float(distance(actual, expected)) / allowed / 2) if allowed else 1.0
+        return replace(found, rtol=rtol * factor, atol=atol * factor)
+
+
+def settle(assessments: Sequence[Assessment | None], opinions: Opinions) -> None:
+    """Get second opinions for those that need them. There is one assessment, or None, for each of the results."""
+
+    def pending() -> list[tuple[int, Assessment]]:
+        return [(index, each) for index, each in enumerate(assessments) if each is not None and each.is_open]
+
+    if pending() and (exact := opinions.exact) is not None and len(exact) == len(assessments):
+        for index, assessment in pending():
+            assessment.consider_exact(exact[index])
+    probes = opinions.probes()
+    for _ in range(_MOST_PAIRS):
+        if not pending():
+            return
+        runs = [results for results in next(probes) if len(results) == len(assessments)]
+        for index, assessment in pending():
+            assessment.consider_probes([results[index] for results in runs])
+
+
+def _excused(off: Any, size: Any, allowed: Any, noise: Any, spread: Any, around: Any) -> np.ndarray:
+    """Errors as multiples of what is allowed. The smaller the reference's error, the more a backend's may exceed it."""
+    by_noise = np.maximum(4 * noise, np.minimum(16 * noise, 1e-4 * size))
+    by_spread = np.maximum(np.nan_to_num(spread, posinf=0), around) / 2
+    ratio = off / np.maximum(allowed, np.maximum(by_noise, by_spread))
+    is_within = (off <= spread) & (np.isinf(off) | np.isfinite(spread))
+    return np.where(is_within, np.fmin(ratio, 0.5), ratio)
+
+
+def _of_neighbours(field: np.ndarray) -> Any:
+    """For each element, the largest median along an axis through it: one error alone may be small by luck."""
+    field = np.nan_to_num(field, posinf=0)
+    found: Any = np.median(field.reshape(-1)[:: field.size // 10_000 + 1]) if field.size >= _LINE else 0.0
+    for axis, length in enumerate(field.shape):
+        if _LINE <= length < field.size:
+            sample = field[(slice(None),) * axis + (slice(None, None, length // 32 + 1),)]
+            found = np.maximum(found, np.median(sample, axis, keepdims=True))
+    return found

@@ -1,0 +1,214 @@
+"""A verdict for each op of a replay, with its isolated and its accumulated error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._engine.evaluator import Path
+from .._engine.trace import identify
+from .._engine.witness import to_float64
+from .._errors import RunError
+from .._graph.model import Node
+from .._graph.program import Program
+from .._graph.types import is_inexact
+from .assess import Assessment, settle
+from .budgets import Budget, budget_of, family_of, unit
+from .judge import Tolerance, plain_tolerance
+from .metrics import Errors, lean, measure, specials
+from .opinions import Opinions, in_float64, tensors_in
+from .replay import Replay, Replayed, pairs
+from .subjects import slots
+
+FAULTS = ("at fault", "wrong shape", "wrong dtype")
+_MOST_ASKED = 4
+_EXCUSES = {
+    "noise": "the reference is about as far from float64",
+    "sensitivity": "the op amplifies the last bits of its operands",
+    "tie": "a tie fell the other way after rounding",
+}
+
+
+@dataclass
+class Row:
+    """`span` has the ops before it whose values were not shown, and which the verdict covers too."""
+
+    node: Node
+    verdict: str
+    note: str = ""
+    cells: dict[str, Any] = field(default_factory=dict)
+    span: tuple[Node, ...] = ()
+    leans: int = 0  # For a fault: the sign of the sum of its errors.
+    alone: Program | None = None  # For the first fault: the op on the inputs that it had.
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict in FAULTS
+
+
+def judged(replay: Replay, tolerance_for: Callable[[Node], Tolerance] = lambda _: Tolerance()) -> Iterator[Row]:
+    judge, exact_run = _Judge(replay, tolerance_for), _ExactRun(replay.program)
+    base = replay.spans.dependencies.base
+    spoiled: set[str] = set()
+    misshapen: set[str] = set()
+    for op in replay:
+        node = op.step.node
+        row = judge.isolated(op, keeps_program=not spoiled)
+        drift = _accumulated(op, exact_run.next(op))
+        read = {base(value.name) for each, _ in op.span.values() for value in each.reads}
+        touched = {base(value.name) for value in slots(node).values()}
+        if row.is_fault and not read.isdisjoint(misshapen):  # The reference did not get the inputs that this op got.
+            row.verdict = "inherited"
+            misshapen |= touched
+        elif row.verdict in FAULTS[1:] or (row.verdict == "not observed" and not read.isdisjoint(misshapen)):
+            misshapen |= touched
+        elif drift is not None and row.verdict in ("agrees", "rounding"):
+            errors, is_past_budget = drift
+            if is_past_budget and not read.isdisjoint(spoiled):
+                row.verdict, row.note = "inherited", ""
+            elif errors.bad:
+                row.verdict = "rounding"
+        if row.is_fault or not read.isdisjoint(spoiled):
+            spoiled |= touched
+        if drift is not None:
+            row.cells.update({_accumulated_column(name): cell for name, cell in drift[0]._asdict().items()})
+        yield row
+
+
+def faults(replay: Replay, tolerance: Tolerance) -> Iterator[Node]:
+    """The ops that are wrong by themselves, without the cost of accumulated errors."""
+    judge = _Judge(replay, lambda _: tolerance)
+    return (op.step.node for op in replay if judge.isolated(op, keeps_program=False).is_fault)
+
+
+class _Judge:
+    def __init__(self, replay: Replay, tolerance_for: Callable[[Node], Tolerance]) -> None:
+        self._replay, self._subject, self._tolerance_for = replay, replay.subject, tolerance_for
+        self._asked: dict[str, bool] = {}
+
+    def isolated(self, op: Replayed, keeps_program: bool) -> Row:
+        node = op.step.node
+        tensors = pairs(op)
+        shown = [np.asarray(actual) for actual, _ in tensors if actual is not None]
+        span = tuple(each for each, _ in op.span.values() if each is not node and each.role == "op")
+        row = Row(node, "agrees", cells=identify(node, shown or op.expected), span=span)
+        if shown:
+            row.cells["nans"], row.cells["infs"] = map(sum, zip(*map(specials, shown), strict=True))
+        if op.failure:
+            row.verdict, row.note = "at fault", op.failure
+        elif op.delegated:
+            row.verdict, row.note = "delegated", "the reference computed this op, so nothing checks it"
+        elif not shown and (tensors or self._subject.fuses):
+            row.verdict = "not observed"
+        elif not op.has_types:
+            row.verdict, row.note = "not comparable", op.obstacle
+        else:
+            opinions = self._replay.spans.opinions(op.span, self._subject.fuses)
+            self._assess(row, op, tensors, opinions)
+            row.alone = opinions.program if row.is_fault and keeps_program else None
+        return row
+
+    def _assess(self, row: Row, op: Replayed, tensors: Sequence[tuple[Any, Any]], opinions: Opinions) -> None:
+        node = op.step.node
+        tolerance = max((self._tolerance_for(each) for each in (node, *row.span)), key=lambda each: each.is_own)
+        tolerance = tolerance.given(op.step.inputs) if tolerance.is_own else tolerance
+        assessments = [
+            None
+            if x is None
+            else Assessment(x, y, _budget(op, x, y, tolerance.scale), tolerance, self._subject.narrows)
+            for x, y in tensors
+        ]
+        present = [each for each in assessments if each is not None]
+        if misfit := next((d for each in present if (d := each.difference) and d.kind in ("shape", "dtype")), None):
+            row.verdict, row.note = f"wrong {misfit.kind}", str(misfit)
+            return
+        if op.obstacle:
+            row.verdict, row.note = "not comparable", op.obstacle
+            return
+        settle(assessments, opinions)
+        only_moves = all(family_of(each) == "moves" and not each.regions for each, _ in op.span.values())
+        exact = None if only_moves else opinions.exact
+        exact = exact if exact is not None and len(exact) == len(assessments) else [y for _, y in tensors]
+        measured = [
+            (measure(each.actual, _alike(right, each)), each)
+            for each, right in zip(assessments, exact, strict=True)
+            if each
+        ]
+        if not measured:
+            return
+        errors, worst = max(measured, key=lambda pair: (pair[1].difference is not None, pair[0].relative))
+        row.cells.update(errors._asdict(), bad=0.0)
+        if difference := worst.difference:
+            row.verdict, row.note = "at fault", str(difference)
+            row.cells.update(bad=difference.bad / difference.expected.size, worst=difference.index)
+            row.leans = lean(difference.actual, difference.expected)
+        elif excuse := max((each.excuse for each in present), key=["", *_EXCUSES].index):
+            is_tie = excuse == "tie" or (excuse == "sensitivity" and family_of(node) in ("steps", "divides"))
+            row.verdict, row.note = "rounding", _EXCUSES["tie" if is_tie else excuse]
+            if is_tie and not row.span and self._fails_alone(opinions.program):
+                row.verdict, row.note = "at fault", "it decides ties differently, also alone on exact inputs"
+        if row.span and row.is_fault:
+            names = ", ".join(each.name for each in row.span[-5:]) + ", ..." * (len(row.span) > 5)
+            row.note += f"; or the fault is in an op before it whose value is not shown: {names}"
+
+    def _fails_alone(self, program: Program) -> bool:
+        """Each question costs a compile, so one answer stands for all ops of a kind."""
+        op = program.nodes[-1].op
+        if op not in self._asked and len(self._asked) < _MOST_ASKED:
+            self._asked[op] = self._subject.fails_alone(program)
+        return self._asked.get(op, False)
+
+
+class _ExactRun:
+    """The whole program in float64, a step at a time. It gets the subject's values where it cannot have its own."""
+
+    def __init__(self, program: Program) -> None:
+        self._evaluator, args = in_float64(program)
+        self._handed: dict[Path, dict[str, Any]] = {}
+        self._evaluator.overrides = self._handed
+        self._steps = self._evaluator.steps(args)
+
+    def next(self, op: Replayed) -> list[Any] | None:
+        node = op.step.node
+        self._handed.clear()
+        if op.obstacle and node.unstable != "uninitialised":
+            given = zip(node.outputs, op.actual, op.expected, strict=False)
+            self._handed[op.step.path] = {v.name: to_float64(y if x is None else x) for v, x, y in given}
+        try:
+            if next(self._steps, None) is None or op.obstacle:
+                return None
+        except RunError:  # Such as where a tie has changed a size.
+            return None
+        return list(tensors_in([self._evaluator.frame.values[value.name] for value in slots(node).values()]))
+
+
+def _accumulated(op: Replayed, exact: Sequence[Any] | None) -> tuple[Errors, bool] | None:
+    """The worst result's errors, and whether they are more than the op could have made alone."""
+    tensors = pairs(op)
+    if exact is None or len(exact) != len(tensors):
+        return None
+    found = []
+    for (actual, expected), right in zip(tensors, exact, strict=True):
+        if actual is not None:
+            actual, budget = np.asarray(actual), _budget(op, actual, expected)
+            errors = measure(actual, np.asarray(right), *(plain_tolerance(actual.dtype) if budget else ()))
+            found.append((errors, errors.relative > (budget.relative * budget.peak if budget else 0)))
+    return max(found, key=lambda pair: pair[0].relative, default=None)
+
+
+def _budget(op: Replayed, actual: Any, expected: Any, scale: float = 1.0) -> Budget | None:
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if not (is_inexact(actual.dtype) and is_inexact(expected.dtype)):
+        return None
+    return budget_of(op.step.node, op.step.inputs, expected, max(actual.dtype, expected.dtype, key=unit), scale)
+
+
+def _alike(exact: Any, assessment: Assessment) -> np.ndarray:
+    return np.asarray(exact) if np.shape(exact) == assessment.expected.shape else assessment.expected
+
+
+def _accumulated_column(name: str) -> str:
+    return "accumulated" if name == "error" else f"accumulated_{name}"

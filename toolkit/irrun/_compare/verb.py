@@ -1,0 +1,124 @@
+"""`compare`: who is compared with whom, on which inputs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from .._backends.process import Poll
+from .._backends.spec import resolve
+from .._engine.store import parse_size
+from .._errors import IrrunError
+from .._formats.inputs import arguments_of
+from .._formats.load import load
+from .._graph.program import Program
+from .comparison import Comparison
+from .findings import Findings
+from .judge import Tolerance
+from .on_backend import on_backend
+from .replay import Replay
+from .rows import judged
+from .subjects import Engine
+from .tolerances import Tolerances, checked
+from .versus import versus
+
+_BY_RULE = Tolerance()
+
+
+def compare(
+    source: Any,
+    args: Any = None,
+    *,
+    backend: Any = None,
+    reference: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    tolerances: Mapping[str, Any] | None = None,
+    inputs: Sequence[Any] | None = None,
+    memory: int | str | None = None,
+    **options: Any,
+) -> Comparison:
+    """Compare a backend with the reference, op by op, and name the op at fault. `options` are those of `load`.
+
+    Without `backend`, a PyTorch source runs on irrun's engine, and IR on its format's backend. The reference is eager
+    PyTorch, or for IR the engine; `reference` names another backend, or the `nn.Module` that the IR came from.
+    `rtol` and `atol` replace the rule that tells faults from rounding, and `tolerances` does so for single ops.
+    `inputs` is a list of several `args`. Past `memory`, such as "2GB", a backend's intermediates wait on disk.
+    """
+    overall = checked(rtol, atol)
+    if memory is not None:
+        parse_size(memory)
+    programs = _programs(source, args, inputs, options)
+    return compared(programs, backend, reference, overall, tolerances, memory)
+
+
+def compared(
+    programs: Sequence[Program],
+    backend: Any = None,
+    reference: Any = None,
+    overall: Tolerance = _BY_RULE,
+    tolerances: Mapping[str, Any] | None = None,
+    memory: int | str | None = None,
+    poll: Poll = lambda: None,
+) -> Comparison:
+    """`poll` is called often, and raises to abandon the comparison."""
+
+    def side(choice: Any, group: Sequence[Program]) -> list[Findings]:
+        if choice is None and group[0].format == "aten":
+            return [_on_engine(each, Tolerances(each, overall, tolerances), poll) for each in group]
+        chosen = resolve(choice, group[0])._with_tolerance(overall)
+        return on_backend(group, chosen, Tolerances(group[0], chosen._tolerance, tolerances), memory, poll)
+
+    found: list[Findings] = []
+    for _, alike in groupby(programs, key=lambda program: program.entry):
+        group = [replace(program, _args=arguments_of(program)) for program in alike]
+        if _is_module(reference):
+            # PROVENANCE: an IR program against the module that it came from.
+            raise IrrunError("reference= takes a backend here, not a module.")
+        if reference is None:
+            found += side(backend, group)
+        else:
+            resolve(reference, group[0])  # A mistake in it should not cost the first comparison.
+            found += map(versus, side(backend, group), side(reference, group))
+    return Comparison._of(found)
+
+
+def _on_engine(program: Program, tolerances: Tolerances, poll: Poll) -> Findings:
+    replay, rows = Replay(program, Engine(program)), []
+    for row in judged(replay, tolerances):
+        poll()
+        rows.append(row)
+    return Findings(program, "the engine against eager PyTorch", rows, [node.name for node in program.nodes], replay)
+
+
+def _programs(source: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]) -> list[Program]:
+    if inputs is None:
+        return [load(source, args, **options)]
+    if args is not None or not isinstance(inputs, list | tuple) or not inputs:
+        raise IrrunError("inputs= is a list of several args, such as [(x,), (y,)], and takes the place of args.")
+    programs: list[Program] = []
+    for index, each in enumerate(inputs):
+        try:
+            programs.append(_loaded(source, each, programs[-1] if programs else None, options))
+        except IrrunError as error:
+            raise IrrunError(f"inputs[{index}]: {error}") from error
+    return programs
+
+
+def _loaded(source: Any, args: Any, earlier: Program | None, options: Mapping[str, Any]) -> Program:
+    """A module is exported again only for arguments that the earlier export does not take."""
+    if earlier is not None:
+        try:
+            return load(earlier, args, kwargs=options.get("kwargs"))
+        except IrrunError:
+            if not _is_module(source):
+                raise
+    return load(source, args, **options)
+
+
+def _is_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module | torch.export.ExportedProgram)
