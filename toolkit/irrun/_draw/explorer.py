@@ -83,6 +83,8 @@ class Explorer:
             shades = [{"swatch": swatch(f"heat-{i}"), "text": text} for i, text in enumerate(self._heat.legend)]
             return [*shades, {"text": self._heat.unit}]
         marks = [mark for mark in SIGNS if self._counts[mark]]
+        if not marks:
+            return [{"text": "No op is marked"}]
         return [{"swatch": swatch(css_class(m)), "text": f"{spell(m)} {self._counts[m]:,}", "mark": m} for m in marks]
 
     def select(self, name: str | None) -> None:

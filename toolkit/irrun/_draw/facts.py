@@ -42,6 +42,8 @@ def headline(node: Node) -> str:
     """The op, with its combiner or its one telling attribute."""
     if is_combining(node):
         detail = gist([inner for region in node.regions for inner in region.nodes])
+    elif not node.attrs:
+        return node.op
     else:
         detail = next((_attribute(node.attrs[key]) for key in _TELLING if key in node.attrs), "")
     return f"{node.op} · {detail}" if detail else node.op

@@ -17,6 +17,7 @@ from .likeness import Likeness
 from .repeats import Stretch, stretches
 
 SHORTEST_RUN = 12
+_OPS = ("op", "holder")
 _MOST_CHILDREN = 40
 _MOST_RUNS = 20
 _FEWEST_OPS_FOR_RUNS = 61
@@ -120,7 +121,13 @@ class Grouper:
         return self._arranged(found)
 
     def _arranged(self, items: Sequence[Group]) -> tuple[Group, ...]:
-        return self._by_run(self._by_repeat(items, self._likeness) if self._likeness else items)
+        found = self._by_repeat(items, self._likeness) if self._likeness else items
+        if self._makes_runs and len(found) < len(items):  # The ops before and after would dwarf a repeat's one box.
+            parts = [(key, list(part)) for key, part in itertools.groupby(found, lambda item: item.kind in _OPS)]
+            found = []
+            for are_ops, part in parts:
+                found += [_spanning("run", self._by_run(part))] if are_ops and len(part) > SHORTEST_RUN else part
+        return self._by_run(found)
 
     def _by_repeat(self, items: Sequence[Group], likeness: Likeness) -> list[Group]:
         tokens = tuple(self._token(item, likeness) for item in items)
@@ -154,11 +161,11 @@ class Grouper:
     def _ops(self, items: Sequence[Group]) -> Iterator[Node]:
         """Not those in regions."""
         for item in items:
-            yield from [self._nodes[item.start]] if item.kind in ("op", "holder") else self._ops(item.children)
+            yield from [self._nodes[item.start]] if item.kind in _OPS else self._ops(item.children)
 
     def _token(self, item: Group, likeness: Likeness) -> int:
         if (token := self._tokens.get(item)) is None:
-            if item.kind in ("op", "holder"):
+            if item.kind in _OPS:
                 token = likeness.op(self._nodes[item.start])
             else:
                 token = likeness.number((item.kind, *(self._token(child, likeness) for child in item.children)))

@@ -80,7 +80,7 @@ class Index:
             reads = {value.name: value for node in nodes for value in node.reads}
             made = {value.name: value for node in nodes for value in node.outputs if value.name}
             self._summaries[key] = Summary(
-                [value for name, value in reads.items() if name not in made and value not in self.constants],
+                [value for name, value in reads.items() if name not in made],
                 [value for value in made.values() if self._outlives(value, group) and value not in self.constants],
                 [node.inputs[index] for node in nodes for index in node.writes],
                 sum(bool(node.writes) for node in nodes),

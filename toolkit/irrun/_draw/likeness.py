@@ -14,7 +14,7 @@ class Likeness:
 
     def __init__(self, nodes: Sequence[Node], hidden: frozenset[int]) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._types: dict[Type, int] = {}
+        self._types: dict[int, int] = {}  # By `id`, since hashing a type is slow. The nodes keep them alive.
         self._functions: dict[Function, int] = {}
         self._constants = {nodes[position] for position in hidden}
 
@@ -23,7 +23,7 @@ class Likeness:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def op(self, node: Node) -> int:
-        types = tuple(self._type(value.type) for value in (*node.inputs, *node.outputs))
+        types = tuple([self._type(value.type) for value in node.inputs + node.outputs])
         return self.number((headline(node), types, tuple(map(self._function, node.regions))))
 
     def wiring(self, nodes: Sequence[Node]) -> int:
@@ -44,9 +44,9 @@ class Likeness:
 
     def _type(self, declared: Type) -> int:
         """Shape inference makes up a new symbol for each dynamic size, so those all count as one."""
-        if (number := self._types.get(declared)) is None:
+        if (number := self._types.get(id(declared))) is None:
             key: Hashable = declared
             if isinstance(declared, TensorType):
                 key = declared.dtype, tuple(None if isinstance(size, Dim) else size for size in declared.shape)
-            number = self._types[declared] = self.number(key)
+            number = self._types[id(declared)] = self.number(key)
         return number

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 _PERIODS_PER_LEVEL = 6
+_MOST_STRETCHES = 500  # A long sequence has thousands of tiny ones by chance.
 
 
 class Stretch(NamedTuple):
@@ -34,14 +35,14 @@ def stretches(tokens: Sequence[int]) -> list[Stretch]:
     ]
     free, chosen = np.ones(len(items), bool), []
     for start, stop, period in sorted(found, key=lambda each: (-(each.copies - 1) * each.period, each.period)):
-        if free[start:stop].any():
+        if len(chosen) < _MOST_STRETCHES and free[start:stop].any():
             for first, last in _runs(free[start:stop], 2 * period):
                 chosen.append(Stretch(start + first, start + last, period))
                 free[start + first : start + last] = False
     return sorted(chosen)
 
 
-def _likely_periods(items: np.ndarray) -> Iterator[int]:
+def _likely_periods(items: np.ndarray) -> list[int]:
     """The commonest distances between equal windows, for windows of 1, 2, 4, ... items."""
     windows, width, periods = np.unique(items, return_inverse=True)[1], 1, set()
     while 2 * width <= len(items):
@@ -53,10 +54,10 @@ def _likely_periods(items: np.ndarray) -> Iterator[int]:
         periods.update(values[np.argsort(-counts, kind="stable")[:_PERIODS_PER_LEVEL]].tolist())
         windows = np.unique(windows[:-width] * len(items) + windows[width:], return_inverse=True)[1]
         width *= 2
-    return iter(sorted(periods))
+    return sorted(periods)
 
 
 def _runs(flags: np.ndarray, shortest: int) -> list[list[int]]:
     """The start and stop of each run of at least `shortest` true flags."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+    edges = np.flatnonzero(np.diff(np.concatenate(([False], flags, [False])))).reshape(-1, 2)
     return edges[edges[:, 1] - edges[:, 0] >= shortest].tolist()

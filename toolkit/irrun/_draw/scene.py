@@ -10,7 +10,7 @@ from .facts import few_kinds, gist, headline, is_combining
 from .folding import Outline
 from .groups import Group
 from .heat import Heat
-from .marks import WORTH_A_VISIT
+from .marks import WORTH_A_VISIT, spell
 from .shapes import Box, Cluster, Line, Scene
 from .text import count, shorten
 from .wiring import Part, listing, wire
@@ -86,15 +86,17 @@ class Composer:
         lines += [*self._constants.weights(node.inputs), *wording.value_lines(node), *self._callee_lines(node, is_open)]
         if written:
             lines.append(Line(shorten(f"writes {', '.join(value.name for value in written)} in place"), "strong"))
+        own_lines = wording.trouble_lines(node, mark, bool(node.refusal) and not self._has_refused)
+        tooltip = wording.tooltip(node, mark)
         if stacked:
             worst, opens = self._worst(group.start + 1, group.stop)
             lines.append(Line(self._inside(node, group), "plain", opens=opens, unfolds=group.key))
-            if self._marks.rank(worst) < self._marks.rank(node) and self._marks.of(worst) in WORTH_A_VISIT:
+            if self._marks.rank(worst) < self._marks.rank(node):
                 mark = self._marks.of(worst)
-        lines += wording.trouble_lines(node, mark, bool(node.refusal) and not self._has_refused)
+                lines.append(Line(f"{spell(mark)} inside", "strong", opens=opens, unfolds=group.key))
+        lines += own_lines
         self._has_refused |= bool(node.refusal)
-        tooltip, shade = wording.tooltip(node, mark), self._shade(group)
-        box = Box("op", tuple(lines), clusters, tooltip, mark, group.start, stacked, shade=shade)
+        box = Box("op", tuple(lines), clusters, tooltip, mark, group.start, stacked, shade=self._shade(group))
         stub = self._constants.stub(node.inputs, clusters)
         if not is_open:
             self.parts.append(Part(box, node.reads, present(node.outputs), written, stub=stub))

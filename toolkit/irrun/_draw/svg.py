@@ -32,6 +32,7 @@ _COLOURS = {
     "heat3": ("#ffc477", "#66400c"),
     "heat4": ("#fb9a4b", "#8f4300"),
 }
+_OWN_LOOK = ("culprit", "invalid", "changed", "removed", "added")
 _RULES = {
     ".paper": "fill:{paper}",
     "text": "fill:{ink}",
@@ -57,9 +58,12 @@ _RULES = {
     ".node.mark-rounding rect": "fill:{blue}",
     ".node.mark-inherited rect": "fill:{amber}",
     **dict.fromkeys(
-        (f".node.{css_class(mark)} rect" for mark in WORTH_A_VISIT if mark not in ("culprit", "invalid")),
+        (f".node.{css_class(mark)} rect" for mark in WORTH_A_VISIT if mark not in _OWN_LOOK),
         "fill:{orange};stroke:{alarm};stroke-width:2",
     ),
+    ".node.mark-changed rect": "fill:{amber};stroke:{wire};stroke-width:2",
+    ".node.mark-removed rect": "fill:{amber};stroke:{wire};stroke-width:2;stroke-dasharray:5 3",
+    ".node.mark-added rect": "fill:{blue};stroke:{wire};stroke-width:2",
     ".node.mark-culprit rect": "fill:{lilac};stroke:{purple};stroke-width:3",
     ".node.heat-none rect": "fill:{box}",
     **{f".node.heat-{level} rect": f"fill:{{heat{level}}}" for level in range(5)},

@@ -14,7 +14,7 @@ from .text import count, shorten
 _MOST_LABELS = 3
 _NEAR = 3  # Distances count the boxes between a value and its user.
 _MOST_DISTANT_USERS = 3
-_TOTAL_DISTANCE = 1200
+_TOTAL_DISTANCE = 500
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._graph.model import ABSENT, Node, Value
 from .._graph.program import Program
-from .facts import attributes, lacks_values, literal
+from .facts import attributes, gist, lacks_values, literal
 from .groups import Group
 from .index import Index
 from .marks import SIGNS, spell
@@ -28,7 +28,7 @@ def title(group: Group, index: Index) -> str:
     if group.kind == "repeat":
         return f"{_kind(group, index)} {TIMES}{len(group.children):,}"
     if group.kind == "holder":
-        return index.nodes[group.start].name
+        return f"{gist(index.nodes[group.start : group.start + 1])} {index.nodes[group.start].name}"
     return span(group, index)
 
 
