@@ -81,6 +81,13 @@ def test_a_nan_made_of_an_overflow_is_that_overflow_s():
     assert list(found.table.op) == ["stablehlo.exponential"] and "inf - inf" in found.summary
 
 
+def test_an_infinite_input_is_an_origin_unless_an_op_makes_nan_of_it():
+    text = function(f"%r = stablehlo.multiply %x, %y : {T}")
+    assert irrun.find_nan(text, (f32(2, np.inf, 3), f32(1, 1, 1))).table.op.tolist() == ["input"]
+    found = irrun.find_nan(text, (f32(2, -np.inf, 3), f32(1, 0, 1)))
+    assert found.table.op.tolist() == ["stablehlo.multiply"] and found.cause.startswith("0 * -inf, with an infinity")
+
+
 def test_a_cast_to_integers_can_overflow():
     text = function(f"%r = stablehlo.convert %x : ({T}) -> tensor<3xi8>", "tensor<3xi8>")
     found = irrun.find_nan(text, (f32(127.9, 300, -128), f32(1, 1, 1)))
@@ -116,6 +123,11 @@ ENTRY main {
 def test_the_iteration_of_a_loop_is_named(dtype, iteration):
     found = irrun.find_nan(LOOP, (np.float32(10),), dtype=dtype)  # 1e2, 1e4, 1e8, 1e16, 1e32, 1e64.
     assert (found.name, found.within, found.reaches_output) == ("squared", f"iteration {iteration} of loop", True)
+
+
+def test_an_op_in_a_loop_is_ranked_by_its_worst_iteration():
+    ranking = irrun.rank_precision(LOOP, (np.float32(1.1),))  # The seventh square is past 65504.
+    assert (ranking.worst.name, ranking.table.overflows[0], ranking.output_errors) == ("squared", 1, [np.inf])
 
 
 def test_what_a_scan_stacks_is_followed():

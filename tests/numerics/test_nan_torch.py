@@ -106,6 +106,7 @@ def test_torch_mlir():
     model = Lambda(lambda x, keep: x.masked_fill(~keep, -math.inf).softmax(-1) * 1e5)
     found = irrun.find_nan(imported(model, (X, KEEP)), (X, KEEP), dtype="float16")
     assert (found.node.op, found.kind) == ("torch.aten.mul.Scalar", "overflow")
+    assert irrun.rank_precision(found.program).worst is found.node
 
 
 def test_a_transformer_with_causal_and_padding_masks_has_no_origin():

@@ -83,6 +83,15 @@ def test_a_mask_neither_overflows_nor_hides_the_error(low):
     assert ranking.table.error[0] == pytest.approx(distance((x.half() + y.half())[~hidden], (x + y)[~hidden]))
 
 
+def test_a_large_negative_scale_is_no_mask():
+    class Scaled(torch.nn.Module):
+        def forward(self, x):
+            return (x * -1e5).tanh()
+
+    ranking = irrun.rank_precision(Scaled(), (torch.tensor([1, 0.1, 2]),))
+    assert (ranking.worst.name, ranking.table.overflows[0]) == ("mul", 2)
+
+
 CALLED = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %0 = call @square(%x) : (tensor<4xf32>) -> tensor<4xf32>
   %1 = stablehlo.sqrt %0 : tensor<4xf32>
@@ -100,6 +109,7 @@ def test_underflow_inside_a_call():
     assert (first.op, first.underflows, first.error, first.accumulated) == ("stablehlo.multiply", 4, 1, 1)
 
 
+@pytest.mark.slow
 def test_neither_the_weights_nor_the_intermediates_are_held_twice():
     layers = torch.nn.Sequential(*(torch.nn.Linear(256, 256, bias=False) for _ in range(40)))
     program = irrun.load(layers, (randn(256, 256),))

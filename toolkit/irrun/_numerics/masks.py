@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from .._graph.model import Node
 from . import ops
 from .causes import LEAST_MASK
 
 _NO_DATA = 1e30  # Below minus this, a number is a mask wherever it came from.
 _LEAST_POSITIVE = 1e9  # As in `scores - 1e9 * hidden`. Smaller ones are scales.
+_LEAST_INDEX = 2**62  # The end of a slice that has none.
 _MOST_SIZES = 16
 
 
@@ -33,9 +36,13 @@ class Masks:
             if reals.size == 1 or (least <= -LEAST_MASK and not reals[reals != least].any()):
                 self.learn([least])
 
-    def learn_scaled(self, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
-        """Scores are sometimes scaled after they were masked."""
-        for operand in operands:
+    def learn_at(self, node: Node, operands: Sequence[Any], result: np.ndarray) -> None:
+        scales = ops.stem(node.op) in ("mul", "multiply", "div", "divide")
+        numbers = [each for each in ops.literals(node, operands) if each < _LEAST_INDEX]
+        tensors = ops.floats(operands)
+        if numbers and (not scales or all(np.isin(ops.numbers(each), (-1, 0, 1)).all() for each in tensors)):
+            self.learn(numbers)
+        for operand in tensors if scales else ():  # Scores are sometimes scaled after they were masked.
             if operand.shape == result.shape and (where := self.of(operand) & ~self.of(result)).any():
                 self.learn([float(np.median(ops.numbers(result)[where]))])
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._graph.model import Node
 from .._graph.program import Program
 from .display import as_html, source_of
 from .events import Event, origins
@@ -26,14 +25,12 @@ class NanFinding:
     `node` is None if that is an input or a weight. `table` has a row for each origin, in the order of the run.
     """
 
-    def __init__(
-        self, program: Program, events: Sequence[Event], originals: Mapping[Node, Node], run: str, notes: Sequence[str]
-    ) -> None:
+    def __init__(self, program: Program, events: Sequence[Event], run: str, notes: Sequence[str]) -> None:
         self.program, self.inputs_generated, self.notes = program, program.inputs_generated, list(notes)
         self._origins, self._run = origins(events), run
         self._first = first = max((event for event, _ in self._origins), key=lambda each: each.harm, default=None)
         self.ok = first is None
-        self.node = originals.get(first.node, first.node) if first and first.node else None
+        self.node = first.node if first else None
         self.name = first.name if first else None
         self.kind = first.kind if first else None
         self.cause = first.cause if first else None
@@ -92,11 +89,11 @@ def _row(event: Event, count: int) -> dict[str, Any]:
 
 
 def _made(event: Event) -> str:
-    who = f"{event.node.describe()} makes" if event.node else f"the {event.op} {event.name} brings"
+    who = f"{event.node.describe()} makes {_NOUNS[event.kind]}" if event.node else f"{event.op} {event.name}"
     within = f", in {spelled(event.within)}" if event.within else ""
     operands = f", from {' and '.join(f'{each:.6g}' for each in event.operands)}" if event.operands else ""
     element = f"Element {list(event.index)}" if event.index else "The value"
-    return f"{who} {_NOUNS[event.kind]}{within}: {event.cause}. {element} is {event.value:.6g}{operands}."
+    return f"{who}{within}: {event.cause}. {element} is {event.value:.6g}{operands}."
 
 
 def _fate(event: Event) -> str:

@@ -28,6 +28,7 @@ from .probes import Call, made_by
 from .ranking_result import PrecisionRanking
 
 _INNER_BYTES = 256 << 20  # Of the low run's values inside one call or loop. Later ones get no accumulated error.
+_LARGE = 1 << 20
 
 
 def rank_precision(source: Any, args: Any = None, *, dtype: Any = "float16", **options: Any) -> PrecisionRanking:
@@ -43,7 +44,7 @@ def rank_precision(source: Any, args: Any = None, *, dtype: Any = "float16", **o
     for array in ops.floats([inputs, [program.constants[value.name] for value in program.entry.captures]]):
         meter.given(array)
     full, low = Evaluator(program, meter, record=False), Evaluator(program, Lowered(engine, chosen), meter.keep)
-    full_steps, notes = full.steps(inputs), []
+    full_steps, notes = full.steps(inputs), list[str]()
     for _ in _until_it_fails(low.steps(inputs), meter, notes):
         next(full_steps)
     meter.forget()
@@ -114,9 +115,7 @@ class _Meter(Watcher):
                 self.given(array)
         if is_plumbing(node) or not made:
             return
-        self._masks.learn(each for each in ops.literals(node, operands) if abs(each) < 2**62 or each < 0)
-        if ops.stem(node.op) in ("mul", "multiply", "div", "divide"):
-            self._masks.learn_scaled(ops.floats(call.operands), made[0])
+        self._masks.learn_at(node, call.operands, made[0])
         error, note = self._alone(call, made)
         row = self.rows.setdefault(node, _Row(identify(node, made), error, note))
         if error > row.error:
@@ -126,10 +125,10 @@ class _Meter(Watcher):
             row.accumulated = float(np.fmax(row.accumulated, self.drift(low, results)))
 
     def _is_weight(self, call: Call, made: Sequence[np.ndarray]) -> bool:
-        """A view of one is the same memory in both runs, and measuring it would copy it twice over."""
+        """A view of a large one is the same memory in both runs, and measuring it would copy it several times."""
         low = ops.arrays(self._low[call.context.path][1])
         return any(
-            each.size > 1 << 20 and np.may_share_memory(each, twin) for each, twin in zip(made, low, strict=False)
+            each.size > _LARGE and np.may_share_memory(each, twin) for each, twin in zip(made, low, strict=False)
         )
 
     def _alone(self, call: Call, full: list[np.ndarray]) -> tuple[Error, str]:

@@ -59,7 +59,7 @@ class PrecisionRanking:
             error, note = self.table["error"][0], self.table["note"][0]
             verdict = "breaks" if self._broken else f"adds the most error, {error:.1e} of its result"
             finding = f"{head}, {self.worst.describe()} {verdict}{f': {note}' * bool(note)}."
-            finding += f" So do {self._broken - 1} more op(s)." * (self._broken > 1)
+            finding += f" In all, {self._broken} ops break." * (self._broken > 1)
         sentences = [finding]
         if math.inf in self.output_errors:
             sentences.append("The whole run spoils an output with NaN, infinities or another shape.")

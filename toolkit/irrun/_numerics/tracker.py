@@ -11,6 +11,8 @@ import numpy as np
 
 from .._engine.evaluator import Context, Executor, How
 from .._graph.model import Node
+from .._graph.roles import asks_size
+from .._graph.types import is_integer
 from . import causes, ops, probes
 from .events import Event
 from .labels import Labels, place
@@ -58,7 +60,7 @@ class Tracker(Watcher):
         labels, noun = np.zeros(array.shape, np.int32), "constant" if node else what
         reals, before = ops.numbers(array), ops.numbers(original)
         is_plain = not before[np.isfinite(before)].any()  # Nothing else in it, or only zeros: so is a mask written.
-        for where in _by_kind(array, ~np.isfinite(array)):
+        for where in by_kind(array, ~np.isfinite(array)):
             event = self.add(node, array, where, name=name, op=what)
             is_negative = bool((reals[where] < 0).all())
             if np.isfinite(before[where]).any():
@@ -104,7 +106,8 @@ class Tracker(Watcher):
         if ops.is_cast(node):
             self._cast_to_integers(call, results)
         made = ops.floats(probes.made_by(node, operands, results))
-        if not node.writes and {place(each) for each in made} <= {place(each) for each in given}:
+        gives_integers = any(is_integer(each.dtype) for each in ops.arrays(results)) and not asks_size(node)
+        if not (node.writes or gives_integers) and {*map(place, made)} <= {*map(place, given)}:
             return
         before = zip(ops.floats(call.operands), given, strict=True)
         labelled = [(array, self.labels.of(now)) for array, now in before]
@@ -119,7 +122,7 @@ class Tracker(Watcher):
         if not is_clean:
             self._spread(call, made, handed, present)
         passed = self.labels.within(made)
-        selects = ops.moves_data(node, operands) or bool(_SELECTS.search(ops.stem(node.op)))
+        selects = ops.moves_data(node, operands) or bool(made and _SELECTS.search(ops.stem(node.op)))
         for event in self.labels.events(present) - passed:
             if not event.absorbed:
                 event.end, event.absorbed = node, not selects
@@ -145,9 +148,13 @@ class Tracker(Watcher):
                 labels[where] = self.labels.label(parents)
                 if (where := where & from_infinities).any():
                     event = self._made(call, array, where)
-                    event.parents = parents
-                    labels[where] = self.labels.label(parents | {event})
-            for where in _by_kind(array, fresh):
+                    # A given infinity may be meant, so the NaN is this op's.
+                    brought = [parent for parent in parents if parent.quiet and parent.kind == "inf"]
+                    event.parents = parents.difference(brought)
+                    if names := sorted(parent.name for parent in brought):
+                        event.cause += f", with an infinity from {names[0]}"
+                    labels[where] = self.labels.label(event.parents | {event})
+            for where in by_kind(array, fresh):
                 if (judged := self._judged(call, array, where)) is not None:
                     labels[where] = self.labels.label([judged])
             self.labels.set(array, labels)
@@ -190,7 +197,7 @@ class Tracker(Watcher):
         return self._dtype if is_lowered and self._dtype is not None else array.dtype
 
 
-def _by_kind(array: np.ndarray, where: np.ndarray) -> Iterator[np.ndarray]:
+def by_kind(array: np.ndarray, where: np.ndarray) -> Iterator[np.ndarray]:
     """`where`, split into NaN, inf and -inf."""
     if where.any():
         reals = ops.numbers(array)
