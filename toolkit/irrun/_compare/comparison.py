@@ -134,14 +134,17 @@ class Comparison:
         findings = self._findings
         if findings is None or (replay := findings.replay) is None:
             raise IrrunError("This comparison has no intermediate values.")
-        names = {original_name(node.name): node.name for node in reversed(replay.program.nodes)}
+        names = {original_name(node.name): node.name for node in reversed([row.node for row in findings.rows])}
         # A call stands for its last op.
         names = {owner: row.node.name for owner, row in zip(findings.owners, findings.rows, strict=True)} | names
         if (known := spelled(name, names)) not in names:
             raise UnknownName.among(name, list(names), "op in this comparison")
+        wanted = names[known] if findings.counterparts is None else findings.counterparts.get(names[known])
+        if wanted is None:
+            return []
         own = Evaluator(replay.program, reference_for(replay.program), record=False)
         for op, _ in zip(replay, own.steps(arguments_of(replay.program)), strict=False):
-            if op.step.name == names[known]:
+            if op.step.name == wanted:
                 drifted = tensors_in([own.frame.values[value.name] for value in slots(op.step.node).values()])
                 return [
                     Tensors(*storage.copy_all((*pair, each))) for pair, each in zip(pairs(op), drifted, strict=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,7 @@ class Findings:
     remarks: list[str] = field(default_factory=list)
     outcome: Outcome | None = None
     culprit: Culprit | None = None
+    counterparts: Mapping[str, str] | None = None  # Where the replay is of a module: its node for each aligned one.
 
     @property
     def first_fault(self) -> Row | None:

@@ -51,6 +51,14 @@ def compare(
     overall = checked(rtol, atol)
     if memory is not None:
         parse_size(memory)
+    if inputs is not None and (args is not None or not isinstance(inputs, list | tuple) or not inputs):
+        raise IrrunError("inputs= is a list of several args, such as [(x,), (y,)], and takes the place of args.")
+    if _is_module(reference):  # The arguments are then the module's, which the file may not take as they are.
+        from .provenance import bind_each, compare_with_module
+
+        bounds = bind_each(source, reference, args, inputs, options)
+        found = [compare_with_module(each, backend, overall, tolerances, memory, lambda: None) for each in bounds]
+        return Comparison._of(found)
     programs = _programs(source, args, inputs, options)
     return compared(programs, backend, reference, overall, tolerances, memory)
 
@@ -76,9 +84,11 @@ def compared(
     for _, alike in groupby(programs, key=lambda program: program.entry):
         group = [replace(program, _args=arguments_of(program)) for program in alike]
         if _is_module(reference):
-            # PROVENANCE: an IR program against the module that it came from.
-            raise IrrunError("reference= takes a backend here, not a module.")
-        if reference is None:
+            from .provenance import bind, compare_with_module
+
+            bounds = (bind(program, reference, None, None) for program in group)
+            found += (compare_with_module(each, backend, overall, tolerances, memory, poll) for each in bounds)
+        elif reference is None:
             found += side(backend, group)
         else:
             resolve(reference, group[0])  # A mistake in it should not cost the first comparison.
@@ -97,8 +107,6 @@ def _on_engine(program: Program, tolerances: Tolerances, poll: Poll) -> Findings
 def _programs(source: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]) -> list[Program]:
     if inputs is None:
         return [load(source, args, **options)]
-    if args is not None or not isinstance(inputs, list | tuple) or not inputs:
-        raise IrrunError("inputs= is a list of several args, such as [(x,), (y,)], and takes the place of args.")
     programs: list[Program] = []
     for index, each in enumerate(inputs):
         try:

@@ -1,0 +1,194 @@
+"""Which value of a file stands for which value of the module. Neither names of values nor numbers have a say.
+
+Values are sorted into classes by what is known of them. A class pairs off, in call order, only if it is equally large
+on both sides, and a pair stands only if both of its values follow the same pair.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+
+from .flow import Flow, Result
+from .kinds import MOVE
+from .marks import Mark
+
+Pairs = dict[str, str]
+Key = Callable[[Flow, Result], Hashable | None]
+_PLACES = (("module",), ("module", "line"), ("line",), ())
+
+
+def align(file: Flow, module: Flow, inputs: Mapping[str, str], outputs: Iterable[tuple[str, str]]) -> Pairs:
+    """From names in the file to names in the module, one to one."""
+    aligner = _Aligner(file, module, inputs)
+    for place in _PLACES:
+        aligner.pair_off(_by_op(place, moves=False))
+    aligner.add(outputs)
+    count = -1
+    while count < len(aligner.pairs):
+        count = len(aligner.pairs)
+        for place in _PLACES:
+            aligner.pair_off(_by_op(place, moves=False), near=1)
+            aligner.pair_off(_by_op(place, moves=True), near=2)
+        if count == len(aligner.pairs):  # Weaker evidence waits until the stronger has nothing more to say.
+            aligner.pair_operands()
+        if count == len(aligner.pairs):
+            for place in _PLACES[:-1]:
+                aligner.pair_off(_by_exit(place), near=2)
+        if count == len(aligner.pairs):
+            aligner.pair_misshapen()
+    return aligner.pairs
+
+
+def _place(mark: Mark, place: tuple[str, ...]) -> tuple[str | None, ...]:
+    return tuple(getattr(mark, part) for part in place)
+
+
+def _readers(flow: Flow, name: str) -> Iterable[Mark]:
+    pending = list(flow.users[name])
+    while pending:
+        user = pending.pop()
+        if flow.marks[user].kind == "copy_of":
+            pending += flow.users[user]
+        else:
+            yield flow.marks[user]
+
+
+def _by_op(place: tuple[str, ...], moves: bool) -> Key:
+    def key(flow: Flow, result: Result) -> Hashable | None:
+        where = _place(result.mark, place)
+        if None in where or (result.mark.kind in MOVE and not moves):
+            return None
+        # A transpose may have absorbed the next one, even one from inside a lowering, and kept its shape.
+        readers = _readers(flow, result.name) if result.mark.kind == "transpose" else ()
+        return where, result.mark.kind, len(result.operands), result.type, frozenset(mark.kind for mark in readers)
+
+    return key
+
+
+def _by_exit(place: tuple[str, ...]) -> Key:
+    """However the ops of a module or a line were lowered, what it hands on to the next is the same."""
+
+    def key(flow: Flow, result: Result) -> Hashable | None:
+        where = _place(result.mark, place)
+        if None in where or not result.operands or result.name in flow.stale or result.mark.kind == "copy_of":
+            return None
+        others = {_place(mark, place) for mark in _readers(flow, result.name)} - {where}
+        return (where, result.type) if any(None not in other for other in others) else None
+
+    return key
+
+
+def fold_batch_norms(file: Flow, module: Flow) -> None:
+    """ONNX exporters fold a batch norm into the convolution before it. Unless the node then says so, it goes by the
+    convolution's name but stands for the batch norm.
+    """
+    norms = [result for result in module.results.values() if result.mark.kind == "batch_norm" and result.operands]
+    kept = Counter(result.mark.module for result in file.results.values() if result.mark.kind == "batch_norm")
+    if kept.total() >= len(norms):
+        return
+    for result in norms:
+        before = module.results.get(result.operands[0])
+        is_foldable = before and before.mark.kind in ("conv", "linear") and len(module.users[before.name]) == 1
+        if before and is_foldable and not kept[result.mark.module]:
+            module.results[result.name] = replace(result, mark=before.mark, operands=before.operands)
+            module.marks[result.name] = before.mark
+            del module.results[before.name]
+
+
+class _Aligner:
+    def __init__(self, file: Flow, module: Flow, inputs: Mapping[str, str]) -> None:
+        self.file, self.module, self.pairs = file, module, dict(inputs)
+        self._order = {name: position for position, name in enumerate(module.sources)}
+        self._known: tuple[int, list[dict[str, tuple[float, float]]]] = -1, []
+
+    def add(self, pairs: Iterable[tuple[str, str]]) -> None:
+        taken = set(self.pairs.values())
+        for ours, theirs in pairs:
+            if ours not in self.pairs and theirs not in taken and theirs not in self.module.stale:
+                self.pairs[ours] = theirs
+                taken.add(theirs)
+
+    def pair_off(self, key: Key, near: int = 0) -> None:
+        """With `near`, classes are split by the pair that their values follow (1), and the one they lead to (2)."""
+        if self._known[0] != len(self.pairs):
+            self._known = len(self.pairs), self._neighbours(self.pairs)
+        classes: dict[Hashable, tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
+        for side, (flow, taken) in enumerate(((self.file, set(self.pairs)), (self.module, set(self.pairs.values())))):
+            for name, result in flow.results.items():
+                if name not in taken and (found := key(flow, result)) is not None:
+                    classes[found, self._known[1][side][name][:near]][side].append(result)
+        proposed = {
+            one.name: other.name
+            for ours, theirs in classes.values()
+            if len(ours) == len(theirs)
+            for one, other in zip(ours, theirs, strict=True)
+            if one.mark.module in (None, other.mark.module)
+        }
+        if proposed:
+            here, there = self._neighbours(self.pairs | proposed)
+            self.pairs.update((one, other) for one, other in proposed.items() if here[one][0] == there[other][0])
+
+    def pair_operands(self) -> None:
+        """Two ops of one kind read the same thing, if all else that they read is aligned.
+
+        This finds the end of a decomposition, and an op that was replaced by another.
+        """
+        taken, found = set(self.pairs.values()), {}
+        for one, other in self.pairs.items():
+            ours, theirs = self.file.results.get(one), self.module.results.get(other)
+            if ours and theirs and (ours.mark.kind, len(ours.operands)) == (theirs.mark.kind, len(theirs.operands)):
+                rest = [self.file.results.get(name) for name in ours.operands if name not in self.pairs]
+                others = [self.module.results.get(name) for name in theirs.operands if name not in taken]
+                if len(rest) == len(others) == 1 and rest[0] and others[0] and rest[0].type == others[0].type:
+                    operand = others[0] if rest[0].mark.kind == "copy_of" else self._before_copies(others[0])
+                    # Two transposes in a row may have become one.
+                    if not theirs.mark.kind == operand.mark.kind == "transpose":
+                        found[rest[0].name, operand.name] = None
+        ours_count, theirs_count = Counter(one for one, _ in found), Counter(other for _, other in found)
+        self.add((one, other) for one, other in found if ours_count[one] == theirs_count[other] == 1)
+
+    def _before_copies(self, result: Result) -> Result:
+        while result.mark.kind == "copy_of" and len(result.operands) == 1 and result.operands[0] in self.module.results:
+            result = self.module.results[result.operands[0]]
+        return result
+
+    def pair_misshapen(self) -> None:
+        """An op whose result has other sizes, though its operands have the right ones, is still that op."""
+        fitting = {
+            (flow is self.file, name)
+            for one, other in self.pairs.items()
+            if _shape(self.file, one) == _shape(self.module, other)
+            for flow, name in ((self.file, one), (self.module, other))
+        }
+
+        def key(flow: Flow, result: Result) -> Hashable | None:
+            fits = result.operands and all((flow is self.file, name) in fitting for name in result.operands)
+            if not fits or result.mark.kind in MOVE:
+                return None
+            return result.mark.kind, len(result.operands), result.type.dtype, len(result.type.shape)
+
+        self.pair_off(key, near=1)
+
+    def _neighbours(self, pairs: Pairs) -> list[dict[str, tuple[float, float]]]:
+        """For each value of each side, the last pair that it depends on and the first that depends on it."""
+        ours = {one: self._order[other] for one, other in pairs.items() if other in self._order}
+        theirs = {other: self._order[other] for other in pairs.values() if other in self._order}
+        return [_neighbours(self.file, ours), _neighbours(self.module, theirs)]
+
+
+def _shape(flow: Flow, name: str) -> object:
+    return flow.results[name].type.shape if name in flow.results else None
+
+
+def _neighbours(flow: Flow, ranks: Mapping[str, int]) -> dict[str, tuple[float, float]]:
+    before: dict[str, float] = {}
+    after: dict[str, float] = {}
+    for name, sources in flow.sources.items():
+        # What comes from constants alone may be folded, or made once for many uses, so it orders nothing.
+        before[name] = max((ranks.get(each, before[each]) for each in sources if each in flow.varying), default=-1)
+    for name in reversed(flow.sources):
+        after[name] = min((ranks.get(each, after[each]) for each in flow.users[name]), default=math.inf)
+    return {name: (before[name], after[name]) for name in flow.sources}

@@ -1,0 +1,147 @@
+"""Run the file, align its values with the module's, and judge the module's ops with those values as the subject's."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._backends.process import Poll
+from ..._backends.spec import resolve
+from ..._engine.evaluator import Evaluator
+from ..._engine.executors import engine_for
+from ..._engine.store import Store, restored
+from ..._formats.inputs import arguments_of
+from ..._graph.model import Node, Value, original_name
+from ..._graph.program import Program
+from ..._graph.types import TensorType, type_of
+from ..exposure import flattened
+from ..findings import Findings
+from ..judge import Tolerance
+from ..on_backend import on_backend
+from ..rows import Row
+from ..subjects import Observed
+from ..tolerances import Tolerances
+from .align import align, fold_batch_norms
+from .binding import Bound
+from .blame import FileRows
+from .flow import flow_of
+from .marks import file_marks, module_marks
+from .trial import Trial, with_checked_outputs
+
+Read = Callable[[str], Any]
+
+
+def compare_with_module(
+    bound: Bound, backend: Any, overall: Tolerance, tolerances: Mapping[str, Any] | None, memory: Any, poll: Poll
+) -> Findings:
+    file = bound.file
+    both = replace(file, entry=replace(file.entry, nodes=file.nodes + bound.module.nodes))
+    found = None
+    if backend is None:
+        given = Tolerances(both, overall, tolerances)
+    else:
+        chosen = resolve(backend, file)._with_tolerance(overall)
+        given = Tolerances(both, chosen._tolerance, tolerances)
+        [found] = on_backend([file], chosen, given, memory, poll)
+
+    runner, remarks = "the engine" if found is None else chosen.name, []
+    subject = found.replay.subject if found and found.replay else None
+    if found and found.replay and isinstance(subject, Observed) and not _is_wrong_when_watched(found):
+        flat, owners, read, narrows = found.replay.program, found.owners, subject.values.get, subject.narrows
+    else:
+        flat, positions = flattened(file)
+        owners, read, narrows = [file.nodes[each].name for each in positions], _on_engine(flat, memory, poll), False
+        if found:
+            remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
+    read = _with_given(flat, read)
+
+    holders = {node.name: node for node in file.nodes}
+    theirs = module_marks(bound.module)
+    ours = file_marks(flat, [holders.get(owner) for owner in owners], theirs.values())
+    file_flow = flow_of(flat, bound.inputs, ours or module_marks(flat), lambda value: _type(value, read))
+    pairs = dict(bound.inputs)
+    module_flow = flow_of(bound.module, [value.name for value in bound.module.entry.inputs], theirs, _declared)
+    outputs = [(one, other) for one, other in bound.outputs if other in module_flow.results]
+    if ours is None:
+        pairs.update((one, other) for one, other in outputs if other not in module_flow.stale)
+        remarks.append("The file does not say where its ops came from, so only the outputs are aligned.")
+    else:
+        if any(node.op.startswith("onnx.") for node in flat.nodes):
+            fold_batch_norms(file_flow, module_flow)
+        pairs = align(file_flow, module_flow, bound.inputs, outputs)
+
+    shown = {other: one for one, other in pairs.items() if one not in bound.inputs and read(one) is not None}
+    module, checks = with_checked_outputs(bound, shown, module_flow.stale, read)
+
+    def tolerance_for(node: Node) -> Tolerance:
+        made = (flat.entry.producers.get(shown.get(value.name, "")) for value in node.outputs)
+        own = (given.own(flat.nodes[position]) for position in made if position is not None)
+        return next(filter(None, own), None) or given(node)
+
+    trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll).settled()
+    blamer = FileRows(flat, file_flow, trial, checks, _faults(found))
+    rows = blamer.rows()
+    sides = f"the file on {runner} against {bound.module.entry.name} in eager PyTorch"
+    findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
+    findings.counterparts = blamer.counterparts
+    if found:
+        _keep_failure(findings, found)
+    return findings
+
+
+def _on_engine(program: Program, memory: Any, poll: Poll) -> Read:
+    store, args, values = Store(memory), arguments_of(program), {}
+    store.exempt([*args, *program.constants.values()])
+    for step in Evaluator(program, engine_for(program), record=False).steps(args):
+        poll()
+        values.update(zip((value.name for value in step.node.outputs), map(store.put, step.outputs), strict=True))
+    return lambda name: restored(values.get(name))
+
+
+def _with_given(program: Program, read: Read) -> Read:
+    args = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
+    given = ChainMap[str, Any](args, program.constants)  # type: ignore[arg-type]
+    return lambda name: given[name] if name in given else read(name)
+
+
+def _declared(value: Value) -> object:
+    return value.type
+
+
+def _type(value: Value, read: Read) -> object:
+    """A backend may narrow the dtype, so only the sizes that the file leaves open come from the run."""
+    declared = value.type
+    if isinstance(declared, TensorType) and declared.binding and not declared.is_dynamic:
+        return declared
+    content = read(value.name)
+    if not isinstance(content, np.ndarray):
+        return None
+    return TensorType(declared.dtype, content.shape) if isinstance(declared, TensorType) else type_of(content)
+
+
+def _is_wrong_when_watched(found: Findings) -> bool:
+    return any(row.note.startswith("wrong only when watched") for row in found.rows)
+
+
+def _faults(found: Findings | None) -> dict[str, Row]:
+    return {row.node.name: row for row in found.rows if row.is_fault} if found else {}
+
+
+def _keep_failure(findings: Findings, found: Findings) -> None:
+    """What only the untouched program shows: it does not compile, or goes wrong in a fusion."""
+    findings.outcome, findings.culprit = found.outcome, found.culprit
+    findings.remarks += [remark for remark in found.remarks if not remark.startswith("On these inputs")]
+    faults = _faults(found)
+    if found.failure:
+        findings.failure, is_first = found.failure, findings.first_fault is None
+        for row in findings.rows:
+            if row.node.name in faults and not row.is_fault:
+                row.verdict, row.note = faults[row.node.name].verdict, faults[row.node.name].note
+        findings.blamed = found.blamed if is_first or found.outcome and found.outcome.stage != "mismatch" else None
+    elif found.blamed and (first := findings.first_fault):  # The search went inside a branch or a loop.
+        inner = (original_name(node.name) for body in first.node.regions for node in body.walk())
+        findings.blamed = found.blamed if found.blamed.name in inner else None
