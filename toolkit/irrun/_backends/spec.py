@@ -91,6 +91,12 @@ def has_backend(program: Program) -> bool:
     return program.format in _DEFAULTS
 
 
+def backends_for(format: str) -> list[str]:
+    """The built-in compilers that take a format and need no options, its default first."""
+    names = [name for name, recipes in _RECIPES.items() if any(format in each.formats for each in recipes)]
+    return sorted(set(names) - {"command", "stablehlo-opt"}, key=lambda name: (name != _DEFAULTS.get(format), name))
+
+
 def resolve(choice: Any, program: Program) -> Backend:
     """A `Backend` for the program, from any way that `backend=` may be written."""
     return for_format(choice, program.format)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from .._backends.outcome import Outcome
 from .._errors import IrrunError
@@ -31,6 +33,8 @@ class FoundPass:
     before: Program | None = None
     after: Program | None = None
     suspects: tuple[str, ...] = ()
+    _dumps: Sequence[Any] = ()  # The entries of the saved log, or the modules of the folder, that were searched.
+    _place: Any = None  # The entry or the file that shows the failure.
 
     def __bool__(self) -> bool:
         return self.name is not None

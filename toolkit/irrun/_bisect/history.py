@@ -80,14 +80,15 @@ def _described(snapshots: Sequence[Snapshot], judge: Judge, border: _Border, out
         return Narrowed(FoundPass(None, reason + gap + blind, outcome), right, suspects)
 
     before, after = judge.shown(snapshots[right]), judge.shown(snapshots[wrong])
+    place = snapshots[wrong].place
     good, bad = ("right", "wrong") if outcome.stage == "mismatch" else ("valid", "invalid")
     if len(suspects) == 1 and all(each.alone and each.by for each in between):
         reason = f"The program is {good} before this pass and {bad} after it, as irrun's engine reads both."
-        return Narrowed(FoundPass(suspects[0], reason, outcome, before, after), right, suspects)
+        return Narrowed(FoundPass(suspects[0], reason, outcome, before, after, _place=place), right, suspects)
     until = f"after {between[-1].by}" if between[-1].by else "in the next dump"
     reason = f"The program is {good} {since} and {bad} {until}.{gap or ' What ran in between was not dumped.'}"
     among = f" Suspects: {listed(suspects)}." if suspects else ""
-    return Narrowed(FoundPass(None, reason + among, outcome, before, after, suspects), right, suspects)
+    return Narrowed(FoundPass(None, reason + among, outcome, before, after, suspects, _place=place), right, suspects)
 
 
 def names(passes: Iterable[str]) -> tuple[str, ...]:

@@ -119,7 +119,7 @@ def snapshots_of(entries: Sequence[Entry], *, complete: bool) -> list[Snapshot]:
         latest = running[entry.function] = entry.name if entry.is_before else ""
         previous, state = state, [each.body for each in (module, *functions.values()) if each]
         if state != previous:
-            found.append(Snapshot(by, partial(_assemble, entry, module, functions, entries), alone))
+            found.append(Snapshot(by, partial(_assemble, entry, module, functions, entries), alone, place=entry))
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +43,11 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
     is_path = isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source))
     path = Path(os.path.expanduser(source)) if is_path else None
     if path and os.path.isdir(path) and (modules := modules_in(path)):
-        return saved.in_folder(modules, _request(args, backend, **options))
+        return replace(saved.in_folder(modules, _request(args, backend, **options)), _dumps=modules)
     entries = _log(path or source)
     is_one_program = len(entries) == 2 and not any(each.dump and each.dump.failed for each in entries)
     if len(entries) > 1 and not (is_one_program and backend is not None):
-        return saved.in_log(entries, _request(args, backend, **options))
+        return replace(saved.in_log(entries, _request(args, backend, **options)), _dumps=entries)
 
     program = load(source, args, **options)
     chosen = resolve(backend, program)

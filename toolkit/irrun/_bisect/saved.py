@@ -136,13 +136,13 @@ def _follow(snapshots: Sequence[Snapshot], start: int, name: str, program: Progr
     if not narrowed.found.outcome.ok or not (judge.failed_checks or program.problems):
         return narrowed
     outcome = failure_of(judge.failed_checks) if judge.failed_checks else Outcome("compile", program.problems[0])
-    by = snapshots[start].by
+    by, place = snapshots[start].by, snapshots[start].place
     reason = "The program is already broken in the first dump" + (
         f", after {by}. Whether it was right before that is not in the log; add --mlir-print-ir-before-all."
         if by
         else "."
     )
-    return Narrowed(FoundPass(None, reason, outcome, None, program, names([by])), len(snapshots))
+    return Narrowed(FoundPass(None, reason, outcome, None, program, names([by]), _place=place), len(snapshots))
 
 
 def _shows_every_pass(entries: Sequence[Entry]) -> bool:
@@ -171,7 +171,7 @@ def _failed(entries: Sequence[Entry], position: int, request: Request) -> FoundP
     elif position > 1:
         before = entries[position - 1].program(request.entry)
     reason = "The log marks this pass as failed."
-    return FoundPass(entry.name, reason, outcome, _given(before, request), _given(after, request))
+    return FoundPass(entry.name, reason, outcome, _given(before, request), _given(after, request), _place=entry)
 
 
 def _ended(entries: Sequence[Entry], complete: bool, request: Request) -> FoundPass | None:
@@ -185,12 +185,12 @@ def _ended(entries: Sequence[Entry], complete: bool, request: Request) -> FoundP
     before = _given(last.program(request.entry), request)
     has_afters = any(each.dump and not each.is_before for each in entries)
     if last.is_before and (complete or has_afters) and unfinished(entries) is last:
-        return FoundPass(last.name, "The log ends inside this pass, with the failure.", outcome, before)
+        return FoundPass(last.name, "The log ends inside this pass, with the failure.", outcome, before, _place=last)
     reason = (
         f"The compiler failed somewhere after the last dump, which is of {last.name}. "
         "To see where, add --mlir-print-ir-before-all and --mlir-disable-threading."
     )
-    return FoundPass(None, reason, outcome, before)
+    return FoundPass(None, reason, outcome, before, _place=last)
 
 
 def _given(program: Program | None, request: Request) -> Program | None:

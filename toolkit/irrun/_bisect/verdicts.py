@@ -43,6 +43,7 @@ class Snapshot:
     read: Callable[[], Document]
     alone: bool = True
     is_source: bool = False  # The caller's own program, whose stand-ins must stay as they are.
+    place: Any = None  # The log's entry, or the file, that it comes from.
 
     @cached_property
     def document(self) -> Document:

@@ -65,7 +65,7 @@ class Module:
         found, previous = [], None
         for path, by, alone in (*listed, (self.last, "", False)):
             if path and (content := _content(path)) != previous:
-                found.append(Snapshot(by, partial(_read, path), alone))
+                found.append(Snapshot(by, partial(_read, path), alone, place=path))
                 previous = content
         return found
 

@@ -22,12 +22,13 @@ _MOST_NAMES = 6
 
 @dataclass(frozen=True)
 class Change:
-    """`old` and `new` are the ops that it is about. `inner` has those of `before` that changed in their regions."""
+    """`old` and `new` are the ops that it is about, and `inner` and `inner_new` those that changed in their regions."""
 
     sentence: str
     old: Sequence[Op] = ()
     new: Sequence[Op] = ()
     inner: Sequence[Op] = ()
+    inner_new: Sequence[Op] = ()
 
 
 def changes_in(alignment: Alignment) -> list[Change]:
@@ -94,7 +95,8 @@ def _changes_of(old: Op, new: Op, alignment: Alignment) -> Iterator[Change]:
     for index, (ours_inside, theirs_inside) in enumerate(zip(old.regions, new.regions, strict=False)):
         for inner in changes_in(Alignment.of_regions(ours_inside, theirs_inside, alignment.numbers)):
             place = f"region {index}" if len(old.regions) > 1 else "the body"
-            yield Change(f"In {place} of {old}: {inner.sentence}", [old], [new], inner.inner or inner.old)
+            within = inner.inner or inner.old, inner.inner_new or inner.new
+            yield Change(f"In {place} of {old}: {inner.sentence}", [old], [new], *within)
 
 
 def _agree(old: Op, new: Op, alignment: Alignment) -> bool:

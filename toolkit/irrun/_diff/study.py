@@ -47,6 +47,13 @@ def diff(before: Any, after: Any, args: Any = None, **options: Any) -> Diff:
     return Diff(old, new, _Study(old, new).findings())
 
 
+def structure_of(before: Program, after: Program) -> tuple[Alignment, list[Change]]:
+    """Which op is which, and what changed, without running either program."""
+    study = _Study(before, after)
+    alignment = study._align(None)
+    return alignment, [*map(Change, study._signature()), *changes_in(alignment)]
+
+
 def _is_cut_short(program: Program) -> bool:
     return any("cut short" in note or "text ends" in note for note in program.notes)
 

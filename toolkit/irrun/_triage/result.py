@@ -33,6 +33,7 @@ class Triage:
         backend: str,
         journal: Path,
         stopped: str,
+        choice: Any = None,
     ) -> None:
         done = [
             (name, *(getattr(rows[name], fact) for fact in _FACTS), name in reused, str(path))
@@ -46,6 +47,7 @@ class Triage:
         self.remaining = [name for name in cases if name not in rows]
         self.journal = journal
         self._backend, self._stopped = backend, stopped
+        self._choice = choice  # `backend=` as it was given, for opening a case.
 
     @property
     def partial(self) -> bool:

@@ -69,7 +69,7 @@ def triage(
     except Unusable as error:
         raise IrrunError(str(error)) from None
     label = plan.name or "each format's default backend"
-    result = Triage(found, run.rows, run.reused, label, run.journal.path, stopped)
+    result = Triage(found, run.rows, run.reused, label, run.journal.path, stopped, backend)
     run.report(result.summary, final=True)
     return result
 
