@@ -6,14 +6,15 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 import irrun
-from irrun._backends.spec import has_backend
+from irrun._backends.spec import has_backend, resolve
 from irrun._reduce.trials import Stopped
 
 from ._text import one_line
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Culprit
+    from irrun import Culprit, Program
+    from irrun._reduce.progress import Attempt
 
 
 class BackgroundSearch:
@@ -21,144 +22,173 @@ class BackgroundSearch:
 
     `Debugger` and the header use `possible`, `running`, `finished`, `exhausted`, `stopped`, `error`, `status`,
     `culprits`, `start`, `stop` and `wait`. The header reads them in a listener, so reading takes no lock.
+
+    An explanation is no part of `running`, and gives way to a search. `unexplained` says why a culprit got none.
     """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        program, backend = workspace.program, workspace.backend
+        self.backend = workspace.backend
+        self.possible = self.backend is not None or has_backend(workspace.program)
         self.culprits: list[Culprit] = []
         self.status = ""
         self.error: Exception | None = None
-        self.stopped = False
-        self.exhausted = False
-        self.possible = backend is not None or has_backend(program)
-        self._program, self._backend = program, backend
+        self.running = self.stopped = self.exhausted = False
+        self.round = 0  # How often it has started from the beginning.
+        self.explaining: Culprit | None = None
+        self.unexplained: dict[Culprit, str] = {}
         self._found: Any = None
-        self._give_up: threading.Event | None = None  # While a culprit is being explained.
-        self._lock = threading.RLock()
-        self._idle = threading.Event()
-        self._idle.set()
-
-    @property
-    def running(self) -> bool:
-        return not self._idle.is_set()
+        self._has_other_backend = False
+        self._give_up = threading.Event()
+        self._changed = threading.Condition()
 
     @property
     def finished(self) -> int:
         """How many culprits are more than a best result so far."""
-        return sum(culprit.minimal for culprit in self.culprits)
+        return 0 if self._has_other_backend else sum(culprit.minimal for culprit in self.culprits)
 
     @property
     def starts_over(self) -> bool:
-        """A search that was stopped or that failed cannot go on."""
-        return self.stopped or self.error is not None
+        """A search that was stopped or that failed cannot go on, and nor can another's."""
+        is_adopted = self._found is None and bool(self.culprits)
+        return self.stopped or self.error is not None or self._has_other_backend or is_adopted
+
+    @property
+    def history(self) -> list[Attempt]:
+        return [] if (found := self._found) is None else found.history
+
+    @property
+    def best(self) -> Program | None:
+        """The smallest program so far, while a failure is being minimized."""
+        return None if (found := self._found) is None else found.best
+
+    def adopt(self, culprit: Culprit) -> None:
+        """Show a culprit that was found elsewhere."""
+        self._take(culprit, self._workspace.selected)
+
+    def choose(self, backend: Any) -> None:
+        """Use another backend from the next start on. What was found stays until then."""
+        with self._changed:
+            if self.running:
+                raise irrun.IrrunError("Stop the search before choosing another backend.")
+            self.backend = resolve(backend, self._workspace.program)
+            self._has_other_backend = self._found is not None
+            self.possible, self.exhausted = True, False
+            self._workspace.publish("search")
 
     def start(self) -> None:
         """Look for the next culprit, unless that is under way or there are no more."""
-        with self._lock:
+        with self._changed:
             if self.running or self.exhausted:
                 return
             if self._found is None or self.starts_over:
-                self._found = irrun.find_culprits(self._program, backend=self._backend, progress=self._report)
-                self.culprits, self.error, self.stopped = [], None, False
-                self._on_culprit()
-            self.status = "Starting the search…"
-            self._idle.clear()
-            self._on_status()
-            threading.Thread(target=self._run, name="irrun search", daemon=True).start()
+                self._found = irrun.find_culprits(self._workspace.program, backend=self.backend, progress=self._report)
+                self.culprits, self.unexplained, self.round = [], {}, self.round + 1
+                self.error, self.stopped, self._has_other_backend = None, False, False
+                self._publish_culprits()
+            self._give_up.set()
+            self.running, self.status = True, "Starting the search…"
+            self._workspace.publish("search")
+            arguments = self._found, self._workspace.selected
+            threading.Thread(target=self._run, args=arguments, name="irrun search", daemon=True).start()
 
     def explain(self, culprit: Culprit) -> None:
         """Unless the search, or another explanation, is under way."""
-        with self._lock:
-            if self.running:
+        with self._changed:
+            if self.running or self.explaining is not None or culprit._explanation is not None:
                 return
-            before, self.status, self._give_up = self.status, "Trying the culprit's neighbours…", threading.Event()
-            self._idle.clear()
-            self._on_status()
-            threading.Thread(target=self._explain, args=(culprit, before), name="irrun explain", daemon=True).start()
-
-    @property
-    def stopping(self) -> bool:
-        return self.stopped if self._give_up is None else self._give_up.is_set()
+            self.explaining = culprit
+            self.unexplained.pop(culprit, None)
+            self._give_up.clear()
+            self._workspace.publish("search")
+            threading.Thread(target=self._explain, args=[culprit], name="irrun explain", daemon=True).start()
 
     def stop(self) -> None:
         """A running search hands over its best result so far, and ends."""
-        with self._lock:
-            if self._give_up is not None:
-                self._give_up.set()
-            elif self.running and not self.stopped:
+        with self._changed:
+            self._give_up.set()
+            if self.running and not self.stopped:
                 self.stopped, self.status = True, "Stopping…"
                 self._found.stop()
-                self._on_status()
+                self._workspace.publish("search")
 
     def close(self) -> None:
-        with self._lock:
-            if self._give_up is not None:
-                self._give_up.set()
-            if self._found is not None:
-                self.stopped = True
-                self._found.stop()
-                if self._give_up is not None or not self.running:  # One that is running ends its own workers.
-                    self._found.close()
+        with self._changed:
+            self._give_up.set()
+            found, self._found, self.culprits, self.unexplained, self.stopped = self._found, None, [], {}, True
+            if found is not None:
+                found.stop()
+                if not self.running:  # One that is running is closed by its own thread.
+                    found.close()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether the search is at rest. If it is, the callbacks have been made."""
-        if not self._idle.wait(seconds):
-            return False
-        with self._lock:
-            return True
+        """Whether the search is at rest, and no explanation under way. If so, the news has been published."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self.running and self.explaining is None, seconds)
 
-    def _on_status(self) -> None:
-        self._workspace.publish("search")
-
-    def _on_culprit(self) -> None:
-        workspace = self._workspace
-        is_new = self.culprits and self.culprits[-1] not in workspace.culprits
-        workspace.publish("culprits", culprits=list(self.culprits))
-        if is_new and self.culprits[-1].nodes and not workspace.closed:
-            workspace.select(self.culprits[-1].nodes[0].name)
-            workspace.show("search")
+    def _publish_culprits(self) -> None:
+        self._workspace.publish("culprits", culprits=list(self.culprits))
 
     def _report(self, progress: object) -> None:
         if not self.stopped:
             self.status = str(progress)
-            self._on_status()
+            self._workspace.publish("search")
 
-    def _run(self) -> None:
+    def _take(self, culprit: Culprit, selected: str | None) -> None:
+        """It comes to the front, unless the user has gone to another op since the search began."""
+        workspace = self._workspace
+        with workspace.lock:
+            if not workspace.closed:
+                self.culprits.append(culprit)
+                self._publish_culprits()
+                if workspace.touched and workspace.selected != selected:
+                    return
+                if culprit.nodes and culprit.nodes[0].name in workspace.positions:
+                    workspace.select(culprit.nodes[0].name)
+                workspace.show("search")
+
+    def _run(self, found: Any, selected: str | None) -> None:
         status, exhausted = "", False
         try:
-            culprit = next(self._found, None)
-            if culprit is not None:
-                self.culprits.append(culprit)
-                self._on_culprit()
+            with self._changed:
+                self._changed.wait_for(lambda: self.explaining is None)
+            if (culprit := next(found, None)) is not None:
+                self._take(culprit, selected)
+                if not culprit.minimal and not self.stopped:
+                    next(found, None)  # This was what could be saved from an error, which comes now.
             if self.stopped:
-                status = (
-                    "Stopped." if culprit is None or culprit.minimal else "Stopped; this is the best result so far."
-                )
+                is_partial = culprit is not None and not culprit.minimal
+                status = "Stopped; this is the best result so far." if is_partial else "Stopped."
             elif culprit is None:
-                status, exhausted = self._found.summary, True
+                status, exhausted = found.summary, True
         except Exception as error:  # Nobody is there to catch it on this thread.
             self.error, status = error, one_line(error)
         finally:
-            with self._lock:
-                self.status, self.exhausted = status, exhausted
-                self._idle.set()
-                self._on_status()
+            with self._changed:
+                if self._found is None:
+                    found.close()
+                self.running, self.status, self.exhausted = False, status, exhausted
+                self._workspace.publish("search")
+                self._changed.notify_all()
 
-    def _explain(self, culprit: Culprit, status: str) -> None:
+    def _explain(self, culprit: Culprit) -> None:
         def poll() -> None:
-            if self.stopping:
+            if self._give_up.is_set():
                 raise Stopped
 
+        why = ""
         try:
             culprit._explain(poll)
-            self._on_culprit()
         except Stopped:
-            status = "Stopped before the culprit was explained."
+            why = "" if self.running else "Stopped before the culprit was explained."
         except Exception as error:
-            status = f"No explanation: {one_line(error)}"
+            why = f"No explanation: {one_line(error)}"
         finally:
-            with self._lock:
-                self.status, self._give_up = status, None
-                self._idle.set()
-                self._on_status()
+            with self._changed:
+                if self._workspace.closed:
+                    culprit._trials.session.kill()
+                elif why:
+                    self.unexplained[culprit] = why
+                self.explaining = None
+                self._workspace.publish("culprits search")
+                self._changed.notify_all()

@@ -7,6 +7,7 @@ from typing import Any
 
 from irrun import Diff
 from irrun._draw.marks import spell
+from irrun._draw.text import escape
 from irrun._graph.types import abbreviate
 
 from .._pane import Pane, call
@@ -62,7 +63,11 @@ class DiffPane(Pane):
         ]
 
     def static_html(self, *, whole: bool = False) -> str:
-        return self.workspace.result._repr_html_() + self._sides.graphs.static_html()
+        diff, graphs = self.workspace.result, self._sides.graphs
+        if not whole:
+            return diff._repr_html_() + graphs.static_html()
+        table = diff.table.drop(columns="note").to_html(index=False, border=0, na_rep="")
+        return f"<p>{escape(diff.summary)}</p>{graphs.changes_html(None)}{graphs.static_html()}{table}"
 
     def close(self) -> None:
         vars(self).pop("_sides", None)

@@ -6,11 +6,12 @@ XLA's folder. Prefer the last to `load_all`, which parses every dump first and l
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
 import irrun
-from irrun import Diff, FoundPass, IrrunError
+from irrun import Diff, FoundPass, IrrunError, Program
 from irrun._draw.text import count, escape, shorten
 
 from .._dumps import Dump, dumps_of
@@ -41,6 +42,7 @@ class PassesPane(Pane):
             dumps=[_described(dump) for dump in self.dumps],
             index=next(troubled, next(changed, 0)) if self._blamed is None else self._blamed,
             blamed=self._blamed,
+            paired=bool(found is not None and found.before and found.after),
             finding=None if found is None else _finding(found),
             compared=None,
             opened=None,
@@ -78,14 +80,14 @@ class PassesPane(Pane):
         sides = self._sides(index)
         if sides.before is None:
             raise IrrunError("No earlier dump holds this program.")
-        diff = irrun.diff(sides.before.program(), sides.after.program())
+        diff = irrun.diff(self._fed(sides.before.program()), sides.after.program())
         self._diff = index, diff
         self._sides.cache_clear()
         self.push(compared={"index": index, "verdict": diff.verdict, "summary": diff.summary})
 
     @call(lane="open")
     def debug(self, index: int) -> None:
-        program = self._sides(index).after.program()
+        program = self._fed(self._sides(index).after.program())
         self.back()
         self.push(opened={"id": self.open(program, self.workspace.backend), "title": self.dumps[index].title})
 
@@ -101,22 +103,29 @@ class PassesPane(Pane):
             return found
         notable = [(at, dump) for at, dump in enumerate(self.dumps) if dump.changed is not False or _trouble(dump)]
         shown = notable if whole else notable[:_MOST_LISTED]
-        rows = "".join(
-            f"<tr><td>{at + 1}</td>"
-            + "".join(f'<td style="text-align:left">{escape(x)}</td>' for x in (each.title, each.function, _trouble(each)))
-            + "</tr>"
-            for at, each in shown
-        )
+        rows = "".join(_row(f"{at + 1:,}", each.title, each.function, _trouble(each)) for at, each in shown)
         dump = self.dumps[self.index]
         title = " ".join(filter(None, (f"Dump {self.index + 1:,} of {len(self.dumps):,}:", dump.title, _trouble(dump))))
-        rest = f"<p>{count(len(self.dumps) - len(shown), 'other dump')} not listed.</p>" * (len(shown) < len(self.dumps))
-        graphs = self._sides(self.index).graphs.static_html()
+        rest = f"<p>{count(len(self.dumps) - len(shown), 'other dump')} not listed.</p>" * (
+            len(shown) < len(self.dumps)
+        )
+        compared = self._sides(self.index).graphs
+        graphs = compared.changes_html(None if whole else _MOST_LISTED) + compared.static_html()
         return f"{found}<p><b>{escape(title)}</b></p>{graphs}<table>{rows}</table>{rest}"
 
     def close(self) -> None:
         self.dumps, self._found, self._diff = [], None, None
         self._sides.cache_clear()
         super().close()
+
+    def _fed(self, program: Program) -> Program:
+        """With the user's own inputs, if there are any and they fit."""
+        workspace, found = self.workspace, self._found
+        given = workspace.program if workspace.has_program else None if found is None else found.before
+        if given is not None and not given.inputs_generated and program.inputs_generated:
+            with contextlib.suppress(IrrunError):
+                return irrun.load(program, given._args)
+        return program
 
     def _sides_of(self, index: int) -> Sides:
         dump, found, compared = self.dumps[index], self._found, self._diff
@@ -139,6 +148,10 @@ def _place_of(found: FoundPass | None, dumps: list[Dump]) -> int | None:
 def _finding(found: FoundPass) -> dict[str, Any]:
     message = "" if found.outcome.ok else found.outcome._headline()
     return {"title": found._title(), "reason": found.reason, "message": message, "named": bool(found)}
+
+
+def _row(*cells: str) -> str:
+    return "<tr>" + "".join(f'<td style="text-align:left">{escape(cell)}</td>' for cell in cells) + "</tr>"
 
 
 def _trouble(dump: Dump) -> str:

@@ -1,34 +1,53 @@
-"""The search for a culprit, and what it found."""
+"""The search for a culprit: each attempt, the smallest program so far, and what was found."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+import os
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError
-from irrun._draw.text import count
+from irrun._backends.spec import backends_for
+from irrun._draw import draw
+from irrun._draw.text import count, escape, shorten
+from irrun._graph.roles import essential_nodes
 from irrun._markdown import spans
+from irrun._reduce import report
 
 from .._pane import Pane, call
 from .._search import BackgroundSearch
-from .._stepping import describe
+from .._static import image
 from .._text import one_line
 from .._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Culprit, Explanation
+    from irrun import Culprit, Node, Program
+    from irrun._reduce.progress import Attempt
 
 _MOST_OPS = 12
+_MOST_ATTEMPTS = 500  # The latest.
+_LONGEST_MESSAGE = 20_000
+_BOXES = 16
 
 
 class SearchPane(Pane):
+    """Listeners run on the search's thread, so they draw nothing: the browser asks for a picture when it has time."""
+
     kind, title = "search", "Culprit"
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        search = self._search = workspace.service(BackgroundSearch)
-        self.follow("search", lambda: self.push(progress=search_pane(search), busy=search.running))
+        self._search = workspace.service(BackgroundSearch)
+        self.push(choices=backends_for(workspace.program.format) if workspace.backend is None else [])
         self.follow("culprits", self._show_culprits)
+        self.follow("search culprits", self._show_progress)
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return self._search.history
 
     @call()
     def find(self) -> None:
@@ -39,54 +58,160 @@ class SearchPane(Pane):
         self._search.stop()
 
     @call()
+    def choose(self, backend: str) -> None:
+        self._search.choose(backend)
+
+    @call()
     def explain(self, index: int) -> None:
-        self._search.explain(self.workspace.culprits[index])
+        for culprit in self.workspace.culprits[index : index + 1]:  # Another view may have started over.
+            self._search.explain(culprit)
 
     @call()
     def select(self, position: int) -> None:
         self.workspace.select(self.workspace.nodes[position].name, by=self)
 
+    @call(lane="search picture", latest=True)
+    def picture(self, index: int | None) -> dict[str, Any]:
+        """Of a culprit, or for None of the best so far. `places` gives each op's position in the whole program."""
+        culprits = self.workspace.culprits
+        culprit = next(iter(culprits[-1:] if index is None else culprits[index:]), None)
+        best = self._search.best if index is None and self._search.running else None
+        program = best or (culprit.program if culprit else self.workspace.program)
+        what = "Smallest so far" if best or (culprit and not culprit.minimal) else "Reduced" if culprit else "Whole"
+        return {
+            "svg": _drawn(program, None if best else culprit),
+            "places": self._places(program),
+            "caption": f"{what}: {count(len(essential_nodes(program)), 'op')}",
+        }
+
+    @call(lane="search files")
+    def texts(self, index: int) -> dict[str, str] | None:
+        if not (culprit := next(iter(self.workspace.culprits[index:]), None)):
+            return None
+        return {
+            "code": _or_why(lambda: culprit.code),
+            "report": _or_why(lambda: report.markdown(culprit, culprit._explanation)),
+            "folder": _free_folder(culprit),
+            "lowered": "" if culprit._explanation is None else culprit._explanation._drawing,
+        }
+
+    @call(lane="search files")
+    def save(self, index: int, folder: str) -> dict[str, Any]:
+        """Into a folder on the kernel's machine. Files that belong to anything else are never replaced."""
+        if not folder.strip():
+            return {"saved": False, "text": "Name a folder to save into."}
+        try:
+            saved = self.workspace.culprits[index].save(folder.strip())
+        except (IrrunError, ValueError, RuntimeError) as error:  # The latter two are pathlib's, for a bad name.
+            return {"saved": False, "text": one_line(error).replace(", or pass overwrite=True", "")}
+        return {"saved": True, "text": f"Saved repro.py, report.md and the program in {saved.absolute()}"}
+
     def static_html(self, *, whole: bool = False) -> str:
-        return "".join(culprit._repr_html_() for culprit in self.workspace.culprits)
+        unfinished = "The search was still running. With --wait or wait=True, its finding is saved here."
+        status = unfinished if self._search.running else self._search.status
+        parts = [f"<p>{escape(status)}</p>"] * bool(status)
+        for culprit in self.workspace.culprits:
+            parts += [culprit._repr_html_(), image(_drawn(culprit.program, culprit), "The reduced graph")]
+            if whole:
+                code = escape(_or_why(partial(_script_of, culprit)))
+                parts.append(f"<details><summary>Reproducer</summary><pre>{code}</pre></details>")
+        return "".join(parts)
+
+    def _places(self, program: Program) -> list[int | None]:
+        whole = self.workspace
+        places = [(node, whole.positions.get(node.name)) for node in program.entry.walk()]
+        return [at if at is not None and whole.nodes[at].op == node.op else None for node, at in places]
+
+    def _show_progress(self) -> None:
+        search, culprits = self._search, self.workspace.culprits
+        history = search.history
+        if search.running:
+            button = {"label": "Stop", "action": "stop", "disabled": search.stopped}
+        else:
+            label = "Find next culprit" if search.culprits else "Find culprit"
+            label = "Search again" if search.starts_over else label
+            button = {"label": label, "action": "find", "disabled": search.exhausted or not search.possible}
+        progress = {
+            "button": button,
+            "status": search.status,
+            "running": search.running,
+            "failed": search.error is not None,
+            "backend": _name(search.backend, self.workspace.program) if search.possible else "",
+            "round": search.round,
+            "explaining": next((at for at, each in enumerate(culprits) if each is search.explaining), None),
+            "unexplained": [search.unexplained.get(culprit, "") for culprit in culprits],
+        }
+        first = max(0, len(history) - _MOST_ATTEMPTS)
+        attempts = [_attempt(number, each) for number, each in enumerate(history[first:], first + 1)]
+        self.push(progress=progress, attempts=attempts, busy=search.running or search.explaining is not None)
 
     def _show_culprits(self) -> None:
-        self.push(findings=[culprit_pane(culprit, self.workspace.positions) for culprit in self.workspace.culprits])
+        culprits = self.workspace.culprits
+        self.push(findings=[self._card(culprit) for culprit in culprits], badge=str(len(culprits) or ""))
+
+    def _card(self, culprit: Culprit) -> dict[str, Any]:
+        facts = [
+            "confirmed in a fresh process" if culprit.confirmed else "not confirmed",
+            *([] if culprit.minimal else ["may not be minimal"]),
+            count(culprit.attempts, "attempt"),
+        ]
+        explanation = culprit._explanation
+        return {
+            "key": id(culprit),
+            "backend": culprit.backend.name,
+            "stage": culprit.outcome.stage,
+            "minimal": culprit.minimal,
+            "message": culprit.outcome.message.strip()[:_LONGEST_MESSAGE],
+            "facts": " · ".join(facts),
+            "note": culprit.note,
+            "ops": [self._op(node) for node in culprit.nodes[:_MOST_OPS]],
+            "more": max(len(culprit.nodes) - _MOST_OPS, 0),
+            # Each sentence is plain text and code, by turns.
+            "explanation": None if explanation is None else list(map(spans, explanation.splitlines())),
+        }
+
+    def _op(self, node: Node) -> dict[str, Any]:
+        origin = node.origin
+        module = f"{origin.module} ({origin.module_type})" if origin.module and origin.module_type else origin.module
+        return {
+            "title": node.op,
+            "name": " in ".join(filter(None, (node.name, module or origin.module_type))),
+            "location": origin.location,
+            "code": shorten(origin.code, 300),
+            "position": self.workspace.positions.get(node.name),
+        }
 
 
-def search_pane(search: BackgroundSearch) -> dict[str, Any]:
-    if not search.possible:
-        button = {"label": "Find culprit", "action": "find", "disabled": True, "hidden": True}
-    elif search.running:
-        button = {"label": "Stop", "action": "stop", "disabled": search.stopping}
-    else:
-        label = "Search again" if search.starts_over else "Find next culprit" if search.culprits else "Find culprit"
-        button = {"label": label, "action": "find", "disabled": search.exhausted}
-    return {"button": button, "status": search.status, "running": search.running, "failed": search.error is not None}
+def _attempt(number: int, attempt: Attempt) -> list[Any]:
+    message = "" if attempt.stage == "ok" else attempt.message[:160]
+    return [number, attempt.ops, attempt.stage, attempt.kind, attempt.kept, round(attempt.seconds, 2), message]
 
 
-def culprit_pane(culprit: Culprit, positions: Mapping[str, int]) -> dict[str, Any]:
-    facts = [
-        "confirmed in a fresh process" if culprit.confirmed else "not confirmed",
-        *([] if culprit.minimal else ["may not be minimal"]),
-        count(culprit.attempts, "attempt"),
-        culprit.note,
-    ]
+def _name(backend: Any, program: Program) -> str:
+    if backend is None:
+        return backends_for(program.format)[0]
+    return backend if isinstance(backend, str) else getattr(backend, "name", getattr(backend, "__name__", "a function"))
+
+
+def _drawn(program: Program, culprit: Culprit | None) -> str:
+    """A best result so far may be most of the model, and is no reason to mark or unfold all that."""
+    blamed = [node.name for node in culprit.nodes] if culprit and culprit.minimal else []
+    return draw(program, culprit=blamed[:_BOXES], limit=_BOXES)
+
+
+def _script_of(culprit: Culprit) -> str:
+    """Unlike `code`, it names no folder of this machine."""
+    return culprit._script.text()
+
+
+def _or_why(make: Callable[[], str]) -> str:
     try:
-        code = culprit.code
+        return make()
     except IrrunError as error:
-        code = f"# {one_line(error)}"
-    return {
-        "backend": culprit.backend.name,
-        "stage": culprit.outcome.stage,
-        "message": culprit.outcome.message,
-        "facts": " · ".join(filter(None, facts)),
-        "ops": [{**describe(node), "position": positions.get(node.name)} for node in culprit.nodes[:_MOST_OPS]],
-        "more": max(len(culprit.nodes) - _MOST_OPS, 0),
-        "code": code,
-        "explanation": None if culprit._explanation is None else _explanation_pane(culprit._explanation),
-    }
+        return f"# {one_line(error)}"
 
 
-def _explanation_pane(explanation: Explanation) -> dict[str, Any]:
-    """Each sentence is plain text and code, by turns."""
-    return {"sentences": list(map(spans, explanation.splitlines())), "lowered": explanation._drawing}
+def _free_folder(culprit: Culprit) -> str:
+    stem = re.sub(r"[^\w.-]+", "-", "-".join(["culprit", *culprit.ops[:1]]))[:60]
+    names = (stem + f"-{number}" * (number > 1) for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))

@@ -85,7 +85,15 @@ class TriagePane(Pane):
     def static_html(self, *, whole: bool = False) -> str:
         groups = self.state["groups"]
         chart = image(_chart(groups if whole else groups[:_CHARTED]), "Cases in each group") if groups else ""
-        return self.workspace.result._repr_html_() + chart
+        cases = "".join(map(self._cases_html, range(len(groups)))) if whole else ""
+        return self.workspace.result._repr_html_() + chart + cases
+
+    def _cases_html(self, group: int) -> str:
+        items = (
+            f"<li>{escape(each['case'])}: <code>{escape(each['message'])}</code></li>" for each in self.cases(group)
+        )
+        title = escape(_label(self.state["groups"][group]))
+        return f"<details><summary>{title}</summary><ul>{''.join(items)}</ul></details>"
 
 
 def _program(path: Path, entry: str) -> Program:
@@ -112,12 +120,16 @@ def _described(group: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _label(group: dict[str, Any]) -> str:
+    return shorten(f"{group['count']:,} · {group['stage']} · {group['op'] or group['message']}", 70)
+
+
 def _chart(groups: list[dict[str, Any]]) -> str:
     most, height = max(group["count"] for group in groups), 20 * len(groups) + 8
     rows = "".join(
         f'<rect x="8" y="{20 * row + 7}" width="{max(2, 200 * group["count"] // most)}" height="14" '
         f'fill="{"#8691a0" if group["stage"] == SKIPPED else "#d9731a"}"/><text x="216" y="{20 * row + 18}">'
-        + escape(shorten(f"{group['count']:,}  {group['stage']}  {group['op'] or group['message']}", 70))
+        + escape(_label(group))
         + "</text>"
         for row, group in enumerate(groups)
     )

@@ -1,0 +1,112 @@
+"""The dumps of a pipeline, in order. None is parsed until it is looked at, so a log may hold thousands."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import irrun
+from irrun import FoundPass, IrrunError, Program
+from irrun._bisect import mlir_log, xla_dump
+from irrun._bisect.passes import _log
+from irrun._formats import parts
+from irrun._formats.text.decode import decode
+
+from .._sides import Reading
+from .dump import Dump
+from .log import dumps_in
+
+
+def has_dumps(source: Any) -> bool:
+    """Whether it is a log with several dumps, a folder of XLA's, or a list of programs."""
+    if isinstance(source, list | tuple):
+        return bool(source) and all(isinstance(each, Program) for each in source)
+    return len(found := _saved(source)) > 2 or any(isinstance(each, xla_dump.Module) for each in found)
+
+
+def dumps_of(source: Any) -> list[Dump]:
+    if isinstance(source, FoundPass):
+        return _of_saved(source._dumps) if source._dumps else _of_found(source)
+    if isinstance(source, list | tuple):
+        if source and all(isinstance(each, Dump) for each in source):
+            return list(source)
+        if not has_dumps(source):
+            raise IrrunError("A list of pass dumps holds one program or more, as irrun.load_all gives them.")
+        return _of_programs(source)
+    return _of_saved(_saved(source)) or _of_programs(irrun.load_all(source))
+
+
+def _saved(source: Any) -> Sequence[Any]:
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
+        source = Path(os.path.expanduser(source))
+        if os.path.isdir(source):
+            return xla_dump.modules_in(source)
+    return _log(source)
+
+
+def _of_saved(found: Sequence[Any]) -> list[Dump]:
+    if found and isinstance(found[0], xla_dump.Module):
+        dumps: list[Dump] = []
+        for module in found:
+            dumps += _of_module(module, len(dumps))
+        return dumps
+    return dumps_in(found)
+
+
+def _of_module(module: xla_dump.Module, offset: int) -> list[Dump]:
+    files = [("optimizations", "before", module.first)]
+    for step in module.passes:
+        starts = step.after == "pipeline-start"
+        files.append((step.pipeline if starts else step.after, "before" if starts else "after", step.path))
+    files.append(("optimizations", "after", module.last))
+    dumps: list[Dump] = []
+    last = None
+    for name, when, path in files:
+        if path:
+            own, content = Reading(partial(_text_of, path), partial(irrun.load, path)), xla_dump._content(path)
+            previous, since = (dumps[-1]._own, offset + len(dumps) - 1) if dumps else (None, None)
+            changed, last = content != last if dumps else None, content
+            cut = content.count(b"{") > content.count(b"}") or b"ENTRY" not in content
+            dumps.append(Dump(name, when, module.label, own, previous, since, changed, cut=cut, _source=path))
+    return dumps
+
+
+def _text_of(path: Path) -> str:
+    return decode(xla_dump._content(path))
+
+
+def _of_programs(programs: Sequence[Program]) -> list[Dump]:
+    dumps: list[Dump] = []
+    seen: dict[str, int] = {}
+    names = {program.entry.name for program in programs}
+    for index, program in enumerate(programs):
+        header = next((dump for dump, _, _ in mlir_log.between_headers(f"*** {program.title} ***") if dump), None)
+        # XLA renames its one entry.
+        since = seen.get(program.entry.name, index - 1 if index and program.format == "hlo" else None)
+        dumps.append(
+            Dump(
+                header.argument or header.name if header else program.title or f"Program {index + 1}",
+                "" if header is None else "before" if header.before else "after",
+                "",
+                Reading.of(program),
+                None if since is None else dumps[since]._own,
+                since,
+                failed=bool(header and header.failed),
+                cut=any("cut short" in note or "text ends" in note for note in program.notes),
+                function=program.entry.name if len(names) > 1 else "",
+            )
+        )
+        seen[program.entry.name] = index
+    return dumps
+
+
+def _of_found(found: FoundPass) -> list[Dump]:
+    name, dumps = found.name or ", ".join(found.suspects) or "the failure", list[Dump]()
+    for when, program in (("before", found.before), ("after", found.after)):
+        if program is not None:
+            previous, since = (dumps[0]._own, 0) if dumps else (None, None)
+            dumps.append(Dump(name, when, "", Reading.of(program), previous, since))
+    return dumps

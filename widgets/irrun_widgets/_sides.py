@@ -1,0 +1,182 @@
+"""Two programs side by side: their texts, their graphs with what changed marked, and which op is which."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from irrun import Diff, IrrunError, Program
+from irrun._diff.align import Alignment
+from irrun._diff.changes import Change
+from irrun._diff.graph import Op
+from irrun._diff.study import structure_of
+from irrun._draw import draw
+from irrun._draw.text import escape, shorten
+
+from ._static import image
+from ._text import one_line
+from ._text_diff import TextDiff
+
+SIDES = ("before", "after")
+_BOXES = 50
+_MOST_CHANGES = 2000
+_MOST_FOCUS = 6
+_MOST_LINKS = 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A program's text. `program` parses it, and raises an `IrrunError` where it cannot be read."""
+
+    text: Callable[[], str]
+    program: Callable[[], Program]
+
+    @classmethod
+    def of(cls, program: Program) -> Reading:
+        return cls(program.to_text, lambda: program)
+
+
+class Side:
+    """`marks` and `links` go by name. An op's links are what stands for it on the other side."""
+
+    def __init__(self, reading: Reading | None) -> None:
+        self.program: Program | None = None
+        self.error = ""
+        try:
+            self.program = reading and reading.program()
+        except IrrunError as error:
+            self.error = f"It cannot be read. {one_line(error)}"
+        self.names = [node.name for node in self.program.entry.walk()] if self.program else []
+        self.positions = {name: position for position, name in enumerate(self.names)}
+        self.marks: dict[str, str] = {}
+        self.links: dict[str, list[str]] = defaultdict(list)
+
+    def places(self, names: Sequence[str]) -> list[int]:
+        """A named constant is no op, and has none."""
+        return [self.positions[name] for name in dict.fromkeys(names) if name in self.positions]
+
+    def svg(self, focus: Sequence[int]) -> str:
+        if self.program is None:
+            return ""
+        untitled = replace(self.program, title="")  # The heading has it.
+        wanted = [self.names[position] for position in focus[:_MOST_FOCUS]]
+        return draw(untitled, focus=wanted, verdicts=self.marks, limit=_BOXES)
+
+
+class Graphs:
+    """Without a `diff`, only their structure is compared. `first` has the ops to open on, for each side."""
+
+    def __init__(self, before: Reading | None, after: Reading, diff: Diff | None) -> None:
+        old, new = self.sides = Side(before), Side(after)
+        self.changes: list[Change] = []
+        self.note = ""
+        if diff is not None:
+            self._align(diff._findings.alignment, diff._findings.changes)
+        elif old.program and new.program:
+            try:
+                self._align(*structure_of(old.program, new.program))
+            except IrrunError as error:
+                self.note = f"The graphs cannot be compared. {one_line(error)}"
+        blamed = [node.name for node in diff.suspects] if diff is not None else []
+        for name in blamed:
+            old.marks[name] = "at fault" if len(blamed) == 1 else "suspect"
+        counterparts = [other for name in blamed for other in old.links.get(name, ())]
+        self.first = old.places(blamed), new.places(counterparts)
+        if not blamed:
+            self.first = next(filter(any, map(self._places, self.changes)), self.first)
+
+    def described(self) -> dict[str, Any]:
+        old, new = self.sides
+        changes = {change.sentence: change for change in self.changes}
+        return {
+            "changes": [
+                {"text": shorten(sentence, 600), "places": self._places(change)}
+                for sentence, change in list(changes.items())[:_MOST_CHANGES]
+            ],
+            "count": len(changes),
+            "links": [
+                [other.places(side.links.get(name, [])[:_MOST_LINKS]) for name in side.names]
+                for side, other in ((old, new), (new, old))
+            ],
+            "errors": [old.error, new.error],
+            "note": self.note,
+            "first": self.first,
+            "svgs": [side.svg(focus) for side, focus in zip(self.sides, self.first, strict=True)],
+        }
+
+    def changes_html(self, most: int | None) -> str:
+        sentences = list(dict.fromkeys(change.sentence for change in self.changes))
+        shown = sentences[:most]
+        more = [f"and {len(sentences) - len(shown):,} more"] * (len(shown) < len(sentences))
+        return f"<ul>{''.join(f'<li>{escape(each)}</li>' for each in (*shown, *more))}</ul>"
+
+    def static_html(self) -> str:
+        drawn = [(name, side.svg(focus)) for name, side, focus in zip(SIDES, self.sides, self.first, strict=True)]
+        heads = "".join(f'<th style="text-align:left">{name.title()}</th>' for name, svg in drawn if svg)
+        cells = "".join(f'<td style="vertical-align:top">{image(svg, name)}</td>' for name, svg in drawn if svg)
+        errors = "".join(f"<p>{escape(side.error)}</p>" for side in self.sides if side.error)
+        return f"{errors}<table><tr>{heads}</tr><tr>{cells}</tr></table>"
+
+    def _places(self, change: Change) -> tuple[list[int], list[int]]:
+        old, new = self.sides
+        return old.places(_names(change.inner or change.old)), new.places(_names(change.inner_new or change.new))
+
+    def _align(self, alignment: Alignment, changes: Sequence[Change]) -> None:
+        old, new = self.sides
+        self.changes = list(changes)
+        twins: set[Op] = set()
+        for ours, theirs, are_twins in _pairs(alignment):
+            old.links[ours.node.name].append(theirs.node.name)
+            new.links[theirs.node.name].append(ours.node.name)
+            twins.update((ours, theirs) * are_twins)
+        for change in changes:
+            for olds, news in ((change.old, change.new), (change.inner, change.inner_new)):
+                for side, ops, others, word in ((old, olds, news, "removed"), (new, news, olds, "added")):
+                    for op in ops:
+                        side.marks.setdefault(op.node.name, "changed" if op in twins else word)
+                        side.links[op.node.name] += [] if op in twins else _names(others[:_MOST_LINKS])
+
+
+class Sides:
+    """Each part is worked out when it is first asked for. `before` is None for the first dump of a log."""
+
+    def __init__(self, before: Reading | None, after: Reading, diff: Diff | None = None) -> None:
+        self.before, self.after, self.diff = before, after, diff
+
+    @cached_property
+    def text(self) -> TextDiff:
+        after = self.after.text()
+        return TextDiff(self.before.text() if self.before else after, after)
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return Graphs(self.before, self.after, self.diff)
+
+    def lines(self, gap: Sequence[int] | None = None, *, whole: bool = False) -> dict[str, Any]:
+        try:
+            text = self.text
+        except IrrunError as error:
+            return {"rows": [], "summary": "", "error": f"There is no text to show. {one_line(error)}"}
+        rows = text.page(gap[0], gap[1], whole=whole) if gap else text.page()
+        return {
+            "rows": rows,
+            "summary": text.summary if self.before else "",
+            "error": "" if rows else "It holds no IR.",
+        }
+
+
+def _names(ops: Sequence[Op]) -> list[str]:
+    return [op.node.name for op in ops]
+
+
+def _pairs(alignment: Alignment) -> Iterator[tuple[Op, Op, bool]]:
+    """Twins, with True; and else ops that compute the same value."""
+    for op in alignment.before.ops:
+        twin = alignment.twin.get(op)
+        others = [twin] if twin else [alignment.counterpart[x].op for x in op.outputs if x in alignment.counterpart]
+        yield from ((op, other, bool(twin)) for other in others if other)
+        for ours, theirs in zip(op.regions, twin.regions if twin else (), strict=False):
+            yield from _pairs(Alignment.of_regions(ours, theirs, alignment.numbers))
