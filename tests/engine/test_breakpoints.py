@@ -1,9 +1,6 @@
 """Breakpoints, moving by iteration, editing parts of tensors, and stopping a run."""
 
-from types import SimpleNamespace
-
 import numpy as np
-import pandas as pd
 import pytest
 
 import irrun
@@ -111,12 +108,14 @@ def test_bad_breakpoints_are_refused(parts, message):
     assert stepper.breakpoints == ()
 
 
+@pytest.mark.slow
 def test_a_mismatch_inside_a_function_stops_only_in_the_call_that_is_at_fault():
-    stepper = irrun.step(CALLS, X)
-    table = pd.DataFrame({"name": ["%0", "%1", "%2"], "verdict": ["agrees", "agrees", "at fault"], "note": ""})
-    inner = stepper.program.nodes[0].regions[0].nodes[0]
-    stepper.add_breakpoint(mismatch=SimpleNamespace(table=table, first_mismatch=inner))
-    assert stops(stepper, lambda s: (s.node, s.stack[0].node.name)) == [(inner, "%2")]
+    def adds(text, example_inputs):
+        return lambda *inputs: irrun.run(text.replace("multiply", "add"), inputs).outputs
+
+    stepper = irrun.step(CALLS, np.array([2, 2], np.float32))  # In the first call, 2 + 2 is right.
+    stepper.add_breakpoint(mismatch=irrun.compare(stepper.program, backend=adds))
+    assert stops(stepper, lambda s: (s.node.name, s.stack[0].node.name)) == [("@square/%0", "%2")]
 
 
 def test_a_failing_check_is_a_mismatch():

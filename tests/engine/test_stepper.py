@@ -178,3 +178,16 @@ def test_a_failing_op_leaves_the_stepper_before_it():
     with pytest.raises(irrun.IrrunError, match="index_select"):
         stepper.set("add", 9)
     assert results(stepper) == [[-1]]
+
+
+def test_a_mismatch_breakpoint_compares_with_eager(programs, monkeypatch):
+    from irrun._engine.aten.executor import AtenEngine
+
+    def wrong(self, node, operands, context, right=AtenEngine.__call__):
+        results, how = right(self, node, operands, context)
+        return [results[0] + (node.name == "neg")], how
+
+    monkeypatch.setattr(AtenEngine, "__call__", wrong)
+    stepper = irrun.step(programs[Line])
+    stepper.add_breakpoint(mismatch=True)
+    assert stepper.resume().name == "neg" and stepper.resume() is None

@@ -94,7 +94,9 @@ def test_an_op_that_fails_runs_once_its_input_is_edited():
     pane = pane_of(PICK, (X, np.array([5])))
     pane.move("next")
     assert op_of(pane)["note"] == "The engine stops here."
-    pane.edit("y", "inputs", [1], "", "1")
+    pane.edit("y", "inputs", [1], "", "4")
+    assert op_of(pane)["note"] == "The engine stops here." and pane.workspace.stop.inputs[1].tolist() == [4]
+    pane.edit("y", "inputs", [1], "", "old - 3")
     assert op_of(pane)["name"] == "y" and pane.workspace.stop.outputs[0].tolist() == [-2]
 
 

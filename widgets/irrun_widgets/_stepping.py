@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from irrun import Breakpoint, IrrunError, Node, Program, Stepper
-from irrun._engine.breakpoints import faults_in
+from irrun._engine.breakpoints import Faults, faults_in
 from irrun._engine.cursor import Interrupted, move
+from irrun._engine.editing import changes_with
+from irrun._engine.evaluator import Step
+from irrun._engine.replay import Replay
 
 from ._judge import Judge
 from ._stops import Seen, describe, not_run, standing, unreached
@@ -71,14 +74,15 @@ class Stepping:
             workspace.select(failed.name)
 
     def edit(self, name: str, content: Any) -> None:
-        """At an op that fails, the stepper stands just before it, and tries it again with the new value."""
-        selected, browsing = self._workspace.selected, self._browsing
-        try:
-            with contextlib.suppress(Interrupted):
-                self.stepper_now.set(name, content)
-        finally:
-            if browsing:
-                self._workspace.select(selected)
+        stepper = self.stepper_now
+        failed = stepper._replay.failed_step
+        with contextlib.suppress(Interrupted):
+            if failed is None or failed.node is not self._workspace.node or not self._browsing:
+                return stepper.set(name, content)
+            try:
+                stepper.repair(failed, name, content)
+            finally:
+                self._workspace.select(failed.name)
 
     def close(self) -> None:
         stepper, self._stepper, self.details = self._stepper, None, {}
@@ -153,10 +157,11 @@ class Stepping:
             others = [point for point in self.stepper_now.breakpoints if point not in toggled]
             self.stepper_now._set_breakpoints(others + [Breakpoint(name) for name in sorted(wanted - marked)])
 
-    def _faults(self) -> Mapping[str, str]:
+    def _faults(self) -> Faults:
         """The workspace's own verdicts, so that the breakpoint and the table agree and no compiler starts unasked."""
         workspace = self._workspace
-        workspace.service(Judge).start()
+        if not (judge := workspace.service(Judge)).stopped:
+            judge.start()
         while not workspace.wait("judge", 0.05):
             self.stepper_now._tick()
         if workspace.comparison is not None:
@@ -193,6 +198,14 @@ class WatchedStepper(Stepper):
         elif step.path != self._path or not step.finished:
             self._stand_on(step)
         return standing(self)
+
+    @move
+    def repair(self, failed: Step, name: str, content: Any) -> None:
+        """Set an operand of the op that fails, which cannot be stood on. The edit stays even if it still fails."""
+        changes = changes_with(self._replay, failed, self._directory.home(failed.node), name, content, None)
+        replay = Replay(self.program, self._tick, *changes, failed.path)
+        replay.reached(failed.path)
+        self._switch_to(replay)
 
     def _start(self) -> None:
         """Nothing runs until it is asked for: the graph and the search are of use even if the first op cannot run."""

@@ -96,7 +96,7 @@ def unreached(stepper: Stepper, node: Node | None, failure: IrrunError) -> Seen:
     note = "The engine does not get this far." if inputs is None else "The engine stops here."
     moves = ["back", "next", "restart"] if node else ["back", "restart"] * bool(stepper.program.nodes)
     details = {**describe(node), "note": note, "reason": reason, "moves": moves, "edited": stepper.edited}
-    details["editable"] = inputs is not None and step is not None and step.path[-1] > 0
+    details["editable"] = inputs is not None
     if isinstance(failure, Interrupted):
         details |= {"note": "The run was stopped before it got here.", "reason": ""}
     return Seen(Stop(node, inputs, reason=reason, edited=bool(stepper.edited)), details, browsing=True)

@@ -20,7 +20,10 @@ from .places import Directory, names_of
 from .replay import Replay
 from .trace import UnknownName
 
-_WRONG = ("at fault", "wrong shape", "wrong dtype")
+# What is wrong with each op, by the entry node that it is or lies in, and its own name: a function's other callers may
+# be right.
+Faults = Mapping[tuple[str, str], str]
+
 _MOVING = re.compile(r"broadcast|convert|reshape|expand|cast", re.IGNORECASE)
 
 
@@ -77,12 +80,19 @@ def _is_kind(op: str, wanted: str) -> bool:
     return f".{wanted.lower()}." in f".{op.lower()}."
 
 
-def faults_in(comparison: Any) -> dict[str, str]:
-    """What is wrong with each op that it blames, by name."""
-    rows = comparison.table[comparison.table["verdict"].isin(_WRONG)]
-    faults = {name: note or verdict for name, verdict, note in rows[["name", "verdict", "note"]].to_numpy()}
-    if (first := comparison.first_mismatch) is not None:
-        faults.setdefault(first.name, next(iter(faults.values()), "at fault"))
+def faults_in(comparison: Any) -> Faults:
+    from .._compare.rows import FAULTS
+
+    faults = {}
+    for table in (comparison.table.assign(call=""), comparison.expanded):
+        rows = table[table["verdict"].isin(FAULTS)][["call", "name", "verdict", "note"]].to_numpy()
+        faults |= {(call or name, name): note or verdict for call, name, verdict, note in rows}
+    first = comparison.first_mismatch
+    if first is not None and all(name != first.name for _, name in faults):  # The tables list the loop that holds it.
+        directory = Directory(comparison.program)
+        owners = [comparison.program.nodes[each].name for each in directory.positions(directory.holders(first))]
+        for owner in [each for each in owners if (each, each) in faults] or owners:
+            faults[owner, first.name] = faults.get((owner, owner), "the comparison blames it")
     return faults
 
 
@@ -90,12 +100,12 @@ class Tests:
     """Puts the steps of one program to breakpoints. `faults` gives what `mismatch=True` stands for."""
 
     def __init__(self, program: Program) -> None:
-        self.faults: Callable[[], Mapping[str, str]] = lambda: self._own_faults
+        self.faults: Callable[[], Faults] = lambda: self._own_faults
         self._program = program
 
     def of(self, point: Breakpoint, replay: Replay) -> Callable[[Step, int | None], str]:
         """A function of a step and its iteration, which says why it stops there, or nothing."""
-        faults: Mapping[str, str] = {}
+        faults: Faults = {}
         if point.mismatch is not False:
             faults = self.faults() if point.mismatch is True else faults_in(point.mismatch)
 
@@ -115,8 +125,8 @@ class Tests:
         return reason
 
     @cached_property
-    def _own_faults(self) -> Mapping[str, str]:
-        from .._verbs import compare
+    def _own_faults(self) -> Faults:
+        from .. import compare
 
         checks_itself = any(node.op.startswith("check.") for node in self._program.entry.walk())
         return {} if checks_itself else faults_in(compare(self._program))
@@ -166,15 +176,15 @@ def _names_infinity(node: Node) -> bool:
     return bool(_count(np.isinf, (getattr(each, "array", each) for each in leaves(node.attrs.values()))))
 
 
-def _mismatch(step: Step, faults: Mapping[str, str], replay: Replay) -> str:
+def _mismatch(step: Step, faults: Faults, replay: Replay) -> str:
     if failed := next((check for check in step.checks if check.node is step.node and not check.passed), None):
         return f"The check fails: {failed.message}"
-    # A function may have other callers that are right. And where the fault is known to lie inside, that is the stop.
-    if step.name not in faults or replay.steps[step.path[0]].name not in faults:
+    owner = replay.steps[step.path[0]].name
+    if (owner, step.name) not in faults:
         return ""
-    if any(inner.name in faults for child in step.children for inner in child.walk()):
-        return ""
-    return f"{step.name} is at fault: {faults[step.name]}"
+    if any((owner, inner.name) in faults for child in step.children for inner in child.walk()):
+        return ""  # The stop is at the op inside.
+    return f"{step.name} is at fault: {faults[owner, step.name]}"
 
 
 def _holds(condition: str | Callable[[Any], Any], step: Step, iteration: int | None) -> bool:

@@ -71,6 +71,11 @@ class Cursor:
         self._path, self._moved, self._stop = path, True, None
         return self.node
 
+    def _switch_to(self, replay: Replay) -> None:
+        if replay is not self._replay:
+            self._replay.close()
+        self._replay, self._stop = replay, None
+
     def _previous(self, path: Path) -> Path:
         *parent, position = path
         return (*parent, position - 1) if position else tuple(parent) or (0,)

@@ -94,7 +94,7 @@ def _find(replay: Replay, path: Path, name: str, function: Function, node: Node)
         places = [*range(here, -1, -1)]
     for place in filter(None, (replay.reached((*parent, place)) for place in places)):
         names = [value.name for value in (*place.node.reads, *(place.node.outputs if place.finished else ()))]
-        if name in names and (step := replay.with_values(place.path)):
+        if name in names and (step := replay.with_values(place.path) if place.finished else place):
             return (step.inputs + step.outputs)[names.index(name)]
     given = dict(zip((value.name for value in replay.program.entry.inputs), replay.arguments, strict=True))
     if name not in given and name not in replay.program.constants:

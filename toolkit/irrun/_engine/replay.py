@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -99,11 +99,15 @@ class Replay:
             step = step.children[-1]
         return step
 
+    def close(self) -> None:
+        """A run that is under way refers to itself, and would keep its tensors until the next garbage collection."""
+        self._pending.close()
+
     def _keep(self, step: Step) -> Step:
         self._tick()
         return self._window.keep(step)
 
-    def _run(self) -> Iterator[Step]:
+    def _run(self) -> Generator[Step, None, None]:
         """The entry function's steps. If one fails, it is the last."""
         evaluator = Evaluator(self.program, engine_for(self.program), self._keep, self.edits, self.overrides)
         try:

@@ -175,7 +175,8 @@ class Stepper(Cursor):
         """Go back to the first op and drop all edits. The breakpoints stay."""
         replay = Replay(self.program, self._tick, {}, {}) if self.edited else self._replay
         replay.at((0,))
-        self._replay, self._path, self._moved, self._stop = replay, (0,), False, None
+        self._switch_to(replay)
+        self._path, self._moved = (0,), False
         return self.node
 
     def interrupt(self) -> None:
@@ -197,7 +198,7 @@ class Stepper(Cursor):
         replay.at(self._path)
         if replay.fails_within(self._path) and not self._replay.fails_within(self._path):
             raise RunError(replay.failure)
-        self._replay, self._stop = replay, None
+        self._switch_to(replay)
 
     def add_breakpoint(
         self,

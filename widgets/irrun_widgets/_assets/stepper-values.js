@@ -24,7 +24,7 @@ export function valueList(pane) {
     }
     form = make("div.stepper-edit", { dataset: { key: JSON.stringify([op.name, side, row.at]) } },
       make("div", {}, "[", index, "] =", expression, make("button.primary", { onclick: apply }, "Set"), make("button.quiet", { onclick: close }, "Cancel")),
-      make("div.faint", {}, "A NumPy index such as 0, 2:5 and a Python expression. old is what is there now."));
+      make("div.faint", {}, "A NumPy index, and Python in which ", make("code", {}, "old"), " is that part."));
     for (const field of [index, expression]) field.onkeydown = ({ key }) => (key === "Enter" ? apply() : key === "Escape" && close());
     place.append(form);
     expression.focus({ preventScroll: true });

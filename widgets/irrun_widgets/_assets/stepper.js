@@ -90,7 +90,11 @@ export default function mount(pane) {
   const body = make("div.scroll.stepper-body", {}, keys, facts, values.element);
   const points = breakpointList(pane);
   pane.el.tabIndex = -1;
-  pane.el.append(make("div.bar.stepper-head", {}, title, verdict, make("span.spacer"), target, help), body, points.element);
+  pane.el.append(make("div.bar.stepper-head", {}, title, make("span.spacer"), target, help), body, points.element);
+
+  const location = (op) => op.location && (pane.alone
+    ? make("span.faint", {}, op.location)
+    : make("button.link", { title: "Show the source", onclick: () => pane.call("show_source") }, op.location));
 
   function showButtons() {
     const focused = pane.el.getRootNode().activeElement;
@@ -118,9 +122,9 @@ export default function mount(pane) {
     Object.assign(verdict, { hidden: !mark, textContent: mark?.text ?? "" }).classList.toggle("irrun-failed", Boolean(mark?.bad));
   });
   pane.watch("op", (op) => op && keepingFocus(pane.el, () => fill(facts,
-    op.name && make("div", {}, make("code", {}, op.name), op.module && make("span.faint", {}, ` in ${op.module}`)),
+    op.name && make("div", {}, make("code", {}, op.name), op.module && make("span.faint", {}, ` in ${op.module}`), " ", verdict),
     op.stack?.length > 0 && callStack(pane, op.stack, move),
-    (op.location || op.code) && make("div.clip", { title: op.code }, make("span.faint", {}, op.location, " "), make("span.mono", {}, op.code)),
+    (op.location || op.code) && make("div.clip", { title: op.code }, location(op), " ", make("span.mono", {}, op.code)),
     op.attributes && make("code.faint", {}, op.attributes),
     ...findings(op))));
   pane.watch("op values", (op, rows) => op && keepingFocus(pane.el, () => values.show(op, rows)));

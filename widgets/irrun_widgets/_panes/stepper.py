@@ -60,6 +60,10 @@ class StepperPane(Pane):
         self.workspace.select(name)
 
     @call()
+    def show_source(self) -> None:
+        self.workspace.show("source")
+
+    @call()
     def interrupt(self) -> None:
         self._stepping.stepper_now.interrupt()
 
