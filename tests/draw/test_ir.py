@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import irrun
 from draw.reading import SVG, groups, lines, texts
 from irrun._draw import draw
-from irrun._draw.index import Index
+from irrun._draw.index import index_of
 from irrun._draw.process import Graphviz
 from irrun._graph.constant import Constant, Constants
 from irrun._graph.model import ABSENT, Function, Node, Origin, Value
@@ -151,7 +151,7 @@ def test_a_fold_of_numbered_ops_gives_their_range():
 def test_thousands_of_constants_make_no_folds():
     constants = [op("toy.constant", f"c{index}", role="constant") for index in range(2000)]
     made = program(*constants, op("toy.all", "y", *map(result, constants)))
-    assert [group.kind for group in Index(made).root.children] == ["op"]
+    assert [group.kind for group in index_of(made).root.children] == ["op"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

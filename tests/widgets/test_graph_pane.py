@@ -44,9 +44,9 @@ def test_it_follows_the_workspace_and_closing_ends_graphviz():
 def test_colour_by_the_times_of_a_real_run():
     workspace = opened(irrun.load(SMALL))
     pane = GraphPane(workspace)
-    pane.colour("time")
+    workspace.submit("graph", lambda: pane.colour("time"))
     workspace.wait()
-    assert len(texts(pane.state["svg"], "badge")) == 2 and len(pane.state["legend"]) == 6
+    assert len(texts(pane.state["svg"], "badge")) == 2 and len(pane.state["legend"]) == 5
     with pytest.raises(irrun.IrrunError, match="not by 'size'"):
         pane.colour("size")
     workspace.close()

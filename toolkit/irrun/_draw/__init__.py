@@ -7,7 +7,7 @@ from contextlib import closing
 
 from .._graph.program import Program
 from .folding import Outline
-from .index import Index
+from .index import index_of
 from .layout import lay_out
 from .marks import Marks
 from .process import Graphviz
@@ -32,7 +32,7 @@ def draw(
     An op's box has `data-op`, its position in `entry.walk()`; a folded group has `data-opens`, the op to see in it.
     """
     wanted = [*focus, *culprit] or [node.name for node in program.entry.walk() if node.problems][:1]
-    index = Index(program, boxed=set(wanted), whole=limit * 3 // 2)
+    index = index_of(program, boxed=set(wanted), whole=limit * 3 // 2)
     outline = Outline(index, Marks(verdicts or {}, frozenset(culprit)))
     outline.begin([index.positions[name] for name in wanted if name in index.positions], limit)
     scene = Composer(outline).whole()

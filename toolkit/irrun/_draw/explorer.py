@@ -12,7 +12,7 @@ from .finding import Finder
 from .folding import Outline
 from .groups import Group
 from .heat import Heat
-from .index import Index
+from .index import index_of
 from .layout import lay_out
 from .marks import SIGNS, WORTH_A_VISIT, Marks, css_class, spell
 from .neighbours import neighbourhood
@@ -38,6 +38,7 @@ class Explorer:
         self.repeats, self.depth = True, 0
         self._numbers: tuple[Literal["error", "time"], Mapping[str, float]] | None = None
         self._groups: dict[str, Group] = {}
+        self._svg = ""
         self._build()
 
     @property
@@ -70,7 +71,7 @@ class Explorer:
         frames, outer = [], ""
         for group, is_open in self.outline.shown(self.index.root):
             if is_open and self.outline.current in group:
-                text = within(title(group, self.index), outer)
+                text = within(group.module, outer) or title(group, self.index)
                 frames.append({"key": group.key, "text": shorten(text, 40)})
                 outer = group.module or outer
         return frames
@@ -80,8 +81,7 @@ class Explorer:
         if self._heat:
             if self._heat.of(0, len(self.index.nodes)) is None:
                 return [{"text": "Not measured yet"}]
-            shades = [{"swatch": swatch(f"heat-{i}"), "text": text} for i, text in enumerate(self._heat.legend)]
-            return [*shades, {"text": self._heat.unit}]
+            return [{"swatch": swatch(f"heat-{i}"), "text": text} for i, text in enumerate(self._heat.legend)]
         marks = [mark for mark in SIGNS if self._counts[mark]]
         if not marks:
             return [{"text": "No op is marked"}]
@@ -154,7 +154,7 @@ class Explorer:
 
     def _build(self) -> None:
         self._boxed = self._blamed_constants()
-        self.index = Index(self._program, self._boxed, _WHOLE if self.repeats else float("inf"))
+        self.index = index_of(self._program, self._boxed, _WHOLE if self.repeats else float("inf"))
         self.outline, self._finder = Outline(self.index, self._marks), Finder(self.index)
         self.outline.current = -1 if self._selected is None else self.index.positions[self._selected]
         self.outline.begin(self._focus(), _FIRST_BOXES)

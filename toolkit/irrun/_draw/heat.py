@@ -9,7 +9,7 @@ from typing import Literal
 
 from .index import Index
 
-_SHARES = (0.001, 0.01, 0.05, 0.2)
+_ALARMING = -2  # The scale of errors reaches at least this power of ten, so that mere rounding stays pale.
 
 
 class Heat:
@@ -19,17 +19,17 @@ class Heat:
         self._kind, self._index = kind, index
         known = {name: value for name, value in values.items() if name in index.positions and not math.isnan(value)}
         self._values = {index.positions[name]: float(value) for name, value in known.items()}
-        self.unit = "of the run" if kind == "time" else "max abs"
         self._found: dict[tuple[int, int], float | None] = {}
+        self._spell = _duration if kind == "time" else _error
         if kind == "time":
-            total = self.of(0, len(index.nodes)) or 0
-            self._bounds = [share * total for share in _SHARES]
-            self.legend = [*(f"≤ {share * 100:g}%" for share in _SHARES), f"> {_SHARES[-1]:.0%}"]
+            top = _power(self.of(0, len(index.nodes)) or 1)
+            self._bounds = [float(f"1e{top - level}") for level in (4, 3, 2, 1)]
         else:
-            powers = [math.ceil(math.log10(value)) for value in known.values() if 0 < value < math.inf] or [0]
+            powers = [_ALARMING, *(_power(value) for value in known.values() if 0 < value < math.inf)]
             step = max(1, math.ceil((max(powers) - min(powers)) / 4))
             self._bounds = [0, *(float(f"1e{max(powers) - step * level}") for level in (3, 2, 1))]
-            self.legend = ["0", *(f"≤ {bound:g}" for bound in self._bounds[1:]), f"> {self._bounds[-1]:g}"]
+        steps = [f"≤ {self._spell(bound)}" if bound else "0" for bound in self._bounds]
+        self.legend = [*steps, f"> {self._spell(self._bounds[-1])}"]
 
     def of(self, start: int, stop: int) -> float | None:
         """None where nothing was measured."""
@@ -48,8 +48,15 @@ class Heat:
         """The CSS class and the number in words. The classes are `heat-0` to `heat-4`, in the order of `legend`."""
         if (value := self.of(start, stop)) is None:
             return "heat-none", ""
-        text = _duration(value) if self._kind == "time" else f"{value:.2g}"
-        return f"heat-{bisect.bisect_left(self._bounds, value)}", text
+        return f"heat-{bisect.bisect_left(self._bounds, value)}", self._spell(value)
+
+
+def _power(value: float) -> int:
+    return math.ceil(math.log10(value))
+
+
+def _error(value: float) -> str:
+    return f"{value:.2g}".replace("e-0", "e-")
 
 
 def _duration(seconds: float) -> str:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakValueDictionary
 
-from .._graph.model import Function, Value
+from .._graph.model import Function, Node, Value
 from .._graph.program import Program
 from .constants import ConstantLines, inlined
 from .groups import Group, Grouper
+
+_in_use: WeakValueDictionary[tuple[int, frozenset[int], bool], Index] = WeakValueDictionary()
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -24,18 +29,27 @@ class Summary:
     ops: Counter[str]
 
 
-class Index:
-    """The constants at `inlined` get no box, unless they are named in `boxed`.
+def index_of(program: Program, boxed: Collection[str] = (), whole: float = 0) -> Index:
+    """The constants named in `boxed` get a box. Repeats are looked for if more than `whole` ops get one.
 
-    Repeats are looked for if more than `whole` ops do get one.
+    A debugger draws its program for the pane and for the saved notebook at once, so an index that is in use is shared.
     """
+    nodes = list(program.entry.walk())
+    hidden = inlined(nodes, program.entry.outputs, boxed)
+    repeats = len(nodes) - len(hidden) > whole
+    with _lock:
+        if (index := _in_use.get(key := (id(program), hidden, repeats))) is None:
+            index = _in_use[key] = Index(program, nodes, hidden, repeats)
+    return index
 
-    def __init__(self, program: Program, boxed: Collection[str] = (), whole: float = 0) -> None:
-        self.program = program
-        self.nodes = nodes = list(program.entry.walk())
+
+class Index:
+    """The constants at `inlined` are drawn at their users, and get no box."""
+
+    def __init__(self, program: Program, nodes: Sequence[Node], inlined: frozenset[int], repeats: bool) -> None:
+        self.program, self.nodes, self.inlined = program, nodes, inlined
         self.positions = {node.name: position for position, node in enumerate(nodes)}
-        self.inlined = inlined(nodes, program.entry.outputs, boxed)
-        grouper = Grouper(nodes, self.inlined, len(nodes) - len(self.inlined) > whole)
+        grouper = Grouper(nodes, inlined, repeats)
         self.root = grouper.region(program.entry, 0)
         self.starts, self.has_repeats = grouper.starts, grouper.has_repeats
         self.constants = ConstantLines(program, nodes, self.inlined)

@@ -33,7 +33,7 @@ def stretches(tokens: Sequence[int]) -> list[Stretch]:
         for period in _likely_periods(items)
         for start, stop in _runs(items[period:] == items[:-period], period)
     ]
-    free, chosen = np.ones(len(items), bool), []
+    free, chosen = np.ones(len(items), bool), list[Stretch]()
     for start, stop, period in sorted(found, key=lambda each: (-(each.copies - 1) * each.period, each.period)):
         if len(chosen) < _MOST_STRETCHES and free[start:stop].any():
             for first, last in _runs(free[start:stop], 2 * period):

@@ -155,7 +155,7 @@ def _box(box: Box, centre: Point) -> str:
 def _badge(box: Box, centre: Point) -> str:
     if not (text := box.shade[1]):
         return ""
-    width, right, top = text_width(text) + 8, centre[0] + box.width / 2 + 6, centre[1] - box.height / 2 - 9
+    width, right, top = text_width(text) + 8, centre[0] + box.width / 2 + 6, centre[1] - box.height / 2 - 10
     words = _text(Line(text, "plain"), f'x="{right - width / 2:.1f}" y="{top + 10:.1f}" text-anchor="middle"')
     return f'<g class="badge">{_rectangle(right - width, top, width, 13, 6)}{words}</g>'
 

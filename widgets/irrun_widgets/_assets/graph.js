@@ -148,7 +148,7 @@ export default function mount(pane) {
   const foldAll = make("button", { title: "Fold every group", onclick: () => pane.call("fold_all").then(() => (view.stay(), view.fit())) }, "Fold all");
   const repeats = make("button", { title: "Show a repeated layer once, with a count" }, "Repeats");
   repeats.onclick = () => pane.call("show_repeats", { once: !pane.get("repeats") });
-  const colour = choice("Colour by", { verdict: "Verdict", error: "Error", time: "Time" }, (by) => pane.call("colour", { by }));
+  const colour = choice("Colour by", { verdict: "Verdict", error: "Max error", time: "Time" }, (by) => pane.call("colour", { by }));
   const [legend, trail] = [make("div.graph-legend"), make("nav.graph-trail", { "aria-label": "Around the selected op" })];
 
   view.tools.append(make("button", { title: "Go to the selected op", "aria-label": "Go to the selected op", onclick: goToCurrent }, "◎"));
