@@ -3,7 +3,7 @@
 import { make } from "./base.js";
 
 export function finder(pane, select, onchange) {
-  const input = make("input", { type: "search", placeholder: "Find name, op or source line", "aria-label": "Find", spellcheck: false });
+  const input = make("input", { type: "search", placeholder: "Find name, op or line", "aria-label": "Find", spellcheck: false });
   const tally = make("span.faint", { role: "status" });
   const arrow = (label, sign, step) => make("button.quiet", { title: label, "aria-label": label, onclick: () => move(step) }, sign);
   const arrows = [arrow("Previous match", "↑", -1), arrow("Next match", "↓", 1)];
