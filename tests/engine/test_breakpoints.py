@@ -1,5 +1,8 @@
 """Breakpoints, moving by iteration, editing parts of tensors, and stopping a run."""
 
+import contextlib
+import random
+
 import numpy as np
 import pytest
 
@@ -180,3 +183,23 @@ def test_an_interrupted_move_loses_nothing(move, after):
         stepper.set("y", 0) if move == "set" else getattr(stepper, move)()
     assert stepper.node is not None and stepper.edited == []
     assert stepper.resume() is None and stepper.outputs[0].tolist() == [9, 9]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_walks_see_the_same_however_little_is_remembered(monkeypatch, seed):
+    def walk(window):
+        monkeypatch.setattr(records, "WINDOW_BYTES", window)
+        rng, stepper, seen = random.Random(seed), irrun.step(loop(2, 4)), []
+        stepper.add_breakpoint("more", condition="iteration % 2")
+        moves = ["next", "back", "into", "out", "resume", "next_iteration", "previous_iteration"]
+        for turn in range(60):
+            with contextlib.suppress(irrun.IrrunError):
+                if rng.random() < 0.2:
+                    stepper.go_to(name := rng.choice(["more", "w", "v"]))
+                    stepper.set(name, turn, index=0)
+                else:
+                    getattr(stepper, rng.choice(moves))()
+            seen.append((stepper.node and stepper.node.name, stepper.iteration, repr(stepper.outputs)))
+        return seen
+
+    assert walk(1 << 20) == walk(16)

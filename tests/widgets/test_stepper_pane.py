@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irrun
-from engine.test_breakpoints import NANS
+from engine.test_breakpoints import BRANCHING, NANS
 from engine.test_stepping_ir import CALLS, X, loop
 from irrun_widgets._panes.stepper import StepperPane
 from irrun_widgets._stepping import Stepping
@@ -98,6 +98,15 @@ def test_an_op_that_fails_runs_once_its_input_is_edited():
     assert op_of(pane)["note"] == "The engine stops here." and pane.workspace.stop.inputs[1].tolist() == [4]
     pane.edit("y", "inputs", [1], "", "old - 3")
     assert op_of(pane)["name"] == "y" and pane.workspace.stop.outputs[0].tolist() == [-2]
+
+
+def test_a_failure_in_a_loop_is_shown_in_its_iteration():
+    pane = pane_of(BRANCHING.replace("on = Identity(go)", "picked = Gather(v, i) on = Identity(go)"), X)
+    pane.move("next")
+    assert (op_of(pane)["name"], op_of(pane)["stack"][0]["iteration"]) == ("picked", 3)
+    assert op_of(pane)["note"] == "The engine stops here."
+    pane.iterate(1)
+    assert op_of(pane)["stack"][0]["iteration"] == 1 and not op_of(pane)["reason"]
 
 
 def test_the_statistics_of_a_large_tensor_come_later():

@@ -71,6 +71,7 @@ class Stepping:
             failed = stepper._replay.failed_step
             if failed is None or str(error) != stepper._replay.failure:
                 raise
+            stepper.seeks_failure = True
             workspace.select(failed.name)
 
     def edit(self, name: str, content: Any) -> None:
@@ -82,6 +83,7 @@ class Stepping:
             try:
                 stepper.repair(failed, name, content)
             finally:
+                stepper.seeks_failure = True
                 self._workspace.select(failed.name)
 
     def close(self) -> None:
@@ -183,10 +185,15 @@ class WatchedStepper(Stepper):
     ) -> None:
         super().__init__(program)
         self._watch, self._on_breakpoints = watch, on_breakpoints
+        self.seeks_failure = False
 
     @move
     def follow(self, node: Node | None) -> Seen:
-        """Go to an execution of `node`, or for None to the end; if these inputs never reach it, to what holds it."""
+        """Go to an execution of `node`, or for None to the end; if these inputs never reach it, to what holds it.
+
+        An op that fails in a late iteration is shown there, unless the user is walking through an earlier one.
+        """
+        seeks_failure, self.seeks_failure = self.seeks_failure or not self.depth, False
         if node is None:
             self._go((len(self.program.nodes),))
         elif (step := self._nearest(node)) is None:
@@ -195,6 +202,8 @@ class WatchedStepper(Stepper):
             if self._replay.fails_within((position,)):
                 raise IrrunError(self._replay.failure)
             return not_run(self, node)
+        elif seeks_failure and (failed := self._replay.failed_step) and failed.node is node:
+            self._stand_on(failed)
         elif step.path != self._path or not step.finished:
             self._stand_on(step)
         return standing(self)

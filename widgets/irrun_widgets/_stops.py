@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 from irrun import IrrunError, Node, Stepper
@@ -9,11 +10,13 @@ from irrun._draw.facts import attributes, is_combining
 from irrun._draw.text import shorten
 from irrun._engine.cursor import Interrupted
 from irrun._engine.evaluator import Step
+from irrun._source.python import cell_label
 
 from ._text import one_line
 from ._workspace import Stop
 
 _MOST_CHECKS = 8
+_NUMBERED = re.compile(r"region ?\d+$")  # A name that a reader made up.
 _END = {"title": "End of the program"}
 
 
@@ -33,7 +36,7 @@ def describe(node: Node | None) -> dict[str, Any]:
         "title": node.op,
         "name": node.name,
         "module": module or origin.module_type,
-        "location": origin.location,
+        "location": f"{cell}:{origin.line}" if (cell := cell_label(origin.file)) else origin.location,
         "code": shorten(origin.code, 600),
         "attributes": ", ".join(attributes(node)),
         "problems": list(node.problems),
@@ -55,16 +58,7 @@ def standing(stepper: Stepper) -> Seen:
     checks = sorted(step.checks, key=lambda check: check.passed)[:_MOST_CHECKS]
     details = {
         **describe(step.node),
-        "stack": [
-            {
-                "name": each.node.name,
-                "op": each.node.op,
-                "function": "" if "region" in each.function else each.function,
-                "iteration": each.iteration,
-                "iterations": each.iterations,
-            }
-            for each in stepper.stack
-        ],
+        "stack": _stack(stepper, step),
         "hit": stepper._stop[1] if stepper._stop else "",
         "checks": [
             {"passed": each.passed, "text": "✓ check passed" if each.passed else f"✗ check failed: {each.message}"}
@@ -96,10 +90,24 @@ def unreached(stepper: Stepper, node: Node | None, failure: IrrunError) -> Seen:
     note = "The engine does not get this far." if inputs is None else "The engine stops here."
     moves = ["back", "next", "restart"] if node else ["back", "restart"] * bool(stepper.program.nodes)
     details = {**describe(node), "note": note, "reason": reason, "moves": moves, "edited": stepper.edited}
-    details["editable"] = inputs is not None
+    if step and step.node is node:
+        details |= {"editable": True, "stack": _stack(stepper, step)}
     if isinstance(failure, Interrupted):
         details |= {"note": "The run was stopped before it got here.", "reason": ""}
     return Seen(Stop(node, inputs, reason=reason, edited=bool(stepper.edited)), details, browsing=True)
+
+
+def _stack(stepper: Stepper, step: Step) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": each.node.name,
+            "op": each.node.op,
+            "function": "" if _NUMBERED.search(each.function) else each.function,
+            "iteration": each.iteration,
+            "iterations": each.iterations,
+        }
+        for each in stepper._stack(step.path)
+    ]
 
 
 def _note(stepper: Stepper, step: Step) -> str:

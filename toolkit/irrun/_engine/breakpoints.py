@@ -83,7 +83,7 @@ def _is_kind(op: str, wanted: str) -> bool:
 def faults_in(comparison: Any) -> Faults:
     from .._compare.rows import FAULTS
 
-    faults = {}
+    faults: dict[tuple[str, str], str] = {}
     for table in (comparison.table.assign(call=""), comparison.expanded):
         rows = table[table["verdict"].isin(FAULTS)][["call", "name", "verdict", "note"]].to_numpy()
         faults |= {(call or name, name): note or verdict for call, name, verdict, note in rows}

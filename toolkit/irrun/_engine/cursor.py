@@ -11,7 +11,7 @@ from .._errors import IrrunError
 from .._graph.model import Node
 from .._graph.program import Program
 from .evaluator import Path, Step
-from .places import Directory, Iterations, executions
+from .places import Directory, Iterations, Level, executions
 from .replay import Replay
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -100,14 +100,21 @@ class Cursor:
             path = self._deeper(path)
         self._go(path)
 
-    def _holders(self) -> list[tuple[Step, Iterations, int]]:
-        """The steps around the current one, outermost first, each with the position of its child on the way there."""
-        steps = (self._replay.reached(self._path[:depth]) for depth in range(1, len(self._path)))
-        return [(step, self._replay.iterations(step), self._path[len(step.path)]) for step in steps if step]
+    def _holders(self, path: Path) -> list[tuple[Step, Iterations, int]]:
+        """The steps around that at `path`, outermost first, each with the position of its child on the way there."""
+        steps = (self._replay.reached(path[:depth]) for depth in range(1, len(path)))
+        return [(step, self._replay.iterations(step), path[len(step.path)]) for step in steps if step]
+
+    def _stack(self, path: Path) -> list[Level]:
+        levels = []
+        for holder, iterations, position in self._holders(path):
+            counts = (iterations.number(position), iterations.count) if iterations.starts else (None, None)
+            levels.append(Level(holder.node, self._directory.home(holder.children[position].node).name, *counts))
+        return levels
 
     def _loop(self) -> tuple[Step, Iterations, int] | None:
         """The innermost loop around the current op with the iteration's number, or else that op with 0, if a loop."""
-        for holder, iterations, position in reversed(self._holders()):
+        for holder, iterations, position in reversed(self._holders(self._path)):
             if iterations.starts:
                 return holder, iterations, iterations.number(position)
         step = self._replay.at(self._path)
@@ -129,8 +136,8 @@ class Cursor:
         """An execution of `node`: in this iteration or call if there is one, else the first."""
         holders = self._directory.holders(node)
         here = self._replay.reached(self._path) if self._path[0] < len(self._replay.steps) else None
-        around = [(here,)] if here else []
-        for holder, iterations, position in reversed(self._holders()):
+        around: list[tuple[Step, ...]] = [(here,)] if here else []
+        for holder, iterations, position in reversed(self._holders(self._path)):
             around += [iterations.steps(holder, iterations.number(position))] if iterations.starts else []
             around.append((holder,))
         for steps in around:

@@ -57,16 +57,12 @@ class Stepper(Cursor):
     @property
     def stack(self) -> list[Level]:
         """Those calls, branches and loops, outermost first: each `node`, `function`, `iteration` and `iterations`."""
-        levels = []
-        for holder, iterations, position in self._holders():
-            counts = (iterations.number(position), iterations.count) if iterations.starts else (None, None)
-            levels.append(Level(holder.node, self._directory.home(holder.children[position].node).name, *counts))
-        return levels
+        return self._stack(self._path)
 
     @property
     def iteration(self) -> int | None:
         """That of the innermost loop, counting from 1. None outside any loop."""
-        numbers = [iterations.number(position) for _, iterations, position in self._holders() if iterations.starts]
+        numbers = [loop.number(position) for _, loop, position in self._holders(self._path) if loop.starts]
         return numbers[-1] if numbers else None
 
     @property

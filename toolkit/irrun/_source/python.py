@@ -34,7 +34,7 @@ def python_files(program: Program) -> dict[str, list[Node]]:
 
 
 def title_of(file: str, nodes: Sequence[Node]) -> str:
-    return nodes[0].origin.cell or _cell_label(file) or PurePath(file).name
+    return nodes[0].origin.cell or cell_label(file) or PurePath(file).name
 
 
 def _may_be_opened(file: str) -> bool:
@@ -72,10 +72,10 @@ def _cell(file: str) -> list[str] | None:
     return list(entry[2]) if len(entry) == 4 and entry[1] is None else None
 
 
-def _cell_label(file: str) -> str:
+def cell_label(file: str) -> str:
     ipython = sys.modules.get("IPython")
     shell = ipython and ipython.get_ipython()
-    label = shell and shell.compile.format_code_name(file)
+    label = file and shell and shell.compile.format_code_name(file)
     return label[1] if label else ""
 
 
