@@ -93,7 +93,7 @@ def test_a_wrong_type_is_blamed_where_it_starts(function, verdict):
     [
         lambda y: y.argmax(-1),
         lambda y: y.topk(2).indices,
-        lambda y: (y / y[:, :1] * 3).floor(),
+        lambda y: (y[:, :1] / y * 3).floor(),
         lambda y: torch.where(y > y.roll(1, -1), 5.0, -5.0).sum(-1),
     ],
 )

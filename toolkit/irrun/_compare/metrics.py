@@ -12,12 +12,14 @@ import numpy as np
 from .._graph.types import is_inexact
 
 _SLICE = 1 << 15
-_SAMPLE = 1 << 14
+_SAMPLE = 1 << 12
+_DRAWS = np.random.default_rng(0).integers(1 << 62, size=_SAMPLE)
+_MASKED = -9000
 _EXPONENT = np.uint64(0x7FF << 52)
 
 
 class Errors(NamedTuple):
-    """The largest absolute error, at `worst`. `relative` and `ulps` measure a small value by the typical one."""
+    """The largest absolute error, at `worst`. `relative` and `ulps` measure a small value by the mean one."""
 
     error: float
     relative: float
@@ -32,7 +34,7 @@ def measure(actual: np.ndarray, exact: np.ndarray, rtol: float = 0.0, floor: flo
     if actual.shape != exact.shape:
         return Errors(np.inf, np.inf, np.inf, -np.inf, 1.0, None)
     is_float = is_inexact(actual.dtype)
-    usual = typical(exact) if is_float else 1.0
+    usual = _mean_size(exact) if is_float else 1.0
     error = relative = ulps = noise = signal = 0.0
     bad = worst = 0
     with np.errstate(all="ignore"):
@@ -101,12 +103,8 @@ def magnitude(array: Any) -> np.ndarray:
 
 def typical(array: np.ndarray) -> float:
     """The root mean square of what is not zero, unless huge entries such as a mask's would make it hide every error."""
-    sample = array
-    if array.size > _SAMPLE:
-        sample = array[np.unravel_index(np.random.default_rng(0).integers(array.size, size=_SAMPLE), array.shape)]
-        sample = sample if np.count_nonzero(sample) > 16 else array[array != 0]
     with np.errstate(all="ignore"):
-        sizes = magnitude(sample)
+        sizes = magnitude(_sample(array))
         if not (sizes := sizes[sizes > 0]).size:
             return 0.0
         quartile = np.partition(sizes, (sizes.size - 1) // 4)[(sizes.size - 1) // 4]
@@ -120,6 +118,22 @@ def index_of(offset: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 @cache
 def limits(dtype: np.dtype) -> Any:
     return ml_dtypes.finfo(dtype)
+
+
+def _mean_size(array: np.ndarray) -> float:
+    """Of what is neither zero nor a mask's."""
+    with np.errstate(all="ignore"):
+        sample = _wide(_sample(array))
+        sizes = magnitude(sample)
+        is_plain = (sizes > 0) & (sample.real > _MASKED)
+        return float(sizes[is_plain].mean()) if is_plain.any() else typical(sample)
+
+
+def _sample(array: np.ndarray) -> np.ndarray:
+    if array.size <= _SAMPLE:
+        return array
+    sample = array[np.unravel_index(_DRAWS % array.size, array.shape)]
+    return sample if np.count_nonzero(sample) > 16 else array[array != 0]
 
 
 def _spacing(size: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -150,6 +150,8 @@ class _Judge:
             row.verdict, row.note = "rounding", _EXCUSES["tie" if is_tie else excuse]
             if is_tie and not row.span and self._fails_alone(opinions.program):
                 row.verdict, row.note = "at fault", "it decides ties differently, also alone on exact inputs"
+        if errors.error == np.inf and row.verdict == "agrees":
+            row.verdict, row.note = "rounding", "it leaves the range of its dtype, as the reference does"
         if row.span and row.is_fault:
             names = ", ".join(each.name for each in row.span[-5:]) + ", ..." * (len(row.span) > 5)
             row.note += f"; or the fault is in an op before it whose value is not shown: {names}"
