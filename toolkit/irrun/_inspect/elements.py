@@ -73,7 +73,8 @@ def differences(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     if is_text(actual):
         return np.asarray(actual.astype(object) != expected.astype(object), np.float64)
     if "c" in (actual.dtype.kind, expected.dtype.kind):
-        a, b = actual.astype(np.complex128), expected.astype(np.complex128)
+        with np.errstate(invalid="ignore"):  # A signalling NaN.
+            a, b = actual.astype(np.complex128), expected.astype(np.complex128)
         gap = _magnitude(differences(a.real, b.real), differences(a.imag, b.imag))
         return np.where(np.isnan(a) & np.isnan(b), 0.0, gap)
     if is_whole(actual) and is_whole(expected) and 8 in (actual.itemsize, expected.itemsize):

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -45,13 +46,13 @@ class Field:
         return tuple(map(range, self.array.shape))
 
     def text(self, index: Index) -> str:
-        at = (*index, ...)
+        at: Any = (*index, ...)
         return exact(self.array[at]) if self.minus is None else exact_difference(self.array[at], self.minus[at])
 
     def pieces(self, window: Window | None = None) -> Iterator[tuple[Index, np.ndarray]]:
         """The window's values in float64 and in row-major order, each piece with the index of its first."""
         for slices in _cut(self.whole if window is None else window):
-            at = (*slices, ...)
+            at: Any = (*slices, ...)
             values = numbers(self.array[at]) if self.minus is None else differences(self.array[at], self.minus[at])
             yield tuple(each.start for each in slices), values
 
@@ -60,7 +61,8 @@ class Field:
         shape = tuple(map(len, window))
         highs, lows = np.full(shape, -np.inf), np.full(shape, np.inf)
         for corner, values in self.pieces(window):
-            cells, starts = [], []
+            cells: Any = []
+            starts = []
             for span, first, size in zip(window, corner, values.shape, strict=True):
                 offset = first - span.start
                 cells.append(slice(offset // span.step, (offset + size - 1) // span.step + 1))

@@ -46,7 +46,7 @@ class Scale:
         low, high = min(ends), max(ends)
         nearest = min(max(0.0, low), high)
         # Values from 100 to 101 would all have one colour on a scale that starts at zero.
-        if low < high and abs(nearest) > max(-low, high) / 2 and not subtracted:
+        if ranges[0][0] < ranges[0][1] and low < high and abs(nearest) > max(-low, high) / 2 and not subtracted:
             return cls(low, high, nearest)
         return cls(min(low, 0.0), max(high, 0.0), 0.0)
 

@@ -1,10 +1,12 @@
 import { fill, make, virtualList } from "./base.js";
 import { errorPlot } from "./error-plot.js";
+import { serially } from "./serially.js";
 
 const ROW_HEIGHT = 22;
-const PAGE = 200;
+const CHARACTER = 7; // About, in pixels.
+const PAGE = 300;
 // How many characters a column may be given, and may be squeezed to while the main ones share the width.
-const [WIDEST, NARROWEST] = [44, { name: 11, op: 14, type: 14, values: 20, note: 12 }];
+const [WIDEST, NARROWEST] = [44, { name: 14, op: 26, type: 22, values: 24, note: 16 }];
 
 export default function mount(pane) {
   let overview, shown = [], everything = false;
@@ -40,7 +42,7 @@ export default function mount(pane) {
 
   function drawRow(place) {
     const row = page.rows[place - page.start];
-    if (!row || page.stale) load(place);
+    if (page.arranged !== arranged || place < page.start || place >= page.start + PAGE) ((wanted = place), load());
     if (!row) return make("div.table-row");
     const cells = shown.map(({ name, numeric, index }) =>
       make("span", { role: "cell", title: row.cells[index], dataset: { column: name, numeric } }, row.cells[index]));
@@ -48,27 +50,29 @@ export default function mount(pane) {
     return make("div.table-row", { role: "row", "aria-selected": row.row === pane.get("row"), dataset }, ...cells);
   }
 
-  async function load(place) {
-    if (wanted && place >= wanted.start && place < wanted.start + PAGE) return;
-    const mine = (wanted = { start: Math.max(0, place - PAGE / 2) });
-    const rows = await pane.call("rows", { start: mine.start, count: PAGE });
-    if (mine !== wanted) return;
-    if (!rows) return void (wanted = null);
-    page = { start: mine.start, rows };
+  const load = serially(async () => {
+    const [start, key] = [Math.max(0, wanted - PAGE / 2), arranged];
+    if (page.start === start && page.arranged === key) return;
+    const rows = await pane.call("rows", { start, count: PAGE });
+    if (!rows) return;
+    page = { start, rows, arranged: key };
     list.paint();
-  }
+  });
 
   function layOut() {
-    shown = overview.columns.map((column, index) => ({ ...column, index })).filter(({ main }) => main || everything);
-    const sizes = shown.map(({ name, width }) => {
-      const most = Math.min(width, WIDEST);
-      return [everything ? most : Math.min(most, NARROWEST[name] ?? most), most];
+    const all = overview.columns.map((column, index) => {
+      const most = Math.min(column.width, WIDEST);
+      return { ...column, index, most, least: everything ? most : Math.min(most, NARROWEST[column.name] ?? most) };
     });
+    shown = all.filter(({ main }) => main || everything);
+    const needed = () => shown.reduce((sum, { least }) => sum + least * CHARACTER + 10, 20);
+    while (!everything && shown.length > 5 && needed() > table.clientWidth) shown.pop();
+    const sizes = shown.map(({ least, most }) => [least, most]);
     const last = (index) => index === sizes.length - 1 && !shown[index].numeric;
     table.style.setProperty("--columns", sizes.map(([least, most], index) => `minmax(${least}ch, ${last(index) ? "1fr" : `${most + 0.2}ch`})`).join(" "));
     table.style.setProperty("--least", `calc(${sizes.reduce((sum, [least]) => sum + least, 0)}ch + ${10 * sizes.length + 10}px)`);
     more.setAttribute("aria-pressed", everything);
-    more.hidden = overview.columns.every(({ main }) => main);
+    more.hidden = !everything && shown.length === all.length;
     const { sort, descending, verdicts } = settings();
     fill(head, ...shown.map(({ name, numeric }) => {
       // Numbers start with the largest. A third click goes back to the program's order.
@@ -85,19 +89,19 @@ export default function mount(pane) {
     list.paint();
   }
 
-  async function locate() {
+  const locate = serially(async () => {
     const key = JSON.stringify([pane.get("version"), settings()]);
     const found = await pane.call("locate");
     if (!found || !overview) return;
     const rearranged = key !== arranged;
-    if (rearranged) [arranged, wanted, page.stale] = [key, null, true];
+    arranged = key;
     nothing.hidden = (count = found.count) > 0;
     list.setCount(count);
     // Whoever sorts wants to see what comes first.
     if (rearranged && (settings().sort || found.place === null)) list.reveal(0);
     else if (found.place !== null) list.reveal(found.place);
     showStatus();
-  }
+  });
 
   function showStatus() {
     const filtered = overview && count < overview.rows && `${count.toLocaleString("en")} of ${overview.rows.toLocaleString("en")} ops`;
@@ -107,7 +111,7 @@ export default function mount(pane) {
   pane.watch("version", async () => {
     const fresh = await pane.call("overview");
     if (fresh === undefined) return;
-    overview = fresh;
+    [overview, page, count] = [fresh, { start: 0, rows: [] }, 0]; // The old rows had other columns.
     bar.hidden = body.hidden = !overview;
     empty.hidden = Boolean(overview);
     if (!overview) return;
@@ -126,5 +130,5 @@ export default function mount(pane) {
       ...backends.map((backend) => make("button", { onclick: () => pane.call("compare", { backend }) }, backend)));
     showStatus();
   });
-  pane.onResize(() => (plot.draw(), list.paint()));
+  pane.onResize(() => overview && (plot.draw(), layOut()));
 }

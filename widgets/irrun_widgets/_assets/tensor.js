@@ -1,5 +1,6 @@
 import { fill, make, makeSvg, segmented } from "./base.js";
 import { MARKS, heatmap, palette, pixels } from "./heatmap.js";
+import { serially } from "./serially.js";
 import { axisPickers, sliders } from "./tensor-axes.js";
 
 const KEYS = ["actual", "expected", "difference"];
@@ -28,7 +29,7 @@ function legend({ ramp, ends, range, counts, side, histogram: bins }, colours) {
 }
 
 export default function mount(pane) {
-  let picture, asked, timer, hovered;
+  let picture, asked, timer, hovered, retries = 0;
   const button = (label, title, onclick) => make("button", { title, onclick }, label);
   const chooser = make("select.tensor-chooser", { "aria-label": "tensor", onchange: () => pane.call("choose", { choice: Number(chooser.value) }) });
   const against = segmented(Object.fromEntries(Object.entries(AGAINST).map(([key, [label]]) => [key, label])), (value) => pane.call("compare_with", { against: value }));
@@ -37,12 +38,12 @@ export default function mount(pane) {
   const wider = button("−", "Zoom out", () => pane.call("zoom_out"));
   const fit = button("Fit", "Show the whole slice. Drag over a region, or click an element, to zoom in", () => pane.call("zoom_out", { fit: true }));
   const worst = button("", "", () => pane.call("go_to", figures[0].map.closeUp()));
-  const [finding, note, readout, empty] = [make("span.clip"), make("div.tensor-note"), make("div.tensor-readout", { role: "status" }), make("div.empty")];
+  const [finding, note, readout, empty] = [make("span.clip"), make("div.tensor-note"), make("div.tensor-readout", { role: "status" }), make("div.empty", {}, "Running up to this op…")];
   const figures = KEYS.map(figure);
   const maps = make("div.tensor-maps", {}, ...figures.map((each) => each.element));
   const type = make("span.mono");
   const head = make("div.bar", { hidden: true }, chooser, against);
-  const tools = make("div.bar", {}, type, pickers.element, make("span.spacer"), make("span.tools", {}, wider, fit, worst));
+  const tools = make("div.bar", {}, type, pickers.element, make("span.tools.tensor-zoom", {}, wider, fit, worst));
   const body = make("div.tensor-body", { hidden: true }, tools, others.element, note, maps, readout);
   pane.el.append(head, body, empty);
 
@@ -72,7 +73,7 @@ export default function mount(pane) {
   function read(found) {
     const { index, values, among, what, where } = found ?? picture.worst;
     const place = index.length ? `[${index.join(", ")}]` : "";
-    const about = found ? among > 1 && `worst of ${among.toLocaleString("en")} in this cell` : where;
+    const about = found ? among > 1 && `worst of ${among.toLocaleString("en")} in this cell` : where || (picture.pooled > 1 && `(a cell shows the worst of ${picture.pooled.toLocaleString("en")})`);
     finding.textContent = picture.finding;
     const first = make("div", {}, finding, place && make("span.faint", {}, found ? "at" : `${what} at`), make("b.mono", {}, place), about && make("span.faint", {}, about));
     const entries = picture.maps.filter(({ key }) => key in values);
@@ -123,25 +124,26 @@ export default function mount(pane) {
     picture.maps.forEach((map, index) => figures[index].map.draw(picture, map, colours)); // Once all sizes are settled.
   }
 
-  async function refresh(again = true) {
+  const refresh = serially(async () => {
     const [height, width] = picture?.maps ? figures[0].map.capacity() : [60, 60];
     const fresh = await pane.call("draw", { height, width });
+    body.setAttribute("aria-busy", !fresh); // What is on show is then of an earlier op.
     if (!fresh) return;
     [picture, asked] = [fresh, { height, width }];
     paint();
     clearTimeout(timer);
     // Not at once: a replay for each op that the user only passes would slow the stepping.
     if (fresh.pending) timer = setTimeout(() => pane.call("fetch"), 200);
-    if (again && misfit()) refresh(false);
-  }
+    if (retries-- > 0 && misfit()) refresh(); // The room for the maps is known only once all else is drawn.
+  });
 
   const misfit = () => picture?.maps && figures[0].map.capacity().some((cells, axis) => {
     const { start, stop, step } = [picture.rows, picture.columns][axis];
     return Math.ceil((stop - start) / cells) !== step;
   });
 
-  pane.watch("revision", () => refresh());
-  pane.onResize(() => (paint(), misfit() && refresh(false)));
+  pane.watch("revision", () => ((retries = 1), refresh()));
+  pane.onResize(() => (paint(), misfit() && refresh()));
   pane.onTheme(paint);
   pane.onClose(() => clearTimeout(timer));
 }

@@ -46,7 +46,7 @@ class ComparisonPane(Pane):
         sheet = self._sheet()
         return None if sheet is None else sheet.table.iloc[sheet.order]
 
-    @call(lane="table", latest=True)
+    @call(lane="table")
     def overview(self) -> dict[str, Any] | None:
         if (sheet := self._sheet()) is None:
             return None
@@ -71,16 +71,14 @@ class ComparisonPane(Pane):
                 self._settings = settings
                 self.push(settings=settings)
 
-    @call(lane="table", latest=True)
+    @call(lane="table")
     def locate(self) -> dict[str, Any] | None:
-        """How many rows pass the filter, and the place among them of the current op, or at first of the first fault."""
+        """How many rows pass the filter, and the place among them of the current op."""
         if (sheet := self._sheet()) is None:
             return None
-        opening = not self.workspace.touched and len(sheet.faults)
-        row = int(sheet.faults[0]) if opening else self.state.get("row")
-        return {"count": len(sheet.order), "place": sheet.place_of(row)}
+        return {"count": len(sheet.order), "place": sheet.place_of(self.state.get("row"))}
 
-    @call(lane="table", latest=True)
+    @call(lane="table")
     def rows(self, start: int, count: int) -> list[dict[str, Any]]:
         sheet = self._sheet()
         rows = [] if sheet is None else sheet.window(start, count, sheet.columns)
@@ -129,9 +127,7 @@ class ComparisonPane(Pane):
         if source is not self._source:
             self._source, version = source, version + 1
             self._settings = {**self._settings, "verdicts": [], "sort": None}
-            summary = " ".join(
-                filter(None, (source and source.summary, comparison is None and survey and survey.error))
-            )
+            summary = comparison.summary if comparison else f"{survey.summary} {survey.error}".strip() if survey else ""
             self.push(summary=summary[:1].upper() + summary[1:])
         offer = comparison is None and survey is not None and not workspace.judging
         self.push(

@@ -22,7 +22,7 @@ def error_plot(sheet: Sheet) -> dict[str, Any] | None:
     if not columns or not sheet.names:
         return None
     stretch = math.ceil(len(sheet.names) / _POINTS)
-    series = {
+    series: dict[str, list[list[Any]]] = {
         name: [[row, _height(errors[row])] for row in _worst(errors, stretch)] for name, errors in columns.items()
     }
     isolated = columns.get("error", np.full(len(sheet.names), np.nan))

@@ -36,7 +36,6 @@ class Sheet:
         self.numeric = {column for column, values in self._values.items() if values.dtype.kind in "iuf"} - {"name"}
         self.names: list[str] = self._values["name"].tolist()
         self.verdicts = self._values["verdict"]
-        self.rows_by_name = {name: row for row, name in enumerate(self.names)}
         self.faults = np.flatnonzero(table["verdict"].isin(WORTH_A_VISIT))
         self.order = np.arange(len(table))
 
@@ -60,7 +59,7 @@ class Sheet:
         self.order = order
 
     def place_of(self, row: int | None) -> int | None:
-        places = np.flatnonzero(self.order == row) if row is not None else []
+        places = np.flatnonzero(self.order == (-1 if row is None else row))
         return int(places[0]) if len(places) else None
 
     def window(self, start: int, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
@@ -83,9 +82,12 @@ class Sheet:
         return shorten(str(list(value) if isinstance(value, tuple) else value), _LONGEST_CELL)
 
     def width(self, column: str) -> int:
-        """In characters, from a sample of the rows."""
-        sample = [*range(0, len(self.names), len(self.names) // 100 + 1), *self.faults[:5].tolist()]
-        return max([len(column) + 2, *(len(self.cell(row, column)) for row in sample)])
+        """In characters: enough for the first faults, and for most of a sample of the rows."""
+        sample = sorted(len(self.cell(row, column)) for row in range(0, len(self.names), len(self.names) // 100 + 1))
+        usual = sample[len(sample) * 9 // 10 :][:1] if column in ("name", "op") and len(sample) > 30 else sample
+        faults = (len(self.cell(row, column)) for row in self.faults[:5].tolist())
+        known = map(len, map(spell, self.counts)) if column == "verdict" else ()
+        return max([len(column) + 2, 7, *usual, *faults, *known])
 
     def _says_something(self, column: str) -> bool:
         return column not in ("verdict", "note") or not all(map(_is_missing, self._values[column]))

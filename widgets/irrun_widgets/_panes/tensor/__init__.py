@@ -6,9 +6,10 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from irrun import IrrunError, Node
+from irrun._graph.checks import is_check
 from irrun._inspect.inspection import Inspection
 from irrun._inspect.view import View
 
@@ -17,6 +18,9 @@ from ..._stepping import Stepping
 from ..._workspace import Stop, Workspace
 from .picture import picture, reading, still
 from .values import Choice, References, choices, nearest
+
+if TYPE_CHECKING:
+    from irrun._compare.comparison import Tensors
 
 _AGAINST = ("isolated", "accumulated", "nothing")
 
@@ -49,6 +53,7 @@ class TensorPane(Pane):
         self._view: View | None = None  # None until the user changes it: the slice of the worst element.
         if self._given is None:
             workspace.service(Stepping)
+        self.follow("selected", lambda: workspace.abandon("reference"))
         self.follow("stop inspected comparison", self._changed)
 
     @classmethod
@@ -62,7 +67,7 @@ class TensorPane(Pane):
         self.fetch()
         return self._current()[1]
 
-    @call(lane="tensor", latest=True)
+    @call(lane="tensor")
     def draw(self, height: int, width: int) -> dict[str, Any] | None:
         """None while the engine is on its way, so that the last picture stays."""
         if self._given is None and self.workspace.stop is None:
@@ -74,7 +79,7 @@ class TensorPane(Pane):
                 "chosen": self._choices.index(chosen) if chosen else None,
                 "against": self._against if showing.compared else None,
                 "pending": showing.wanted is not None,
-                "note": " ".join(filter(None, (showing.note, seen and seen.note))),
+                "note": " ".join(filter(None, (showing.note, seen.note if seen else ""))),
             }
         if seen is None or not seen.actual.size:
             return {**head, "note": "", "empty": "The tensor is empty." if seen else showing.note or "It has no value."}
@@ -181,6 +186,9 @@ class TensorPane(Pane):
             return _Showing(note=stop.reason or "This op has no tensors."), None
         if not self._references or self._references.comparison is not comparison:
             self._references = None if comparison is None else References(comparison)
+        if stop.node and is_check(stop.node) and len(stop.inputs or ()) == 2 == len(self._choices):
+            (other,) = (each for each in self._choices if each is not chosen)
+            return _Showing(chosen.content, other.content, _titles(chosen.value.name, other.value.name)), chosen
         alone = _Showing(chosen.content, note=stop.reason if chosen.content is None else "")
         return self._beside_reference(alone, chosen, stop), chosen
 
@@ -196,7 +204,7 @@ class TensorPane(Pane):
             return replace(alone, wanted=node)
         if isinstance(held, str) or number >= len(held):
             return replace(alone, note=held if isinstance(held, str) else "The comparison did not see this value.")
-        actual, isolated, accumulated = held[number]
+        actual, isolated, accumulated = cast("Tensors", held[number])
         if stop.edited:  # The comparison knows nothing of the edit, so it has no reference on these inputs.
             note = "A value was edited, so the reference is that of the unedited run."
             return _Showing(chosen.content, accumulated, _titles("edited", references.reference), note)

@@ -30,6 +30,7 @@ def picture(seen: Inspection, view: View, titles: Mapping[str, str], height: int
         **{name: _axis(axis, window) for name, axis in drawn.items()},
         "others": [_slider(seen, view, axis) for axis in view.others if view.shape[axis] > 1],
         "maps": [_map(seen, key, titles[key], view, height, width) for key in seen.fields],
+        "pooled": math.prod(span.step for span in window),
         "zoomed": view.zoomed,
         "finding": finding(seen),
         "worst": _worst(seen, view, window),
@@ -77,12 +78,17 @@ def _map(seen: Inspection, key: str, title: str, view: View, height: int, width:
         "shades": scale.shades(tile).tobytes(),
         "texts": texts,
         "range": _range(field),
-        "ends": [brief(scale.low), brief(scale.high)],
+        "ends": _ends(scale.low, scale.high),
         "ramp": scale.shades(ramp).tobytes(),
         "side": -1 if facts.low < scale.low else 1,
         "histogram": histogram.counts,
         "counts": {"nan": facts.nans, "above": facts.above, "below": facts.below, "beyond": histogram.beyond},
     }
+
+
+def _ends(low: float, high: float) -> list[str]:
+    digits = next((digits for digits in range(3, 8) if brief(low, digits) != brief(high, digits)), 3)
+    return [brief(low, digits), brief(high, digits)]
 
 
 def _range(field: Field) -> str:

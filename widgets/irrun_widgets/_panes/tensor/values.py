@@ -69,7 +69,10 @@ class References:
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
         self.subject = comparison._sides.partition(" against ")[0]
-        self.reference = reference_name(comparison.program)
+        findings = comparison._findings
+        replayed = findings.replay.program if findings and findings.replay else comparison.program
+        self.reference = reference_name(replayed)
+        self._foreign = findings is not None and findings.counterparts is not None
         self._fetched: Mapping[Node, Sequence[Any] | str] = {}
 
     def locate(self, choice: Choice, current: Node | None) -> tuple[Node, int] | str:
@@ -86,6 +89,8 @@ class References:
             )
         if node.name in self._calls and not _ends_in_its_results(node):
             return "A call is compared op by op. Step into it to see the reference."
+        if self._foreign and len(node.outputs) > 1:  # Its counterpart in the module may order its results otherwise.
+            return ""
         earlier = takewhile(lambda value: value.name != choice.value.name, node.outputs)
         types = list(leaves(value.type for value in earlier if value.name != ABSENT.name))
         if any(isinstance(each, OpaqueType) for each in types) or isinstance(choice.content, tuple | list):
