@@ -4,23 +4,50 @@ import base64
 import contextlib
 import re
 import sys
+import time
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 
-def click(debugger, action, **details):
-    debugger._handle_custom_msg({"action": action, **details}, [])
+def call(view, kind, method, **args):
+    """As the browser does. It returns when the engine and the graph have caught up."""
+    pane = view._frame if kind == "workspace" else view._frame.panes[kind]
+    view._handle_custom_msg({"pane": pane.id, "method": method, "args": args, "gesture": True}, [])
+    state(view, kind)
+
+
+def state(view, kind):
+    for lane in ("engine", "graph"):
+        view._workspace.wait(lane)
+    return (view._frame if kind == "workspace" else view._frame.panes[kind]).state
+
+
+def current(debugger):
+    return state(debugger, "stepper")["op"]
+
+
+def move(debugger, *moves):
+    for each in moves:
+        call(debugger, "stepper", "move", move=each)
 
 
 def click_node(debugger, name):
-    click(debugger, "select", position=[node.name for node in debugger.program.entry.walk()].index(name))
+    call(debugger, "graph", "select", position=debugger._workspace.positions[name])
+
+
+def eventually(condition):
+    for _ in range(2400):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise AssertionError("It did not come about in two minutes.")
 
 
 def static_svg(debugger):
     html = debugger._repr_mimebundle_()[0]["text/html"]
-    return base64.b64decode(re.search(r'base64,([^"]+)', html)[1]).decode()
+    return base64.b64decode(re.search(r'alt="The graph"[^>]*base64,([^"]+)', html)[1]).decode()
 
 
 @contextlib.contextmanager

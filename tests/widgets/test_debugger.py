@@ -1,19 +1,43 @@
-"""The debugger's state, driven by the messages that its buttons send."""
+"""The debugger as a cell sees it, driven by the messages that its panes send."""
 
+import gc
 import json
-import time
+import os
+import threading
+import weakref
 
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 import torch
+import traitlets
 from torch import nn
 
 import irrun
+import irrun_widgets
+from irrun._cli.main import main
 from irrun._engine.aten.executor import AtenEngine
 from irrun_widgets._values import summarize
-from widgets.driving import click, click_node, static_svg
+from widgets.driving import call, click_node, current, eventually, move, state, static_svg
+from widgets.harness import HOSTILE
 
+IR = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = stablehlo.negate %x : tensor<2xf32>
+  %1 = stablehlo.abs %0 : tensor<2xf32>
+  return %1 : tensor<2xf32>
+}"""
+ENDLESS = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %0 = stablehlo.while(%a = %x) : tensor<f32>
+  cond {
+    %true = stablehlo.constant dense<true> : tensor<i1>
+    stablehlo.return %true : tensor<i1>
+  } do {
+    %b = stablehlo.negate %a : tensor<f32>
+    stablehlo.return %b : tensor<f32>
+  }
+  return %0 : tensor<f32>
+}"""
 X = torch.tensor([[1.0, -2.0, 3.0]])
 
 
@@ -48,59 +72,22 @@ def refusing(*ops):
     return backend
 
 
-def hanging(flag):
-    def backend(program, example_inputs):
-        flag.touch()
-        time.sleep(600)
-
-    return backend
+def hanging(folder):
+    """Each run of it leaves a file named by its process id."""
+    folder.mkdir()
+    return irrun.backend("command", argv=["sh", "-c", 'touch "$1/$$"; sleep 600', "{program}", str(folder)])
 
 
-def wait_for(flag):
-    for _ in range(2400):
-        if flag.exists():
-            return
-        time.sleep(0.05)
-    raise AssertionError("The backend was never called.")
+def workers(folder):
+    eventually(lambda: os.listdir(folder))
+    return [psutil.Process(int(name)) for name in os.listdir(folder)]
 
 
-def test_the_buttons_step_over_into_and_out(net):
-    debugger, visited = irrun.debug(net), []
-    for action in ["next", "next", "next", "back", "into", "next", "out", "out", "back"]:
-        click(debugger, action)
-        visited.append(debugger.selected)
-    assert visited == ["gt", "cond", "tanh", "cond", "sin", "add", "cond", None, "erf"]
-    assert debugger._current["code"] == "return y.tanh().erf()"
-    assert debugger._current["outputs"][0]["first"] == ", ".join(f"{v:.4g}" for v in Net()(X)[0])
-    json.dumps(debugger.get_state(), allow_nan=False)
-
-
-def test_clicks_cells_and_the_stepper_share_one_cursor(net):
-    debugger, other = irrun.debug(net), irrun.debug(net)
-    click_node(debugger, "add")
-    assert (debugger.selected, debugger.stepper.node.name, debugger.stepper.depth) == ("add", "add", 1)
-    debugger.selected = "gt"
-    assert (debugger.stepper.node.name, debugger._current["name"]) == ("gt", "gt")
-    debugger.stepper.run_until("tanh")
-    debugger.stepper.set("tanh", 7)
-    assert (debugger.selected, debugger._current["outputs"][0]["first"]) == ("tanh", "7, 7, 7")
-    assert other.selected == "sum_1"
-    with pytest.raises(irrun.IrrunError, match="Did you mean tanh"):
-        debugger.selected = "tanhh"
-
-
-def test_an_op_in_the_branch_not_taken_says_so(net):
-    debugger = irrun.debug(net)
-    click_node(debugger, "cos")
-    assert (debugger.selected, debugger._current["note"]) == ("cos", "It does not run on these inputs.")
-    assert "outputs" not in debugger._current
-
-
-def test_going_to_a_folded_op_unfolds_it():
-    debugger = irrun.debug(nn.Sequential(*(nn.Tanh() for _ in range(160))), (X,))
-    assert ' data-op="159"' not in debugger._svg
-    debugger.selected = "tanh_159"
-    assert ' data-op="159"' in debugger._svg
+def have_ended(processes):
+    try:
+        return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def plant(monkeypatch, op, fault):
@@ -113,29 +100,92 @@ def plant(monkeypatch, op, fault):
     monkeypatch.setattr(AtenEngine, "__call__", call)
 
 
+def test_the_buttons_step_over_into_and_out(net):
+    debugger, visited = irrun.debug(net), []
+    for action in ["next", "next", "next", "back", "into", "next", "out", "out", "back"]:
+        move(debugger, action)
+        visited.append(debugger.selected)
+    assert visited == ["gt", "cond", "tanh", "cond", "sin", "add", "cond", None, "erf"]
+    assert current(debugger)["code"] == "return y.tanh().erf()"
+    np.testing.assert_allclose(debugger._workspace.stop.outputs[0], Net()(X), rtol=1e-6)
+    assert debugger.finding.startswith("The engine against eager PyTorch: no op is at fault.")
+    json.dumps(debugger.get_state(), allow_nan=False)
+
+
+def test_clicks_cells_and_the_stepper_share_one_cursor(net):
+    debugger, other = irrun.debug(net), irrun.debug(net)
+    click_node(debugger, "add")
+    assert (debugger.selected, debugger.stepper.node.name, debugger.stepper.depth) == ("add", "add", 1)
+    debugger.selected = "gt"
+    assert (debugger.stepper.node.name, current(debugger)["name"]) == ("gt", "gt")
+    debugger.stepper.run_until("tanh")
+    debugger.stepper.set("tanh", 7)
+    assert (debugger.selected, debugger._workspace.stop.outputs[0].tolist()) == ("tanh", [[7, 7, 7]])
+    assert other.selected == "sum_1"
+    with pytest.raises(irrun.IrrunError, match="Did you mean tanh"):
+        debugger.selected = "tanhh"
+
+
+def test_selected_can_be_observed_and_linked(chain):
+    first, second, seen = irrun.debug(chain), irrun.debug(chain), []
+    first.observe(lambda change: seen.append((change.old, change.new, first.stepper.node.name)), "selected")
+    traitlets.link((first, "selected"), (second, "selected"))
+    first.selected = "neg"
+    assert (seen, second.selected) == ([("relu", "neg", "neg")], "neg")
+    click_node(second, "erf")
+    eventually(lambda: len(seen) == 2)
+    assert seen[1] == ("neg", "erf", "erf")
+
+
+def test_an_op_in_the_branch_not_taken_says_so(net):
+    debugger = irrun.debug(net)
+    click_node(debugger, "cos")
+    assert (debugger.selected, current(debugger)["note"]) == ("cos", "It does not run on these inputs.")
+    assert debugger._workspace.stop.outputs is None
+
+
 def test_it_opens_on_the_op_at_fault(chain, monkeypatch):
     plant(monkeypatch, "aten.tanh.default", lambda result: result + 1)
     debugger = irrun.debug(chain)
     assert debugger.selected == debugger.comparison.first_mismatch.name == "tanh"
-    assert [row["verdict"] for row in debugger._table["rows"]] == ["agrees", "at fault", "inherited", "inherited"]
-    assert "✗ at fault" in debugger._svg and "✗ at fault" in static_svg(debugger)
+    assert "aten.tanh.default at test_debugger.py:" in debugger.finding and "is at fault" in debugger.finding
+    assert "✗ at fault" in state(debugger, "graph")["svg"] and "✗ at fault" in static_svg(debugger)
+    assert irrun.debug(chain, atol=2, rtol=0).comparison.ok
+
+
+def test_it_draws_before_it_has_compared_and_a_late_verdict_leaves_the_users_cursor_alone(chain, monkeypatch):
+    go_on = threading.Event()
+    plant(monkeypatch, "aten.tanh.default", lambda result: go_on.wait(120) and result + 1)
+    debugger = irrun.debug(chain)
+    click_node(debugger, "relu")
+    assert "aten.erf.default" in state(debugger, "graph")["svg"] and state(debugger, "workspace")["judging"]
+    go_on.set()
+    assert (debugger.comparison.first_mismatch.name, debugger.selected) == ("tanh", "relu")
 
 
 @pytest.mark.parametrize("op", ["relu", "tanh"])
 def test_an_op_that_the_engine_cannot_run_is_one_line(chain, monkeypatch, op):
     plant(monkeypatch, f"aten.{op}.default", lambda result: 1 / 0)
     debugger = irrun.debug(chain)
+    assert debugger.selected == op and f"aten.{op}.default" in debugger.finding
     click_node(debugger, "erf")
-    assert debugger.selected == "erf"
-    assert f"cannot run {op}" in debugger._error and "ZeroDivisionError" in debugger._error
-    assert "\n" not in debugger._error
+    reason = current(debugger)["reason"]
+    assert f"cannot run {op}" in reason and "ZeroDivisionError" in reason and "\n" not in reason
 
 
 def test_inputs_that_the_model_rejects_still_give_a_graph():
     debugger = irrun.debug(nn.Embedding(3, 2), (torch.tensor([7]),))
-    assert debugger.comparison is None or not debugger.comparison.ok
-    assert "embedding" in debugger._table.get("error", debugger._table.get("summary"))
-    assert "aten.embedding.default" in debugger._svg
+    assert "embedding" in debugger.finding and "no op is at fault" not in debugger.finding
+    assert "aten.embedding.default" in state(debugger, "graph")["svg"]
+
+
+def test_a_failed_call_is_one_line_until_the_next_click(chain):
+    debugger = irrun.debug(chain)
+    call(debugger, "stepper", "run_to", target="tanhh")
+    assert "Did you mean tanh" in state(debugger, "workspace")["error"]
+    call(debugger, "graph", "close")  # It is no `@call`.
+    click_node(debugger, "neg")
+    assert (state(debugger, "workspace")["error"], state(debugger, "graph")["position"]) == ("", 2)
 
 
 @pytest.mark.parametrize(
@@ -160,21 +210,19 @@ def test_summaries(value, summary):
     assert summarize(value) == summary
 
 
-def test_a_backend_starts_the_search_and_each_culprit_is_marked(chain):
+def test_a_backend_is_searched_and_compared(chain):
     debugger = irrun.debug(chain, backend=refusing("aten.neg.default"))
-    assert debugger._progress["button"]["label"] == "Stop"
-    assert repr(debugger) == "<Debugger of Chain: 4 ops>"
+    assert debugger._search.running and repr(debugger) == "<Debugger of Chain: 4 ops>"
     culprit = debugger.find_culprit()
     assert culprit.ops == ["aten.neg.default"]
     assert debugger.find_culprit() is culprit
     assert (debugger.culprits, debugger.selected) == ([culprit], "neg")
-    assert 'mark-culprit" data-op="2"' in debugger._svg and "◆ culprit" in static_svg(debugger)
-    (card,) = debugger._findings
-    assert (card["stage"], card["code"]) == ("compile", culprit.code)
-    assert "no lowering" in card["message"]
+    assert "◆ culprit" in state(debugger, "graph")["svg"] and "◆ culprit" in static_svg(debugger)
     assert repr(debugger) == "<Debugger of Chain: 4 ops, culprit aten.neg.default (compile)>"
+    assert debugger.comparison.culprit is culprit and debugger.comparison.first_mismatch.name == "neg"
+    assert "cannot compile aten.neg.default at test_debugger.py" in debugger.finding
     assert debugger.find_culprit(another=True) is None
-    assert debugger._progress["button"]["disabled"] and "1 culprit" in debugger._progress["status"]
+    debugger.close()
 
 
 def test_a_backend_that_cannot_start_is_one_line(chain, tmp_path):
@@ -182,47 +230,163 @@ def test_a_backend_that_cannot_start_is_one_line(chain, tmp_path):
     python.write_text("#!/bin/sh\necho broken interpreter >&2\nexit 3\n")
     python.chmod(0o755)
     debugger = irrun.debug(chain, backend=irrun.backend("inductor", python=python), wait=True)
-    assert debugger._progress["failed"] and debugger.culprits == []
-    assert "broken interpreter" in debugger._progress["status"] and "\n" not in debugger._progress["status"]
+    assert debugger.culprits == [] and debugger.comparison is None
+    assert "broken interpreter" in debugger.finding and "\n" not in debugger.finding
     with pytest.raises(irrun.IrrunError, match="broken interpreter"):
         debugger.find_culprit()
 
 
-def test_stop_and_close_end_only_their_own_search(chain, tmp_path):
-    first = irrun.debug(chain, backend=hanging(tmp_path / "first"))
-    second = irrun.debug(chain, backend=hanging(tmp_path / "second"))
+def test_stop_and_close_end_only_their_own_workers(tmp_path):
+    first, second = (irrun.debug(IR, backend=hanging(tmp_path / name)) for name in ("first", "second"))
     try:
-        wait_for(tmp_path / "first")
-        click(first, "next")
-        assert first.selected == "tanh"
-        click(first, "stop")
-        assert first._search.wait(120)
-        assert (first._progress["status"], first._progress["button"]["label"]) == ("Stopped.", "Search again")
-        assert second._search.running
+        ours, theirs = workers(tmp_path / "first"), workers(tmp_path / "second")
+        move(first, "next")
+        assert (first.selected, second.selected) == ("%1", "%0")
+        call(first, "search", "stop")
+        eventually(lambda: have_ended(ours))
+        assert first.finding == "The comparison was stopped." and not have_ended(theirs)
+
+        for name in os.listdir(tmp_path / "first"):
+            (tmp_path / "first" / name).unlink()
+        call(first, "workspace", "judge", on=True)
+        ours = workers(tmp_path / "first")
     finally:
         first.close()
         second.close()
-    assert second._search.wait(120)
+    eventually(lambda: have_ended(ours + theirs))
 
 
-def test_an_interrupt_while_waiting_stops_the_search(chain, tmp_path, monkeypatch):
-    debugger = irrun.debug(chain, backend=hanging(tmp_path / "flag"))
+def test_an_interrupt_while_waiting_stops_the_search(tmp_path, monkeypatch):
+    debugger = irrun.debug(IR, backend=hanging(tmp_path / "workers"))
     real = debugger._search.wait
 
     def interrupted(seconds=None):
+        if threading.current_thread() is not threading.main_thread():
+            return real(seconds)
         monkeypatch.setattr(debugger._search, "wait", real)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(debugger._search, "wait", interrupted)
     assert debugger.find_culprit() is None
-    assert not debugger._search.running and debugger._progress["status"] == "Stopped."
+    assert not debugger._search.running and debugger._search.status == "Stopped."
+    debugger.close()
 
 
-def test_a_hostile_name_is_text_in_the_saved_output():
+@pytest.mark.parametrize("at_once", [False, True])
+def test_closing_frees_the_tensors_and_ends_the_threads(at_once):
+    before = set(threading.enumerate())
+    debugger = irrun.debug(nn.Sequential(nn.Linear(3, 3), nn.Tanh()), (X,))
+    linked = debugger.pane("tensor")
+    held = [debugger.program, *debugger.program.constants.values()]
+    if not at_once:
+        click_node(debugger, "tanh")
+        held += [debugger.comparison, *debugger._workspace.stop.inputs, *debugger._workspace.stop.outputs]
+    references = list(map(weakref.ref, held))
+    del held
+    debugger.close()
+    eventually(lambda: not any(each.name.startswith("irrun") for each in set(threading.enumerate()) - before))
+    gc.collect()
+    assert [each() for each in references if each() is not None] == []
+    assert (repr(debugger), repr(linked), linked.comm) == ("<Debugger, closed>", "<Pane, closed>", None)
+    with pytest.raises(irrun.IrrunError, match="closed"):
+        debugger.stepper.next()
+    debugger.close()
+
+
+def test_closing_ends_a_run_that_would_never_end():
+    debugger = irrun.debug(ENDLESS)
+    eventually(lambda: "stablehlo.while" in debugger._frame.panes["graph"].state.get("svg", ""))
+    debugger.close()
+    assert debugger._workspace.wait(seconds=120)
+
+
+def test_a_module_can_be_exported_while_another_debugger_compares():
+    """Both trace with torch, whose tracer belongs to the whole process."""
+    from irrun._engine.aten import decompose
+
+    class Composite(nn.Module):
+        def forward(self, x):
+            return sum(torch.kron(x.repeat(1, n), x).diff().nanmean().sum() for n in range(1, 7))
+
+    program = irrun.load(Composite(), (X,))
+    decompose._trace.cache_clear()
+    call_of_modules, debugger = nn.Module.__call__, irrun.debug(program)
+    while debugger._workspace.judging:
+        assert len(irrun.load(Chain(), (X,)).nodes) == 4
+    assert decompose._trace.cache_info().currsize > 5 and set(debugger.comparison.table["verdict"]) <= {
+        "agrees",
+        "rounding",
+    }
+    assert nn.Module.__call__ is call_of_modules
+
+
+def test_a_pane_of_a_debugger_is_linked_and_one_by_itself_is_not(chain):
+    debugger = irrun.debug(chain)
+    linked, alone = debugger.pane("graph"), irrun_widgets.pane("graph", chain)
+    click_node(linked, "neg")
+    assert (debugger.stepper.node.name, alone.selected, repr(alone)) == ("neg", "relu", "<Graph pane of Chain>")
+    linked.close()
+    move(debugger, "next")
+    assert debugger.selected == "erf"
+    with pytest.raises(irrun.IrrunError, match="Did you mean 'tensor'"):
+        debugger.pane("tensors")
+    with pytest.raises(irrun.IrrunError, match=r"no pane 'diff'.* graph, stepper"):
+        irrun_widgets.pane("diff", chain)
+
+
+def test_it_opens_a_comparison_and_a_trace_as_they_are(chain, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        plant(patch, "aten.neg.default", lambda result: result + 1)
+        comparison = irrun.compare(chain)
+    debugger = irrun.debug(comparison)
+    assert debugger.comparison is comparison and debugger.selected == "neg"
+    trace = irrun.run(chain)
+    debugger = irrun.debug(trace)
+    assert debugger.finding == "The engine ran 4 of 4 ops." and debugger.comparison is None
+    with pytest.raises(irrun.IrrunError, match="backend does not apply"):
+        irrun.debug(trace, backend="inductor")
+    trace.save(tmp_path / "trace")
+    with pytest.raises(irrun.IrrunError, match="no program"):
+        irrun.debug(irrun.load_trace(tmp_path / "trace"))
+
+
+def test_it_opens_a_culprit_a_triage_a_diff_and_dumps(tmp_path):
+    backend = irrun.backend("command", argv=["sh", "-c", '! grep -q abs "$0"', "{program}"])
+    culprit = next(irrun.find_culprits(IR, backend=backend))
+    debugger = irrun.debug(culprit)
+    assert (debugger.selected, debugger.find_culprit()) == ("%1", culprit)
+    assert state(debugger, "workspace")["front"]["id"].startswith("search")
+    debugger.close()
+
+    (tmp_path / "case.mlir").write_text(IR)
+    log = "".join(f"// -----// IR Dump After {name} ({name.lower()}) //----- //\n{IR}\n" for name in "ABC")
+    for source, kinds in [
+        (irrun.triage([tmp_path / "case.mlir"], backend=backend), ["triage"]),
+        (irrun.diff(IR, IR.replace("abs", "sign")), ["diff"]),
+        (irrun.load_all(log), ["passes"]),
+        (log, ["passes", "graph"]),
+    ]:
+        debugger = irrun.debug(source)
+        assert list(debugger._frame.panes)[:2] == kinds
+        assert "<table" in debugger.save_html(tmp_path / "shared.html").read_text()
+        debugger.close()
+
+
+def test_a_hostile_name_is_text_in_the_saved_output_and_the_shared_file(tmp_path, monkeypatch):
+    plant(monkeypatch, "aten.tanh.default", lambda result: result + 1)
     model = nn.Sequential()
-    model.add_module("<img src=x onerror=alert(1)>", nn.Tanh())
-    bundle, _ = irrun.debug(model, (X,))._repr_mimebundle_()
-    assert "application/vnd.jupyter.widget-view+json" in bundle
-    assert "<table" in bundle["text/html"]
-    for kind in ("text/html", "image/svg+xml"):
-        assert "&lt;img src=x" in bundle[kind] and "<img src=x" not in bundle[kind]
+    model.add_module(HOSTILE, nn.Tanh())
+    debugger = irrun.debug(model, (X,))
+    bundle, _ = debugger._repr_mimebundle_()
+    assert "application/vnd.jupyter.widget-view+json" in bundle and "<table" in bundle["text/html"]
+    for text in (bundle["text/html"], bundle["image/svg+xml"], debugger.save_html(tmp_path / "a.html").read_text()):
+        assert "&lt;img src=x" in text and "<img src=x" not in text
+    with pytest.raises(irrun.IrrunError, match="Cannot write"):
+        debugger.save_html(tmp_path / "missing" / "a.html")
+
+
+def test_the_command_line_writes_the_shared_file(tmp_path):
+    (tmp_path / "a.mlir").write_text(IR)
+    assert main(["show", str(tmp_path / "a.mlir"), "--html", str(tmp_path / "a.html")]) == 0
+    page = (tmp_path / "a.html").read_text()
+    assert "The engine ran 2 of 2 ops." in page and "<svg" in page and "<table" in page

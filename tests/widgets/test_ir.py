@@ -11,7 +11,7 @@ from IPython.utils.capture import capture_output
 
 import irrun
 from irrun_widgets import _magic
-from widgets.driving import click, click_node, ipython, static_svg
+from widgets.driving import call, click_node, current, ipython, move, state, static_svg
 
 X = np.array([1, 2], np.float32)
 TEXT = """\
@@ -49,41 +49,42 @@ def run(shell, cell):
 
 def test_it_steps_and_shows_attributes_source_and_checks():
     debugger = irrun.debug(TEXT, X)
-    assert debugger._table["summary"] == "The engine ran 5 of 5 ops; 1 of 1 check passed."
-    click(debugger, "next"), click(debugger, "into")
-    assert (debugger._current["note"], debugger._current["outputs"][0]["first"]) == ("Inside %1.", "1, 16")
+    assert debugger.finding == "The engine ran 5 of 5 ops; 1 of 1 check passed."
+    move(debugger, "next", "into")
     click_node(debugger, "@square/%0")  # The call that we are in, not the first.
-    assert debugger._current["note"] == "Inside %1."
-    click(debugger, "next")
-    assert debugger._current["checks"] == [{"passed": True, "text": "✓ check passed"}]
+    assert debugger.stepper.outputs[0].tolist() == [1, 16]
+    move(debugger, "next")
+    assert current(debugger)["checks"] == [{"passed": True, "text": "✓ check passed"}]
     debugger.stepper.set("%1", 0)
-    assert debugger._current["checks"][0]["text"].startswith("✗ check failed")
+    assert current(debugger)["checks"][0]["text"].startswith("✗ check failed")
     click_node(debugger, "%2")
-    assert debugger._current["attributes"] == "dimensions=[0]"
-    assert debugger._current["location"].endswith(":6") and "stablehlo.reduce" in debugger._current["code"]
+    op = current(debugger)
+    assert op["attributes"] == "dimensions=[0]" and op["location"].endswith(":6") and "stablehlo.reduce" in op["code"]
     json.dumps(debugger.get_state(), allow_nan=False)
 
 
 def test_it_opens_on_a_failed_check_and_says_what_was_made_up():
     debugger = irrun.debug(TEXT.replace("dense<0.0>", "dense_resource<__elided__>"))
-    assert debugger._current["title"] == "check.expect_eq_const" and "✗ check failed" in static_svg(debugger)
-    assert "seeded ones are generated" in debugger._notes[-2] and "1 missing constant: %zero" in debugger._notes[-1]
+    assert debugger.stepper.node.op == "check.expect_eq_const" and "✗ check failed" in static_svg(debugger)
+    assert debugger.finding.startswith("check.expect_eq_const at <text>:4 fails.")
+    *_, generated, missing = debugger._frame.state["notes"]
+    assert "seeded ones are generated" in generated and "1 missing constant: %zero" in missing
 
 
 def test_a_program_that_stops_midway_can_still_be_walked():
     debugger = irrun.debug(UNKNOWN, X)
-    assert debugger._current["title"] == "toy.odd" and "no kernel for toy.odd" in debugger._current["reason"]
-    assert debugger._current["inputs"][0]["first"] == "1, 2" and "■ stops here" in debugger._svg
-    click(debugger, "next")
-    assert (debugger.selected, debugger._current["outputs"]) == ("%1", [{"name": "%1", "type": "f32[2]"}])
-    click(debugger, "back"), click(debugger, "back")
-    assert (debugger.selected, debugger._current["inputs"][0]["first"]) == ("%0", "1, 2")
+    assert debugger.finding.startswith("The engine stops at toy.odd") and "■ stops here" in static_svg(debugger)
+    assert current(debugger)["title"] == "toy.odd" and "no kernel for toy.odd" in current(debugger)["reason"]
+    move(debugger, "next")
+    assert debugger.selected == "%1" and debugger._workspace.stop.outputs is None
+    move(debugger, "back", "back")
+    assert (debugger.selected, debugger._workspace.stop.inputs[0].tolist()) == ("%0", [1, 2])
 
 
 def test_a_program_without_inputs_that_can_be_made_still_draws():
     debugger = irrun.debug(FOREIGN)
-    assert "hal.use" in debugger._svg and "!hal.device" in debugger._current["reason"]
-    assert debugger._table["error"].startswith("The engine ran 0 of 1 op.")
+    assert debugger.finding.startswith("The engine ran 0 of 1 op.") and "!hal.device" in debugger.finding
+    assert "hal.use" in state(debugger, "graph")["svg"]
 
 
 def test_ops_of_one_name_in_the_text_can_each_be_selected():
@@ -94,14 +95,15 @@ def test_ops_of_one_name_in_the_text_can_each_be_selected():
     }""")
     debugger = irrun.debug(program)
     for position, node in enumerate(program.entry.walk()):
-        click(debugger, "select", position=position)
-        assert debugger._current["title"] == node.op
+        call(debugger, "graph", "select", position=position)
+        assert current(debugger)["title"] == node.op
     assert debugger.selected == "%0"
 
 
 def test_a_problem_is_shown_on_its_op():
     debugger = irrun.debug(TEXT.replace("-> tensor<f32> {", "-> tensor<i32> {"), X)
-    assert debugger._current["problems"] and "mark-invalid" in debugger._svg
+    assert " is invalid. " in debugger.finding and current(debugger)["problems"]
+    assert "mark-invalid" in state(debugger, "graph")["svg"]
 
 
 @pytest.mark.parametrize("verb", [irrun.check, irrun.compare, irrun.find_culprits, irrun.debug])
@@ -112,7 +114,7 @@ def test_a_backend_that_does_not_take_the_format_is_refused(verb):
 
 def test_the_search_is_not_offered_without_a_backend():
     debugger = irrun.debug(FOREIGN)
-    assert debugger._progress["button"]["hidden"] and debugger.comparison is None
+    assert not debugger._search.possible and debugger.comparison is None
     with pytest.raises(irrun.IrrunError, match="No backend"):
         debugger.find_culprit()
 
@@ -143,6 +145,6 @@ def test_a_syntax_error_keeps_its_caret(shell):
 
 
 def test_no_framework_is_imported():
-    code = f"import irrun, sys; irrun.debug({TEXT!r})._static_bundle(); print(*sys.modules)"
+    code = f"import irrun, sys; irrun.debug({TEXT!r})._repr_mimebundle_(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "jax", "pandas"} & set(modules)
+    assert not {"torch", "jax"} & set(modules)

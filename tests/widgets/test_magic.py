@@ -13,7 +13,7 @@ from widgets.driving import ipython
 
 SETUP = """
 %load_ext irrun
-import torch
+import irrun, torch
 
 class Net(torch.nn.Module):
     def forward(self, x, y=None, *, mask=None):
@@ -69,7 +69,7 @@ def test_sources_and_arguments(shell, line, first_inputs):
 
 def test_a_line_of_a_cell_is_named_by_its_cell(shell):
     debugger, _ = run(shell, "model x --dynamic-shapes [{0: torch.export.Dim('n')}]")
-    assert debugger._current["location"] == "In[1]:7"
+    assert debugger.stepper.node.origin.location == "In[1]:7"
     assert debugger.program.entry.inputs[0].type.is_dynamic
 
 
@@ -109,6 +109,12 @@ def test_a_backend_is_a_name_or_an_expression():
         ("model x backend=litert", "Write --backend litert"),
         ("model x mask=m mask=m", "given twice"),
         ("model x --device tpu", "tpu"),
+        ("model x --wait=1", "takes no value"),
+        ("model x --rtol x", "needs a number"),
+        ("model x --atol=-1", "not negative"),
+        ("model x --reference lite", "Did you mean 'litert'"),
+        ("irrun.run(model,(x,)) x", "shown as it is"),
+        ("[model]", "list of pass dumps"),
         ("model x -o 1x", "name of a variable"),
         ("model x torch.ones(3)", "cannot capture"),
     ],
@@ -117,6 +123,23 @@ def test_a_mistake_is_one_line(shell, line, message):
     with pytest.raises(UsageError, match=message) as caught:
         shell.run_line_magic("irrun", line)
     assert "\n" not in str(caught.value)
+
+
+def test_a_result_and_a_tolerance(shell):
+    assert run(shell, "irrun.compare(model, (x,))")[0].comparison.ok
+    assert run(shell, "model x --rtol 1e-2 --atol=0")[0]._workspace.comparing["overall"].rtol == 1e-2
+
+
+def test_running_a_cell_again_closes_the_debugger_that_has_no_name(shell, monkeypatch):
+    opened = []
+    monkeypatch.setattr(_magic, "display", opened.append)
+    program = shell.user_ns["program"] = irrun.load("func.func @f() { return }")
+    for cell, execution, line in [("a", "1", ""), ("a", "1", ""), ("a", "1", "-o it"), ("b", "2", ""), ("a", "3", "")]:
+        request = {"metadata": {"cellId": cell}, "header": {"msg_id": execution}}
+        monkeypatch.setattr(shell, "parent_header", request, raising=False)
+        shell.run_line_magic("irrun", f"program {line}")
+    assert [each._workspace.closed for each in opened] == [True, True, False, False, False]
+    assert opened[2].program.entry is program.entry
 
 
 def test_the_help_names_every_option(shell):

@@ -51,9 +51,9 @@ class Frame(Pane):
         """With the background work started."""
         frame = cls(workspace, only)
         if workspace.has_program:
-            frame._judge.start()
             if workspace.backend is not None and not workspace.culprits and "search" in frame.panes:
                 frame._search.start()
+            frame._judge.start()
         return frame
 
     @call()

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import irrun
-from irrun._abandon import Abandoned
+from irrun._abandon import Abandoned, checkpoint
+from irrun._backends.spec import resolve
 from irrun._draw.marks import SIGNS, WORTH_A_VISIT
 from irrun._engine.trace import Trace
 
+from ._search import BackgroundSearch
 from ._survey import survey
 from ._text import one_line
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Comparison
+    from irrun import Comparison, Culprit
 
 
 class Judge:
@@ -22,14 +23,14 @@ class Judge:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._started = False
+        self._started, self._is_first = False, True
         self.stopped = False
         self._backend = workspace.backend
 
     @property
     def takes_a_compiler(self) -> bool:
         """Then there is no telling how long it takes."""
-        return self._backend is not None or "reference" in self._workspace.comparing
+        return self._backend is not None or self._workspace.comparing.get("reference") is not None
 
     def start(self) -> None:
         workspace = self._workspace
@@ -57,7 +58,7 @@ class Judge:
         """`start` then begins again."""
         with self._workspace.lock:
             if self._workspace.judging:
-                self._started, self.stopped = False, True
+                self._started, self._is_first, self.stopped = False, False, True
                 self._workspace.abandon("judge")
                 self._workspace.publish("comparison", judging="", unjudged="The comparison was stopped.")
 
@@ -77,13 +78,35 @@ class Judge:
     def _compare(self) -> None:
         workspace = self._workspace
         try:
-            comparison = irrun.compare(workspace.program, backend=self._backend, **workspace.comparing)
+            from irrun._compare.verb import compared  # It loads pandas, which a view of IR does without.
+
+            self._give_way()
+            comparison = compared(
+                [workspace.program], self._backend, poll=checkpoint, sought=self._sought, **workspace.comparing
+            )
         except Exception as error:
             if self.stopped or workspace.closed:
                 raise Abandoned from None
             workspace.publish("comparison", unjudged=f"No comparison: {one_line(error)}")
             return self._survey()
         self._adopt(comparison)
+
+    def _give_way(self) -> None:
+        """To a search on the user's own function or command, which may not be safe to run twice at once."""
+        backend = self._backend and resolve(self._backend, self._workspace.program)
+        if backend and (backend._function or backend.name == "command"):
+            self._sought()
+
+    def _sought(self) -> Culprit | None:
+        """The first culprit of the workspace's own search, so that the comparison need not make the same search."""
+        search = self._workspace.service(BackgroundSearch)
+        while search.running and not search.finished:
+            checkpoint()
+            search.wait(0.1)
+        if search.stopped and self._is_first:  # Whoever stopped that would have to stop this too.
+            self.stop()
+        checkpoint()
+        return next(iter(search.culprits[: search.finished]), None) if search.backend is self._backend else None
 
     def _adopt(self, comparison: Comparison) -> None:
         verdicts: dict[str, str] = {}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from concurrent.futures import CancelledError, Future
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 from irrun._abandon import SIGNAL, Abandoned
 
 _Job = tuple[Hashable, Callable[[], Any], Future[Any]]
+_ALL: weakref.WeakSet[Lanes] = weakref.WeakSet()
+_LAST_SECONDS = 10
 
 
 class Lanes:
@@ -22,6 +26,7 @@ class Lanes:
         self._signals: dict[str, threading.Event] = {}  # Of the jobs that are running.
         self._changed = threading.Condition()
         self._closed = False
+        _ALL.add(self)
 
     def submit(self, lane: str, job: Callable[[], Any], key: Hashable = None) -> Future[Any]:
         future: Future[Any] = Future()
@@ -86,3 +91,13 @@ class Lanes:
                 self._on_error(error if isinstance(error, Exception) else RuntimeError(repr(error)))
                 future.set_exception(error)
         return True
+
+
+@atexit.register
+def _end_all() -> None:
+    """A thread that is inside torch when Python ends aborts the process."""
+    every = list(_ALL)
+    for lanes in every:
+        lanes.close()
+    for lanes in every:
+        lanes.wait(seconds=_LAST_SECONDS)

@@ -8,6 +8,7 @@ from typing import Any
 import irrun
 from irrun import IrrunError
 from irrun._backends.spec import resolve
+from irrun._compare.tolerances import Tolerances, checked
 
 from ._dumps import dumps_of, has_dumps
 from ._search import BackgroundSearch
@@ -20,9 +21,9 @@ _RESULTS = ("Comparison", "Trace", "Culprit", "Diff", "FoundPass", "Triage")
 def workspace_of(source: Any, args: Any, backend: Any, options: dict[str, Any]) -> Workspace:
     if isinstance(backend, str):
         backend = irrun.backend(backend)  # A misspelt name should not cost an export.
-    comparing = {name: options[name] for name in _COMPARING if options.get(name) is not None}
-    if isinstance(comparing.get("reference"), str):
-        comparing["reference"] = irrun.backend(comparing["reference"])
+    overall, reference = checked(options.get("rtol"), options.get("atol")), options.get("reference")
+    if isinstance(reference, str):
+        reference = irrun.backend(reference)
     loading = {name: value for name, value in options.items() if name not in _COMPARING}
     # By name, since most of these classes load pandas.
     ours = [each.__name__ for each in type(source).__mro__ if each.__module__.startswith("irrun.")]
@@ -43,9 +44,11 @@ def workspace_of(source: Any, args: Any, backend: Any, options: dict[str, Any]) 
             raise
         return Workspace(None, backend, dumps)  # Its dumps can be read one by one all the same.
     if backend is not None:
-        resolve(backend, program)  # It raises if the backend does not take the program.
+        # It raises if the backend does not take the program. The search goes by the same tolerance as the table.
+        backend = resolve(backend, program)._with_tolerance(overall)
+    Tolerances(program, overall, options.get("tolerances"))  # A mistake in them is for the cell to show.
     workspace = Workspace(program, backend, dumps)
-    workspace.comparing = comparing
+    workspace.comparing = {"reference": reference, "overall": overall, "tolerances": options.get("tolerances")}
     return workspace
 
 

@@ -67,7 +67,7 @@ class Inspected:
 class Workspace:
     """`result` is what was opened, if not a plain source: a Comparison, Trace, Culprit, Diff, FoundPass, Triage, or a
     list of Programs (pass dumps). A Diff, FoundPass or Triage has no `program`, and dumps may have none.
-    `comparing` holds further options for `irrun.compare`.
+    `comparing` holds further arguments for `_compare.verb.compared`.
 
     Ops go by name in Python, and by position in `nodes` (`entry.walk()`) in the browser.
     """

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,6 +41,9 @@ from .tolerances import Tolerances
 
 _WORTH_A_WORKER = 100  # Ops. A smaller program compiles twice before a second worker has started.
 
+# Waits for the culprit of the whole program, where the caller is searching for it anyway.
+Sought = Callable[[], Culprit | None] | None
+
 
 @dataclass
 class Watched:
@@ -51,7 +54,12 @@ class Watched:
 
 
 def on_backend(
-    programs: Sequence[Program], backend: Backend, tolerances: Tolerances, memory: Any, poll: Poll
+    programs: Sequence[Program],
+    backend: Backend,
+    tolerances: Tolerances,
+    memory: Any,
+    poll: Poll,
+    sought: Sought = None,
 ) -> list[Findings]:
     """`programs` differ only in their inputs, which they all hold."""
     stopped = threading.Event()
@@ -81,7 +89,7 @@ def on_backend(
             sides = f"{backend.name} against {reference_name(program)}"
             findings = Findings(program, sides, [], [visible.nodes[owner].name for owner in owners], outcome=outcome)
             is_first = not any(each.culprit or each.failure for each in found)
-            run = _Run(findings, session, replace(flat, _args=arguments[index]), tolerances, may_search=is_first)
+            run = _Run(findings, session, replace(flat, _args=arguments[index]), tolerances, is_first, sought)
             run.conclude(watched.runs[index] if watched.runs else None, watched.obstacle)
             found.append(findings)
         return found
@@ -127,6 +135,7 @@ class _Run:
     flat: Program
     tolerances: Tolerances
     may_search: bool
+    sought: Sought
 
     def conclude(self, values: Mapping[str, Any] | None, obstacle: str) -> None:
         findings, outcome = self.findings, self.findings.outcome
@@ -209,7 +218,10 @@ class _Run:
         if not self.may_search:
             return
         self.session.release()
-        culprit, is_flaky = _first_culprit(program, self.session.backend, self.session.poll)
+        known = self.sought() if self.sought and program is findings.program else None
+        culprit, is_flaky = (
+            (known, False) if known else _first_culprit(program, self.session.backend, self.session.poll)
+        )
         if is_flaky and findings.failure:
             findings.failure += " (flaky: it did not repeat)"
         if culprit is None or not culprit.minimal or not culprit.nodes:

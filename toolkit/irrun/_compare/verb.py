@@ -18,7 +18,7 @@ from .._graph.program import Program
 from .comparison import Comparison
 from .findings import Findings
 from .judge import Tolerance
-from .on_backend import on_backend
+from .on_backend import Sought, on_backend
 from .replay import Replay
 from .rows import judged
 from .subjects import Engine
@@ -71,6 +71,7 @@ def compared(
     tolerances: Mapping[str, Any] | None = None,
     memory: int | str | None = None,
     poll: Poll = lambda: None,
+    sought: Sought = None,
 ) -> Comparison:
     """`poll` is called often, and raises to abandon the comparison."""
 
@@ -78,7 +79,8 @@ def compared(
         if choice is None and group[0].format == "aten":
             return [_on_engine(each, Tolerances(each, overall, tolerances), poll) for each in group]
         chosen = resolve(choice, group[0])._with_tolerance(overall)
-        return on_backend(group, chosen, Tolerances(group[0], chosen._tolerance, tolerances), memory, poll)
+        own = Tolerances(group[0], chosen._tolerance, tolerances)
+        return on_backend(group, chosen, own, memory, poll, sought if choice is backend else None)
 
     found: list[Findings] = []
     for _, alike in groupby(programs, key=lambda program: program.entry):

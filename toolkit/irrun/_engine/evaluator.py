@@ -16,6 +16,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from .._abandon import checkpoint
 from .._errors import IrrunError, RunError, summarize
 from .._graph import storage
 from .._graph.model import ABSENT, Function, Node, Origin
@@ -196,6 +197,7 @@ class Evaluator:
                 frame.release(name)
 
     def _step(self, node: Node, frame: Frame, path: Path) -> Step:
+        checkpoint()
         for name, value in self.edits.get(path, {}).items():
             frame.edit(name, value)
         inputs = operands = tuple(frame.values[value.name] for value in node.reads)

@@ -23,6 +23,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ..._formats.aten import schema
 from ..._formats.aten.format import ATEN
+from ..._formats.aten.quiet import TRACING
 from ..._formats.aten.reader import Reader
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Token, map_attribute
@@ -136,7 +137,7 @@ def _trace(formula: Callable[..., Any], call: _Call) -> Program | None:
         return list(result) if isinstance(result, tuple | list) else [result]
 
     try:
-        with _quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False), enable_python_dispatcher():
+        with TRACING, _quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False), enable_python_dispatcher():
             with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True):
                 fakes = [tensor.fake() for tensor in call.tensors]
             # Before dispatch, so that a composite op inside stays whole and can use its own kernel.

@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
+
+# Tracing patches `nn.Module` and sets modes for the whole process, and a debugger runs the engine on other threads.
+TRACING = threading.RLock()
 
 
 class _Held:
@@ -37,7 +41,7 @@ def quietly() -> Iterator[None]:
     loggers = [each for name, each in list(logging.root.manager.loggerDict.items()) if name.split(".")[0] == "torch"]
     handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
     stderr = _Held(sys.stderr)
-    with contextlib.ExitStack() as stack:
+    with TRACING, contextlib.ExitStack() as stack:
         for handler in handlers:
             handler.addFilter(drop)
             stack.callback(handler.removeFilter, drop)
