@@ -18,11 +18,12 @@ import cloudpickle
 
 from .._errors import IrrunError, summarize
 from .._graph.program import Program
+from .payload import written
 from .recipe import Recipe, Steps
 
 
 def steps(program: Program) -> Steps:
-    if not any(node.writes for node in program.nodes):
+    if not written(program, (*program.entry.inputs, *program.entry.captures)):
         compile_ = "compiled = backend(model, list(inputs))"
     else:  # A backend may try the program out while it compiles, and that must not count as a run.
         compile_ = (
