@@ -73,7 +73,7 @@ export default function mount(pane) {
   function read(found) {
     const { index, values, among, what, where } = found ?? picture.worst;
     const place = index.length ? `[${index.join(", ")}]` : "";
-    const about = found ? among > 1 && `worst of ${among.toLocaleString("en")} in this cell` : where || (picture.pooled > 1 && `(a cell shows the worst of ${picture.pooled.toLocaleString("en")})`);
+    const about = found ? among > 1 && `worst of ${among.toLocaleString("en")} in this cell` : where || (picture.pooled > 1 && `(cells: worst of ${picture.pooled.toLocaleString("en")})`);
     finding.textContent = picture.finding;
     const first = make("div", {}, finding, place && make("span.faint", {}, found ? "at" : `${what} at`), make("b.mono", {}, place), about && make("span.faint", {}, about));
     const entries = picture.maps.filter(({ key }) => key in values);

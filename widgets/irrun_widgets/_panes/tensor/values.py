@@ -68,7 +68,7 @@ class References:
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
-        self.subject = comparison._sides.partition(" against ")[0]
+        self.subject = comparison._sides.partition(" against ")[0].removesuffix(" on the engine")
         findings = comparison._findings
         replayed = findings.replay.program if findings and findings.replay else comparison.program
         self.reference = reference_name(replayed)
