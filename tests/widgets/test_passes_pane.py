@@ -100,7 +100,7 @@ def test_the_slider_in_a_browser_and_dumps_that_are_damaged(text, show):
     view.settle()
     expect(shown.locator(".irrun-sides-change")).to_contain_text(["as a duplicate"])
     expect(shown.locator(".mark-removed")).to_be_visible()
-    assert pane.dumps[pane.index].name == "cse"
+    assert debugger.dumps[pane.index].name == "cse"
     shown.get_by_role("button", name="Compare values").click()
     expect(shown.get_by_text("same results")).to_be_visible()
 

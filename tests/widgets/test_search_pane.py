@@ -61,7 +61,7 @@ def test_an_explanation_can_be_stopped_gives_way_to_the_search_and_leaves_the_cu
     pane = pane_of(TEXT)
     workspace, search, seen = pane.workspace, pane._search, hold.with_suffix(".seen")
     assert found(pane).ops == ["stablehlo.negate"] and workspace.selected == "@inner/%0" and not workspace.error
-    assert len(pane.attempts) == len(pane.state["attempts"]) == workspace.culprits[0].attempts
+    assert len(pane._search.history) == len(pane.state["attempts"]) == workspace.culprits[0].attempts
 
     hold.write_text("99")
     pane.explain(0)
@@ -95,10 +95,10 @@ def test_the_graph_shrinks_and_a_stop_keeps_the_best(pane_of, hold, show):
     page.get_by_role("button", name="Find culprit").click()
     expect(page.locator(".irrun-attempt").first).to_contain_text("12 ops▼ fails (compile), kept")
     until(hold.with_suffix(".seen").exists)
-    size = min(each.ops for each in pane.attempts if each.kept)
+    size = min(each.ops for each in pane._search.history if each.kept)
     expect(page.get_by_text(f"Smallest so far: {size} ops")).to_be_visible()
     expect(page.locator(".irrun-picture .node.op")).to_have_count(size)
-    expect(page.locator(".irrun-attempts-bars i")).to_have_count(len(pane.attempts))
+    expect(page.locator(".irrun-attempts-bars i")).to_have_count(len(pane._search.history))
 
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_text("Stopped; this is the best result so far.")).to_be_visible()
@@ -150,4 +150,13 @@ def test_a_backend_is_picked_where_none_was_given(show):
     page.get_by_label("Backend").select_option("iree")
     page.get_by_role("button", name="Search again").click()
     expect(page.get_by_text("Nothing fails: iree agrees")).to_be_visible()
-    assert [each.stage for each in pane.attempts] == ["ok"]
+    assert [each.stage for each in pane._search.history] == ["ok"]
+
+
+def test_a_debugger_gives_its_attempts_as_values(hold):
+    backend = irrun.backend("command", argv=["sh", "-c", TOOL, "{program}", str(hold), ""])
+    debugger = irrun.debug(mlir("abs", "floor"), backend=backend)
+    assert debugger.find_culprit().attempts == len(debugger.attempts) and debugger.dumps == []
+    assert [each.ops for each in debugger.attempts if each.kept][:2] == [2, 1]
+    debugger.close()
+    assert debugger.attempts == []

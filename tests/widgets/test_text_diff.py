@@ -51,6 +51,20 @@ def test_other_operands_are_a_change_under_any_names(operands, kind):
     assert kinds(before, f"func @f(%5: f32, %6: f32) {{\n%7 = sub {operands} : f32") == ["renamed", kind]
 
 
+def test_names_without_a_sign_are_followed_too():
+    before = "relu = aten.relu(x)\nrelu_1 = aten.relu(relu)\nsub = aten.sub(relu_1, x)\nreturn (sub,)"
+    after = "gelu = aten.gelu(x)\nrelu = aten.relu(gelu)\nsub = aten.sub(relu, x)\nreturn (sub,)"
+    assert kinds(before, after) == ["changed", "renamed", "renamed", "same"]
+    assert kinds(before, after.replace("(relu, x)", "(gelu, x)"))[2] == "changed"
+    assert kinds("Relu = Relu (x)", "Tanh = Tanh (x)") == ["changed"]
+
+
+def test_a_rewritten_line_is_beside_the_one_most_like_it():
+    before = "%3 = divide %1, %2 loc(div)\n%4 = broadcast %3, dims = [0] loc(sub)"
+    assert kinds(before, "%3 = multiply %1, %2 loc(div)") == ["changed", "removed"]
+    assert kinds(before, "%3 = reshape %1, dims = [0] loc(sub)") == ["removed", "changed"]
+
+
 def test_a_difference_deep_in_a_long_constant_is_seen():
     before, after = (f"%c = dense<[{'1, ' * 50_000}{middle}, {'1, ' * 50_000}1]>" for middle in (2, 3))
     (row,) = TextDiff(before, after).page()

@@ -46,7 +46,7 @@ class Side:
         self.program: Program | None = None
         self.error = ""
         try:
-            self.program = reading and reading.program()
+            self.program = reading.program() if reading else None
         except IrrunError as error:
             self.error = f"It cannot be read. {one_line(error)}"
         self.names = [node.name for node in self.program.entry.walk()] if self.program else []

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import compress, count, groupby, zip_longest
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import compress, count, groupby, product, zip_longest
 from operator import ne
 from typing import Any, NamedTuple
 
 _NAME = re.compile(r"%[\w.$-]+|#loc\d*")
 _DEFINED = re.compile(rf"(?:{_NAME.pattern})(?=:| = |(?:, %[\w.$-]+)+ = )")
+# PyTorch and ONNX have no sign before a name. A word before a bracket is an op, whatever else is called so.
+_BARE = re.compile(r'"[^"]*"|(?<![\w.])\w++(?![.=]| ?[(<\[])')
+_ASSIGNED = re.compile(r'(?:\[[^]]*\] )?((?:\w++|"[^"]*")(?:, (?:\w++|"[^"]*"))*) = ')
 _TOKEN = re.compile(r"[%#@]?[\w.$-]+|\s+|.")
+_WORD = re.compile(r"[\w.$-]+")
 _MOST_CELLS = 400_000_000  # Bits, in the table of a longest common subsequence.
+_MOST_LIKENESSES = 400
 _LONG_LINE = 2000
 _LONG_PIECE = 240
 _CONTEXT = 3
@@ -102,6 +107,13 @@ def _alike(first: Sequence[str], second: Sequence[str]) -> int:
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
+def _signed(lines: Sequence[str], signs: dict[str, str]) -> Sequence[str]:
+    """With the values that the lines assign named as in MLIR. `signs` keeps the names alike between two texts."""
+    targets = (match[1] for line in lines if (match := _ASSIGNED.match(line)))
+    names = {name: signs.setdefault(name, f"%${len(signs)}") for each in targets for name in _BARE.findall(each)}
+    return [_BARE.sub(lambda word: names.get(word[0], word[0]), line) for line in lines]
+
+
 def _paired(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
     head = _alike(old, new)
     ours, theirs = ([_NAME.sub("%", line) for line in lines[head:]] for lines in (old, new))
@@ -114,6 +126,9 @@ def _paired(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
 def _rows(old: Sequence[str], new: Sequence[str]) -> Iterator[Row]:
     """A line is only renamed if it uses the same values: swapped operands are a change."""
     names: dict[str, str] = {}
+    if not any(line.startswith(("%", "ROOT %")) for line in (*old, *new)):
+        signs: dict[str, str] = {}
+        old, new = _signed(old, signs), _signed(new, signs)
 
     def pair(i: int | None, j: int | None) -> Row:
         if i is None or j is None:
@@ -126,12 +141,29 @@ def _rows(old: Sequence[str], new: Sequence[str]) -> Iterator[Row]:
 
     last = -1, -1
     for i, j in [*_paired(old, new), (len(old), len(new))]:
-        # From the end, since it is the last op of a rewrite that stands for what was there.
-        between = list(zip_longest(range(i - 1, last[0], -1), range(j - 1, last[1], -1)))
-        yield from (pair(*each) for each in reversed(between))
+        yield from (pair(*each) for each in _by_likeness(old, new, range(last[0] + 1, i), range(last[1] + 1, j)))
         if i < len(old):
             yield pair(i, j)
         last = i, j
+
+
+def _by_likeness(
+    old: Sequence[str], new: Sequence[str], ours: range, theirs: range
+) -> Iterable[tuple[int | None, int | None]]:
+    """The lines of a stretch that differs: the two that share most words are paired, then those on each side."""
+    if not (ours and theirs) or len(ours) * len(theirs) > _MOST_LIKENESSES:
+        return zip_longest(ours, theirs)
+    words = [
+        {at: set(_WORD.findall(lines[at][:_LONG_LINE])) for at in each} for lines, each in ((old, ours), (new, theirs))
+    ]
+
+    def likeness(pair: tuple[int, int]) -> float:
+        first, second = words[0][pair[0]], words[1][pair[1]]
+        return len(first & second) / (len(first | second) or 1)
+
+    i, j = max(product(ours, theirs), key=likeness)
+    above = _by_likeness(old, new, range(ours.start, i), range(theirs.start, j))
+    return [*above, (i, j), *_by_likeness(old, new, range(i + 1, ours.stop), range(j + 1, theirs.stop))]
 
 
 def _without_places(line: str) -> str:
@@ -154,7 +186,8 @@ def _by_turns(tokens: Sequence[str], same: set[int]) -> list[str]:
     pieces = [""]
     for index, token in enumerate(tokens):
         is_in_change = len(pieces) % 2 == 0
-        if (index not in same) != is_in_change and not token.isspace():
+        is_between = token.isspace() and is_in_change and index + 1 not in same
+        if (index not in same or is_between) != is_in_change:
             pieces.append("")
         pieces[-1] += token
     return pieces

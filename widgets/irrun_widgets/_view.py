@@ -18,11 +18,15 @@ from ._frame import Frame
 from ._host import Host
 from ._judge import Judge
 from ._kernel import in_notebook, is_unattended
+from ._search import BackgroundSearch
 from ._static import write_page
 from ._stepping import Stepping
 
 if TYPE_CHECKING:
     from irrun import Comparison, Culprit, Program, Stepper
+    from irrun._reduce.progress import Attempt
+
+    from ._dumps import Dump
 
 _PATIENCE = 0.5  # Seconds that a cell waits for verdicts, so that a small program's output is written once.
 
@@ -79,6 +83,16 @@ class View(Host):
     def culprits(self) -> list[Culprit]:
         """Those found so far."""
         return list(self._workspace.culprits)
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Each call that the search has made of the backend."""
+        return self._workspace.service(BackgroundSearch).history if self._workspace.has_program else []
+
+    @property
+    def dumps(self) -> list[Dump]:
+        """Those on the slider, each with its pass's `name`, its `text` and its `program`."""
+        return list(getattr(self._frame.panes.get("passes"), "dumps", ()))
 
     @property
     def finding(self) -> str:

@@ -12,13 +12,14 @@ class Attempt:
     """One call of the backend, on a program of `ops` ops. A `kept` one became the best so far.
 
     `kind` is "repeat" where the same program was asked about again, and "reproducer" for the run of `repro.py`.
+    A "watch" fetches every value, and its stage "ok" says only that the program ran.
     """
 
     ops: int
     stage: str
     message: str
     seconds: float
-    kind: Literal["candidate", "repeat", "reproducer"] = "candidate"
+    kind: Literal["candidate", "repeat", "reproducer", "watch"] = "candidate"
     kept: bool = False
 
 

@@ -140,7 +140,7 @@ class Trials:
             outcome, runs = self.session.outputs(program, [arguments_of(program)])
         except (RunError, Unprepared):
             return None
-        self.record(program, outcome, started)
+        self.record(program, outcome, started, "watch")
         self.on_news()
         return runs[0] if runs else None
 

@@ -2,11 +2,12 @@
 
 import { fill, make, virtualList } from "./base.js";
 
-const LEGEND = { kept: "▼ fails, kept", passes: "✓ passes", other: "○ fails, not kept", again: "↻ repeat" };
+const LEGEND = { kept: "fails, kept", passes: "passes", other: "other", again: "repeat" };
 
 function described([number, ops, stage, kind, kept, seconds, message]) {
   const outcome = stage === "ok" ? "passes" : `fails (${stage})`;
-  const [look, words] = kind !== "candidate" ? ["again", `↻ ${kind === "repeat" ? "repeat" : "repro.py"} ${outcome}`]
+  const [look, words] = kind === "watch" ? ["other", `○ watching all values${stage === "ok" ? "" : ` ${outcome}`}`]
+    : kind !== "candidate" ? ["again", `↻ ${kind === "repeat" ? "repeat" : "repro.py"} ${outcome}`]
     : kept ? ["kept", `▼ ${outcome}, kept`] : stage === "ok" ? ["passes", "✓ passes"] : ["other", `○ ${outcome}, not kept`];
   return { number, ops, look, words, message, size: `${ops.toLocaleString("en")} op${ops === 1 ? "" : "s"}`, time: `${seconds.toFixed(seconds < 10 ? 2 : 0)} s` };
 }

@@ -14,8 +14,8 @@ export default function mount(pane) {
   const isChosen = (row) => Boolean(chosen) && row.places.some((positions, side) => positions.length && positions[0] === chosen[side][0]);
   const list = virtualList(22, (index) => {
     const row = rows[index];
-    return make("div.diff-row", { role: "row", "aria-selected": isChosen(row), dataset: { verdict: row.verdict }, title: row.note, onclick: () => sides.choose(row.places) },
-      ...row.cells.map((cell) => make("span.clip", { role: "cell" }, cell)));
+    return make("div.diff-row", { role: "row", "aria-selected": isChosen(row), dataset: { verdict: row.verdict }, onclick: () => sides.choose(row.places) },
+      ...row.cells.map((cell) => make("span.clip", { role: "cell", title: [cell, row.note].filter(Boolean).join("\n") }, cell)));
   });
   const head = make("div.diff-row.diff-head", {}, ...COLUMNS.map((name) => make("span.clip", {}, name)));
   const none = make("div.faint.sides-note", { hidden: true }, "Every op is unchanged, and none differs in value.");

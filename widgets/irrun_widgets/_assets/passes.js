@@ -14,6 +14,7 @@ export default function mount(pane) {
     make("div", {}, finding.named && make("button.link", { title: "Go to this pass", disabled: blamed === null, onclick: () => go(blamed) }, finding.title),
       ` ${finding.reason}`, finding.message && make("pre", {}, finding.message))));
   showOpened(pane, own, "Passes");
+  pane.el.dataset.failed = dumps.some((dump) => dump.failed);
   if (!dumps.length) return own.append(make("div.empty", {}, "There is no IR to show from around the pass."));
 
   const kindOf = (dump, at) => (at === blamed || dump.failed ? "failed" : dump.cut ? "cut" : dump.changed === false ? "" : "changed");
@@ -67,7 +68,7 @@ export default function mount(pane) {
       ...(dump.messages ?? []).filter((message) => message !== finding?.message).map((message) => make("pre", {}, message)));
     const before = dump.since === null ? "" : `${number(dump.since)}. ${named(dumps[dump.since])}`;
     const title = `${number(at)}. ${named(dump)}${alone && dumps.length > 1 ? " (no earlier dump holds it)" : ""}`;
-    const nothing = dump.changed === false ? "This dump is the same as the one before." : "No op differs, with calls inlined and constants taken as operands.";
+    const nothing = dump.changed === false ? "This dump is the same as the one before." : "The drawn function has the same ops, once calls are inlined and constants taken as operands. Text shows the rest.";
     sides.load({ index: at }, { titles: [before, title], alone, nothing });
   }
 

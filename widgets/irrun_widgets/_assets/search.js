@@ -31,7 +31,7 @@ export default function mount(pane) {
     if (wanted === drawn) return;
     drawing = true;
     const started = performance.now();
-    const reply = await pane.call("picture", { index: page === ATTEMPTS ? null : page });
+    const reply = await pane.call("picture", { index: culprit ? findings.indexOf(culprit) : null });
     drawn = wanted;
     if (reply) {
       places = reply.places;

@@ -88,7 +88,7 @@ export function sideBySide(pane, { words = ["Before", "After"], onLines = () => 
     if (mine !== round) return;
     for (const each of [graphs, changes]) each.removeAttribute("aria-busy");
     shown = reply;
-    pictures.forEach((each, side) => each.show(reply?.svgs[side] ?? "", reply?.first[side], reply?.errors[side] || "Nothing to draw."));
+    pictures.forEach((each, side) => each.show(reply?.svgs[side] ?? "", reply?.first[side], reply?.errors[side] || "It could not be drawn."));
     if (!reply) return fill(changes);
     const rows = reply.changes.map((change, index) =>
       make("button.sides-change", { onclick: () => (showView("graphs"), choose(change.places, index)) }, change.text));

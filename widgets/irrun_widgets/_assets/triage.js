@@ -16,7 +16,7 @@ export default function mount(pane) {
   const most = groups.reduce((count, group) => Math.max(count, group.count), 0);
   const rows = groups.map((group, index) => make("button.triage-group", { title: [group.message, group.ops].filter(Boolean).join("\n\n"), dataset: { stage: group.stage }, onclick: () => pane.call("select", { group: index }) },
     make("span.triage-count", {}, group.count.toLocaleString("en")), make("span", {}, make("i.triage-bar", { style: { width: `${(100 * group.count) / most}%` } })),
-    make("span.triage-count.faint", {}, group.share), make("span", {}, group.stage), make("span.mono.clip", {}, group.op), make("span.mono.clip", {}, group.message)));
+    make("span.triage-count.faint", {}, group.share), make("span", {}, group.stage), make("span.mono.clip", {}, group.op), make("code.triage-message", {}, group.message)));
   const head = make("div.triage-group.triage-head", {}, make("span.triage-count", {}, "Cases"), make("span"),
     make("span.triage-count", { title: "Of the failures" }, "Share"), ...["Stage", "Op", "Message"].map((name) => make("span", {}, name)));
   let cases = [];
@@ -24,7 +24,7 @@ export default function mount(pane) {
     const { case: name, entry, ops, message } = cases[index];
     const open = patientButton("button.link.clip", name, "Open this case in the debugger", () => pane.call("debug", { case: name }));
     return make("div.triage-case", { onclick: () => getSelection().isCollapsed && open.click() },
-      make("div", {}, open, make("span.faint.clip", {}, [entry, ops ? counted(ops, "op") : ""].filter(Boolean).join(" · "))), make("code", { title: message }, message));
+      make("div", {}, open, make("span.faint.clip", {}, [entry, ops ? counted(ops, "op") : ""].filter(Boolean).join(" · "))), make("code.triage-message", { title: message }, message));
   });
   const heading = make("div.bar.triage-heading");
   own.append(make("div.scroll.triage-groups", {}, head, ...rows), heading, list.element);

@@ -45,10 +45,6 @@ class SearchPane(Pane):
         self.follow("culprits", self._show_culprits)
         self.follow("search culprits", self._show_progress)
 
-    @property
-    def attempts(self) -> list[Attempt]:
-        return self._search.history
-
     @call()
     def find(self) -> None:
         self._search.start()
