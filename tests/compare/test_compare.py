@@ -1,10 +1,15 @@
 import dataclasses
+import gc
+import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import irrun
+from irrun._engine.evaluator import Evaluator
+from irrun._engine.executors import reference_for
 from irrun._engine.kernels import aten as _registered  # noqa: F401
 from irrun._engine.kernels.registry import KERNELS
 from planted import Unary, chain, triple
@@ -61,3 +66,16 @@ def test_the_styled_table_keeps_a_models_text_as_text():
     model.add_module("<img src=x onerror=alert(1)>", nn.Tanh())
     page = irrun.compare(model, (torch.ones(2),))._repr_html_()
     assert "&lt;img src=x" in page and "<img" not in page and "background-color" in page
+
+
+def test_eager_keeps_no_operand_for_the_collector_to_free():
+    program = irrun.load(*chain(layers=1))
+    gc.disable()
+    try:
+        given = np.ones((2, 4), np.float32)
+        alive = weakref.ref(given)
+        Evaluator(program, reference_for(program), record=False).run([given])
+        del given
+        assert alive() is None
+    finally:
+        gc.enable()

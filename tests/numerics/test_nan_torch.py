@@ -129,6 +129,9 @@ def test_pretrained_attention_has_no_origin(name):
     model, kwargs = getattr(pretrained, name)()
     model.set_attn_implementation("eager")
     program = irrun.load(model, (), kwargs=dict(kwargs))
-    assert irrun.find_nan(program).ok and irrun.find_nan(program, dtype="float16").ok
-    ranking = irrun.rank_precision(program)
-    assert ranking.ok and ranking.table.error[0] < 0.1, ranking
+    assert irrun.find_nan(program).ok
+    # In float16 the cube in GPT-2's GELU does overflow, and the tanh after it hides that.
+    overflowing = {"bert": set(), "distilgpt2": {"aten.pow.Tensor_Scalar"}}[name]
+    assert set(irrun.find_nan(program, dtype="float16").table["op"]) == overflowing
+    table = irrun.rank_precision(program).table
+    assert set(table["op"][table["error"] > 0.1]) == overflowing

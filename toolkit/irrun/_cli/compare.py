@@ -14,16 +14,29 @@ from .sources import add_inputs, add_source, loading
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
     add_inputs(parser)
-    parser.add_argument("--rtol", type=float, help="replaces the relative tolerance of each dtype")
-    parser.add_argument("--atol", type=float, help="replaces the absolute tolerance of each dtype")
+    parser.add_argument("--reference", metavar="NAME", help="another backend to compare with")
+    parser.add_argument("--rtol", type=float, help="a relative tolerance, in place of each op's budget")
+    parser.add_argument("--atol", type=float, help="an absolute tolerance, in place of each op's budget")
+    parser.add_argument(
+        "--tolerance",
+        action="append",
+        default=[],
+        type=_tolerance,
+        metavar="NAME=RTOL[,ATOL]",
+        help="the same for one node, op or module; it may be repeated",
+    )
+    parser.add_argument("--memory", metavar="SIZE", help="past this, such as 2GB, intermediates wait on disk")
     add_backend(parser)
 
 
 def perform(options: argparse.Namespace) -> Report:
     program = irrun.load(**loading(options))
-    found = irrun.compare(program, backend=backend_of(options, program.format), rtol=options.rtol, atol=options.atol)
+    given = {name: getattr(options, name) for name in ("reference", "rtol", "atol", "memory")}
+    backend = backend_of(options, program.format)
+    found = irrun.compare(program, backend=backend, tolerances=dict(options.tolerance), **given)
     rows = records(found.table)
-    lines = ["  {name} ({op}): {verdict}. {note}".format(**row).rstrip() for row in rows if row["note"]]
+    noted = (row for row in rows if row["note"] and row["verdict"] not in ("agrees", "rounding"))
+    lines = ["  {name} ({op}): {verdict}. {note}".format(**row).rstrip() for row in noted]
     data = {
         "ok": found.ok,
         "summary": found.summary,
@@ -32,3 +45,13 @@ def perform(options: argparse.Namespace) -> Report:
         "table": rows,
     }
     return Report(data, [*lines, found.summary], Status.WELL if found.ok else Status.FAILURE)
+
+
+def _tolerance(text: str) -> tuple[str, dict[str, float]]:
+    name, _, numbers = text.rpartition("=")
+    try:
+        if name and numbers.count(",") < 2:
+            return name, dict(zip(("rtol", "atol"), map(float, numbers.split(",")), strict=False))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"write it as aten.gelu=1e-3 or aten.gelu=1e-3,1e-5; not {text!r}")

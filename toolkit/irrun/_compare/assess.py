@@ -120,7 +120,7 @@ class Assessment:
                 off = np.minimum(off, distance(actual, right))
             size = np.maximum(magnitude(expected), self._usual)
             allowed = budget.relative * size + budget.floor
-            ratio = _excused(off, size, allowed, *excuses) if excuses else off / allowed
+            ratio = _excused(off, size, allowed, budget.peak, *excuses) if excuses else off / allowed
             if (largest := float(ratio[place := int(ratio.argmax())])) > peak:
                 peak, worst = largest, start + place
             squares += float(np.square(np.minimum(ratio, budget.peak)).sum())
@@ -163,12 +163,13 @@ def settle(assessments: Sequence[Assessment | None], opinions: Opinions) -> None
             assessment.consider_probes([results[index] for results in runs])
 
 
-def _excused(off: Any, size: Any, allowed: Any, noise: Any, spread: Any, around: Any) -> np.ndarray:
+def _excused(off: Any, size: Any, allowed: Any, peak: float, noise: Any, spread: Any, around: Any) -> np.ndarray:
     """Errors as multiples of what is allowed. The smaller the reference's error, the more a backend's may exceed it."""
     by_noise = np.maximum(4 * noise, np.minimum(16 * noise, 1e-4 * size))
     by_spread = np.maximum(np.nan_to_num(spread, posinf=0), around) / 2
     ratio = off / np.maximum(allowed, np.maximum(by_noise, by_spread))
-    is_within = (off <= spread) & (np.isinf(off) | np.isfinite(spread))
+    # Where a tie makes the value jump, the whole jump is allowed. For a cast, one step is such a jump.
+    is_within = (off <= spread) & (spread > 3 * (peak - 1) * allowed) & (np.isinf(off) | np.isfinite(spread))
     return np.where(is_within, np.fmin(ratio, 0.5), ratio)
 
 

@@ -5,22 +5,15 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from .._engine.evaluator import Evaluator
-from .._engine.executors import reference_for
-from .._engine.trace import UnknownName
 from .._errors import IrrunError
-from .._formats.inputs import arguments_of, spelled
-from .._graph import storage
 from .._graph.model import Node, original_name
 from .._graph.program import Program
 from .findings import VERDICTS, Findings
-from .opinions import tensors_in
-from .replay import pairs
 from .rows import FAULTS, Row
-from .subjects import slots
 from .tables import styled, table_of
+from .tensors import Tensors, tensors_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,14 +23,6 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 60
 _SHOWN = ["name", "op", "shape", "dtype", "verdict", "error", "accumulated", "module", "source", "note"]
-
-
-class Tensors(NamedTuple):
-    """One result of an op: the subject's, the reference's from the same inputs, and that of the reference's own run."""
-
-    actual: Any
-    expected: Any
-    accumulated: Any
 
 
 class Comparison:
@@ -131,25 +116,9 @@ class Comparison:
 
     def tensors(self, name: str) -> list[Tensors]:
         """The values behind a row, for each result of the op. It runs the program up to there again."""
-        findings = self._findings
-        if findings is None or (replay := findings.replay) is None:
+        if self._findings is None:
             raise IrrunError("This comparison has no intermediate values.")
-        names = {original_name(node.name): node.name for node in reversed([row.node for row in findings.rows])}
-        # A call stands for its last op.
-        names = {owner: row.node.name for owner, row in zip(findings.owners, findings.rows, strict=True)} | names
-        if (known := spelled(name, names)) not in names:
-            raise UnknownName.among(name, list(names), "op in this comparison")
-        wanted = names[known] if findings.counterparts is None else findings.counterparts.get(names[known])
-        if wanted is None:
-            return []
-        own = Evaluator(replay.program, reference_for(replay.program), record=False)
-        for op, _ in zip(replay, own.steps(arguments_of(replay.program)), strict=False):
-            if op.step.name == wanted:
-                drifted = tensors_in([own.frame.values[value.name] for value in slots(op.step.node).values()])
-                return [
-                    Tensors(*storage.copy_all((*pair, each))) for pair, each in zip(pairs(op), drifted, strict=False)
-                ]
-        return []
+        return tensors_of(self._findings, name)
 
     def __repr__(self) -> str:
         return f"<Comparison of {self.summary.removesuffix('.')}>"

@@ -63,7 +63,12 @@ class Jittered:
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         family, kind, shaker = family_of(node), kind_of(node), self.shaker.within(*context.path)
-        if kind in _UNORDERED and node.op.startswith("aten.") and "dim" in node.attrs and not node.attrs.get("stable"):
+        if (
+            kind in _UNORDERED
+            and node.op.startswith("aten.")
+            and len(node.outputs) > (kind != "argsort")
+            and not node.attrs.get("stable")
+        ):
             return self._shuffled(node, operands, context, shaker)
         if family == "divides" and not _divides_exactly(node, operands):
             operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]
@@ -86,7 +91,7 @@ class Jittered:
     def _shuffled(
         self, node: Node, operands: Sequence[Any], context: Context, shaker: Shaker
     ) -> tuple[Sequence[Any], How]:
-        given, axis = operands[0], node.attrs["dim"]
+        given, axis = operands[0], node.attrs.get("dim", -1)
         if node.writes or not given.ndim or not isinstance(axis, int):
             return self.inner(node, operands, context)
         order = np.random.default_rng(shaker.seed).permutation(given.shape[axis])[:: shaker.sign]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,9 +39,7 @@ class Eager:
             return []
         bridge = Bridge()
 
-        def argument(item: Any) -> Any:
-            if isinstance(item, tuple):
-                return (tuple if node.regions else list)(map(argument, item))
+        def leaf(item: Any) -> Any:
             if isinstance(item, Operand):
                 return bridge.to_torch(operands[item.index])
             if isinstance(item, Region):
@@ -51,6 +50,7 @@ class Eager:
                 return resolve_token(item.kind, _WIDE.get(item.name, item.name) if widens else item.name)
             return item
 
+        argument = partial(_mapped, leaf, tuple if node.regions else list)
         args, kwargs = schema.call_arguments(node)
         with torch.no_grad(), self._seeded(node, context):
             result = resolve(node.op)(*map(argument, args), **{key: argument(arg) for key, arg in kwargs.items()})
@@ -73,3 +73,8 @@ class Eager:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(zlib.crc32(repr(context.path).encode()))
             yield
+
+
+def _mapped(leaf: Callable[[Any], Any], sequence: type, item: Any) -> Any:
+    """Not a closure that calls itself: that is a cycle, and would keep the operands until the collector runs."""
+    return sequence(_mapped(leaf, sequence, each) for each in item) if isinstance(item, tuple) else leaf(item)

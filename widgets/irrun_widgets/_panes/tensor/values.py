@@ -87,8 +87,6 @@ class References:
             return (
                 "The op is in a loop, a branch or a function with several callers, so no one reference belongs to it."
             )
-        if node.name in self._calls and not _ends_in_its_results(node):
-            return "A call is compared op by op. Step into it to see the reference."
         if self._foreign and len(node.outputs) > 1:  # Its counterpart in the module may order its results otherwise.
             return ""
         earlier = takewhile(lambda value: value.name != choice.value.name, node.outputs)
@@ -128,19 +126,5 @@ class References:
         return Counter(self.comparison.expanded["name"])
 
     @cached_property
-    def _calls(self) -> set[str]:
-        has_regions = any(node.regions for node in self.comparison.program.nodes)
-        return set(self.comparison.expanded["call"]) if has_regions else set()
-
-    @cached_property
     def _dependencies(self) -> Dependencies:
         return Dependencies(self.comparison.program.entry)
-
-
-def _ends_in_its_results(call: Node) -> bool:
-    """`Comparison.tensors` gives, for a call, those of its last op."""
-    body = call.regions[0]
-    if not body.nodes or body.nodes[-1].outputs != body.outputs:
-        return False
-    last = body.nodes[-1]
-    return not (last.regions and last.role == "wrapper") or _ends_in_its_results(last)
