@@ -38,11 +38,10 @@ def click_node(debugger, name):
 
 
 def eventually(condition):
-    for _ in range(2400):
-        if condition():
-            return
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "It did not come about in two minutes."
         time.sleep(0.05)
-    raise AssertionError("It did not come about in two minutes.")
 
 
 def static_svg(debugger):

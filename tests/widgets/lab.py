@@ -1,18 +1,17 @@
-"""A real JupyterLab on 127.0.0.1, and a Chromium to drive it."""
+"""A real JupyterLab or Notebook on 127.0.0.1, and a Chromium to drive it."""
 
 import contextlib
 import json
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 import time
 
 import nbformat
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-_FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+from widgets.harness import chromium
+
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "apputils-extension/themes": {"adaptive-theme": True},
@@ -31,10 +30,11 @@ class Lab:
 
     def open(self, name, height=1000):
         page = self.browser.new_page(viewport={"width": 1366, "height": height})
-        page.set_default_timeout(400_000)
+        page.set_default_timeout(120_000)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
-        page.goto(f"{self.url}lab/tree/{name}?reset&token={self.token}")
+        page.on("dialog", lambda dialog: (self.errors.append(f"dialog: {dialog.message}"), dialog.dismiss()))
+        page.goto(f"{self.url}{name}?reset&token={self.token}")
         page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
         return page
 
@@ -44,9 +44,8 @@ def command(page, name):
 
 
 @contextlib.contextmanager
-def running_lab(folder):
-    from playwright.sync_api import sync_playwright
-
+def running_lab(folder, app="jupyterlab", browser=None):
+    """`app` may also be "notebook". A thread can have only one Playwright, so a second server borrows its `browser`."""
     for plugin, settings in _SETTINGS.items():
         path = folder / ".settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,14 +62,12 @@ def running_lab(folder):
     arguments += ["--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]  # Both would go online.
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *arguments], cwd=folder, env=environment, stdout=output, stderr=output
+            [sys.executable, "-m", app, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
         )
     try:
         url = _url_of(server, folder / ".jupyter_runtime_dir", log)
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=BROWSER, args=[*_FLAGS.split(), "--disable-sync"])
-            yield Lab(folder, url, token, browser)
-            browser.close()
+        with contextlib.nullcontext(browser) if browser else chromium() as browser:
+            yield Lab(folder, url + ("lab/tree/" if app == "jupyterlab" else "notebooks/"), token, browser)
     finally:
         server.terminate()
         try:

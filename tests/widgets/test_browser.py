@@ -1,15 +1,18 @@
-"""The debugger as a user meets it: in JupyterLab, in Chromium."""
+"""The debugger as a user meets it: in JupyterLab or Notebook, in Chromium."""
 
+import itertools
 import re
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from widgets.lab import BROWSER, command, running_lab
+from widgets.driving import eventually
+from widgets.harness import BROWSER, HOSTILE
+from widgets.lab import command, running_lab
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(BROWSER is None, reason="no Chromium or Chrome on PATH")]
+pytestmark = pytest.mark.skipif(BROWSER is None, reason="no Chromium or Chrome on PATH")
 
-HOSTILE = """<img src=x onerror=alert(1)>"'{}\\"""
 SETUP = f"""
 %load_ext irrun
 import torch
@@ -22,127 +25,169 @@ class Odd(nn.Module):
 def picky(program, example_inputs):
     if "erf" in program.code:
         raise NotImplementedError("<b>no erf</b>")
-    if "tanh" in program.code:
-        raise TypeError("no tanh")
     return program
 
 model, x = nn.Sequential(nn.ReLU(), nn.Tanh()), torch.tensor([-1.0, 2.0])
 model.add_module({HOSTILE!r}, Odd())
 """
+PASTED = """%%irrun np.float32([1,2])
+func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = stablehlo.negate %x : tensor<2xf32>
+  %1 = stablehlo.multiply %x, %0 : tensor<2xf32>
+  check.expect_eq_const %1, dense<[2.0, 5.0]> : tensor<2xf32>
+  %2 = "toy.odd"(%1) {note = "<img src=x> $x {x}"} : (tensor<2xf32>) -> tensor<2xf32>
+  return %2 : tensor<2xf32>
+}"""
+
+
+class Parts:
+    def __init__(self, page, index):
+        self.root = page.locator(".irrun").nth(index)
+        self.finding = self.root.locator(".irrun-head-finding")
+        self.title = self.root.locator(".irrun-stepper-title")
+
+    def pane(self, kind):
+        return self.root.locator(f'[data-pane="{kind}"]')
+
+    def tab(self, name):
+        self.root.get_by_role("tab", name=name, exact=True).click()
+
+    def point_at_the_first_element(self, value):
+        """The pointer moves again until the heatmap has been drawn under it."""
+        canvas, places = self.pane("tensor").locator(".irrun-heat canvas").first, itertools.cycle([8, 12])
+        readout = self.pane("tensor").locator('[data-value="actual"]')
+        eventually(lambda: canvas.hover(position={"x": next(places), "y": 8}) or readout.all_inner_texts() == [value])
+
+    def node(self, position):
+        return self.pane("graph").locator(f'.node[data-op="{position}"]')
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    expect.set_options(timeout=120_000)
     with running_lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
 
 
-def test_click_step_and_find_culprits(lab):
-    lab.write("live.ipynb", SETUP, "%irrun model x --backend picky", "%irrun nn.Sequential(*[nn.Tanh()] * 300) x")
-    page = lab.open("live.ipynb", height=2400)
-    command(page, "notebook:run-all-cells")
-    first, second = (page.locator(".irrun-debugger").nth(index) for index in range(2))
-    title = first.locator(".irrun-title")
+def run_all(page):
+    """Until the last output has come."""
+    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
 
-    expect(first.locator(".irrun-culprit")).to_contain_text("<b>no erf</b>")
-    expect(first.locator(".mark-culprit.irrun-current")).to_contain_text("aten.erf.default")
-    expect(first.locator(".irrun-stage")).to_have_text("compile")
-    first.get_by_text("Reproducer", exact=True).click()
-    expect(first.locator(".irrun-code")).to_contain_text("aten.erf.default")
-    for pane in (".irrun-culprit", ".irrun-op", ".irrun-table", ".irrun-canvas"):
-        expect(first.locator(pane)).to_contain_text(HOSTILE)
-    assert first.locator("img").count() == 0
+
+@pytest.mark.slow
+def test_from_a_model_to_its_culprit_and_on_to_a_saved_notebook(lab):
+    lab.write("live.ipynb", SETUP, "%irrun model x --backend picky", "%irrun nn.Sequential(*[nn.Tanh()] * 3) x")
+    page = lab.open("live.ipynb", height=2600)
+    run_all(page)
+    first, second = Parts(page, 0), Parts(page, 1)
+    # A frame that is still moving would take the clicks below elsewhere.
+    expect(second.finding).to_contain_text("no op is at fault")
+    expect(first.finding).to_contain_text("cannot compile aten.erf.default")
+    expect(first.root.locator(".irrun-head-work")).to_be_hidden()
+
+    expect(first.pane("search").locator(".irrun-culprit-message")).to_contain_text("<b>no erf</b>")
+    expect(first.pane("graph").locator(".op.mark-culprit")).to_contain_text("aten.erf.default")
+    first.tab("Op")
+    for part in (first.finding, *map(first.pane, ("graph", "stepper", "comparison"))):
+        expect(part).to_contain_text(HOSTILE)
+    assert first.root.locator("img[src=x]").count() == 0
     expect(page.get_by_alt_text("The graph").first).to_be_hidden()
 
-    first.get_by_role("button", name="Explain").click()
-    expect(first.locator(".irrun-explanation")).to_contain_text("No change that was tried makes it pass.")
-    expect(first.locator(".irrun-explanation code").last).to_have_text("aten.erf.default")
+    first.node(0).click()
+    expect(first.title).to_have_text("aten.relu.default")
+    first.root.get_by_role("button", name="Next →").click()
+    expect(first.title).to_have_text("aten.tanh.default")
+    expect(first.pane("comparison").locator('[aria-selected="true"]')).to_contain_text("tanh")
+    page.keyboard.press("b")  # To the notebook, that is a new cell.
+    expect(first.title).to_have_text("aten.relu.default")
 
-    first.locator('[data-op="0"]').click()
-    expect(title).to_have_text("aten.relu.default")
-    expect(first.locator(".irrun-value").first).to_contain_text("0, 2")
-    first.get_by_role("button", name="Next →").click()
-    expect(title).to_have_text("aten.tanh.default")
-    expect(first.locator(".irrun-row.irrun-current")).to_contain_text("tanh")
-    first.get_by_role("cell", name="neg", exact=True).click()
-    expect(first.locator(".node.irrun-current")).to_contain_text("aten.neg.default")
+    first.root.get_by_label("Breakpoint", exact=True).fill("neg")
+    first.root.get_by_role("button", name="Add breakpoint").click()
+    expect(first.root.locator(".irrun-stepper-point")).to_contain_text("neg")
+    first.root.get_by_role("button", name="Continue").click()
+    expect(first.title).to_have_text("aten.neg.default")
+    expect(first.pane("stepper").get_by_role("status")).to_contain_text("neg")
 
-    first.get_by_role("button", name="Find next culprit").click()
-    expect(first.locator(".irrun-culprit").nth(1)).to_contain_text("no tanh")
-    expect(first.locator(".mark-culprit")).to_have_count(2)
+    first.pane("stepper").get_by_role("button", name="tanh", exact=True).click()
+    first.point_at_the_first_element("0.0")
+    first.tab("Source")
+    expect(first.pane("source")).to_contain_text("return x.neg().erf()")
 
-    expect(second.locator(".irrun-place")).to_have_text("op 1 of 300")
-    canvas = second.locator(".irrun-canvas")
-    canvas.hover()
-    box = canvas.bounding_box()
-    page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2 - 100, steps=4)
-    page.mouse.up()
-    assert canvas.evaluate("canvas => canvas.scrollTop") == pytest.approx(100, abs=2)
-    second.get_by_role("button", name="Fit").click()
-    assert canvas.locator("svg").bounding_box()["height"] <= box["height"]
-    second.get_by_role("button", name="1:1").click()
-    fold = second.locator("[data-opens]").last
-    inside = fold.get_attribute("data-opens")
-    fold.click()
-    expect(second.locator(f'[data-op="{inside}"].irrun-current')).to_be_in_viewport()
-    expect(second.locator(".irrun-row.irrun-current")).to_be_in_viewport()
-
+    expect(second.pane("stepper").locator("code").first).to_have_text("tanh")
+    expect(second.root.locator(".irrun-stepper-point")).to_have_count(0)
+    expect(page.locator(".jp-CodeCell")).to_have_count(3)
     page.emulate_media(color_scheme="dark")
-    expect(first).to_have_class(re.compile("irrun-dark"))
+    expect(first.root).to_have_class(re.compile("irrun-dark"))
+
+    # The static output is written again in the background, after the live view has its news.
+    static = page.locator('[class^="irrun-static"]').first
+    expect(static).to_contain_text("cannot compile")
+    expect(static).not_to_contain_text("still running")
+    page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
     assert lab.errors == []
     page.close()
 
+    (lab.folder / "copy.ipynb").write_bytes((lab.folder / "live.ipynb").read_bytes())
+    page = lab.open("copy.ipynb", height=2600)
+    output = page.locator(".jp-OutputArea").nth(1)
+    picture = output.get_by_alt_text("The graph").last
+    expect(picture).to_be_visible()
+    page.wait_for_function("image => image.naturalWidth > 100", arg=picture.element_handle())
+    for text in ("<b>no erf</b>", HOSTILE, "at fault"):
+        expect(output).to_contain_text(text)
+    expect(output.locator("table").last).to_be_visible()
+    assert page.locator(".irrun").count() == 0 and not [each for each in lab.errors if each.startswith("dialog")]
+    page.close()
 
-def test_pasted_ir(lab):
-    pasted = """%%irrun np.float32([1,2])
-    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
-      %two = stablehlo.constant dense<2.0> : tensor<2xf32>
-      %0 = stablehlo.multiply %x, %two : tensor<2xf32>
-      check.expect_eq_const %0, dense<[2.0, 5.0]> : tensor<2xf32>
-      %1 = "toy.odd"(%0) {note = "<img src=x> $x {x}"} : (tensor<2xf32>) -> tensor<2xf32>
-      return %1 : tensor<2xf32>
-    }"""
-    lab.write("ir.ipynb", "%load_ext irrun\nimport numpy as np", pasted, pasted.replace("%x, %two", "%x, ]"))
-    page = lab.open("ir.ipynb", height=1600)
-    lab.errors.clear()
-    command(page, "notebook:run-all-cells")
-    view = page.locator(".irrun-debugger")
-    pane = view.locator(".irrun-op")
 
-    expect(pane).to_contain_text("✗ check failed")
-    view.get_by_role("button", name="Next →").click()
-    expect(pane).to_contain_text("no kernel for toy.odd")
-    expect(pane).to_contain_text("note=<img src=x> $x {x}")
-    view.locator('.constant [data-op="0"]').click()
-    expect(pane.locator(".irrun-value")).to_contain_text("2, 2")
-    view.get_by_role("button", name="Next →").click()
-    expect(pane.locator(".irrun-value").first).to_contain_text("2, 4")
-
+def pasted_ir(lab):
+    mistake = PASTED.replace("%x, %0", "%x, ]")
+    lab.write("ir.ipynb", "%load_ext irrun\nimport numpy as np", PASTED, mistake)
+    page = lab.open("ir.ipynb", height=1800)
+    lab.errors.clear()  # Notebook logs one of its own while it starts.
+    run_all(page)
+    view = Parts(page, 0)
     error = page.locator(".jp-OutputArea").last
     expect(error).to_contain_text(re.compile(r":3:\d+: .*\^", re.DOTALL))
     expect(error).not_to_contain_text("Traceback")
-    assert lab.errors == [] and view.locator("img").count() == 0
+
+    expect(view.finding).to_contain_text("check.expect_eq_const at <text>:4 fails")
+    expect(view.pane("stepper")).to_contain_text("✗ check failed")
+    view.root.get_by_role("button", name="Next →").click()
+    expect(view.pane("stepper")).to_contain_text("no kernel for toy.odd")
+    expect(view.pane("stepper")).to_contain_text("note=<img src=x> $x {x}")
+    view.pane("comparison").get_by_role("cell", name="%0", exact=True).click()
+    expect(view.title).to_have_text("stablehlo.negate")
+    page.keyboard.press("n")
+    expect(view.pane("stepper")).to_contain_text("-1, -4")
+    view.tab("Tensor")
+    view.point_at_the_first_element("-1.0")
+
+    page.evaluate("window.jupyterapp.shell.currentWidget.content.activeCellIndex = 1")
+    command(page, "notebook:run-cell")
+    expect(view.title).to_have_text("check.expect_eq_const")
+    assert lab.errors == [] and view.root.locator("img").count() == 0
     page.close()
 
 
-def test_a_saved_notebook_shows_the_finding_without_its_kernel(lab):
-    lab.write("saved.ipynb", SETUP, "%irrun model x --backend picky --wait")
-    page = lab.open("saved.ipynb", height=2000)
-    command(page, "notebook:run-all-cells")
-    expect(page.locator(".irrun-culprit")).to_be_visible()
-    # The static picture is the cell's second output, and may come after the live view has drawn.
-    expect(page.get_by_alt_text("The graph")).to_be_attached()
-    page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
-    page.close()
+@pytest.mark.slow
+def test_pasted_ir(lab):
+    pasted_ir(lab)
 
-    (lab.folder / "copy.ipynb").write_bytes((lab.folder / "saved.ipynb").read_bytes())
-    page = lab.open("copy.ipynb", height=2000)
-    output = page.locator(".jp-OutputArea").last
-    expect(output.get_by_alt_text("The graph")).to_be_visible()
-    assert output.get_by_alt_text("The graph").evaluate("image => image.naturalWidth") > 100
-    for text in ("<b>no erf</b>", HOSTILE, "agrees"):
-        expect(output).to_contain_text(text)
-    assert page.locator(".irrun-debugger").count() == 0
-    page.close()
+
+@pytest.mark.full
+def test_pasted_ir_in_notebook_7(lab, tmp_path):
+    with running_lab(tmp_path, "notebook", lab.browser) as notebook:
+        pasted_ir(notebook)
+
+
+@pytest.mark.slow
+def test_a_notebook_that_is_run_unattended_holds_the_picture_and_the_table(tmp_path):
+    from nbclient import NotebookClient
+
+    slowed = "import time, irrun_widgets._judge as j\nj.survey = lambda p, real=j.survey: time.sleep(1) or real(p)"
+    cells = ["%load_ext irrun\nimport numpy as np", slowed, PASTED]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": tmp_path}}).execute()
+    html = notebook.cells[-1].outputs[-1].data["text/html"]
+    assert "check failed" in html and "<table" in html and '<img alt="The graph"' in html
+    assert not any(part in html for part in ("still running", "<script", "<svg"))
