@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from .flow import Flow, Result
-from .kinds import MOVE
+from .kinds import FOLDED, MOVE
 from .marks import Mark
 
 Pairs = dict[str, str]
@@ -82,19 +82,21 @@ def _by_exit(place: tuple[str, ...]) -> Key:
 
 
 def fold_batch_norms(file: Flow, module: Flow) -> None:
-    """ONNX exporters fold a batch norm into the convolution before it. Unless the node then says so, it goes by the
-    convolution's name but stands for the batch norm.
+    """ONNX exporters fold a batch norm into the convolution before it. The node then reads what the convolution read,
+    and makes what the batch norm made. One exporter marks it as the first, and the other as the second.
     """
     norms = [result for result in module.results.values() if result.mark.kind == "batch_norm" and result.operands]
     kept = Counter(result.mark.module for result in file.results.values() if result.mark.kind == "batch_norm")
     if kept.total() >= len(norms):
         return
+    folded = {mark.module for mark in file.marks.values() if mark.kind == FOLDED}
     for result in norms:
         before = module.results.get(result.operands[0])
         is_foldable = before and before.mark.kind in ("conv", "linear") and len(module.users[before.name]) == 1
         if before and is_foldable and not kept[result.mark.module]:
-            module.results[result.name] = replace(result, mark=before.mark, operands=before.operands)
-            module.marks[result.name] = before.mark
+            mark = replace(result.mark, kind=FOLDED) if folded & {result.mark.module, None} else before.mark
+            module.results[result.name] = replace(result, mark=mark, operands=before.operands)
+            module.marks[result.name] = mark
             del module.results[before.name]
 
 
@@ -145,7 +147,8 @@ class _Aligner:
                 if len(rest) == len(others) == 1 and rest[0] and others[0] and rest[0].type == others[0].type:
                     operand = others[0] if rest[0].mark.kind == "copy_of" else self._before_copies(others[0])
                     # Two transposes in a row may have become one.
-                    if not theirs.mark.kind == operand.mark.kind == "transpose":
+                    may_be_merged = theirs.mark.kind == operand.mark.kind == "transpose"
+                    if not may_be_merged and rest[0].mark.module in (None, operand.mark.module):
                         found[rest[0].name, operand.name] = None
         ours_count, theirs_count = Counter(one for one, _ in found), Counter(other for _, other in found)
         self.add((one, other) for one, other in found if ours_count[one] == theirs_count[other] == 1)

@@ -83,7 +83,7 @@ def _parameters(module: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
 
 
 def _are_for_file(file: Program, module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> bool:
-    """Whether the arguments are written as the file takes them, by its own names or with its weights, or are missing."""
+    """Whether the arguments are missing, or written as the file takes them: by its names, or with its weights."""
     if args is None and not kwargs:
         return True
     names = {value.name.removeprefix("%") for value in file.entry.inputs}

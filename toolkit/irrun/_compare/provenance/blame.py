@@ -17,11 +17,11 @@ from ..metrics import measure
 from ..rows import Row
 from .flow import Flow
 from .kinds import KEEP_ORDER, kind_of
+from .repairs import Repairs
 from .trial import Trial
-from .weights import changed_weight
 
 _MOST_NAMED = 24
-_MOST_WEIGHED = 3
+_MOST_REPAIRED = 3
 
 
 class FileRows:
@@ -36,7 +36,8 @@ class FileRows:
         self._file, self._flow, self._trial = file, flow, trial
         self._checks, self._backend_faults = checks, backend_faults
         self._aligned = set(trial.shown.values())
-        self._weighed = 0
+        self._repaired = 0
+        self._proven: set[Node] = set()
         self.counterparts: dict[str, str] = {}
         self.failure = ""
 
@@ -95,9 +96,12 @@ class FileRows:
             for each in ops
             if (fault := self._backend_faults.get(each.name))
         }
-        if not found and (weight := self._changed_weight(span, row, theirs)):
-            reader = self._reader(span, weight[0]) or node
-            found[reader] = row.verdict, f"its weight {weight[0]} is not the module's {weight[1]}: {against}"
+        if not found and (earlier := next((each for each in ops if each in self._proven), None)):
+            rows[node].verdict, rows[node].note = "inherited", f"from {original_name(earlier.name)}"
+            return
+        if not found and (cause := self._cause(span, row, theirs)):
+            found[cause[0]] = row.verdict, f"{cause[1]}: {against}"
+            self._proven.add(cause[0])
         if not found:
             within = f"; the fault is in one of {_named(ops)}" * (len(ops) > 1)
             found[self._before_reshapes(node, ops) if row.verdict == "at fault" else node] = (
@@ -140,18 +144,24 @@ class FileRows:
             node = makers[node.inputs[0].name]
         return node
 
-    def _changed_weight(self, span: Sequence[Node], row: Row, theirs: str) -> tuple[str, str] | None:
+    def _cause(self, span: Sequence[Node], row: Row, theirs: str) -> tuple[Node, str] | None:
         trial = self._trial
-        if row.verdict != "at fault" or theirs not in trial.expected or self._weighed == _MOST_WEIGHED:
+        if row.verdict != "at fault" or theirs not in trial.expected or self._repaired == _MOST_REPAIRED:
             return None
-        self._weighed += 1
-        constants = trial.module.constants
-        weights = {
-            v.name: constants[v.name] for node in (*row.span, row.node) for v in node.reads if v.name in constants
-        }
-        return changed_weight(
-            self._file, span, trial.read, self._flow.varying, weights, trial.shown[theirs], trial.expected[theirs]
-        )
+        self._repaired += 1
+        repairs = Repairs(self._file, span, trial.read, trial.shown[theirs], trial.expected[theirs])
+        read, constants = (value.name for node in (*row.span, row.node) for value in node.reads), trial.module.constants
+        weights = {name: constants[name] for name in read if name in constants}
+        if weight := repairs.changed_weight(self._flow.varying, weights):
+            return self._reader(span, weight[0]) or span[-1], f"its weight {weight[0]} is not the module's {weight[1]}"
+        # Nodes that do not say where they came from are the likeliest to have been added.
+        ops = sorted(filter(roles.is_op, span[:-1]), key=self._is_marked)
+        needless = repairs.needless(ops)
+        return needless and (needless, f"without this op, {original_name(span[-1].name)} would be right")
+
+    def _is_marked(self, node: Node) -> bool:
+        marks = (self._flow.marks.get(value.name) for value in node.outputs)
+        return any(mark and (mark.module is not None or mark.line) for mark in marks)
 
     def _reader(self, span: Sequence[Node], weight: str) -> Node | None:
         """The first op that applies it to data, perhaps after a transpose."""

@@ -36,6 +36,7 @@ _SPELLINGS = {
 }
 _KINDS = {spelling: kind for kind, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 
+FOLDED = "folded_batch_norm"
 # Given the shape of the result, these cannot be wrong.
 KEEP_ORDER = frozenset(("reshape", "copy_of"))
 # Every lowering adds these, and optimizers merge them.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ..._formats.scopes import is_torchs
 from ..._graph.model import Node
 from ..._graph.program import Program
-from .kinds import kind_of
+from .kinds import FOLDED, kind_of
 
 _CALL_NUMBER = re.compile(r"_\d+(?=\.|$)")
 
@@ -40,7 +40,9 @@ def file_marks(program: Program, holders: Sequence[Node | None], theirs: Collect
         known = False
         for (node, mark), holder in zip(marks.items(), holders, strict=True):
             if holder and holder._native is not None and (made_for := fx_node_of(holder._native)):
-                marks[node], known = Mark(kind_of(made_for[1]), holder.origin.module, _line(holder), made_for[0]), True
+                kind = kind_of(made_for[1])
+                kind = FOLDED if kind == "batch_norm" and mark.kind in ("conv", "linear") else kind
+                marks[node], known = Mark(kind, holder.origin.module, _line(holder), made_for[0]), True
             elif node._native is not None and (op := scoped_op_of(node._native)):
                 marks[node], known = replace(mark, kind=kind_of(op)), True
             else:

@@ -52,7 +52,7 @@ def with_checked_outputs(
 class Trial:
     """A subject. `shown` has the file's value for each aligned one of `module`.
 
-    Once settled, `rows` has the verdict on each of those, and `expected` the module's results where the first are wrong.
+    Once settled, `rows` has the verdict on each of those, and `expected` the right values for the first faults.
     """
 
     module: Program
@@ -118,9 +118,9 @@ class Trial:
             after = self._next_shown(doubted, users)
             if not after or doubted & outputs:
                 break
-            if (may_be_absorbed and len(doubted) == 1) or any(self.rows[each].is_fault for each in after):
-                if self._without(doubted | earlier)._agrees_on(after):
-                    return doubted
+            is_doubtful = (may_be_absorbed and len(doubted) == 1) or any(self.rows[each].is_fault for each in after)
+            if is_doubtful and self._without(doubted | earlier)._agrees_on(after):
+                return doubted
             if not (off := {each for each in after if self.rows[each].verdict not in ("agrees", "rounding")}):
                 break
             doubted = doubted | off

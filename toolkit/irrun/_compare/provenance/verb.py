@@ -141,7 +141,8 @@ def _keep_failure(findings: Findings, found: Findings) -> None:
         for row in findings.rows:
             if row.node.name in faults and not row.is_fault:
                 row.verdict, row.note = faults[row.node.name].verdict, faults[row.node.name].note
-        findings.blamed = found.blamed if is_first or found.outcome and found.outcome.stage != "mismatch" else None
+        has_run = found.outcome is None or found.outcome.stage == "mismatch"
+        findings.blamed = found.blamed if is_first or not has_run else None
     elif found.blamed and (first := findings.first_fault):  # The search went inside a branch or a loop.
         inner = (original_name(node.name) for body in first.node.regions for node in body.walk())
         findings.blamed = found.blamed if found.blamed.name in inner else None
