@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import irrun
+from irrun._compare.exposure import flattened
 
 CALLS = """
 func.func private @layer(%x: tensor<8xf32>) -> tensor<8xf32> {
@@ -104,3 +105,23 @@ def test_an_op_that_the_engine_lacks_is_not_comparable_and_what_follows_is():
 def test_another_backend_is_a_reference_for_such_an_op_too():
     comparison = irrun.compare(onnx.parser.parse_model(ONNX), SQUARE, backend=altered("CDist"), reference="onnxruntime")
     assert list(comparison.table["verdict"][:3]) == ["agrees", "agrees", "at fault"]
+
+
+def test_an_inlined_value_does_not_take_the_place_of_one_with_its_name_in_a_region():
+    text = """
+    func.func private @three() -> tensor<f32> {
+      %cst = stablehlo.constant dense<3.0> : tensor<f32>
+      return %cst : tensor<f32>
+    }
+    func.func @main() -> tensor<f32> {
+      %0 = call @three() : () -> tensor<f32>
+      %1 = "stablehlo.map"(%0) ({
+      ^bb0(%a: tensor<f32>):
+        %cst = stablehlo.constant dense<5.0> : tensor<f32>
+        %2 = stablehlo.add %a, %cst : tensor<f32>
+        stablehlo.return %2 : tensor<f32>
+      }) {dimensions = array<i64>} : (tensor<f32>) -> tensor<f32>
+      return %1 : tensor<f32>
+    }"""
+    flat, _ = flattened(irrun.load(text))
+    assert irrun.run(flat.to_text()).outputs == [8]

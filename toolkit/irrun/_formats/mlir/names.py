@@ -19,7 +19,7 @@ def renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:
 
     One result of several cannot be an argument by its name, and no region may define a name that is in use around it.
     """
-    inner = {name: position for position, node in enumerate(nodes) if node._native for name in _inside(node._native)}
+    inner = {name: position for position, node in enumerate(nodes) if node._native for name in inside(node._native)}
     results = {_group(value) for node in nodes for value in node.outputs}
     taken = {*inner, *results, *(plain(value.name) for value in given)}
     names: dict[str, str] = {}
@@ -51,7 +51,7 @@ def _group(value: Value) -> str:
     return plain(value.name).partition("#")[0]
 
 
-def _inside(op: Op) -> Iterator[str]:
+def inside(op: Op) -> Iterator[str]:
     """The names that its regions define."""
     for block in (block for each in op.walk() for region in each.regions for block in region):
         yield from (argument.name for argument in block.arguments if argument.type is not UNKNOWN)

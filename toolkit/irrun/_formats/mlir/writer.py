@@ -18,7 +18,7 @@ from ..._graph.types import TensorType
 from . import elements
 from .builder import Body
 from .module import Definition, Module
-from .names import plain, renamed
+from .names import inside, plain, renamed
 from .printer import Printer, results_head
 from .scanner import identifier
 from .tree import UNKNOWN, Op, Patch, Spelled
@@ -174,7 +174,9 @@ class _Writer:
     def _in_own_words(self, node: Node, op: Op, edited: Sequence[Function], types: Mapping[str, str]) -> str:
         """The user's text, with other names and types in it, and other ops in its regions."""
         captured = {plain(value.name): self._name(value) for value in node.reads if value.name}
-        names = {use.start: captured.get(use.name, use.name) for each in op.walk() for use in each.operands}
+        local = set(inside(op))  # An operand that was moved here may have had the same name as one of these.
+        every = (use for each in op.walk() for use in each.operands)
+        names = {u.start: u.name if u.name.partition("#")[0] in local else captured.get(u.name, u.name) for u in every}
         introduced = {plain(value.name) for body in node.regions for value in body.inputs}
         uses = (
             op.operands
