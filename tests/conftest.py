@@ -23,3 +23,18 @@ def cases():
     if not folder.is_dir():
         pytest.skip(f"the collection of real failures is not at {folder}; IRRUN_CASES names its place")
     return folder
+
+
+_TALLY = pytest.StashKey()
+
+
+def pytest_configure(config):
+    if os.environ.get("IRRUN_TEST_DEVICE"):
+        from gpu import switch
+
+        config.stash[_TALLY] = switch.redirect(pytest.MonkeyPatch())
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for line in config.stash[_TALLY].lines(40 if config.option.verbose > 0 else 10) if _TALLY in config.stash else ():
+        terminalreporter.write_line(line)

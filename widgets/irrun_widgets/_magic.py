@@ -53,7 +53,7 @@ def load_ipython_extension(shell: Any) -> None:
             -o NAME                Keep the debugger in the variable NAME. Without it, running the cell again
                                    closes the debugger that it opened before.
             --inputs FILE          Take the arguments from an .npz file.
-            --device DEVICE        Where the engine runs (cpu).
+            --device DEVICE        Where the engine runs: cpu (the default), cuda or cuda:N.
             --entry NAME           A method to use in place of forward, or a function or pass of the IR.
             --reference NAME       What to compare with: another backend, or the module that the IR came from.
             --rtol X, --atol X     Tolerances for the comparison, in place of those that go by dtype.

@@ -8,12 +8,13 @@ import irrun
 
 from .backends import add_backend, backend_of
 from .report import Report, Status, describe_node, records
-from .sources import add_inputs, add_source, loading
+from .sources import add_device, add_inputs, add_source, loading
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
     add_inputs(parser)
+    add_device(parser)
     parser.add_argument("--reference", metavar="NAME", help="another backend to compare with")
     parser.add_argument("--rtol", type=float, help="a relative tolerance, in place of each op's budget")
     parser.add_argument("--atol", type=float, help="an absolute tolerance, in place of each op's budget")
@@ -31,7 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def perform(options: argparse.Namespace) -> Report:
     program = irrun.load(**loading(options))
-    given = {name: getattr(options, name) for name in ("reference", "rtol", "atol", "memory")}
+    given = {name: getattr(options, name) for name in ("reference", "rtol", "atol", "memory", "device")}
     backend = backend_of(options, program.format)
     found = irrun.compare(program, backend=backend, tolerances=dict(options.tolerance), **given)
     rows = records(found.table)

@@ -13,7 +13,7 @@ import irrun
 
 from .._errors import IrrunError
 from .report import Report, Status, describe_error, describe_program
-from .sources import add_inputs, add_source, source_of
+from .sources import add_device, add_inputs, add_source, source_of
 
 if TYPE_CHECKING:
     from .._engine.trace import Trace
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser, "run every program of the file")
     add_inputs(parser)
+    add_device(parser)
     parser.add_argument("-o", "--output", type=Path, help="write the outputs to this .npz file")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the whole trace, for irrun.load_trace")
     parser.add_argument("--memory", metavar="SIZE", help="keep intermediates past this size on disk, as in 2GB")
@@ -33,18 +34,19 @@ def perform(options: argparse.Namespace) -> Report:
     from .._formats.folders import read_case
     from . import values
 
-    source, memory = source_of(options.source), parse_size(options.memory)
+    source = source_of(options.source)
+    parse_size(options.memory)  # So that a mistake in it is not reported for each program.
     if options.all:
         if options.output:
             raise IrrunError("--output takes the outputs of one program: choose it with --entry.")
         if options.save:
             raise IrrunError("--save takes the trace of one program: choose it with --entry.")
         if not (isinstance(source, Path) and source.is_dir()):
-            return _run_all(source, options, memory)
-    program = irrun.load(source, options.inputs, entry=options.entry, trusted=options.trusted)
+            return _run_all(source, options)
+    program = irrun.load(source, options.inputs, entry=options.entry, device=options.device, trusted=options.trusted)
     is_case = isinstance(source, Path) and source.is_dir() and not options.inputs and not program.inputs_generated
     expected = read_case(Path(options.source), program).expected if is_case else None
-    trace = irrun.run(program, memory=memory)
+    trace = irrun.run(program, device=options.device, memory=options.memory)
     if options.save:
         trace.save(options.save)
     if options.output:
@@ -52,14 +54,14 @@ def perform(options: argparse.Namespace) -> Report:
     return _findings(trace, expected)
 
 
-def _run_all(source: Path | bytes, options: argparse.Namespace, memory: int) -> Report:
+def _run_all(source: Path | bytes, options: argparse.Namespace) -> Report:
     from .._formats.entries import LeftOut
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LeftOut)
-        programs = irrun.load_all(source, options.inputs, trusted=options.trusted)
+        programs = irrun.load_all(source, options.inputs, device=options.device, trusted=options.trusted)
     unread = [error for each in caught if isinstance(each.message, LeftOut) for error in each.message.errors]
-    reports = [_attempt(program, memory) for program in programs]
+    reports = [_attempt(program, options) for program in programs]
     reports += [Report(describe_error(error), [f"cannot read: {error}"], Status.UNABLE) for error in unread]
     counts = Counter(report.status for report in reports)
     status = next((each for each in (Status.FAILURE, Status.UNABLE) if counts[each]), Status.WELL)
@@ -68,9 +70,9 @@ def _run_all(source: Path | bytes, options: argparse.Namespace, memory: int) -> 
     return Report({"ok": not status, "programs": [report.data for report in reports]}, [*lines, total], status)
 
 
-def _attempt(program: Program, memory: int) -> Report:
+def _attempt(program: Program, options: argparse.Namespace) -> Report:
     try:
-        return _findings(irrun.run(program, memory=memory), None)
+        return _findings(irrun.run(program, device=options.device, memory=options.memory), None)
     except IrrunError as error:
         summary, failure = describe_program(program), describe_error(error)
         return Report({**summary.data, **failure}, [*summary.lines, f"cannot run: {failure['error']}"], Status.UNABLE)
@@ -91,6 +93,8 @@ def _findings(trace: Trace, expected: Sequence[Any] | None) -> Report:
     lines = summary.lines + ["note: The inputs were generated; pass --inputs for your own."] * trace.inputs_generated
     lines += [f"output {position}: {values.shown(output)}" for position, output in enumerate(trace.outputs)]
     lines += [f"delegated: {', '.join(f'{op} ({count})' for op, count in delegated.items())}"] * bool(delegated)
+    on_host = list((trace._fallbacks or {}).values())
+    lines += [f"on the host: {reason}" for reason in dict.fromkeys(on_host)]
     lines += ["FAILED {name} ({op}): {message}".format(**check) for check in failed]
     lines += [f"{len(checks) - len(failed)} of {len(checks)} check(s) passed"] * bool(checks)
     data = {
@@ -100,5 +104,6 @@ def _findings(trace: Trace, expected: Sequence[Any] | None) -> Report:
         "outputs": list(map(values.described, trace.outputs)),
         "checks": checks,
         "delegated": dict(delegated),
+        **({} if trace._fallbacks is None else {"host": on_host}),
     }
     return Report(data, lines, Status.FAILURE if failed else Status.WELL)

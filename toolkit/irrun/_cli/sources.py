@@ -28,6 +28,10 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-i", "--inputs", type=Path, help="an .npz file; without it, seeded inputs are generated")
 
 
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="where the engine runs: cpu (the default), cuda or cuda:N")
+
+
 def loading(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords that every function takes which loads a source."""
     return {

@@ -12,6 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._engine.devices.placement import to_host
+from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
 from .budgets import Budget, unit
 from .judge import Difference, Tolerance, judge, plain_tolerance
@@ -29,7 +31,7 @@ class Assessment:
     def __init__(
         self, actual: Any, expected: Any, budget: Budget | None, tolerance: Tolerance, any_width: bool = False
     ) -> None:
-        self.actual, self.expected = actual, expected = np.asarray(actual), np.asarray(expected)
+        self.actual, self.expected = actual, expected = as_tensor(actual), as_tensor(expected)
         self.excuse: Literal["", "noise", "sensitivity", "tie"] = ""
         self._budget, self._tolerance, self._any_width = budget, tolerance, any_width
         self._exact: np.ndarray | None = None
@@ -40,6 +42,9 @@ class Assessment:
         self._is_budgeted = bool(budget) and not tolerance.is_own and is_alike and actual.shape == expected.shape
         self._usual = typical(expected) if self._is_budgeted else 0.0
         self.difference = self._judged()
+        if self.difference and any(isinstance(each, DeviceTensor) for each in (actual, expected)):
+            self.actual, self.expected = to_host((actual, expected))  # Second opinions, and the user, need them there.
+            self.difference = self._judged()
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +61,7 @@ class Assessment:
     def consider_exact(self, exact: Any) -> None:
         if np.shape(exact) != self.expected.shape:
             return
-        self._exact = np.asarray(exact)
+        self._exact = np.asarray(to_host(exact))
         self.difference = self._judged()
         if not self._is_budgeted:
             self.excuse = "noise"

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._graph import roles
 from .._graph.model import Node
+from .._graph.storage import Tensor
 from .._graph.types import is_inexact, is_narrow
 from .judge import Tolerance
 from .metrics import limits
@@ -98,7 +99,7 @@ def budget_of(
 ) -> Budget:
     """For one float result of a node. `dtype` is the one that it was computed in, if that is narrower than its own."""
     family, dtype = family_of(node), dtype or result.dtype
-    arrays = [each for each in operands if isinstance(each, np.ndarray)]
+    arrays = [each for each in operands if isinstance(each, Tensor)]
     if family == "casts" and is_narrow(dtype):
         return Budget(1.02 * unit(dtype), underflow(dtype), peak=1)
     approximates = approximates_near_zero(node) or dtype.kind == "c"

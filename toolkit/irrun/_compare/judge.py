@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._graph.storage import Tensor, as_tensor
 from .._graph.types import abbreviate, is_inexact
 from .metrics import distance, index_of, magnitude, typical
 
@@ -40,7 +41,7 @@ class Tolerance:
         """Where all that goes into a computation is tiny, so is its rounding."""
         largest = 0.0
         for operand in operands:
-            if isinstance(operand, np.ndarray) and is_inexact(operand.dtype):
+            if isinstance(operand, Tensor) and is_inexact(operand.dtype):
                 size = float(np.abs(operand).max(initial=0))
                 if not size < 1:
                     return self
@@ -80,13 +81,13 @@ def judge(
     `precise` is the same computation in float64. An element is then also right if it is about as close to that as
     `expected` is. `any_width` is for backends that narrow 64-bit types by design.
     """
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = as_tensor(actual), as_tensor(expected)
     if actual.shape != expected.shape:
         return Difference("shape", expected, actual)
     if actual.dtype != expected.dtype and not (any_width and is_inexact(actual.dtype) == is_inexact(expected.dtype)):
         return Difference("dtype", expected, actual)
     if expected.dtype.hasobject:  # Strings.
-        bad = np.asarray(actual != expected)
+        bad = as_tensor(actual != expected)
         return Difference("values", expected, actual, int(bad.sum()), _worst(bad)) if bad.any() else None
     if precise is not None and np.shape(precise) != expected.shape:
         precise = None
@@ -103,7 +104,7 @@ def judge(
 
 def largest_error(actual: Any, expected: Any) -> float:
     """The largest absolute difference; infinite where shapes, NaNs or infinities disagree."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = as_tensor(actual), as_tensor(expected)
     if actual.shape != expected.shape:
         return np.inf
     with np.errstate(all="ignore"):

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
 
 _SLICE = 1 << 15
+_SLICE_ON_GPU = 1 << 24
 _SAMPLE = 1 << 12
 _DRAWS = np.random.default_rng(0).integers(1 << 62, size=_SAMPLE)
 _MASKED = -9000
@@ -74,18 +76,19 @@ def specials(array: np.ndarray) -> tuple[int, int]:
 def slices(*arrays: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
     """Matching runs of elements in row-major order, each with its offset."""
     flat = [array.reshape(-1) for array in arrays]
-    for start in range(0, flat[0].size, _SLICE):
-        yield start, [each[start : start + _SLICE] for each in flat]
+    length = _SLICE_ON_GPU if any(isinstance(each, DeviceTensor) for each in flat) else _SLICE
+    for start in range(0, flat[0].size, length):
+        yield start, [each[start : start + length] for each in flat]
 
 
 def distance(a: Any, b: Any) -> np.ndarray:
     """Zero where both are the same NaN or infinity, and infinite where only one is."""
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = as_tensor(a), as_tensor(b)
     if a.dtype.hasobject or b.dtype.hasobject:
-        return np.asarray(a != b, np.float64)
-    off = np.asarray(np.abs(_wide(a) - _wide(b)))
+        return as_tensor(a != b, np.float64)
+    off = as_tensor(np.abs(_wide(a) - _wide(b)))
     if a.dtype.kind in "iu" and b.dtype.kind in "iu":  # Neighbours past 2**53 are one float.
-        return np.asarray(np.maximum(off, a != b))
+        return as_tensor(np.maximum(off, a != b))
     if (unclear := np.isnan(off)).any():
         a, b = _wide(a), _wide(b)
         off = np.where(unclear, np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf), off)
@@ -94,9 +97,9 @@ def distance(a: Any, b: Any) -> np.ndarray:
 
 def magnitude(array: Any) -> np.ndarray:
     """Absolute values in float64, with zero for NaN and infinity."""
-    if (array := np.asarray(array)).dtype.hasobject:
+    if (array := as_tensor(array)).dtype.hasobject:
         return np.ones(array.shape)
-    size = np.asarray(np.abs(_wide(array)))
+    size = as_tensor(np.abs(_wide(array)))
     size[~np.isfinite(size)] = 0
     return size
 
@@ -112,7 +115,7 @@ def typical(array: np.ndarray) -> float:
 
 
 def index_of(offset: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(offset, shape)))
+    return tuple(map(int, np.unravel_index(int(offset), shape)))
 
 
 @cache

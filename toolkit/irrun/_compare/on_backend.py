@@ -19,6 +19,7 @@ from .._backends.payload import compilable
 from .._backends.process import Poll
 from .._backends.session import Session
 from .._backends.spec import Backend
+from .._engine.devices.placement import resident
 from .._engine.executors import reference_name
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
@@ -143,7 +144,7 @@ class _Run:
         if values is None:
             self._by_outputs(outcome, obstacle)
         else:
-            replay = Replay(self.flat, subject_of(self.session, values), exacting=not outcome.ok)
+            replay = Replay(resident(self.flat), subject_of(self.session, values), exacting=not outcome.ok)
             for row in judged(replay, self.tolerances):
                 self.session.poll()
                 findings.rows.append(row)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.devices.placement import on_host
 from .._engine.evaluator import Context, Evaluator, Executor, How
 from .._engine.executors import reference_for
 from .._engine.witness import as_declared_type, is_tied_to_type, to_float64
@@ -19,6 +20,7 @@ from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.model import Node
 from .._graph.program import Program
+from .._graph.storage import Tensor
 from .._graph.types import is_inexact
 from .jitter import Jittered, Shaker
 
@@ -46,8 +48,12 @@ class Opinions:
             runs = (self._probe(Shaker((seed,), sign)) for sign in (1, -1))
             yield [results for results in runs if results is not None]
 
+    @cached_property
+    def on_host(self) -> Program:
+        return on_host(self.program)
+
     def _probe(self, shaker: Shaker) -> list[Any] | None:
-        program = self.program
+        program = self.on_host
         args = [
             shaker.within(0, index).nudged(given) if value.name in self._loose else given
             for index, (value, given) in enumerate(zip(program.entry.inputs, arguments_of(program), strict=True))
@@ -97,7 +103,7 @@ def _widened(values: Sequence[Any], keeps_layout: bool) -> list[Any]:
     memories: dict[tuple[int, np.dtype], np.ndarray] = {}
 
     def widen(value: Any) -> Any:
-        if not (keeps_layout and isinstance(value, np.ndarray) and is_inexact(value.dtype) and value.size):
+        if not (keeps_layout and isinstance(value, Tensor) and is_inexact(value.dtype) and value.size):
             return to_float64(value)
         key, memory = (id(storage.root(value)), value.dtype), storage.storage(value)
         if key not in memories:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.devices.placement import fallbacks_of, is_resident, to_device
 from .._engine.evaluator import Evaluator, InPlace, Step
 from .._engine.executors import reference_for
 from .._engine.witness import Lenient
@@ -18,6 +19,7 @@ from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.program import Program
+from .._graph.storage import Tensor, as_tensor
 from .opinions import tensors_in
 from .reference import is_random
 from .spans import Span, Spans
@@ -39,6 +41,7 @@ class Replayed:
     failure: str = ""
     delegated: bool = False
     has_types: bool = True  # Whether at least the reference's shapes and dtypes are real.
+    on_host: str | None = None  # On a GPU: why the engine or the reference had to leave it for this op, if either did.
 
 
 @dataclass
@@ -77,6 +80,10 @@ class Replay:
                     op.obstacle = f"{each.unstable or 'random'} values; shape and dtype agree"
             if not self.exacting and op.has_types:
                 op.actual = list(map(_as_meant, op.actual, expected))
+            if is_resident(program):
+                op.actual = to_device(program, op.actual)
+                sides = getattr(self.subject, "fallbacks", {}), fallbacks_of(executor)
+                op.on_host = next((side[step.path[0]] for side in sides if step.path[0] in side), "")
             op.actual = unwritten.ignored(op)
             shown = op.delegated or bool(op.failure)
             unseen = {
@@ -99,10 +106,10 @@ class Replay:
             return (
                 type(ours)(old if new is None else new for old, new in zip(ours, items, strict=True)) if items else None
             )
-        if not isinstance(ours, np.ndarray) or np.shape(theirs) != ours.shape or node.unstable == "uninitialised":
+        if not isinstance(ours, Tensor) or np.shape(theirs) != ours.shape or node.unstable == "uninitialised":
             return None
         with np.errstate(all="ignore"):
-            theirs = np.asarray(theirs).astype(ours.dtype, copy=False)
+            theirs = as_tensor(theirs).astype(ours.dtype, copy=False)
         if self.program.format != "aten" and not node.writes:
             return theirs
         if np.array_equal(ours, theirs):
@@ -111,7 +118,7 @@ class Replay:
         written = {dependencies.base(node.inputs[index].name) for index in node.writes}
         if dependencies.base(name) in written:
             return InPlace(theirs)
-        is_view = any(storage.root(ours) is storage.root(x) for x in op.step.inputs if isinstance(x, np.ndarray))
+        is_view = any(storage.root(ours) is storage.root(x) for x in op.step.inputs if isinstance(x, Tensor))
         if is_view and max(dependencies.writers.get(dependencies.base(name), [0])) > op.step.path[0]:
             return None  # It has to see the writes to come.
         if ours.flags.c_contiguous and storage.is_plain(theirs):
@@ -143,14 +150,14 @@ class _Unwritten:
         results = []
         for value, ours, theirs in zip(slots(op.step.node).values(), op.expected, op.actual, strict=True):
             first, second = (run.frame.values[value.name] for run in self._runs)
-            if isinstance(theirs, np.ndarray) and np.shape(first) == np.shape(second) == theirs.shape == np.shape(ours):
+            if isinstance(theirs, Tensor) and np.shape(first) == np.shape(second) == theirs.shape == np.shape(ours):
                 theirs = np.where((first != second) & ((first == first) | (second == second)), ours, theirs)
             results.append(theirs)
         return results
 
 
 def _as_meant(actual: Any, expected: Any) -> Any:
-    if not (isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)):
+    if not (isinstance(actual, Tensor) and isinstance(expected, Tensor)):
         return actual
     if actual.shape != expected.shape and actual.squeeze().shape == expected.squeeze().shape:
         actual = actual.reshape(expected.shape)

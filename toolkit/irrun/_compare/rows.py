@@ -14,6 +14,7 @@ from .._engine.witness import to_float64
 from .._errors import RunError
 from .._graph.model import Node
 from .._graph.program import Program
+from .._graph.storage import as_tensor
 from .._graph.types import is_inexact
 from .assess import Assessment, settle
 from .budgets import Budget, budget_of, family_of, unit
@@ -92,9 +93,11 @@ class _Judge:
     def isolated(self, op: Replayed, keeps_program: bool) -> Row:
         node = op.step.node
         tensors = pairs(op)
-        shown = [np.asarray(actual) for actual, _ in tensors if actual is not None]
+        shown = [as_tensor(actual) for actual, _ in tensors if actual is not None]
         span = tuple(each for each, _ in op.span.values() if each is not node and each.role == "op")
         row = Row(node, "agrees", cells=identify(node, shown or op.expected), span=span)
+        if op.on_host is not None:
+            row.cells["host"] = op.on_host
         if shown:
             row.cells["nans"], row.cells["infs"] = map(sum, zip(*map(specials, shown), strict=True))
         if op.failure:
@@ -108,7 +111,7 @@ class _Judge:
         else:
             opinions = self._replay.spans.opinions(op.span, self._subject.fuses)
             self._assess(row, op, tensors, opinions)
-            row.alone = opinions.program if row.is_fault and keeps_program else None
+            row.alone = opinions.on_host if row.is_fault and keeps_program else None
         return row
 
     def _assess(self, row: Row, op: Replayed, tensors: Sequence[tuple[Any, Any]], opinions: Opinions) -> None:
@@ -148,7 +151,7 @@ class _Judge:
         elif excuse := max((each.excuse for each in present), key=["", *_EXCUSES].index):
             is_tie = excuse == "tie" or (excuse == "sensitivity" and family_of(node) in ("steps", "divides"))
             row.verdict, row.note = "rounding", _EXCUSES["tie" if is_tie else excuse]
-            if is_tie and not row.span and self._fails_alone(opinions.program):
+            if is_tie and not row.span and self._fails_alone(opinions.on_host):
                 row.verdict, row.note = "at fault", "it decides ties differently, also alone on exact inputs"
         if errors.error == np.inf and row.verdict == "agrees":
             row.verdict, row.note = "rounding", "it leaves the range of its dtype, as the reference does"
@@ -195,21 +198,21 @@ def _accumulated(op: Replayed, exact: Sequence[Any] | None) -> tuple[Errors, boo
     found = []
     for (actual, expected), right in zip(tensors, exact, strict=True):
         if actual is not None:
-            actual, budget = np.asarray(actual), _budget(op, actual, expected)
-            errors = measure(actual, np.asarray(right), *(plain_tolerance(actual.dtype) if budget else ()))
+            actual, budget = as_tensor(actual), _budget(op, actual, expected)
+            errors = measure(actual, as_tensor(right), *(plain_tolerance(actual.dtype) if budget else ()))
             found.append((errors, errors.relative > (budget.relative * budget.peak if budget else 0)))
     return max(found, key=lambda pair: pair[0].relative, default=None)
 
 
 def _budget(op: Replayed, actual: Any, expected: Any, scale: float = 1.0) -> Budget | None:
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = as_tensor(actual), as_tensor(expected)
     if not (is_inexact(actual.dtype) and is_inexact(expected.dtype)):
         return None
     return budget_of(op.step.node, op.step.inputs, expected, max(actual.dtype, expected.dtype, key=unit), scale)
 
 
 def _alike(exact: Any, assessment: Assessment) -> np.ndarray:
-    return np.asarray(exact) if np.shape(exact) == assessment.expected.shape else assessment.expected
+    return as_tensor(exact) if np.shape(exact) == assessment.expected.shape else assessment.expected
 
 
 def _accumulated_column(name: str) -> str:

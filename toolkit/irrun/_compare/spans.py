@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .._engine.evaluator import Step
 from .._graph import roles
 from .._graph.analysis import Dependencies
 from .._graph.model import ABSENT, Node, Value
 from .._graph.program import Program
+from .._graph.storage import Tensor
 from .._graph.types import UnrankedType, is_inexact, is_narrow, type_of
 from .jitter import is_short
 from .opinions import Opinions, tensors_in
@@ -50,7 +49,7 @@ class Spans:
         node, position = step.node, step.path[0]
         # A constant or a size is the same for everyone.
         is_sure = node.role == "constant" or roles.asks_size(node)
-        is_sure |= len(span) == 1 and not any(isinstance(each, np.ndarray) for each in tensors_in([*unseen.values()]))
+        is_sure |= len(span) == 1 and not any(isinstance(each, Tensor) for each in tensors_in([*unseen.values()]))
         for value in node.outputs:
             if value.name in unseen and value.name in self._last and not is_sure:
                 self._open[value.name] = span
@@ -77,7 +76,7 @@ class Spans:
                 if self._is_constant(value, content):
                     constants[value.name] = content
                 else:
-                    is_untyped = isinstance(value.type, UnrankedType) and isinstance(content, np.ndarray)
+                    is_untyped = isinstance(value.type, UnrankedType) and isinstance(content, Tensor)
                     inputs[value.name] = Value(value.name, type_of(content)) if is_untyped else value, content
         program, producers = self._program, self._program.entry.producers
         given = tuple(value for value, _ in inputs.values())
@@ -90,13 +89,13 @@ class Spans:
         """A computed float is an input even if it never varies, so that it can be nudged."""
         if value.name in self._program.constants or value.name in self._literals:
             return True
-        if not isinstance(content, np.ndarray | tuple | list):
+        if not isinstance(content, Tensor | tuple | list):
             return True
-        is_whole = isinstance(content, np.ndarray) and not is_inexact(content.dtype)
+        is_whole = isinstance(content, Tensor) and not is_inexact(content.dtype)
         return is_whole and self.dependencies.base(value.name) not in self._varying
 
 
 def _is_rounded(content: Any) -> bool:
     """Several wide floats do not all end in zeros by chance."""
-    is_telling = isinstance(content, np.ndarray) and is_inexact(content.dtype) and content.size >= 4
+    is_telling = isinstance(content, Tensor) and is_inexact(content.dtype) and content.size >= 4
     return not (is_telling and not is_narrow(content.dtype) and is_short(content))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from .._engine.devices.placement import fallbacks_of
 from .._engine.evaluator import Evaluator, Step
 from .._engine.executors import engine_for
 from .._graph.model import Node, Value
@@ -47,6 +48,7 @@ class Engine:
 
     def __init__(self, program: Program) -> None:
         self._evaluator = Evaluator(program, engine_for(program), record=self._note)
+        self.fallbacks = fallbacks_of(self._evaluator.executor)
         self._delegated = False
 
     def results(self, step: Step) -> Sequence[Any]:

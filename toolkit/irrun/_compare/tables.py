@@ -12,10 +12,14 @@ COLUMNS = [
     *("name", "op", "shape", "dtype", "verdict", "error", "accumulated", "module", "source", "note"),
     *(*_ERRORS, "nans", "infs", *(f"accumulated_{name}" for name in _ERRORS)),
 ]
-_OPTIONAL = ("reference", "reference_error", "input")
+_OPTIONAL = ("reference", "reference_error", "input", "host")
 _FORMATS = {
     **dict.fromkeys(("error", "accumulated", "relative", "reference_error"), "{:.1e}"),
-    "ulps": "{:.3g}", "snr": "{:.0f} dB", "bad": "{:.2%}", "nans": "{:.0f}", "infs": "{:.0f}",
+    "ulps": "{:.3g}",
+    "snr": "{:.0f} dB",
+    "bad": "{:.2%}",
+    "nans": "{:.0f}",
+    "infs": "{:.0f}",
 }
 
 # Translucent, for light and dark themes; blue against orange, for those who cannot tell red from green.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from .._engine.devices.placement import to_host
 from .._engine.evaluator import Evaluator
 from .._engine.executors import reference_for
 from .._engine.trace import UnknownName
@@ -64,7 +65,9 @@ def _replayed(replay: Replay, keys: set[str]) -> dict[str, list[Tensors]]:
             if key in wanted:
                 tensors = pairs(replace(op, actual=[theirs], expected=[ours]))
                 drifted = tensors_in(own.frame.values[value.name])
-                found[key] = [Tensors(*storage.copy_all((*x, y))) for x, y in zip(tensors, drifted, strict=False)]
+                found[key] = [
+                    Tensors(*storage.copy_all(to_host((*x, y)))) for x, y in zip(tensors, drifted, strict=False)
+                ]
         if found.keys() == wanted:
             break
     return found

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._backends.process import Poll
 from .._backends.spec import resolve
+from .._engine.devices.placement import resident
 from .._engine.store import parse_size
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
@@ -47,6 +48,7 @@ def compare(
     PyTorch, or for IR the engine; `reference` names another backend, or the `nn.Module` that the IR came from.
     `rtol` and `atol` replace the rule that tells faults from rounding, and `tolerances` does so for single ops.
     `inputs` is a list of several `args`. Past `memory`, such as "2GB", a backend's intermediates wait on disk.
+    With `device="cuda"` the engine and eager PyTorch run on the GPU, and errors are measured there.
     """
     overall = checked(rtol, atol)
     if memory is not None:
@@ -99,7 +101,8 @@ def compared(
 
 
 def _on_engine(program: Program, tolerances: Tolerances, poll: Poll) -> Findings:
-    replay, rows = Replay(program, Engine(program)), []
+    running = resident(program)
+    replay, rows = Replay(running, Engine(running)), []
     for row in judged(replay, tolerances):
         poll()
         rows.append(row)
@@ -122,7 +125,7 @@ def _loaded(source: Any, args: Any, earlier: Program | None, options: Mapping[st
     """A module is exported again only for arguments that the earlier export does not take."""
     if earlier is not None:
         try:
-            return load(earlier, args, kwargs=options.get("kwargs"))
+            return load(earlier, args, kwargs=options.get("kwargs"), device=options.get("device", "cpu"))
         except IrrunError:
             if not _is_module(source):
                 raise

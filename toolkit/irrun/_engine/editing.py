@@ -14,6 +14,7 @@ from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.model import Function, Node
 from .._graph.types import is_integer, type_of
+from .devices.placement import step_on_host
 from .evaluator import InPlace, Path, Step
 from .replay import Changes, Replay
 from .trace import UnknownName
@@ -94,7 +95,7 @@ def _find(replay: Replay, path: Path, name: str, function: Function, node: Node)
         places = [*range(here, -1, -1)]
     for place in filter(None, (replay.reached((*parent, place)) for place in places)):
         names = [value.name for value in (*place.node.reads, *(place.node.outputs if place.finished else ()))]
-        if name in names and (step := replay.with_values(place.path) if place.finished else place):
+        if name in names and (step := replay.with_values(place.path) if place.finished else step_on_host(place)):
             return (step.inputs + step.outputs)[names.index(name)]
     given = dict(zip((value.name for value in replay.program.entry.inputs), replay.arguments, strict=True))
     if name not in given and name not in replay.program.constants:

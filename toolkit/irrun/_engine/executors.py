@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._errors import IrrunError
 from .._graph.program import Program
+from .devices.placement import executing, is_resident
 from .evaluator import Executor
 from .witness import Lenient, Precise
 
@@ -13,12 +14,12 @@ def engine_for(program: Program) -> Executor:
     if program.format == "aten":
         from .aten.executor import AtenEngine
 
-        return AtenEngine()
+        return executing(program, AtenEngine())
     if program.format == "tflite":
         raise IrrunError("A TFLite model can be loaded and drawn, but irrun's engine does not run it.")
     from .dialects import DialectEngine
 
-    return DialectEngine(program)
+    return executing(program, DialectEngine(program))
 
 
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:
@@ -27,9 +28,11 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
     `precise` computes in float64; `seed` varies uninitialised values.
     """
     if program.format == "aten":
-        from .aten.eager import Eager
+        from .aten.eager import Eager, require_cuda
 
-        return Eager(precise, seed)
+        if is_resident(program):
+            require_cuda(program._placement.device.torch_name)
+        return executing(program, Eager(precise, seed))
     return Precise(engine_for(program)) if precise else Lenient(engine_for(program))
 
 

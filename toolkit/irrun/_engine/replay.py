@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph.program import Program
+from .devices.placement import resident, step_on_host, to_host
 from .evaluator import Evaluator, Path, Step
 from .executors import engine_for
 from .places import Iterations
@@ -39,6 +41,10 @@ class Replay:
     @cached_property
     def arguments(self) -> Sequence[Any]:
         return arguments_of(self.program)
+
+    @cached_property
+    def _running(self) -> Program:
+        return resident(replace(self.program, _args=tuple(self.arguments)))
 
     def reached(self, path: Path) -> Step | None:
         """The step at `path`, failed or not, running as far as that needs. An inner one comes without its values."""
@@ -71,6 +77,11 @@ class Replay:
         return step
 
     def with_values(self, path: Path) -> Step | None:
+        """They are NumPy arrays, wherever the run is."""
+        step = self._recalled(path)
+        return step and step_on_host(step)
+
+    def _recalled(self, path: Path) -> Step | None:
         step = self.at(path)
         if step is None or not path[1:] or not step.finished:
             return step
@@ -79,7 +90,7 @@ class Replay:
             # The entry op's recorded inputs have its own edits in them already.
             inner = ({at: each for at, each in changes.items() if at[1:]} for changes in (self.edits, self.overrides))
             with contextlib.suppress(RunError):
-                Evaluator(self.program, engine_for(self.program), self._keep, *inner).rerun(self.steps[path[0]])
+                Evaluator(self._running, engine_for(self._running), self._keep, *inner).rerun(self.steps[path[0]])
         return self._window.recall(path)
 
     def iterations(self, holder: Step) -> Iterations:
@@ -97,7 +108,7 @@ class Replay:
         step = self.steps[-1] if self.failure and self.steps else None
         while step and step.children and not step.children[-1].finished:
             step = step.children[-1]
-        return step
+        return step and step_on_host(step)
 
     def close(self) -> None:
         """A run that is under way refers to itself, and would keep its tensors until the next garbage collection."""
@@ -109,10 +120,10 @@ class Replay:
 
     def _run(self) -> Generator[Step, None, None]:
         """The entry function's steps. If one fails, it is the last."""
-        evaluator = Evaluator(self.program, engine_for(self.program), self._keep, self.edits, self.overrides)
+        evaluator = Evaluator(self._running, engine_for(self._running), self._keep, self.edits, self.overrides)
         try:
-            yield from evaluator.steps(self.arguments)
-            self.results = evaluator.outputs
+            yield from evaluator.steps(arguments_of(self._running))
+            self.results = to_host(evaluator.outputs, whole=True)
         except RunError as error:
             if evaluator.unfinished is None:
                 raise

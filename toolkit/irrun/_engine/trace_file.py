@@ -15,6 +15,7 @@ from .._errors import IrrunError
 from .._files import replacing
 from .._graph import storage
 from .._graph.model import Node
+from .devices.transfer import Transfer
 from .evaluator import Step
 from .store import Stored, bytes_of, offset_of
 
@@ -55,7 +56,7 @@ def write_trace(trace: Trace, path: Path) -> None:
 
 class _Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
+        self._archive, self._transfer = archive, Transfer(None, whole=True)
         self._numbers: dict[int, tuple[int, Any]] = {}  # With each owner, so that no other gets its id.
 
     def step(self, step: Step) -> dict[str, Any]:
@@ -63,6 +64,7 @@ class _Writer:
         return {**facts, "outputs": list(map(self.value, step.outputs)), "inner": list(map(self.step, step.children))}
 
     def value(self, value: Any) -> Any:
+        value = self._transfer.to_host(value)
         if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":
             items = list(map(self.value, value.ravel().tolist()))
             return {"objects" if value.dtype.hasobject else "texts": {"shape": value.shape, "items": items}}

@@ -12,6 +12,7 @@ import numpy as np
 from .._errors import IrrunError, summarize
 from .._graph.model import Node
 from .._graph.room import zeros
+from .._graph.storage import Tensor
 from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
 from .evaluator import Context, Executor, How
 
@@ -70,7 +71,7 @@ def is_tied_to_type(node: Node) -> bool:
 def to_float64(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return type(value)(map(to_float64, value))
-    if isinstance(value, np.ndarray) and is_inexact(value.dtype):
+    if isinstance(value, Tensor) and is_inexact(value.dtype):
         return value.astype(np.complex128 if value.dtype.kind == "c" else np.float64, copy=False)
     return value
 
@@ -90,5 +91,5 @@ def _wide(type: Type) -> Type:
 
 
 def as_declared_type(value: Any, type: Type) -> Any:
-    is_typed = isinstance(value, np.ndarray) and isinstance(type, TensorType | UnrankedType) and type.dtype
+    is_typed = isinstance(value, Tensor) and isinstance(type, TensorType | UnrankedType) and type.dtype
     return value.astype(dtype_named(type.dtype), copy=False) if is_typed else value  # type: ignore[union-attr]

@@ -7,8 +7,9 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,17 +42,16 @@ def load(
     name, or the path of an `.npz` file; without it, the source's own example inputs are used, or else seeded ones.
     `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry` names a method or submodule to use in place of
     `forward`, or one of the programs in a file: by function, by pass, or by its position in `load_all`.
-    `trusted=True` opens a `.pt2` file even if that may run code in it.
+    `trusted=True` opens a `.pt2` file even if that may run code in it. `device` is "cpu", "cuda" or "cuda:N".
     """
-    opened = _open(
-        source, args, entry=entry, device=device, kwargs=kwargs, dynamic_shapes=dynamic_shapes, trusted=trusted
-    )
+    place = _placing(device)
+    opened = _open(source, args, entry=entry, kwargs=kwargs, dynamic_shapes=dynamic_shapes, trusted=trusted)
     if isinstance(opened, Program):
-        return opened
+        return place(opened)
     program = entries.choose(opened.parts, entry)
     if damage := [note for note in program.notes if _DAMAGE.search(note) and entries.OTHERS not in note]:
         warnings.warn(" ".join(damage), stacklevel=2)
-    return opened.bind(program)
+    return place(opened.bind(program))
 
 
 def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
@@ -61,9 +61,10 @@ def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
     """
     if options.get("entry") is not None:
         return [load(source, args, **options)]
+    place = _placing(options.pop("device", "cpu"))
     opened = _open(source, args, **options)
     if isinstance(opened, Program):
-        return [opened]
+        return [place(opened)]
     programs = entries.every(opened.parts)
     bound = {}
     for program in programs:
@@ -71,7 +72,16 @@ def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
             bound[program] = opened.bind(program)
     if not bound:
         opened.bind(programs[0])  # Arguments that fit nothing are a mistake, and this says which.
-    return [bound.get(program) or with_args(program, None, None) for program in programs]
+    return [place(bound.get(program) or with_args(program, None, None)) for program in programs]
+
+
+def _placing(device: Any) -> Callable[[Program], Program]:
+    """A GPU that is not there is reported at once, since an export can take minutes."""
+    if str(device) == "cpu":
+        return lambda program: program if program._placement is None else replace(program, _placement=None)
+    from .._engine.devices import placement
+
+    return partial(placement.placed, placement.device_named(device))
 
 
 @dataclass(frozen=True)
@@ -94,14 +104,11 @@ def _open(
     args: Any,
     *,
     entry: str | int | None = None,
-    device: str = "cpu",
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     trusted: bool = False,
 ) -> Program | _Opened:
     """A finished program, where the source holds just one."""
-    if str(device) != "cpu":
-        raise IrrunError(f"device={device!r} is not available: irrun's engine runs on 'cpu' only.")
     if not isinstance(kwargs, Mapping | None):
         raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
     name = None if entry in (None, 0) else str(entry)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -56,6 +57,7 @@ class Program:
     inputs_generated: bool = False
     notes: tuple[str, ...] = ()
     title: str = ""
+    _placement: Any = None  # The GPU that it is to run on, if any.
 
     @property
     def format(self) -> str:
@@ -75,7 +77,11 @@ class Program:
     def missing(self) -> list[str]:
         """The names of the constants whose values the source left out. A run uses seeded stand-ins for them."""
         names = list(self.constants.missing) if isinstance(self.constants, Constants) else []
-        return names + [node.name for node in self.entry.walk() if any(map(is_missing, node.attrs.values()))]
+        return names + self._missing_in_nodes
+
+    @cached_property
+    def _missing_in_nodes(self) -> list[str]:
+        return [node.name for node in self.entry.walk() if any(map(is_missing, node.attrs.values()))]
 
     def to_text(self) -> str:
         """The program in its format's own text form."""

@@ -10,6 +10,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from .storage import Tensor
+
 _ABBREVIATIONS = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
 
 
@@ -160,7 +162,7 @@ def is_narrow(dtype: np.dtype) -> bool:
 
 def type_of(value: Any) -> Type:
     """The static type of a run-time value."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, Tensor):
         return TensorType(value.dtype.name, value.shape)
     if isinstance(value, bool | int | float):
         return ScalarType(type(value).__name__)

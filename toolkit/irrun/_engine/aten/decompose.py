@@ -28,6 +28,7 @@ from ..._formats.aten.reader import Reader
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Token, map_attribute
 from ..._graph.program import Program
+from ..._graph.storage import Tensor
 from ..._graph.types import TensorType, dtype_named, is_narrow
 from ..._guest.fx import resolve, resolve_token
 
@@ -85,7 +86,7 @@ def programs(node: Node, operands: Sequence[Any]) -> Iterator[Program]:
     """Each way to compute the node. A program's inputs are the arrays among `operands`; numbers are built in."""
     if schema.schema_of(node.op) is None:
         return
-    positions = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
+    positions = [index for index, operand in enumerate(operands) if isinstance(operand, Tensor)]
     tensors = tuple(_Tensor.of(operands[index]) for index in positions)
 
     def leaf(item: Any) -> Any:

@@ -15,6 +15,7 @@ from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value, map_attribute
 from ..._graph.room import require_room
+from ..._graph.storage import as_tensor
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer, leaves
 from ..evaluator import Context, How
 from ..results import widen
@@ -148,13 +149,13 @@ def _scan(node: Node, operands: Sequence[Any], context: Context) -> Any:
 def _dynamic_slice(node: Node, operands: Sequence[Any], context: Context) -> Any:
     """The start indices may also come as one vector."""
     if len(operands) == (2 if node.op == "hlo.dynamic-slice" else 3) and operands[-1].ndim == 1:
-        operands = [*operands[:-1], *map(np.asarray, operands[-1])]
+        operands = [*operands[:-1], *map(as_tensor, operands[-1])]
     return _translated(node, operands, context)
 
 
 @_handles("dynamic-reshape")
 def _dynamic_reshape(node: Node, operands: Sequence[Any], context: Context) -> Any:
-    return _translated(node, [operands[0], np.array(operands[1:], np.int64)], context)
+    return _translated(node, [operands[0], np.array(list(map(int, operands[1:])), np.int64)], context)
 
 
 @_handles("rng")

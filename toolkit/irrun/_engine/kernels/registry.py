@@ -7,12 +7,18 @@ leaves to the engine the check of its results, their layout in memory, and copyi
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import numpy as np
 
 Array = Any
 Namespace = Any
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+# The `xp` that executors hand to kernels. A GPU sets it for the time of one op, decompositions included.
+NAMESPACE: ContextVar[Namespace] = ContextVar("namespace", default=np)
 
 
 class Unsupported(Exception):

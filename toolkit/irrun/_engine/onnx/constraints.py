@@ -11,6 +11,7 @@ import numpy as np
 from ..._errors import IrrunError
 from ..._formats.onnx.schemas import is_variadic, schema_of
 from ..._graph.model import Node
+from ..._graph.storage import Tensor
 from ..._graph.types import abbreviate, is_float, is_narrow
 
 
@@ -21,7 +22,7 @@ def result_dtypes(node: Node, operands: Sequence[Any]) -> list[np.dtype | None]:
         return [_shared_narrow(node, operands), *[None] * len(node.outputs)][: len(node.outputs)]
     bound: dict[str | None, np.dtype] = {}
     for variable, operand in zip(variables[0], operands, strict=True):
-        if variable and isinstance(operand, np.ndarray) and bound.setdefault(variable, operand.dtype) != operand.dtype:
+        if variable and isinstance(operand, Tensor) and bound.setdefault(variable, operand.dtype) != operand.dtype:
             first, second = abbreviate(bound[variable].name), abbreviate(operand.dtype.name)
             raise IrrunError(f"Operands that must have the same element type are {first} and {second}.")
     return [bound.get(variable) for variable in variables[1]]
@@ -29,7 +30,7 @@ def result_dtypes(node: Node, operands: Sequence[Any]) -> list[np.dtype | None]:
 
 def _shared_narrow(node: Node, operands: Sequence[Any]) -> np.dtype | None:
     """Without a schema, an op on one narrow float type is taken to give that type, unless the model says otherwise."""
-    floats = {each.dtype for each in operands if isinstance(each, np.ndarray) and is_float(each.dtype)}
+    floats = {each.dtype for each in operands if isinstance(each, Tensor) and is_float(each.dtype)}
     if len(floats) != 1 or not node.outputs or getattr(node.outputs[0].type, "dtype", None):
         return None
     return next((dtype for dtype in floats if is_narrow(dtype) and "Quantize" not in node.op), None)

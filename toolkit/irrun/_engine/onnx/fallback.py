@@ -19,8 +19,10 @@ from ..._formats.onnx.schemas import NEWEST, schema_of
 from ..._formats.onnx.types import type_for
 from ..._formats.onnx.walk import tensors_in
 from ..._graph.model import Node, Value
+from ..._graph.storage import NeedsHost
 from ..dialects import DialectEngine
 from ..evaluator import Evaluator, How
+from ..kernels.registry import NAMESPACE
 
 
 def decompose(node: Node, operands: Sequence[Any]) -> tuple[Sequence[Any], How] | None:
@@ -69,6 +71,8 @@ def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
     refusal = IrrunError(f"It has no kernel for this {node.op}. The program can still be drawn and saved.")
     if not _stands_alone(node):
         raise refusal
+    if NAMESPACE.get() is not np:
+        raise NeedsHost("onnx.reference computes it.")
     proto = _checked_proto(node, operands)
     # Copies, since some of its ops write to their operands.
     feeds = {

@@ -14,6 +14,7 @@ from ..._graph.model import Function
 from ..._graph.types import TensorType, dtype_named
 from ..dialects import DialectEngine
 from ..evaluator import Context
+from ..kernels.registry import NAMESPACE
 from ..kernels.stablehlo.elements import convert, kind_of, width_of
 from .formulas import Formula, Term, formula_of, untupled
 
@@ -59,7 +60,7 @@ class Body:
             kinds = {kind_of(each).replace("u", "i") for each in (array.dtype, dtype)}
             if len(kinds) > 1 or width_of(array.dtype) > width_of(dtype):
                 raise IrrunError(f"Its region takes {dtype.name}, to which {array.dtype.name} cannot be promoted.")
-        return [convert(np, array, dtype) for array, dtype in pairs]
+        return [convert(NAMESPACE.get(), array, dtype) for array, dtype in pairs]
 
     def each(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """The results for each element of arrays that broadcast together."""
@@ -127,7 +128,7 @@ class Body:
 
     def _one_by_one(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
         types = [item for value in self.function.outputs for item in getattr(value.type, "items", [value.type])]
-        results = [np.empty(len(vectors[0]), _scalar_dtype(each)) for each in types]
+        results = [NAMESPACE.get().empty(len(vectors[0]), _scalar_dtype(each)) for each in types]
         for position in range(len(vectors[0])):
             scalars = untupled(self._run(*(vector[position, ...] for vector in vectors)))
             for result, scalar in zip(results, scalars, strict=True):

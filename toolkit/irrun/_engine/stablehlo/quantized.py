@@ -11,7 +11,9 @@ import numpy as np
 
 from ..._errors import IrrunError
 from ..._graph.model import Node, Value
+from ..._graph.storage import as_tensor
 from ..._graph.types import Quantization, TensorType, Type, dtype_named, is_integer, type_of
+from ..kernels.registry import NAMESPACE
 from ..kernels.stablehlo.elements import convert, native
 
 Apply = Callable[[Node, Sequence[Any]], list[Any]]
@@ -72,25 +74,25 @@ def dequantize(stored: Any, declared: Type) -> Any:
         return stored
     expressed = dtype_named(quantization.expressed)
     scales, zero_points = _parameters(quantization, stored)
-    steps = convert(np, native(stored).astype("int64") - zero_points, expressed)
-    return np.asarray(convert(np, native(steps) * scales, expressed))
+    steps = convert(NAMESPACE.get(), native(stored).astype("int64") - zero_points, expressed)
+    return as_tensor(convert(NAMESPACE.get(), native(steps) * scales, expressed))
 
 
 def quantize(real: Any, declared: Type) -> Any:
     if not isinstance(declared, TensorType) or not (quantization := declared.quantization):
         return real
     expressed, storage = dtype_named(quantization.expressed), dtype_named(declared.dtype)
-    real = np.asarray(real)
+    real = as_tensor(real)
     if is_integer(real.dtype):
         raise IrrunError(f"It can quantize floats and quantized tensors, but not a {type_of(real)}.")
 
     def rounded(x: Any) -> Any:
-        return native(convert(np, x, expressed))
+        return native(convert(NAMESPACE.get(), x, expressed))
 
     scales, zero_points = _parameters(quantization, real)
     steps = rounded(rounded(rounded(real) / scales) + rounded(zero_points))
     low, high = quantization.bounds or (ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max)
-    return np.asarray(convert(np, np.rint(np.clip(steps.astype("float64"), int(low), int(high))), storage))
+    return as_tensor(convert(NAMESPACE.get(), np.rint(np.clip(steps.astype("float64"), int(low), int(high))), storage))
 
 
 def _parameters(quantization: Quantization, tensor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +102,9 @@ def _parameters(quantization: Quantization, tensor: np.ndarray) -> tuple[np.ndar
         if not 0 <= axis < tensor.ndim or tensor.shape[axis] != len(quantization.scales):
             raise IrrunError(f"{len(quantization.scales)} scale(s) do not fit axis {axis} of a {type_of(tensor)}.")
         shape[axis] = tensor.shape[axis]
-    scales = native(convert(np, np.array(quantization.scales, "float64"), dtype_named(quantization.expressed)))
+    scales = native(
+        convert(NAMESPACE.get(), np.array(quantization.scales, "float64"), dtype_named(quantization.expressed))
+    )
     return scales.reshape(shape), np.array(quantization.zero_points, "int64").reshape(shape)
 
 

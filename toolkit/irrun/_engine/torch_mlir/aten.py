@@ -19,6 +19,7 @@ from ..._formats.aten import schema
 from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
+from ..._graph.storage import Tensor
 from ..._graph.types import Dim, OpaqueType, TensorType, Type, type_of
 from ..._guest.fx import resolve, resolve_token
 from ..aten.decompose import torch_argument
@@ -84,7 +85,7 @@ def _bind(node: Node, op: str, arguments: Mapping[str, Any], mutable: Sequence[A
     def attribute(operand: Any, kind: str) -> Any:
         if isinstance(operand, list | tuple):
             return tuple(attribute(item, kind) for item in operand)
-        if isinstance(operand, np.ndarray):
+        if isinstance(operand, Tensor):
             # A value tensor has no strides of its own: `view` and `as_strided` must find it row-major.
             array = storage.adopt(operand)
             tensors.append(array if by_reference or storage.is_plain(array) else array.copy())

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import IrrunError
+from ..._graph.storage import Tensor
 from ..._graph.types import is_float
 from ..._limits import MAX_RESULTS
 from .enums import dtype_number
@@ -31,7 +32,7 @@ def lookup(op: str, operands: Sequence[Any]) -> Function | None:
     """`op` is without its `torch.`. None leaves it to ATen."""
     if op in _BY_OVERLOAD:
         return _BY_OVERLOAD[op]
-    if any(isinstance(operand, np.ndarray) for operand in operands):
+    if any(isinstance(operand, Tensor) for operand in operands):
         return None
     name = ".".join(op.split(".")[:2])
     if name in _ARITHMETIC and operands and all(isinstance(operand, int | float) for operand in operands):

@@ -19,9 +19,13 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 class Bridge:
-    """Converts a group of values, remembering their storages, so that what is shared on one side is on the other."""
+    """Converts a group of values, remembering their storages, so that what is shared on one side is on the other.
 
-    def __init__(self) -> None:
+    With a `device` of the engine's, the arrays are that GPU's, and tensors that are on it cross by DLPack.
+    """
+
+    def __init__(self, device: Any = None) -> None:
+        self._device = device
         self._memories: dict[int, np.ndarray] = {}  # By the address of the torch storage.
         self._storages: dict[int, tuple[np.ndarray, Any]] = {}  # By the id of the NumPy root, which is kept alive.
 
@@ -34,35 +38,41 @@ class Bridge:
             dtype = dtype_named(dtype_name(value.dtype))
         except TypeError:
             raise IrrunError(f"irrun cannot hold tensors of dtype {value.dtype}.") from None
-        tensor = value.detach().cpu().resolve_conj().resolve_neg()
+        place = self._device.torch_name if self._device else "cpu"
+        tensor = value.detach().to(place).resolve_conj().resolve_neg()
         if not tensor.numel():
             return np.empty(tuple(tensor.shape), dtype)
         untyped = tensor.untyped_storage()
         memory = self._memories.get(untyped.data_ptr())
         if memory is None or memory.nbytes < untyped.nbytes():
             # Through DLPack, since `.numpy()` would mark the caller's storage as no longer resizable.
-            memory = np.from_dlpack(torch.empty(0, dtype=torch.uint8).set_(untyped))
+            whole = torch.empty(0, dtype=torch.uint8, device=place).set_(untyped)
+            memory = self._device.borrow(whole) if self._device else np.from_dlpack(whole)
             self._memories[untyped.data_ptr()] = memory
         return storage.view(memory, dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
     def to_torch(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, storage.Tensor):
             return value
         dtype = getattr(torch, value.dtype.name, None)
         if not isinstance(dtype, torch.dtype):
             raise IrrunError(f"Torch has no tensors of NumPy's dtype {value.dtype}.")
+        device = value.device if isinstance(value, storage.DeviceTensor) else None
+        place = device.torch_name if device else "cpu"
         if not value.size:
-            return torch.empty(value.shape, dtype=dtype)
+            return torch.empty(value.shape, dtype=dtype, device=place)
         owner = storage.root(value)
         if id(owner) not in self._storages:
             memory = storage.storage(value)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Torch warns of read-only memory; writes only ever go to copies.
-                untyped = torch.from_numpy(memory).untyped_storage()
+                whole = device.lend(memory, torch.from_dlpack) if device else torch.from_numpy(memory)
+            untyped = whole.untyped_storage()
             self._storages[id(owner)] = owner, untyped
             self._memories[untyped.data_ptr()] = memory
         untyped = self._storages[id(owner)][1]
-        return torch.empty(0, dtype=dtype).set_(untyped, storage.offset(value), value.shape, storage.strides(value))
+        tensor = torch.empty(0, dtype=dtype, device=place)
+        return tensor.set_(untyped, storage.offset(value), value.shape, storage.strides(value))
 
 
 def to_numpy(values: Iterable[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TypeProto, helper
 
 from ..._errors import IrrunError
+from ..._graph.storage import Tensor
 from ..._graph.types import Dim, OpaqueType, TensorType, Type, UnrankedType, dtype_named
 from ..._limits import MAX_RANK
 
@@ -71,8 +72,8 @@ def write_type(declared: Type) -> TypeProto:
 
 def type_for(value: Any) -> TypeProto:
     """The type of a run-time value, as far as it shows."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, Tensor):
         return helper.make_tensor_type_proto(code_of(value.dtype), value.shape)
-    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+    if isinstance(value, list) and value and isinstance(value[0], Tensor):
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code_of(value[0].dtype), None))
     return TypeProto()

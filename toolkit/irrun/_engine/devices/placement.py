@@ -1,0 +1,93 @@
+"""Where a program is to run. `load` notes it, and `resident` gives the program with its tensors there.
+
+Only a resident program runs on the GPU, so the verbs that do not ask for one never meet a tensor of a GPU's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..._errors import IrrunError
+from ..._formats.inputs import arguments_of
+from ..._graph.program import Program
+from ..._graph.storage import NeedsHost
+from ..evaluator import Executor, Step
+from .executor import OnDevice
+from .transfer import Moved, Transfer
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`weights` keeps each weight on the device from its first use, for as long as the program lives."""
+
+    device: Any
+    weights: Transfer
+    is_resident: bool = False
+
+
+def placed(device: Any, program: Program) -> Program:
+    if program._placement is not None and program._placement.device is device:
+        return program
+    return replace(program, _placement=Placement(device, Transfer(device, _has_views(program))))
+
+
+def device_named(name: Any) -> Any:
+    from .device import find
+
+    return find(str(name))
+
+
+def resident(program: Program) -> Program:
+    if (placement := program._placement) is None or placement.is_resident:
+        return program
+    try:
+        args = Transfer(placement.device, _has_views(program)).to_device(arguments_of(program))
+        read = [value.name for value in program.entry.captures]
+        placement.weights.to_device([program.constants[name] for name in read])
+    except NeedsHost as error:
+        raise IrrunError(f"The program's inputs and weights cannot be copied to the GPU. {error}") from error
+    constants = Moved(program.constants, placement.weights.to_device)
+    return replace(program, constants=constants, _args=args, _placement=replace(placement, is_resident=True))
+
+
+def on_host(program: Program) -> Program:
+    """Undoes `resident`."""
+    if not is_resident(program):
+        return program
+    transfer = Transfer(None, _has_views(program))
+    constants = {name: transfer.to_host(value) for name, value in program.constants.items()}
+    return replace(program, constants=constants, _args=transfer.to_host(program._args), _placement=None)
+
+
+def is_resident(program: Program) -> bool:
+    return program._placement is not None and program._placement.is_resident
+
+
+def executing(program: Program, executor: Executor) -> Executor:
+    """`executor`, where the program's tensors are."""
+    return OnDevice(executor, program._placement.device, _has_views(program)) if is_resident(program) else executor
+
+
+def fallbacks_of(executor: Any) -> Mapping[int, str]:
+    """Those of `OnDevice`, also through a wrapper. They grow as the run goes on."""
+    return getattr(getattr(executor, "engine", executor), "fallbacks", {})
+
+
+def to_device(program: Program, value: Any) -> Any:
+    return Transfer(program._placement.device, False).to_device(value) if is_resident(program) else value
+
+
+def to_host(value: Any, whole: bool = False) -> Any:
+    """With NumPy arrays for a GPU's tensors. With `whole`, they keep their strides and the sharing of storage."""
+    return Transfer(None, whole).to_host(value)
+
+
+def step_on_host(step: Step) -> Step:
+    inputs, outputs = to_host((step.inputs, step.outputs), whole=True)
+    return step if inputs is step.inputs and outputs is step.outputs else replace(step, inputs=inputs, outputs=outputs)
+
+
+def _has_views(program: Program) -> bool:
+    return program.format in ("aten", "torch-mlir")

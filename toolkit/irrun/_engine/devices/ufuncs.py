@@ -1,0 +1,160 @@
+"""NumPy's and SciPy's ufuncs on a GPU. NumPy picks the dtypes: CuPy 13 would promote by the value of a scalar."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..._graph.storage import DeviceTensor, NeedsHost
+from . import indexing
+from .casts import computed_as
+
+_WEAK = (int, float, complex)
+_REDUCTIONS: dict[str, Callable[..., Any]] = {"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min}
+_ON_BOOLEANS = {"logical_and": "minimum", "bitwise_and": "minimum", "logical_or": "maximum", "bitwise_or": "maximum"}
+_ASSOCIATIVE = (*_REDUCTIONS, *_ON_BOOLEANS, "logical_xor", "bitwise_xor", "fmax", "fmin", "logaddexp")
+
+
+def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    out = options.pop("out", None)
+    if method not in _METHODS or "where" in options or (out and not isinstance(out[0], DeviceTensor)):
+        raise NeedsHost(f"CuPy has no such form of {ufunc.__name__}.")
+    if out and method == "__call__":
+        return _call(device, ufunc, *inputs, out=out[0], **options)
+    result = _METHODS[method](device, ufunc, *inputs, **options)
+    if out:
+        out[0][...] = result
+    return out[0] if out else result
+
+
+def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None) -> Any:
+    given = [x if type(x) in _WEAK or hasattr(x, "dtype") else np.asarray(x) for x in inputs]
+    dtypes = _resolved(ufunc, dtype, *(type(x) if type(x) in _WEAK else x.dtype for x in given))
+    operands = [_operand(device, x, each) for x, each in zip(given, dtypes, strict=False)]
+    name, kind = ufunc.__name__, operands[0].dtype.kind
+    if not any(isinstance(x, DeviceTensor) for x in operands):
+        operands[0] = device.tensor(operands[0])
+    if kind in _REPLACED.get(name, ("",))[0]:
+        result = _REPLACED[name][1](*map(device.tensor, operands))
+    elif out is not None and name != "matmul" and out.dtype == dtypes[-1] == computed_as(out.dtype):
+        device.call(_counterpart(device, ufunc), *operands, out=out)
+        return out
+    else:
+        result = device.call(_counterpart(device, ufunc), *operands)
+    if ufunc.nout > 1:
+        return tuple(x.astype(each, copy=False) for x, each in zip(result, dtypes[ufunc.nin :], strict=True))
+    result = result.astype(dtypes[-1], copy=False)
+    if out is not None:
+        out[...] = result
+    return result if out is None else out
+
+
+@cache
+def _resolved(ufunc: np.ufunc, dtype: Any, *dtypes: Any) -> tuple[np.dtype, ...]:
+    signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+    return ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout), signature=signature)
+
+
+def _operand(device: Any, x: Any, dtype: np.dtype) -> Any:
+    if isinstance(x, DeviceTensor) or np.ndim(x):
+        return device.tensor(x, dtype).astype(computed_as(dtype), copy=False)
+    return np.asarray(x, dtype).astype(computed_as(dtype))[()]
+
+
+@cache
+def _counterpart(device: Any, ufunc: np.ufunc) -> Any:
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return name
+    special = importlib.import_module(f"{device.cupyx.__name__}.scipy.special")
+    if not hasattr(special, name := name.removeprefix("_")):
+        raise NeedsHost(f"CuPy lacks the special function {name}.")
+    return getattr(special, name)
+
+
+def _integer_fmod(x: Any, y: Any) -> Any:
+    rest = np.remainder(x, y)
+    return np.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    rest = np.fmod(x, y)
+    return np.where(rest == 0, np.copysign(rest, y), np.where((rest < 0) != (y < 0), rest + y, rest))
+
+
+def _floor_divide(x: Any, y: Any) -> Any:
+    rest = np.fmod(x, y)
+    quotient = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0)))
+    whole = np.floor(quotient)
+    whole = np.where(quotient == 0, np.copysign(quotient, x / y), whole + (quotient - whole > 0.5))
+    return np.where(y == 0, x / y, whole)
+
+
+def _sign(x: Any) -> Any:
+    if x.dtype.kind == "c":
+        raise NeedsHost("CuPy's releases disagree on the sign of a complex number.")
+    return np.where(np.isnan(x), x, (x > 0).astype(x.dtype) - (x < 0))
+
+
+def _integer_matmul(x: Any, y: Any) -> Any:
+    left, right = x.astype(np.float64), y.astype(np.float64)
+    if float(abs(left).max(initial=0)) * float(abs(right).max(initial=0)) * x.shape[-1] >= 2**53:
+        raise NeedsHost("The product of these integers is not exact in float64.")
+    return (left @ right).astype(np.int64)
+
+
+def _bitwise_count(x: Any) -> Any:
+    bits = abs(x).view(f"u{x.itemsize}")
+    return sum(((bits >> place) & 1).astype(np.uint8) for place in range(8 * x.itemsize))
+
+
+# By the kinds of dtype for which CuPy's own gives other answers than NumPy's, or is missing.
+_REPLACED: dict[str, tuple[str, Callable[..., Any]]] = {
+    "fmod": ("iu", _integer_fmod),  # It goes through float64.
+    "remainder": ("f", _remainder),  # These two round the quotient first.
+    "floor_divide": ("f", _floor_divide),
+    "sign": ("fc", _sign),  # Zero for a NaN.
+    "matmul": ("biu", _integer_matmul),  # Batches go through floats, exact or not.
+    "bitwise_count": ("iu", _bitwise_count),
+    **dict.fromkeys(("floor", "ceil", "trunc"), ("biu", lambda x: x.copy())),  # These go through floats.
+}
+
+
+def _reduce(
+    device: Any, ufunc: Any, x: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False, **initial: Any
+) -> Any:
+    name = ufunc.__name__
+    if name in ("add", "multiply"):
+        return _REDUCTIONS[name](x, axis, dtype, keepdims=keepdims, **initial)
+    x = device.tensor(x, bool if name.startswith("logical") else dtype)
+    if name in _ON_BOOLEANS and x.dtype == bool:
+        name, initial = _ON_BOOLEANS[name], initial or {"initial": bool(ufunc.identity)}
+    if name not in _REDUCTIONS:
+        raise NeedsHost(f"CuPy cannot reduce with {name}.")
+    return _REDUCTIONS[name](x, axis, keepdims=keepdims, **initial)
+
+
+def _accumulate(device: Any, ufunc: np.ufunc, x: Any, axis: int = 0, dtype: Any = None) -> Any:
+    """CuPy scans only sums and products. Each pass here doubles the length that an element covers."""
+    if ufunc in (np.add, np.multiply):
+        return (np.cumsum if ufunc is np.add else np.cumprod)(x, axis, dtype)
+    if ufunc.__name__ not in _ASSOCIATIVE:
+        raise NeedsHost(f"CuPy cannot scan with {ufunc.__name__}.")
+    result = device.tensor(x, dtype).copy()
+    lines, reach = np.moveaxis(result, axis, 0), 1
+    while reach < len(lines):
+        lines[reach:] = ufunc(lines[:-reach], lines[reach:])
+        reach *= 2
+    return result
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _call,
+    "reduce": _reduce,
+    "accumulate": _accumulate,
+    "at": indexing.combine_at,
+}
