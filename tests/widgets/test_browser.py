@@ -1,13 +1,11 @@
 """The debugger as a user meets it: in JupyterLab or Notebook, in Chromium."""
 
-import itertools
 import re
 
 import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from widgets.driving import eventually
 from widgets.harness import BROWSER, HOSTILE
 from widgets.lab import command, running_lab
 
@@ -53,10 +51,11 @@ class Parts:
         self.root.get_by_role("tab", name=name, exact=True).click()
 
     def point_at_the_first_element(self, value):
-        """The pointer moves again until the heatmap has been drawn under it."""
-        canvas, places = self.pane("tensor").locator(".irrun-heat canvas").first, itertools.cycle([8, 12])
         readout = self.pane("tensor").locator('[data-value="actual"]')
-        eventually(lambda: canvas.hover(position={"x": next(places), "y": 8}) or readout.all_inner_texts() == [value])
+        expect(readout).to_be_visible()  # It is written once the heatmap is drawn.
+        expect(readout).not_to_have_text(value)
+        self.pane("tensor").locator(".irrun-heat").first.hover(position={"x": 50, "y": 30})
+        expect(readout).to_have_text(value)
 
     def node(self, position):
         return self.pane("graph").locator(f'.node[data-op="{position}"]')

@@ -11,7 +11,7 @@ from irrun._draw.text import escape
 from ._finding import finding
 from ._judge import Judge
 from ._pane import Pane, call
-from ._panes import DOCKS, WIDE, kinds, pane_class
+from ._panes import DOCKS, WIDE, pane_class
 from ._search import BackgroundSearch
 from ._survey import caveats
 from ._text import one_line
@@ -27,7 +27,7 @@ class Frame(Pane):
     kind, title = "workspace", "Debugger"
 
     def __init__(self, workspace: Workspace, only: str | None = None) -> None:
-        fitting = [kind for kind in kinds() if pane_class(kind).fits(workspace)]
+        fitting = [kind for kind in DOCKS if pane_class(kind).fits(workspace)]
         if only is not None and only not in fitting:
             raise _no_pane(only, fitting)
         super().__init__(workspace)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -26,11 +24,6 @@ DOCKS = {
 WIDE = ("diff", "passes", "triage")  # In front, they take the room of the other docks.
 
 
-def kinds() -> list[str]:
-    drawn = [kind for kind in DOCKS if (Path(__file__).parents[1] / "_assets" / f"{kind}.js").exists()]
-    return [kind for kind in drawn if importlib.util.find_spec(f"{__name__}.{kind}")]
-
-
 def pane_class(kind: str) -> type[Pane]:
     return getattr(importlib.import_module(f"{__name__}.{kind}"), f"{kind.title()}Pane")
 
@@ -38,5 +31,5 @@ def pane_class(kind: str) -> type[Pane]:
 def kinds_within(kind: str) -> list[str]:
     """A kind, and all that it may come to embed."""
     if kind == "workspace":
-        return [kind, *kinds()]
+        return [kind, *DOCKS]
     return list(dict.fromkeys([kind, *(inner for each in pane_class(kind).embeds for inner in kinds_within(each))]))
