@@ -138,7 +138,8 @@ class _Aligner:
 
         This finds the end of a decomposition, and an op that was replaced by another.
         """
-        taken, found = set(self.pairs.values()), {}
+        taken = set(self.pairs.values())
+        found: dict[tuple[str, str], None] = {}
         for one, other in self.pairs.items():
             ours, theirs = self.file.results.get(one), self.module.results.get(other)
             if ours and theirs and (ours.mark.kind, len(ours.operands)) == (theirs.mark.kind, len(theirs.operands)):

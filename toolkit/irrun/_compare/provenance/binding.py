@@ -124,7 +124,7 @@ def _offers(file: Program, module: Program, keywords: Sequence[str], weights: se
     trees = call._by_name(call.leaves)
     trees = {key: trees[key] for key in (*(key for key in trees if key not in keywords), *keywords)}
     leaves = [leaf for leaf in _pytree.tree_leaves(trees) if isinstance(leaf, Value | int | float)]
-    named = {key: tree for key, tree in trees.items() if isinstance(tree, int | float)}
+    named: dict[str, Any] = {key: tree for key, tree in trees.items() if isinstance(tree, int | float)}
     named |= {value.name: value for value in module.entry.inputs}
     used = {value.name for node in module.nodes for value in node.reads} | {v.name for v in module.entry.outputs}
 
