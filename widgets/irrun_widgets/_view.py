@@ -56,6 +56,7 @@ class View(Host):
         self._frame, self._workspace, self._owns = frame, frame.workspace, parent is None
         self._linked: weakref.WeakSet[View] = weakref.WeakSet()
         self._saved: list[Any] = []  # The handles of its static outputs.
+        self._saved_news: object = None
         self._observers, self._announced = f"observers of {frame.id}", self._workspace.selected
         super().__init__(frame)
         if parent is not None:
