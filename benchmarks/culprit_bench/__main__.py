@@ -1,0 +1,17 @@
+"""One job in a process of its own: `python -m culprit_bench TOOL CASE FOLDER`."""
+
+import importlib
+import json
+import resource
+import sys
+from pathlib import Path
+
+from . import work
+from .cases import Case
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A planted crash should not wait for a core file.
+tool, case, folder = sys.argv[1], Case(**json.loads(sys.argv[2])), Path(sys.argv[3])
+if tool == "write_onnx":
+    work.write_onnx(case, folder)
+else:
+    importlib.import_module(f"culprit_bench.with_{tool}").search(case, folder)

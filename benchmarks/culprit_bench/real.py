@@ -1,0 +1,73 @@
+"""Models on which a real compiler fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+Example = tuple[nn.Module, tuple[torch.Tensor, ...]]
+
+
+class Then(nn.Module):
+    """A part of a model, with one more step after it."""
+
+    def __init__(self, part: nn.Module, step: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.part, self.step = part, step
+
+    def forward(self, *args: Any) -> torch.Tensor:
+        return self.step(self.part(*args))
+
+
+def _cumprod(x: torch.Tensor) -> torch.Tensor:
+    """The ONNX exporter has no translation. Its error names `prims.prod`, which is not in the model."""
+    return x * x[..., :4].sigmoid().cumprod(-1).mean(-1, keepdim=True)
+
+
+def _pool(x: torch.Tensor) -> torch.Tensor:
+    """The ONNX exporter drops `divisor_override` without a word."""
+    return nn.functional.avg_pool2d(x, 3, stride=1, padding=1, divisor_override=4)
+
+
+def _erf(x: torch.Tensor) -> torch.Tensor:
+    """ONNX Runtime has no Erf for float64."""
+    return x.double().erf().float()
+
+
+def _fold() -> Example:
+    """59 ops. LiteRT converts the fold to a scatter that its interpreter cannot prepare."""
+    encoder = [part for _ in range(16) for part in (nn.Linear(16, 16), nn.ReLU())]
+    decoder = [part for _ in range(13) for part in (nn.Conv2d(2, 2, 3, padding=1), nn.Tanh())]
+    return nn.Sequential(*encoder, nn.Fold((6, 6), 3), *decoder), (torch.randn(1, 18, 16),)
+
+
+def _resnet(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained("microsoft/resnet-50", return_dict=False)
+    blocks = model.encoder.stages[2].layers
+    blocks[2] = Then(blocks[2], step)
+    return model, (torch.randn(1, 3, 224, 224),)
+
+
+def _bert(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased", return_dict=False)
+    layer = model.encoder.layer[7]
+    layer.intermediate = Then(layer.intermediate, step)
+    return model, (torch.randint(1000, 20000, (1, 32)),)
+
+
+def build(model: str, fault: str) -> Example:
+    torch.manual_seed(0)
+    if model == "fold":
+        module, args = _fold()
+    else:
+        module, args = {"resnet": _resnet, "bert": _bert}[model](
+            {"cumprod": _cumprod, "pool": _pool, "erf": _erf}[fault]
+        )
+    return module.eval().requires_grad_(False), args

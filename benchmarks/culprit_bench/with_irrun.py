@@ -1,0 +1,47 @@
+"""irrun's search, with its defaults and one worker."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import irrun
+
+from . import planted, work
+from .cases import LITERT, Case
+
+
+def search(case: Case, folder: Path) -> None:
+    source = work.read_onnx(case, folder)[:2] if case.format == "onnx" else work.exported(case)[:1]
+    if case.planted:
+        backend = partial(planted.onnx_backend if case.format == "onnx" else planted.torch_backend, case.fault)
+    else:
+        backend = irrun.backend(case.backend, requires=LITERT if case.backend == "litert" else None)
+    seen = 0
+
+    def catch_up(_: Any = None) -> None:
+        nonlocal seen
+        for attempt in culprits.history[seen:]:
+            seen += 1
+            print(attempt, flush=True)
+            if not case.planted:  # A real compiler keeps no count.
+                planted.log("call", nodes=attempt.ops)
+            planted.log("verdict", failed=attempt.stage != "ok")
+
+    planted.log("start")
+    culprits = irrun.find_culprits(*source, backend=backend, workers=1, progress=catch_up)
+    culprit = next(culprits, None)
+    catch_up()
+    if culprit is None:
+        raise SystemExit(culprits.summary)
+    kinds = [attempt.kind for attempt in culprits.history]
+    confirming = culprits.history[kinds.index("reproducer") :] if "reproducer" in kinds else []
+    planted.log(
+        "result",
+        ops=[(node.name, node.op) for node in culprit.nodes],
+        confirming=sum(attempt.seconds for attempt in confirming),
+        attempts=culprit.attempts,
+        note="" if culprit.confirmed and culprit.minimal else culprit.note,
+    )
+    culprits.close()

@@ -1,0 +1,32 @@
+"""LiteRT's `find_culprits`, up to its first culprit. It takes no test of ours, so its own is wrapped to be counted."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import litert_torch
+from litert_torch.debug import culprit, find_culprits
+
+from . import planted, work
+from .cases import Case
+
+
+def search(case: Case, folder: Path) -> None:
+    convert, check = litert_torch.convert, culprit._fx_minifier_checker
+
+    def counted(candidate: Any, *args: Any, **options: Any) -> Any:
+        planted.log("call", nodes=len(work.fx_ops(candidate)))
+        return convert(candidate, *args, **options)
+
+    def noted(*args: Any, **options: Any) -> bool:
+        failed = check(*args, **options)
+        planted.log("verdict", failed=failed)
+        return failed
+
+    litert_torch.convert, culprit._fx_minifier_checker = counted, noted
+    model, args = work.module(case)
+    planted.log("wanted", ops=[case.op])
+    planted.log("start")
+    found = next(find_culprits(model, args, runtime_errors=True))
+    planted.log("result", ops=work.fx_ops(found.graph_module))

@@ -1,0 +1,67 @@
+"""The failing program of a case, made before any clock starts, and a note of the ops that a result must hold."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import planted, stacks
+from .cases import Case
+
+
+def module(case: Case) -> tuple[Any, tuple[Any, ...]]:
+    if case.planted:
+        return stacks.as_module(stacks.stack(case.fault, case.size, case.place))
+    from . import real
+
+    return real.build(case.model, case.fault)
+
+
+def exported(case: Case) -> tuple[Any, list[Any]]:
+    """The exported program, and the inputs of its graph, weights included."""
+    import torch
+
+    model, args = module(case)
+    program = torch.export.export(model, args)
+    inputs = [each.detach() for each in program._graph_module_flat_inputs(args, {})]
+    wanted = planted.matched(case.fault, planted.torch_ops(program.graph_module, inputs)) if case.planted else [case.op]
+    planted.log("wanted", ops=wanted)
+    return program, inputs
+
+
+def write_onnx(case: Case, folder: Path) -> None:
+    """Polygraphy's environment has no torch, so both tools read the model from a file."""
+    import onnx
+
+    if case.planted:
+        model, args = stacks.as_onnx(stacks.stack(case.fault, case.size, case.place)), [stacks.example()]
+    else:
+        import torch
+
+        source, tensors = module(case)
+        model, args = torch.onnx.export(source, tensors, dynamo=True).model_proto, [each.numpy() for each in tensors]
+    onnx.save(model, folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **{each.name: x for each, x in zip(model.graph.input, args, strict=True)})
+
+
+def read_onnx(case: Case, folder: Path) -> tuple[Path, dict[str, np.ndarray], list[str]]:
+    import onnx
+
+    path = folder / "model.onnx"
+    wanted = planted.matched(case.fault, planted.onnx_ops(onnx.load(path))) if case.planted else [case.op]
+    planted.log("wanted", ops=wanted)
+    return path, dict(np.load(folder / "inputs.npz")), wanted
+
+
+def fx_ops(module: Any) -> list[tuple[str, str]]:
+    """The name and op of each call. As in irrun, `getitem` does not count."""
+    calls = [node for node in module.graph.nodes if node.op == "call_function"]
+    return [(node.name, str(node.target)) for node in calls if node.target.__name__ != "getitem"]
+
+
+def differ(actual: Any, expected: Any) -> bool:
+    """A peer's test for wrong numbers: far above rounding, and far below each fault here."""
+    pairs = ((np.asarray(a, np.float64), np.asarray(b, np.float64)) for a, b in zip(actual, expected, strict=True))
+    return any(np.abs(a - b).max() > 1e-3 * np.abs(b).max() + 1e-6 for a, b in pairs)
