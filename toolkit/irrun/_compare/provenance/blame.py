@@ -157,7 +157,7 @@ class FileRows:
         # Nodes that do not say where they came from are the likeliest to have been added.
         ops = sorted(filter(roles.is_op, span[:-1]), key=self._is_marked)
         needless = repairs.needless(ops)
-        return needless and (needless, f"without this op, {original_name(span[-1].name)} would be right")
+        return (needless, f"without this op, {original_name(span[-1].name)} would be right") if needless else None
 
     def _is_marked(self, node: Node) -> bool:
         marks = (self._flow.marks.get(value.name) for value in node.outputs)

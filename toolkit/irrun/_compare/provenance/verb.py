@@ -49,6 +49,7 @@ def compare_with_module(
         [found] = on_backend([file], chosen, given, memory, poll)
 
     runner, remarks = "the engine" if found is None else chosen.name, []
+    read: Read
     subject = found.replay.subject if found and found.replay else None
     if found and found.replay and isinstance(subject, Observed) and not _is_wrong_when_watched(found):
         flat, owners, read, narrows = found.replay.program, found.owners, subject.values.get, subject.narrows
@@ -94,7 +95,8 @@ def compare_with_module(
 
 
 def _on_engine(program: Program, memory: Any, poll: Poll) -> Read:
-    store, args, values = Store(memory), arguments_of(program), {}
+    store, args = Store(memory), arguments_of(program)
+    values: dict[str, Any] = {}
     store.exempt([*args, *program.constants.values()])
     for step in Evaluator(program, engine_for(program), record=False).steps(args):
         poll()
