@@ -36,12 +36,12 @@ class DialectEngine:
         self._is_torch_mlir = program is not None and program.format == "torch-mlir"
         self._default = "onnx" if program is not None and program.format == "onnx" else None
 
+    @np.errstate(all="ignore")
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         for value in node.outputs:
             require_room(value.type)
-        with np.errstate(all="ignore"):
-            results, how = self._execute(node, operands, context)
-            return as_declared(as_meant(node, results) if self._is_torch_mlir else node, results), how
+        results, how = self._execute(node, operands, context)
+        return as_declared(as_meant(node, results) if self._is_torch_mlir else node, results), how
 
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.refusal:

@@ -21,12 +21,13 @@ from .._errors import IrrunError, RunError, summarize
 from .._graph import storage
 from .._graph.model import ABSENT, Function, Node, Origin
 from .._graph.program import Program
+from .._graph.storage import NeedsHost, Tensor
 
-How = Literal["kernel", "decomposed", "delegated"]
+How = Literal["kernel", "decomposed", "delegated", "host"]
 Path = tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Never changed, but not frozen: that would add a tenth to the time of a small op.
 class Step:
     """One execution of a node. `path` is its position, then the position among its parent's `children`, and so on.
 
@@ -79,7 +80,7 @@ class Check:
         return f"<Check {self.node.describe()} {'passed' if self.passed else f'failed: {self.message}'}>"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Context:
     """What an executor gets besides the operands. Each of `regions` maps a region's inputs to its outputs.
 
@@ -121,14 +122,15 @@ class Frame:
             self.bind(name, value)
 
     def bind(self, name: str, value: Any) -> None:
-        self.release(name)
+        if name in self.values:
+            self.release(name)
         self.values[name] = value
-        if self._views is not None and isinstance(value, np.ndarray):
+        if self._views is not None and isinstance(value, Tensor):
             self._views[id(storage.root(value))].add(name)
 
     def release(self, name: str) -> None:
         value = self.values.pop(name, None)
-        if self._views is not None and isinstance(value, np.ndarray):
+        if self._views is not None and isinstance(value, Tensor):
             self._views[id(storage.root(value))].discard(name)
 
     def edit(self, name: str, value: Any) -> None:
@@ -198,16 +200,16 @@ class Evaluator:
 
     def _step(self, node: Node, frame: Frame, path: Path) -> Step:
         checkpoint()
-        for name, value in self.edits.get(path, {}).items():
-            frame.edit(name, value)
-        inputs = operands = tuple(frame.values[value.name] for value in node.reads)
+        if path in self.edits:
+            for name, value in self.edits[path].items():
+                frame.edit(name, value)
+        inputs = operands = tuple([frame.values[value.name] for value in node.reads])
         if node.writes:
             for index in node.writes:
                 frame.prepare_write(node.inputs[index].name)
             operands = tuple(frame.values[value.name] for value in node.inputs)
         children: list[Step] = []
-        positions = itertools.count()
-        regions = tuple(self._region(region, frame, path, positions, children) for region in node.regions)
+        regions = self._regions(node, frame, path, children) if node.regions else ()
         checked, started = len(self.checks), time.perf_counter()
         try:
             context = Context(regions, self.program.constants, path, frame.values, self.checks, self.probes)
@@ -216,17 +218,22 @@ class Evaluator:
             if self.unfinished and self.unfinished.path == (*path, len(children)):
                 children.append(self.unfinished)
             self.unfinished = Step(node, path, inputs, (), "kernel", 0, tuple(children), finished=False)
-            if isinstance(error, RunError):
+            if isinstance(error, RunError | NeedsHost):
                 raise
             cause = str(error) if isinstance(error, IrrunError) else summarize(error)
             raise RunError(f"{self.executor.name} cannot run {node.describe()}\n{cause}") from error
         seconds = time.perf_counter() - started
         for value, result in zip(node.outputs, results, strict=True):
             frame.bind(value.name, result)
-        for name, value in self.overrides.get(path, {}).items():
-            frame.edit(name, value)
-        outputs = tuple(frame.values[value.name] for value in node.outputs)
-        return Step(node, path, inputs, outputs, how, seconds, tuple(children), tuple(self.checks[checked:]))
+        if path in self.overrides:
+            for name, value in self.overrides[path].items():
+                frame.edit(name, value)
+            results = [frame.values[value.name] for value in node.outputs]
+        return Step(node, path, inputs, tuple(results), how, seconds, tuple(children), tuple(self.checks[checked:]))
+
+    def _regions(self, node: Node, frame: Frame, path: Path, children: list[Step]) -> tuple[Callable[..., Any], ...]:
+        positions = itertools.count()
+        return tuple(self._region(region, frame, path, positions, children) for region in node.regions)
 
     def _region(
         self, region: Function, outer: Frame, path: Path, positions: Iterator[int], children: list[Step]

@@ -23,11 +23,15 @@ class Keeper:
         store.exempt(args)
 
     def __call__(self, step: Step) -> Step:
-        read = zip(step.node.reads, step.inputs, strict=True)
-        self._store.exempt(content for value, content in read if value.name in self._constants)
+        store, inputs, outputs = self._store, step.inputs, step.outputs
+        if not store.holds(inputs):
+            read = zip(step.node.reads, inputs, strict=True)
+            store.exempt([content for value, content in read if value.name in self._constants])
+            inputs = store.put(inputs)
         if step.node.role == "constant":
-            self._store.exempt(step.outputs)
-        inputs, outputs = self._store.put(step.inputs), self._store.put(step.outputs)
+            store.exempt(outputs)
+        if not store.holds(outputs):
+            outputs = store.put(outputs)
         is_same = inputs is step.inputs and outputs is step.outputs
         return step if is_same else replace(step, inputs=inputs, outputs=outputs)
 
@@ -40,12 +44,15 @@ class Latest:
 
     def keep(self, step: Step) -> None:
         earlier = self._steps.pop(step.node, None)
-        self._steps[step.node] = replace(step, how="delegated") if earlier and earlier.how == "delegated" else step
+        is_notable = earlier and earlier.how in ("delegated", "host") and step.how != "delegated"
+        self._steps[step.node] = replace(step, how=earlier.how) if is_notable and earlier else step
 
     def attached_to(self, step: Step) -> Step:
         """`step`, with all that was kept since the last call as its children, however deep it lay."""
+        if not self._steps:
+            return step
         inner, self._steps = tuple(self._steps.values()), {}
-        return replace(step, children=inner) if inner else step
+        return replace(step, children=inner)
 
 
 class Window:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import numbers
+import operator
 import os
 import re
 import threading
@@ -23,6 +24,7 @@ from .spool import Block, Spool
 
 DEFAULT_MEMORY = 512_000_000
 _SMALL = 1024  # Bytes. The note of where such a tensor went would be as large as the tensor.
+_SEQUENCES = tuple | list
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -78,9 +80,19 @@ class Store:
             if id(owner := storage.root(array)) not in self._known:
                 self._note(owner, None, 0)
 
+    def holds(self, values: Iterable[Any]) -> bool:
+        """Whether all are tensors that are known to stay in memory. Far quicker than putting them to find out."""
+        for value in values:
+            if type(value) is not np.ndarray:
+                return False
+            owner = value if value.base is None else storage.root(value)
+            if owner.nbytes >= _SMALL and (id(owner) not in self._known or self._known[id(owner)][1] is not None):
+                return False
+        return True
+
     def put(self, value: Any) -> Any:
         """`value` itself, or with a `Stored` in place of each tensor that went to disk. `restored` undoes it."""
-        if isinstance(value, tuple | list):
+        if isinstance(value, _SEQUENCES):
             return _mapped(self.put, value)
         if not isinstance(value, np.ndarray) or (owner := storage.root(value)).nbytes < _SMALL:
             return value
@@ -88,10 +100,10 @@ class Store:
             return value
         with self._lock:
             if id(owner) not in self._known:
-                memory = bytes_of(owner)
-                if block := self.place(memory.nbytes):
-                    block.write(memory)
-                self._note(owner, block, 0 if block else memory.nbytes)
+                size = owner.nbytes if owner.flags.forc else bytes_of(owner).nbytes
+                if block := self.place(size):
+                    block.write(bytes_of(owner))
+                self._note(owner, block, 0 if block else size)
             block = self._known[id(owner)][1]
         if block is None:
             return value
@@ -144,9 +156,9 @@ def restored(value: Any) -> Any:
 
 def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray]:
     for value in values:
-        if isinstance(value, tuple | list):
+        if isinstance(value, _SEQUENCES):
             yield from arrays_in(value)
-        elif isinstance(value, np.ndarray):
+        elif isinstance(value, storage.Tensor):
             yield value
 
 
@@ -166,6 +178,6 @@ def offset_of(array: np.ndarray) -> int:
 def _mapped(function: Any, items: Any) -> Any:
     """The same object where nothing changes: a TorchScript list is changed in place later."""
     results = list(map(function, items))
-    if all(result is item for result, item in zip(results, items, strict=True)):
+    if all(map(operator.is_, results, items)):
         return items
     return results if isinstance(items, list) else tuple(results)

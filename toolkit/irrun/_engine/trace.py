@@ -7,6 +7,8 @@ import os
 import warnings
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +22,9 @@ from .._graph import storage
 from .._graph.constant import Constants
 from .._graph.model import ABSENT, Node
 from .._graph.program import Program
+from .._graph.storage import DeviceTensor, Tensor, as_tensor
 from .._graph.types import leaves
+from .devices.placement import resident, step_on_host, to_host
 from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
@@ -48,8 +52,11 @@ class UnknownName(IrrunError, KeyError):
 class Trace(Mapping[str, Any]):
     """Every value of one run, by name, as it was when it was made. Inside a loop or a function, that is the last time.
 
+    After a run on a GPU they stay there, and each is copied to a NumPy array when it is asked for.
     `checks` holds the verdicts of the program's own `check.*` ops, and `missing` names the constants that were made up.
     """
+
+    _fallbacks: Mapping[int, str] | None = None  # After a run on a GPU: why ops went to the host, by position.
 
     def __init__(
         self,
@@ -69,9 +76,15 @@ class Trace(Mapping[str, Any]):
         # A `Constant` is read-only, which sets it apart without decoding it.
         given = [*made.values(), *(() if isinstance(program.constants, Constants) else program.constants.values())]
         self._foreign = {id(storage.root(value)) for value in leaves(given) if isinstance(value, np.ndarray)}
-        arguments = {v.name for node in program.entry.walk() for region in node.regions for v in region.inputs}
-        by_node = {}
-        for step in (inner for outer in steps for inner in outer.walk()):
+        self._given = made
+        self._results = outputs
+        self.outputs: list[np.ndarray] = [as_output(self._own(output)) for output in leaves(self._fetched(outputs))]
+
+    @cached_property
+    def _values(self) -> Mapping[str, Any]:
+        arguments = {v.name for node in self.program.entry.walk() for region in node.regions for v in region.inputs}
+        made, by_node = dict(self._given), {}
+        for step in (inner for outer in self._steps for inner in outer.walk()):
             if len(step.path) > 1:  # A region's arguments are seen only by the ops that read them.
                 read = zip(step.node.inputs, step.inputs, strict=False)
                 made.update((value.name, content) for value, content in read if value.name in arguments)
@@ -79,15 +92,13 @@ class Trace(Mapping[str, Any]):
             if step.outputs and step.name != step.node.outputs[0].name:
                 by_node[step.name] = step.outputs if len(step.outputs) > 1 else step.outputs[0]
         made.pop(ABSENT.name, None)
-        self._values: Mapping[str, Any] = ChainMap(made, program.constants, by_node)  # type: ignore[arg-type]
-        self._results = outputs
-        self.outputs: list[np.ndarray] = [as_output(self._own(output)) for output in leaves(outputs)]
+        return ChainMap(made, self.program.constants, by_node)  # type: ignore[arg-type]
 
     def __getitem__(self, name: str) -> Any:
         known = spelled(name, self._values)
         if known not in self._values:
             raise UnknownName.among(name, list(self._values), "value in this run")
-        return self._own(restored(self._values[known]))
+        return self._own(self._fetched(restored(self._values[known])))
 
     def __contains__(self, name: Any) -> bool:
         return spelled(name, self._values) in self._values
@@ -100,6 +111,9 @@ class Trace(Mapping[str, Any]):
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def _fetched(self, value: Any) -> Any:
+        return to_host(value, whole=self.program.format == "aten")
 
     def _own(self, value: Any) -> Any:
         """Views of weights are copied, so that writing to a result cannot reach the caller's module or the program."""
@@ -126,7 +140,10 @@ class Trace(Mapping[str, Any]):
             }
             for step in self._steps
         ]
-        return pd.DataFrame(rows, columns=columns).astype({"delegated": bool})
+        frame = pd.DataFrame(rows, columns=columns).astype({"delegated": bool})
+        if self._fallbacks is not None:
+            frame.insert(columns.index("how") + 1, "host", [self._fallbacks.get(n, "") for n in range(len(rows))])
+        return frame
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every value, the checks and the table to one file, which `irrun.load_trace` opens."""
@@ -140,6 +157,8 @@ class Trace(Mapping[str, Any]):
         note = ", on generated inputs" if self.inputs_generated else ""
         if self.checks:
             note = f", {sum(check.passed for check in self.checks)} of {len(self.checks)} check(s) passed{note}"
+        if self._fallbacks is not None:
+            note += f", on a GPU but for {len(self._fallbacks)} op(s)" if self._fallbacks else ", on a GPU"
         if self.missing:
             note += f", with made-up values for {len(self.missing)} missing constant(s)"
         return f"<Trace of {len(self._steps)} ops, {delegated} delegated, {outputs} output(s){note}>"
@@ -151,19 +170,28 @@ def run(
     """Run `source` on irrun's own engine, keeping every intermediate. `options` are those of `load`.
 
     Intermediates past `memory`, in bytes or as in "2GB", wait on disk, and each is read when it is asked for.
+    With `device="cuda"` they stay on the GPU, unless `memory` is given.
     """
     store = Store(memory)
     program = load(source, args, device=device, **options)
     refuse_other_dialects(program)
     warn_of_stand_ins(program)
     inputs = arguments_of(program)  # Generating them can take many trial runs.
-    latest, kept = Latest(), Keeper(store, program, inputs)
-    evaluator = Evaluator(program, engine_for(program), lambda step: latest.keep(kept(step)))
-    steps = [latest.attached_to(kept(step)) for step in evaluator.steps(inputs)]
+    running = resident(replace(program, _args=inputs))
+    latest, keeper, engine = Latest(), Keeper(store, program, inputs), engine_for(running)
+    kept = keeper if memory is None or program._placement is None else lambda step: keeper(_results_on_host(step))
+    evaluator = Evaluator(running, engine, lambda step: latest.keep(kept(step)))
+    steps = [latest.attached_to(kept(step)) for step in evaluator.steps(arguments_of(running))]
     trace = Trace(program, steps, evaluator.outputs, evaluator.checks, inputs)
+    trace._fallbacks = getattr(engine, "fallbacks", None)
     store.exempt(evaluator.outputs)
     trace._results = store.put(evaluator.outputs)  # So that a file holds their storages once.
     return trace
+
+
+def _results_on_host(step: Step) -> Step:
+    """Of an entry function's op a trace never shows the operands, which are mostly weights."""
+    return step_on_host(step if step.path[1:] else replace(step, inputs=(None,) * len(step.inputs)))
 
 
 def warn_of_stand_ins(program: Program) -> None:
@@ -175,7 +203,7 @@ def warn_of_stand_ins(program: Program) -> None:
 def first_array(outputs: Sequence[Any]) -> np.ndarray | None:
     """The tensor or number that stands for an op's results in a table."""
     first = next(leaves(outputs), None)
-    return np.asarray(first) if isinstance(first, np.ndarray | np.generic | bool | int | float) else None
+    return as_tensor(first) if isinstance(first, Tensor | np.generic | bool | int | float) else None
 
 
 def as_output(value: Any) -> Any:
@@ -200,17 +228,17 @@ def _statistics(array: np.ndarray | None) -> dict[str, float]:
     if array is None or array.dtype.kind in "OSU":
         return {}
     counts, parts = {"nans": 0, "infs": 0}, []
-    flat = array.ravel("K")
+    flat, length = array.ravel("K"), _CHUNK * (32 if isinstance(array, DeviceTensor) else 1)
     with np.errstate(all="ignore"):
-        for start in range(0, flat.size, _CHUNK):  # In float64 at once, a tensor would take several times its size.
-            chunk = flat[start : start + _CHUNK]
+        for start in range(0, flat.size, length):  # In float64 at once, a tensor would take several times its size.
+            chunk = flat[start : start + length]
             numbers = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64)
             if not (finite := np.isfinite(numbers)).all():
                 counts["nans"] += int(np.isnan(numbers).sum())
                 counts["infs"] += int(np.isinf(numbers).sum())
                 numbers = numbers[finite]
             if numbers.size:
-                parts.append((numbers.size, numbers.min(), numbers.max(), numbers.mean(), numbers.var()))
+                parts.append((numbers.size, *map(float, (numbers.min(), numbers.max(), numbers.mean(), numbers.var()))))
         if not parts:
             return {**counts}
         sizes, lows, highs, means, variances = np.array(parts).T

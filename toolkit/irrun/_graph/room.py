@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from functools import cache
 from typing import Any
@@ -15,14 +14,20 @@ from .types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, d
 
 def require_room(*declared: Any) -> None:
     """That tensors of these types fit in memory together."""
-    size = sum(_bytes(each) for each in declared if isinstance(each, TensorType))
+    size = sum(map(_bytes, declared))
     if size > _memory() // 2:
         what = f"A {declared[0]} takes" if len(declared) == 1 else f"These {len(declared)} tensors take"
         raise IrrunError(f"{what} {size >> 30:,} GiB, over half of this machine's memory.")
 
 
-def _bytes(declared: TensorType) -> int:
-    return math.prod(n for n in declared.shape if isinstance(n, int)) * dtype_named(declared.dtype).itemsize
+def _bytes(declared: Any) -> int:
+    if not isinstance(declared, TensorType):
+        return 0
+    size = dtype_named(declared.dtype).itemsize
+    for extent in declared.shape:
+        if isinstance(extent, int):
+            size *= extent
+    return size
 
 
 @cache

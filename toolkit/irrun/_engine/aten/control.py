@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._errors import IrrunError
 from ..._graph.model import Node, Operand, Region, map_attribute
+from ..._graph.storage import Tensor
 from ..._guest.fx import PYTHON_OPS
 from ..._limits import MAX_ITERATIONS
 from ..evaluator import Context
@@ -34,6 +33,8 @@ _CONTROL: dict[str, Callable[..., Any]] = {"higher_order.cond": cond, "higher_or
 
 def evaluate(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any] | None:
     """The node's results, or None if it is not one of these ops."""
+    if node.op not in PYTHON_OPS and node.op not in _CONTROL:
+        return None
 
     def leaf(item: Any) -> Any:
         if isinstance(item, Operand):
@@ -46,5 +47,5 @@ def evaluate(node: Node, operands: Sequence[Any], context: Context) -> Sequence[
     if node.op in _CONTROL and not node.writes:
         results = _CONTROL[node.op](*map_attribute(node.attrs["args"], leaf))
         # A loop that never ran hands its operands on, but its results are new tensors.
-        return [r.copy("K") if isinstance(r, np.ndarray) and any(r is o for o in operands) else r for r in results]
+        return [r.copy("K") if isinstance(r, Tensor) and any(r is o for o in operands) else r for r in results]
     return None

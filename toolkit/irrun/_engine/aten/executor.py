@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from ..._errors import RunError
 from ..._formats.aten import schema
 from ..._graph.model import Node, Operand, Token, map_attribute
 from ..._graph.program import Program
+from ..._graph.storage import Tensor
 from ..._graph.types import dtype_named
 from ..evaluator import Context, Evaluator, How, Path
 from ..kernels import aten as _registered  # noqa: F401
-from ..kernels.registry import KERNELS, Delegate, Kernel, Unsupported, Updated
+from ..kernels.registry import KERNELS, NAMESPACE, Delegate, Kernel, Unsupported, Updated
 from ..results import Nonconforming, conform, widen, write_back
 from . import control, decompose
 from .eager import Eager
@@ -26,8 +28,10 @@ class AtenEngine:
     name = "irrun's engine"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        with contextlib.suppress(Unsupported):
-            return Native()(node, operands, context)
+        try:
+            return _NATIVE(node, operands, context)
+        except Unsupported:
+            pass
         return Eager().call(node, operands, context), "delegated"
 
 
@@ -68,7 +72,7 @@ class Native:
 
     def _run(self, program: Program, node: Node, given: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
         """The evaluator writes only to copies, so a program that stops halfway leaves the operands as they were."""
-        positions = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
+        positions = [index for index, operand in enumerate(operands) if isinstance(operand, Tensor)]
         evaluator = Evaluator(program, self, record=False)
         results = evaluator.run([given[index] for index in positions])[: len(node.outputs)]
         with np.errstate(all="ignore"):
@@ -83,11 +87,29 @@ class Native:
                 raise ValueError(str(error)) from error
 
 
+_NATIVE = Native()
+
+
+@dataclass
+class _LazyGenerator:
+    """Seeding takes longer than a small op does, and dropout and attention seldom draw anything."""
+
+    seed: Path
+
+    @cached_property
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._generator, name)
+
+
 def functional_op(op: str) -> str | None:
     """The op whose kernel serves `op`: itself, or for `add_` and `add.out` the `add` with the same arguments."""
     return op if op in KERNELS else next((twin for twin in schema.functional_twins(op) if twin in KERNELS), None)
 
 
+@np.errstate(all="ignore")
 def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> list[Any]:
     given = [widen(operand) for operand in operands] if kernel.widen else operands
 
@@ -100,7 +122,8 @@ def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> l
 
     args, kwargs = [], {}
     for name, kwarg_only, default in schema.parameters(node.op):
-        value = map_attribute(node.attrs.get(name, default), leaf)
+        value = node.attrs.get(name, default)
+        value = given[value.index] if type(value) is Operand else map_attribute(value, leaf)
         if kwarg_only:
             kwargs[name] = value
         else:
@@ -108,12 +131,11 @@ def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> l
     if kwargs.get("dtype", ...) is None and schema.out_names(node.op) == ["out"]:
         kwargs["dtype"] = operands[node.attrs["out"].index].dtype  # A sum into `out` adds in its dtype.
     if kernel.random:
-        kwargs["rng"] = np.random.default_rng(path)
-    with np.errstate(all="ignore"):
-        result = kernel.function(np, *args, **kwargs)
-        if isinstance(result, Updated):
-            for name, value in result.operands.items():
-                operands[node.attrs[name].index][...] = value
-            result = result.results
-        results = list(result) if schema.is_packed(node) else [result][: len(node.outputs)]
-        return conform(node, write_back(node, results, operands), operands)
+        kwargs["rng"] = _LazyGenerator(path)
+    result = kernel.function(NAMESPACE.get(), *args, **kwargs)
+    if isinstance(result, Updated):
+        for name, value in result.operands.items():
+            operands[node.attrs[name].index][...] = value
+        result = result.results
+    results = list(result) if schema.returns_sequence(node.op) else [result][: len(node.outputs)]
+    return conform(node, write_back(node, results, operands) if node.writes else results, operands)

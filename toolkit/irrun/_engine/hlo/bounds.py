@@ -23,7 +23,10 @@ _NO_SHARED_AXES = (
 
 
 def is_bounded(type: Type) -> bool:
-    return isinstance(type, TensorType) and any(isinstance(n, Dim) and n.upper is not None for n in type.shape)
+    for size in type.shape if isinstance(type, TensorType) else ():
+        if isinstance(size, Dim) and size.upper is not None:
+            return True
+    return False
 
 
 def at_bounds(type: Any, keep: Sequence[int] = ()) -> Any:
@@ -40,7 +43,7 @@ def _bound(size: int | Dim) -> int | None:
 
 def adjusted(node: Node, operands: Sequence[Any]) -> tuple[Node, Sequence[Any]]:
     """A StableHLO node and its operands, made to mean what the HLO means."""
-    if not any(is_bounded(value.type) for value in (*node.inputs, *node.outputs)):
+    if not any(is_bounded(value.type) for value in node.inputs + node.outputs):
         return node, operands
     op, attrs, result = node.op.removeprefix("stablehlo."), dict(node.attrs), node.outputs[0]
     if op in ("iota", "rng_bit_generator"):

@@ -5,12 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from .contraction import matmul
 from .registry import Array, Namespace
 from .windows import Window, overlap_add, patches
 
 # Laying windows out as columns multiplies the input's size by the kernel's, so it is done this many elements at a time.
 COLUMN_BUDGET = 1 << 22
+
+
+def _budget(xp: Namespace) -> int:
+    """A GPU has no cache to stay in, and each piece costs it several launches."""
+    return COLUMN_BUDGET if xp is np else COLUMN_BUDGET << 6
 
 
 def convolve(xp: Namespace, operand: Array, weight: Array, window: Window, groups: int = 1) -> Array:
@@ -21,14 +28,17 @@ def convolve(xp: Namespace, operand: Array, weight: Array, window: Window, group
         return result
     matrices = weight.reshape(groups, len(weight) // groups, depth)
     windows = patches(xp, operand, window)
-    rows = max(COLUMN_BUDGET // max(groups * depth * math.prod(counts[1:]), 1), 1)
+    rows = max(_budget(xp) // max(groups * depth * math.prod(counts[1:]), 1), 1)
     samples = max(rows // counts[0], 1)
     for sample in range(0, batch, samples):
         for row in range(0, counts[0], rows):
             part = (slice(sample, sample + samples), ..., slice(row, row + rows), *(slice(None),) * (window.rank - 1))
             target = result[part]
             columns = windows[part].reshape(len(target), groups, depth, math.prod(target.shape[2:]))
-            target[...] = matmul(xp, matrices, xp.ascontiguousarray(columns)).reshape(target.shape)
+            product = matmul(xp, matrices, xp.ascontiguousarray(columns)).reshape(target.shape)
+            if product.shape == result.shape:
+                return product
+            target[...] = product
     return result
 
 
@@ -41,7 +51,7 @@ def convolve_transposed(
     matrices = weight.reshape(groups, channels // groups, depth).swapaxes(1, 2)
     columns = operand.reshape(batch, groups, channels // groups, math.prod(counts))
     result = xp.empty((batch, out_channels, *extents), xp.result_type(operand.dtype, weight.dtype))
-    samples = max(COLUMN_BUDGET // max(groups * depth * math.prod(counts), 1), 1)
+    samples = max(_budget(xp) // max(groups * depth * math.prod(counts), 1), 1)
     for sample in range(0, batch, samples):
         pieces = matmul(xp, matrices, columns[sample : sample + samples])
         pieces = pieces.reshape(len(pieces), out_channels, *window.size, *counts)

@@ -1,4 +1,4 @@
-"""Special functions. Kernels reach SciPy's only through `library`, so that another namespace can bring its own."""
+"""Special functions. Kernels reach SciPy's through `library`."""
 
 from __future__ import annotations
 
@@ -6,24 +6,29 @@ import importlib
 import math
 from typing import Any
 
+from . import tabulated
 from .registry import Array, Namespace
-
-_LIBRARIES = {"numpy": "scipy.special", "cupy": "cupyx.scipy.special"}
 
 
 def library(xp: Namespace) -> Any:
-    """`scipy.special`, or its counterpart for `xp`. Imported on first use, since most programs never need it."""
-    return importlib.import_module(_LIBRARIES[xp.__name__])
+    """Imported on first use, since most programs never need it. Its ufuncs hand a GPU's arrays on to cupyx."""
+    return importlib.import_module("scipy.special")
 
 
 def normal_cdf(xp: Namespace, x: Array) -> Array:
-    return library(xp).ndtr(x)
+    return tabulated.normal_cdf(x) if tabulated.covers(x) else library(xp).ndtr(x)
+
+
+def erf(xp: Namespace, x: Array) -> Array:
+    return tabulated.erf(x) if tabulated.covers(x) else library(xp).erf(x)
 
 
 def gelu(xp: Namespace, x: Array, *, tanh: bool) -> Array:
     if tanh:
         return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return x * normal_cdf(xp, x)
+    result = normal_cdf(xp, x)
+    result *= x
+    return result
 
 
 def log_gamma(xp: Namespace, x: Array) -> Array:

@@ -13,9 +13,10 @@ from ..._errors import IrrunError
 from ..._formats.onnx.schemas import NEWEST, schema_of
 from ..._graph.constant import Constant
 from ..._graph.model import Node, map_attribute
+from ..._graph.storage import as_tensor
 from ..evaluator import Context, How
 from ..kernels import onnx as _kernels  # noqa: F401
-from ..kernels.registry import KERNELS, Delegate, Kernel, Unsupported
+from ..kernels.registry import KERNELS, NAMESPACE, Delegate, Kernel, Unsupported
 from ..results import widen
 from . import control, fallback
 from .constraints import result_dtypes
@@ -63,7 +64,7 @@ def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], context: Context
     given = list(map(widen, operands) if kernel.widen else operands)
     while given and given[-1] is None and len(given) > _required(kernel.function):
         given.pop()
-    result = kernel.function(np, *given, **keywords)
+    result = kernel.function(NAMESPACE.get(), *given, **keywords)
     return result if isinstance(result, tuple) else (result,)
 
 
@@ -83,7 +84,7 @@ def _required(function: Callable[..., Any]) -> int:
 
 def _as_dtype(result: Any, dtype: np.dtype | None) -> Any:
     """NumPy hands out a result of rank 0 as a scalar, and a string as a plain `str`."""
-    if result is None or isinstance(result, list | dict):
+    if result is None or isinstance(result, (list, dict)):
         return result
-    array = np.asarray(result, dtype)
+    array = as_tensor(result, dtype)
     return array.astype(object) if array.dtype.kind == "U" else array

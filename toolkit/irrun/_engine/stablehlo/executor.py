@@ -16,7 +16,7 @@ from ..._graph.model import Node
 from ..._graph.types import TensorType, TupleType
 from ..evaluator import Context, How
 from ..kernels import stablehlo as _kernels  # noqa: F401  Importing them registers them.
-from ..kernels.registry import KERNELS, Kernel, Unsupported
+from ..kernels.registry import KERNELS, NAMESPACE, Kernel, Unsupported
 from ..results import widen
 from . import quantized
 from .bodies import Body
@@ -36,11 +36,10 @@ _RESERVED: dict[str, Callable[[Node, Context], Any]] = {
 
 
 def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-    apply = partial(_apply, context=context)
-    for value in (*node.inputs, *node.outputs):
+    for value in node.inputs + node.outputs:
         if isinstance(value.type, TensorType) and value.type.quantization:
-            return quantized.execute(node, operands, apply), "kernel"
-    return apply(node, operands), "kernel"
+            return quantized.execute(node, operands, partial(_apply, context=context)), "kernel"
+    return _apply(node, operands, context), "kernel"
 
 
 def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
@@ -59,7 +58,7 @@ def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
         elif required:
             raise IrrunError(f"It lacks the attribute {name}.")
     try:
-        results = kernel.function(np, *(map(widen, operands) if kernel.widen else operands), **keywords)
+        results = kernel.function(NAMESPACE.get(), *(map(widen, operands) if kernel.widen else operands), **keywords)
     except Unsupported as error:
         raise IrrunError(str(error) or "Its kernel does not cover these arguments.") from error
     if node.op.endswith(".custom_call") and [type(value.type) for value in node.outputs] == [TupleType]:

@@ -105,9 +105,15 @@ def call_arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:
 
 def is_packed(node: Node) -> bool:
     """Whether calling the op gives a sequence of the node's results, and not the one result itself."""
-    schema = schema_of(node.op)
-    if schema is None:
+    if schema_of(node.op) is None:
         return node.op.startswith("higher_order.") or len(node.outputs) > 1
+    return returns_sequence(node.op)
+
+
+@cache
+def returns_sequence(op: str) -> bool:
+    """For an op that has a schema."""
+    schema = schema_of(op)
     return len(schema.returns) > 1 or any(isinstance(result.type, torch.ListType) for result in schema.returns)
 
 

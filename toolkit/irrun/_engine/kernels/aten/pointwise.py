@@ -44,6 +44,8 @@ def _scaled(xp: Namespace, x: Array, factor: Any) -> Array:
 
 def _terms(xp: Namespace, x: Any, other: Any, alpha: Any) -> tuple[Array, Array]:
     x, other = promote(xp, x, other)
+    if alpha == 1:
+        return widened(x), widened(other)
     return widened(x), _scaled(xp, widened(other), cast(xp, alpha, x.dtype))
 
 

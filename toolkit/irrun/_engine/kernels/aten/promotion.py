@@ -57,8 +57,23 @@ def cast(xp: Namespace, operand: Any, dtype: np.dtype) -> Array:
     return array.astype(dtype, copy=False)
 
 
+def _like_first(operands: tuple[Any, ...]) -> list[Array] | None:
+    """`promote` for the usual cases, which are quick to tell: arrays of one dtype, and real numbers after floats."""
+    promoted: list[Array] = []
+    for operand in operands:
+        if type(operand) is np.ndarray and operand.dtype == operands[0].dtype:
+            promoted.append(operand)
+        elif promoted and type(operand) in (int, float) and operands[0].dtype.kind == "f":
+            promoted.append(np.asarray(operand).astype(operands[0].dtype, copy=False))
+        else:
+            return None
+    return promoted
+
+
 def promote(xp: Namespace, *operands: Any, to_float: bool = False) -> list[Array]:
     """`operands` as arrays of their common dtype. With `to_float`, integers and booleans become float32."""
+    if xp is np and (promoted := _like_first(operands)) and not (to_float and category(operands[0].dtype) < 2):
+        return promoted
     dtype = result_type(*operands)
     if to_float and category(dtype) < 2:
         dtype = FLOAT32

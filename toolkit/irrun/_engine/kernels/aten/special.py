@@ -19,7 +19,6 @@ def _from_library(name: str) -> Callable[..., Array]:
 
 
 for _names, _function in {
-    "erf special_erf": "erf",
     "erfc special_erfc": "erfc",
     "erfinv special_erfinv": "erfinv",
     "special_erfcx": "erfcx",
@@ -43,6 +42,7 @@ for _names, _function in {
 }.items():
     elementwise(*overloads(_names), to_float=True)(_from_library(_function))
 
+elementwise(*overloads("erf special_erf"), to_float=True)(special.erf)
 elementwise(*overloads("lgamma special_gammaln"), to_float=True)(special.log_gamma)
 
 

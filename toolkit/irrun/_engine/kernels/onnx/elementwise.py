@@ -125,7 +125,7 @@ def bit_shift(xp: Namespace, x: Array, y: Array, *, direction: str) -> Array:
 
 @kernel("onnx.Erf")
 def erf(xp: Namespace, x: Array) -> Array:
-    return special.library(xp).erf(x)
+    return special.erf(xp, x)
 
 
 @kernel("onnx.IsInf")
