@@ -15,7 +15,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 # As `activate` would: notebooks and backends start programs by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab install lint test test-slow test-full
+.PHONY: lab install lint test test-slow test-full test-gpu
 .NOTPARALLEL:
 
 lab: $(INSTALLED)
@@ -40,6 +40,10 @@ test-slow: $(INSTALLED)
 test-full: lint
 	$(PYTEST) -m ""
 	$(NBVAL) notebooks/*.ipynb
+
+# In the Python that has CuPy and a CUDA build of torch, which .venv is not: `make test-gpu PARTS="kernels benchmark"`.
+test-gpu:
+	$(PYTHON) tests/gpu/check.py $(PARTS)
 
 # The stamp is written last, so that an interrupted install is taken up again.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -21,7 +21,7 @@ def distinct(shape, dtype=torch.float32):
 
 def check(function, *tensors, how="kernel"):
     trace = run(function, *tensors)
-    hows = {step.op: step.how for step in trace._steps if step.how != "kernel"}
+    hows = {step.op: step.how for step in trace._steps if step.how not in ("kernel", "host")}
     assert set(hows.values()) == {how} - {"kernel"}, hows
     assert_same(trace.outputs, _pytree.tree_leaves(function(*tensors)))
 

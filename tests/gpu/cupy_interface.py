@@ -57,7 +57,7 @@ bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor logical_no
 _OTHERS = """add subtract multiply divide power negative positive absolute sign conjugate reciprocal square sqrt matmul
 exp exp2 expm1 log log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh maximum minimum
 equal not_equal less less_equal greater greater_equal isnan isinf isfinite"""
-_SPECIAL = "erf erfc erfcx erfinv erfcinv expit logit gamma gammaln gammainc gammaincc ndtr ndtri log_ndtr psi"
+_SPECIAL = "erf erfc erfcx erfinv erfcinv expit logit gamma gammaln gammainc gammaincc ndtr ndtri log_ndtr psi zeta"
 REAL_ONLY, UFUNCS, SPECIAL = _REAL_ONLY.split(), f"{_REAL_ONLY} {_OTHERS}".split(), _SPECIAL.split()
 MIXED = ("ldexp",)
 

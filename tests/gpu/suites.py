@@ -8,15 +8,13 @@ import pytest
 
 from gpu import switch
 
-SUITES = (
-    "onnx_node",
-    "torch_onnx_node",
-    *(f"stablehlo_{x}" for x in ("interpret", "testdata", "dynamic", "quantized")),
-)
-
 
 def surprises(name, start=0, stride=1):
     """The cases that pass on the CPU and not here."""
+    if name == "opinfo":
+        from engine.test_opinfo import failures, opinfo, results_of
+
+        return [f"{key}: {text}" for key, text in failures(results_of(opinfo.entries()[start::stride])).items()]
     suite = importlib.import_module(f"conformance.{name}")
     results = ((case, suite.run(case)) for case in suite.cases()[start::stride] if case not in suite.KNOWN)
     return [f"{case}: {each.status} {each.detail}" for case, each in results if each.status in ("refused", "wrong")]
@@ -24,7 +22,7 @@ def surprises(name, start=0, stride=1):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=SUITES)
+    parser.add_argument("suites", nargs="+", help="opinfo, or modules of tests/conformance")
     parser.add_argument("--share", default="1/1", metavar="K/N", help="every Nth case, from the Kth")
     options = parser.parse_args()
     first, stride = map(int, options.share.split("/"))

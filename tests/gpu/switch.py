@@ -35,9 +35,9 @@ class Tally:
         return sorted(shares) + [f"{count:6} x {reason}" for reason, count in self.reasons.most_common(reasons)]
 
 
-def select(patch):
+def select(patch, name=None):
     """The name of the device to test on: the stand-in's, unless the variable names a real one."""
-    if (name := os.environ.get(VARIABLE) or "stand-in") != "stand-in":
+    if (name := name or os.environ.get(VARIABLE) or "stand-in") != "stand-in":
         return name
     from gpu import stand_in
 

@@ -113,7 +113,7 @@ class Trace(Mapping[str, Any]):
     __hash__ = object.__hash__
 
     def _fetched(self, value: Any) -> Any:
-        return to_host(value, whole=self.program.format == "aten")
+        return to_host(value, whole=getattr(self.program, "format", "") == "aten")  # A saved trace has no program.
 
     def _own(self, value: Any) -> Any:
         """Views of weights are copied, so that writing to a result cannot reach the caller's module or the program."""

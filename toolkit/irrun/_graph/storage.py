@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from .._errors import IrrunError
+
 
 class DeviceTensor:
     """A tensor on a GPU. It has an array's attributes, its `address`, and a `window` method that makes views."""
 
 
-class NeedsHost(Exception):
+class NeedsHost(IrrunError):
     """What was asked of a `DeviceTensor` cannot be done on its device."""
 
 

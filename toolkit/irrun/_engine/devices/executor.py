@@ -44,9 +44,10 @@ class OnDevice:
             return transfer.to_device(list(results)), how
         except Exception as error:
             # Any other failure may be CuPy's. If it is the op's own, the host reports it in the usual words.
-            if isinstance(error, RunError) or (node.regions and isinstance(error, IrrunError)):
+            need = next((each for each in (error, error.__cause__) if isinstance(each, NeedsHost)), None)
+            if isinstance(error, RunError) or (node.regions and isinstance(error, IrrunError) and not need):
                 raise
-            reason = str(error) if isinstance(error, NeedsHost) else summarize(error)
+            reason = str(need) if need else summarize(error)
         for index, memory in zip(node.writes, before, strict=True):
             storage.storage(operands[index])[...] = memory
         results, how = self._on_host(node, operands, context)

@@ -90,8 +90,6 @@ def _solver(name: str, device: Any, *args: Any, **kwargs: Any) -> Any:
 def _einsum(device: Any, *args: Any, optimize: Any = False) -> Any:
     tensors = [each for each in args if isinstance(each, np.ndarray | DeviceTensor)]
     dtype = _result_type(device, *tensors)
-    if computed_as(dtype).kind not in "fc":
-        raise NeedsHost("CuPy's einsum is not exact on integers.")
     given = (device.tensor(each, dtype) if isinstance(each, np.ndarray | DeviceTensor) else each for each in args)
     return _compute("einsum", device, *given, optimize=bool(optimize))
 

@@ -21,6 +21,10 @@ def read(x: Any, key: Any) -> Any:
 
 
 def write(x: Any, key: Any, value: Any) -> None:
+    if getattr(key, "dtype", None) == np.bool_ and not key.ndim:
+        if key:
+            write(x, ..., value)
+        return
     key, value = _checked(x, key), x.device.tensor(value, x.dtype)
     x.device.call(operator.setitem, x, key, value)
     if value.size > 1 and any(isinstance(item, DeviceTensor) for item in key):

@@ -36,6 +36,10 @@ def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: An
     dtypes = _resolved(ufunc, dtype, *(type(x) if type(x) in _WEAK else x.dtype for x in given))
     operands = [_operand(device, x, each) for x, each in zip(given, dtypes, strict=False)]
     name, kind = ufunc.__name__, operands[0].dtype.kind
+    if len({x.dtype for x in operands}) > 1 and name != "ldexp":
+        raise NeedsHost(f"CuPy's {name} would bring {dtypes[0]} and {dtypes[1]} to one dtype.")
+    if name == "nextafter" and operands[0].dtype != dtypes[0]:
+        raise NeedsHost(f"A step of {dtypes[0]} cannot be taken in float32.")
     if not any(isinstance(x, DeviceTensor) for x in operands):
         operands[0] = device.tensor(operands[0])
     if kind in _REPLACED.get(name, ("",))[0]:
@@ -100,13 +104,6 @@ def _sign(x: Any) -> Any:
     return np.where(np.isnan(x), x, (x > 0).astype(x.dtype) - (x < 0))
 
 
-def _integer_matmul(x: Any, y: Any) -> Any:
-    left, right = x.astype(np.float64), y.astype(np.float64)
-    if float(abs(left).max(initial=0)) * float(abs(right).max(initial=0)) * x.shape[-1] >= 2**53:
-        raise NeedsHost("The product of these integers is not exact in float64.")
-    return (left @ right).astype(np.int64)
-
-
 def _bitwise_count(x: Any) -> Any:
     bits = abs(x).view(f"u{x.itemsize}")
     return sum(((bits >> place) & 1).astype(np.uint8) for place in range(8 * x.itemsize))
@@ -118,7 +115,6 @@ _REPLACED: dict[str, tuple[str, Callable[..., Any]]] = {
     "remainder": ("f", _remainder),  # These two round the quotient first.
     "floor_divide": ("f", _floor_divide),
     "sign": ("fc", _sign),  # Zero for a NaN.
-    "matmul": ("biu", _integer_matmul),  # Batches go through floats, exact or not.
     "bitwise_count": ("iu", _bitwise_count),
     **dict.fromkeys(("floor", "ceil", "trunc"), ("biu", lambda x: x.copy())),  # These go through floats.
 }

@@ -39,7 +39,7 @@ def _order(xp: Namespace, comparator: Body, rows: Sequence[Array]) -> Array:
 
     keys = [_key(xp, *key) for key in comparator.sort_keys(*rows) if key.values.dtype.kind != "c"]
     for guess in [keys, keys[::-1]][: len(keys)]:  # Comparators begin with either their last key or their first.
-        order = xp.lexsort(guess, 1)
+        order = xp.lexsort(tuple(guess), 1)
         left, right = order[:, :-1], order[:, 1:]
         if xp.where(left < right, ~less(right, left), less(left, right)).all():
             return order

@@ -1,0 +1,8 @@
+import pytest
+
+from gpu import switch
+
+
+@pytest.fixture
+def device(monkeypatch):
+    return switch.select(monkeypatch)

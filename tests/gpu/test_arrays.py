@@ -1,0 +1,102 @@
+"""A GPU's arrays against NumPy's, above all where CuPy itself would answer otherwise."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from gpu import stand_in
+from irrun._engine.devices.device import find
+from irrun._engine.devices.transfer import Transfer
+from irrun._graph import storage
+from irrun._graph.storage import NeedsHost
+
+FLOATS = np.float32([0.0, -0.0, 0.1, -0.3, 1, -1, 2.5, -7.25, 1e10, np.inf, -np.inf, np.nan])
+LARGE = np.int64([0, 1, -1, 7, -7, 2**62 + 1, -(2**62) - 3])
+CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+BF16 = ml_dtypes.bfloat16
+
+CASES = {
+    "fmod of large integers": (lambda x: np.fmod(x[:, None], x[1:]), LARGE),
+    "remainder": (lambda x: x[:, None] % x, FLOATS),
+    "floor_divide": (lambda x: x[:, None] // x, FLOATS),
+    "sign": (np.sign, FLOATS),
+    "clip at NaN": (lambda x: np.clip(x[:, None], x, 2), FLOATS),
+    "bit counts": (np.bitwise_count, LARGE),
+    "a number is weak": (lambda x: x.astype(np.int8) * 2 + 0.5 * x, CUBE),
+    "a NumPy scalar is not": (lambda x: x * np.float64(0.1), CUBE),
+    "where on numbers": (lambda x: np.where(x > 3, x, -1), CUBE),
+    "narrowing wraps": (lambda x: (x * -20).astype(np.int8), CUBE),
+    "narrow sum": (lambda x: x.astype(np.float16).sum((0, 2)), CUBE),
+    "empty maximum": (lambda x: x[:, :0].max(1, initial=-1), CUBE),
+    "running maximum": (lambda x: np.maximum.accumulate(x[::-1][1:]), FLOATS),
+    "integer product": (lambda x: x.astype(np.int32) @ x.astype(np.int32).mT, CUBE),
+    "mask beside an array": (lambda x: x[np.array([True, False]), :, [3]], CUBE),
+    "lexsort": (lambda x: np.lexsort((x[0] % 3, x[1] % 2 > 0), axis=1), CUBE),
+    "bfloat16 moves": (lambda x: np.concatenate([x.astype(BF16).T, x.astype(BF16).T], 1)[::-1], CUBE),
+    "bfloat16 arithmetic": (lambda x: x[:, None] * x, FLOATS.astype(BF16)),
+    "float8 widens": (lambda x: x.astype(np.float32), np.arange(1, 256, dtype=np.uint8).view(ml_dtypes.float8_e5m2)),
+}
+
+
+@pytest.fixture
+def gpu(device):
+    return find(device)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_answers_as_numpy_does(gpu, name):
+    function, given = CASES[name]
+    with np.errstate(all="ignore"):
+        actual, expected = gpu.fetch(function(gpu.tensor(given))), function(given)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(*(x.astype(np.float32) if x.dtype == BF16 else x for x in (actual, expected)))
+
+
+def test_rounding_to_bfloat16_is_ml_dtypes(gpu):
+    low = np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
+    floats = (np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | low).view(np.float32)
+    with np.errstate(all="ignore"):
+        expected = floats.astype(BF16)
+    np.testing.assert_array_equal(gpu.fetch(gpu.tensor(floats).astype(BF16)).view(np.uint16), expected.view(np.uint16))
+
+
+@pytest.mark.parametrize("read", [lambda x, i: x[:, i], lambda x, i: x[..., i + 1], lambda x, i: np.take(x, i, 1)])
+def test_an_index_out_of_range_does_not_wrap(gpu, read):
+    with pytest.raises(IndexError):
+        read(gpu.tensor(CUBE), gpu.tensor([0, 3]))
+
+
+def test_a_write_whose_winner_is_open_is_left_to_the_host(gpu):
+    target = gpu.xp.zeros(3)
+    target[gpu.tensor([1, 1])] = gpu.tensor([5.0, 5.0])
+    assert target.tolist() == [0, 5, 0]
+    with pytest.raises(NeedsHost, match="one place"):
+        target[gpu.tensor([1, 1])] = gpu.tensor([1.0, 2.0])
+
+
+def test_views_cross_with_their_storage(gpu):
+    first, second = Transfer(gpu, whole=True).to_device([CUBE[1].T, CUBE[:, 1, ::2]])
+    assert storage.root(first) is storage.root(second)
+    assert (storage.offset(first), storage.strides(first)) == (12, (1, 4))
+    first[0, 1] = -1
+    back = Transfer(gpu, whole=True).to_host([first, second])
+    assert back[1].tolist() == [[4, 6], [-1, 18]] and np.shares_memory(*back)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        np.asarray,
+        bool,
+        lambda x: stand_in.cupy.add(x, CUBE),
+        lambda x: stand_in.cupy.add(x, np.float64(1)),
+        lambda x: stand_in.cupy.take(x, np.array([0])),
+        lambda x: stand_in.cupy.max(x, initial=0),
+        lambda x: stand_in.cupy.maximum.accumulate(x),
+        lambda x: stand_in.cupy.put_along_axis,
+        lambda x: x.astype(BF16),
+    ],
+)
+def test_the_stand_in_refuses_what_cupy_does(misuse):
+    with pytest.raises((TypeError, ValueError, AttributeError)):
+        misuse(stand_in.asarray(CUBE))
