@@ -86,6 +86,7 @@ def test_from_a_model_to_its_culprit_and_on_to_a_saved_notebook(lab):
     expect(first.pane("search").locator(".irrun-culprit-message")).to_contain_text("<b>no erf</b>")
     expect(first.pane("graph").locator(".op.mark-culprit")).to_contain_text("aten.erf.default")
     first.tab("Op")
+    first.root.get_by_role("button", name="All columns").click()
     for part in (first.finding, *map(first.pane, ("graph", "stepper", "comparison"))):
         expect(part).to_contain_text(HOSTILE)
     assert first.root.locator("img[src=x]").count() == 0
