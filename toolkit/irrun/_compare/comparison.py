@@ -91,7 +91,7 @@ class Comparison:
     def summary(self) -> str:
         counts = ", ".join(f"{verdict}: {count}" for verdict, count in self.table["verdict"].value_counts().items())
         if (node := self.first_mismatch) is not None:
-            finding = f"{node.describe()} is at fault: {self.table['note'][self._row_at_fault]}"
+            finding = f"{node.describe()} is at fault: {self._note_on(node)}"
         else:
             finding = self._failure or "no op is at fault"
         inputs = ", on generated inputs" if self.inputs_generated else ""
@@ -101,7 +101,7 @@ class Comparison:
                 f", on input {', '.join(failing)} of {len(self.runs)}" if failing else f", on {len(self.runs)} inputs"
             )
         sentence = f"{self._sides}{inputs}: {finding.removesuffix('.')}" + (f" ({counts})." if counts else ".")
-        return " ".join([sentence, *(self._findings.remarks if self._findings else ())])
+        return " ".join([sentence, *(self._findings.all_remarks if self._findings else ())])
 
     @property
     def style(self) -> Any:
@@ -130,6 +130,11 @@ class Comparison:
         shown = shown if any(shown["note"]) else shown.drop(columns="note")
         more = f"<p>{len(shown)} of {len(self.table)} rows; <code>.table</code> and <code>.style</code> hold all.</p>"
         return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more * (len(shown) < len(self.table))}"
+
+    def _note_on(self, node: Node) -> str:
+        rows = self._findings.rows if self._findings else ()
+        own = (row.note for row in rows if row.is_fault and original_name(row.node.name) == node.name)
+        return next(own, None) or self.table["note"][self._row_at_fault]
 
     @cached_property
     def _row_at_fault(self) -> int:

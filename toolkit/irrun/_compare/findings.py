@@ -35,6 +35,7 @@ class Findings:
     blamed: Node | None = None
     failure: str = ""
     remarks: list[str] = field(default_factory=list)
+    watching_broke: bool = False  # Whether the exposed run went wrong where the untouched one did not.
     outcome: Outcome | None = None
     culprit: Culprit | None = None
     counterparts: Mapping[str, str] | None = None  # Where the replay is of a module: its node for each aligned one.
@@ -48,6 +49,11 @@ class Findings:
         if self.blamed is None and (row := self.first_fault):
             return self.original(row.node)
         return self.blamed
+
+    @property
+    def all_remarks(self) -> list[str]:
+        is_slight = self.first_fault and self.outcome and self.outcome.ok and self.counterparts is None
+        return [*self.remarks, *(["On these inputs the outputs alone would not show it."] if is_slight else [])]
 
     def original(self, node: Node) -> Node:
         """The user's own node, for an inlined or rewired copy of it."""

@@ -157,8 +157,6 @@ class _Run:
             self._search(findings.program, is_hidden=values is not None and outcome.stage == "mismatch")
         elif (row := findings.first_fault) and row.node.regions and row.alone and _holds_code(row.node, self.flat):
             self._search(row.alone, is_hidden=False)
-        if outcome.ok and findings.first_fault:
-            findings.remarks.append("On these inputs the outputs alone would not show it.")
 
     def _by_outputs(self, outcome: Outcome, obstacle: str) -> None:
         wrong = {each.value.name: each for each in outcome._wrong}
@@ -188,6 +186,7 @@ class _Run:
     def _dismiss_faults(self) -> None:
         first = self.findings.first_fault
         assert first is not None
+        self.findings.watching_broke = True
         self.findings.remarks.append(
             f"With every value exposed, {first.node.describe()} goes wrong, but the untouched program is right."
         )

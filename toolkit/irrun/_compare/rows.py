@@ -42,6 +42,7 @@ class Row:
     note: str = ""
     cells: dict[str, Any] = field(default_factory=dict)
     span: tuple[Node, ...] = ()
+    difference: str = ""  # For a fault with a span: the note without that.
     leans: int = 0  # For a fault: the sign of the sum of its errors.
     alone: Program | None = None  # For the first fault: the op on the inputs that it had.
 
@@ -157,7 +158,10 @@ class _Judge:
             row.verdict, row.note = "rounding", "it leaves the range of its dtype, as the reference does"
         if row.span and row.is_fault:
             names = ", ".join(each.name for each in row.span[-5:]) + ", ..." * (len(row.span) > 5)
-            row.note += f"; or the fault is in an op before it whose value is not shown: {names}"
+            row.difference, row.note = (
+                row.note,
+                f"{row.note}; or the fault is in an op before it whose value is not shown: {names}",
+            )
 
     def _fails_alone(self, program: Program) -> bool:
         """Each question costs a compile, so one answer stands for all ops of a kind."""

@@ -43,7 +43,7 @@ def tensors_of(findings: Findings, name: str) -> list[Tensors]:
         keys = [key for each in replay.program.nodes if each.name == counterpart for key in slots(each)]
     else:
         keys = list(slots(node)) if known in judged else _returned_by(node, findings.program)
-    found = _replayed(replay, set(keys))
+    found = _replayed(replace(replay), set(keys))  # A replay has state, and several threads may ask.
     return [each for key in keys for each in found.get(key, [Tensors(None, None, None)])]
 
 

@@ -175,7 +175,7 @@ class FileRows:
 
 
 def _difference(row: Row) -> str:
-    return row.note.partition("; or the fault is")[0]
+    return row.difference or row.note
 
 
 def _named(nodes: Sequence[Node]) -> str:

@@ -51,7 +51,7 @@ def compare_with_module(
     runner, remarks = "the engine" if found is None else chosen.name, []
     read: Read
     subject = found.replay.subject if found and found.replay else None
-    if found and found.replay and isinstance(subject, Observed) and not _is_wrong_when_watched(found):
+    if found and found.replay and isinstance(subject, Observed) and not found.watching_broke:
         flat, owners, read, narrows = found.replay.program, found.owners, subject.values.get, subject.narrows
     else:
         flat, positions = flattened(file)
@@ -125,10 +125,6 @@ def _type(value: Value, read: Read) -> object:
     return TensorType(declared.dtype, content.shape) if isinstance(declared, TensorType) else type_of(content)
 
 
-def _is_wrong_when_watched(found: Findings) -> bool:
-    return any(row.note.startswith("wrong only when watched") for row in found.rows)
-
-
 def _faults(found: Findings | None) -> dict[str, Row]:
     return {row.node.name: row for row in found.rows if row.is_fault} if found else {}
 
@@ -136,7 +132,7 @@ def _faults(found: Findings | None) -> dict[str, Row]:
 def _keep_failure(findings: Findings, found: Findings) -> None:
     """What only the untouched program shows: it does not compile, or goes wrong in a fusion."""
     findings.outcome, findings.culprit = found.outcome, found.culprit
-    findings.remarks += [remark for remark in found.remarks if not remark.startswith("On these inputs")]
+    findings.remarks += found.remarks
     faults = _faults(found)
     if found.failure:
         findings.failure, is_first = found.failure, findings.first_fault is None
