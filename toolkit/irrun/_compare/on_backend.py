@@ -144,7 +144,8 @@ class _Run:
         if values is None:
             self._by_outputs(outcome, obstacle)
         else:
-            replay = Replay(resident(self.flat), subject_of(self.session, values), exacting=not outcome.ok)
+            has_wrong_type = any(each.difference.kind in ("shape", "dtype") for each in outcome._wrong)
+            replay = Replay(resident(self.flat), subject_of(self.session, values), exacting=has_wrong_type)
             for row in judged(replay, self.tolerances):
                 self.session.poll()
                 findings.rows.append(row)
