@@ -71,8 +71,9 @@ def test_a_reported_bug_gives_its_stage_and_a_culprit_no_larger_than_listed(case
 def test_fold_on_litert(cases, tmp_path):
     backend = irrun.backend("litert", requires=["litert-torch==0.10.0"])
     model, args = runpy.run_path(str(cases / "founding/fold-litert/case.py"))["make"]()
-    (culprit,) = irrun.find_culprits(model, args, backend=backend)
+    (culprit,) = search = irrun.find_culprits(model, args, backend=backend)
     assert (culprit.outcome.stage, culprit.ops, culprit.confirmed) == ("load", ["aten.col2im.default"], True)
+    assert (search.history[1].ops, search.history[1].kept) == (1, True) and culprit.attempts <= 6
     origin = culprit.places[0].origin
     assert (origin.module_type, origin.location) == ("Fold", "case.py:19") and "self.fold(" in origin.code
 

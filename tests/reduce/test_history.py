@@ -26,7 +26,8 @@ def test_the_kept_attempts_shrink_to_the_culprit(invented, workers):
     assert sorted(each.ops for each in history) == sorted(size for size, _ in seen)
     kept = [each.ops for each in history if each.kept]
     assert kept[0] == len(OPS) and kept[-1] == 2 and kept == sorted(kept, reverse=True)
-    assert {best for _, best in seen} == {None, *kept}
+    bests = {best for _, best in seen}  # Spare workers have answers ready, so a best may last for no call.
+    assert bests == {None, *kept} or (workers > 1 and {None, len(OPS), 2} <= bests < {None, *kept})
     assert {(each.stage, each.message) for each in history if each.kept} == {("compile", "planted")}
     assert any(each.stage == "ok" for each in history) and history[-1].kind == "repeat"
 

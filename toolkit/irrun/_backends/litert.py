@@ -16,6 +16,20 @@ dtypes = {name: details["dtype"] for name, details in runner.get_input_details()
 results = runner(**{f"args_{i}": numpy.array(x, dtypes[f"args_{i}"], order="C") for i, x in enumerate(inputs)})
 outputs = [results[f"output_{i}"] for i in range(len(results))]"""
 
+# The converter names each tensor after the modules that its op was in, and the interpreter an op by its number.
+_MARKS = """\
+for node in model.graph.nodes:
+    node.meta["nn_module_stack"] = {**node.meta.get("nn_module_stack", {}), "irrun": (node.name, "irrun")}"""
+
+_TRACES = r"""
+import re
+from ai_edge_litert.schema_py_generated import Model
+
+graph = Model.GetRootAs(bytes(flatbuffer)).Subgraphs(0)
+numbers = re.findall(r"Node number (\d+) \(", str(error))
+op = graph.Operators(int(numbers[-1])) if int(numbers[-1]) < graph.OperatorsLength() else None
+clues = re.findall(r"\birrun_(\w+);", graph.Tensors(op.Outputs(0)).Name().decode())"""
+
 
 def steps(
     program: Program,
@@ -43,4 +57,6 @@ RECIPE = Recipe(
     install="pip install litert-torch",
     narrows=True,
     lowered="flatbuffer",
+    marks=_MARKS,
+    traces=_TRACES,
 )

@@ -27,6 +27,7 @@ class Outcome:
     _wrong: tuple[Wrong, ...] = ()
     _cause: Mapping[str, Any] | None = None  # The innermost exception.
     _status: int | None = None  # How the worker ended, in a crash.
+    _clues: tuple[str, ...] = ()  # The names of nodes that the failure has been traced back to.
     _note: str = ""  # Ends the message.
 
     @property

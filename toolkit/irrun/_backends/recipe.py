@@ -44,6 +44,8 @@ class Recipe:
     command: Callable[..., list[str]] | None = None
     lowered: str = ""  # An expression, valid after stage `convert`: ONNX or TFLite bytes, or MLIR text.
     rewritten: str = ""  # An expression for IR text that the engine runs. Stage `run` is then for reproducers alone.
+    marks: str = ""  # Lines for the worker alone, which make the compiler carry each node's name along.
+    traces: str = ""  # Lines for after an `error`: they leave in `clues` the names of the nodes that it is about.
     environ: Callable[..., dict[str, str]] | None = None  # Takes the options; gives what a worker must start with.
     note: str = ""  # What every outcome has to say.
 

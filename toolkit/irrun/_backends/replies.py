@@ -115,8 +115,8 @@ def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend
     recipe = backend._recipe
     _refuse_bad_setup(message, backend)
     stage = next((recipe.stages[kind] for kind in errors[0]["types"] if kind in recipe.stages), reply.stage)
-    identity = fingerprint.of_error(stage, errors)
-    return Outcome(stage, message, identity, reply.log, _cause=errors[-1])
+    identity, clues = fingerprint.of_error(stage, errors), tuple((reply.header or {}).get("clues", ()))
+    return Outcome(stage, message, identity, reply.log, _cause=errors[-1], _clues=clues)
 
 
 def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Outcome:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,17 @@ from .._engine.store import Restoring, Store
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.program import Program
-from . import environments, function
+from . import environments, function, process
 from .batches import batches
 from .custom_ops import definitions
 from .outcome import Outcome
-from .payload import Packer, compilable
+from .payload import Packer, compilable, written
+from .plan import VOLATILE, Plan
 from .process import Poll
 from .recipe import Steps
 from .replies import failure, interpret, on_engine, rewritten_results, verdict
 from .spec import Backend
 from .worker import POOL, Reply, Worker
-
-# They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
-VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 class Session:
@@ -41,11 +40,14 @@ class Session:
     `poll` is called while waiting, and raises to abandon the call. Without `runs`, programs are only compiled.
     """
 
-    def __init__(self, backend: Backend, original: Program, poll: Poll = lambda: None, *, runs: bool = True) -> None:
+    def __init__(
+        self, backend: Backend, original: Program | None, poll: Poll = lambda: None, *, runs: bool = True
+    ) -> None:
         self.backend = backend
         self.poll = poll
         # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
-        self.watched = {value.name for value in original.entry.inputs if backend._recipe.sees_inputs}
+        inputs = original.entry.inputs if original and backend._recipe.sees_inputs else ()
+        self.watched = {value.name for value in inputs}
         self._runs = runs
         self._packer = Packer()
         self._workers: list[Worker] = []
@@ -64,20 +66,33 @@ class Session:
         environ = self.backend._recipe.environ
         return {**environments.variables(self.python), **(environ(**self.backend.options) if environ else {})}
 
+    def installation(self, format: str) -> str:
+        """A digest of the backend, its options, and the releases that are installed for it."""
+        return Plan.of(self.backend).setup(format, self.poll)
+
     def reference(self, program: Program) -> Reference:
         """Raises `RunError` where the program itself is not valid."""
         return Reference(compilable(program), self.watched)
 
-    def check(self, program: Program, *, fresh: bool = False) -> Outcome:
-        """With `fresh`, in a process that has compiled nothing yet."""
+    def check(self, program: Program, *, fresh: bool = False, is_valid: bool = False) -> Outcome:
+        """With `fresh`, in a process that has compiled nothing yet.
+
+        Where the caller knows that the program `is_valid`, the reference runs only if there are results to judge.
+        """
         backend, recipe = self.backend, self.backend._recipe
         with self._lock:  # The reference seeds torch's one generator.
-            reference = self.reference(program)
-        steps = self.steps(reference.program)
+            reference = None if is_valid else self.reference(program)
+        sent = reference.program if reference else compilable(program)
+        steps = [("prepare", recipe.marks)] * bool(recipe.marks) + self.steps(sent)
         if recipe.rewritten or not (self._runs or recipe.stages):
             steps = list(takewhile(lambda step: step[0] not in ("load", "run"), steps))
-        reply = self._send(reference.program, steps, recipe.rewritten, reference.written, fresh)
+        changed = {value.name for value in written(sent, sent.entry.inputs)} & self.watched
+        positions = [position for position, value in enumerate(sent.entry.inputs) if value.name in changed]
+        reply = self._send(sent, steps, recipe.rewritten, positions, fresh)
+        if failed := failure(reply, backend, self.python):
+            return self._signed(failed, reply, program)
         with self._lock:
+            reference = reference or self.reference(program)
             if recipe.rewritten and reply.value and self._runs:
                 outcome = on_engine(reply, backend, reference)
             else:
@@ -142,6 +157,10 @@ class Session:
         value, _ = self.evaluate(program, steps[: last + 1], self.backend._recipe.lowered)
         return value.encode() if isinstance(value, str) else value
 
+    def run_script(self, script: Path, timeout: float | None) -> tuple[int | None, str]:
+        """Its exit status and output, in a fresh process of the backend's environment. It may read its own folder."""
+        return process.run([self.python, str(script)], self.environ, self.poll, timeout=timeout)
+
     def release(self) -> None:
         """Leave the workers warm for the next call. The session stays usable."""
         with self._lock:
@@ -186,7 +205,7 @@ class Session:
         program: Program,
         steps: Steps,
         value: str,
-        written: Sequence[int] = (),
+        changed: Sequence[int] = (),
         fresh: bool = False,
         runs: Sequence[Sequence[Any]] = (),
         store: Store | None = None,
@@ -202,14 +221,19 @@ class Session:
                 definitions=definitions(program),
                 imports=f"{recipe.imports}\n{recipe.probe}",
                 packages=[*recipe.packages, *recipe.reported],
-                written=written,
+                written=changed,
+                traces=recipe.traces,
                 callable=self._function and self._function[0],
                 cwd=os.getcwd(),
             )
+        return self._exchange(request, blobs, fresh, store)
+
+    def _exchange(self, request: dict[str, Any], blobs: dict[str, Any], fresh: bool, store: Store) -> Reply:
+        with self._lock:
             worker = (not fresh and self._warm_worker()) or Worker(self.python, self.environ)
         with contextlib.ExitStack() as stack:
             # Only where the steps make files: other compilers keep their caches in the temporary folder.
-            makes_files = any("tempfile." in code for _, code in steps)
+            makes_files = any("tempfile." in code for _, code in request["steps"])
             folder = tempfile.TemporaryDirectory(prefix="irrun-", ignore_cleanup_errors=True) if makes_files else None
             request["scratch"] = folder and stack.enter_context(folder)
             reply = worker.request(request, blobs, self.backend.timeout, self.poll, store)

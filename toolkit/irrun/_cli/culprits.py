@@ -27,13 +27,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--explain", action="store_true", help="also find what each failure depends on")
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="then give the best result so far")
     parser.add_argument("--workers", type=int, metavar="N", help="how many candidates to compile at once")
+    parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="keep each answer in FILE, and go on from it")
     add_backend(parser)
 
 
 def perform(options: argparse.Namespace) -> Report:
     program = irrun.load(**loading(options))
     backend = backend_of(options, program.format)
-    search = irrun.find_culprits(program, backend=backend, workers=options.workers, budget=options.budget)
+    search = irrun.find_culprits(
+        program, backend=backend, workers=options.workers, budget=options.budget, checkpoint=options.checkpoint
+    )
     found: list[dict[str, Any]] = []
     errors: list[str] = []
     with contextlib.closing(search):

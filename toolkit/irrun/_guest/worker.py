@@ -56,11 +56,11 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
     def enter(stage: str, **facts: Any) -> None:
         send({"stage": stage, **facts})
 
+    scope: dict[str, Any] = {"__name__": "__irrun__"}
     try:
         enter("import")
         os.chdir(request["cwd"])
         glue = importlib.import_module(f".{request['format']}", __package__)
-        scope: dict[str, Any] = {"__name__": "__irrun__"}
         exec(request["imports"], scope)
         if request["callable"]:
             enter("unpickle")
@@ -92,7 +92,15 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
         _flush_output()
         with contextlib.suppress(Exception):
             traceback.print_exc(file=sys.__stderr__)
-        return {"errors": _describe(error)}, []
+        return {"errors": _describe(error), "clues": _clues(request.get("traces", ""), {**scope, "error": error})}, []
+
+
+def _clues(traces: str, scope: dict[str, Any]) -> list[str]:
+    """Most errors lead back to no node, and then the lines fail."""
+    with contextlib.suppress(Exception):
+        exec(traces, scope)
+        return list(map(str, scope["clues"]))
+    return []
 
 
 @contextlib.contextmanager

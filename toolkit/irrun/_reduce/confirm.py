@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
-from .._backends import process
 from .._backends.fingerprint import headline, mask, of_tool
 from .._backends.outcome import Outcome
 from .culprit import Culprit
+from .script import Script
 from .search import Flaky, Search
 
 # What a script may take beyond the backend's time limit, to start Python and import the compiler.
@@ -27,28 +27,29 @@ def confirm(search: Search, culprit: Culprit) -> None:
     if script.obstacle:
         culprit.note = f"The reproducer cannot stand alone: {script.obstacle}."
     else:
-        session, timeout = trials.session, trials.session.backend.timeout
-        started = time.monotonic()
-        with tempfile.TemporaryDirectory(prefix="irrun-") as folder:
-            script.write(Path(folder))
-            argv = [session.python, str(Path(folder, "repro.py"))]
-            status, output = process.run(
-                argv, session.environ, session.poll, timeout=timeout and timeout + _START_SECONDS
-            )
-        culprit.confirmed = _shows(search.outcome, status, output)
-        ending = output.strip().rpartition("\n")[2]
-        seen = search.outcome if culprit.confirmed else Outcome("ok" if status == 0 else "run", ending)
-        trials.record(culprit.program, seen, started, "reproducer")
-        if culprit.confirmed:
+        seen = trials.call(culprit.program, "reproducer", partial(_reproduce, search, script), must=True)
+        assert seen is not None
+        if not seen.ok and seen.fingerprint == search.outcome.fingerprint:
+            culprit.confirmed = True
             return
-        culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {ending}"
+        culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {seen.message}"
         search.insist(_WHEN_IN_DOUBT)
     if not search.matching(trials.repeat(best, fresh=True)):
         raise Flaky
 
 
+def _reproduce(search: Search, script: Script) -> Outcome:
+    session, outcome = search.trials.session, search.outcome
+    timeout = session.backend.timeout
+    with tempfile.TemporaryDirectory(prefix="irrun-") as folder:
+        script.write(Path(folder))
+        status, output = session.run_script(Path(folder, "repro.py"), timeout and timeout + _START_SECONDS)
+    if _shows(outcome, status, output):
+        return Outcome(outcome.stage, outcome.message, outcome.fingerprint)
+    return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])
+
+
 def _repeats(search: Search) -> int:
-    """A chance failure shrinks to any op at all, so the less else points to this one, the more repeats."""
     best = search.best
     # A larger candidate that passed can be a fusion that it broke up, but it is also what chance looks like.
     if any(
@@ -56,7 +57,8 @@ def _repeats(search: Search) -> int:
         for other, outcome in search.trials.known.items()
     ):
         return _WHEN_IN_DOUBT
-    return 1 if search.outcome.stage == "timeout" else 2 if search.foretold else 4
+    wanted = search.evidence.repeats(len(search.kept))
+    return min(wanted, 1) if search.outcome.stage == "timeout" else wanted
 
 
 def _shows(outcome: Outcome, status: int | None, output: str) -> bool:

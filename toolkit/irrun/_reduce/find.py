@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from .._backends.outcome import Outcome
+from .._backends.remote import RemoteSession, width_of
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
 from .._engine.executors import reference_name
 from .._errors import IrrunError
+from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph.checks import observable
 from .._graph.program import Program
 from . import remainders
 from .caveats import caveat
+from .checkpoint import Checkpoint
 from .confirm import confirm
 from .culprit import Culprit
 from .passes import minimize
@@ -44,12 +50,16 @@ def find_culprits(
     workers: int | None = None,
     budget: float | None = None,
     progress: bool | Callable[[Any], None] = True,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Culprits:
     """Yield, lazily, the smallest program for each distinct way in which `backend` fails on `source`.
 
     `workers` is how many candidates may be compiled at once. `budget` is in seconds; when it runs out, or on an
     interrupt, the best result so far is yielded. `progress` is True to print, False not to, or a function to call.
+    Candidates are compiled on `executor`, a Dask `Client` or `concurrent.futures` executor, if there is one. Each
+    answer is appended to the file `checkpoint`, from which the same search goes on without asking again.
     `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for
     failures to convert or compile; both are named as in LiteRT. `options` are those of `load`.
     """
@@ -58,9 +68,15 @@ def find_culprits(
             raise IrrunError(f"{name} must be a whole number of at least 1, not {value!r}.")
     if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
         raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
+    if not (executor is None or hasattr(executor, "submit")):
+        raise IrrunError(f"executor is a concurrent.futures executor or a Dask Client; not {repr(executor)[:80]}.")
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise IrrunError(f"checkpoint is the path of a file; not {checkpoint!r}.")
     program = load(source, args, **options)
     listener = Printer() if progress is True else progress or None
-    return Culprits(program, resolve(backend, program), workers or 1, budget, listener, max_granularity, runtime_errors)
+    chosen, workers = resolve(backend, program), workers or (1 if executor is None else width_of(executor))
+    path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
+    return Culprits(program, chosen, workers, budget, listener, max_granularity, runtime_errors, executor, path)
 
 
 class Culprits(Iterator[Culprit]):
@@ -75,14 +91,21 @@ class Culprits(Iterator[Culprit]):
         listener: Callable[[Progress], None] | None = None,
         max_granularity: int | None = None,
         runs: bool = True,
+        executor: Any = None,
+        checkpoint: Path | None = None,
     ) -> None:
         self.program = program = observable(program)
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
         self._name = backend.name
         self._budget, self._listener, self._max_granularity, self._runs = budget, listener, max_granularity, runs
-        self._session = Session(backend, program, self._poll, runs=runs)
-        self._trials = Trials(self._session, workers, self._tell)
+        self._session = (
+            Session(backend, program, self._poll, runs=runs)
+            if executor is None
+            else RemoteSession(backend, program, self._poll, executor, runs=runs)
+        )
+        self._trials = Trials(self._session, workers, self._tell, lambda: self._elapsed)
+        self._checkpoint = checkpoint
         self._found: list[Culprit] = []
         self._doubts: list[str] = []
         self._search: Search | None = None
@@ -134,7 +157,7 @@ class Culprits(Iterator[Culprit]):
 
     @cached_property
     def _root(self) -> Scope:
-        return scope_of(self.program)
+        return scope_of(replace(self.program, _args=arguments_of(self.program)))
 
     @property
     def _elapsed(self) -> float:
@@ -189,6 +212,8 @@ class Culprits(Iterator[Culprit]):
     def _distinct(self) -> Iterator[Culprit]:
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
         _ = self._session.python
+        if self._checkpoint is not None:
+            self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, self._root.program, self._runs)
         self._budget, self._resumed = budget, time.monotonic()
         self._tell(f"Trying the whole program, {len(self.program.nodes)} ops, on {self._name}")
         pools = [Candidate(self._root, self._root.whole)]

@@ -31,14 +31,27 @@ def suspects(scope: Scope, among: Collection[int], outcome: Outcome, program: Pr
         if is_ir and roles.holds_code(node):
             yield from (inner for region in node.regions for inner in region.walk())
 
-    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome.message)
+    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome)
     groups = ([position for position in sorted(among) if any(map(test, nodes_at(position)))] for test in tests)
     return [group for group in groups if group]
 
 
-def _in_pytorch(message: str) -> Iterator[Callable[[Node], bool]]:
-    """Nodes that the message quotes, then nodes of an op that it names, then those of a line in its traceback."""
-    quoted = set(re.findall(r"(?:While executing|translating node) %(\w+)", message))
+def quotes_shape(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
+    """Whether the message has the shape of something that the node at a position reads or gives."""
+    lists = re.findall(r"(?<![\w.])\d{1,12}(?:(?:, ?|x)\d{1,12})+", headline(outcome.message))
+    shapes = {tuple(map(int, re.findall(r"\d+", each))) for each in lists}
+
+    def is_quoted(position: int) -> bool:
+        contents = (*scope.reads._items[position], *scope.results._items[position])
+        return any(getattr(content, "shape", None) in shapes for content in contents)
+
+    return is_quoted
+
+
+def _in_pytorch(outcome: Outcome) -> Iterator[Callable[[Node], bool]]:
+    """Nodes that the message leads to, then those of an op that it names, then those of a line in its traceback."""
+    message = outcome.message
+    quoted = {*outcome._clues, *re.findall(r"(?:While executing|translating node) %(\w+)", message)}
     text = f"{headline(message)} {' '.join(re.findall(r'target: (.*)', message))}"
     words = {word.removeprefix("node_") for word in re.findall(r"\w+", text)}
     lines = set(re.findall(r'File "(.+)", line (\d+)', message))

@@ -12,7 +12,8 @@ class Attempt:
     """One call of the backend, on a program of `ops` ops. A `kept` one became the best so far.
 
     `kind` is "repeat" where the same program was asked about again, and "reproducer" for the run of `repro.py`.
-    A "watch" fetches every value, and its stage "ok" says only that the program ran.
+    A "watch" fetches every value, and its stage "ok" says only that the program ran. `at` is the search's own time, in
+    seconds, when the call ended. One that is `resumed` was made by an earlier search, and read from its checkpoint.
     """
 
     ops: int
@@ -21,6 +22,8 @@ class Attempt:
     seconds: float
     kind: Literal["candidate", "repeat", "reproducer", "watch"] = "candidate"
     kept: bool = False
+    at: float = 0.0
+    resumed: bool = False
 
 
 @dataclass(frozen=True)

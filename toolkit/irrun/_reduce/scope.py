@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Hashable, Iterator, Set
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .._engine.evaluator import Evaluator, Executor
 from .._engine.executors import reference_for
 from .._engine.observer import Observer
 from .._engine.records import Keeper
-from .._engine.store import Restoring, Store
+from .._engine.store import Restoring, Store, Stored, restored
 from .._errors import IrrunError, RunError
 from .._formats.inputs import arguments_of
 from .._graph import roles
 from .._graph.bodies import hoisted
 from .._graph.cutting import IrCutter
 from .._graph.edit import Cut, Cutter
-from .._graph.model import Node
+from .._graph.model import Node, Value
 from .._graph.program import Program
+from .._graph.types import TensorType
 
 if TYPE_CHECKING:
     from .trials import Candidate
@@ -29,6 +33,8 @@ class Scope(Cutter):
     It is a region of its `parent`'s node, or was rewritten from the candidate `source`, or is the user's program.
     """
 
+    reads: Restoring
+    results: Restoring
     source: Candidate | None = None
     entries = 0  # How often the run entered a region.
     failed: dict[Node, str]  # The nodes that the reference cannot run, with the cause.
@@ -54,11 +60,47 @@ class Scope(Cutter):
                 for child in self.inside(position):
                     yield from child.walk(ops)
 
-    def signature(self, position: int) -> str:
+    def signature(self, position: int) -> int:
         """Equal for nodes that differ only in the values that they get."""
-        node = self.nodes[position]
-        operands = [(value.type, self._varies(value, position)) for value in node.reads]
-        return repr((node.op, node.attrs, operands, [inner.op for region in node.regions for inner in region.walk()]))
+        if position not in self._signatures:
+            node = self.nodes[position]
+            reads = zip(node.reads, self.reads._items[position], strict=True)
+            operands = tuple(self._gist(value, content, self._varies(value, position)) for value, content in reads)
+            results = tuple(map(self._gist, node.outputs, self.results._items[position]))
+            inner = tuple(each.op for region in node.regions for each in region.walk())
+            key = node.op, repr(node.attrs), operands, results, inner
+            self._signatures[position] = self._numbers.setdefault(key, len(self._numbers))
+        return self._signatures[position]
+
+    def reads_constant(self, position: int) -> bool:
+        return any(value.name and not self._varies(value, position) for value in self.nodes[position].reads)
+
+    def constants_read(self, position: int) -> list[Any]:
+        reads = zip(self.nodes[position].reads, self.reads._items[position], strict=True)
+        return [restored(content) for value, content in reads if not self._varies(value, position)]
+
+    @cached_property
+    def _signatures(self) -> dict[int, int]:
+        return {}
+
+    @cached_property
+    def _numbers(self) -> dict[Hashable, int]:
+        return {}
+
+    def _gist(self, value: Value, content: Any, varies: bool = True) -> Hashable:
+        """By the recorded run, since ONNX declares few types. In IR, axes and sizes are constant operands."""
+        if isinstance(content, tuple | list):
+            return tuple(self._gist(value, item, varies) for item in content)
+        if not isinstance(content, np.ndarray | Stored):
+            return type(content), None if varies or not isinstance(content, int | float | str) else content
+        is_setting = (
+            not varies and isinstance(content, np.ndarray) and content.size <= 8 and content.dtype.kind in "iub"
+        )
+        return (
+            (varies, content.dtype, content.shape, self.program.format == "aten" and content.strides),
+            isinstance(value.type, TensorType) and (value.type.dtype, value.type.is_dynamic),
+            is_setting and restored(content).tobytes(),
+        )
 
     def is_made_up(self, cut: Cut) -> bool:
         """Whether the cut is fed values that no run of the user's program has given."""
@@ -119,7 +161,7 @@ def scope_of(program: Program, memory: int | str | None = None) -> Scope:
     return (Scope if program.format == "aten" else IrScope)(program, store=Store(memory))
 
 
-def _recorded(program: Program, executor: Executor, store: Store) -> tuple[Sequence[Any], Sequence[Any]]:
+def _recorded(program: Program, executor: Executor, store: Store) -> tuple[Restoring, Restoring]:
     """What each node read, and what it gave."""
     args = arguments_of(program)
     steps = list(map(Keeper(store, program, args), Evaluator(program, executor, record=False).steps(args)))

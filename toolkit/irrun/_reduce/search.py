@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from .._backends.outcome import Outcome
@@ -12,6 +12,7 @@ from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.model import Function, Node, original_name
 from .._graph.program import Program
+from .evidence import Evidence
 from .scope import IrScope, Scope
 from .trials import Candidate, Trials
 
@@ -23,12 +24,12 @@ class Flaky(Exception):
 class Search:
     def __init__(self, trials: Trials, start: Candidate, outcome: Outcome, max_granularity: int | None = None) -> None:
         self.trials = trials
-        self.best, self.outcome = start, outcome
+        self.start, self.best, self.outcome = start, start, outcome
         self.fingerprint = outcome.fingerprint
         self.max_granularity = max_granularity
         self.minimal = False
-        self.foretold = False  # Whether the message, or the values, pointed to the ops that turned out to fail.
-        self._repeated = False
+        self.evidence = Evidence()
+        self._asked = {start}
         self._floor = 0.0
         self._suspects: set[str] | None = None
         if outcome._wrong:
@@ -82,17 +83,26 @@ class Search:
 
     def first(self, cuts: Iterable[Cut], scope: Scope | None = None) -> bool:
         """`attempt` each in turn until one is kept. More workers try several at once, but choose the same one."""
-        within = scope or self.scope
-        closed = (Candidate(within, within.closed(cut)) for cut in cuts)
-        simpler = (each for each in closed if within is not self.scope or each.cut.size < self.cut.size)
+        simpler = self._simpler(cuts, scope or self.scope)
         while batch := list(islice(simpler, self.trials.workers)):
             self.trials.prefetch(batch)
             for candidate in batch:
-                if outcome := self.matching(self.trials.outcome(candidate)):
+                if outcome := self._ask(candidate):
                     self.best, self.outcome = candidate, outcome
                     self.trials.on_news()
                     return True
         return False
+
+    def keep(self, subsets: Iterable[Iterable[int]]) -> bool:
+        """`first`, for cuts that differ from the best only in their nodes."""
+        return self.first(each for each in map(self.cut.only, subsets) if each.keep)
+
+    def look_ahead(self, subsets: Iterable[Iterable[int]]) -> None:
+        """If the first has yet to be tried, have spare workers try the next ones meanwhile."""
+        if self.trials.workers > 1:
+            batch = list(self._simpler(islice(map(self.cut.only, subsets), self.trials.workers), self.scope))
+            if batch and batch[0] not in self.trials.known:
+                self.trials.prefetch(batch)
 
     @property
     def patience(self) -> int:
@@ -113,7 +123,7 @@ class Search:
         failing = {original_name(node.name) for holder in self.scope.failed for node in _with_inner(holder)}
         if any(original_name(node.name) not in failing for node in scope.failed) or scope.entries > self.patience:
             return False
-        outcome = self.matching(self.trials.outcome(Candidate(scope, scope.whole)))
+        outcome = self._ask(Candidate(scope, scope.whole))
         return outcome is not None and only_if(outcome) and self.attempt(scope.whole, scope)
 
     def is_well_formed(self, program: Program) -> bool:
@@ -126,15 +136,18 @@ class Search:
 
     def insist(self, times: int) -> None:
         """Raise `Flaky` unless the best fails again, that many times."""
-        for _ in range(times):
-            if not self.matching(self.trials.repeat(self.best)):
-                raise Flaky
+        if not all(map(self.matching, self.trials.repeats(self.best, times))):
+            raise Flaky
 
-    def insist_once(self) -> None:
-        """Before a long search: where the failure was a one-off, every candidate would pass."""
-        if not self._repeated:
-            self._repeated = True
-            self.insist(1)
+    def _simpler(self, cuts: Iterable[Cut], scope: Scope) -> Iterator[Candidate]:
+        closed = (Candidate(scope, scope.closed(cut)) for cut in cuts)
+        return (each for each in closed if scope is not self.scope or each.cut.size < self.cut.size)
+
+    def _ask(self, candidate: Candidate) -> Outcome | None:
+        outcome = self.trials.outcome(candidate)
+        self.evidence.calls += outcome is not None and candidate not in self._asked
+        self._asked.add(candidate)
+        return self.matching(outcome)
 
 
 def _with_inner(node: Node) -> list[Node]:

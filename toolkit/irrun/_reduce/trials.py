@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +23,7 @@ from .._formats.inputs import arguments_of
 from .._graph.edit import Cut
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
+from .checkpoint import Checkpoint
 from .progress import Attempt
 from .scope import Scope
 
@@ -52,23 +53,37 @@ class Trials:
     session: Session
     workers: int = 1
     on_news: Callable[[], None] = lambda: None
+    clock: Callable[[], float] = lambda: 0.0
+    checkpoint: Checkpoint | None = None
     history: list[Attempt] = field(default_factory=list)
     known: dict[Candidate, Outcome | None] = field(default_factory=dict)
     abandoned: bool = False  # Tells the calls still under way in other threads to give up.
     _by_content: dict[tuple[object, ...], Outcome] = field(default_factory=dict)
     _numbers: WeakKeyDictionary[Outcome, int] = field(default_factory=WeakKeyDictionary)  # Places in `history`.
+    _latest: tuple[Candidate, Program] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def count(self) -> int:
         return len(self.history)
 
-    def record(self, program: Program, outcome: Outcome, started: float, kind: Any = "candidate") -> None:
-        seconds = time.monotonic() - started
-        attempt = Attempt(len(essential_nodes(program)), outcome.stage, outcome._headline(), seconds, kind)
+    def call(self, program: Program, kind: Any, ask: Callable[[], Outcome], *, must: bool = False) -> Outcome | None:
+        """Every call of the backend goes through here. With `must`, a program that cannot be tried is an error."""
+        self.session.poll()
+        started = time.monotonic()
+        try:
+            outcome, is_resumed = self.checkpoint.answer(program, kind, ask) if self.checkpoint else (ask(), False)
+        except (RunError, Unprepared):
+            if must:
+                raise
+            return None
+        ops, seconds = len(essential_nodes(program)), time.monotonic() - started
+        attempt = Attempt(ops, outcome.stage, outcome._headline(), seconds, kind, False, self.clock(), is_resumed)
         with self._lock:
             self._numbers.setdefault(outcome, len(self.history))
             self.history.append(attempt)
+        self.on_news()
+        return outcome
 
     def mark_kept(self, candidate: Candidate) -> None:
         if (outcome := self.known.get(candidate)) is not None:
@@ -76,7 +91,10 @@ class Trials:
             self.history[number] = replace(self.history[number], kept=True)
 
     def program(self, candidate: Candidate) -> Program:
-        return candidate.scope.apply(candidate.cut, self.session.watched)
+        latest = self._latest  # Passes ask for the best one again and again.
+        if latest is None or latest[0] != candidate:
+            latest = self._latest = candidate, candidate.scope.apply(candidate.cut, self.session.watched)
+        return latest[1]
 
     def shows_anything(self, candidate: Candidate) -> bool:
         """Not so for a cut of nothing but sizes and assertions, which a compiler would throw away."""
@@ -91,17 +109,22 @@ class Trials:
         self._by_content.clear()  # The failure may turn out to be flaky.
         return self._try(candidate, partial(self.run, kind="repeat", fresh=fresh))
 
+    def repeats(self, candidate: Candidate, times: int) -> Iterator[Outcome | None]:
+        """Lazily, as many at once as there are workers."""
+        for done in range(0, times, self.workers):
+            yield from self._each(self.repeat, [candidate] * min(self.workers, times - done))
+
     def _ask(self, candidate: Candidate) -> Outcome | None:
         scope = candidate.scope
         may_recur = scope.program.format != "aten" and (scope.parent or scope.source)
         return self._try(candidate, self._run_once if may_recur else self.run)
 
-    def _run_once(self, program: Program) -> Outcome | None:
+    def _run_once(self, program: Program, **options: bool) -> Outcome | None:
         """A function is met at each of its calls, and the same edit in several rounds."""
         text = hashlib.sha256(program._format.for_compiler(program)).digest()
         tensors = map(np.asarray, tensors_in(arguments_of(program)))
         key = text, *((each.shape, hashlib.sha256(each.tobytes()).digest()) for each in tensors)
-        outcome = self._by_content.get((text,)) or self._by_content.get(key) or self.run(program)
+        outcome = self._by_content.get((text,)) or self._by_content.get(key) or self.run(program, **options)
         if outcome is not None:
             self._by_content[(text,) if outcome.stage in ("convert", "compile", "load") else key] = outcome
         return outcome
@@ -109,40 +132,20 @@ class Trials:
     def _try(self, candidate: Candidate, run: Callable[..., Outcome | None]) -> Outcome | None:
         scope, cut = candidate.scope, candidate.cut
         if scope.parent is None and scope.source is None and cut == scope.whole:
-            return run(scope.program, must=True)
+            return run(scope.program, must=True, is_valid=True)
         if not self.shows_anything(candidate):
             return None
         program = self.program(candidate)
         if program.format != "aten" and not self._is_sound(candidate, program):
             return None
-        outcome = run(program)
+        # Each op then gets what it got in the recorded run.
+        is_valid = not (cut.bypassed or cut.compact or cut.static or scope.dependencies.writers)
+        outcome = run(program, is_valid=is_valid)
         return None if outcome and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
 
     def run(self, program: Program, *, must: bool = False, kind: str = "candidate", **options: bool) -> Outcome | None:
-        """With `must`, a program that cannot be tried is an error. `options` are those of `Session.check`."""
-        self.session.poll()
-        started = time.monotonic()
-        try:
-            outcome = self.session.check(program, **options)
-        except (RunError, Unprepared):
-            if must:
-                raise
-            return None
-        self.record(program, outcome, started, kind)
-        self.on_news()
-        return outcome
-
-    def results(self, program: Program) -> Sequence[Any] | None:
-        """What the backend computes, not judged; None if it does not get that far."""
-        self.session.poll()
-        started = time.monotonic()
-        try:
-            outcome, runs = self.session.outputs(program, [arguments_of(program)])
-        except (RunError, Unprepared):
-            return None
-        self.record(program, outcome, started, "watch")
-        self.on_news()
-        return runs[0] if runs else None
+        """`options` are those of `Session.check`."""
+        return self.call(program, kind, partial(self.session.check, program, **options), must=must)
 
     def _is_sound(self, candidate: Candidate, program: Program) -> bool:
         """Whether it can be written, and the engine takes it no worse than the program that it was cut from."""
@@ -157,13 +160,15 @@ class Trials:
 
     def prefetch(self, candidates: Sequence[Candidate]) -> None:
         new = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.known]
-        if len(new) <= 1:
-            self.known.update((candidate, self._ask(candidate)) for candidate in new)
-            return
+        self.known.update(zip(new, self._each(self._ask, new), strict=True))
+
+    def _each(self, ask: Callable[[Candidate], Outcome | None], batch: Sequence[Candidate]) -> list[Outcome | None]:
+        if len(batch) <= 1:
+            return list(map(ask, batch))
         try:
-            with ThreadPoolExecutor(len(new)) as threads:
+            with ThreadPoolExecutor(len(batch)) as threads:
                 try:
-                    self.known.update(zip(new, threads.map(self._ask, new), strict=True))
+                    return list(threads.map(ask, batch))
                 except BaseException:
                     self.abandoned = True
                     raise

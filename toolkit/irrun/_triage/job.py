@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .._backends.payload import compilable
+from .._backends.plan import Plan, Unusable
 from .._backends.recipe import Steps
 from .._backends.replies import Unprepared, failure
 from .._backends.session import Session
@@ -27,7 +28,6 @@ from .._formats.load import load
 from .._graph.program import Program
 from .cases import Parcel
 from .expected import Expected
-from .plan import Plan, Unusable
 from .rows import SKIPPED, Row, row_of
 
 # The runs of this process that have ended, so that their threads stop waiting for a compiler.

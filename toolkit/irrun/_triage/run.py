@@ -19,12 +19,12 @@ from concurrent.futures import (
 from pathlib import Path
 from typing import Any
 
+from .._backends.plan import Plan, Unusable
 from .._errors import IrrunError, summarize
 from .._files import cache_folder
 from .._reduce.progress import Printer, Progress
 from . import cases, job
 from .journal import VERSION, Journal
-from .plan import Plan, Unusable
 from .result import Triage
 from .rows import SKIPPED, Row
 

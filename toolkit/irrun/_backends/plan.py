@@ -18,12 +18,13 @@ from typing import Any
 import cloudpickle
 
 from .. import __version__
-from .._backends import environments, function, spec
-from .._backends.process import Poll
-from .._backends.session import VOLATILE
-from .._backends.spec import Backend
 from .._errors import IrrunError
+from . import environments, function, spec
+from .process import Poll
+from .spec import Backend
 
+# They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
+VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH")  # Environment variables that steer a compiler.
 
 
@@ -33,7 +34,7 @@ class Unusable(IrrunError):
 
 @dataclass(frozen=True)
 class Plan:
-    """`digest` covers the backend as it was asked for. `run` tells one call of `triage` from the next."""
+    """`digest` covers the backend as it was asked for. `run` tells one triage or search from the next."""
 
     name: str | None  # None for each format's default.
     arguments: Mapping[str, Any]
