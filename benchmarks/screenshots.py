@@ -10,7 +10,7 @@ import numpy as np
 import irrun
 
 sys.path[0] = str(Path(__file__).parents[1] / "tests")  # In this folder, `widgets` would be the benchmark.
-from widgets.harness import Shown, chromium
+from widgets.harness import Shown, chromium  # noqa: E402
 
 
 def sigmoid_gelu(program, example_inputs):
