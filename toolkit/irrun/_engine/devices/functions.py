@@ -126,6 +126,14 @@ def _clip(device: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return a if a_max is None else np.minimum(a, a_max)
 
 
+def _nan_to_num(device: Any, x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if x.dtype.kind != "f":
+        raise NeedsHost(f"numpy.nan_to_num of {x.dtype.name} has no counterpart on a GPU.")
+    largest = float(np.finfo(x.dtype).max)
+    x = np.where(x == np.inf, largest if posinf is None else posinf, x)
+    return np.where(np.isnan(x), nan, np.where(x == -np.inf, -largest if neginf is None else neginf, x))
+
+
 def _empty_like(device: Any, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     dtype = a.dtype if dtype is None else dtype
     if shape is not None:
@@ -178,6 +186,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "einsum": _einsum,
     "where": _where,
     "clip": _clip,
+    "nan_to_num": _nan_to_num,
     "lexsort": _lexsort,
     "unique": _unique,
     "fill_diagonal": _fill_diagonal,

@@ -39,6 +39,11 @@ def combine_at(device: Any, ufunc: np.ufunc, x: Any, key: Any, values: Any) -> N
         raise NeedsHost(f"CuPy cannot scatter with {name}.")
     target: Any = x
     key, values = _checked(target, key), device.tensor(values, target.dtype)
+    if target.dtype.kind in "biu" and target.itemsize < 4:  # CUDA has no atomic operation on so few bits.
+        wide = target.astype(np.int32)
+        device.call(f"{name}.at", wide, key, values.astype(np.int32))
+        target[...] = wide
+        return
     if name == "add" and target.dtype == np.int64:  # The bits of a sum do not depend on the sign.
         target, values = target.view(np.uint64), values.view(np.uint64)
     if computed_as(target.dtype) != target.dtype or target.dtype.name not in _ATOMIC:
