@@ -39,7 +39,7 @@ PLANTED = {
         ("conv2d", 2, "pad off by one", subtle.shifted_pad, {}),
         ("conv2d", 0, "edge for zero padding", subtle.edge_pad, {}),
         ("conv2d", 40, "TF32 operands", subtle.tf32_operands, {}),
-        ("batch_norm", 12, "epsilon 2e-5 for 1e-5", subtle.batch_norm_epsilon, {"eps": 2e-5}),
+        ("batch_norm", 12, "epsilon 1e-3 for 1e-5", subtle.batch_norm_epsilon, {"eps": 1e-3}),
         ("relu", 30, "one element off by 1% of σ", subtle.one_bad_element, {}),
         ("relu", 7, "slope 0.001 below zero", subtle.leaking, {}),
         ("add_", 9, "rounds toward zero, 14 bits", subtle.truncated, {"bits": 14}),

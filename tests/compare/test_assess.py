@@ -3,13 +3,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import subtle
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 import irrun
+import subtle
 from irrun._compare.judge import Tolerance
 from irrun._compare.metrics import measure, specials
 from irrun._compare.reference import Reference
@@ -120,3 +120,18 @@ def test_specials_and_wide_integers_are_measured():
     assert measure(np.float32([np.nan, 1]), np.float64([np.nan, 1])).error == 0
     assert measure(np.float32([1, np.nan]), np.float64([1, 1]))[::5] == (np.inf, (1,))
     assert measure(np.int64([2**62 + 1]), np.int64([2**62])).error == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "given"),
+    [(lambda x: x.pow(3) * 0.04, [1.0, 2.0, 50.0]), (lambda x: x.exp().log(), [1.0, -12.0, -30.0])],
+)
+def test_a_fused_op_may_use_a_value_that_is_out_of_range_where_it_is_shown(function, given):
+    program = irrun.load(Lambda(function), (torch.tensor(given).half(),))
+    wide = irrun.run(Lambda(function), (torch.tensor(given),))
+    with np.errstate(over="ignore"):
+        shown = {node.name: wide[node.name].astype(np.float16) for node in program.nodes}
+    assert not any(row.is_fault for row in judged(Replay(program, Observed(shown))))
+    assert not Reference(program, ()).wrong([shown[program.nodes[-1].name]], Tolerance())
+    shown[program.nodes[-1].name][-1] *= 2
+    assert [row.is_fault for row in judged(Replay(program, Observed(shown)))] == [False, True]

@@ -121,9 +121,11 @@ class Assessment:
             off = distance(actual, expected)
             if not off.any():
                 continue
+            size = magnitude(expected)
             if self._exact is not None:
                 off = np.minimum(off, distance(actual, right))
-            size = np.maximum(magnitude(expected), self._usual)
+                size = np.where(size == 0, magnitude(right), size)  # The reference may have overflowed on the way.
+            size = np.maximum(size, self._usual)
             allowed = budget.relative * size + budget.floor
             ratio = _excused(off, size, allowed, budget.peak, *excuses) if excuses else off / allowed
             if (largest := float(ratio[place := int(ratio.argmax())])) > peak:

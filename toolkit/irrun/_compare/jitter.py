@@ -45,12 +45,13 @@ class Shaker:
         return result
 
     def nudged(self, value: Any) -> Any:
-        """As it may have been before it was rounded to its dtype. Subnormal numbers may be read as zero."""
+        """As it may have been before it was rounded to its dtype."""
         if isinstance(value, tuple | list):
             return type(value)(self.within(index).nudged(item) for index, item in enumerate(value))
         if not _is_floats(value):
             return value
-        return self.shaken(value, unit(value.dtype) * (2 if is_narrow(value.dtype) else 8))
+        amount = unit(value.dtype) * (2 if is_narrow(value.dtype) else 8)
+        return self.shaken(value, amount, float(limits(value.dtype).tiny))
 
 
 @dataclass

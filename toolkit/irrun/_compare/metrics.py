@@ -63,6 +63,11 @@ def lean(actual: np.ndarray, expected: np.ndarray) -> int:
         return int(np.sign(sum((magnitude(a) - magnitude(b)).sum() for _, (a, b) in slices(actual, expected))))
 
 
+def left_range(actual: np.ndarray, exact: np.ndarray) -> bool:
+    """Whether some element has overflowed, or underflowed to zero."""
+    return any(((magnitude(a) == 0) & (magnitude(b) > 0)).any() for _, (a, b) in slices(actual, exact))
+
+
 def specials(array: np.ndarray) -> tuple[int, int]:
     """The numbers of NaNs and of infinities."""
     if not is_inexact(array.dtype):

@@ -85,7 +85,7 @@ def on_backend(
         except BaseException:
             stopped.set()
             raise
-        found = []
+        found: list[Findings] = []
         for index, (program, outcome) in enumerate(zip(programs, outcomes, strict=True)):
             sides = f"{backend.name} against {reference_name(program)}"
             findings = Findings(program, sides, [], [visible.nodes[owner].name for owner in owners], outcome=outcome)
@@ -156,8 +156,8 @@ class _Run:
         elif not outcome.ok and not (outcome._wrong and all(self._is_explained(w, shown) for w in outcome._wrong)):
             findings.failure = f"stage {outcome.stage}: {outcome._headline()}"
             self._search(findings.program, is_hidden=values is not None and outcome.stage == "mismatch")
-        elif (row := findings.first_fault) and row.node.regions and row.alone and _holds_code(row.node, self.flat):
-            self._search(row.alone, is_hidden=False)
+        elif (first := findings.first_fault) and first.alone and _holds_code(first.node, self.flat):
+            self._search(first.alone, is_hidden=False)
 
     def _by_outputs(self, outcome: Outcome, obstacle: str) -> None:
         wrong = {each.value.name: each for each in outcome._wrong}

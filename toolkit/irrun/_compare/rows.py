@@ -15,11 +15,11 @@ from .._errors import RunError
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.storage import as_tensor
-from .._graph.types import is_inexact
+from .._graph.types import is_inexact, is_narrow
 from .assess import Assessment, settle
 from .budgets import Budget, budget_of, family_of, unit
 from .judge import Tolerance, plain_tolerance
-from .metrics import Errors, lean, measure, specials
+from .metrics import Errors, lean, left_range, measure, specials
 from .opinions import Opinions, in_float64, tensors_in
 from .replay import Replay, Replayed, pairs
 from .subjects import slots
@@ -95,7 +95,10 @@ class _Judge:
         node = op.step.node
         tensors = pairs(op)
         shown = [as_tensor(actual) for actual, _ in tensors if actual is not None]
-        span = tuple(each for each, _ in op.span.values() if each is not node and each.role == "op")
+        seen = self._replay.spans.reopened
+        span = tuple(
+            each for each, _ in op.span.values() if each is not node and each.role == "op" and each not in seen
+        )
         row = Row(node, "agrees", cells=identify(node, shown or op.expected), span=span)
         if op.on_host is not None:
             row.cells["host"] = op.on_host
@@ -154,6 +157,8 @@ class _Judge:
             row.verdict, row.note = "rounding", _EXCUSES["tie" if is_tie else excuse]
             if is_tie and not row.span and self._fails_alone(opinions.on_host):
                 row.verdict, row.note = "at fault", "it decides ties differently, also alone on exact inputs"
+        if self._subject.fuses and not row.is_fault and any(map(_left_range, assessments, exact)):
+            self._replay.spans.reopen(op.step, op.span)
         if errors.error == np.inf and row.verdict == "agrees":
             row.verdict, row.note = "rounding", "it leaves the range of its dtype, as the reference does"
         if row.span and row.is_fault:
@@ -213,6 +218,12 @@ def _budget(op: Replayed, actual: Any, expected: Any, scale: float = 1.0) -> Bud
     if not (is_inexact(actual.dtype) and is_inexact(expected.dtype)):
         return None
     return budget_of(op.step.node, op.step.inputs, expected, max(actual.dtype, expected.dtype, key=unit), scale)
+
+
+def _left_range(assessment: Assessment | None, exact: Any) -> bool:
+    if assessment is None or not is_narrow(assessment.actual.dtype):
+        return False
+    return left_range(assessment.actual, _alike(exact, assessment))
 
 
 def _alike(exact: Any, assessment: Assessment) -> np.ndarray:

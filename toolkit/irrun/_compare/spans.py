@@ -20,6 +20,8 @@ from .subjects import slots
 # By position: a node, and what it read from outside the span.
 Span = Mapping[int, tuple[Node, Mapping[Value, Any]]]
 
+_MOST_REOPENED = 6
+
 
 class Spans:
     """Mostly a span is one op. An op whose results are not shown stays in the spans of the ops that read them."""
@@ -33,6 +35,7 @@ class Spans:
         self._last = {value.name: position for position, node in enumerate(program.nodes) for value in node.reads}
         self._open: dict[str, Span] = {}
         self._written: dict[str, Span] = {}
+        self.reopened: set[Node] = set()
 
     def ending_in(self, step: Step) -> Span:
         node, span = step.node, {}
@@ -62,6 +65,12 @@ class Spans:
         for value in node.reads:
             if self._last[value.name] == position:
                 self._open.pop(value.name, None)
+
+    def reopen(self, step: Step, span: Span) -> None:
+        """The step's results left the range of their dtype. A fused op after it may have had the true values."""
+        if len(span) <= _MOST_REOPENED and not step.node.writes:
+            self.reopened.add(step.node)
+            self._open.update((value.name, span) for value in step.node.outputs if value.name in self._last)
 
     def opinions(self, span: Span, fuses: bool) -> Opinions:
         """On the slots of its last op."""
