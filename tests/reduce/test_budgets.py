@@ -13,6 +13,8 @@ from irrun._backends.outcome import Outcome
 from irrun._backends.session import Session
 from irrun._graph.roles import essential_nodes
 from planted import Unary
+from reduce.toy import toy
+from triage.suites import X, mlir
 
 OPS = 961
 # The positions of an op of a kind of its own, one with an odd attribute, and a product with an odd weight.
@@ -118,6 +120,16 @@ def test_several_ops(cost, positions, most):
 
 def test_more_workers_ask_ahead_and_find_the_same(cost):
     assert cost(402, workers=3)[0] > cost(402)[0]
+
+
+@pytest.mark.parametrize("fault", ["error", "crash", "mismatch"])
+def test_attempts_are_the_calls_that_a_real_worker_gets(tmp_path, fault):
+    text = mlir(*["abs", "negate"] * 300, "sine", *["negate", "abs"] * 180)
+    backend = functools.partial(toy, str(tmp_path / "calls"), fault)
+    culprit = next(search := irrun.find_culprits(text, (X,), backend=backend, progress=False))
+    assert (culprit.ops, culprit.confirmed) == (["stablehlo.sine"], True)
+    assert culprit.attempts == len((tmp_path / "calls").read_text().split()) <= 12
+    assert sum(each.ops for each in search.history) < 1.05 * OPS
 
 
 def test_a_candidate_that_fails_to_compile_costs_no_run_of_the_reference(monkeypatch):

@@ -1,4 +1,4 @@
-"""Checkpoints and executors, with real workers. The backend notes each of its calls in a file."""
+"""Checkpoints and executors, with real workers."""
 
 import functools
 import json
@@ -11,32 +11,10 @@ import numpy as np
 import pytest
 
 import irrun
+from reduce.toy import toy
 from triage.suites import X, mlir
 
 TEXT = mlir(*["abs", "negate"] * 3, "sine", "negate", "abs")
-
-
-def toy(log, fault, text, inputs):
-    import os
-    import re
-
-    import numpy
-
-    with open(log, "a") as file:
-        print(os.getppid(), file=file)
-    if "sine" in text and fault == "error":
-        raise ValueError("it broke")
-    if "sine" in text and fault == "crash":
-        os.abort()
-    kernels = {"abs": numpy.abs, "negate": numpy.negative, "sine": numpy.tanh}
-
-    def run(*args):
-        values = dict(zip(re.findall(r"(%\w+): tensor", text), args, strict=True))
-        for name, op, operand in re.findall(r"(%\w+) = stablehlo\.(\w+) (%\w+)", text):
-            values[name] = kernels[op](values[operand])
-        return [values[name] for name in re.findall(r"%\w+", text.partition("return")[2])]
-
-    return run
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -121,10 +122,10 @@ def _extend(
             for value, twin in zip(source.nodes[user].reads, target.nodes[image].reads, strict=False)
             if ours.get(value.name) == position
         }
-        options = [each for each in by_op[_kind(source.nodes[position], source)] if each not in mapping.values()]
-        options = [each for each in options if wired <= {each}]
-        if not options:
+        alike, expected = by_op[_kind(source.nodes[position], source)], position - anchor + mapping[anchor]
+        at = bisect_left(alike, min(wired, default=expected))
+        near = alike[max(at - len(mapping) - 1, 0) : at + len(mapping) + 1]
+        if not (options := [each for each in near if each not in mapping.values() and wired <= {each}]):
             return None
-        expected = position - anchor + mapping[anchor]
         mapping[position] = min(options, key=lambda each: abs(each - expected))
     return mapping

@@ -92,7 +92,7 @@ class Scope(Cutter):
         if isinstance(content, tuple | list):
             return tuple(self._gist(value, item, varies) for item in content)
         if not isinstance(content, np.ndarray | Stored):
-            return type(content), None if varies or not isinstance(content, int | float | str) else content
+            return type(content).__name__, None if varies or not isinstance(content, int | float | str) else content
         is_setting = (
             not varies and isinstance(content, np.ndarray) and content.size <= 8 and content.dtype.kind in "iub"
         )

@@ -119,7 +119,7 @@ class Trials:
         may_recur = scope.program.format != "aten" and (scope.parent or scope.source)
         return self._try(candidate, self._run_once if may_recur else self.run)
 
-    def _run_once(self, program: Program, **options: bool) -> Outcome | None:
+    def _run_once(self, program: Program, **options: Any) -> Outcome | None:
         """A function is met at each of its calls, and the same edit in several rounds."""
         text = hashlib.sha256(program._format.for_compiler(program)).digest()
         tensors = map(np.asarray, tensors_in(arguments_of(program)))
