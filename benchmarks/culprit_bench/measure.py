@@ -20,7 +20,7 @@ from irrun._backends import environments
 from .cases import LITERT, POLYGRAPHY, Case
 from .planted import LOG
 
-_TICK = 0.1
+_TICK = 0.25  # Finding the children reads every process, and the tools need the cores.
 _SETUP_SECONDS = 1800  # For all that comes before the first run has failed.
 
 Event = dict[str, Any]

@@ -14,13 +14,16 @@ from .cases import Case
 
 def search(case: Case, folder: Path) -> None:
     convert, check = litert_torch.convert, culprit._fx_minifier_checker
+    nodes = 0
 
-    def counted(candidate: Any, *args: Any, **options: Any) -> Any:
-        planted.log("call", nodes=len(work.fx_ops(candidate)))
-        return convert(candidate, *args, **options)
+    def counted(*args: Any, **options: Any) -> Any:
+        planted.log("call", nodes=nodes)
+        return convert(*args, **options)
 
-    def noted(*args: Any, **options: Any) -> bool:
-        failed = check(*args, **options)
+    def noted(candidate: Any, *args: Any, **options: Any) -> bool:
+        nonlocal nodes
+        nodes = len(work.fx_ops(candidate))  # Before LiteRT decomposes them, so that they count as irrun's do.
+        failed = check(candidate, *args, **options)
         planted.log("verdict", failed=failed)
         return failed
 
