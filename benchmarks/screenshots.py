@@ -82,8 +82,8 @@ def triage(folder):
 SCENES = {scene.__name__: scene for scene in (bert, resnet, erf, diff, passes, triage)}
 
 
-def capture(browser, name, debugger, folder, width):
-    view = Shown(browser, debugger, width=width)
+def capture(browser, name, debugger, folder, width, height):
+    view = Shown(browser, debugger, width=width, height=height)
     view.settle()
     tabs = view.page.locator('[data-dock="side"], [data-dock="bottom"]').get_by_role("tab")
 
@@ -113,6 +113,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("scenes", nargs="*", help=f"any of {', '.join(SCENES)}")
     parser.add_argument("--width", type=int, default=1100)
+    parser.add_argument("--height", type=int)
     options = parser.parse_args()
     if unknown := set(options.scenes) - set(SCENES):
         parser.error(f"no scene {unknown.pop()!r}")
@@ -121,7 +122,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             debugger = SCENES[name](Path(scratch))
             with chromium() as browser:
-                capture(browser, name, debugger, options.folder, options.width)
+                capture(browser, name, debugger, options.folder, options.width, options.height)
 
 
 if __name__ == "__main__":

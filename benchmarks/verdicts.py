@@ -40,7 +40,7 @@ PLANTED = {
         ("conv2d", 0, "edge for zero padding", subtle.edge_pad, {}),
         ("conv2d", 40, "TF32 operands", subtle.tf32_operands, {}),
         ("batch_norm", 12, "epsilon 1e-3 for 1e-5", subtle.batch_norm_epsilon, {"eps": 1e-3}),
-        ("relu", 30, "one element off by 1% of σ", subtle.one_bad_element, {}),
+        ("relu", 30, "one element off by 0.01 deviations", subtle.one_bad_element, {}),
         ("relu", 7, "slope 0.001 below zero", subtle.leaking, {}),
         ("add_", 9, "rounds toward zero, 14 bits", subtle.truncated, {"bits": 14}),
         ("linear", 0, "f16 accumulation", subtle.half_accumulation, {}),
@@ -52,14 +52,14 @@ PLANTED = {
         ("layer_norm", 20, "unbiased variance", subtle.unbiased_variance, {}),
         ("linear", 31, "f16 accumulation", subtle.half_accumulation, {}),
         ("scaled_dot_product_attention", 4, "scale off by 0.2%", subtle.attention_scale, {}),
-        ("linear", 50, "one element off by 1% of σ", subtle.one_bad_element, {}),
+        ("linear", 50, "one element off by 0.01 deviations", subtle.one_bad_element, {}),
     ],
     "distilgpt2": [
         ("tanh", 3, "Padé approximant", subtle.coarse_tanh, {}),
         ("addmm", 10, "TF32 operands", subtle.tf32_operands, {}),
         ("layer_norm", 1, "epsilon 1e-6 for 1e-5", subtle.layer_norm_epsilon, {"eps": 1e-6}),
         ("pow", 2, "0.2% scale", subtle.scaled, {}),
-        ("linear", 0, "one element off by 1% of σ", subtle.one_bad_element, {}),
+        ("linear", 0, "one element off by 0.01 deviations", subtle.one_bad_element, {}),
     ],
     "ViT-base": [
         ("gelu", 11, "tanh for erf", subtle.tanh_gelu, {}),
@@ -72,7 +72,7 @@ PLANTED = {
         ("rsqrt", 14, "rounds toward zero, 12 bits", subtle.truncated, {"bits": 12}),
         ("linear", 44, "0.2% scale", subtle.scaled, {}),
         ("relu", 8, "slope 0.001 below zero", subtle.leaking, {}),
-        ("embedding", 1, "one element off by 1% of σ", subtle.one_bad_element, {}),
+        ("embedding", 1, "one element off by 0.01 deviations", subtle.one_bad_element, {}),
     ],
     "Whisper-tiny": [
         ("conv1d", 1, "pad off by one", subtle.shifted_pad, {}),
@@ -149,7 +149,7 @@ def smallest():
     for text, kind, fault, sizes in [
         ("Scale of a linear", "linear", subtle.scaled, (1e-5, 5e-6, 3e-6, 2e-6, 1e-6)),
         ("Scale of a GELU", "gelu", subtle.scaled, (3e-5, 2e-5, 1e-5, 5e-6)),
-        ("One element of a linear, in σ", "linear", subtle.one_bad_element, (1e-4, 5e-5, 2e-5, 1e-5, 5e-6)),
+        ("One element of a linear, in deviations", "linear", subtle.one_bad_element, (1e-4, 5e-5, 2e-5, 1e-5, 5e-6)),
     ]:
         node, caught, missed = nth(program, kind, 6), "", ""
         for size in sizes:
