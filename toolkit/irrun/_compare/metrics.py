@@ -48,7 +48,7 @@ def measure(actual: np.ndarray, exact: np.ndarray, rtol: float = 0.0, floor: flo
             if largest > error:
                 error, worst = largest, start + place
             noise += float(np.square(off).sum())
-            bad += np.count_nonzero(off > floor + rtol * (size + usual) if is_float else off)
+            bad += int(np.count_nonzero(off > floor + rtol * (size + usual) if is_float else off))
             np.maximum(size, max(usual, np.finfo(np.float64).tiny), out=size)
             relative = max(relative, float((off / size).max()))
             ulps = max(ulps, float((off / _spacing(size, actual.dtype)).max()) if is_float else largest)

@@ -14,6 +14,10 @@ from .._errors import IrrunError
 class DeviceTensor:
     """A tensor on a GPU. It has an array's attributes, its `address`, and a `window` method that makes views."""
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
 
 class NeedsHost(IrrunError):
     """What was asked of a `DeviceTensor` cannot be done on its device."""
@@ -28,7 +32,7 @@ else:
 def as_tensor(value: Any, dtype: Any = None) -> np.ndarray:
     """`np.asarray`, but a tensor on a GPU stays there."""
     if isinstance(value, DeviceTensor):
-        return value if dtype is None else value.astype(dtype, copy=False)  # type: ignore[attr-defined, return-value]
+        return value if dtype is None else value.astype(dtype, copy=False)  # type: ignore[return-value]
     return np.asarray(value, dtype)
 
 
@@ -42,7 +46,8 @@ def root(array: np.ndarray) -> np.ndarray:
 def storage(array: np.ndarray) -> np.ndarray:
     """All of the memory behind `array`, as bytes. Its root must be dense, as `adopt` and allocation guarantee."""
     if isinstance(array, DeviceTensor):
-        return root(array).window(np.dtype(np.uint8), (root(array).nbytes,), (1,))  # type: ignore[attr-defined]
+        owner: Any = root(array)
+        return owner.window(np.dtype(np.uint8), (owner.nbytes,), (1,))
     return root(array).ravel("K").view(np.uint8)
 
 
@@ -55,7 +60,7 @@ def offset(array: np.ndarray) -> int:
 
 
 def _start(array: Any) -> int:
-    return array.address if isinstance(array, DeviceTensor) else byte_bounds(array)[0]  # type: ignore[attr-defined]
+    return array.address if isinstance(array, DeviceTensor) else byte_bounds(array)[0]
 
 
 def strides(array: np.ndarray) -> tuple[int, ...]:

@@ -49,7 +49,7 @@ class Device:
         """Its values, on the host and row-major."""
         return self._guarded("asnumpy", lambda asnumpy: asnumpy(array.raw)).view(array.dtype)
 
-    def window(self, array: Array, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int], start: int) -> Array:
+    def window(self, array: Any, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int], start: int) -> Array:
         """A view of the memory of `array`, from `start` bytes past its first element."""
         arguments = tuple(shape), held_as(dtype), array.raw.data + start, tuple(strides)
         return Array(self, self._guarded("ndarray", lambda ndarray: ndarray(*arguments)), dtype, storage.root(array))
@@ -83,7 +83,7 @@ class Device:
             return value.raw
         return value
 
-    def _wrapped(self, result: Any, sources: Sequence[Array], dtype: Any) -> Any:
+    def _wrapped(self, result: Any, sources: Sequence[Any], dtype: Any) -> Any:
         if isinstance(result, tuple | list):
             items = [self._wrapped(item, sources, dtype) for item in result]
             return items if isinstance(result, list) else tuple(items)

@@ -90,6 +90,8 @@ def _solver(name: str, device: Any, *args: Any, **kwargs: Any) -> Any:
 def _einsum(device: Any, *args: Any, optimize: Any = False) -> Any:
     tensors = [each for each in args if isinstance(each, np.ndarray | DeviceTensor)]
     dtype = _result_type(device, *tensors)
+    if len(tensors) == 1 and is_narrow(dtype) and (view := device.call("einsum", *args, gives=dtype)).base is not None:
+        return view  # It summed nothing, and widening would have made a copy.
     given = (device.tensor(each, dtype) if isinstance(each, np.ndarray | DeviceTensor) else each for each in args)
     return _compute("einsum", device, *given, optimize=bool(optimize))
 

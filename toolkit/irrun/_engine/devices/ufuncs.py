@@ -32,8 +32,9 @@ def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], opti
 
 
 def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None) -> Any:
-    given = [x if type(x) in _WEAK or hasattr(x, "dtype") else np.asarray(x) for x in inputs]
-    dtypes = _resolved(ufunc, dtype, *(type(x) if type(x) in _WEAK else x.dtype for x in given))
+    given: list[Any] = [x if type(x) in _WEAK or hasattr(x, "dtype") else np.asarray(x) for x in inputs]
+    kinds: list[Any] = [type(x) if type(x) in _WEAK else x.dtype for x in given]
+    dtypes = _resolved(ufunc, dtype, *kinds)
     operands = [_operand(device, x, each) for x, each in zip(given, dtypes, strict=False)]
     name, kind = ufunc.__name__, operands[0].dtype.kind
     if len({x.dtype for x in operands}) > 1 and name != "ldexp":

@@ -23,7 +23,7 @@ def bitcast(operand: np.ndarray, source: Mapping[str, Any], result: Type, target
     widths = {_bits(operand.dtype), _bits(dtype)}
     if len(widths) > 1 and min(widths) < 8:
         raise IrrunError("A bitcast that packs or unpacks elements of under 8 bits is not covered.")
-    memory = np.ascontiguousarray(_in_memory(operand, source, 0)).reshape(-1)
+    memory = _in_memory(operand, source, 0).ravel()
     places = _in_memory(np.arange(math.prod(shape)).reshape(shape), target, -1) if target.get("tiles") else None
     if memory.nbytes != (math.prod(shape) if places is None else places.size) * dtype.itemsize:
         raise IrrunError(f"Its operand, {type_of(operand)}, and its result, {result}, differ in size.")

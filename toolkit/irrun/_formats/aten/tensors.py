@@ -57,7 +57,7 @@ class Bridge:
         dtype = getattr(torch, value.dtype.name, None)
         if not isinstance(dtype, torch.dtype):
             raise IrrunError(f"Torch has no tensors of NumPy's dtype {value.dtype}.")
-        device = value.device if isinstance(value, storage.DeviceTensor) else None
+        device: Any = value.device if isinstance(value, storage.DeviceTensor) else None
         place = device.torch_name if device else "cpu"
         if not value.size:
             return torch.empty(value.shape, dtype=dtype, device=place)
