@@ -39,7 +39,9 @@ def _endless(fault: str, faulty: int) -> Iterator[Op]:
     random, kinds = np.random.default_rng(0), FAULTS[fault][0]
     extra = {faulty // 3: kinds[:1], faulty: kinds[1:]} if fault == "apart" else {faulty: kinds}
     for layer in count():
-        yield from (Op(kind, (1,)) for kind in extra.get(layer, ()) if kind != "outlier")
+        if layer in extra and kinds != ("outlier",):
+            # Deep in the stack the values are large. They would saturate these ops, and leave only zeros after them.
+            yield from (Op(kind, (1,)) for kind in ("layer_norm", *extra[layer]))
         for index, (kind, back) in enumerate(_LAYER):
             weight = random.normal(0, 0.25, (SHAPE[1], SHAPE[1])).astype(np.float32) if kind == "linear" else None
             if weight is not None and (kinds, layer, index) == (("outlier",), faulty, 3):
