@@ -67,7 +67,13 @@ def in_pytorch():
 built = functools.cache(lambda build: build())
 
 
-@pytest.fixture(params=[in_onnx, *(pytest.param(each, marks=pytest.mark.slow) for each in (in_stablehlo, in_pytorch))])
+@pytest.fixture(
+    params=[
+        in_onnx,
+        pytest.param(in_stablehlo, marks=pytest.mark.slow),
+        pytest.param(in_pytorch, marks=pytest.mark.full),
+    ]
+)
 def cost(request, invented):
     """The calls, and the nodes as a multiple of the program's, for a fault that needs the ops at these positions."""
     program = built(request.param)
