@@ -35,7 +35,7 @@ FUNCTIONS = {
     "A, axis=None, dtype=None": "cumsum cumprod",
     "A, axis=-1, kind=None": "sort argsort",
     "A, kth, axis=-1": "partition",
-    "A, n=1, axis=-1": "diff",
+    "A, n=1, axis=-1, prepend=None, append=None": "diff",
     "A, decimals=0": "round",
     "A, dims": "unravel_index",
     "A, pad_width, mode='constant', **options": "pad",
@@ -46,7 +46,7 @@ FUNCTIONS = {
     "A, full_matrices=True, compute_uv=True": "linalg.svd",
     "A, UPLO='L'": "linalg.eigh linalg.eigvalsh",
     "A, n": "linalg.matrix_power",
-    "*operands, **options": "einsum meshgrid bincount",
+    "*operands, **options": "einsum bincount",
     "shape, dtype=float": "empty zeros",
     "start, stop=None, step=1, dtype=None": "arange",
 }

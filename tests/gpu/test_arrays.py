@@ -22,6 +22,7 @@ CASES = {
     "sign": (np.sign, FLOATS),
     "clip at NaN": (lambda x: np.clip(x[:, None], x, 2), FLOATS),
     "nan_to_num": (lambda x: np.nan_to_num(x, posinf=0), FLOATS),
+    "meshgrid": (lambda x: np.stack(np.meshgrid(x[:2], x[2:5], x[5:])), LARGE),
     "bit counts": (np.bitwise_count, LARGE),
     "a number is weak": (lambda x: x.astype(np.int8) * 2 + 0.5 * x, CUBE),
     "a NumPy scalar is not": (lambda x: x * np.float64(0.1), CUBE),

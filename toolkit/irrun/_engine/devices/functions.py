@@ -18,7 +18,7 @@ _MOVES = """reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to
 diag tril triu split array_split hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d fft.fftshift fft.ifftshift"""
 _JOINS = "concatenate stack vstack hstack dstack column_stack"
 _COMPUTES = """mean var std all any argmax argmin cumsum cumprod trace diff round nonzero argwhere flatnonzero argsort
-sort partition median bincount angle sinc meshgrid pad unravel_index fft.fft fft.ifft fft.rfft fft.irfft fft.fftn
+sort partition median bincount angle sinc pad unravel_index fft.fft fft.ifft fft.rfft fft.irfft fft.fftn
 fft.ifftn fft.rfftn fft.irfftn linalg.norm linalg.det linalg.slogdet"""
 _PAIRS = "tensordot dot inner outer vdot kron searchsorted isin"
 _SOLVERS = "linalg.solve linalg.inv linalg.cholesky linalg.svd linalg.eigh linalg.eigvalsh linalg.matrix_power"
@@ -155,6 +155,15 @@ def _broadcast_arrays(device: Any, *arrays: Any) -> tuple[Any, ...]:
     return tuple(moved("broadcast_to", device.tensor(each), shape) for each in arrays)
 
 
+def _meshgrid(device: Any, *vectors: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> Any:
+    rank = len(vectors)
+    axes = [1, 0, *range(2, rank)] if indexing == "xy" and rank > 1 else range(rank)
+    shapes = ([-1 if each == axis else 1 for each in range(rank)] for axis in axes)
+    lines = tuple(x.reshape(shape) for x, shape in zip(vectors, shapes, strict=True))
+    grids = lines if sparse else _broadcast_arrays(device, *lines)
+    return tuple(grid.copy() for grid in grids) if copy else grids
+
+
 def _lexsort(device: Any, keys: Any, axis: int = -1) -> Any:
     """CuPy's takes only vectors, all of one dtype."""
     first, *others = map(device.tensor, keys)
@@ -189,6 +198,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "clip": _clip,
     "nan_to_num": _nan_to_num,
+    "meshgrid": _meshgrid,
     "lexsort": _lexsort,
     "unique": _unique,
     "fill_diagonal": _fill_diagonal,
