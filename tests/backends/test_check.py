@@ -191,3 +191,13 @@ def test_an_environment_that_cannot_be_built_says_why_and_leaves_nothing(tmp_pat
     with pytest.raises(irrun.IrrunError, match=r"Cannot build an environment(.|\n)*missing-1.0"):
         check(torch.tanh, backend=irrun.backend(faulty, python=sys.executable, requires=[missing]))
     assert not [path for path in (tmp_path / "environments").iterdir() if path.is_dir()]
+
+
+def test_a_function_may_define_a_class_whose_body_reads_its_globals():
+    def backend(program, example_inputs):
+        class Runner:
+            error = pytest.UsageError
+
+        return program if Runner.error else None
+
+    assert irrun.check(nn.Tanh(), (torch.ones(2),), backend=backend).ok

@@ -10,12 +10,12 @@ from torch import nn
 
 import irrun
 import subtle
-from irrun._compare.judge import Tolerance
-from irrun._compare.metrics import measure, specials
-from irrun._compare.reference import Reference
-from irrun._compare.replay import Replay
-from irrun._compare.rows import judged
-from irrun._compare.subjects import Observed
+from irrun._judge.metrics import measure, specials
+from irrun._judge.reference import Reference
+from irrun._judge.replay import Replay
+from irrun._judge.rows import judged
+from irrun._judge.subjects import Observed
+from irrun._judge.tolerance import Tolerance
 from planted import Lambda
 
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import irrun
-from irrun._compare.exposure import flattened
+from irrun._judge.exposure import flattened
 
 CALLS = """
 func.func private @layer(%x: tensor<8xf32>) -> tensor<8xf32> {

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from irrun._compare.judge import Tolerance, judge
+from irrun._judge.tolerance import Tolerance, judge
 
 FLOATS = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import hashlib
 import io
 import os
@@ -11,7 +12,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -118,7 +119,19 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         path = op_path(value)
-        return (pkgutil.resolve_name, (f"torch:{path}",)) if path else super().reducer_override(value)
+        reduced: Any = (pkgutil.resolve_name, (f"torch:{path}",)) if path else super().reducer_override(value)
+        if isinstance(value, FunctionType) and reduced is not NotImplemented:
+            names = sorted(set(_read_by_classes(value.__code__)) & value.__globals__.keys())
+            reduced[2][1]["__globals__"].update((name, value.__globals__[name]) for name in names)
+        return reduced
+
+
+def _read_by_classes(code: CodeType) -> Iterator[str]:
+    """The globals that the body of a class in a function reads, as for an annotation. Cloudpickle misses them."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_NAME")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _read_by_classes(constant)
 
 
 class _CanonicalPickler(_Pickler):

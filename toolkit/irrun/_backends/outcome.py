@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._compare.reference import Wrong
+from .._judge.reference import Wrong
 
 
 @dataclass(frozen=True, eq=False, repr=False)

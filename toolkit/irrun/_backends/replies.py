@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from .._compare.reference import Reference, tensors_in
 from .._engine.evaluator import Evaluator
 from .._engine.executors import engine_for
 from .._engine.store import Restoring, Store
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
+from .._judge.opinions import tensors_in
+from .._judge.reference import Reference
 from . import diagnostics, fingerprint
 from .outcome import Outcome
 from .process import plain

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from .._compare.reference import Reference
 from .._engine.store import Restoring, Store
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.program import Program
+from .._judge.reference import Reference
 from . import environments, function, process
 from .batches import batches
 from .custom_ops import definitions

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._compare.judge import Tolerance
 from .._errors import IrrunError
 from .._graph.program import Program
+from .._judge.tolerance import Tolerance
 from . import command, function, inductor, iree, litert, onnxruntime, stablehlo_opt, xla
 from .environments import find_python
 from .recipe import Recipe

@@ -11,12 +11,12 @@ from typing import Any
 
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
-from .._compare.judge import Tolerance
 from .._errors import IrrunError
 from .._formats import parts
 from .._formats.inputs import normalize_args
 from .._formats.load import load
 from .._formats.text.decode import decode
+from .._judge.tolerance import Tolerance
 from .._limits import MAX_TEXT_BYTES
 from . import inductor, iree, onnxruntime, saved, stablehlo_opt, xla
 from .found import FoundPass

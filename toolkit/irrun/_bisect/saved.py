@@ -9,11 +9,11 @@ from typing import Any
 
 from .._backends import fingerprint
 from .._backends.outcome import Outcome
-from .._compare.judge import Tolerance
 from .._errors import IrrunError
 from .._formats.inputs import with_args
 from .._formats.source import listed
 from .._graph.program import Program
+from .._judge.tolerance import Tolerance
 from .found import FoundPass
 from .history import Narrowed, first_wrong, names
 from .mlir_log import Entry, snapshots_of, unfinished

@@ -8,8 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from .._backends.outcome import Outcome
-from .._compare.judge import Tolerance
-from .._compare.reference import Reference, tensors_in
 from .._engine.evaluator import Check, Evaluator
 from .._engine.executors import engine_for
 from .._engine.witness import Lenient
@@ -19,6 +17,9 @@ from .._formats.source import Document
 from .._graph.checks import is_check
 from .._graph.program import Program
 from .._graph.types import leaves
+from .._judge.opinions import tensors_in
+from .._judge.reference import Reference
+from .._judge.tolerance import Tolerance
 from .stand_ins import align, parts_played
 
 RIGHT = Outcome("ok")

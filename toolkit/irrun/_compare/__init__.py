@@ -1,1 +1,1 @@
-"""Judging numbers: how far apart two tensors are, and whether that is more than rounding."""
+"""`compare`: the engine or a backend against a reference, op by op."""

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from .._errors import IrrunError
 from .._graph.model import Node, original_name
 from .._graph.program import Program
+from .._judge.rows import FAULTS, Row
 from .findings import VERDICTS, Findings
-from .rows import FAULTS, Row
 from .tables import styled, table_of
 from .tensors import Tensors, tensors_of
 
@@ -142,7 +142,8 @@ class Comparison:
         faults = [position for position, verdict in enumerate(self.table["verdict"]) if verdict in FAULTS]
 
         def holds(node: Node) -> bool:
-            return node is self.first_mismatch or any(self.first_mismatch in body.walk() for body in node.regions)
+            inner = (each for body in node.regions for each in body.walk())
+            return any(each is self.first_mismatch for each in (node, *inner))
 
         return next(
             (position for position in faults if holds(self.program.nodes[position])), faults[0] if faults else 0

@@ -10,8 +10,8 @@ from .._engine.trace import identify
 from .._graph.model import Node, original_name
 from .._graph.program import Program
 from .._graph.types import TensorType
-from .replay import Replay
-from .rows import FAULTS, Row
+from .._judge.replay import Replay
+from .._judge.rows import FAULTS, Row
 
 if TYPE_CHECKING:
     from .._backends.outcome import Outcome

@@ -27,18 +27,18 @@ from .._graph import roles
 from .._graph.analysis import Dependencies
 from .._graph.model import Node, original_name
 from .._graph.program import Program
+from .._judge.exposure import exposed, flattened
+from .._judge.metrics import distance
+from .._judge.opinions import tensors_in
+from .._judge.reference import Wrong
+from .._judge.replay import Replay
+from .._judge.rows import judged
+from .._judge.subjects import Observed
+from .._judge.tolerance import judge
 from .._reduce.culprit import Culprit
 from .._reduce.find import Culprits
-from .exposure import exposed, flattened
 from .findings import Findings, unobserved
-from .judge import judge
-from .metrics import distance
-from .opinions import tensors_in
-from .reference import Wrong
-from .replay import Replay
-from .rows import judged
-from .subjects import Observed
-from .tolerances import Tolerances
+from .overrides import Tolerances
 
 _WORTH_A_WORKER = 100  # Ops. A smaller program compiles twice before a second worker has started.
 

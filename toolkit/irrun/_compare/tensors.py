@@ -15,11 +15,11 @@ from .._graph import storage
 from .._graph.checks import observable
 from .._graph.model import Node, original_name
 from .._graph.program import Program
-from .exposure import flattened
+from .._judge.exposure import flattened
+from .._judge.opinions import tensors_in
+from .._judge.replay import Replay, pairs
+from .._judge.subjects import slots
 from .findings import Findings
-from .opinions import tensors_in
-from .replay import Replay, pairs
-from .subjects import slots
 
 
 class Tensors(NamedTuple):

@@ -16,14 +16,14 @@ from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph.program import Program
+from .._judge.replay import Replay
+from .._judge.rows import judged
+from .._judge.subjects import Engine
+from .._judge.tolerance import Tolerance
 from .comparison import Comparison
 from .findings import Findings
-from .judge import Tolerance
 from .on_backend import Sought, on_backend
-from .replay import Replay
-from .rows import judged
-from .subjects import Engine
-from .tolerances import Tolerances, checked
+from .overrides import Tolerances, checked
 from .versus import versus
 
 _BY_RULE = Tolerance()

@@ -8,10 +8,10 @@ import numpy as np
 
 from .._errors import IrrunError
 from .._graph.analysis import Dependencies
+from .._judge.rows import Row
+from .._judge.subjects import Observed
+from .._judge.tolerance import judge
 from .findings import Findings
-from .judge import judge
-from .rows import Row
-from .subjects import Observed
 
 
 def versus(ours: Findings, theirs: Findings) -> Findings:

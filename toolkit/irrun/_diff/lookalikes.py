@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from .._compare.judge import judge
 from .._graph.types import is_inexact
+from .._judge.tolerance import judge
 from .graph import Slot
 from .runs import Values
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._compare.judge import largest_error
 from .._engine.trace import first_array
 from .._graph.model import Node
 from .._graph.program import Program
+from .._judge.tolerance import largest_error
 from .align import Alignment
 from .blame import Fault
 from .changes import Change, listed

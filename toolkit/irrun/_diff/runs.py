@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from .._compare.judge import Difference, Tolerance, judge
 from .._engine.evaluator import Context, Evaluator, Executor, How, Step
 from .._engine.executors import engine_for, reference_for
 from .._engine.witness import to_float64
 from .._errors import IrrunError, summarize
 from .._graph.program import Program
 from .._graph.types import TensorType, TupleType, Type
+from .._judge.tolerance import Difference, Tolerance, judge
 from .graph import Graph, Op, Slot, Tree
 
 

@@ -81,7 +81,7 @@ def _is_kind(op: str, wanted: str) -> bool:
 
 
 def faults_in(comparison: Any) -> Faults:
-    from .._compare.rows import FAULTS
+    from .._judge.rows import FAULTS
 
     faults: dict[tuple[str, str], str] = {}
     for table in (comparison.table.assign(call=""), comparison.expanded):

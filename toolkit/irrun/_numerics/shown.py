@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from .._backends.session import Session
-from .._compare.exposure import exposed, flattened
-from .._compare.subjects import slots
 from .._engine.evaluator import Context, Executor, How
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
@@ -18,6 +16,8 @@ from .._graph.checks import observable
 from .._graph.model import Node, original_name
 from .._graph.program import Program
 from .._graph.roles import is_call
+from .._judge.exposure import exposed, flattened
+from .._judge.subjects import slots
 from . import causes, ops
 from .labels import place
 from .probes import before_writes, made_by

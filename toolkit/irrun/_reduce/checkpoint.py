@@ -19,11 +19,11 @@ import numpy as np
 from .._backends.outcome import Outcome
 from .._backends.payload import compilable
 from .._backends.session import Session
-from .._compare.judge import Difference
-from .._compare.reference import Reference, Wrong
 from .._errors import IrrunError
 from .._graph.program import Program
 from .._graph.types import dtype_named
+from .._judge.reference import Reference, Wrong
+from .._judge.tolerance import Difference
 
 VERSION = 1
 _FORMAT = "irrun-search"

@@ -12,7 +12,6 @@ from typing import Any
 from .._backends.outcome import Outcome
 from .._backends.process import Poll
 from .._backends.session import Session
-from .._compare.reference import Reference
 from .._errors import IrrunError
 from .._explain import lowering
 from .._explain.explanation import Explanation, explained
@@ -23,6 +22,7 @@ from .._graph import storage
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_ops
+from .._judge.reference import Reference
 from . import report, saving
 from .ir_script import IrScript
 from .module_script import ModuleScript

@@ -15,13 +15,14 @@ from .._backends.command import SUFFIXES
 from .._backends.outcome import Outcome
 from .._backends.payload import flat_inputs
 from .._backends.spec import Backend
-from .._compare.reference import Reference, tensors_in
 from .._files import replacing
 from .._formats.aten.source import comment, literal
 from .._formats.inputs import arguments_of
 from .._formats.npz import write_npz
 from .._graph.program import Program
 from .._graph.types import leaves
+from .._judge.opinions import tensors_in
+from .._judge.reference import Reference
 from . import literals
 from .script import ALL_WELL, MOST_INLINE, Script, comparison
 

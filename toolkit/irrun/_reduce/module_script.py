@@ -11,10 +11,10 @@ from .._backends.custom_ops import definitions
 from .._backends.outcome import Outcome
 from .._backends.recipe import dynamic_shapes
 from .._backends.spec import Backend
-from .._compare.reference import Reference
 from .._formats.inputs import arguments_of
 from .._formats.npz import write_npz
 from .._graph import storage
+from .._judge.reference import Reference
 from . import literals
 from .script import ALL_WELL, MOST_INLINE, Script, comparison
 

@@ -10,12 +10,12 @@ from itertools import accumulate, islice
 from typing import TypeVar
 
 from .._backends.outcome import Outcome
-from .._compare.exposure import exposed
-from .._compare.replay import Replay
-from .._compare.rows import faults
-from .._compare.subjects import Observed
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
+from .._judge.exposure import exposed
+from .._judge.replay import Replay
+from .._judge.rows import faults
+from .._judge.subjects import Observed
 from . import samples
 from .guesses import quotes_shape, suspects
 from .search import Search

@@ -10,9 +10,9 @@ from pathlib import Path
 from .._backends.outcome import Outcome
 from .._backends.spec import Backend
 from .._backends.standalone import NotStandalone, factory
-from .._compare.reference import Reference, Wrong
 from .._files import replacing
 from .._formats.aten.source import comment
+from .._judge.reference import Reference, Wrong
 from . import literals
 
 MOST_INLINE = 600  # With no more numbers than this, a script holds them itself.

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from .._backends.outcome import Outcome
-from .._compare.reference import tensors_in
 from .._engine.observer import Observer
 from .._engine.retype import resized
 from .._formats.amend import with_sizes
@@ -23,6 +22,7 @@ from .._graph.model import Function
 from .._graph.program import Program
 from .._graph.sizes import Resizing, factors_in, with_contents
 from .._graph.types import is_inexact
+from .._judge.opinions import tensors_in
 from .search import Search
 
 _SMALL = 12  # Elements. A tensor of no more is easy to read as it is.

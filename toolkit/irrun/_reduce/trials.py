@@ -17,12 +17,12 @@ import numpy as np
 from .._backends.outcome import Outcome
 from .._backends.replies import Unprepared
 from .._backends.session import Session
-from .._compare.reference import tensors_in
 from .._errors import IrrunError, RunError
 from .._formats.inputs import arguments_of
 from .._graph.edit import Cut
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
+from .._judge.opinions import tensors_in
 from .checkpoint import Checkpoint
 from .progress import Attempt
 from .scope import Scope

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from .._compare.judge import Tolerance, judge
-from .._compare.reference import Reference, Wrong
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._graph.program import Program
+from .._judge.reference import Reference, Wrong
+from .._judge.tolerance import Tolerance, judge
 
 
 class Expected(Reference):

@@ -20,12 +20,12 @@ from .._backends.recipe import Steps
 from .._backends.replies import Unprepared, failure
 from .._backends.session import Session
 from .._backends.worker import Reply
-from .._compare.reference import Reference
 from .._errors import IrrunError, summarize
 from .._formats import entries, folders, parts
 from .._formats.inputs import with_args
 from .._formats.load import load
 from .._graph.program import Program
+from .._judge.reference import Reference
 from .cases import Parcel
 from .expected import Expected
 from .rows import SKIPPED, Row, row_of

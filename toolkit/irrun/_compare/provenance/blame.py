@@ -12,9 +12,9 @@ from ..._engine.trace import identify
 from ..._graph import roles
 from ..._graph.model import Node, original_name
 from ..._graph.program import Program
+from ..._judge.metrics import measure
+from ..._judge.rows import Row
 from ..findings import VERDICTS, unobserved
-from ..metrics import measure
-from ..rows import Row
 from .flow import Flow
 from .kinds import KEEP_ORDER, kind_of
 from .repairs import Repairs

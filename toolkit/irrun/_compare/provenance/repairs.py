@@ -14,7 +14,7 @@ from ..._errors import RunError
 from ..._graph.model import Function, Node
 from ..._graph.program import Program
 from ..._graph.types import is_float, type_of
-from ..metrics import distance
+from ..._judge.metrics import distance
 
 _MOST_TRIED = 6
 _SAMPLE = 1024

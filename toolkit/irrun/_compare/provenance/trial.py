@@ -13,10 +13,10 @@ from ..._engine.evaluator import Step
 from ..._graph.model import Node, Operand, Token, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
-from ..judge import Tolerance
-from ..replay import Replay
-from ..rows import Row, faults, judged
-from ..subjects import slots
+from ..._judge.replay import Replay
+from ..._judge.rows import Row, faults, judged
+from ..._judge.subjects import slots
+from ..._judge.tolerance import Tolerance
 from .binding import Bound
 from .flow import flow_of
 from .marks import module_marks

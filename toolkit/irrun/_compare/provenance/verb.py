@@ -18,13 +18,13 @@ from ..._formats.inputs import arguments_of
 from ..._graph.model import Node, Value, original_name
 from ..._graph.program import Program
 from ..._graph.types import TensorType, type_of
-from ..exposure import flattened
+from ..._judge.exposure import flattened
+from ..._judge.rows import Row
+from ..._judge.subjects import Observed
+from ..._judge.tolerance import Tolerance
 from ..findings import Findings
-from ..judge import Tolerance
 from ..on_backend import on_backend
-from ..rows import Row
-from ..subjects import Observed
-from ..tolerances import Tolerances
+from ..overrides import Tolerances
 from .align import align, fold_batch_norms
 from .binding import Bound
 from .blame import FileRows

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from typing import Any
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
+_SECONDS, _START_SECONDS = 20, 60
 _lock = threading.Lock()
 _processes: dict[int, subprocess.Popen[bytes]] = {}  # By their parent, so that a fork does not share the pipes.
 
@@ -29,9 +30,10 @@ class Failure(Exception):
 
 def call(job: str, data: Any) -> Any:
     with _lock:
+        was_running = os.getpid() in _processes
         process = _process()
         assert process.stdin and process.stdout
-        timer = threading.Timer(20 + len(data) / 1e6, process.kill)
+        timer = threading.Timer(_SECONDS + _START_SECONDS * (not was_running) + len(data) / 1e6, process.kill)
         timer.start()
         try:
             marshal.dump((job, data), process.stdin)

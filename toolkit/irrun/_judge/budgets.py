@@ -14,8 +14,8 @@ from .._graph import roles
 from .._graph.model import Node
 from .._graph.storage import Tensor
 from .._graph.types import is_inexact, is_narrow
-from .judge import Tolerance
 from .metrics import limits
+from .tolerance import Tolerance
 
 Family = Literal["moves", "steps", "divides", "casts", "arithmetic", "function", "product", "sum", "norm", "other"]
 

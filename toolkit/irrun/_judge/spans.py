@@ -38,8 +38,8 @@ class Spans:
         self.reopened: set[Node] = set()
 
     def ending_in(self, step: Step) -> Span:
-        node, span = step.node, {}
-        outside = {}
+        node, outside = step.node, {}
+        span: dict[int, Any] = {}
         for value, content in zip(node.reads, step.inputs, strict=True):
             span.update(self._open.get(value.name, {}))
             span.update(self._written.get(self.dependencies.base(value.name), {}))

@@ -18,11 +18,11 @@ from .._graph.storage import as_tensor
 from .._graph.types import is_inexact, is_narrow
 from .assess import Assessment, settle
 from .budgets import Budget, budget_of, family_of, unit
-from .judge import Tolerance, plain_tolerance
 from .metrics import Errors, lean, left_range, measure, specials
 from .opinions import Opinions, in_float64, tensors_in
 from .replay import Replay, Replayed, pairs
 from .subjects import slots
+from .tolerance import Tolerance, plain_tolerance
 
 FAULTS = ("at fault", "wrong shape", "wrong dtype")
 _MOST_ASKED = 4

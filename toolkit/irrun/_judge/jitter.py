@@ -12,7 +12,7 @@ from .._engine.evaluator import Context, Executor, How
 from .._graph.model import Node
 from .._graph.types import is_inexact, is_narrow
 from .budgets import budget_of, family_of, kind_of, unit
-from .metrics import limits, typical
+from .metrics import limits, slices, typical
 
 # PyTorch leaves open which of several equal elements these give the index of.
 _UNORDERED = ("topk", "sort", "argsort", "kthvalue", "median", "nanmedian", "mode")
@@ -32,17 +32,17 @@ class Shaker:
 
     def shaken(self, array: np.ndarray, amount: float, least: float = 0.0) -> np.ndarray:
         """Each finite element moved by between half of `amount` and all of it, relative to its size or to `least`."""
-        values = array.astype(np.result_type(np.float32 if is_narrow(array.dtype) else array.dtype))
-        noise = np.asarray(np.random.default_rng(self.seed).random(array.shape, np.float32) - np.float32(0.5))
-        noise = (noise + np.copysign(np.float32(0.5), noise)) * np.float32(self.sign * amount)
-        result = np.empty_like(array)
+        rng, result = np.random.default_rng(self.seed), np.empty(array.size, array.dtype)
         with np.errstate(all="ignore"):
-            size = np.abs(values)
-            moved = values + noise * np.maximum(size, least)
-            # A mask holds the largest finite number, and means it.
-            is_kept = (size == 0) | ~(size < float(limits(array.dtype).max) * (1 - 2 * amount))
-            result[...] = np.where(is_kept, values, moved)
-        return result
+            for start, (part,) in slices(array):
+                values = part.astype(np.float32) if is_narrow(part.dtype) else part
+                noise = rng.random(part.size, np.float32) - np.float32(0.5)
+                noise = (noise + np.copysign(np.float32(0.5), noise)) * np.float32(self.sign * amount)
+                size = np.abs(values)
+                # A mask holds the largest finite number, and means it.
+                is_kept = (size == 0) | ~(size < float(limits(part.dtype).max) * (1 - 2 * amount))
+                result[start : start + part.size] = np.where(is_kept, values, values + noise * np.maximum(size, least))
+        return _laid_out_like(array, result.reshape(array.shape))
 
     def nudged(self, value: Any) -> Any:
         """As it may have been before it was rounded to its dtype."""
@@ -98,6 +98,15 @@ class Jittered:
         order = np.random.default_rng(shaker.seed).permutation(given.shape[axis])[:: shaker.sign]
         (*values, indices), how = self.inner(node, [np.take(given, order, axis), *operands[1:]], context)
         return [*values, np.asarray(order[indices])], how
+
+
+def _laid_out_like(model: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """With the same order of strides, on which a later `view` may rely."""
+    if model.flags.c_contiguous:
+        return values
+    result = np.empty_like(model)
+    result[...] = values
+    return result
 
 
 def is_short(array: np.ndarray) -> bool:

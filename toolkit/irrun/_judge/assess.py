@@ -16,9 +16,9 @@ from .._engine.devices.placement import to_host
 from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
 from .budgets import Budget, unit
-from .judge import Difference, Tolerance, judge, plain_tolerance
 from .metrics import distance, index_of, magnitude, slices, typical
 from .opinions import Opinions
+from .tolerance import Difference, Tolerance, judge, plain_tolerance
 
 _MOST_PAIRS = 12
 _FEW = 32
@@ -132,8 +132,8 @@ class Assessment:
                 peak, worst = largest, start + place
             squares += float(np.square(np.minimum(ratio, budget.peak)).sum())
             if largest > 1:
-                over, far = over + np.count_nonzero(ratio > 1), far + np.count_nonzero(ratio > budget.peak)
-                special += np.count_nonzero(np.isinf(off) & (ratio > 1))
+                over, far = over + int((ratio > 1).sum()), far + int((ratio > budget.peak).sum())
+                special += int((np.isinf(off) & (ratio > 1)).sum())
         count = max(self.expected.size, 1)
         bulk = (squares / count) ** 0.5 / (1 + (budget.peak - 1) / count**0.5)
         if not far and bulk <= 1:
@@ -182,10 +182,13 @@ def _excused(off: Any, size: Any, allowed: Any, peak: float, noise: Any, spread:
 
 def _of_neighbours(field: np.ndarray) -> Any:
     """For each element, the largest median along an axis through it: one error alone may be small by luck."""
-    field = np.nan_to_num(field, posinf=0)
-    found: Any = np.median(field.reshape(-1)[:: field.size // 10_000 + 1]) if field.size >= _LINE else 0.0
+
+    def median(sample: np.ndarray, axis: int) -> Any:
+        return np.median(np.nan_to_num(sample, posinf=0), axis, keepdims=True)
+
+    found: Any = median(field.reshape(-1)[:: field.size // 10_000 + 1], 0)[0] if field.size >= _LINE else 0.0
     for axis, length in enumerate(field.shape):
         if _LINE <= length < field.size:
             sample = field[(slice(None),) * axis + (slice(None, None, length // 32 + 1),)]
-            found = np.maximum(found, np.median(sample, axis, keepdims=True))
+            found = np.maximum(found, median(sample, axis))
     return found

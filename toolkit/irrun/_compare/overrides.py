@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._graph.model import Node, original_name
 from .._graph.program import Program
-from .judge import Tolerance
+from .._judge.tolerance import Tolerance
 
 
 class Tolerances:

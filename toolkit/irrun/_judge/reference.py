@@ -19,9 +19,8 @@ from .._graph.program import Program
 from .._graph.types import is_inexact
 from .assess import Assessment, settle
 from .budgets import Budget, absolute_floor, approximates_near_zero, budget_of, plain_budget, underflow, unit
-from .judge import Difference, Tolerance
-from .opinions import Opinions
-from .opinions import tensors_in as tensors_in
+from .opinions import Opinions, tensors_in
+from .tolerance import Difference, Tolerance
 
 
 @dataclass(frozen=True)
