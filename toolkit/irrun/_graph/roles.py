@@ -98,3 +98,14 @@ def essential_nodes(program: Program) -> list[Node]:
 
 def essential_ops(program: Program) -> list[str]:
     return [node.op for node in essential_nodes(program)]
+
+
+def kind(node: Node) -> str:
+    """`sum`, of `aten.sum.default` or `torch.aten.sum.dim_IntList`."""
+    parts = node.op.removeprefix("torch.").removeprefix("com.").split(".")
+    return parts[min(1, len(parts) - 1)]
+
+
+def letters(word: str) -> str:
+    """`Erf`, `erf` and `erf_` are one op in different dialects, and so are `reduce-window` and `reduce_window`."""
+    return word.replace("_", "").replace("-", "").lower()

@@ -81,8 +81,7 @@ def family_of(node: Node) -> Family:
 
 def kind_of(node: Node) -> str:
     """`layernorm`, of `aten.layer_norm.default` or `torch.aten.layer_norm`."""
-    parts = node.op.removeprefix("torch.").removeprefix("com.").split(".")
-    return parts[min(1, len(parts) - 1)].replace("_", "").replace("-", "").lower()
+    return roles.letters(roles.kind(node))
 
 
 def unit(dtype: np.dtype) -> float:

@@ -31,7 +31,7 @@ def suspects(scope: Scope, among: Collection[int], outcome: Outcome, program: Pr
         if is_ir and roles.holds_code(node):
             yield from (inner for region in node.regions for inner in region.walk())
 
-    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome)
+    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome, program)
     groups = ([position for position in sorted(among) if any(map(test, nodes_at(position)))] for test in tests)
     return [group for group in groups if group]
 
@@ -48,17 +48,21 @@ def quotes_shape(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
     return is_quoted
 
 
-def _in_pytorch(outcome: Outcome) -> Iterator[Callable[[Node], bool]]:
+def _in_pytorch(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
     """Nodes that the message leads to, then those of an op that it names, then those of a line in its traceback."""
     message = outcome.message
     quoted = {*outcome._clues, *re.findall(r"(?:While executing|translating node) %(\w+)", message)}
     text = f"{headline(message)} {' '.join(re.findall(r'target: (.*)', message))}"
     words = {word.removeprefix("node_") for word in re.findall(r"\w+", text)}
     lines = set(re.findall(r'File "(.+)", line (\d+)', message))
-    spelled = {_letters(word) for word in words}
+    spelled = {roles.letters(word) for word in words}
     # A bare `add` or `to` may be the op's name or plain English; `add_7` can only be a node.
-    yield lambda node: node.name in quoted or (node.name in words and node.name != _kind(node))
-    yield lambda node: _letters(kind := _kind(node)) in spelled and (len(kind) > 2 or f".{kind}" in text)
+    yield lambda node: node.name in quoted or (node.name in words and node.name != roles.kind(node))
+    yield lambda node: roles.letters(kind := roles.kind(node)) in spelled and (len(kind) > 2 or f".{kind}" in text)
+    # An op that the program lacks came of a decomposition, often of one with a longer name: `prod` of `cumprod`.
+    kinds = {roles.letters(roles.kind(node)) for node in program.nodes}
+    lacking = set(map(roles.letters, re.findall(r"\b(?:aten|prims)[.:]+(\w{3,})", text))) - kinds
+    yield lambda node: any(word in roles.letters(roles.kind(node)) for word in lacking)
     yield lambda node: (node.origin.file, str(node.origin.line)) in lines
 
 
@@ -79,17 +83,18 @@ def _in_ir(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool
         yield lambda node: (PurePath(node.origin.file).name, node.origin.line) in carried
     names = {*_QUOTED.findall(text), *re.findall(r"[\w./:-]*[\d_/][\w./:-]*\w|%[\w.-]*\w", text)}
     yield lambda node: any(name in names and not name.isdigit() for name in _names(node, program))
-    words = {_letters(word) for pattern in (r"[\w-]+", r"\w+") for word in re.findall(pattern, text)}
+    words = {roles.letters(word) for pattern in (r"[\w-]+", r"\w+") for word in re.findall(pattern, text)}
     yield (
         lambda node: (
-            _letters(kind := _kind(node)) in words and (len(kind) > 3 or not kind.islower() or f".{kind}" in text)
+            roles.letters(kind := roles.kind(node)) in words
+            and (len(kind) > 3 or not kind.islower() or f".{kind}" in text)
         )
     )
 
 
 def _is_at(node: Node, line: str) -> bool:
     defined = _DEFINED.match(line)
-    is_same_op = _kind(node) in line
+    is_same_op = roles.kind(node) in line
     return is_same_op and (defined[1] == _plain(node.name) if defined else not node.outputs)
 
 
@@ -102,14 +107,3 @@ def _names(node: Node, program: Program) -> Iterator[str]:
 
 def _plain(name: str) -> str:
     return name.rpartition("%")[2].partition("~")[0]
-
-
-def _kind(node: Node) -> str:
-    """`sum`, of `aten.sum.default` or `torch.aten.sum.dim_IntList`."""
-    parts = node.op.removeprefix("torch.").removeprefix("com.").split(".")
-    return parts[min(1, len(parts) - 1)]
-
-
-def _letters(word: str) -> str:
-    """`Erf`, `erf` and `erf_` are one op in different dialects, and so are `reduce-window` and `reduce_window`."""
-    return word.replace("_", "").replace("-", "").lower()
