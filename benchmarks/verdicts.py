@@ -166,14 +166,18 @@ def peer():
     from torch.onnx.verification import verify_onnx_program
 
     model, kwargs = pretrained.resnet()
-    found, ours = timed(irrun.compare, model, (), kwargs=kwargs, backend="onnxruntime")
     exported, exporting = timed(torch.onnx.export, model, (), kwargs=kwargs, dynamo=True, verbose=False)
-    infos, theirs = timed(verify_onnx_program, exported, compare_intermediates=True)
-    header("Tool", "Values", "Alarms", "Seconds")
-    row("irrun.compare, with its exports", found.table["error"].count(), int(not found.ok), f"{ours:.1f}")
+    header("Tool", "Starts from", "Values", "Alarms", "Seconds")
+    right = True
+    for start, source, reference in [("the export", exported.model_proto, model), ("the module", model, None)]:
+        found, seconds = timed(irrun.compare, source, (), kwargs=kwargs, backend="onnxruntime", reference=reference)
+        row("`irrun.compare`", start, found.table["error"].count(), int(not found.ok), f"{seconds:.1f}")
+        right &= found.ok
+    infos, seconds = timed(verify_onnx_program, exported, compare_intermediates=True)
     warned = sum(info.max_abs_diff > 0.01 or info.max_rel_diff > 0.1 for info in infos)  # Its own thresholds.
-    row(f"verify_onnx_program, after an export of {exporting:.0f} s", len(infos), warned, f"{theirs:.1f}")
-    return found.ok
+    row("`verify_onnx_program`", "the export", len(infos), warned, f"{seconds:.1f}")
+    row("`verify_onnx_program`", "the module", len(infos), warned, f"{seconds + exporting:.1f}")
+    return right
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,7 @@ class Findings:
     failure: str = ""
     remarks: list[str] = field(default_factory=list)
     watching_broke: bool = False  # Whether the exposed run went wrong where the untouched one did not.
+    unjudged: Callable[[], None] | None = None  # It fills in `rows`, where that was put off.
     outcome: Outcome | None = None
     culprit: Culprit | None = None
     counterparts: Mapping[str, str] | None = None  # Where the replay is of a module: its node for each aligned one.

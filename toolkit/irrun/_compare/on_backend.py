@@ -61,8 +61,12 @@ def on_backend(
     memory: Any,
     poll: Poll,
     sought: Sought = None,
+    lazily: bool = False,
 ) -> list[Findings]:
-    """`programs` differ only in their inputs, which they all hold."""
+    """`programs` differ only in their inputs, which they all hold.
+
+    `lazily` is for a caller that wants the values: where the outputs are right, the ops are left `unjudged`.
+    """
     stopped = threading.Event()
 
     def polled() -> None:
@@ -91,7 +95,10 @@ def on_backend(
             findings = Findings(program, sides, [], [visible.nodes[owner].name for owner in owners], outcome=outcome)
             is_first = not any(each.culprit or each.failure for each in found)
             run = _Run(findings, session, replace(flat, _args=arguments[index]), tolerances, is_first, sought)
-            run.conclude(watched.runs[index] if watched.runs else None, watched.obstacle)
+            if lazily and outcome.ok and watched.runs:
+                run.put_off(watched.runs[index])
+            else:
+                run.conclude(watched.runs[index] if watched.runs else None, watched.obstacle)
             found.append(findings)
         return found
 
@@ -137,6 +144,15 @@ class _Run:
     tolerances: Tolerances
     may_search: bool
     sought: Sought
+
+    def put_off(self, values: Mapping[str, Any]) -> None:
+        def judge_now() -> None:
+            self.findings.unjudged = None
+            with self.session:
+                self.conclude(values, "")
+
+        self.findings.replay = Replay(self.flat, Observed(values, narrows=self.session.backend._recipe.narrows))
+        self.findings.unjudged = judge_now
 
     def conclude(self, values: Mapping[str, Any] | None, obstacle: str) -> None:
         findings, outcome = self.findings, self.findings.outcome

@@ -40,15 +40,21 @@ def compare_with_module(
 ) -> Findings:
     file = bound.file
     both = replace(file, entry=replace(file.entry, nodes=file.nodes + bound.module.nodes))
-    found = None
     if backend is None:
-        given = Tolerances(both, overall, tolerances)
-    else:
-        chosen = resolve(backend, file)._with_tolerance(overall)
-        given = Tolerances(both, chosen._tolerance, tolerances)
-        [found] = on_backend([file], chosen, given, memory, poll)
+        return _compared(bound, "the engine", None, Tolerances(both, overall, tolerances), memory, poll)
+    chosen = resolve(backend, file)._with_tolerance(overall)
+    given = Tolerances(both, chosen._tolerance, tolerances)
+    [found] = on_backend([file], chosen, given, memory, poll, lazily=True)
+    try:
+        return _compared(bound, chosen.name, found, given, memory, poll)
+    finally:
+        found.unjudged = None  # It refers to `found`, and so would keep the values until the collector runs.
 
-    runner, remarks = "the engine" if found is None else chosen.name, []
+
+def _compared(
+    bound: Bound, runner: str, found: Findings | None, given: Tolerances, memory: Any, poll: Poll
+) -> Findings:
+    file, remarks = bound.file, []
     read: Read
     subject = found.replay.subject if found and found.replay else None
     if found and found.replay and isinstance(subject, Observed) and not found.watching_broke:
@@ -84,6 +90,10 @@ def compare_with_module(
         return next(filter(None, own), None) or given(node)
 
     trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll).settled()
+    if found and found.unjudged and any(row.is_fault for row in trial.rows.values()):
+        found.unjudged()  # Only now does it matter whether the file or the backend is wrong.
+        if found.watching_broke:
+            return _compared(bound, runner, found, given, memory, poll)
     blamer = FileRows(flat, file_flow, trial, checks, _faults(found))
     rows = blamer.rows()
     sides = f"the file on {runner} against {bound.module.entry.name} in eager PyTorch"
