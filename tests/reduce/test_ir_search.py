@@ -395,14 +395,14 @@ def off_by_a_little(text, inputs):
 
 
 @pytest.mark.slow
-def test_compare_blames_the_call_that_holds_a_wrong_op_and_the_error_stays_clear():
+def test_a_wrong_op_is_found_inside_its_call_and_the_error_stays_clear():
     source = function(
         f"%x: {T}", T, f"%a = stablehlo.negate %x : {T}", f"%b = call @inner(%a) : ({T}) -> {T}", f"return %b : {T}"
     )
     source = (source + chain(["abs", "sine", "negate"]).replace("@main", "private @inner")).replace("4x", "300x")
     x = np.full(300, 1e-3, np.float32)
     x[200] = 2.5
-    assert irrun.compare(source, (x,), backend=off_by_a_little).first_mismatch.name == "%b"
+    assert irrun.compare(source, (x,), backend=off_by_a_little).first_mismatch.op == "stablehlo.sine"
     (culprit,) = irrun.find_culprits(source, (x,), backend=off_by_a_little, progress=False)
     assert culprit.ops == ["stablehlo.sine"] and culprit.inputs[0].shape == (2,)
     assert culprit.outcome._wrong[0].difference.excess > 100
