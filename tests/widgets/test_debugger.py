@@ -277,7 +277,7 @@ def test_closing_frees_the_tensors_and_ends_the_threads(at_once):
     before = set(threading.enumerate())
     debugger = irrun.debug(nn.Sequential(nn.Linear(3, 3), nn.Tanh()), (X,))
     linked = debugger.pane("tensor")
-    held = [debugger.program, *debugger.program.constants.values()]
+    held, program = [], weakref.ref(debugger.program)
     if not at_once:
         click_node(debugger, "tanh")
         held += [debugger.comparison, *debugger._workspace.stop.inputs, *debugger._workspace.stop.outputs]
@@ -291,6 +291,10 @@ def test_closing_frees_the_tensors_and_ends_the_threads(at_once):
     with pytest.raises(irrun.IrrunError, match="closed"):
         debugger.stepper.next()
     debugger.close()
+    assert debugger.program is program() and (at_once or debugger.comparison.ok)
+    del debugger, linked
+    gc.collect()
+    assert program() is None
 
 
 def test_closing_ends_a_run_that_would_never_end():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import traitlets
 from IPython.display import display
@@ -29,6 +30,14 @@ if TYPE_CHECKING:
     from ._dumps import Dump
 
 _PATIENCE = 0.5  # Seconds that a cell waits for verdicts, so that a small program's output is written once.
+
+
+class _Left(NamedTuple):
+    """What can still be read of a closed view."""
+
+    program: Program
+    comparison: Comparison | None
+    culprits: Sequence[Culprit]
 
 
 class _Selected(traitlets.Unicode):
@@ -57,6 +66,7 @@ class View(Host):
         self._linked: weakref.WeakSet[View] = weakref.WeakSet()
         self._saved: list[Any] = []  # The handles of its static outputs.
         self._saved_news: object = None
+        self._left: _Left | None = None
         self._observers, self._announced = f"observers of {frame.id}", self._workspace.selected
         super().__init__(frame)
         if parent is not None:
@@ -66,7 +76,7 @@ class View(Host):
 
     @property
     def program(self) -> Program:
-        return self._workspace.program
+        return self._left.program if self._left else self._workspace.program
 
     @property
     def stepper(self) -> Stepper:
@@ -78,12 +88,12 @@ class View(Host):
     def comparison(self) -> Comparison | None:
         """It waits for one that is under way. None for IR without a backend, or if the program cannot be compared."""
         self._workspace.wait("judge")
-        return self._workspace.comparison
+        return self._left.comparison if self._left else self._workspace.comparison
 
     @property
     def culprits(self) -> list[Culprit]:
         """Those found so far."""
-        return list(self._workspace.culprits)
+        return list((self._left or self._workspace).culprits)
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -119,6 +129,7 @@ class View(Host):
             for view in list(self._linked):
                 view.close()
             if self._owns:
+                self._keep_findings()
                 self._workspace.close()
             self._frame.close()
             self._saved = []
@@ -128,6 +139,13 @@ class View(Host):
         if not self._frame.panes:
             return "<Pane, closed>"
         return f"<{self._titles()} pane" + (f" of {self.program.entry.name}>" if self._workspace.has_program else ">")
+
+    def _keep_findings(self) -> None:
+        workspace = self._workspace
+        with workspace.lock:
+            if workspace.has_program:
+                comparison = workspace.comparison and workspace.comparison._without_values()
+                self._left = _Left(workspace.program, comparison, workspace.culprits)
 
     def _titles(self) -> str:
         return ", ".join(pane.title for pane in self._frame.panes.values())

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import html
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +132,12 @@ class Comparison:
         shown = shown if any(shown["note"]) else shown.drop(columns="note")
         more = f"<p>{len(shown)} of {len(self.table)} rows; <code>.table</code> and <code>.style</code> hold all.</p>"
         return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more * (len(shown) < len(self.table))}"
+
+    def _without_values(self) -> Comparison:
+        light = copy.copy(self)
+        light._findings = self._findings and replace(self._findings, replay=None)
+        light._runs = [run._without_values() for run in self._runs]
+        return light
 
     def _note_on(self, node: Node) -> str:
         rows = self._findings.rows if self._findings else ()
