@@ -17,6 +17,18 @@ def private_cache(request, tmp_path_factory):
         yield
 
 
+_THREADS = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")}
+
+
+@pytest.fixture(autouse=True)
+def threads_as_at_the_start():
+    """A Dask cluster sets these to 1 for the whole process, and one of inductor's bugs needs several threads."""
+    for name, value in _THREADS.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+
+
 @pytest.fixture(scope="session")
 def cases():
     folder = Path(os.environ.get("IRRUN_CASES") or Path(__file__).parents[2] / "shared" / "cases")
