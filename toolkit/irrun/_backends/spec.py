@@ -42,6 +42,11 @@ class Backend:
     _function: Callable[..., Any] | None
     _tolerance: Tolerance
 
+    @property
+    def _is_exclusive(self) -> bool:
+        """A function or a command, which must not be run twice at once."""
+        return self._function is not None or self._recipe.name == "command"
+
     def _with_tolerance(self, tolerance: Tolerance) -> Backend:
         given = {name: value for name, value in vars(tolerance).items() if value is not None}
         return replace(self, _tolerance=replace(self._tolerance, **given))
