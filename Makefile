@@ -8,20 +8,27 @@ PYTEST_FLAGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(PYTEST_FLAGS)
-NBVAL := $(BIN)/python -m pytest --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+# loadscope keeps a notebook's cells in one kernel, in order.
+NBVAL := $(BIN)/python -m pytest -n 2 --dist loadscope --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+NOTEBOOKS := $(wildcard notebooks/*.ipynb)
+SLOW_NOTEBOOKS = $(shell grep -lE 'This notebook (needs a second environment|downloads)' $(NOTEBOOKS))
 # JupyterLab refuses to start as root without this, and containers run as root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
 # As `activate` would: notebooks and backends start programs by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab install lint test test-slow test-full test-gpu
+.PHONY: lab install notebooks lint test test-slow test-full test-gpu
 .NOTPARALLEL:
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(AS_ROOT) --ServerApp.root_dir=. $(LAB_FLAGS) notebooks/01_tour.ipynb
 
 install: $(INSTALLED)
+
+# Saves fresh outputs in the tutorials, or in one: `make notebooks NOTEBOOKS=notebooks/01_tour.ipynb`.
+notebooks: $(INSTALLED)
+	$(BIN)/python notebooks/refresh.py $(NOTEBOOKS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -30,16 +37,16 @@ lint: $(INSTALLED)
 
 test: lint
 	$(PYTEST)
-	$(NBVAL) notebooks/01_tour.ipynb notebooks/03_ir_text.ipynb
+	$(NBVAL) $(filter-out $(SLOW_NOTEBOOKS),$(NOTEBOOKS))
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow
-	$(NBVAL) notebooks/02_runtime_failure.ipynb
+	$(NBVAL) $(SLOW_NOTEBOOKS)
 
 # The empty expression overrides the one in pyproject.toml, and so selects every tier.
 test-full: lint
 	$(PYTEST) -m ""
-	$(NBVAL) notebooks/*.ipynb
+	$(NBVAL) $(NOTEBOOKS)
 
 # In the Python that has CuPy and a CUDA build of torch, which .venv is not: `make test-gpu PARTS="kernels benchmark"`.
 test-gpu:
