@@ -126,7 +126,7 @@ class Tests:
 
     @cached_property
     def _own_faults(self) -> Faults:
-        from .. import compare
+        from .._compare.verb import compare
 
         checks_itself = any(node.op.startswith("check.") for node in self._program.entry.walk())
         return {} if checks_itself else faults_in(compare(self._program))
