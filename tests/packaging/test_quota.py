@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from irrun import _limits
+from irrun import _quota
 
 GIB = 1 << 30
 
@@ -13,8 +13,8 @@ GIB = 1 << 30
 def host(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": 256 * GIB // 4096}.get)
-    monkeypatch.setattr(_limits, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(_limits, "_GROUPS", tmp_path)
+    monkeypatch.setattr(_quota, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(_quota, "_GROUPS", tmp_path)
     return tmp_path
 
 
@@ -55,4 +55,4 @@ def test_the_tightest_limit_holds(host, layout):
     for name, content in files.items():
         (host / name).parent.mkdir(parents=True, exist_ok=True)
         (host / name).write_text(f"{content}\n")
-    assert (_limits.cores(), _limits.memory() / GIB, _limits.workers()) == expected
+    assert (_quota.cores(), _quota.memory() / GIB, _quota.workers()) == expected
