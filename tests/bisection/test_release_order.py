@@ -2,9 +2,11 @@
 
 import math
 import random
+import sys
 
 import pytest
 
+import irrun
 from irrun._bisect import versions
 from irrun._bisect.gallop import Gallop
 
@@ -81,4 +83,36 @@ def test_partners_go_together_and_other_requirements_stay():
         "numpy<2",
     )
     assert pins("jax", "0.4.37", "jaxlib==0.10.2") == ("jax==0.4.37", "jaxlib<=0.4.37")
-    assert list(map(str, versions.ordered(["1.10", "1.9", "1.10.0rc1"]))) == ["1.9", "1.10.0rc1", "1.10"]
+    assert pins("iree-base-compiler", "20240828.999", "iree-base-runtime") == (
+        "iree-compiler==20240828.999",
+        "iree-runtime==20240828.999",
+    )
+
+
+@pytest.mark.parametrize(
+    ("package", "releases"),
+    [
+        ("jax", ["1.9", "1.10.0rc1", "1.10", "20240828"]),
+        ("iree-base-compiler", ["20240828.999", "20241104.1068", "2.9.0", "3.13.0"]),
+        ("iree-runtime", ["20240828.999", "3.13.0"]),
+    ],
+)
+def test_releases_are_in_order_across_a_change_of_name(package, releases):
+    assert list(map(str, versions.in_order(package, versions.checked(releases[::-1] + releases)))) == releases
+
+
+def test_releases_are_listed_under_both_names_and_the_other_may_have_none(monkeypatch):
+    offered = {"iree-compiler": "20241104.1068", "iree-base-compiler": "3.0.0, 2.9.0", "iree-base-runtime": "2.9.0"}
+
+    def pip(argv, *_):
+        return (0, f"Available versions: {offered[argv[-1]]}") if argv[-1] in offered else (1, "ERROR")
+
+    def published(package):
+        return set(map(str, versions.published(package, sys.executable)))
+
+    monkeypatch.setattr(versions.process, "run", pip)
+    monkeypatch.setattr(versions.environments, "has_modern_pip", lambda: True)
+    assert published("iree-base-compiler") == {"20241104.1068", "2.9.0", "3.0.0"}
+    assert published("iree-base-runtime") == {"2.9.0"}
+    with pytest.raises(irrun.IrrunError, match="no release of iree-runtime"):
+        published("iree-runtime")

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+from packaging.version import Version
 
 from .._backends.outcome import Outcome
 from .gallop import Gallop
+from .versions import name_at
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class ReleaseFinding:
             rows.append((versions[position], verdict, stage, message, fingerprint, attempt.seconds, attempt.python))
         columns = ["version", "verdict", "stage", "message", "fingerprint", "seconds", "python"]
         self.table = pd.DataFrame(rows, columns=columns)
+        self._fails_otherwise = any(each.outcome for at, each in attempts.items() if at not in verdicts)
         self._between = self.versions[change[0] + 1 : change[1]] if change else []
 
     @property
@@ -61,9 +64,9 @@ class ReleaseFinding:
     @property
     def summary(self) -> str:
         if self.first_good:
-            text = f"The failure is in {self.package} {self.last_bad} and gone in {self.first_good}."
+            text = f"The failure is in {self._named(self.last_bad)} and gone in {self.first_good}."
         elif self.first_bad:
-            text = f"The program passes in {self.package} {self.last_good} and fails in {self.first_bad}."
+            text = f"The program passes in {self._named(self.last_good)} and fails in {self.first_bad}."
         elif judged := [each for each in self.table["version"] if each not in self.skipped]:
             span = (
                 judged[0] if len(judged) == 1 else f"{len(judged)} of {len(self.versions)}, {judged[0]} to {judged[-1]}"
@@ -77,9 +80,12 @@ class ReleaseFinding:
         if self._between:
             between = (each + " (not tried)" * (each not in self.skipped) for each in self._between)
             text += f" The change may be in a release between them that has no verdict: {', '.join(between)}."
-        if any(each.startswith("fails differently") for each in self.skipped.values()):
+        if self._fails_otherwise:
             text += " Some releases fail in another way; fingerprint= follows that failure instead."
         return text
+
+    def _named(self, version: str | None) -> str:
+        return f"{name_at(self.package, Version(str(version)))} {version}"
 
     def __repr__(self) -> str:
         rows = zip(self.table["version"], self.table["verdict"], self.table["message"], strict=True)

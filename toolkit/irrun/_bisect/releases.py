@@ -41,7 +41,7 @@ def find_release(
     `fingerprint` says which failure to follow. `options` are those of `load`.
     """
     package = releases.name_of(package)
-    given = None if versions is None else releases.ordered(versions)
+    given = None if versions is None else releases.checked(versions)
     if not isinstance(fingerprint, str | None) or fingerprint == "ok":
         raise IrrunError(f"fingerprint is that of a failure, as in `outcome.fingerprint`; not {fingerprint!r}.")
     program = load(source, args, **options)
@@ -52,7 +52,7 @@ def find_release(
     python = chosen.python or sys.executable
     installed = None if chosen.requires else _installed(package, python)
     own = installed or releases.pinned(package, chosen.requires)
-    listed = given or sorted({*releases.published(package, python), *filter(None, [own])})
+    listed = releases.in_order(package, given or [*releases.published(package, python), *filter(None, [own])])
     search = Gallop(len(listed), listed.index(own) if own in listed else len(listed) - 1, bool(given), fingerprint)
 
     tell = progress if callable(progress) else Printer() if progress else lambda _: None
@@ -60,9 +60,10 @@ def find_release(
     attempts: dict[int, Attempt] = {}
     for position in search:
         version = listed[position]
-        tell(Progress(f"trying {package} {version}", len(attempts), time.monotonic() - started))
+        name = releases.name_at(package, version)
+        tell(Progress(f"trying {name} {version}", len(attempts), time.monotonic() - started))
         requires = () if version == installed else releases.requirements(package, version, chosen.requires)
-        attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), package)
+        attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), name)
         search.seen[position] = attempt.outcome.fingerprint if attempt.outcome else None
     finding = ReleaseFinding(package, list(map(str, listed)), search, attempts)
     tell(Progress(finding.summary, len(attempts), time.monotonic() - started, final=True))
@@ -71,7 +72,8 @@ def find_release(
 
 def _installed(package: str, python: str) -> Version | None:
     """A pre-release or a build of one's own counts too, but `2.13.0+cpu` is the release 2.13.0."""
-    facts = environments.installed(python, lambda: None).get(package)
+    present = environments.installed(python, lambda: None)
+    facts = next(filter(None, map(present.get, releases.names_of(package)[::-1])), None)
     version = releases.parsed(facts[0]) if facts else None
     return version and Version(version.public)
 
