@@ -11,8 +11,10 @@ import typing as _typing
 from ._errors import IrrunError
 
 if _typing.TYPE_CHECKING:
+    from irrun_widgets import debug
+
     from ._backends.outcome import Outcome
-    from ._backends.spec import Backend, backend
+    from ._backends.spec import Backend, backend, register_backend
     from ._bisect.found import FoundPass
     from ._bisect.passes import find_pass
     from ._bisect.release_result import ReleaseFinding
@@ -21,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from ._compare.verb import compare
     from ._diff.result import Diff
     from ._diff.study import diff
+    from ._engine.added.table import register_kernel
     from ._engine.breakpoints import Breakpoint
     from ._engine.saved_trace import load_trace
     from ._engine.stepper import Stepper, step
@@ -72,6 +75,8 @@ _HOMES = {
     "load_all": "_formats.load",
     "load_trace": "_engine.saved_trace",
     "rank_precision": "_numerics.ranking",
+    "register_backend": "_backends.spec",
+    "register_kernel": "_engine.added.table",
     "run": "_engine.trace",
     "step": "_engine.stepper",
     "triage": "_triage.run",
@@ -109,32 +114,36 @@ __all__ = [
     "load_all",
     "load_trace",
     "rank_precision",
+    "register_backend",
+    "register_kernel",
     "run",
     "step",
     "triage",
 ]
 
 
-def __getattr__(name: str) -> _typing.Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'irrun' has no attribute {name!r}")
-    value = globals()[name] = getattr(_importlib.import_module(f".{_HOMES[name]}", __name__), name)
-    return value
-
-
 def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-def debug(source: object, args: object = None, *, backend: object = None, **options: _typing.Any) -> _typing.Any:
-    """Open the debugger, as one widget, on a source or on what another verb gave.
+# A type checker must not see these two: every misspelt name, and the debugger, would be `Any` to it.
+if not _typing.TYPE_CHECKING:
 
-    `options` are those of `load`; the `reference`, `rtol`, `atol` and `tolerances` of `compare`; and `wait=True`, which
-    finishes the comparison and the search before returning.
-    """
-    from irrun_widgets import debug as open_debugger
+    def __getattr__(name: str) -> _typing.Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'irrun' has no attribute {name!r}")
+        value = globals()[name] = getattr(_importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        return value
 
-    return open_debugger(source, args, backend=backend, **options)
+    def debug(source: object, args: object = None, *, backend: object = None, **options: _typing.Any) -> _typing.Any:
+        """Open the debugger, as one widget, on a source or on what another verb gave.
+
+        `options` are those of `load`; the `reference`, `rtol`, `atol` and `tolerances` of `compare`; and `wait=True`,
+        which finishes the comparison and the search before returning.
+        """
+        from irrun_widgets import debug as open_debugger
+
+        return open_debugger(source, args, backend=backend, **options)
 
 
 def load_ipython_extension(shell: object) -> None:

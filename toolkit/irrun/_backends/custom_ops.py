@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from .function import is_installed
+from .sending import is_installed
 from .standalone import NotStandalone, factory
 
 _BUILT_IN = {"aten", "prims", "higher_order", "operator", "math", "torch", "builtins"}

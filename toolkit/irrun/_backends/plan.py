@@ -5,22 +5,20 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import pickletools
 import shutil
 import sys
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
 from .. import __version__
 from .._errors import IrrunError
-from . import environments, function, spec
+from . import environments, sending, spec
 from .process import Poll
+from .sent_kernels import SentKernels
 from .spec import Backend
 
 # They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
@@ -40,29 +38,37 @@ class Plan:
     arguments: Mapping[str, Any]
     shipped: tuple[dict[str, Any], bytes] | None  # A function, which only the compiler's own process unpickles.
     digest: str
+    compiler: str = ""  # The built-in backend behind a name, which the executor's processes need not know.
+    formats: tuple[str, ...] = ()
+    kernels: SentKernels = field(default_factory=SentKernels)
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, choice: Any) -> Plan:
         if choice is None:
             return cls(None, {}, None, _digest(None))
-        chosen = choice if isinstance(choice, Backend) else spec.backend(choice)
+        chosen = spec.backend(choice)
         arguments = {"python": chosen.python, "requires": chosen.requires, "timeout": chosen.timeout, **chosen.options}
         arguments.update(rtol=chosen._tolerance.rtol, atol=chosen._tolerance.atol)
-        shipped = code = None
+        shipped = None
+        code: Any = None
         if chosen._function:
-            shipped = function.ship(chosen._function, chosen.name)
-            code = function.lasting_digest(chosen._function), _helpers(chosen._function, shipped[1])
-        return cls(chosen.name, arguments, shipped, _digest((chosen.name, sorted(arguments.items()), code)))
+            shipped = sending.ship(chosen._function, chosen.name)
+            code = sending.lasting_digest(chosen._function), sending.helper_digests(chosen._function)
+        compiler = chosen._recipe.name
+        if not chosen._function and compiler != chosen.name:
+            code = compiler
+        digest = _digest((chosen.name, sorted(arguments.items()), code))
+        return cls(chosen.name, arguments, shipped, digest, compiler, chosen._formats)
 
     def backend(self, format: str) -> Backend:
         if self.name is None:
             return spec.for_format(None, format)
         try:
-            chosen = spec.backend(_sent_apart if self.shipped else self.name, **self.arguments)
+            chosen = spec.backend(_sent_apart if self.shipped else self.compiler, **self.arguments)
         except IrrunError as error:  # Its interpreter is not on this machine.
             raise Unusable(str(error)) from error
-        return spec.for_format(replace(chosen, name=self.name), format)
+        return spec.for_format(replace(chosen, name=self.name, _formats=self.formats), format)
 
     def function(self) -> tuple[dict[str, Any], bytes] | None:
         return self.shipped and ({**self.shipped[0], "cloudpickle": cloudpickle.__file__}, self.shipped[1])
@@ -72,7 +78,8 @@ class Plan:
         chosen, known = self.backend(format), _setups(self.run)
         if format not in known:
             try:
-                known[format] = _digest((self.digest, __version__, _installation(chosen, poll)))
+                kernels = self.kernels.digests if format != "aten" else ()  # PyTorch is judged by eager.
+                known[format] = _digest((self.digest, __version__, _installation(chosen, poll), *kernels))
             except IrrunError as error:
                 raise Unusable(str(error)) from error
         return known[format]
@@ -89,7 +96,7 @@ def _installation(chosen: Backend, poll: Poll) -> Any:
     if chosen.requires:
         python = environments.build(python, chosen.requires, recipe.packages, poll)
     packages = environments.installed(python, poll)
-    if chosen.name != "command" and not chosen._function:  # Those two may import anything.
+    if recipe.name not in ("command", "function"):  # Those two may import anything.
         used = {environments.project(each) for each in (*recipe.packages, *recipe.reported, *chosen.requires, "numpy")}
         packages = {name: each for name, each in packages.items() if name in used}
     settings = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in VOLATILE]
@@ -103,40 +110,12 @@ def _tool(argv: Any, python: str) -> list[str]:
     tool = shutil.which(argv[0], path=environments.variables(python).get("PATH"))
     if (tool := tool or shutil.which(argv[0], path=os.path.dirname(python))) is None:
         raise IrrunError(f"{argv[0]} is not an executable file, nor a command on the PATH.")
-    return [_file_digest(each) for each in (tool, *argv[1:]) if os.path.isfile(each)]
-
-
-def _helpers(given: Any, pickled: bytes) -> list[str]:
-    """Digests of the user's other modules that a function draws on: its pickle holds only their names."""
-    own = getattr(getattr(given, "func", given), "__module__", None)
-    waiting = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
-    files: dict[str, str] = {}
-    while waiting:
-        name = waiting.pop()
-        module = sys.modules.get(name)
-        file = getattr(module, "__file__", None) or ""
-        is_ours = name in (own, "__main__") or name.partition(".")[0] == "irrun"
-        if name in files or is_ours or not os.path.isfile(file) or function.is_installed(module):
-            continue
-        files[name] = _file_digest(file)
-        for value in list(vars(module).values()):
-            home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            if isinstance(home, str):
-                waiting.append(home)
-    return sorted(files.values())
-
-
-def _file_digest(path: str) -> str:
-    try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise IrrunError(f"Cannot read {path}: {error.strerror}.") from error
+    return [sending.file_digest(each) for each in (tool, *argv[1:]) if os.path.isfile(each)]
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
-def _sent_apart(program: Any, example_inputs: Any) -> Any:
+def _sent_apart(program: Any, example_inputs: Any, /, **options: Any) -> Any:
     """Holds the place of the user's function in a `Backend`; the session is given the real one's pickle."""

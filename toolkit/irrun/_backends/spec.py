@@ -1,21 +1,23 @@
-"""`irrun.backend`: which compiler, with which options, in which environment."""
+"""`irrun.backend` and `irrun.register_backend`: which compiler, with which options, in which environment."""
 
 from __future__ import annotations
 
-import ast
 import difflib
-import inspect
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, overload
 
 from .._errors import IrrunError
 from .._graph.program import Program
 from .._judge.tolerance import Tolerance
+from .._plugins import DECORATE, Table, calling_package
 from . import command, function, inductor, iree, litert, onnxruntime, stablehlo_opt, xla
 from .environments import find_python
+from .options import check_function, check_options, missing_options
 from .recipe import Recipe
+from .sending import note_adapter
 
 _RECIPES: dict[str, Sequence[Recipe]] = {
     "inductor": [inductor.RECIPE],
@@ -29,18 +31,23 @@ _RECIPES: dict[str, Sequence[Recipe]] = {
 _DEFAULTS = {"aten": "inductor", "onnx": "onnxruntime", "stablehlo": "xla", "hlo": "xla", "torch-mlir": "iree"}
 
 
+_T = TypeVar("_T", bound="Callable[..., Any] | Backend")
+_TIMEOUT = type("Seconds", (int,), {})(600)  # Told from a 600 that was given, which replaces a registered backend's.
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Backend:
     """A compiler with its options and environment. Make one with `irrun.backend`."""
 
-    name: str
-    python: str | None
-    requires: tuple[str, ...]
-    timeout: float | None
-    options: Mapping[str, Any]
+    name: str  # As the user knows it. Which compiler it is, `_recipe.name` says.
     _recipe: Recipe  # The one for the program at hand, once `resolve` has seen that.
-    _function: Callable[..., Any] | None
-    _tolerance: Tolerance
+    _formats: tuple[str, ...]
+    _function: Callable[..., Any] | None = None
+    python: str | None = None
+    requires: tuple[str, ...] = ()
+    timeout: float | None = int(_TIMEOUT)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    _tolerance: Tolerance = field(default_factory=Tolerance)
 
     @property
     def _is_exclusive(self) -> bool:
@@ -61,34 +68,80 @@ def backend(
     *,
     python: str | os.PathLike[str] | None = None,
     requires: str | Sequence[str] | None = None,
-    timeout: float | None = 600,
+    timeout: float | None = _TIMEOUT,
     rtol: float | None = None,
     atol: float | None = None,
     **options: Any,
 ) -> Backend:
     """A backend with options.
 
-    `name` is "inductor", "onnxruntime", "litert", "xla", "iree", "stablehlo-opt", "command", or a function
-    `fn(program, example_inputs)`.
+    `name` is "inductor", "onnxruntime", "litert", "xla", "iree", "stablehlo-opt", "command", a registered name, or a
+    function `fn(program, example_inputs, **options)`.
     It runs in the environment of `python`, or in one that irrun builds from the pip requirements `requires` and caches.
     `timeout` is the seconds that one compile and run may take. `rtol` and `atol` replace the tolerances by dtype.
     """
-    if isinstance(name, str):
-        if name not in _RECIPES:
-            close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, _RECIPES, 1))
-            raise IrrunError(f"There is no backend {name!r}. Use {', '.join(_RECIPES)} or a function.{close}")
-        recipes, label, given = _RECIPES[name], name, None
-    else:
-        recipes, label, given = function.RECIPES, _checked_name(name), name
-    _check_options(label, recipes, options)
+    base = unconfigured(name)
+    options = {**base.options, **options}
+    check_options(base.name, base._function, recipes_of(base), options)
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise IrrunError(f"timeout is a positive number of seconds, or None; not {timeout!r}.")
     requirements = (requires,) if isinstance(requires, str) else tuple(requires or ())
     for requirement in requirements:
         if not isinstance(requirement, str) or requirement.lstrip()[:1] in ("", "-"):
             raise IrrunError(f"requires= lists pip requirements such as 'onnxruntime==1.22.0', not {requirement!r}.")
-    interpreter = None if python is None else find_python(python)
-    return Backend(label, interpreter, requirements, timeout, options, recipes[0], given, Tolerance(rtol, atol))
+    return replace(
+        base._with_tolerance(Tolerance(rtol, atol)),
+        python=base.python if python is None else find_python(python),
+        requires=base.requires if requires is None else requirements,
+        timeout=base.timeout if timeout is _TIMEOUT else timeout,
+        options=options,
+    )
+
+
+@overload
+def register_backend(
+    name: str, *, formats: str | Sequence[str] | None = None, replace: bool = False
+) -> Callable[[_T], _T]: ...
+@overload
+def register_backend(
+    name: str, backend: _T, *, formats: str | Sequence[str] | None = None, replace: bool = False
+) -> _T: ...
+@overload
+def register_backend(name: str, backend: None, *, replace: bool = False) -> None: ...
+def register_backend(
+    name: str, backend: Any = DECORATE, *, formats: str | Sequence[str] | None = None, replace: bool = False
+) -> Any:
+    """Make a backend known by `name`, wherever a built-in one's name goes. Without `backend`, a decorator.
+
+    `backend` is a function `fn(program, example_inputs, **options)` or an `irrun.backend(...)`. `formats` are the
+    values of `program.format` that it takes; without them, all that it can be given.
+
+    Registering again replaces your own backend; to replace another package's takes `replace=True`.
+    `register_backend(name, None)` undoes your registration.
+    """
+    _check_name(name)
+    owner = calling_package()
+    if backend is None:
+        return _ADDED.remove(name, owner, replace)
+    if backend is DECORATE:
+        return lambda given: _register(name, given, owner, formats, replace)
+    return _register(name, backend, owner, formats, replace)
+
+
+def unconfigured(choice: Any) -> Backend:
+    """What a name or a function stands for, before `backend` has added options and checked them."""
+    if isinstance(choice, Backend):
+        return choice
+    if not isinstance(choice, str):
+        return Backend(check_function(choice), function.RECIPES[0], _formats_of(function.RECIPES), choice)
+    if choice in _RECIPES:
+        return Backend(choice, _RECIPES[choice][0], _formats_of(_RECIPES[choice]))
+    if found := _ADDED.get(choice, warn=False):
+        return found
+    names = list(dict.fromkeys([*_RECIPES, *_ADDED.names()]))
+    close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(choice, names, 1))
+    unknown = f"There is no backend {choice!r}. Use {', '.join(names)} or a function.{close}"
+    raise IrrunError(_ADDED.problem(choice) or unknown)
 
 
 def has_backend(program: Program) -> bool:
@@ -97,9 +150,11 @@ def has_backend(program: Program) -> bool:
 
 
 def backends_for(format: str) -> list[str]:
-    """The built-in compilers that take a format and need no options, its default first."""
-    names = [name for name, recipes in _RECIPES.items() if any(format in each.formats for each in recipes)]
-    return sorted(set(names) - {"command", "stablehlo-opt"}, key=lambda name: (name != _DEFAULTS.get(format), name))
+    """The compilers that take a format and need no options: its default, the other built-in ones, the registered."""
+    own = [name for name, recipes in _RECIPES.items() if format in _formats_of(recipes)]
+    own = sorted(set(own) - {"command", "stablehlo-opt"}, key=lambda name: (name != _DEFAULTS.get(format), name))
+    added = [each for each in _ADDED.everything().values() if format in each._formats]
+    return own + sorted(each.name for each in added if not missing_options(each._function, each.options))
 
 
 def resolve(choice: Any, program: Program) -> Backend:
@@ -110,37 +165,39 @@ def resolve(choice: Any, program: Program) -> Backend:
 def for_format(choice: Any, format: str) -> Backend:
     if choice is None and format not in _DEFAULTS:
         raise IrrunError(f"No backend is the default for {format} programs. Name one with backend=.")
-    chosen = choice if isinstance(choice, Backend) else backend(_DEFAULTS[format] if choice is None else choice)
-    recipes = function.RECIPES if chosen._function else _RECIPES[chosen.name]
-    recipe = next((each for each in recipes if format in each.formats), None)
-    if recipe is None:
-        takes = ", ".join(name for each in recipes for name in each.formats).replace("aten", "PyTorch")
+    chosen = backend(_DEFAULTS[format] if choice is None else choice)
+    if format not in chosen._formats:
+        takes = ", ".join(chosen._formats).replace("aten", "PyTorch")
         raise IrrunError(f"The backend {chosen.name} does not take {format} programs, only {takes}.")
-    _check_options(f"{chosen.name} on {format} programs", [recipe], chosen.options)
+    recipe = next(each for each in recipes_of(chosen) if format in each.formats)
+    check_options(f"{chosen.name} on {format} programs", chosen._function, [recipe], chosen.options)
     return replace(chosen, _recipe=recipe)
 
 
-def _checked_name(given: Any) -> str:
-    if not callable(given):
-        raise IrrunError(f"A backend is a name, an irrun.backend(...) or a function; not a {type(given).__name__}.")
-    inner = getattr(given, "func", given)
-    name = getattr(inner, "__name__", type(inner).__name__)
-    try:
-        inspect.signature(given).bind(None, None)
-    except TypeError as error:
-        raise IrrunError(f"The backend {name} must take (program, example_inputs): {error}.") from None
-    except ValueError:
-        pass  # A builtin that has no signature.
-    return name
+def _register(name: str, given: Any, owner: str, formats: Any = None, may_replace: bool = False) -> Any:
+    _check_name(name)
+    if name in _RECIPES:  # A report that names a compiler has to mean that compiler.
+        raise IrrunError(f"{name} is the name of a built-in backend. Register yours under another.")
+    base = unconfigured(given)
+    taken = base._formats if formats is None else tuple(formats) if isinstance(formats, list | tuple) else (formats,)
+    if not taken or not all(each in base._formats for each in taken):
+        raise IrrunError(f"The formats of {name} are some of {', '.join(base._formats)}; not {formats!r}.")
+    _ADDED.add(name, replace(base, name=name, _formats=taken), owner, may_replace)
+    note_adapter(base._function, owner)
+    return given
 
 
-def _check_options(label: str, recipes: Sequence[Recipe], options: Mapping[str, Any]) -> None:
-    known = list({name: None for recipe in recipes for name in list(inspect.signature(recipe.steps).parameters)[1:]})
-    for option, value in options.items():
-        if option not in known:
-            takes = ", ".join([*known, "python", "requires", "timeout", "rtol", "atol"])
-            raise IrrunError(f"The backend {label} has no option {option!r}. It takes {takes}.")
-        try:
-            ast.literal_eval(repr(value))
-        except (ValueError, SyntaxError):
-            raise IrrunError(f"The option {option} must be made of plain numbers, strings, lists and dicts.") from None
+def _check_name(name: Any) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
+        raise IrrunError(f"register_backend takes a name first, of letters, digits, _ and -; not {name!r}.")
+
+
+def recipes_of(chosen: Backend) -> Sequence[Recipe]:
+    return function.RECIPES if chosen._function else _RECIPES[chosen._recipe.name]
+
+
+def _formats_of(recipes: Sequence[Recipe]) -> tuple[str, ...]:
+    return tuple(name for recipe in recipes for name in recipe.formats)
+
+
+_ADDED = Table[Backend]("irrun.backends", _register)

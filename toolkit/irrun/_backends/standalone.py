@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy
 
-from .function import is_installed, op_path
+from .sending import is_installed, op_path
 
 _LONGEST_LITERAL = 20_000
 

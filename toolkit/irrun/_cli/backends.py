@@ -15,12 +15,10 @@ from .._errors import IrrunError
 if TYPE_CHECKING:
     from .._backends.spec import Backend
 
-_LISTS = ("flags", "xla_flags", "passes", "disabled_optimizers", "argv")
-
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("backend", "After --, the rest is the argv of the command backend.")
-    group.add_argument("-b", "--backend", metavar="NAME", help="without it, the default of the source's format")
+    group.add_argument("-b", "--backend", metavar="NAME", help="built in or registered; by default the format's own")
     group.add_argument(
         "--option",
         action="append",
@@ -35,32 +33,33 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
 
 def backend_of(options: argparse.Namespace, format: str | None = None) -> Backend | None:
     """None if nothing was said of the backend. Settings without a name are for the default backend of `format`."""
-    settings = _settings(options.option)
-    settings |= {
-        key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None
-    }
+    from .._backends.options import list_options
+    from .._backends.spec import for_format, recipes_of, unconfigured
+
     name = options.backend
+    common = {key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None}
     if options.tool:
         if name not in (None, "command"):
             raise IrrunError(f"What follows -- is the argv of the command backend, but the backend is {name}.")
-        name, settings["argv"] = "command", options.tool
-    if name is None and settings:
-        from .._backends.spec import for_format
-
+        name, common["argv"] = "command", options.tool
+    if name is None and (common or options.option):
         if format is None:
             raise IrrunError("Say with --backend which backend these options are for.")
         name = for_format(None, format).name
-    return None if name is None else irrun.backend(name, **settings)
+    if name is None:
+        return None
+    base = unconfigured(name)
+    return irrun.backend(name, **_settings(options.option, list_options(base._function, recipes_of(base))) | common)
 
 
-def _settings(given: list[str]) -> dict[str, Any]:
+def _settings(given: list[str], lists: list[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for each in given:
         key, equals, text = each.partition("=")
         if not equals or not key or key == "name":
             raise IrrunError(f"--option takes one of the backend's options as key=value, not {each!r}.")
         value = _literal(text)
-        if key in _LISTS:
+        if key in lists:
             value = [*settings.get(key, ()), *(value if isinstance(value, list | tuple) else [text])]
         settings[key] = value
     return settings

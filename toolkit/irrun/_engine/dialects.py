@@ -13,7 +13,10 @@ from .._errors import IrrunError, RunError
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.room import require_room
+from .added import arguments, table
+from .added.call import call
 from .evaluator import Context, How
+from .kernels.registry import NoKernel
 from .results import as_declared
 from .torch_mlir.declared import as_meant
 
@@ -26,6 +29,7 @@ _PACKAGES = {
     "onnx": "onnx",
 }
 _CALLS = ("func.call", "util.call")
+_LOOSE = "irrun cannot tell its operands in this syntax, so its kernel is not called. Use --mlir-print-op-generic."
 
 
 class DialectEngine:
@@ -40,17 +44,24 @@ class DialectEngine:
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         for value in node.outputs:
             require_room(value.type)
-        results, how = self._execute(node, operands, context)
+        kernel = table.kernel_for(node)
+        if node.refusal:
+            is_loose = kernel is not None and getattr(node._native, "form", "") == "loose"
+            raise IrrunError(_LOOSE if is_loose else node.refusal)
+        if kernel is not None:
+            return call(kernel, arguments.of_ir(node, operands), node, operands, context), "kernel"
+        try:
+            results, how = self._execute(node, operands, context)
+        except NoKernel as error:
+            raise IrrunError(f"{error} {table.advice(node)}") from None
         return as_declared(as_meant(node, results) if self._is_torch_mlir else node, results), how
 
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        if node.refusal:
-            raise IrrunError(node.refusal)
         if node.op in _CALLS and context.regions:
             return context.regions[0](*operands), "kernel"
         package = self._default or _PACKAGES.get(node.op.partition(".")[0])
         if package is None:
-            raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
+            raise NoKernel(f"It has no kernel for {node.op}.")
         return _executor(package)(node, operands, context)
 
 
@@ -58,14 +69,13 @@ def refuse_other_dialects(program: Program) -> None:
     """Before a run that is bound to fail. What would stop it first is often an input's type, which tells less."""
 
     def is_foreign(node: Node) -> bool:
-        return node.op not in _CALLS and node.op.partition(".")[0] not in _PACKAGES
+        return node.op not in _CALLS and node.op.partition(".")[0] not in _PACKAGES and not table.serves_any([node])
 
     if program.format == "mlir" and (first := next(filter(is_foreign, program.nodes), None)):
         ops = list(dict.fromkeys(node.op for node in program.entry.walk() if is_foreign(node)))
         raise RunError(
             f"{DialectEngine.name} cannot run {first.describe()}\n"
-            f"It has no kernel for {', '.join(ops[:8])}{', ...' * (len(ops) > 8)}. "
-            "The program can still be drawn and saved."
+            f"It has no kernel for {', '.join(ops[:8])}{', ...' * (len(ops) > 8)}. {table.advice(first)}"
         )
 
 
@@ -75,4 +85,4 @@ def _executor(package: str) -> Any:
 
 
 def has_kernels(dialect: str) -> bool:
-    return dialect in _PACKAGES or any(op.startswith(f"{dialect}.") for op in _CALLS)
+    return dialect in _PACKAGES or any(op.startswith(f"{dialect}.") for op in _CALLS) or table.has_dialect(dialect)

@@ -1,4 +1,4 @@
-"""The engine's way with an ATen node: our kernel, else torch's decomposition into ops that have one, else eager."""
+"""The engine's way with an ATen node: a kernel, else torch's decomposition into ops that have one, else eager."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from ..._graph.model import Node, Operand, Token, map_attribute
 from ..._graph.program import Program
 from ..._graph.storage import Tensor
 from ..._graph.types import dtype_named
+from ..added import arguments, table
+from ..added.call import call
 from ..evaluator import Context, Evaluator, How, Path
 from ..kernels import aten as _registered  # noqa: F401
 from ..kernels.registry import KERNELS, NAMESPACE, Delegate, Kernel, Unsupported, Updated
@@ -28,6 +30,8 @@ class AtenEngine:
     name = "irrun's engine"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if (kernel := table.kernel_for(node)) is not None:
+            return _added(kernel, node, operands, context), "kernel"
         try:
             return _NATIVE(node, operands, context)
         except Unsupported:
@@ -107,6 +111,21 @@ class _LazyGenerator:
 def functional_op(op: str) -> str | None:
     """The op whose kernel serves `op`: itself, or for `add_` and `add.out` the `add` with the same arguments."""
     return op if op in KERNELS else next((twin for twin in schema.functional_twins(op) if twin in KERNELS), None)
+
+
+def has_kernel(op: str) -> bool:
+    full = op if op.count(".") > 1 else f"{op}.default"
+    return op in ("higher_order.cond", "higher_order.while_loop") or (
+        full.count(".") == 2 and functional_op(full) is not None
+    )
+
+
+def _added(kernel: table.Function, node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
+    if schema.schema_of(node.op) is None:
+        given = arguments.Arguments(*schema.call_arguments(node))
+    else:
+        given = arguments.of_schema(node, schema.parameters(node.op), kernel)
+    return conform(node, write_back(node, call(kernel, given, node, operands, context), operands), operands)
 
 
 @np.errstate(all="ignore")

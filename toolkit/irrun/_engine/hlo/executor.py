@@ -18,6 +18,7 @@ from ..._graph.room import require_room
 from ..._graph.storage import as_tensor
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer, leaves
 from ..evaluator import Context, How
+from ..kernels.registry import NoKernel
 from ..results import widen
 from ..stablehlo import executor as stablehlo
 from ..stablehlo.formulas import untupled
@@ -37,6 +38,13 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
     return list(leaves([_compute(replace(node, outputs=(whole,)), operands, context)])), "kernel"
 
 
+def has_kernel(name: str) -> bool:
+    dialect, _, opcode = name.partition(".")
+    return name in ("TopK", "PadToStatic", "SliceToDynamic") or (
+        dialect == "hlo" and opcode in _HANDLERS | TRANSLATIONS
+    )
+
+
 def _compute(node: Node, operands: Sequence[Any], context: Context) -> Any:
     opcode = node.op.removeprefix("hlo.")
     if opcode in _HANDLERS:
@@ -47,7 +55,7 @@ def _compute(node: Node, operands: Sequence[Any], context: Context) -> Any:
         return _start(node, operands, context)
     if opcode.endswith(("-update", "-done")) and len(operands) == 1 and isinstance(operands[0], tuple):
         return operands[0][1] if opcode.endswith("-done") else operands[0]
-    raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
+    raise NoKernel(f"It has no kernel for {node.op}.")
 
 
 def _translated(node: Node, operands: Sequence[Any], context: Context, **attrs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The table of kernels.
+"""The table of irrun's own kernels.
 
 A kernel is `fn(xp, *arguments)`, where `xp` is NumPy or a namespace like it. It never writes to its operands, and
 leaves to the engine the check of its results, their layout in memory, and copying where an op promises a new tensor.
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+
+from ..._errors import IrrunError
 
 Array = Any
 Namespace = Any
@@ -27,6 +29,10 @@ class Unsupported(Exception):
 
 class Delegate(Unsupported):
     """Skips the decomposition too, for arguments on which that is known to disagree with the op itself."""
+
+
+class NoKernel(IrrunError):
+    """An executor cannot compute a node at all. The engine adds how to register a kernel, under the node's own name."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ..._graph.model import Node, map_attribute
 from ..._graph.storage import as_tensor
 from ..evaluator import Context, How
 from ..kernels import onnx as _kernels  # noqa: F401
-from ..kernels.registry import KERNELS, NAMESPACE, Delegate, Kernel, Unsupported
+from ..kernels.registry import KERNELS, NAMESPACE, Delegate, Kernel, NoKernel, Unsupported
 from ..results import widen
 from . import control, fallback
 from .constraints import result_dtypes
@@ -32,6 +32,10 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
     return [_as_dtype(result, dtype) for result, dtype in zip(results, dtypes, strict=False)], how
 
 
+def has_kernel(op: str) -> bool:
+    return op in KERNELS or op in control.OPS
+
+
 def _compute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
     try:
         if node.op in KERNELS:
@@ -40,6 +44,8 @@ def _compute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Seq
         return fallback.delegate(node, operands), "delegated"
     except Unsupported:
         pass
+    if schema_of(node.op, node.opset) is None and node.op not in KERNELS:
+        raise NoKernel(f"It has no kernel for {node.op}.")
     return fallback.decompose(node, operands) or (fallback.delegate(node, operands), "delegated")
 
 

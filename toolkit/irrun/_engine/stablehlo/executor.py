@@ -16,7 +16,7 @@ from ..._graph.model import Node
 from ..._graph.types import TensorType, TupleType
 from ..evaluator import Context, How
 from ..kernels import stablehlo as _kernels  # noqa: F401  Importing them registers them.
-from ..kernels.registry import KERNELS, NAMESPACE, Kernel, Unsupported
+from ..kernels.registry import KERNELS, NAMESPACE, Kernel, NoKernel, Unsupported
 from ..results import widen
 from . import quantized
 from .bodies import Body
@@ -42,11 +42,14 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
     return _apply(node, operands, context), "kernel"
 
 
+def has_kernel(name: str) -> bool:
+    """For an op, or a custom call's target."""
+    return _in_stablehlo(name) in KERNELS or f"custom_call.{name}" in KERNELS
+
+
 def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
     kernel = _kernel_for(node)
-    if shapes := node.attrs.get(
-        "indices_of_shape_operands"
-    ):  # They only restate the shapes of a custom call's results.
+    if shapes := node.attrs.get("indices_of_shape_operands"):  # They only restate the shapes of the results.
         operands = [operand for position, operand in enumerate(operands) if position not in shapes]
     keywords = {}
     for name, required in _keywords(kernel.function):
@@ -74,15 +77,19 @@ def _config(node: Node) -> dict[str, Any]:
     return {name: value for options in found if isinstance(options, dict) for name, value in options.items()}
 
 
+def _in_stablehlo(op: str) -> str:
+    return f"stablehlo.{op.removeprefix('mhlo.')}" if op.startswith("mhlo.") else op
+
+
 def _kernel_for(node: Node) -> Kernel:
-    op = f"stablehlo.{node.op.removeprefix('mhlo.')}" if node.op.startswith("mhlo.") else node.op
+    op = _in_stablehlo(node.op)
     if op == "stablehlo.custom_call":
         target = str(node.attrs.get("call_target_name", "")).removeprefix("@")
         if f"custom_call.{target}" not in KERNELS:
-            raise IrrunError(f"It has no kernel for the custom call {target!r}, whose code is outside the program.")
+            raise NoKernel(f"It has no kernel for the custom call {target!r}, whose code is outside the program.")
         return KERNELS[f"custom_call.{target}"]
     if op not in KERNELS:
-        raise IrrunError(f"It has no kernel for {node.op}. The program can still be drawn and saved.")
+        raise NoKernel(f"It has no kernel for {node.op}.")
     return KERNELS[op]
 
 

@@ -19,3 +19,13 @@ def execute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequ
     from . import aten
 
     return aten.call(node, operands, context)
+
+
+def has_kernel(op: str) -> bool:
+    name = op.removeprefix("torch.")
+    if op in structure.OPS or script.lookup(name, [0]):
+        return True
+
+    from ..aten import executor
+
+    return executor.has_kernel(name)
