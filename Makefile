@@ -18,7 +18,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 # As `activate` would: notebooks and backends start programs by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab install notebooks lint test test-slow test-full test-gpu
+.PHONY: lab install notebooks lint test test-slow test-full test-with test-gpu
 .NOTPARALLEL:
 
 lab: $(INSTALLED)
@@ -48,6 +48,12 @@ test-slow: $(INSTALLED)
 test-full: lint
 	$(PYTEST) -m ""
 	$(NBVAL) $(NOTEBOOKS)
+
+# The default tier on other releases, the newest unless named: `make test-with PYTHON=python3.12 WITH=torch==2.11.0`.
+test-with:
+	$(PYTHON) -m venv --clear .venv-with
+	.venv-with/bin/python -m pip install -e ".[lab,onnx,xla,iree,dask,dev]" $(foreach each,$(WITH),"$(each)")
+	PATH="$(CURDIR)/.venv-with/bin:$$PATH" python -m pytest -n 2 --dist worksteal $(PYTEST_FLAGS)
 
 # In the Python that has CuPy and a CUDA build of torch, which .venv is not: `make test-gpu PARTS="kernels benchmark"`.
 test-gpu:
