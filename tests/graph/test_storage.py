@@ -116,7 +116,7 @@ def test_adopted_arrays_can_be_copied(array):
     ("version", "entry", "message"),
     [
         (2, {}, "format version 2"),
-        (1, {"dtype": "object"}, "not the dtype"),
+        (1, {"dtype": "object"}, "no dtype of numbers"),
         (1, {"dtype": "float16"}, "not the dtype"),
         (1, {"storage": "storage_0", "strides": [99], "offset": 0}, "outside the storage"),
         (1, {"storage": "absent", "strides": [1], "offset": 0}, "damaged"),

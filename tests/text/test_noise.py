@@ -166,12 +166,21 @@ def test_text_that_is_cut_short_gives_one_warning(after):
     assert program.nodes[0].op == "stablehlo.multiply"
 
 
-@pytest.mark.parametrize(
-    "text", ["", "\n\n", "Dear all,\nthe module fails.\n", "a,b\n1,2\n", TRACEBACK, "module {\n}\n"]
-)
+@pytest.mark.parametrize("text", ["", "\n\n", "Dear all,\nthe module fails.\n", "a,b\n1,2\n", TRACEBACK, "module {\n"])
 def test_what_is_no_ir_says_so(text):
     with pytest.raises(irrun.IrrunError, match=r"no IR was found|it is empty"):
         irrun.load(text.encode())
+
+
+@pytest.mark.parametrize("text", ["module {}", "module {\n}\n", "module @m attributes {a = 1} {\n}\n"])
+def test_an_empty_module_counts_as_a_dump_or_where_there_is_no_other_ir(text):
+    program = irrun.load(text)
+    assert (program.nodes, program.notes, irrun.run(program).outputs) == ((), (), [])
+    assert program.to_text().split() == text.split() and "<svg" in program.to_svg()
+    assert len(irrun.load_all(f"It gives\n```\n{text}\n```\nfor\n```\n{MLIR}```\n")) == 1
+    log = f"// -----// IR Dump Before SymbolDCE //----- //\n{MLIR}// -----// IR Dump After SymbolDCE //----- //\n{text}"
+    assert [len(each.nodes) for each in irrun.load_all(log)] == [2, 0]
+    assert len(irrun.load(log).nodes) == 2
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import contextlib
 import json
 import math
 import os
-import re
 import weakref
 import zipfile
 from collections.abc import Iterator
@@ -18,17 +17,16 @@ from typing import Any, get_args
 import numpy as np
 
 from .._errors import IrrunError, summarize
+from .._formats.archive import Archive, Damaged
+from .._formats.npz import numeric_dtype
 from .._graph.model import Node, Origin
 from .._graph.room import require_room
-from .._graph.types import TensorType, dtype_named, leaves
+from .._graph.types import TensorType, leaves
 from .._limits import MAX_RANK
 from .evaluator import Check, How, Step
 from .store import Stored, restored
 from .trace import Trace, as_output
 from .trace_file import FORMAT, MANIFEST, VERSION
-
-_DTYPE = re.compile(r"bool|(u?int|b?float|b?complex)\d\w*")
-_CHUNK = 1 << 24
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
@@ -69,14 +67,14 @@ class _Reader:
         if path.exists() and not path.is_file():  # A pipe would never answer.
             raise IrrunError(f"{path} is not a saved trace: it is not a file.")
         try:
-            self._archive = zipfile.ZipFile(path)
+            self._archive = Archive(path)
         except zipfile.BadZipFile:
-            raise IrrunError(f"{path} is not a saved trace, or it is cut short.") from None
+            raise IrrunError(f"{path} is not a saved trace, or it is cut short or damaged.") from None
         self._size = path.stat().st_size
         self._members: dict[str, _Member] = {}
 
     def manifest(self) -> dict[str, Any]:
-        manifest = json.loads(self._member(MANIFEST).read().tobytes()) if MANIFEST in self._archive.namelist() else None
+        manifest = json.loads(self._member(MANIFEST).read().tobytes()) if MANIFEST in self._archive.members else None
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
             raise IrrunError(f"{self._path} is not a saved trace. Those are written by trace.save(path).")
         if _count(manifest["version"]) > VERSION:
@@ -126,9 +124,7 @@ class _Reader:
         raise ValueError(f"{kind!r} is no kind of value")
 
     def _tensor(self, entry: Any) -> Any:
-        if not _DTYPE.fullmatch(entry["dtype"]):
-            raise ValueError(f"{entry['dtype']!r} is no dtype of numbers")
-        dtype, shape = dtype_named(entry["dtype"]), _shape(entry["shape"])
+        dtype, shape = numeric_dtype(entry["dtype"]), _shape(entry["shape"])
         if 0 in shape:
             return np.empty(shape, dtype)
         member, offset = self._member(f"storage/{_count(entry['storage'])}"), _count(entry["offset"])
@@ -141,11 +137,11 @@ class _Reader:
 
     def _member(self, name: str) -> _Member:
         if name not in self._members:
-            info = self._archive.getinfo(name)
+            info = self._archive.member(name)
             # Or a small file could unpack into any size.
             if info.compress_type != zipfile.ZIP_STORED or not info.file_size == info.compress_size <= self._size:
                 raise ValueError(f"{name} is compressed, or larger than the file")
-            self._members[name] = _Member(self._path, self._archive, info)
+            self._members[name] = _Member(self._path, self._archive, name)
         return self._members[name]
 
 
@@ -158,17 +154,15 @@ class _Tensor(Stored):
 class _Member:
     """Read and not mapped: that checks its CRC, and a file that shrinks under a map would kill the process."""
 
-    def __init__(self, path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
-        self._path, self._archive, self._info, self.size = path, archive, info, info.file_size
+    def __init__(self, path: Path, archive: Archive, name: str) -> None:
+        self._path, self._archive, self._name, self.size = path, archive, name, archive.member(name).file_size
         self._memory: weakref.ref[np.ndarray] | None = None
 
     def read(self) -> np.ndarray:
         memory = self._memory() if self._memory else None
         if memory is None:
-            with _blaming(self._path), self._archive.open(self._info) as stream:
-                memory = np.empty(self.size, np.uint8)
-                for start in range(0, self.size, _CHUNK):
-                    memory.data[start : start + _CHUNK] = stream.read(_CHUNK)
+            with _blaming(self._path):
+                memory = self._archive.read(self._name)
             self._memory = weakref.ref(memory)
         return memory
 
@@ -179,6 +173,8 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except IrrunError:
         raise
+    except Damaged as error:
+        raise IrrunError(f"The trace in {path} is damaged: {error}.") from error
     except OSError as error:
         raise IrrunError(f"Cannot read {path}: {error.strerror or error}.") from error
     except Exception as error:  # zipfile, json and NumPy each have their own ways to fail.

@@ -1,17 +1,17 @@
-"""Read a zip archive that anyone may have written, within limits."""
+"""Read a zip archive that anyone may have written. Nothing is ever unpacked to disk."""
 
 from __future__ import annotations
 
-import io
 import zipfile
-from typing import BinaryIO
+from pathlib import Path
+from typing import IO, BinaryIO
 
 import numpy as np
 
-# An archive may unpack to this many bytes, plus so many times its own size.
-UNPACKED_ALLOWANCE = 64 * 2**20
-MAX_RATIO = 20
+from .source import quote
+
 _CHUNK = 2**24
+_ENTRY = b"PK\x01\x02"
 
 
 class Damaged(Exception):
@@ -22,44 +22,42 @@ class Unsafe(Exception):
     """The file may be sound, but reading it takes trust in its author."""
 
 
-def quote(text: object) -> str:
-    """Text from a file, fit for a message: short, and without control characters."""
-    shown = repr(text)
-    return shown if len(shown) <= 120 else f"{shown[:117]}..."
-
-
 class Archive:
-    """Members go by their names below the one folder that holds them all, if there is such a folder."""
+    """A member's checksum is checked as its last byte is read. The directory has none, so it is checked here."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        limit = UNPACKED_ALLOWANCE + MAX_RATIO * file.seek(0, io.SEEK_END)
+    def __init__(self, file: BinaryIO | Path) -> None:
         self._zip = zipfile.ZipFile(file)
-        members = [member for member in self._zip.infolist() if not member.is_dir()]
-        folders = {member.filename.partition("/")[0] for member in members}
-        start = len(folders.pop()) + 1 if len(folders) == 1 and "/" in members[0].filename else 0
         self.members: dict[str, zipfile.ZipInfo] = {}
-        for member in members:
-            name = member.filename[start:]
-            if self.members.setdefault(name, member) is not member:
-                raise Damaged(f"it has two members named {quote(name)}")
+        for member in self._zip.infolist():
+            name = member.filename
             # Python unpacks the other methods without a bound on what one read gives.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
-                raise Damaged(f"member {quote(name)} is encrypted, or compressed in a way that torch does not read")
-        if (total := sum(member.file_size for member in members)) > limit:
-            largest = max(self.members, key=lambda name: self.members[name].file_size)
-            raise Unsafe(
-                f"it unpacks to {total >> 20:,} MiB, the most in member {quote(largest)}; "
-                f"the limit for a file of its size is {limit >> 20:,} MiB"
-            )
+                raise Damaged(f"member {quote(name)} is encrypted, or compressed by another method than deflate")
+            if _ENTRY in member.comment + member.extra:  # One wrong length hides the members that follow.
+                raise Damaged(f"its directory is damaged after member {quote(name)}")
+            self._zip.open(member).close()  # Compares the name with its second copy, in front of the data.
+            if not member.is_dir() and self.members.setdefault(name, member) is not member:
+                raise Damaged(f"it has two members named {quote(name)}")
+
+    @property
+    def unpacked_size(self) -> int:
+        return sum(member.file_size for member in self.members.values())
+
+    def member(self, name: str) -> zipfile.ZipInfo:
+        if name not in self.members:
+            raise Damaged(f"member {quote(name)} is missing")
+        return self.members[name]
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._zip.open(self.member(name))
 
     def read(self, name: str) -> np.ndarray:
         """A member's bytes, in memory that can be written to."""
-        if name not in self.members:
-            raise Damaged(f"member {quote(name)} is missing")
-        content = np.empty(self.members[name].file_size, np.uint8)
-        with self._zip.open(self.members[name]) as member:
+        content = np.empty(self.member(name).file_size, np.uint8)
+        with self.open(name) as member:
             for start in range(0, content.size, _CHUNK):
                 chunk = content[start : start + _CHUNK]
                 if member.readinto(chunk.data) != chunk.size:  # type: ignore[attr-defined]
                     raise Damaged(f"member {quote(name)} was cut short")
+            member.read(1)  # For the checksum of one that claims to be empty.
         return content

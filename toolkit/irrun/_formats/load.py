@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -15,14 +14,14 @@ from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from . import entries, folders, jax, parts
+from . import confined, entries, folders, jax, parts
 from .inputs import normalize_args, with_args
+from .notes import Partial
 
 _SOURCES = (
     "an nn.Module, an ExportedProgram, an fx.GraphModule, an onnx.ModelProto, a jitted or lowered JAX function, "
     "an irrun Program, IR text or a path"
 )
-_DAMAGE = re.compile(r"cut short|text ends|excerpt", re.IGNORECASE)
 
 
 def load(
@@ -49,7 +48,7 @@ def load(
     if isinstance(opened, Program):
         return place(opened)
     program = entries.choose(opened.parts, entry)
-    if damage := [note for note in program.notes if _DAMAGE.search(note) and entries.OTHERS not in note]:
+    if damage := [note for note in program.notes if isinstance(note, Partial)]:
         warnings.warn(" ".join(damage), stacklevel=2)
     return place(opened.bind(program))
 
@@ -119,9 +118,10 @@ def _open(
         return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name), None, None)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
         source = Path(os.path.expanduser(source))
-        if os.path.isfile(saved := source / "program.pt2"):  # A saved culprit.
-            if args is None and not kwargs and os.path.isfile(source / "inputs.npz"):
-                args = source / "inputs.npz"
+        if os.path.isdir(source) and os.path.isfile(saved := source / "program.pt2"):  # A saved culprit.
+            confined.inside(source, saved.name)
+            if args is None and not kwargs and os.path.exists(source / "inputs.npz"):
+                args = confined.inside(source, "inputs.npz")
             source = saved
     program = _single_program(source, trusted, name)
     if dynamic_shapes is not None:
@@ -151,7 +151,7 @@ def _single_program(source: Any, trusted: bool, entry: str | None) -> Program | 
 def _open_ir(source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> _Opened:
     if isinstance(source, Path):
         if os.path.isdir(source):
-            return _Opened(parts.of_file(folders.model_in(source)), args, kwargs, source)
+            return _Opened(folders.parts_in(source), args, kwargs, source)
         return _Opened(parts.of_file(source), args, kwargs)
     if isinstance(source, str):
         return _Opened(parts.of_text(source), args, kwargs)

@@ -1,15 +1,9 @@
-"""Tensors in an `.npz` file.
-
-Tensor i is the member `arr_i`, so that any NumPy reads its values. What a bare `.npz` would lose is in the member
-`manifest`, a JSON text: `{"version": 1, "tensors": [{"name", "dtype", "storage", "strides", "offset"}]}`. A dtype that
-NumPy lacks is stored as unsigned integers of its width. `storage`, where present, names a member of raw bytes that the
-tensor is a view of. A plain number has `"scalar": true`, and strings have dtype `object`. Where some values are
-sequences or absent, `"layout"` gives each value as the number of its tensor, a list of such, or null.
-"""
+"""Tensors in an `.npz` file, with a manifest of what a bare one would lose. `docs/stored-formats.md` specifies it."""
 
 from __future__ import annotations
 
 import json
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,9 +15,13 @@ import numpy as np
 from .._errors import IrrunError, summarize
 from .._files import replacing
 from .._graph import storage
-from .._graph.types import dtype_named
+from .._graph.room import require_room
+from .._graph.types import TensorType, dtype_named
+from .archive import Archive, Damaged
+from .source import quote
 
 VERSION = 1
+_NUMERIC = re.compile(r"bool|(u?int|b?float|b?complex)\d\w*")
 
 
 def pack(names: Sequence[str], values: Sequence[Any]) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
@@ -71,20 +69,13 @@ def read_npz(path: Path, raw: bool = False) -> tuple[Any, ...] | dict[str, Any]:
     `raw` leaves arrays of unknown dtype as bytes, for a caller who knows what they should be.
     """
     try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise IrrunError(f"{path} is not an .npz file. Save inputs with numpy.savez.")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                members = {key: archive[key] for key in archive.files}
-        if foreign := [key for key, member in members.items() if not isinstance(member, np.ndarray)]:
-            raise IrrunError(f"{path} is not an .npz file: its member {foreign[0]!r} is not an array.")
+        members = _members(path)
         if "manifest" in members and members["manifest"].dtype.kind == "U":
-            return _unpack(json.loads(members["manifest"].item()), members, path)
+            return _unpack(json.loads(members["manifest"].item()), members)
     except OSError as error:
         raise IrrunError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error
-    except IrrunError:
-        raise
+    except (Damaged, IrrunError) as error:
+        raise IrrunError(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
     except Exception as error:  # NumPy, zipfile, zlib and json each have their own ways to fail.
         raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
     members = {key: array if raw else _without_void(array, key, path) for key, array in members.items()}
@@ -92,29 +83,58 @@ def read_npz(path: Path, raw: bool = False) -> tuple[Any, ...] | dict[str, Any]:
     return tuple(members[key] for key in ordered) if set(ordered) == set(members) else members
 
 
-def _unpack(manifest: Mapping[str, Any], members: Mapping[str, np.ndarray], path: Path) -> tuple[Any, ...]:
+def _members(path: Path) -> dict[str, np.ndarray]:
+    if path.exists() and not path.is_file():  # A pipe would never answer.
+        raise Damaged("it is not a regular file")
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise Damaged("it is not an .npz file, or it is cut short. Save inputs with numpy.savez")
+        archive = Archive(file)
+        if foreign := [name for name in archive.members if not name.endswith(".npy")]:
+            raise Damaged(f"it is not an .npz file: its member {quote(foreign[0])} is not an array")
+        require_room(TensorType("uint8", (archive.unpacked_size,)))
+        return {name.removesuffix(".npy"): _array(archive, name) for name in archive.members}
+
+
+def _array(archive: Archive, name: str) -> np.ndarray:
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        # `numpy.load` stops where a damaged header says, and so never comes to the checksum.
+        if member.read(1) or (array.size and not array.itemsize):
+            raise Damaged(f"member {quote(name)} is damaged: its header does not fit its size")
+    return array
+
+
+def _unpack(manifest: Mapping[str, Any], members: Mapping[str, np.ndarray]) -> tuple[Any, ...]:
     if manifest["version"] > VERSION:
-        raise IrrunError(
-            f"{path} has format version {manifest['version']}; this irrun reads up to {VERSION}. Upgrade it."
-        )
-    values = []
-    for index, entry in enumerate(manifest["tensors"]):
-        dtype = dtype_named(entry["dtype"])
-        if dtype.hasobject and members[f"arr_{index}"].dtype.kind == "U":
-            values.append(members[f"arr_{index}"].astype(object))
-            continue
-        if dtype.hasobject or dtype.itemsize != members[f"arr_{index}"].itemsize:
-            raise ValueError(f"{entry['dtype']} is not the dtype of tensor {index}")
-        array = members[f"arr_{index}"].view(dtype)
-        if "storage" in entry:
-            memory = members[entry["storage"]]
-            array = storage.view(memory, dtype, array.shape, entry["strides"], entry["offset"])
-        values.append(array.item() if entry.get("scalar") else array)
+        raise Damaged(f"it has format version {manifest['version']}; this irrun reads up to {VERSION}. Upgrade it")
+    values = {index: _tensor(entry, index, members) for index, entry in enumerate(manifest["tensors"])}
 
     def placed(place: Any) -> Any:
         return list(map(placed, place)) if isinstance(place, list) else None if place is None else values[place]
 
-    return tuple(map(placed, manifest.get("layout", range(len(values)))))
+    return tuple(map(placed, manifest.get("layout", values)))
+
+
+def _tensor(entry: Mapping[str, Any], index: int, members: Mapping[str, np.ndarray]) -> Any:
+    stored = members[f"arr_{index}"]
+    if entry["dtype"] == "object" and stored.dtype.kind == "U":
+        return stored.astype(object)
+    dtype = numeric_dtype(entry["dtype"])
+    is_bits = stored.dtype.kind in "uV" and stored.dtype.isnative and stored.itemsize == dtype.itemsize
+    if stored.dtype != dtype and not is_bits:
+        raise ValueError(f"{entry['dtype']} is not the dtype of tensor {index}")
+    array = stored.view(dtype)
+    if "storage" in entry:
+        array = storage.view(members[entry["storage"]], dtype, array.shape, entry["strides"], entry["offset"])
+    return array.item() if entry.get("scalar") else array
+
+
+def numeric_dtype(name: str) -> np.dtype:
+    """Never one of pointers, whatever a file asks for."""
+    if not _NUMERIC.fullmatch(name):
+        raise ValueError(f"{quote(name)} is no dtype of numbers")
+    return dtype_named(name)
 
 
 def _without_void(array: np.ndarray, name: str, path: Path) -> np.ndarray:

@@ -14,6 +14,8 @@ from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
+from .._graph.room import require_room
+from .._graph.types import TensorType
 from .._limits import MAX_TEXT_BYTES
 from .source import Document
 from .text.decode import decode
@@ -21,6 +23,7 @@ from .text.sections import Section, sections
 
 _ZIP = b"PK\x03\x04"
 _BYTECODE = b"ML\xefR"
+_MAX_PROTO_BYTES = 1 << 31
 _PACKED = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", _ZIP: "zip"}
 _ONE_LINE = re.compile(r"%[\w.:-]+ ?= ?\S|\bHloModule\s|(?:\bmodule|\.func|\bENTRY)\b[^{]{0,2000}\{|\) ?=> ?\(")
 
@@ -57,9 +60,14 @@ def is_archive(path: Path) -> bool:
 def of_file(path: Path) -> list[Part]:
     try:
         with path.open("rb") as file:
-            if _is_model(file.peek(8)):
+            head, size = file.peek(8), os.fstat(file.fileno()).st_size
+            if _is_onnx(head):
+                if size > _MAX_PROTO_BYTES:
+                    raise IrrunError(f"Cannot load {path}: its {size:,} bytes are past protobuf's limit of 2 GiB.")
+                return _of_program(_reader("onnx").read_binary(file.read(), path))
+            if head.startswith(_BYTECODE) or _is_tflite(head):
+                require_room(TensorType("uint8", (size,)))
                 return of_bytes(file.read(), path)
-            size = os.fstat(file.fileno()).st_size
             _require_size(size, str(path))
             # Held by nothing else, the bytes are freed once they are decoded. A pipe has no size to go by.
             return of_bytes(file.read(size or MAX_TEXT_BYTES + 1), path)
@@ -73,9 +81,9 @@ def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
         from .jax import text_of_bytecode
 
         return of_text(text_of_bytecode(data, name), name)
-    if data[4:8] == b"TFL3":
+    if _is_tflite(data):
         return [Part(functools.cache(functools.partial(_reader("tflite").read_binary, data, path)))]
-    if _is_model(data):
+    if _is_onnx(data):
         return _of_program(_reader("onnx").read_binary(data, path))
     if packing := next((kind for magic, kind in _PACKED.items() if data.startswith(magic)), None):
         advice = "A .pt2 archive is loaded by its path." if packing == "zip" else "Unpack it first."
@@ -107,9 +115,13 @@ def _of_program(program: Program) -> list[Part]:
     return [Part(lambda: Document.of(program))]
 
 
-def _is_model(head: bytes) -> bool:
+def _is_tflite(head: bytes) -> bool:
+    return head[4:8] == b"TFL3"
+
+
+def _is_onnx(head: bytes) -> bool:
     """An ONNX file has no magic number, but opens with its IR version (field 1) or its producer (field 2)."""
-    return head.startswith((_BYTECODE, b"\x08", b"\x12")) or head[4:8] == b"TFL3"
+    return head.startswith((b"\x08", b"\x12")) and not _is_tflite(head)
 
 
 def _read(section: Section) -> Document:

@@ -57,6 +57,12 @@ class Document:
         return cls([program.entry.name], [program.entry.name], lambda _: program)
 
 
+def quote(text: object) -> str:
+    """Text from a file, fit for a message: short, and without control characters."""
+    shown = repr(text)
+    return shown if len(shown) <= 120 else f"{shown[:117]}..."
+
+
 def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 

@@ -20,8 +20,10 @@ from ..._errors import IrrunError, summarize
 from ..._graph import storage
 from ..._graph.program import Program
 from ..._graph.types import dtype_named
-from ..archive import Archive, Damaged, Unsafe, quote
+from ..archive import Archive, Damaged, Unsafe
+from ..source import quote
 from .export import from_exported
+from .pt2_archive import TorchArchive
 from .pt2_json import parse
 from .pt2_pickle import unpickle
 from .quiet import quietly
@@ -36,7 +38,7 @@ def read_pt2(path: Path, trusted: bool, entry: str | None = None) -> Program:
     try:
         with path.open("rb") as file, quietly():
             try:
-                return _read(Archive(file), trusted, entry)
+                return _read(TorchArchive(file), trusted, entry)
             except Unsafe:
                 if not trusted:
                     raise

@@ -13,6 +13,7 @@ import json
 import re
 import types
 import typing
+import unicodedata
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -22,7 +23,8 @@ from torch._export.serde import schema
 from torch._export.serde.union import _Union
 
 from ..._guest.fx import PYTHON_OPS, resolve
-from ..archive import Damaged, Unsafe, quote
+from ..archive import Damaged, Unsafe
+from ..source import quote
 from .expressions import is_guard, is_size_expression
 
 MAX_NESTING = 100
@@ -34,6 +36,7 @@ _HIGHER_ORDER = {
     *("wrap_with_set_grad_enabled", "wrap_with_autocast"),
 }
 _CONTAINERS = ("builtins.tuple", "builtins.list", "builtins.dict", "collections.OrderedDict")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 _MODULE = re.compile(r"[^,;()\[\]]*,[^,;()\[\]]*,[^,;()\[\]]*")
 
 
@@ -96,11 +99,14 @@ def _fields(kind: type) -> Mapping[str, tuple[Any, Callable[[str], Any]]]:
 def _origin(metadata: Mapping[str, str]) -> dict[str, str]:
     """The two entries that irrun shows. Torch resolves names in the others, and fails on a comma in a module's name."""
     modules = [item for item in metadata.get("nn_module_stack", "").split(";") if _MODULE.fullmatch(item)]
-    return {"stack_trace": metadata.get("stack_trace", ""), "nn_module_stack": ";".join(modules)}
+    # Compilers quote both in comments of the code that they generate, and a carriage return would end one.
+    frames = _CONTROL.sub(" ", metadata.get("stack_trace", ""))
+    return {"stack_trace": frames, "nn_module_stack": _CONTROL.sub(" ", ";".join(modules)).replace("\n", " ")}
 
 
 def _identifier(text: str) -> str:
-    if text and not text.isidentifier():
+    # Python would read a name that is not in this form as another.
+    if text and not (text.isidentifier() and unicodedata.is_normalized("NFKC", text)):
         raise Unsafe(f"the name {quote(text)} is not a plain identifier, and would become part of generated code")
     return text
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
-from ..archive import Archive, Unsafe, quote
+from ..archive import Damaged, Unsafe
+from ..source import quote
+from .pt2_archive import TorchArchive
 
 # Narrower than `weights_only=True`, whose list any imported library may have added to.
 _GLOBALS = re.compile(
@@ -18,6 +20,7 @@ _GLOBALS = re.compile(
     r"|torch (Size|[A-Za-z0-9]+Storage)"
 )
 _OTHER_LOOKUPS = ("STACK_GLOBAL", "INST", "EXT1", "EXT2", "EXT4")
+_REPEATED = 100_000  # Items, beyond one for each byte.
 
 
 def unpickle(content: bytes) -> Any:
@@ -26,8 +29,9 @@ def unpickle(content: bytes) -> Any:
         return None
     if not content.startswith(b"PK"):
         raise Unsafe("it is a bare pickle")
-    archive = Archive(io.BytesIO(content))
-    for opcode, argument, _ in pickletools.genops(archive.read("data.pkl").tobytes()):
+    archive = TorchArchive(io.BytesIO(content))
+    pickled = archive.read("data.pkl").tobytes()
+    for opcode, argument, _ in pickletools.genops(pickled):
         if opcode.name in _OTHER_LOOKUPS or (opcode.name == "GLOBAL" and not _is_allowed(str(argument))):
             raise Unsafe(f"it is a pickle that would call {quote(str(argument or opcode.name).replace(' ', '.'))}")
     # Packed anew, since torch's zip reader may find other members in a crafted file than Python's did.
@@ -37,7 +41,19 @@ def unpickle(content: bytes) -> Any:
             if re.fullmatch(r"data\.pkl|data/[0-9]+|byteorder|(\.data/)?version", name):
                 packed.writestr(f"archive/{name}", archive.read(name).data)
     checked.seek(0)
-    return torch.load(checked, map_location="cpu", weights_only=True)
+    value = torch.load(checked, map_location="cpu", weights_only=True)
+    _require_modest(value, len(pickled) + _REPEATED)
+    return value
+
+
+def _require_modest(value: Any, most: int) -> None:
+    """A pickle can name one list twice in each of a hundred others, and torch would walk every path."""
+    items = [value]
+    for item in items:
+        if isinstance(item, tuple | list | dict | set):
+            items.extend(item.values() if isinstance(item, dict) else item)
+        if len(items) > most:
+            raise Damaged("it describes far more than a pickle of its size can hold")
 
 
 def _is_allowed(reference: str) -> bool:

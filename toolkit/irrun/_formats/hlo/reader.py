@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,7 +10,9 @@ from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType
 from ..._limits import MAX_NESTING
-from ..source import Document, Source, missing_values
+from ..names import Names
+from ..notes import Partial, Truncated
+from ..source import Document, Source, listed, missing_values
 from . import attributes, verify
 from .format import HloFormat
 from .literals import literal_at, read_literal
@@ -45,7 +46,7 @@ class _Builder:
         self.functions: dict[str, Function] = {}
         self.notes: list[str] = []
         self._origins, self._scanner = Origins(source, module), Scanner(source)
-        self._taken: Counter[str] = Counter()
+        self._names = Names()
         self._heights: dict[str, int] = {}
         self._callers: list[str] = []
         self._decoded: dict[tuple[str, str], Any] = {}
@@ -53,9 +54,13 @@ class _Builder:
     def program(self, name: str) -> Program:
         if self.module.is_cut_short:
             line = self.source.line_at(self._scanner.end)
-            self.notes.append(f"The text ends in line {line}, before the module does; this is as far as it goes.")
+            self.notes.append(
+                Truncated(f"The text ends in line {line}, before the module does; this is as far as it goes.")
+            )
         elif self.module.is_excerpt:
-            self.notes.append("The text is an excerpt.")
+            self.notes.append(Partial("The text is an excerpt."))
+        elif "entry_computation_layout" in self.module.attributes and not self.entry.is_entry:  # XLA prints both.
+            self.notes.append(Truncated(f"The text has no ENTRY, so it may be cut short after {self.entry.name}."))
         computation = self.computations[name]
         entry = _spread(self._function(computation, computation.start))
         del self.functions[name]
@@ -88,7 +93,7 @@ class _Builder:
         for instruction in computation.instructions:
             if defined.setdefault(instruction.name, instruction) is not instruction:
                 raise self.source.error(instruction.start, f"there is already an instruction named {instruction.name}")
-        names = {name: self._unique(name) for name in defined}  # Before any callee's, so that the entry's stay.
+        names = {name: self._names.fresh(name) for name in defined}  # Before any callee's, so that the entry's stay.
         free = self._free(computation, defined)
         scope, nodes = dict(free), []
         for instruction in self._ordered(defined):
@@ -112,10 +117,6 @@ class _Builder:
         function = Function(computation.name, inputs, tuple(nodes), outputs, computation)
         return self._checked(function, computation) if computation.is_whole else function
 
-    def _unique(self, name: str) -> str:
-        self._taken[name] += 1
-        return name if self._taken[name] == 1 else f"{name}~{self._taken[name]}"
-
     def _declared(self, instruction: Instruction) -> Type:
         if instruction.shape is None:
             raise self.source.error(instruction.start, f"this {instruction.opcode} needs a shape")
@@ -135,11 +136,10 @@ class _Builder:
                     raise self.source.error(use.at, f"there is no instruction named {use.name}")
                 elif isinstance(types.setdefault(use.name, UnrankedType()), UnrankedType) and user.shape:
                     types[use.name] = verify.operand_type(user.opcode, position, user.shape.type)
-        free = {name: Value(self._unique(name), type) for name, type in types.items()}
+        free = {name: Value(self._names.fresh(name), type) for name, type in types.items()}
         self.transcript.shapes.update((free[name].name, shape) for name, shape in shapes.items())
         if free:
-            listed = ", ".join(list(free)[:8]) + ", ..." * (len(free) > 8)
-            self.notes.append(f"What it uses and does not define became inputs: {listed}.")
+            self.notes.append(f"What it uses and does not define became inputs: {listed(list(free))}.")
         return free
 
     def _ordered(self, defined: dict[str, Instruction]) -> Iterator[Instruction]:

@@ -15,6 +15,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Value
 from ..._graph.types import TensorType, dtype_named
 from ..._limits import MAX_NESTING
+from ..notes import Partial
 from ..source import listed
 from . import stablehlo_nodes, torch_effects, torch_nodes, torch_symbols, verify
 from .attributes import Resource
@@ -109,10 +110,11 @@ class Builder:
         self._depth -= 1
         self._heights[function] = 1 + max((self._heights[r] for node in nodes for r in node.regions), default=0)
         if not is_region and unit.undefined:
-            what = "This is an excerpt" if holder is None else f"@{name} uses values that it does not define"
-            self.notes.append(f"{what}: {listed(list(unit.undefined))} became input(s).")
+            became = f"{listed(list(unit.undefined))} became input(s)."
+            undefined = f"@{name} uses values that it does not define: {became}"
+            self.notes.append(undefined if holder else Partial(f"This is an excerpt: {became}"))
         elif holder is None and terminator is None and outputs:
-            self.notes.append("This is an excerpt: the values that nothing uses are its results.")
+            self.notes.append(Partial("This is an excerpt: the values that nothing uses are its results."))
         return function
 
     def _block_start(self, unit: _Unit, scope: Scope, block: Block, is_region: bool) -> Node:
@@ -248,7 +250,7 @@ class Builder:
         """The function, or why there is none to run."""
         definition = self.module.callee(unit.definition, symbol)
         if definition is None:
-            if not self.module.is_declared(symbol) and unit.definition.op and not op.name.endswith("custom_call"):
+            if symbol not in self.module.declared and unit.definition.op and not op.name.endswith("custom_call"):
                 problems.append(f"It calls @{symbol}, which the text does not have.")
             return f"The text does not hold the body of @{symbol}."
         if definition not in self.functions:

@@ -32,7 +32,7 @@ class Module:
         self.locations = Locations(source.text, self.parser.definitions)
         self.definitions: dict[str, Definition] = {}  # By a name that is unique in the file.
         self._scopes: dict[tuple[Op | None, str], Definition] = {}
-        self._declared: set[str] = set()
+        self.declared: set[str] = set()  # The functions with no body.
         top = [op for block in self.blocks for op in block.ops]
         self._collect(top, None)
         if not self.definitions or any(op.results for op in top):
@@ -75,10 +75,6 @@ class Module:
     def callee(self, caller: Definition, symbol: str) -> Definition | None:
         return self._scopes.get((caller.parent, symbol))
 
-    def is_declared(self, symbol: str) -> bool:
-        """As a function with no body."""
-        return symbol in self._declared
-
     def _collect(self, ops: Iterable[Op], parent: Op | None) -> None:
         for op in ops:
             if not builtin_syntax.is_function(op.name):
@@ -89,7 +85,7 @@ class Module:
             if op.form == "cut" or any(block.ops or block.arguments for block in blocks):
                 self._scopes.setdefault((parent, name), self._add(Definition(name, blocks, op, parent)))
             else:
-                self._declared.add(name)
+                self.declared.add(name)
 
     def _add_excerpt(self, top: Sequence[Op]) -> None:
         blocks: Sequence[Block] = self.blocks

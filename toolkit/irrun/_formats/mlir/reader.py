@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ..._graph.model import Function
 from ..._graph.program import Program
+from ..notes import Partial, Truncated
 from ..source import Document, Source, listed, missing_values
 from .builder import Builder
 from .format import MlirFormat
@@ -25,6 +26,8 @@ def _program(module: Module, name: str) -> Program:
     with _without_collection():
         entry = builder.function(module.definitions[name])
     notes = [_where_cut(module.source, entry)] if module.parser.cut_short else []
+    if module.declared and not notes and not any(each.op for each in module.definitions.values()):
+        notes.append(Partial(f"The text declares {listed(sorted(module.declared))}, and has no function's body."))
     notes += [*builder.notes, *missing_values(entry)]
     return Program(entry, {}, MlirFormat(module, builder.types), notes=tuple(notes), title=module.source.title)
 
@@ -33,7 +36,7 @@ def _where_cut(source: Source, entry: Function) -> str:
     whole = [node.name for node in entry.nodes if node._native is None or node._native.form != "cut"]
     complete = f"the {len(whole)} ops up to {whole[-1]}" if len(whole) > 8 else listed(whole) or "no op"
     line = source.line_at(len(source.text.rstrip()))
-    return (
+    return Truncated(
         f"The text is cut short: it ends inside line {line}; {complete} {'are' if len(whole) > 1 else 'is'} complete."
     )
 

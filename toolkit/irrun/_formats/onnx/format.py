@@ -32,7 +32,7 @@ class OnnxFormat(BaseFormat):
     def save(self, program: Program, path: Path) -> None:
         from .writer import save
 
-        if path.suffix in (".onnxtxt", ".onnxtext"):
+        if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
             super().save(program, path)
         else:
             save(program, path.expanduser())

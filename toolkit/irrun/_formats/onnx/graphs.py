@@ -14,6 +14,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Region, Value
 from ..._graph.types import OpaqueType, TensorType, Type, UnrankedType
 from ..._limits import MAX_NESTING, MAX_OPS, MAX_RESULTS
+from ..names import Names
 from .order import in_order
 from .origins import origin_of
 from .schemas import is_variadic, op_name, schema_of
@@ -41,19 +42,6 @@ class _Scope:
     depth: int = 0
 
 
-class _Names:
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._counts:
-            self._counts[wanted] += 1
-            name = f"{wanted}~{self._counts[wanted]}"
-        self._counts[name] = 1
-        return name
-
-
 class Transcriber:
     """`constants` collects the initializers of every graph, and `opaque` the types that irrun holds only as text."""
 
@@ -61,7 +49,7 @@ class Transcriber:
         self.constants: dict[str, Constant] = {}
         self.opaque: dict[Type, TypeProto] = {}
         self._model, self._tensors, self._findings = model, tensors, findings
-        self._values, self._nodes = _Names(), _Names()
+        self._values, self._nodes = Names(), Names()
         self._definitions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._called: dict[tuple[Any, ...], tuple[Function, int, int]] = {}
         self._open: set[tuple[str, str, str]] = set()
@@ -150,7 +138,7 @@ class Transcriber:
         problems = [f"{name} is defined twice." for name in names if name and name in scope.values.maps[0]]
         outputs = tuple(self._define(name, scope) for name in names)
         first = next((value.name for value, name in zip(outputs, names, strict=True) if name), proto.op_type)
-        name = self._nodes.unique(scope.prefix + text(proto.name) if proto.name else first)
+        name = self._nodes.fresh(scope.prefix + text(proto.name) if proto.name else first)
         is_training = op == "onnx.Dropout" and len(inputs) > 2 and inputs[2] is not ABSENT
         return Node(
             op,
@@ -192,7 +180,7 @@ class Transcriber:
         wanted = scope.prefix + (text(name) or "omitted")
         if (scope.depth or not name) and wanted in self._reserved:
             wanted += "~2"
-        unique = self._values.unique(wanted)
+        unique = self._values.fresh(wanted)
         value = scope.values[name] = Value(unique, known or self._type(name, unique, scope))
         return value
 

@@ -9,8 +9,8 @@ from onnx import ModelProto
 from ..._graph.program import Program
 from . import native
 from .graphs import Findings
+from .rebuild import outline
 from .walk import graphs_in
-from .writer import outline
 
 
 def examine(program: Program) -> Findings:

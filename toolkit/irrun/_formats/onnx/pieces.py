@@ -12,8 +12,9 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from ..._errors import IrrunError
 from ..._graph.program import Program
+from .rebuild import format_of, model_of
 from .walk import tensors_in
-from .writer import MAX_INLINE_BYTES, _format, _inline, _model
+from .writer import MAX_INLINE_BYTES, inline
 
 _LARGE = 1 << 16  # Bytes.
 
@@ -27,7 +28,7 @@ def pieces(program: Program) -> list[Any]:
 
 
 def _pieces(program: Program) -> list[Any] | None:
-    format = _format(program)
+    format = format_of(program)
     weights: dict[str, np.ndarray] = {}
 
     def hollow(array: np.ndarray, name: str) -> TensorProto:
@@ -37,7 +38,7 @@ def _pieces(program: Program) -> list[Any] | None:
         return TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
 
     if program._native.get("entry") is not program.entry:
-        model = _model(program, hollow)
+        model = model_of(program, hollow)
     else:
         model = _without(format.model, "graph")
         model.graph.CopyFrom(_without(format.model.graph, "initializer"))
@@ -52,7 +53,7 @@ def _pieces(program: Program) -> list[Any] | None:
     if not weights or weights.keys() - {tensor.name for tensor in model.graph.initializer}:
         return None
     for tensor in tensors_in(model):
-        _inline(tensor, format, stand_in=True)
+        inline(tensor, format, stand_in=True)
     graph = [_without(model.graph, "initializer").SerializeToString()]
     for tensor in model.graph.initializer:
         data = _field(TensorProto.RAW_DATA_FIELD_NUMBER, [weights[tensor.name]]) if tensor.name in weights else []

@@ -6,23 +6,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from ..._errors import IrrunError, summarize
 from ..._graph.constant import Constants
 from ..._graph.program import Program
+from ..notes import Truncated
 from ..source import Document, Source
 from .format import OnnxFormat
 from .graphs import Findings, Transcriber
 from .inference import examine
 from .tensors import Tensors
 from .text import parse
+from .walk import tensors_in
+
+_NO_OPSET = Truncated("The model imports no opset. That comes after the graph, so the file may be cut short.")
 
 
 def from_proto(model: ModelProto) -> Program:
-    copy = ModelProto()
-    copy.CopyFrom(model)  # Constants are decoded late, and the caller may have changed the model by then.
-    return _program(copy, None)
+    return _program(_copy(model), None)  # Constants are decoded late, and the caller may have changed it by then.
 
 
 def read_binary(data: bytes, path: Path | None) -> Program:
@@ -32,7 +34,10 @@ def read_binary(data: bytes, path: Path | None) -> Program:
     except DecodeError as error:
         cause = "it is cut short, damaged or nested too deeply"
         raise IrrunError(f"{path or 'The data'} is not a whole ONNX model: {cause}.") from error
-    return _program(model, path)
+    del data
+    program = _program(model, path)
+    is_cut = not model.opset_import and model.ir_version >= 3  # Older ones had none.
+    return replace(program, notes=(*program.notes, _NO_OPSET)) if is_cut else program
 
 
 def read(source: Source) -> Document:
@@ -40,8 +45,8 @@ def read(source: Source) -> Document:
     return Document.of(replace(_program(parse(source), path), title=source.title))
 
 
-def transcribe(model: ModelProto, path: Path | None, findings: Findings) -> Program:
-    tensors = Tensors(path)
+def transcribe(model: ModelProto, tensors: Tensors | None, findings: Findings) -> Program:
+    tensors = tensors or Tensors(None)
     transcriber = Transcriber(model, tensors, findings)
     entry = transcriber.entry()
     notes = [f"The data file {name} was not found, so its tensors are missing." for name in sorted(tensors.absent)]
@@ -53,7 +58,23 @@ def _program(model: ModelProto, path: Path | None) -> Program:
     """Read twice: the onnx package is shown the first reading, whose nodes are sorted and whose names are unique."""
     if not model.HasField("graph"):
         raise IrrunError(f"{path or 'The model'} holds no ONNX graph.")
+    tensors = Tensors(path)
     try:
-        return transcribe(model, path, examine(transcribe(model, path, Findings())))
-    except (ValueError, TypeError, RecursionError, DecodeError, EncodeError) as error:
+        for tensor in tensors_in(model):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensors.reader(tensor)  # A data file that is amiss is refused now, even if no op reads it.
+        if sum(map(tensors.take_out, model.graph.initializer)):
+            model = _copy(model)  # Protobuf frees a message's memory only all at once.
+        return transcribe(model, tensors, examine(transcribe(model, tensors, Findings())))
+    except IrrunError as error:
+        if path is None:
+            raise
+        raise IrrunError(f"Cannot load {path}. {error}") from error
+    except (ValueError, TypeError, OSError, RecursionError, DecodeError, EncodeError) as error:
         raise IrrunError(f"{path or 'The model'} is not a well-formed ONNX model: {summarize(error)}") from error
+
+
+def _copy(model: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    return copy

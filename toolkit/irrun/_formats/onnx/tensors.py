@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
+import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,7 +15,11 @@ from ..._graph.constant import Constant
 from ..._graph.room import require_room
 from ..._graph.types import TensorType, dtype_named
 from ..._limits import MAX_RANK
+from .. import confined
+from .external import Extent, extent_of, location_of, raw_size
 from .types import dtype_of, text
+
+_LARGE = 1 << 16  # Bytes.
 
 
 class Tensors:
@@ -25,16 +29,46 @@ class Tensors:
         self.path = path.absolute() if path else None
         self.files: dict[str, Path] = {}
         self.absent: set[str] = set()
+        self._extents: dict[bytes, Extent] = {}
+        self._held: dict[str, bytes] = {}
+
+    def take_out(self, proto: TensorProto) -> bool:
+        """Hold a large tensor's bytes here, as if in a data file. Protobuf lends no view, so an array is a copy."""
+        is_plain = proto.data_location != TensorProto.EXTERNAL and not proto.external_data
+        if not is_plain or proto.HasField("segment") or proto.data_type == TensorProto.STRING:
+            return False
+        _type(proto, proto.dims)
+        if (size := raw_size(proto)) < _LARGE or len(data := proto.raw_data) != size:
+            return False
+        self._held[key := uuid.uuid4().hex] = data
+        proto.ClearField("raw_data")
+        proto.data_location = TensorProto.EXTERNAL
+        proto.external_data.add(key="location", value=key)
+        return True
+
+    def reader(self, proto: TensorProto) -> Callable[[], bytes] | None:
+        """What gives the bytes of an external tensor; None if its file is absent."""
+        _type(proto, proto.dims)
+        if (location := location_of(proto)) in self._held:
+            return lambda: self._held[location]
+        if (file := self._locate(location)) is None:
+            return None
+        if (key := proto.SerializeToString()) not in self._extents:
+            self._extents[key] = extent_of(proto, file)
+        return self._extents[key].read
 
     def dense(self, proto: TensorProto) -> Constant:
         declared = _type(proto, proto.dims)
         if proto.data_location != TensorProto.EXTERNAL:
-            return _lazy(proto.name, declared, lambda: numpy_helper.to_array(proto))
-        entries = {entry.key: text(entry.value) for entry in proto.external_data}
-        file = self._locate(entries.get("location", ""), proto.name)
-        if file is None:
+            return self._lazy(proto.name, declared, lambda: numpy_helper.to_array(proto))
+        if (read := self.reader(proto)) is None:
             return Constant(declared, None, proto.name)
-        return _lazy(proto.name, declared, lambda: _read_external(proto, file, entries))
+
+        def decode() -> np.ndarray:
+            require_room(declared)
+            return _from_raw(proto, read())
+
+        return self._lazy(proto.name, declared, decode)
 
     def sparse(self, proto: SparseTensorProto) -> Constant:
         declared = _type(proto.values, proto.dims)
@@ -53,20 +87,27 @@ class Tensors:
 
         if values.missing or indices.missing:
             return Constant(declared, None, proto.values.name)
-        return _lazy(proto.values.name, declared, decode)
+        return self._lazy(proto.values.name, declared, decode)
 
-    def _locate(self, location: str, name: str) -> Path | None:
-        if location in self.files:
-            return self.files[location]
-        if self.path is not None:
-            file = Path(os.path.realpath(self.path.parent / location))
-            # In a download cache the model and its data are both links into one other folder.
-            if not (file.is_relative_to(self.path.parent.resolve()) or file.parent == self.path.resolve().parent):
-                raise IrrunError(f"The data of {name} are said to be in {location}, outside the model's folder.")
-            if os.path.isfile(file):
-                return self.files.setdefault(location, file)
-        self.absent.add(location)
-        return None
+    def _locate(self, location: str) -> Path | None:
+        if location not in self.files and location not in self.absent:
+            confined.require_relative(location)
+            file = confined.inside(self.path.parent, location, self.path) if self.path and location else None
+            if file and os.path.exists(file):
+                self.files[location] = file
+            else:
+                self.absent.add(location)
+        return self.files.get(location)
+
+    def _lazy(self, name: str, declared: TensorType, decode: Callable[[], np.ndarray]) -> Constant:
+        def checked() -> np.ndarray:
+            try:
+                return np.asarray(decode(), dtype_named(declared.dtype)).reshape(declared.shape)  # type: ignore[arg-type]
+            except (ValueError, TypeError, IndexError, OverflowError, OSError, MemoryError) as error:
+                tensor = f"tensor {name!r}" + (f" of {self.path}" if self.path else "")
+                raise IrrunError(f"The data of {tensor} do not make a {declared}: {summarize(error)}") from error
+
+        return Constant(declared, checked)
 
 
 def _type(proto: TensorProto, dims: Sequence[int]) -> TensorType:
@@ -75,22 +116,8 @@ def _type(proto: TensorProto, dims: Sequence[int]) -> TensorType:
     return TensorType(dtype_of(proto.data_type).name, tuple(dims))
 
 
-def _lazy(name: str, declared: TensorType, decode: Callable[[], np.ndarray]) -> Constant:
-    def checked() -> np.ndarray:
-        try:
-            return np.asarray(decode(), dtype_named(declared.dtype)).reshape(declared.shape)  # type: ignore[arg-type]
-        except (ValueError, TypeError, IndexError, OverflowError, OSError, MemoryError) as error:
-            raise IrrunError(f"The data of tensor {name!r} do not make a {declared}: {summarize(error)}") from error
-
-    return Constant(declared, checked)
-
-
-def _read_external(proto: TensorProto, file: Path, entries: dict[str, str]) -> np.ndarray:
-    dtype, offset = dtype_of(proto.data_type), int(entries.get("offset") or 0)
-    length = min(int(entries.get("length") or 1 << 62), math.prod(proto.dims) * dtype.itemsize)
-    with file.open("rb") as stream:
-        stream.seek(offset)
-        data = stream.read(max(min(length, file.stat().st_size - offset), 0))
-    if dtype.itemsize > 1:
+def _from_raw(proto: TensorProto, data: bytes) -> np.ndarray:
+    dtype = dtype_of(proto.data_type)
+    if dtype.itemsize > 1 or dtype.isbuiltin == 1:
         return np.frombuffer(data, dtype)
     return numpy_helper.to_array(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data))  # Unpacks.

@@ -11,6 +11,7 @@ from .lines import Kind, Language, Line
 class Standing(IntEnum):
     """Only the sections of the highest standing in a text count."""
 
+    EMPTY = -1  # A module with nothing in it, which a sentence may just mention.
     QUOTED = 0  # The line above a diagnostic's caret.
     PRINTED = 1  # What follows `see current operation`.
     PASTED = 2

@@ -263,6 +263,8 @@ class Scanner:
             draft.cut(draft.last.end)
         if draft.has_body and draft.spans:
             self.found.append(draft)
+        elif (draft.language, draft.depth) == ("mlir", 0) and "module" in draft.kinds and not draft.gaps:
+            self.found += [replace(draft, standing=Standing.EMPTY)] * bool(draft.spans)
         self._draft, self._suspended = self._suspended or Draft(), None
 
     def _finish_all(self) -> None:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..notes import Partial
 from ..source import Source
 from .decode import STRING, plain, unescaped
 from .draft import Draft, Standing
@@ -74,10 +75,10 @@ def _ranked(text: str, file: str, in_string: bool = False) -> list[tuple[Standin
     for dump, start, stop in between_headers(text):
         for each in Scanner(text, start, stop).found:
             if isinstance(each, Draft):
-                found.append(
-                    (each.standing, _section(each, everything, dump if each.standing == Standing.PASTED else None))
-                )
-                dump = None if each.standing == Standing.PASTED else dump
+                is_dumped = dump is not None and each.standing in (Standing.PASTED, Standing.EMPTY)
+                standing = Standing.PASTED if is_dumped else each.standing
+                found.append((standing, _section(each, everything, dump if is_dumped else None)))
+                dump = None if is_dumped else dump
             elif not in_string:
                 place = f"{file} (the string on line {everything.line_at(each[0])})"
                 found += _ranked(unescaped(text[each[0] : each[1]]), place, in_string=True)
@@ -90,5 +91,5 @@ def _section(draft: Draft, everything: Source, dump: Dump | None) -> Section:
     source = Source(draft.assemble(everything.text), everything.file, first_line, dump.title if dump else "")
     excerpt = not draft.kinds & {"module", "function"}
     gaps = [str(everything.line_at(gap)) for gap in draft.gaps[:5] if gap < draft.last.start and not excerpt]
-    notes = (f"The text is an excerpt: something was left out at line {', '.join(gaps)}.",) if gaps else ()
+    notes = (Partial(f"The text is an excerpt: something was left out at line {', '.join(gaps)}."),) if gaps else ()
     return Section(source, draft.language, dump, excerpt, draft.depth > 0, notes)

@@ -17,7 +17,7 @@ def schema() -> Any:
     try:
         return importlib.import_module("ai_edge_litert.schema_py_generated")
     except ImportError as error:
-        advice = "Install it with `pip install 'irrun[tflite]'` or `pip install ai-edge-litert`."
+        advice = "Install it with `pip install ai-edge-litert`."
         raise IrrunError(f"Reading a TFLite model needs LiteRT's schema ({summarize(error)}). {advice}") from error
 
 

@@ -12,6 +12,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Region, Value
 from ..._graph.types import TensorType
 from ..._limits import MAX_NESTING, MAX_OPS
+from ..names import Names
 from .flat import Flat, members
 from .options import read_options
 from .tensors import read_constant, read_type, unreadable
@@ -19,21 +20,6 @@ from .tensors import read_constant, read_type, unreadable
 _OMITTED = -1
 _CALLS = ("CALL", "STABLEHLO_COMPOSITE")
 _TORCH_SCOPE = re.compile(r".*\.(_*[A-Za-z0-9]+)_(.+)")  # litert-torch's `torch.nn.modules.fold.Fold_fold`.
-
-
-class Names:
-    """Hands out each name once."""
-
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
-
-    def fresh(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}~{self._uses[wanted]}"
-        self._uses[name] = 1
-        return name
 
 
 class Subgraphs:

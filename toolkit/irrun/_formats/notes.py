@@ -1,0 +1,17 @@
+"""The kinds of `program.notes` that code acts on. They are strings, whose wording is free to change."""
+
+from __future__ import annotations
+
+from .._graph.program import Program
+
+
+class Partial(str):
+    """The source holds only part of a program. `load` warns of this."""
+
+
+class Truncated(Partial):
+    """The source ends before the program does."""
+
+
+def is_truncated(program: Program) -> bool:
+    return any(isinstance(note, Truncated) for note in program.notes)
