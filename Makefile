@@ -18,7 +18,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 # As `activate` would: notebooks and backends start programs by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab install notebooks lint test test-slow test-full test-with test-gpu
+.PHONY: lab install notebooks docs lint test test-slow test-full test-with test-gpu
 .NOTPARALLEL:
 
 lab: $(INSTALLED)
@@ -29,6 +29,10 @@ install: $(INSTALLED)
 # Saves fresh outputs in the tutorials, or in one: `make notebooks NOTEBOOKS=notebooks/01_tour.ipynb`.
 notebooks: $(INSTALLED)
 	$(BIN)/python notebooks/refresh.py $(NOTEBOOKS)
+
+# Writes the generated page of the manual.
+docs: $(INSTALLED)
+	$(BIN)/python docs/op_coverage.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
