@@ -166,3 +166,12 @@ def test_a_programs_text_stays_text_in_html():
     page = irrun.diff(before, hlo("ROOT r = f32[6] sine(x)"), X)._repr_html_()
     assert "lost note=&lt;script&gt;" in page
     assert "<script>" not in page
+
+
+def test_a_constant_that_says_missing_is_not_missing():
+    model = """<ir_version: 9, opset_import: ["" : 20]> main (string[1] x) => (string[1] y) {
+      c = Constant <value = string[1] {"%s"}> ()
+      y = StringConcat (x, c)
+    }"""
+    (change,) = irrun.diff(model % "here", model % "missing").changes
+    assert "from [here] to [missing]" in change

@@ -203,3 +203,20 @@ def test_random_walks_see_the_same_however_little_is_remembered(monkeypatch, see
         return seen
 
     assert walk(1 << 20) == walk(16)
+
+
+def test_a_check_written_as_a_custom_call_is_a_mismatch_and_starts_no_compiler(monkeypatch):
+    monkeypatch.setattr("irrun._compare.verb.compare", pytest.fail)
+    check = "  stablehlo.custom_call @check.expect_eq(%1, %2) : (tensor<2xf32>, tensor<2xf32>) -> ()\n"
+    stepper = irrun.step(CALLS.replace("  return %2", f"{check}  return %2"), X)
+    stepper.add_breakpoint(mismatch=True)
+    assert stepper.resume() is stepper.program.nodes[-1]
+
+
+def test_a_predicate_of_run_until_sees_the_iteration_and_cannot_change_the_inputs():
+    stepper = irrun.step(loop(2, 3))
+    assert stepper.run_until(lambda step: step.iteration == 2) and stepper.iteration == 2
+    x = X.copy()
+    with pytest.raises(ValueError, match="read-only"):
+        irrun.step(CALLS, x).run_until(lambda step: step.inputs[0].fill(7))
+    assert (x == X).all()

@@ -31,7 +31,7 @@ def test_a_lone_function_is_compared_with_its_own_last_state(text):
     changed = [(dump.name, dump.function) for dump in pane.dumps if dump.changed]
     assert changed[0] == ("cse", "main") and changed[-1] == ("inline", "")
     assert all(function != "square" and name != "strip-debuginfo" for name, function in changed)
-    assert pane.dumps[place(pane, "canonicalize", "square")].since == 0
+    assert pane.dumps[place(pane, "canonicalize", "square")]._since == 0
     cse = place(pane, "cse", "main")
     assert pane.dumps[cse].program.problems == []  # It has the function that it calls.
     (change,) = pane.graphs(cse)["changes"]
@@ -72,7 +72,7 @@ def test_a_pass_found_on_a_live_compiler_has_its_two_sides_or_says_that_it_has_n
 def test_programs_from_load_all_are_named_by_their_passes(text):
     pane = pane_of(irrun.load_all(text))
     cse = place(pane, "cse", "main")
-    assert pane.dumps[pane.dumps[cse].since].name == "canonicalize" and pane.graphs(cse)["count"] == 1
+    assert pane.dumps[pane.dumps[cse]._since].name == "canonicalize" and pane.graphs(cse)["count"] == 1
     with pytest.raises(irrun.IrrunError, match="list of pass dumps"):
         pane_of(["a.mlir"])
 

@@ -20,24 +20,30 @@ if _typing.TYPE_CHECKING:
     from ._bisect.release_result import ReleaseFinding
     from ._bisect.releases import find_release
     from ._compare.comparison import Comparison
+    from ._compare.tensors import Tensors
     from ._compare.verb import compare
     from ._diff.result import Diff
     from ._diff.study import diff
     from ._engine.added.table import register_kernel
-    from ._engine.breakpoints import Breakpoint
+    from ._engine.breakpoints import Breakpoint, Execution
+    from ._engine.evaluator import Check
+    from ._engine.places import Level
     from ._engine.saved_trace import load_trace
     from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
     from ._explain.explanation import Explanation
     from ._formats.load import load, load_all
-    from ._graph.model import Node, Origin
+    from ._graph.model import Function, Node, Origin, Value
     from ._graph.program import Program
     from ._numerics.nan_result import NanFinding
     from ._numerics.nans import find_nan
     from ._numerics.ranking import rank_precision
     from ._numerics.ranking_result import PrecisionRanking
     from ._reduce.culprit import Culprit
+    from ._reduce.culprits import Culprits
     from ._reduce.find import find_culprits
+    from ._reduce.places import Place
+    from ._reduce.progress import Attempt, Progress
     from ._triage.result import Triage
     from ._triage.run import triage
     from ._verbs import check
@@ -46,23 +52,33 @@ __version__ = "0.1.0"
 
 # Everything is imported on first use, so that `import irrun` loads no torch, pandas or widget code.
 _HOMES = {
+    "Attempt": "_reduce.progress",
     "Backend": "_backends.spec",
     "Breakpoint": "_engine.breakpoints",
+    "Check": "_engine.evaluator",
     "Comparison": "_compare.comparison",
     "Culprit": "_reduce.culprit",
+    "Culprits": "_reduce.culprits",
     "Diff": "_diff.result",
+    "Execution": "_engine.breakpoints",
     "Explanation": "_explain.explanation",
     "FoundPass": "_bisect.found",
+    "Function": "_graph.model",
+    "Level": "_engine.places",
     "NanFinding": "_numerics.nan_result",
     "Node": "_graph.model",
     "Origin": "_graph.model",
     "Outcome": "_backends.outcome",
+    "Place": "_reduce.places",
     "PrecisionRanking": "_numerics.ranking_result",
     "Program": "_graph.program",
+    "Progress": "_reduce.progress",
     "ReleaseFinding": "_bisect.release_result",
     "Stepper": "_engine.stepper",
+    "Tensors": "_compare.tensors",
     "Trace": "_engine.trace",
     "Triage": "_triage.result",
+    "Value": "_graph.model",
     "backend": "_backends.spec",
     "check": "_verbs",
     "compare": "_compare.verb",
@@ -83,24 +99,34 @@ _HOMES = {
 }
 
 __all__ = [
+    "Attempt",
     "Backend",
     "Breakpoint",
+    "Check",
     "Comparison",
     "Culprit",
+    "Culprits",
     "Diff",
+    "Execution",
     "Explanation",
     "FoundPass",
+    "Function",
     "IrrunError",
+    "Level",
     "NanFinding",
     "Node",
     "Origin",
     "Outcome",
+    "Place",
     "PrecisionRanking",
     "Program",
+    "Progress",
     "ReleaseFinding",
     "Stepper",
+    "Tensors",
     "Trace",
     "Triage",
+    "Value",
     "backend",
     "check",
     "compare",

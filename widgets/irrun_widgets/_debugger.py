@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from irrun._draw.text import count, escape
+from irrun._text import count, escape
 
 from ._frame import Frame
 from ._judge import Judge
@@ -17,7 +17,7 @@ from ._view import View
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Culprit, Program
+    from irrun import Culprit
 
 
 def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = False, **options: Any) -> Debugger:
@@ -47,9 +47,9 @@ def pane(kind: str, source: Any, args: Any = None, *, backend: Any = None, **opt
 class Debugger(View):
     """A program's graph, stepper, comparison and culprits. `selected` names the current op, and is None at the end."""
 
-    def __init__(self, program: Program | Workspace, backend: Any = None) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self._waited = False
-        super().__init__(Frame.opened(program if isinstance(program, Workspace) else Workspace(program, backend)))
+        super().__init__(Frame.opened(workspace))
 
     def pane(self, kind: str) -> View:
         """One of its panes, to show in another cell. The two stay linked, and it closes with the debugger."""

@@ -26,17 +26,17 @@ class Host(anywidget.AnyWidget):
         kinds = kinds_within(pane.kind)
         self._esm, self._css = _bundle.script(kinds), _bundle.styles(kinds)
         super().__init__(_root=pane.id, _marker=f"irrun-static-{uuid.uuid4().hex}")
-        self.attach(pane)
+        self._attach(pane)
         self.on_msg(self._on_call)
 
-    def attach(self, pane: Pane) -> None:
+    def _attach(self, pane: Pane) -> None:
         with pane.workspace.lock:
             for child in list(pane.children.values()):  # First, since its state names them.
-                self.attach(child)
+                self._attach(child)
             self._attached[pane.id], pane.host = pane, self
             self.send_state([f"{pane.id}/{key}" for key in pane.state])
 
-    def detach(self, pane: Pane) -> None:
+    def _detach(self, pane: Pane) -> None:
         self._attached.pop(pane.id, None)
         pane.host = None
         self.send_state([f"{pane.id}/{key}" for key in pane.state])  # As None, which frees the browser's copy.

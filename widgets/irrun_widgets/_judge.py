@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from irrun._abandon import Abandoned, checkpoint
 from irrun._backends.spec import resolve
-from irrun._draw.marks import SIGNS, WORTH_A_VISIT
+from irrun._draw.marks import WORTH_A_VISIT, rank_of
 from irrun._engine.trace import Trace
 
 from ._search import BackgroundSearch
@@ -94,7 +94,7 @@ class Judge:
     def _give_way(self) -> None:
         """To a search on the user's own function or command, which may not be safe to run twice at once."""
         backend = self._backend and resolve(self._backend, self._workspace.program)
-        if backend and (backend._function or backend.name == "command"):
+        if backend and backend._is_exclusive:
             self._sought()
 
     def _sought(self) -> Culprit | None:
@@ -112,7 +112,7 @@ class Judge:
         verdicts: dict[str, str] = {}
         for table in (comparison.expanded, comparison.table):
             for name, verdict in zip(table["name"], table["verdict"], strict=True):
-                verdicts[name] = min(verdict, verdicts.get(name, verdict), key=_rank)  # A function has many callers.
+                verdicts[name] = min(verdict, verdicts.get(name, verdict), key=rank_of)  # A function has many callers.
         node = comparison.first_mismatch
         if node is not None and verdicts.get(node.name) not in WORTH_A_VISIT:  # The table lists the loop that holds it.
             verdicts[node.name] = "at fault"
@@ -134,10 +134,6 @@ class Judge:
     def _go_to_trouble(self) -> None:
         if not self._workspace.culprits and (name := first_trouble(self._workspace)):
             self._workspace.suggest(name)
-
-
-def _rank(verdict: str) -> int:
-    return [*SIGNS, verdict].index(verdict)
 
 
 def first_trouble(workspace: Workspace) -> str | None:

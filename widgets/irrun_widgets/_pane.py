@@ -24,8 +24,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Program
-
     from ._host import Host
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -58,7 +56,7 @@ class Pane:
 
     kind: ClassVar[str]
     title: ClassVar[str]  # On its tab.
-    embeds: ClassVar[tuple[str, ...]] = ()  # The kinds that it may `embed`; `open` takes "workspace".
+    embeds: ClassVar[tuple[str, ...]] = ()  # The kinds that it may `embed`.
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -95,14 +93,8 @@ class Pane:
         """Take in a pane, of this workspace or of its own. Push the id that this returns, for `pane.mount(id, el)`."""
         self.children[child.id] = child
         if self.host is not None:
-            self.host.attach(child)
+            self.host._attach(child)
         return child.id
-
-    def open(self, program: Program, backend: Any = None) -> str:
-        """Embed a whole debugger, with a workspace of its own. It wants about 640 px of height."""
-        from ._frame import Frame
-
-        return self.embed(Frame.opened(Workspace(program, backend)))
 
     def discard(self, child_id: str) -> None:
         """Close an embedded pane, and its workspace unless that is ours."""
@@ -126,5 +118,5 @@ class Pane:
         for child_id in list(self.children):
             self.discard(child_id)
         if self.host is not None:
-            self.host.detach(self)
+            self.host._detach(self)
         self._listeners, self.state = [], {}

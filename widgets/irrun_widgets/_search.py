@@ -62,10 +62,6 @@ class BackgroundSearch:
         """The smallest program so far, while a failure is being minimized."""
         return None if (found := self._found) is None else found.best
 
-    def adopt(self, culprit: Culprit) -> None:
-        """Show a culprit that was found elsewhere."""
-        self._take(culprit, self._workspace.selected)
-
     def choose(self, backend: Any) -> None:
         """Use another backend from the next start on. What was found stays until then."""
         with self._changed:

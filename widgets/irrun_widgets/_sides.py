@@ -14,7 +14,7 @@ from irrun._diff.changes import Change
 from irrun._diff.graph import Op
 from irrun._diff.study import structure_of
 from irrun._draw import draw
-from irrun._draw.text import escape, shorten
+from irrun._text import escape, shorten
 
 from ._static import image
 from ._text import one_line

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from irrun import IrrunError
-from irrun._draw.text import escape
 from irrun._files import replacing
+from irrun._text import escape
 
 from . import _bundle
 

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from irrun import Breakpoint, IrrunError, Node, Program, Stepper
+from irrun import Breakpoint, IrrunError, Stepper
 from irrun._engine.breakpoints import Faults, faults_in
-from irrun._engine.cursor import Interrupted, move
-from irrun._engine.editing import changes_with
-from irrun._engine.evaluator import Step
-from irrun._engine.replay import Replay
+from irrun._engine.cursor import Interrupted
+from irrun._graph.checks import checks_itself
 
 from ._judge import Judge
-from ._stops import Seen, describe, not_run, standing, unreached
+from ._stops import standing, unreached
+from ._watched import WatchedStepper
 from ._workspace import Workspace
-
-__all__ = ["Stepping", "describe"]
 
 
 class Stepping:
@@ -71,7 +68,7 @@ class Stepping:
             failed = stepper._replay.failed_step
             if failed is None or str(error) != stepper._replay.failure:
                 raise
-            stepper.seeks_failure = True
+            stepper._seeks_failure = True
             workspace.select(failed.name)
 
     def edit(self, name: str, content: Any) -> None:
@@ -81,9 +78,9 @@ class Stepping:
             if failed is None or failed.node is not self._workspace.node or not self._browsing:
                 return stepper.set(name, content)
             try:
-                stepper.repair(failed, name, content)
+                stepper._repair(failed, name, content)
             finally:
-                stepper.seeks_failure = True
+                stepper._seeks_failure = True
                 self._workspace.select(failed.name)
 
     def close(self) -> None:
@@ -104,7 +101,7 @@ class Stepping:
             if stepper is None or workspace.closed:
                 return
             try:
-                seen = stepper.follow(node)
+                seen = stepper._follow(node)
             except IrrunError as failure:
                 seen = unreached(stepper, node, failure)
             with workspace.lock:
@@ -168,57 +165,7 @@ class Stepping:
             self.stepper_now._tick()
         if workspace.comparison is not None:
             return faults_in(workspace.comparison)
-        if any(node.op.startswith("check.") for node in workspace.nodes):
+        if checks_itself(workspace.program):
             return {}
         cause = workspace.unjudged or "Open the debugger with a backend to compare with."
         raise IrrunError(f"The breakpoint on a mismatch has no comparison to go by. {cause}")
-
-
-class WatchedStepper(Stepper):
-    """Makes every move through `watch`, so that the view also follows a move made in a cell."""
-
-    def __init__(
-        self,
-        program: Program,
-        watch: Callable[[], contextlib.AbstractContextManager[None]],
-        on_breakpoints: Callable[[], None],
-    ) -> None:
-        super().__init__(program)
-        self._watch, self._on_breakpoints = watch, on_breakpoints
-        self.seeks_failure = False
-
-    @move
-    def follow(self, node: Node | None) -> Seen:
-        """Go to an execution of `node`, or for None to the end; if these inputs never reach it, to what holds it.
-
-        An op that fails in a late iteration is shown there, unless the user is walking through an earlier one.
-        """
-        seeks_failure, self.seeks_failure = self.seeks_failure or not self.depth, False
-        if node is None:
-            self._go((len(self.program.nodes),))
-        elif (step := self._nearest(node)) is None:
-            position, *_ = self._directory.positions(self._directory.holders(node))
-            self._go((position,))
-            if self._replay.fails_within((position,)):
-                raise IrrunError(self._replay.failure)
-            return not_run(self, node)
-        elif seeks_failure and (failed := self._replay.failed_step) and failed.node is node:
-            self._stand_on(failed)
-        elif step.path != self._path or not step.finished:
-            self._stand_on(step)
-        return standing(self)
-
-    @move
-    def repair(self, failed: Step, name: str, content: Any) -> None:
-        """Set an operand of the op that fails, which cannot be stood on. The edit stays even if it still fails."""
-        changes = changes_with(self._replay, failed, self._directory.home(failed.node), name, content, None)
-        replay = Replay(self.program, self._tick, *changes, failed.path)
-        replay.reached(failed.path)
-        self._switch_to(replay)
-
-    def _start(self) -> None:
-        """Nothing runs until it is asked for: the graph and the search are of use even if the first op cannot run."""
-
-    def _set_breakpoints(self, points: list[Breakpoint]) -> None:
-        super()._set_breakpoints(points)
-        self._on_breakpoints()

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from irrun import IrrunError, Node, Stepper
 from irrun._draw.facts import attributes, is_combining
-from irrun._draw.text import shorten
 from irrun._engine.cursor import Interrupted
 from irrun._engine.evaluator import Step
 from irrun._source.python import cell_label
+from irrun._text import count, shorten
 
 from ._text import one_line
 from ._workspace import Stop
@@ -31,11 +31,10 @@ def describe(node: Node | None) -> dict[str, Any]:
     if node is None:
         return dict(_END)
     origin = node.origin
-    module = f"{origin.module} ({origin.module_type})" if origin.module and origin.module_type else origin.module
     return {
         "title": node.op,
         "name": node.name,
-        "module": module or origin.module_type,
+        "module": origin._module_and_type,
         "location": f"{cell}:{origin.line}" if (cell := cell_label(origin.file)) else origin.location,
         "code": shorten(origin.code, 600),
         "attributes": ", ".join(attributes(node)),
@@ -113,7 +112,7 @@ def _stack(stepper: Stepper, step: Step) -> list[dict[str, Any]]:
 def _note(stepper: Stepper, step: Step) -> str:
     notes = []
     if step.children and (loop := stepper._replay.iterations(step)).starts:
-        notes.append(f"It runs {loop.count:,} iteration{'s' * (loop.count != 1)}.")
+        notes.append(f"It runs {count(loop.count, 'iteration')}.")
     if written := ", ".join(step.node.inputs[index].name for index in step.node.writes):
         notes.append(f"Writes {written} in place; the inputs are shown as they were before.")
     if step.how == "delegated":

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError, Node, Program
 from irrun._draw.marks import Marks
-from irrun._draw.text import count, shorten
 from irrun._engine.evaluator import Check, Evaluator
 from irrun._engine.executors import engine_for
 from irrun._engine.records import Latest
 from irrun._formats.inputs import arguments_of
 from irrun._graph.types import type_of
+from irrun._text import count, shorten
 
 from ._text import one_line
 from ._values import summarize
@@ -100,5 +100,5 @@ def _types(types: Sequence[Any]) -> str:
 
 def _row(node: Node, mark: str, result: tuple[str, str] | None) -> list[str]:
     types, values = result or (_types([value.type for value in node.outputs[:_MOST_NAMES]]), "")
-    source = shorten(": ".join(filter(None, (node.origin.location, node.origin.code))), 120)
+    source = shorten(node.origin._location_and_code, 120)
     return [node.name, node.op, types, mark, values, node.origin.module, source]

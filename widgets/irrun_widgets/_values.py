@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from irrun._draw.text import count, shorten
 from irrun._graph.model import ABSENT, Value
-from irrun._graph.types import is_float, is_integer, is_narrow, type_of
+from irrun._graph.types import is_float, ordinary, type_of
+from irrun._text import count, shorten
 
 _MOST_VALUES = 24
 _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
@@ -53,10 +53,7 @@ def summarize(content: Any) -> dict[str, str]:
         return {"first": count(len(content), "item")}
     if not isinstance(content, np.ndarray):
         return {"first": _brief(content)}
-    array = content
-    if is_narrow(content.dtype) or (is_integer(content.dtype) and content.dtype.kind not in "iu"):
-        with np.errstate(invalid="ignore"):
-            array = content.astype(np.float32 if is_narrow(content.dtype) else np.int8)
+    array = ordinary(content)
     shown = array.size if array.size <= _ALL else _FIRST
     first = ", ".join(map(_number, array.flat[:shown].tolist())) + ", …" * (array.size > shown)
     summary = {"first": first or "empty"}

@@ -81,7 +81,6 @@ class Workspace:
         self.closed = False
 
         self.selected: str | None = self.nodes[0].name if self.nodes else None  # None is the end of the program.
-        self.selected_by: object = None  # What was passed as `by`, so that a pane can tell its own click.
         self.touched = False  # Once the user has chosen an op, a finding that comes later does not move the cursor.
         self.stop: Stop | None = None  # None while the engine is on its way to `selected`.
         self.inspected = Inspected()
@@ -141,7 +140,7 @@ class Workspace:
             if self.closed:
                 return
             for name, value in changes.items():
-                getattr(self, name)
+                getattr(self, name)  # A misspelt name raises.
                 setattr(self, name, value)
             for listener in dict.fromkeys(each for topic in topics.split() for each in self._listeners.get(topic, ())):
                 try:
@@ -150,14 +149,13 @@ class Workspace:
                     if topics != "error":
                         self.report(error)
 
-    def select(self, name: str | None, *, by: object = None, stop: Stop | None = None) -> None:
+    def select(self, name: str | None, *, stop: Stop | None = None) -> None:
         """Make an op the current one, and return at once. The stepper follows, unless it gives its `stop` here."""
         if name is not None and name not in self.positions:
             raise UnknownName.among(name, list(self.positions), "op")
         with self.lock:
             inspected = self.inspected if name == self.selected else Inspected()
-            changes = {"selected": name, "selected_by": by, "stop": stop, "inspected": inspected}
-            self.publish("selected stop inspected", touched=True, **changes)
+            self.publish("selected stop inspected", touched=True, selected=name, stop=stop, inspected=inspected)
 
     def suggest(self, name: str) -> None:
         """Go to a finding, unless the user has chosen an op meanwhile."""
@@ -166,12 +164,9 @@ class Workspace:
                 self.select(name)
                 self.touched = False
 
-    def inspect(self, value: Inspected, name: str | None = None) -> None:
-        """Bring the tensor pane to the front, on a value of the op `name`, or of the selected one."""
-        with self.lock:
-            if name is not None and name != self.selected:
-                self.select(name)
-            self.publish("inspected shown", inspected=value, shown="tensor")
+    def inspect(self, value: Inspected) -> None:
+        """Bring the tensor pane to the front, on a value of the selected op."""
+        self.publish("inspected shown", inspected=value, shown="tensor")
 
     def show(self, kind: str) -> None:
         """Bring a pane to the front."""
@@ -221,5 +216,5 @@ class Workspace:
             service.close()
         with self.lock:
             self._program = self.backend = self.result = self.stop = self.comparison = self.survey = None
-            self.selected, self.selected_by, self.nodes, self.positions, self.culprits = None, None, [], {}, ()
+            self.selected, self.nodes, self.positions, self.culprits = None, [], {}, ()
             self.comparing = {}

@@ -24,7 +24,7 @@ _FUNCTION = rf'(?:\w+\.func (?:\w+ )?@|"\w+\.func"\(\)[^\n]*?sym_name = ){_SYMBO
 _TOP = re.compile(rf'(?m)^[ \t]*(?:{_FUNCTION}|"?(?:builtin\.)?module\b|"?[a-z]\w*\.[\w.]+"?[ (][^\n]*\{{$)')
 _DEFINITION = re.compile(rf"(?m)^([ \t]*){_FUNCTION}[^\n]*\{{[ \t]*$")
 _DIALECT = re.compile(r'(?m)^[ \t]*%[^=\n]{1,200}= "?([a-z]\w*)\.')
-_CALL = re.compile(rf"\bcall(?:ee =)? @{_SYMBOL}")
+CALL = re.compile(rf"\bcall(?:ee =)? @{_SYMBOL}")
 _SUBJECT = re.compile(rf"operation: @{_SYMBOL}")
 
 
@@ -131,8 +131,8 @@ def _inliner(entries: Sequence[Entry], position: int, earlier: Entry | None) -> 
     following = next((each for each in _from(entries, position) if not each.function), None)
     if not following or following.name != "inline" or following.is_before:
         return ""
-    own = next((span for name, span in _definitions(earlier.text) if name == entry.function), slice(0))
-    return "inline" if len(_CALL.findall(entry.text)) < len(_CALL.findall(earlier.text[own])) else ""
+    own = next((span for name, span in definitions(earlier.text) if name == entry.function), slice(0))
+    return "inline" if len(CALL.findall(entry.text)) < len(CALL.findall(earlier.text[own])) else ""
 
 
 def _from(entries: Sequence[Entry], position: int) -> Iterator[Entry]:
@@ -150,8 +150,8 @@ def _assemble(latest: Entry, module: Entry | None, functions: Mapping[str, Entry
         return latest.read()
     lone = {name: each.section.source.text.strip() for name, each in functions.items() if each.section}
     text = module.section.source.text if module and module.section and module.is_whole else ""
-    if not (spans := list(_definitions(text))):
-        return latest.read("\n".join(_with_callees(lone, log).values()))
+    if not (spans := list(definitions(text))):
+        return latest.read("\n".join(with_callees(lone, log).values()))
     added = "".join(f"\n{body}" for name, body in lone.items() if name not in dict(spans))
     for name, span in reversed(spans):
         text = text[: span.start] + lone.get(name, text[span]) + added + text[span.stop :]
@@ -159,18 +159,18 @@ def _assemble(latest: Entry, module: Entry | None, functions: Mapping[str, Entry
     return latest.read(text)
 
 
-def _with_callees(functions: dict[str, str], log: Sequence[Entry]) -> dict[str, str]:
+def with_callees(functions: dict[str, str], log: Sequence[Entry]) -> dict[str, str]:
     """A function that has had no dump yet is taken from its first."""
-    while absent := {name.strip('"') for body in functions.values() for name in _CALL.findall(body)} - set(functions):
+    while absent := {name.strip('"') for body in functions.values() for name in CALL.findall(body)} - set(functions):
         name = min(absent)
-        bodies = (each.text[span] for each in log for its, span in _definitions(each.text) if its == name)
+        bodies = (each.text[span] for each in log for its, span in definitions(each.text) if its == name)
         if not (body := next(bodies, None)):
             raise Unknown(f"It calls @{name}, which no dump holds.")
         functions = {**functions, name: body}
     return functions
 
 
-def _definitions(text: str) -> Iterator[tuple[str, slice]]:
+def definitions(text: str) -> Iterator[tuple[str, slice]]:
     """MLIR's printer closes a function at the indentation at which it opened it."""
     for opening in _DEFINITION.finditer(text):
         if closing := re.compile(rf"\n{opening[1]}\}}[^\n]*").search(text, opening.end()):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,17 +11,13 @@ from typing import Any
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
 from .._errors import IrrunError
-from .._formats import parts
 from .._formats.inputs import normalize_args
 from .._formats.load import load
-from .._formats.text.decode import decode
 from .._judge.tolerance import Tolerance
-from .._limits import MAX_TEXT_BYTES
 from . import inductor, iree, onnxruntime, saved, stablehlo_opt, xla
+from .dump_files import saved_dumps
 from .found import FoundPass
 from .live import Live
-from .mlir_log import Entry, entries_of
-from .xla_dump import modules_in
 
 _SEARCHES: dict[str, Callable[[Live], FoundPass]] = {
     "inductor": inductor.search,
@@ -31,7 +26,6 @@ _SEARCHES: dict[str, Callable[[Live], FoundPass]] = {
     "stablehlo-opt": stablehlo_opt.search,
     "xla": xla.search,
 }
-_BINARY = (".onnx", ".pt2", ".tflite", ".mlirbc")
 
 
 def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> FoundPass:
@@ -40,11 +34,9 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
     `source` is a program, which `backend` then compiles; or a log of MLIR's pass dumps or an XLA dump folder, which
     need no compiler. The result is false if no pass could be shown to be at fault, and its `reason` says why.
     """
-    is_path = isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source))
-    path = Path(os.path.expanduser(source)) if is_path else None
-    if path and os.path.isdir(path) and (modules := modules_in(path)):
+    modules, entries = saved_dumps(source)
+    if modules:
         return replace(saved.in_folder(modules, _request(args, backend, **options)), _dumps=modules)
-    entries = _log(path or source)
     is_one_program = len(entries) == 2 and not any(each.dump and each.dump.failed for each in entries)
     if len(entries) > 1 and not (is_one_program and backend is not None):
         return replace(saved.in_log(entries, _request(args, backend, **options)), _dumps=entries)
@@ -65,21 +57,6 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
         if live.outcome.stage == "convert":
             return live.unnamed(f"The conversion for {chosen.name} fails, before any of its passes runs.")
         return search(live)
-
-
-def _log(source: Any) -> list[Entry]:
-    """Nothing if it is no text. `load` says what is wrong with a file that cannot be read."""
-    file = "<text>"
-    if isinstance(source, Path):
-        if source.suffix in _BINARY or not os.path.isfile(source) or os.path.getsize(source) > MAX_TEXT_BYTES:
-            return []
-        try:
-            source, file = source.read_bytes(), str(source)
-        except OSError:
-            return []
-    if isinstance(source, bytes) and (b"IR Dump " in source or b"D\0u\0m\0p" in source):
-        source = decode(source)
-    return entries_of(source, file) if isinstance(source, str) and "IR Dump " in source else []
 
 
 def _request(

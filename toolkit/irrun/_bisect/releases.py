@@ -113,11 +113,11 @@ def _import_failure(outcome: Outcome, package: str, python: str) -> str:
     return (log.strip().splitlines() or [f"exit status {status}"])[-1][:400] if status else ""
 
 
-# The module of the package's own name, or else its only one.
+# The module of the package's own name, or else its only one. A stray egg-info lists files that were never installed.
 _IMPORT = """\
 import importlib, importlib.metadata, sys
 del sys.path[0]
-files = importlib.metadata.files(sys.argv[1]) or []
+files = [file for file in importlib.metadata.files(sys.argv[1]) or [] if file.locate().exists()]
 tops = {file.parts[0].removesuffix(".py") for file in files if file.suffix == ".py"} - {".."}
 names = [top for top in tops if top.lower() == sys.argv[1].replace("-", "_")] or list(tops)
 if len(names) == 1:

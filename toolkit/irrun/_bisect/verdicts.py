@@ -14,7 +14,7 @@ from .._engine.witness import Lenient
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of, checked_args
 from .._formats.source import Document
-from .._graph.checks import is_check
+from .._graph.checks import checks_itself
 from .._graph.program import Program
 from .._graph.types import leaves
 from .._judge.opinions import tensors_in
@@ -77,7 +77,7 @@ class Judge:
             if reference.failed and len(reference.unknown) == len(reference.expected):
                 node, cause = next(iter(reference.failed.items()))
                 raise Unknown(f"The engine cannot run {node.op}: {cause}")
-            if any(map(is_check, original.entry.walk())):
+            if checks_itself(original):
                 self.failed_checks = self._run(original)[1]
         except IrrunError as error:
             self._reference, self.blind = None, str(error).partition("\n")[0]

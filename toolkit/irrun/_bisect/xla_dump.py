@@ -64,7 +64,7 @@ class Module:
             listed.append((step.path, "" if step.after in _NO_PASS else step.after, alone))
         found, previous = [], None
         for path, by, alone in (*listed, (self.last, "", False)):
-            if path and (content := _content(path)) != previous:
+            if path and (content := content_of(path)) != previous:
                 found.append(Snapshot(by, partial(_read, path), alone, place=path))
                 previous = content
         return found
@@ -85,7 +85,7 @@ def modules_in(folder: Path) -> list[Module]:
     return [replace(each, steps=sorted(steps[label], key=lambda step: step.number)) for label, each in modules.items()]
 
 
-def _content(path: Path) -> bytes:
+def content_of(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._errors import IrrunError
 from .._formats.npz import write_npz
-from .._graph.types import is_float, is_integer, type_of
+from .._graph.types import ordinary, type_of
 from .._judge.tolerance import judge
 from .report import strict
 
@@ -22,7 +22,7 @@ def shown(output: Any) -> str:
         return "\n".join([f"a sequence of {len(output)}", *map(shown, output)])
     if not isinstance(output, np.ndarray):
         return str(output)
-    text = np.array2string(_ordinary(output), separator=", ", threshold=200, max_line_width=120)
+    text = np.array2string(ordinary(output), separator=", ", threshold=200, max_line_width=120)
     return str(type_of(output)) + ("\n" if "\n" in text else " ") + text
 
 
@@ -31,7 +31,7 @@ def described(output: Any) -> Any:
         return list(map(described, output))
     if not isinstance(output, np.ndarray):
         return strict(output)
-    values = strict(_ordinary(output).tolist()) if np.prod([n or 1 for n in output.shape]) <= _MOST_VALUES else None
+    values = strict(ordinary(output).tolist()) if np.prod([n or 1 for n in output.shape]) <= _MOST_VALUES else None
     return {"dtype": output.dtype.name, "shape": list(output.shape), "values": values}
 
 
@@ -60,10 +60,3 @@ def _difference(actual: Any, expected: Any) -> str:
     if all(isinstance(each, np.ndarray) and each.dtype.kind not in "OSU" for each in (actual, expected)):
         return str(judge(actual, expected) or "")
     return "" if np.array_equal(actual, expected) else f"expected {shown(expected)}, actual {shown(actual)}"
-
-
-def _ordinary(array: np.ndarray) -> np.ndarray:
-    """In a dtype of NumPy's own, which it knows how to print."""
-    if array.dtype.isbuiltin == 1:
-        return array
-    return array.astype(np.float32 if is_float(array.dtype) else np.int8 if is_integer(array.dtype) else array.dtype)

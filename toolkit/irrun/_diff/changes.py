@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import IrrunError
-from .._graph.constant import Constant
+from .._graph.constant import Constant, is_missing
 from .._graph.types import TensorType, UnrankedType, type_of
 from .align import Alignment, Pair
 from .graph import Op, Slot
@@ -141,8 +141,8 @@ def _rewired(place: str, pair: Pair, alignment: Alignment) -> str:
         return ""
     if old.op and new.op and old.is_literal and new.is_literal:
         was, now = _shown(content(old.op)), _shown(content(new.op))
-        if "missing" in was or "missing" in now:
-            return f"{'lost' if 'missing' in now else 'gained'} the values of {place}, the constant {old.name}"
+        if (is_lost := is_missing(content(new.op))) or is_missing(content(old.op)):
+            return f"{'lost' if is_lost else 'gained'} the values of {place}, the constant {old.name}"
         if retyped := type_change(old, new):
             return f"changed the type of {place}, the constant {old.name}, {retyped}"
         return f"changed {place}, the constant {old.name}" + f", from {was} to {now}" * (was != now)

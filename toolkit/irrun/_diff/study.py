@@ -54,10 +54,6 @@ def structure_of(before: Program, after: Program) -> tuple[Alignment, list[Chang
     return alignment, [*map(Change, study._signature()), *changes_in(alignment)]
 
 
-def _is_cut_short(program: Program) -> bool:
-    return any("cut short" in note or "text ends" in note for note in program.notes)
-
-
 def _is_module(source: Any) -> bool:
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
@@ -85,7 +81,7 @@ class _Study:
         if before.format == after.format:
             self.results += ports.written(old, new, self.inputs)
 
-        cut = [side for side, program in zip(_SIDES, self.programs, strict=True) if _is_cut_short(program)]
+        cut = [side for side, program in zip(_SIDES, self.programs, strict=True) if program._is_cut_short]
         self.has_results = not cut
         if cut:  # Its reader made results of whatever was left unused.
             self.outputs, self.results = [], []

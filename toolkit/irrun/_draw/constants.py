@@ -9,9 +9,9 @@ from .._graph.constant import Constant, Constants
 from .._graph.model import Node, Value
 from .._graph.program import Program
 from .._graph.types import TensorType
+from .._text import shorten
 from .facts import lacks_values, literal, small_values
 from .shapes import Box, Cluster, Line
-from .text import shorten
 
 _MOST_WEIGHTS = 4
 _MOST_IN_STUB = 8

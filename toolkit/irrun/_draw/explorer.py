@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from .._graph.program import Program
+from .._text import shorten
 from .constants import may_be_inlined
 from .finding import Finder
 from .folding import Outline
@@ -19,7 +20,6 @@ from .neighbours import neighbourhood
 from .process import Graphviz
 from .scene import Composer
 from .svg import render, swatch
-from .text import shorten
 from .wording import title, within
 
 _FIRST_BOXES = 32

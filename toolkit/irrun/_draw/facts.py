@@ -7,13 +7,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .._errors import IrrunError
 from .._graph.constant import Constant, is_missing
 from .._graph.model import Node, Operand, Region
-from .._graph.types import is_float, is_integer
-from .text import shorten
+from .._graph.types import ordinary
+from .._text import shorten
 
 _MOST_ELEMENTS = 6
 _MOST_ITEMS = 16
@@ -73,14 +71,9 @@ def small_values(constant: Constant) -> str:
     if constant.missing or constant.type.is_dynamic or math.prod(max(size, 1) for size in sizes) > _MOST_ELEMENTS:
         return ""
     try:
-        array = constant.array
+        array = ordinary(constant.array)
     except IrrunError:
         return "(unreadable)"
-    if is_float(array.dtype):
-        with np.errstate(invalid="ignore"):
-            array = array.astype(np.float64)
-    elif is_integer(array.dtype) and array.dtype.kind not in "iu":
-        array = array.astype(np.int8)
     return shorten(_attribute(array.tolist(), ".4g"), 80)
 
 

@@ -49,8 +49,12 @@ class Marks:
         return self.verdicts.get(node.name) or ("invalid" if node.problems else "does not run" if node.refusal else "")
 
     def rank(self, node: Node) -> int:
-        """Lower is worse."""
-        return _RANKS.get(self.of(node), len(_RANKS))
+        return rank_of(self.of(node))
+
+
+def rank_of(mark: str) -> int:
+    """Lower is worse."""
+    return _RANKS.get(mark, len(_RANKS))
 
 
 def spell(mark: str) -> str:

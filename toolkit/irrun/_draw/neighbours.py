@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from .._graph.model import Value
+from .._text import count, shorten
 from .groups import Group
 from .index import Index
 from .scene import Composer
 from .shapes import Box, Line, Scene
-from .text import count, shorten
 from .wiring import Part, listing
 
 _MOST_EACH_WAY = 24

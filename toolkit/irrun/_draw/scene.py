@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from .._graph.model import Function, Node, Value
+from .._text import count, shorten
 from . import wording
 from .facts import few_kinds, gist, headline, is_combining
 from .folding import Outline
@@ -12,7 +13,6 @@ from .groups import Group
 from .heat import Heat
 from .marks import WORTH_A_VISIT, spell
 from .shapes import Box, Cluster, Line, Scene
-from .text import count, shorten
 from .wiring import Part, listing, wire
 from .wording import present
 

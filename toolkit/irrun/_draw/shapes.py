@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from .text import columns
+from .._text import columns
 
 LINE_HEIGHT = 14
 TITLE_SIZE, TEXT_SIZE = 12, 10.5

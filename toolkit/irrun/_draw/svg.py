@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from .._text import escape, shorten
 from .layout import Layout, Point
 from .marks import WORTH_A_VISIT, css_class
 from .shapes import LINE_HEIGHT, TEXT_SIZE, TITLE_SIZE, Box, Cluster, Edge, Line, Scene, text_width
-from .text import escape, shorten
 
 _MARGIN = 12
 

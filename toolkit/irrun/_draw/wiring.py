@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from .._graph.model import Value
 from .._graph.types import TupleType, Type
+from .._text import count, shorten
 from .shapes import Box, Cluster, Edge, Line, Scene
-from .text import count, shorten
 
 _MOST_LABELS = 3
 _NEAR = 3  # Distances count the boxes between a value and its user.

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from .._graph.model import ABSENT, Node, Value
 from .._graph.program import Program
+from .._text import count, shorten, wrap
 from .facts import attributes, gist, lacks_values, literal
 from .groups import Group
 from .index import Index
 from .marks import SIGNS, spell
 from .shapes import Line
-from .text import count, shorten, wrap
 from .wiring import listing
 
 TIMES = "\N{MULTIPLICATION SIGN}"

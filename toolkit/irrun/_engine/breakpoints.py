@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import IrrunError, summarize
-from .._graph.model import Node
+from .._graph.checks import checks_itself
+from .._graph.model import Node, Origin
 from .._graph.program import Program
-from .._graph.types import is_inexact, leaves
+from .._graph.types import flattened, is_inexact, leaves
+from .._text import count
 from .evaluator import Step
 from .expressions import compiled, evaluate, read_only
 from .places import Directory, names_of
@@ -25,6 +27,39 @@ from .trace import UnknownName
 Faults = Mapping[tuple[str, str], str]
 
 _MOVING = re.compile(r"broadcast|convert|reshape|expand|cast", re.IGNORECASE)
+_NAMES = ("name", "op", "node", "origin", "inputs", "outputs", "iteration")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Execution:
+    """One run of an op, as a condition sees it. Its arrays are read-only, and `iteration` is None outside a loop."""
+
+    node: Node
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+    iteration: int | None
+
+    @classmethod
+    def _of(cls, step: Step, iteration: int | None) -> Execution:
+        return cls(step.node, read_only(step.inputs), read_only(step.outputs), iteration)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def op(self) -> str:
+        return self.node.op
+
+    @property
+    def origin(self) -> Origin:
+        return self.node.origin
+
+    def __repr__(self) -> str:
+        return f"<Execution of {self.node.describe()}>"
+
+
+Predicate = Callable[[Execution], Any]
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +70,7 @@ class Breakpoint:
     op: str | None = None
     nan: bool = False
     mismatch: Any = False
-    condition: str | Callable[[Any], Any] | None = None
+    condition: str | Predicate | None = None
     enabled: bool = field(default=True, compare=False)
 
     def __str__(self) -> str:
@@ -120,7 +155,7 @@ class Tests:
             full = replay.with_values(step.path) if step.finished else None
             if full is None or (point.nan and not (why := self._not_finite(full))):
                 return ""
-            return why if point.condition is None or _holds(point.condition, full, iteration) else ""
+            return why if point.condition is None or _holds(point.condition, Execution._of(full, iteration)) else ""
 
         return reason
 
@@ -128,8 +163,7 @@ class Tests:
     def _own_faults(self) -> Faults:
         from .._compare.verb import compare
 
-        checks_itself = any(node.op.startswith("check.") for node in self._program.entry.walk())
-        return {} if checks_itself else faults_in(compare(self._program))
+        return {} if checks_itself(self._program) else faults_in(compare(self._program))
 
     @cached_property
     def _literals(self) -> set[str]:
@@ -154,21 +188,17 @@ class Tests:
             if tainted:
                 is_first = self._given.issuperset(tainted)
                 return f"{node.name} passes on NaN from {tainted[0]}." if is_first else ""
-            return "" if step.children else f"{node.name} makes NaN in {nans:,} element{'s' * (nans > 1)}."
+            return "" if step.children else f"{node.name} makes NaN in {count(nans, 'element')}."
         infinities = 0 if step.children else _count(np.isinf, step.outputs)
         if infinities and not _count(lambda x: ~np.isfinite(x), step.inputs) and not _names_infinity(node):
-            return f"{node.name} makes infinity in {infinities:,} element{'s' * (infinities > 1)}."
+            return f"{node.name} makes infinity in {count(infinities, 'element')}."
         return ""
 
 
 def _count(test: Callable[[Any], Any], values: Iterable[Any]) -> int:
-    def flat(items: Iterable[Any]) -> Iterable[Any]:
-        for item in items:
-            yield from flat(item) if isinstance(item, tuple | list) else (item,)
-
-    arrays = (np.asarray(each) for each in flat(values) if isinstance(each, np.ndarray | np.generic | float | complex))
+    numbers = (each for each in flattened(values) if isinstance(each, np.ndarray | np.generic | float | complex))
     with np.errstate(invalid="ignore"):
-        return sum(int(np.count_nonzero(test(array))) for array in arrays if is_inexact(array.dtype))
+        return sum(int(np.count_nonzero(test(array))) for array in map(np.asarray, numbers) if is_inexact(array.dtype))
 
 
 def _names_infinity(node: Node) -> bool:
@@ -187,13 +217,12 @@ def _mismatch(step: Step, faults: Faults, replay: Replay) -> str:
     return f"{step.name} is at fault: {faults[owner, step.name]}"
 
 
-def _holds(condition: str | Callable[[Any], Any], step: Step, iteration: int | None) -> bool:
-    step = replace(step, inputs=read_only(step.inputs), outputs=read_only(step.outputs))
+def _holds(condition: str | Predicate, step: Execution) -> bool:
     try:
         if isinstance(condition, str):
-            names = {name: getattr(step, name) for name in ("name", "op", "node", "origin", "inputs", "outputs")}
+            names = {name: getattr(step, name) for name in _NAMES}
             output = step.outputs[0] if step.outputs else np.empty(0)
-            answer = evaluate(condition, {**names, "output": output, "iteration": iteration})
+            answer = evaluate(condition, {**names, "output": output})
         else:
             answer = condition(step)
         if isinstance(answer, np.ndarray) and answer.size != 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from .._errors import IrrunError, RunError
 from .._formats.load import load
 from .._graph.model import Node
 from .._graph.program import Program
-from .breakpoints import Breakpoint, Tests, checked
+from .breakpoints import Breakpoint, Execution, Predicate, Tests, checked
 from .cursor import Cursor, move
 from .editing import changes_with, copies
 from .evaluator import Step
@@ -132,18 +131,18 @@ class Stepper(Cursor):
         raise IrrunError(self._replay.failure or f"{node.describe()} does not run as a step on these inputs.")
 
     @move
-    def run_until(self, target: str | Callable[[Any], Any]) -> Node | None:
+    def run_until(self, target: str | Predicate) -> Node | None:
         """Go on to the next op that matches, also inside calls, branches and loops, or else to the end.
 
-        `target` is the name of a node, a value, an op or a called function, or a predicate. A predicate gets a record
-        with the op's `name`, `op`, `origin`, `node`, `inputs` and `outputs`.
+        `target` is the name of a node, a value, an op or a called function, or a function of an `Execution`.
         """
         if not callable(target) and not isinstance(target, str):
             raise IrrunError(f"run_until takes a name or a function, not a {type(target).__name__}.")
         name = None if callable(target) else self._directory.known(target)
         is_here = self.node is not None and not self.depth and self.node.name == name
         for step in self._onward(from_here=is_here or not self._moved):
-            if callable(target) and step.finished and target(self._replay.with_values(step.path)):
+            full = self._replay.with_values(step.path) if callable(target) and step.finished else None
+            if callable(target) and full and target(Execution._of(full, self.iteration)):
                 break
             if name is not None and name in names_of(step.node):
                 break
@@ -203,7 +202,7 @@ class Stepper(Cursor):
         op: str | None = None,
         nan: bool = False,
         mismatch: Any = False,
-        condition: str | Callable[[Any], Any] | None = None,
+        condition: str | Predicate | None = None,
     ) -> Breakpoint:
         """Make `resume` stop at each op of which all that is given holds.
 

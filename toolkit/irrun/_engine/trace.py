@@ -220,7 +220,7 @@ def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
         "shape": None if first is None else first.shape,
         "dtype": "" if first is None else first.dtype.name,
         "module": node.origin.module,
-        "source": ": ".join(filter(None, (node.origin.location, node.origin.code))),
+        "source": node.origin._location_and_code,
     }
 
 

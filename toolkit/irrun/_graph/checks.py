@@ -8,18 +8,22 @@ from .analysis import Dependencies
 from .bodies import inlined, rebuilt
 from .model import Function, Node
 from .program import Program
-from .roles import is_call
+from .roles import is_call, with_inner
 
 
 def is_check(node: Node) -> bool:
     return node.op.startswith("check.") or str(node.attrs.get("call_target_name", "")).startswith("check.")
 
 
+def checks_itself(program: Program) -> bool:
+    return any(map(is_check, program.entry.walk()))
+
+
 def observable(program: Program) -> Program:
     """Compilers do not know `check` ops. They go, with what only they needed, and what they tested is returned."""
-    if not any(map(is_check, program.entry.walk())):
+    if not checks_itself(program):
         return program
-    while calls := [position for position, node in enumerate(program.nodes) if is_call(node) and _holds_check(node)]:
+    while calls := [position for position, node in enumerate(program.nodes) if _calls_a_check(node)]:
         program = inlined(program, calls)
     entry = rebuilt(program.entry, lambda body: body if body is program.entry else _unchecked(body))
     checks = [node for node in entry.nodes if is_check(node)]
@@ -36,8 +40,8 @@ def observable(program: Program) -> Program:
     return replace(program, entry=replace(entry, nodes=nodes, outputs=tuple(outputs.values())))
 
 
-def _holds_check(node: Node) -> bool:
-    return any(is_check(inner) for region in node.regions for inner in region.walk())
+def _calls_a_check(node: Node) -> bool:
+    return is_call(node) and any(map(is_check, with_inner(node)))
 
 
 def _unchecked(body: Function) -> Function:

@@ -68,10 +68,17 @@ class Origin:
         """`model.py:12`, or nothing where the line is unknown."""
         return f"{self.cell or PurePath(self.file).name}:{self.line}" if self.file else ""
 
+    @property
+    def _module_and_type(self) -> str:
+        both = self.module and self.module_type
+        return f"{self.module} ({self.module_type})" if both else self.module or self.module_type
+
+    @property
+    def _location_and_code(self) -> str:
+        return ": ".join(filter(None, (self.location, self.code)))
+
     def __str__(self) -> str:
-        module = f"{self.module} ({self.module_type})" if self.module and self.module_type else self.module
-        line = ": ".join(filter(None, (self.location, self.code)))
-        return " at ".join(filter(None, (module or self.module_type, line)))
+        return " at ".join(filter(None, (self._module_and_type, self._location_and_code)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

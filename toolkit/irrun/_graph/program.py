@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from .._text import count
 from .constant import Constants, is_missing
 from .model import Function, Node, Value
 
@@ -79,6 +80,11 @@ class Program:
         names = list(self.constants.missing) if isinstance(self.constants, Constants) else []
         return names + self._missing_in_nodes
 
+    @property
+    def _is_cut_short(self) -> bool:
+        """Its results are then whatever the reader found unused."""
+        return any("cut short" in note or "text ends" in note for note in self.notes)
+
     @cached_property
     def _missing_in_nodes(self) -> list[str]:
         return [node.name for node in self.entry.walk() if any(map(is_missing, node.attrs.values()))]
@@ -101,6 +107,5 @@ class Program:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.entry.inputs)
         outputs = ", ".join(str(value.type) for value in self.entry.outputs)
-        count = len(self.nodes)
-        head = f"{self.format} {self.entry.name}({inputs}) -> ({outputs}), {count} op{'s' * (count != 1)}"
+        head = f"{self.format} {self.entry.name}({inputs}) -> ({outputs}), {count(len(self.nodes), 'op')}"
         return f"<Program {'. '.join(filter(None, (head, self.title, ' '.join(self.notes))))}>"

@@ -68,6 +68,13 @@ def is_op(node: Node) -> bool:
     return node.role == "op" and not is_plumbing(node) and node.op not in _ANNOTATIONS
 
 
+def with_inner(node: Node) -> Iterator[Node]:
+    """The node, then every node of its regions, at any depth."""
+    yield node
+    for region in node.regions:
+        yield from region.walk()
+
+
 def own_captures(function: Function, is_callee: Callable[[Node, Function], bool]) -> list[Value]:
     """Without the constants that only a callee needs: it cannot see its caller's, so it is written with its own."""
 

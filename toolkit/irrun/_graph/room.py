@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from .. import _quota
 from .._errors import IrrunError
 from .types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named
+
+_memory = cache(_quota.memory)
 
 
 def require_room(*declared: Any) -> None:
@@ -28,11 +30,6 @@ def _bytes(declared: Any) -> int:
         if isinstance(extent, int):
             size *= extent
     return size
-
-
-@cache
-def _memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 40
 
 
 def zeros(type: Type) -> Any:

@@ -126,6 +126,12 @@ def leaves(items: Iterable[Any]) -> Iterator[Any]:
             yield item
 
 
+def flattened(items: Iterable[Any]) -> Iterator[Any]:
+    """Values, with sequences taken apart as well as tuples."""
+    for item in items:
+        yield from flattened(item) if isinstance(item, tuple | list) else (item,)
+
+
 def abbreviate(dtype: str) -> str:
     if dtype == "object":
         return "string"
@@ -158,6 +164,14 @@ def is_integer(dtype: np.dtype) -> bool:
 def is_narrow(dtype: np.dtype) -> bool:
     """A float of fewer than 32 bits."""
     return dtype.itemsize < 4 and is_float(dtype)
+
+
+def ordinary(array: np.ndarray) -> np.ndarray:
+    """The same numbers in a dtype that NumPy can print, compare and reduce."""
+    if is_narrow(array.dtype) and array.dtype != np.float16:
+        with np.errstate(invalid="ignore"):  # A signalling NaN.
+            return array.astype(np.float32)
+    return array.astype(np.int8) if is_integer(array.dtype) and array.dtype.kind not in "iu" else array
 
 
 def type_of(value: Any) -> Type:

@@ -14,7 +14,7 @@ _MOST_ROWS = 15
 
 
 def source_of(node: Node | None) -> str:
-    return ": ".join(filter(None, (node.origin.location, node.origin.code))) if node else ""
+    return node.origin._location_and_code if node else ""
 
 
 def as_html(summary: str, table: pd.DataFrame) -> str:

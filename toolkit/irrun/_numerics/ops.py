@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from .._graph.constant import Constant
 from .._graph.model import Node
 from .._graph.roles import is_plumbing
-from .._graph.types import is_float, is_inexact, is_narrow
+from .._graph.types import flattened, is_float, is_inexact, is_narrow
 
 _CAST = re.compile(r"to|tocopy|typeas|cast|castlike|convert|convertelementtype|truncf|extf|fptosi|copy")
 _MOVES = re.compile(
@@ -84,7 +84,7 @@ def mixes_elements(node: Node) -> bool:
 
 def arrays(values: Iterable[Any]) -> list[np.ndarray]:
     """The tensors among `values`, those in tuples and sequences too."""
-    return [each for each in _flat(values) if isinstance(each, np.ndarray)]
+    return [each for each in flattened(values) if isinstance(each, np.ndarray)]
 
 
 def floats(values: Iterable[Any]) -> list[np.ndarray]:
@@ -101,7 +101,7 @@ def mapped(function: Any, value: Any) -> Any:
 def literals(node: Node, operands: Sequence[Any]) -> list[float]:
     """The numbers that the op is given outside any tensor, such as a value to fill with."""
     found = []
-    for each in _flat((*node.attrs.values(), *operands)):
+    for each in flattened((*node.attrs.values(), *operands)):
         if isinstance(each, Constant) and each.type.shape in ((), (1,)) and "float" in each.type.dtype:
             found.append(float(each.array.item()))
         elif isinstance(each, int | float) and not isinstance(each, bool):
@@ -114,11 +114,3 @@ def numbers(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind == "c":
         return np.where(np.isfinite(array.imag), array.real, array.imag)
     return array.astype(np.float32) if is_narrow(array.dtype) else array
-
-
-def _flat(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, tuple | list):
-            yield from _flat(value)
-        else:
-            yield value

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .._draw.text import printable
 from .._graph.model import Node
+from .._text import printable
 
 _HEAD, _TAIL = 320, 100  # Characters kept of a long line. Its end has the type.
 

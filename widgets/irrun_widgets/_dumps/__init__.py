@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,8 +10,7 @@ from typing import Any
 import irrun
 from irrun import FoundPass, IrrunError, Program
 from irrun._bisect import mlir_log, xla_dump
-from irrun._bisect.passes import _log
-from irrun._formats import parts
+from irrun._bisect.dump_files import saved_dumps
 from irrun._formats.text.decode import decode
 
 from .._sides import Reading
@@ -24,7 +22,8 @@ def has_dumps(source: Any) -> bool:
     """Whether it is a log with several dumps, a folder of XLA's, or a list of programs."""
     if isinstance(source, list | tuple):
         return bool(source) and all(isinstance(each, Program) for each in source)
-    return len(found := _saved(source)) > 2 or any(isinstance(each, xla_dump.Module) for each in found)
+    modules, entries = saved_dumps(source)
+    return bool(modules) or len(entries) > 2
 
 
 def dumps_of(source: Any) -> list[Dump]:
@@ -36,15 +35,8 @@ def dumps_of(source: Any) -> list[Dump]:
         if not has_dumps(source):
             raise IrrunError("A list of pass dumps holds one program or more, as irrun.load_all gives them.")
         return _of_programs(source)
-    return _of_saved(_saved(source)) or _of_programs(irrun.load_all(source))
-
-
-def _saved(source: Any) -> Sequence[Any]:
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
-        source = Path(os.path.expanduser(source))
-        if os.path.isdir(source):
-            return xla_dump.modules_in(source)
-    return _log(source)
+    modules, entries = saved_dumps(source)
+    return _of_saved(modules or entries) or _of_programs(irrun.load_all(source))
 
 
 def _of_saved(found: Sequence[Any]) -> list[Dump]:
@@ -66,7 +58,7 @@ def _of_module(module: xla_dump.Module, offset: int) -> list[Dump]:
     last = None
     for name, when, path in files:
         if path:
-            own, content = Reading(partial(_text_of, path), partial(irrun.load, path)), xla_dump._content(path)
+            own, content = Reading(partial(_text_of, path), partial(irrun.load, path)), xla_dump.content_of(path)
             previous, since = (dumps[-1]._own, offset + len(dumps) - 1) if dumps else (None, None)
             changed, last = content != last if dumps else None, content
             cut = content.count(b"{") > content.count(b"}") or b"ENTRY" not in content
@@ -75,7 +67,7 @@ def _of_module(module: xla_dump.Module, offset: int) -> list[Dump]:
 
 
 def _text_of(path: Path) -> str:
-    return decode(xla_dump._content(path))
+    return decode(xla_dump.content_of(path))
 
 
 def _of_programs(programs: Sequence[Program]) -> list[Dump]:
@@ -95,7 +87,7 @@ def _of_programs(programs: Sequence[Program]) -> list[Dump]:
                 None if since is None else dumps[since]._own,
                 since,
                 failed=bool(header and header.failed),
-                cut=any("cut short" in note or "text ends" in note for note in program.notes),
+                cut=program._is_cut_short,
                 function=program.entry.name if len(names) > 1 else "",
             )
         )

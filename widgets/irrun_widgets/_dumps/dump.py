@@ -13,18 +13,18 @@ from .._sides import Reading
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dump:
-    """The IR `when` ("before" or "after") the pass `name`, at `place` in its log.
+    """The IR `when` ("before" or "after") the pass `name`, at `_place` in its log.
 
-    `_previous` is the same function or module as it was last seen, which was in the dump at `since`. `changed` is None
+    `_previous` is the same function or module as it was last seen, which was in the dump at `_since`. `changed` is None
     where that is not known without reading both.
     """
 
     name: str
     when: str
-    place: str
+    _place: str
     _own: Reading
     _previous: Reading | None = None
-    since: int | None = None
+    _since: int | None = None
     changed: bool | None = None
     failed: bool = False
     cut: bool = False

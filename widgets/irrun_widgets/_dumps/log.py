@@ -34,7 +34,7 @@ class _Module:
 
     @cached_property
     def spans(self) -> dict[str, slice]:
-        return dict(mlir_log._definitions(self.text))
+        return dict(mlir_log.definitions(self.text))
 
     def functions(self, before: int) -> dict[str, str]:
         """Those that were dumped by themselves before that place."""
@@ -122,13 +122,13 @@ def _with_aliases_of(module: str, text: str) -> str:
 def _callees(name: str, module: _Module, place: int, log: Sequence[Entry], text: str) -> str:
     """The functions that a lone one calls, as they were last seen. Without them its calls would look invalid."""
     functions = {name: text}
-    while absent := {each.strip('"') for body in functions.values() for each in mlir_log._CALL.findall(body)}:
+    while absent := {each.strip('"') for body in functions.values() for each in mlir_log.CALL.findall(body)}:
         found = {each: body for each in absent - set(functions) if (body := module.last_seen(each, place)[1])}
         if not found:
             break
         functions.update(found)
     with contextlib.suppress(IrrunError):
-        functions = mlir_log._with_callees(functions, log)
+        functions = mlir_log.with_callees(functions, log)
     is_whole = text.count("{") == text.count("}")
     return "".join(f"\n{body}" for each, body in functions.items() if each != name and is_whole)
 

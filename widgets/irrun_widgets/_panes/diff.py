@@ -7,8 +7,8 @@ from typing import Any
 
 from irrun import Diff
 from irrun._draw.marks import spell
-from irrun._draw.text import escape
 from irrun._graph.types import abbreviate
+from irrun._text import escape
 
 from .._pane import Pane, call
 from .._sides import Reading, Sides

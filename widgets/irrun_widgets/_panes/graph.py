@@ -38,7 +38,7 @@ class GraphPane(Pane):
 
     @call()
     def select(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name, by=self)
+        self.workspace.select(self.workspace.nodes[position].name)
 
     @call()
     def toggle_breakpoint(self, position: int) -> None:

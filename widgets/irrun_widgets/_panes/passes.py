@@ -12,10 +12,11 @@ from typing import Any
 
 import irrun
 from irrun import Diff, FoundPass, IrrunError, Program
-from irrun._draw.text import count, escape, shorten
+from irrun._text import count, escape, shorten
 
 from .._dumps import Dump, dumps_of
-from .._pane import Pane, call
+from .._opener import Opener
+from .._pane import call
 from .._sides import Reading, Sides
 from .._workspace import Workspace
 
@@ -23,11 +24,10 @@ _REMEMBERED = 4
 _MOST_LISTED = 40
 
 
-class PassesPane(Pane):
+class PassesPane(Opener):
     """`dumps` has them all, and `index` is the one that is shown."""
 
     kind, title = "passes", "Passes"
-    embeds = ("workspace",)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -45,7 +45,6 @@ class PassesPane(Pane):
             paired=bool(found is not None and found.before and found.after),
             finding=None if found is None else _finding(found),
             compared=None,
-            opened=None,
         )
 
     @classmethod
@@ -88,14 +87,7 @@ class PassesPane(Pane):
     @call(lane="open")
     def debug(self, index: int) -> None:
         program = self._fed(self._sides(index).after.program())
-        self.back()
-        self.push(opened={"id": self.open(program, self.workspace.backend), "title": self.dumps[index].title})
-
-    @call(lane="open")
-    def back(self) -> None:
-        if opened := self.state["opened"]:
-            self.push(opened=None)
-            self.discard(opened["id"])
+        self.open(self.dumps[index].title, program, self.workspace.backend)
 
     def static_html(self, *, whole: bool = False) -> str:
         found = "" if self._found is None else self._found._repr_html_()
@@ -163,9 +155,9 @@ def _described(dump: Dump) -> dict[str, Any]:
     facts = {
         "title": shorten(dump.title, 120),
         "of": shorten(dump.function, 120),
-        "place": dump.place,
+        "place": dump._place,
         "failed": dump.failed,
         "cut": dump.cut,
         "messages": [shorten(message, 600) for message in dump.messages],
     }
-    return {name: fact for name, fact in facts.items() if fact} | {"since": dump.since, "changed": dump.changed}
+    return {name: fact for name, fact in facts.items() if fact} | {"since": dump._since, "changed": dump.changed}

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from irrun import IrrunError
 from irrun._backends.spec import backends_for
 from irrun._draw import draw
-from irrun._draw.text import count, escape, shorten
 from irrun._graph.roles import essential_nodes
 from irrun._markdown import spans
 from irrun._reduce import report
+from irrun._text import count, escape, shorten
 
 from .._pane import Pane, call
 from .._search import BackgroundSearch
@@ -64,7 +64,7 @@ class SearchPane(Pane):
 
     @call()
     def select(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name, by=self)
+        self.workspace.select(self.workspace.nodes[position].name)
 
     @call(lane="search picture", latest=True)
     def picture(self, index: int | None) -> dict[str, Any]:
@@ -168,10 +168,9 @@ class SearchPane(Pane):
 
     def _op(self, node: Node) -> dict[str, Any]:
         origin = node.origin
-        module = f"{origin.module} ({origin.module_type})" if origin.module and origin.module_type else origin.module
         return {
             "title": node.op,
-            "name": " in ".join(filter(None, (node.name, module or origin.module_type))),
+            "name": " in ".join(filter(None, (node.name, origin._module_and_type))),
             "location": origin.location,
             "code": shorten(origin.code, 300),
             "position": self.workspace.positions.get(node.name),

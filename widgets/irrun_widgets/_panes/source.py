@@ -10,10 +10,10 @@ from typing import Any
 
 from irrun import IrrunError, Node
 from irrun._draw.marks import WORTH_A_VISIT
-from irrun._draw.text import escape, printable, shorten
 from irrun._source.ir import listing_of
 from irrun._source.listing import Listing
 from irrun._source.python import python_files, python_listing, title_of
+from irrun._text import escape, printable, shorten
 
 from .._pane import Pane, call
 from .._workspace import Workspace
@@ -73,11 +73,11 @@ class SourcePane(Pane):
         if nodes := self._listing(text).nodes_at(row):
             here = self.workspace.node
             node = nodes[(nodes.index(here) + 1) % len(nodes)] if here in nodes else self._nearest(nodes)
-            self.workspace.select(node.name, by=self)
+            self.workspace.select(node.name)
 
     @call()
     def choose(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name, by=self)
+        self.workspace.select(self.workspace.nodes[position].name)
 
     @call(lane="source")
     def toggle_breakpoint(self, text: int, row: int) -> None:

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from irrun import Breakpoint, IrrunError
 from irrun._draw.marks import WORTH_A_VISIT, spell
-from irrun._draw.text import escape
 from irrun._engine.editing import changed
 from irrun._engine.expressions import compiled, evaluate
 from irrun._errors import summarize
 from irrun._graph.model import Value
+from irrun._text import escape
 
 from .._pane import Pane, call
 from .._stepping import Stepping

@@ -9,21 +9,21 @@ import irrun
 from irrun import IrrunError, Program
 from irrun._backends.fingerprint import headline
 from irrun._backends.spec import resolve
-from irrun._draw.text import escape, shorten
+from irrun._text import escape, shorten
 from irrun._triage.rows import SKIPPED
 
-from .._pane import Pane, call
+from .._opener import Opener
+from .._pane import call
 from .._static import image
 from .._workspace import Workspace
 
 _CHARTED = 20
 
 
-class TriagePane(Pane):
+class TriagePane(Opener):
     """`group` is the row of `Triage.groups` whose cases are listed. The skipped cases come after the last."""
 
     kind, title = "triage", "Triage"
-    embeds = ("workspace",)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -34,7 +34,7 @@ class TriagePane(Pane):
         if skipped:
             message = "irrun could not load these, or hand them over"
             groups.append({"count": skipped, "share": "", "stage": SKIPPED, "op": "", "ops": "", "message": message})
-        self.push(summary=triage.summary, groups=groups, group=0 if groups else None, opened=None)
+        self.push(summary=triage.summary, groups=groups, group=0 if groups else None)
         self.push(totals={"failed": len(stages) - passed - skipped, "skipped": skipped, "passed": passed})
 
     @classmethod
@@ -73,14 +73,7 @@ class TriagePane(Pane):
             raise IrrunError(f"There is no case {case!r}.")
         program = _program(Path(rows[0]["path"]), rows[0]["entry"])
         backend = None if rows[0]["stage"] == SKIPPED else resolve(triage._choice, program)
-        self.back()
-        self.push(opened={"id": self.open(program, backend), "title": case})
-
-    @call(lane="open")
-    def back(self) -> None:
-        if opened := self.state["opened"]:
-            self.push(opened=None)
-            self.discard(opened["id"])
+        self.open(case, program, backend)
 
     def static_html(self, *, whole: bool = False) -> str:
         groups = self.state["groups"]

@@ -121,7 +121,7 @@ def find(name: str) -> Device:
     try:
         cupy, cupyx, torch_name = libraries()
     except Exception as error:
-        advice = "Install the build for your CUDA, such as `pip install cupy-cuda12x`, or use device='cpu'."
+        advice = "Install the build for your CUDA, such as `pip install cupy-cuda13x`, or use device='cpu'."
         raise IrrunError(f"{refusal}: it needs CuPy, which cannot be imported ({summarize(error)}). {advice}") from None
     if int(cupy.__version__.partition(".")[0]) < _OLDEST:
         raise IrrunError(f"{refusal}: it needs CuPy {_OLDEST} or newer, and this is {cupy.__version__}.")

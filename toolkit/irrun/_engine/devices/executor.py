@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._errors import IrrunError, RunError, summarize
 from ..._graph import storage
+from ..._graph.checks import is_check
 from ..._graph.model import Node
 from ..._graph.storage import NeedsHost
 from ..evaluator import Context, Executor, How
@@ -38,7 +39,7 @@ class OnDevice:
         operands = transfer.to_device(operands)
         before = [storage.storage(operands[index]).copy() for index in node.writes]
         try:
-            if node.op.startswith("check."):
+            if is_check(node):
                 raise NeedsHost("A check hands its operands to the user.")
             results, how = self._within(self._device.xp, node, operands, context)
             return transfer.to_device(list(results)), how

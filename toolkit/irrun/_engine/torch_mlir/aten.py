@@ -16,6 +16,7 @@ import torch
 
 from ..._errors import IrrunError
 from ..._formats.aten import schema
+from ..._formats.aten.quiet import TRACING
 from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
@@ -132,7 +133,7 @@ def _with_aliases(bound: Node, node: Node) -> Node:
 
 def _result_types(bound: Node, tensors: Sequence[np.ndarray]) -> list[Type]:
     """The engine needs the number of results and their dtypes, which a list or an unrefined type does not give."""
-    with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+    with TRACING, torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         with contextlib.suppress(NotImplementedError, RuntimeError):  # Some ops need the values.
             return _types_on(bound, [_meta(tensor) for tensor in tensors])
         return _types_on(bound, [Bridge().to_torch(tensor.copy()) for tensor in tensors])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from irrun._backends.spec import backends_for
 from irrun._draw.marks import WORTH_A_VISIT, spell
-from irrun._draw.text import escape
+from irrun._text import escape
 
 from ..._judge import Judge
 from ..._pane import Pane, call
@@ -86,7 +86,7 @@ class ComparisonPane(Pane):
 
     @call()
     def select(self, row: int) -> None:
-        self.workspace.select(self.workspace.program.nodes[row].name, by=self)
+        self.workspace.select(self.workspace.program.nodes[row].name)
 
     @call(lane="table")
     def move(self, by: int) -> None:

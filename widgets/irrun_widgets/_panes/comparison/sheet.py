@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irrun import IrrunError
-from irrun._draw.marks import SIGNS, WORTH_A_VISIT, spell
-from irrun._draw.text import shorten
+from irrun._draw.marks import WORTH_A_VISIT, rank_of, spell
 from irrun._graph.types import abbreviate
+from irrun._text import shorten
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +43,7 @@ class Sheet:
     def counts(self) -> dict[str, int]:
         """Of each verdict, the worst first."""
         counts = self.table["verdict"].value_counts().to_dict()
-        return {str(verdict): counts[verdict] for verdict in sorted(counts, key=_severity) if verdict}
+        return {str(verdict): counts[verdict] for verdict in sorted(counts, key=rank_of) if verdict}
 
     def arrange(self, text: str, verdicts: Collection[str], sort: str | None, descending: bool) -> None:
         """A row must hold every word of `text`. Rows without a value come last in either direction."""
@@ -101,8 +101,7 @@ class Sheet:
         values = self._values[column].tolist()
         distinct = [value for value in set(values) if not _is_missing(value)]
         ranks = {
-            value: rank
-            for rank, value in enumerate(sorted(distinct, key=_severity if column == "verdict" else _natural))
+            value: rank for rank, value in enumerate(sorted(distinct, key=rank_of if column == "verdict" else _natural))
         }
         return np.array([ranks.get(value, np.nan) for value in values], float)
 
@@ -117,10 +116,6 @@ class Sheet:
 
 def _is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value))
-
-
-def _severity(verdict: Any) -> int:
-    return [*SIGNS, verdict].index(verdict)
 
 
 def _natural(value: Any) -> Any:

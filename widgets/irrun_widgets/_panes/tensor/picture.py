@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from irrun._draw.text import count, escape
 from irrun._graph.types import type_of
 from irrun._inspect.elements import brief, is_text
 from irrun._inspect.field import Field, Index, Window
 from irrun._inspect.inspection import Inspection
 from irrun._inspect.scale import BEYOND, INFINITE, NAN, SHADES
 from irrun._inspect.view import View
+from irrun._text import count, escape
 
 _MOST_NUMBERS = 600
 

@@ -68,8 +68,8 @@ class References:
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
-        self.subject = comparison._sides.partition(" against ")[0].removesuffix(" on the engine")
         findings = comparison._findings
+        self.subject = findings.sides.subject.removesuffix(" on the engine") if findings else ""
         replayed = findings.replay.program if findings and findings.replay else comparison.program
         self.reference = reference_name(replayed)
         self._foreign = findings is not None and findings.counterparts is not None
