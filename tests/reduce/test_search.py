@@ -49,6 +49,35 @@ def test_the_same_fault_in_twelve_layers_is_one_culprit_with_twelve_places(inven
     assert [place.origin.module for place in culprit.places] == [f"{i}.1" for i in range(12)]
 
 
+def in_every_layer(layers):
+    return nn.Sequential(*(each for _ in range(layers) for each in (nn.Linear(4, 4), nn.GELU(), nn.Tanh(), nn.SiLU())))
+
+
+def test_faults_in_every_layer_cost_neither_a_call_for_each_layer_nor_a_whole_compile_each(invented):
+    def first_of_three(program):
+        return next((kind for kind in kinds(program) if kind in ("gelu", "tanh", "silu")), None)
+
+    search = invented(in_every_layer(80), (torch.randn(2, 4),), first_of_three)
+    found = list(search)
+    assert [each.ops for each in found] == [["aten.gelu.default"], ["aten.tanh.default"], ["aten.silu.default"]]
+    assert len(search.history) < 40
+    assert [each.ops for each in search.history if each.ops > 10] == [320, 80]
+    assert len(found[0].places) == 80
+
+
+def test_a_twin_that_the_search_took_to_fail_is_no_place_unless_it_does(invented):
+    def but_one(program):
+        return (
+            "it broke"
+            if any(node.op == "aten.gelu.default" and node.name != "gelu_7" for node in program.nodes)
+            else ""
+        )
+
+    (culprit,) = invented(in_every_layer(12), (torch.randn(2, 4),), but_one)
+    assert len(culprit.places) == 11
+    assert "gelu_7" not in [place.name for place in culprit.places]
+
+
 def test_a_look_alike_that_passes_is_no_place(invented):
     def one_weight(program):
         return "bad weight" if "p_5_weight" in program.constants else None

@@ -19,7 +19,7 @@ _IMPORT_ONNX = """\
 with tempfile.TemporaryDirectory() as scratch:
     pathlib.Path(scratch, "model.onnx").write_bytes(model)
     import_onnx.main(import_onnx.parse_arguments([f"{scratch}/model.onnx", "-o", f"{scratch}/model.mlir"]))
-    imported = pathlib.Path(scratch, "model.mlir").read_text()"""
+    imported = pathlib.Path(scratch, "model.mlir").read_text("utf-8")"""
 
 _IMPORT_FX = """\
 decomposed = exported.run_decompositions()

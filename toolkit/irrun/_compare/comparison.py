@@ -54,7 +54,7 @@ class Comparison:
             ]
             others.insert(0, others.pop(runs.index(lead)))
             rows = [min((run[row["name"]] for run in others if row["name"] in run), key=_milder) for row in rows]
-        comparison = cls(lead.program, rows, lead.sides, lead.failure)
+        comparison = cls(lead.program, rows, str(lead.sides), lead.failure)
         comparison._findings, comparison.outcome, comparison.culprit = lead, lead.outcome, lead.culprit
         if len(runs) > 1:
             comparison._runs = [cls._of([each]) for each in runs]

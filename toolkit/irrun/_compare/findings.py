@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._engine.trace import identify
 from .._graph.model import Node, original_name
@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 VERDICTS = (*FAULTS, "inherited", "rounding", "agrees", "not comparable", "delegated", "not aligned", "not observed")
 
 
+class Sides(NamedTuple):
+    subject: str
+    reference: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} against {self.reference}"
+
+
 @dataclass(eq=False)
 class Findings:
     """`rows` go by the ops that were judged, those of called functions included; `owners` names the node of `program`
@@ -28,7 +36,7 @@ class Findings:
     """
 
     program: Program
-    sides: str
+    sides: Sides
     rows: list[Row]
     owners: Sequence[str]
     replay: Replay | None = None

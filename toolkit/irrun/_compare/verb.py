@@ -21,8 +21,9 @@ from .._judge.rows import judged
 from .._judge.subjects import Engine
 from .._judge.tolerance import Tolerance
 from .comparison import Comparison
-from .findings import Findings
-from .on_backend import Sought, on_backend
+from .conclusion import Sought
+from .findings import Findings, Sides
+from .on_backend import on_backend
 from .overrides import Tolerances, checked
 from .versus import versus
 
@@ -106,7 +107,7 @@ def _on_engine(program: Program, tolerances: Tolerances, poll: Poll) -> Findings
     for row in judged(replay, tolerances):
         poll()
         rows.append(row)
-    return Findings(program, "the engine against eager PyTorch", rows, [node.name for node in program.nodes], replay)
+    return Findings(program, Sides("the engine", "eager PyTorch"), rows, [node.name for node in program.nodes], replay)
 
 
 def _programs(source: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]) -> list[Program]:

@@ -11,18 +11,18 @@ from .._graph.analysis import Dependencies
 from .._judge.rows import Row
 from .._judge.subjects import Observed
 from .._judge.tolerance import judge
-from .findings import Findings
+from .findings import Findings, Sides
 
 
 def versus(ours: Findings, theirs: Findings) -> Findings:
-    subject, reference = (each.sides.partition(" against ")[0] for each in (ours, theirs))
+    subject, reference = ours.sides.subject, theirs.sides.subject
     if theirs.outcome and theirs.outcome.stage not in ("ok", "mismatch"):
         raise IrrunError(
             f"The reference {reference} fails at stage {theirs.outcome.stage}, so there is nothing to compare with: "
             f"{theirs.outcome._headline()}"
         )
     others = {row.node.name: row for row in theirs.rows}
-    merged = replace(ours, sides=f"{subject} against {reference}", rows=[], remarks=[], blamed=None, failure="")
+    merged = replace(ours, sides=Sides(subject, reference), rows=[], remarks=[], blamed=None, failure="")
     dependencies = Dependencies((ours.replay.program if ours.replay else ours.program).entry)
     spoiled: set[str] = set()
     for row in ours.rows:
@@ -33,7 +33,7 @@ def versus(ours: Findings, theirs: Findings) -> Findings:
             row.verdict, row.note = "agrees", f"both are wrong in the same way: {row.note}"
         elif other.is_fault and not row.is_fault:
             row.verdict, row.note = other.verdict, f"it is {reference} that is wrong here: {other.note}"
-        elif row.verdict == "not comparable" and "cannot run" in row.note:
+        elif row.lacks_reference:
             _compare_directly(row, ours, theirs, inherits)
         elif "inherited" in (row.verdict, other.verdict) and not row.is_fault:
             row.verdict = "inherited" if inherits else "agrees"

@@ -10,6 +10,7 @@ from .._backends.outcome import Outcome
 from .._backends.process import Poll
 from .._backends.session import Session
 from .._errors import IrrunError
+from .._files import NoRoom
 from .._formats.load import load
 from .._graph.program import Program
 from .neighbours import Neighbour, neighbours
@@ -53,6 +54,8 @@ class Probe:
                     outcome = self._check(self._session, program)
                 else:
                     continue
+            except NoRoom:
+                raise
             except IrrunError:  # It is no valid program, or this release has no such switch.
                 continue
             is_same = self._is_same(outcome)

@@ -75,7 +75,7 @@ def exposed(program: Program, *, plain: bool = False) -> Exposure:
             if node.writes or max(dependencies.writers.get(dependencies.base(value.name), [0])) > position:
                 if program.format != "aten":
                     continue
-                nodes.append(_snapshot(value, f"irrun_seen_{len(shown)}"))
+                nodes.append(snapshot(value, f"irrun_seen_{len(shown)}"))
                 value = nodes[-1].outputs[0]
             shown[key] = value
     entry = replace(entry, nodes=tuple(nodes), outputs=tuple(shown.values()))
@@ -102,7 +102,8 @@ def _returnable(program: Program) -> dict[str, Type]:
     return types
 
 
-def _snapshot(value: Value, name: str) -> Node:
+def snapshot(value: Value, name: str) -> Node:
+    """A copy of an ATen value, which later writes leave alone."""
     return Node("aten.clone.default", name, (value,), (Value(name, value.type),), {"self": Operand(0)})
 
 

@@ -45,6 +45,7 @@ class Row:
     difference: str = ""  # For a fault with a span: the note without that.
     leans: int = 0  # For a fault: the sign of the sum of its errors.
     alone: Program | None = None  # For the first fault: the op on the inputs that it had.
+    lacks_reference: bool = False  # The subject shows a value, but the reference cannot run the op.
 
     @property
     def is_fault(self) -> bool:
@@ -111,7 +112,7 @@ class _Judge:
         elif not shown and (tensors or self._subject.fuses):
             row.verdict = "not observed"
         elif not op.has_types:
-            row.verdict, row.note = "not comparable", op.obstacle
+            row.verdict, row.note, row.lacks_reference = "not comparable", op.obstacle, True
         else:
             opinions = self._replay.spans.opinions(op.span, self._subject.fuses)
             self._assess(row, op, tensors, opinions)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from functools import partial
-from pathlib import Path
 
 from .._backends.fingerprint import headline, mask, of_tool
 from .._backends.outcome import Outcome
+from .._scratch import scratch_folder
 from .culprit import Culprit
 from .script import Script
 from .search import Flaky, Search
@@ -41,9 +40,9 @@ def confirm(search: Search, culprit: Culprit) -> None:
 def _reproduce(search: Search, script: Script) -> Outcome:
     session, outcome = search.trials.session, search.outcome
     timeout = session.backend.timeout
-    with tempfile.TemporaryDirectory(prefix="irrun-") as folder:
-        script.write(Path(folder))
-        status, output = session.run_script(Path(folder, "repro.py"), timeout and timeout + _START_SECONDS)
+    with scratch_folder() as folder:
+        script.write(folder)
+        status, output = session.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
     if _shows(outcome, status, output):
         return Outcome(outcome.stage, outcome.message, outcome.fingerprint)
     return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])

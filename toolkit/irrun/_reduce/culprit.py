@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +11,9 @@ from typing import Any
 from .._backends.outcome import Outcome
 from .._backends.process import Poll
 from .._backends.session import Session
-from .._errors import IrrunError
 from .._explain import lowering
 from .._explain.explanation import Explanation, explained
 from .._explain.probe import Probe
-from .._files import cache_folder
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.model import Node
@@ -55,6 +52,7 @@ class Culprit:
         self._trials, self._root, self._candidate = trials, root, candidate
         self._places = [candidate] if self.nodes else []
         self._places_searched = not minimal
+        self._presumed: list[Candidate] | None = None
 
     @property
     def ops(self) -> list[str]:
@@ -70,9 +68,11 @@ class Culprit:
     def places(self) -> list[Place]:
         """Where the culprit occurs in the original program. The first use asks the backend about each look-alike."""
         with self._trials.session:
-            found = self._occurrences()
+            self._search_places()
         order = {node.name: index for index, node in enumerate(self._root.program.entry.walk())}
-        return sorted(dict.fromkeys(Place(nodes_of(each)) for each in found), key=lambda place: order[place.name])
+        return sorted(
+            dict.fromkeys(Place(nodes_of(each)) for each in self._places), key=lambda place: order[place.name]
+        )
 
     def explain(self) -> Explanation:
         """What the failure depends on. The first use puts near neighbours of the culprit to the backend."""
@@ -91,17 +91,7 @@ class Culprit:
     @cached_property
     def code(self) -> str:
         """The reproducer. Tensors too large to write out go to irrun's cache folder, where the script finds them."""
-        if self._script.is_inline:
-            return self._script.text()
-        try:
-            (parent := cache_folder() / "reproducers").mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
-        except OSError as error:
-            raise IrrunError(
-                f"Cannot keep the reproducer's tensors in {parent}: {error.strerror}. Use save()."
-            ) from error
-        self._script.write_data(folder)
-        return self._script.text(folder)
+        return self._script.text(None if self._script.is_inline else saving.cached(self._script))
 
     def print_code(self) -> None:
         """Print a script that needs only the compiler, and exits non-zero while the bug is there."""
@@ -112,7 +102,7 @@ class Culprit:
 
         Files of those names that belong to anything but this same failure are replaced only with `overwrite`.
         """
-        folder = Path(folder).expanduser()
+        folder = Path(os.path.expanduser(folder))
         saving.save(self, folder, overwrite)
         return folder
 
@@ -161,9 +151,16 @@ class Culprit:
         if not any(each.scope is candidate.scope and each.cut.keep == candidate.cut.keep for each in self._places):
             self._places.append(candidate)
 
-    def _occurrences(self) -> list[Candidate]:
+    def _search_places(self, presumed: list[Candidate] | None = None) -> None:
         if not self._places_searched:
-            for candidate in occurrences(self._trials, self._root, self._candidate, self.outcome.fingerprint):
+            for candidate in occurrences(self._trials, self._root, self._candidate, self.outcome.fingerprint, presumed):
                 self._add_place(candidate)
-            self._places_searched = True
-        return self._places
+            self._places_searched = not presumed
+
+    def _likely_places(self) -> list[Candidate]:
+        """Enough to take the culprit out of the program. Only `places` blames ops, and so asks about every one."""
+        if self._presumed is None:
+            presumed: list[Candidate] = []
+            self._search_places(presumed)
+            self._presumed = presumed
+        return self._places + self._presumed

@@ -12,6 +12,8 @@ from .._graph.model import Node, Origin, original_name
 from .scope import Scope
 from .trials import Candidate, Trials
 
+_IN_A_ROW = 3
+
 
 @dataclass(frozen=True, repr=False)
 class Place:
@@ -49,8 +51,14 @@ def nodes_of(candidate: Candidate) -> tuple[Node, ...]:
     return tuple(originals[original_name(node.name)] for node in essential or kept)
 
 
-def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str) -> Iterator[Candidate]:
-    """The look-alikes of `found` that fail as it does."""
+def occurrences(
+    trials: Trials, root: Scope, found: Candidate, fingerprint: str, presumed: list[Candidate] | None = None
+) -> Iterator[Candidate]:
+    """The look-alikes of `found` that fail as it does.
+
+    Each that fails costs a compile, and a real model has hundreds. So once a few have failed in a row, the last of each
+    signature may answer for its twins, if the caller gives a list to put those in.
+    """
 
     def fails(candidate: Candidate) -> bool:
         outcome = trials.outcome(candidate)
@@ -69,14 +77,29 @@ def occurrences(trials: Trials, root: Scope, found: Candidate, fingerprint: str)
             yield from among(group[: len(group) // 2])
             yield from among(group[len(group) // 2 :])
 
+    def by_signature(group: Sequence[Candidate], presumed: list[Candidate]) -> Iterator[Candidate]:
+        twins = defaultdict(list)
+        for each in group:
+            twins[tuple(map(each.scope.signature, sorted(each.cut.keep)))].append(each)
+        doubtful = []
+        for *others, last in twins.values():
+            if fails(last):
+                presumed += others
+                yield last
+            else:
+                doubtful += others
+        yield from among(doubtful)
+
     located = found.located
     for scope in root.walk({located.scope.nodes[position].op for position in located.cut.keep}):
         pending = list(look_alikes(found, scope))
-        while pending:
-            trials.prefetch(pending[: trials.workers])
-            candidate = pending.pop(0)
+        for index, candidate in enumerate(pending):
+            if presumed is not None and index == _IN_A_ROW:
+                yield from by_signature(pending[index:], presumed)
+                break
+            trials.prefetch(pending[index : index + trials.workers])
             if not fails(candidate):
-                yield from among(pending)
+                yield from among(pending[index + 1 :])
                 break
             yield candidate
 

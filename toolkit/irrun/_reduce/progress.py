@@ -45,6 +45,12 @@ class Printer:
     def __init__(self) -> None:
         self._width = 0
         self._last = ""
+        self._seconds = 0.0
+
+    def tick(self, progress: Progress) -> None:
+        """One compile of a real model can take minutes, and a clock that stands still looks like a hang."""
+        if self._width and progress.text == self._last and progress.seconds >= self._seconds + 1:
+            self(progress)
 
     def __call__(self, progress: Progress) -> None:
         in_notebook = type(sys.stdout).__module__.startswith(("ipykernel", "google.colab"))
@@ -55,5 +61,5 @@ class Printer:
             self._width = 0 if progress.final else max(self._width, len(line))
         elif progress.text != self._last:
             stream.write(line + "\n")
-        self._last = progress.text
+        self._last, self._seconds = progress.text, progress.seconds
         stream.flush()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from .._graph.types import TensorType, TupleType, UnrankedType
+from .samples import one_of_each
 from .scope import Scope
 from .trials import Candidate
 
 _DATA = TensorType | UnrankedType | TupleType
+_MANY_PLACES = 8
+_LARGE = 200  # Ops.
 
 
 def holds(pool: Candidate, places: Sequence[Candidate]) -> bool:
@@ -40,6 +43,18 @@ def overlapping(pool: Candidate, places: Sequence[Candidate]) -> list[Candidate]
     """Another culprit may share nodes with one of several ops, but it must lack at least one of them."""
     count = len(_essential(places[0].located))
     return [each for index in range(count * (count > 1)) for each in without(pool, places, slice(index, index + 1))]
+
+
+def first_layers(pools: Sequence[Candidate], places: Sequence[Candidate]) -> list[Candidate]:
+    """Where one op fails in every layer, others tend to. The first layers show them, in a far smaller compile."""
+    if len(places) < _MANY_PLACES or not pools or len(pools[0].cut.keep) < _LARGE:
+        return []
+    scope, cut = pools[0].scope, pools[0].cut
+    kept = sorted(cut.keep)
+    uses = Counter(map(scope.signature, kept))
+    end = max((p for p in one_of_each(kept, scope.signature) if uses[scope.signature(p)] > 2), default=kept[-1])
+    beginning = scope.closed(cut.only(position for position in kept if position <= end))
+    return [Candidate(scope, beginning)] if 2 * len(beginning.keep) <= len(kept) else []
 
 
 def _essential(candidate: Candidate) -> list[int]:

@@ -14,6 +14,7 @@ from .._engine.observer import Observer
 from .._engine.records import Keeper
 from .._engine.store import Restoring, Store, Stored, restored
 from .._errors import IrrunError, RunError
+from .._files import NoRoom
 from .._formats.inputs import arguments_of
 from .._graph import roles
 from .._graph.bodies import hoisted
@@ -152,6 +153,8 @@ class IrScope(Scope, IrCutter):
                     is_reached = self.is_reached and given is not None
                     made_up = [] if is_real else [value.name for value in program.entry.inputs]
                     yield IrScope(program, (self, position), made_up=made_up, is_reached=is_reached)
+            except NoRoom:
+                raise
             except IrrunError:
                 continue  # Such as a type too large to make up values for.
 

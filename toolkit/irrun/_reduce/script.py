@@ -38,7 +38,7 @@ class Script(ABC):
     def write(self, folder: Path) -> None:
         self.write_data(folder)
         with replacing(folder / "repro.py") as file:
-            file.write(self.text().encode())
+            file.write(self.text().encode(errors="backslashreplace"))
 
     @abstractmethod
     def write_data(self, folder: Path) -> None:

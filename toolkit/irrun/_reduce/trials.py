@@ -85,6 +85,10 @@ class Trials:
         self.on_news()
         return outcome
 
+    def accept(self, candidate: Candidate, outcome: Outcome) -> None:
+        """An answer that the caller had got already. It counts as an attempt all the same."""
+        self.known[candidate] = self.call(candidate.scope.program, "candidate", lambda: outcome)
+
     def mark_kept(self, candidate: Candidate) -> None:
         if (outcome := self.known.get(candidate)) is not None:
             number = self._numbers[outcome]

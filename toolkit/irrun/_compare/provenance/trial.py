@@ -10,9 +10,10 @@ import numpy as np
 
 from ..._backends.process import Poll
 from ..._engine.evaluator import Step
-from ..._graph.model import Node, Operand, Token, Value
+from ..._graph.model import Node, Operand, Origin, Token, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
+from ..._judge.exposure import snapshot
 from ..._judge.replay import Replay
 from ..._judge.rows import Row, faults, judged
 from ..._judge.subjects import slots
@@ -35,9 +36,9 @@ def with_checked_outputs(
         content, value, name = read(one), values[other], f"output {position}"
         if content is None or (shown.get(other) == one and other not in stale):
             continue
-        origin = entry.nodes[entry.producers[other]].origin if other in entry.producers else Node("", "").origin
+        origin = entry.nodes[entry.producers[other]].origin if other in entry.producers else Origin()
         if isinstance(value.type, TensorType):
-            node = Node("aten.clone.default", name, (value,), (Value(name, value.type),), {"self": Operand(0)})
+            node = snapshot(value, name)
         else:  # A number, which a file returns as a tensor.
             dtype = np.asarray(content).dtype.name
             attrs = {"s": Operand(0), "dtype": Token("dtype", dtype)}

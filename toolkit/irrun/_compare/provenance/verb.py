@@ -22,7 +22,7 @@ from ..._judge.exposure import flattened
 from ..._judge.rows import Row
 from ..._judge.subjects import Observed
 from ..._judge.tolerance import Tolerance
-from ..findings import Findings
+from ..findings import Findings, Sides
 from ..on_backend import on_backend
 from ..overrides import Tolerances
 from .align import align, fold_batch_norms
@@ -96,7 +96,7 @@ def _compared(
             return _compared(bound, runner, found, given, memory, poll)
     blamer = FileRows(flat, file_flow, trial, checks, _faults(found))
     rows = blamer.rows()
-    sides = f"the file on {runner} against {bound.module.entry.name} in eager PyTorch"
+    sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch")
     findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
     findings.counterparts = blamer.counterparts
     if found:

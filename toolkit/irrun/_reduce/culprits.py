@@ -1,0 +1,275 @@
+"""Minimize a failure, take its culprit out of the program, and look again."""
+
+from __future__ import annotations
+
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .._backends.outcome import Outcome
+from .._backends.remote import RemoteSession
+from .._backends.session import Session
+from .._backends.spec import Backend
+from .._engine.executors import reference_name
+from .._errors import IrrunError
+from .._formats.inputs import arguments_of
+from .._graph.checks import observable
+from .._graph.program import Program
+from . import remainders
+from .caveats import caveat
+from .checkpoint import Checkpoint
+from .confirm import confirm
+from .culprit import Culprit
+from .passes import minimize
+from .places import look_alikes, nodes_of
+from .progress import Attempt, Printer, Progress
+from .scope import Scope, scope_of
+from .search import Flaky, Search
+from .trials import Candidate, Stopped, Trials
+
+# Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
+_FIRST_RUN_SECONDS = 30
+_MOST_FLAKY = 3
+
+
+class Culprits(Iterator[Culprit]):
+    """The search, as an iterator. `summary` says how it stands, and `flaky` holds the failures that did not repeat."""
+
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        workers: int = 1,
+        budget: float | None = None,
+        listener: Callable[[Progress], None] | None = None,
+        max_granularity: int | None = None,
+        runs: bool = True,
+        executor: Any = None,
+        checkpoint: Path | None = None,
+        first: Outcome | None = None,
+    ) -> None:
+        self.program = program = observable(program)
+        self.summary = "The search has not begun."
+        self.flaky: list[Outcome] = []
+        self._name = backend.name
+        self._budget, self._listener, self._max_granularity, self._runs = budget, listener, max_granularity, runs
+        self._session = (
+            Session(backend, program, self._poll, runs=runs)
+            if executor is None
+            else RemoteSession(backend, program, self._poll, executor, runs=runs)
+        )
+        self._trials = Trials(self._session, workers, self._tell, lambda: self._elapsed)
+        self._checkpoint = checkpoint
+        self._found: list[Culprit] = []
+        self._doubts: list[str] = []
+        self._search: Search | None = None
+        self._stop = threading.Event()
+        self._first = first  # That of the whole program, which the caller may have compiled already.
+        self._charged = 0  # The attempts that earlier culprits account for.
+        self._rest_passes = True
+        self._spent = 0.0
+        self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
+        self._culprits = self._all()
+
+    @property
+    def other_failures(self) -> list[Outcome]:
+        """Failures that some cut of the program met on the way, and that belong to no culprit yielded so far."""
+        ours = {"ok", *(outcome.fingerprint for outcome in (*self.flaky, *(each.outcome for each in self._found)))}
+        met = {outcome.fingerprint: outcome for outcome in self._trials.known.values() if outcome is not None}
+        return [outcome for fingerprint, outcome in met.items() if fingerprint not in ours]
+
+    @property
+    def history(self) -> list[Attempt]:
+        """Each call of the backend so far. It may be read from any thread."""
+        return list(self._trials.history)
+
+    @property
+    def best(self) -> Program | None:
+        """The smallest program so far of the failure that is being minimized, if one is. From any thread."""
+        search = self._search
+        return None if search is None else search.program
+
+    def stop(self) -> None:
+        """From any thread: have the search yield its best result so far, and end."""
+        self._stop.set()
+
+    def close(self) -> None:
+        """End the search, and the workers that it kept warm."""
+        self._culprits.close()
+        self._session.kill()
+
+    def __next__(self) -> Culprit:
+        self._resumed = time.monotonic()
+        try:
+            with self._session:
+                return next(self._culprits)
+        finally:
+            self._spent, self._resumed = self._elapsed, None
+
+    def __repr__(self) -> str:
+        return f"<Culprits: {self.summary}>"
+
+    @cached_property
+    def _root(self) -> Scope:
+        return scope_of(replace(self.program, _args=arguments_of(self.program)))
+
+    @property
+    def _elapsed(self) -> float:
+        return self._spent + (0 if self._resumed is None else time.monotonic() - self._resumed)
+
+    def _poll(self) -> None:
+        if self._trials.abandoned:
+            raise Stopped("abandoned")
+        if self._resumed is None:  # A culprit is being asked for its places.
+            return
+        if self._stop.is_set():
+            raise Stopped("Stopped")
+        if self._budget is not None and self._elapsed > max(
+            self._budget, _FIRST_RUN_SECONDS * (not self._trials.count)
+        ):
+            raise Stopped(f"The budget of {self._budget:g} s ran out")
+        if isinstance(self._listener, Printer):
+            self._listener.tick(Progress(self.summary, self._trials.count, self._elapsed))
+
+    def _tell(self, text: str | None = None, *, final: bool = False) -> None:
+        if text is not None:
+            self.summary = text
+        elif self._search is not None:
+            self._trials.mark_kept(self._search.best)
+            outcome, count = self._search.outcome, len(self._search.kept)
+            self.summary = f"{self._name} fails at stage {outcome.stage}; down to {count} op{'s' * (count != 1)}"
+        if self._listener is not None and self._resumed is not None:
+            self._listener(Progress(self.summary, self._trials.count, self._elapsed, final))
+
+    def _all(self) -> Generator[Culprit, None, None]:
+        try:
+            yield from self._distinct()
+        except (Stopped, KeyboardInterrupt) as reason:
+            self._session.kill()
+            why, search = str(reason) or "Interrupted", self._search
+            if search is None:
+                self._tell(
+                    f"{why} " + ("before the rest was searched." if self._found else "before any failure was seen."),
+                    final=True,
+                )
+                if isinstance(reason, KeyboardInterrupt) and not self._found:
+                    raise
+                return
+            culprit = self._culprit(search, f"{why} before the search ended.")
+            self._tell(f"{why}; the best so far is {culprit._title()}.", final=True)
+            yield culprit
+        except IrrunError as error:
+            if self._search is not None:  # Whatever went wrong, the work so far is not lost.
+                yield self._culprit(self._search, f"The search could not go on: {error}")
+            raise
+        else:
+            self._tell(self._conclusion(), final=True)
+
+    def _distinct(self) -> Iterator[Culprit]:
+        budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
+        _ = self._session.python
+        if self._checkpoint is not None:
+            self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, self._root.program, self._runs)
+        self._budget, self._resumed = budget, time.monotonic()
+        self._tell(f"Trying the whole program, {len(self.program.nodes)} ops, on {self._name}")
+        pools = [Candidate(self._root, self._root.whole)]
+        if self._first is not None:
+            self._trials.accept(pools[0], self._first)
+        self._first = self._trials.outcome(pools[0])
+        while pools and len(self.flaky) < _MOST_FLAKY:
+            pool = pools.pop(0)
+            known = (each._likely_places() for each in self._found)
+            if places := next((each for each in known if remainders.holds(pool, each)), None):
+                pools[:0] = remainders.without(pool, places)
+                continue
+            outcome = self._trials.outcome(pool)
+            self._rest_passes &= outcome is not None or not self._trials.shows_anything(pool)
+            if outcome is None or not self._is_wanted(outcome):
+                continue
+            search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
+            self._tell()
+            try:
+                culprit, is_new = self._settle(search)
+            except Flaky:
+                self._search = None
+                self._report_flaky(outcome)
+                self._trials.known[pool] = self._trials.repeat(pool)  # It may have hidden a failure that does repeat.
+                pools.insert(0, pool)
+                continue
+            self._search = None
+            if is_new:
+                self._tell(f"Found {culprit._title()}. {caveat(search)}".strip(), final=True)
+                yield culprit
+            if not search.kept:  # The backend fails without any op, so no more can be learnt from it.
+                self._rest_passes = False
+                return
+            self._tell("Looking for other failures in the rest of the program")
+            places = culprit._likely_places()
+            rest = remainders.without(pool, places)
+            pools[:0] = remainders.first_layers(rest, places) + rest + remainders.overlapping(pool, places) * is_new
+
+    def _is_wanted(self, outcome: Outcome) -> bool:
+        if outcome.ok or any(outcome.fingerprint == each.fingerprint for each in self.flaky):
+            return False
+        return self._runs or outcome.stage not in ("load", "run", "mismatch")
+
+    def _settle(self, search: Search) -> tuple[Culprit, bool]:
+        """Minimize and confirm. The culprit may turn out to be a known one, in a place that looked different."""
+        alike = [each for each in self._found if each.outcome.fingerprint == search.fingerprint]
+        hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
+        minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
+        search.minimal = True
+        if self._found and not search.kept and self.program.format != "aten":
+            return self._found[-1], False  # The cut's own signature fails: that is no part of the user's program.
+        for known in alike:
+            if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
+                known._add_place(search.best)
+                return known, False
+        culprit = self._culprit(search)
+        confirm(search, culprit)
+        if doubt := caveat(search):
+            self._doubts.append(doubt)
+            culprit.note = f"{doubt} {culprit.note}".strip()
+        culprit.attempts = self._trials.count - self._charged
+        self._charged = self._trials.count
+        self._found.append(culprit)
+        return culprit, True
+
+    def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
+        culprit = Culprit(
+            self._trials, self._root, search.best, search.outcome, minimal=search.minimal, note=unfinished
+        )
+        culprit.attempts = self._trials.count - self._charged
+        return culprit
+
+    def _report_flaky(self, outcome: Outcome) -> None:
+        self.flaky.append(outcome)
+        text = f"The failure is flaky, so no op is blamed: it did not repeat on {self._name}. It was {outcome!r}"
+        self._tell(text, final=True)
+        warnings.warn(text, stacklevel=5)
+
+    def _conclusion(self) -> str:
+        count = len(self._found)
+        if self.flaky:
+            return f"Done: {count} culprit{'s' * (count != 1)}, and {len(self.flaky)} flaky failure(s)."
+        if count:
+            others = len(self.other_failures)
+            apart = f" Some cuts failed in {others} other way(s); see other_failures." if others else ""
+            rest = "passes" if self._rest_passes else "could not all be tried"
+            apart += "".join(f" {doubt}" for doubt in self._doubts[:1])
+            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program {rest}.{apart}"
+        inputs = " on generated inputs" if self.program.inputs_generated else ""
+        if not self._runs:
+            return (
+                f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
+            )
+        if self._first is not None and self.program.format != "aten" and self._root.failed:
+            return f"Nothing is seen to fail{inputs}, so there is no culprit. {self._first.message}"
+        reference = reference_name(self.program)
+        return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit."
