@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math as m
+import runpy
 import threading
 from math import floor
 from pathlib import Path
@@ -60,6 +61,30 @@ class Settings:
         return self.factor
 
 
+SIZE = 4
+
+
+def class_reads_globals():
+    @dataclasses.dataclass
+    class Tile:
+        Path: Path
+        SIZE: int = SIZE
+        floor = staticmethod(floor)
+        area = SIZE * helper(1)
+
+    return Tile(None).SIZE, Tile.floor(2.5), Tile.area
+
+
+def class_from_a_factory(SIZE):
+    class Tile:
+        size = SIZE + 1
+
+        def __call__(self):
+            return self.size
+
+    return Tile()
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -70,6 +95,8 @@ class Settings:
         Instance(),
         Instance().value,
         Settings(7),
+        class_reads_globals,
+        class_from_a_factory(10),
         functools.partial(m.hypot, 3, 4),
     ],
 )
@@ -83,3 +110,17 @@ def test_what_has_no_source_is_named():
     lock = threading.Lock()
     with pytest.raises(NotStandalone, match="lock"):
         factory("make", lambda: lock)
+
+
+def test_postponed_annotations_stay_unevaluated(tmp_path):
+    (file := tmp_path / "postponed.py").write_text(
+        "from __future__ import annotations\n"
+        "def backend():\n"
+        "    class Tile:\n"
+        "        shape: OnlyForTypeCheckers = (2, 2)\n"
+        "    def run(x: OnlyForTypeCheckers) -> Tile: return Tile.shape\n"
+        "    return run(0)\n"
+    )
+    scope = {}
+    exec(factory("make", runpy.run_path(str(file))["backend"]), scope)
+    assert scope["make"]()() == (2, 2)

@@ -1,23 +1,22 @@
 """A user's function as source text that needs nothing from where it was defined."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
+import contextlib
 import functools
 import inspect
-import linecache
 import pathlib
-import symtable
 import sys
-import textwrap
-from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy
 
-from .sending import is_installed, op_path
+from .sending import is_adapter, is_installed, op_path
+from .syntax import WithoutGlobals, free_names, methods, quote_annotations, rename_shadowed, syntax_of
 
 _LONGEST_LITERAL = 20_000
 
@@ -28,9 +27,11 @@ class NotStandalone(Exception):
 
 def factory(name: str, value: Any) -> str:
     """A function `name` that rebuilds `value`. All that the value needs is local to it, so no names can clash."""
-    writer = _Writer()
-    expression = writer.expression(value)
-    lines = [*sorted(writer.imports), *writer.lines, f"return {expression}"]
+    lines = _Writer().body(value)
+    if is_adapter(value) and getattr(sys.modules[value.__module__], value.__name__, None) is value:
+        with contextlib.suppress(NotStandalone):  # As in the worker: the package's own where it is installed.
+            installed = f"try:\n    from {value.__module__} import {value.__name__} as installed\n    return installed"
+            lines = [f"{installed}\nexcept ImportError:\n    pass", *_Writer(value.__module__).body(value)]
     # Joined as syntax: indenting the text would change what multi-line strings hold.
     function = ast.parse(f"def {name}(): pass").body[0]
     assert isinstance(function, ast.FunctionDef)
@@ -39,11 +40,18 @@ def factory(name: str, value: Any) -> str:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    """What is of the module `copied` is written out even though that is installed."""
+
+    def __init__(self, copied: str = "") -> None:
         self.imports: set[str] = set()
         self.lines: list[str] = []
+        self._copied = copied
         self._bound: dict[str, Any] = {}
         self._definitions: dict[int, str] = {}
+
+    def body(self, value: Any) -> list[str]:
+        expression = self.expression(value)
+        return [*sorted(self.imports), *self.lines, f"return {expression}"]
 
     def expression(self, value: Any) -> str:
         kind = type(value)
@@ -69,8 +77,11 @@ class _Writer:
             return f"{self.expression(value.__self__)}.{value.__name__}"
         return self._library_object(value) or self._users_object(value)
 
+    def _is_library(self, module: Any) -> bool:
+        return is_installed(module) and module.__name__ != self._copied
+
     def _imported(self, module: ModuleType) -> str:
-        if not is_installed(module) or module.__name__.partition(".")[0] == "irrun":
+        if not self._is_library(module) or module.__name__.partition(".")[0] == "irrun":
             raise NotStandalone(f"it uses the module {module.__name__}")
         self.imports.add(f"import {module.__name__}")
         return module.__name__
@@ -88,14 +99,14 @@ class _Writer:
         if getattr(builtins, name, None) is value:
             return name
         module = sys.modules.get(getattr(value, "__module__", None) or "")
-        if module is not None and is_installed(module) and getattr(module, name, None) is value:
+        if module is not None and self._is_library(module) and getattr(module, name, None) is value:
             return f"{self._imported(module)}.{name}"
         return None
 
     def _users_object(self, value: Any) -> str:
         if isinstance(value, FunctionType | type):
             return self._definitions.get(id(value)) or self._define(value)
-        if is_installed(sys.modules.get(type(value).__module__)) or not hasattr(value, "__dict__"):
+        if self._is_library(sys.modules.get(type(value).__module__)) or not hasattr(value, "__dict__"):
             raise NotStandalone(f"it uses a {type(value).__name__} that was made elsewhere")
         name = self._definitions.get(id(value))
         if name is None:
@@ -106,8 +117,10 @@ class _Writer:
         return name
 
     def _define(self, value: Any) -> str:
-        functions = [value] if isinstance(value, FunctionType) else list(_methods(value))
-        tree: Any = _syntax(value, functions)
+        functions = [value] if isinstance(value, FunctionType) else list(methods(value))
+        tree: Any = syntax_of(value, functions)
+        if tree is None:
+            raise NotStandalone(f"the source of {value.__name__} cannot be found")
         name = getattr(tree, "name", "function")
         if isinstance(tree, ast.Lambda) or not self._claim(name, value):  # A decorator's wrapper may have the name.
             name = tree.name = f"{name}_{len(self._definitions)}"
@@ -118,23 +131,23 @@ class _Writer:
             scope.update(function.__globals__)
             closure.update(inspect.getclosurevars(function).nonlocals)
         closure.pop("__class__", None)
-        scope.update(closure)
+        if any(each.__code__.co_flags & __future__.annotations.compiler_flag for each in functions):
+            quote_annotations(tree)
         if isinstance(value, FunctionType):
             self._flatten(tree, value)
-        for used in _free_names(tree, closure):
+        elif "<locals>" in value.__qualname__:
+            self._freeze(tree, value)
+        scope.update({new: scope[old] for new, old in rename_shadowed(tree, scope).items()} | closure)
+        for used in free_names(tree, closure):
             if used in scope and used != "__name__":
                 self._bind(used, scope[used])
-        text = ast.unparse(_WithoutGlobals().visit(tree))
+        text = ast.unparse(WithoutGlobals().visit(tree))
         self.lines.append(f"{name} = {text}" if isinstance(tree, ast.Lambda) else text)
         return name
 
     def _flatten(self, tree: Any, function: FunctionType) -> None:
         """Defaults, annotations and decorators were evaluated long ago, in a scope that is gone."""
-
-        def parsed(value: Any) -> ast.expr:
-            return ast.parse(self.expression(value), mode="eval").body
-
-        defaults = function.__kwdefaults__ or {}
+        parsed, defaults = self._parsed, function.__kwdefaults__ or {}
         tree.args.defaults = list(map(parsed, function.__defaults__ or ()))
         tree.args.kw_defaults = [parsed(defaults[a.arg]) if a.arg in defaults else None for a in tree.args.kwonlyargs]
         for argument in ast.walk(tree.args):
@@ -142,6 +155,19 @@ class _Writer:
                 argument.annotation = None
         if isinstance(tree, ast.FunctionDef):
             tree.decorator_list, tree.returns = [], None
+
+    def _freeze(self, tree: ast.ClassDef, kind: type) -> None:
+        """The body of a class that a function made has read that function's variables, which are gone."""
+        for statement in tree.body if type(kind) is type else ():
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+                value = vars(kind).get(getattr(target, "id", ""), property())
+                if not hasattr(value, "__get__"):
+                    with contextlib.suppress(NotStandalone):
+                        statement.value = self._parsed(value)
+
+    def _parsed(self, value: Any) -> ast.expr:
+        return ast.parse(self.expression(value), mode="eval").body
 
     def _claim(self, name: str, value: Any) -> bool:
         return self._bound.setdefault(name, value) is value
@@ -157,54 +183,3 @@ class _Writer:
             raise NotStandalone(f"it uses {name}, which is too large to write out")
         if expression != name:
             self.lines.append(f"{name} = {expression}")
-
-
-class _WithoutGlobals(ast.NodeTransformer):
-    def visit_Global(self, node: ast.Global) -> ast.Nonlocal:
-        return ast.Nonlocal(node.names)
-
-
-def _methods(kind: type) -> Iterator[FunctionType]:
-    for member in vars(kind).values():
-        member = inspect.unwrap(getattr(member, "__func__", member))
-        # Not those that a decorator such as `dataclass` adds.
-        if isinstance(member, FunctionType) and member.__code__.co_qualname.startswith(f"{kind.__qualname__}."):
-            yield member
-
-
-def _syntax(value: Any, functions: list[FunctionType]) -> ast.AST:
-    """Found through the code's own file and line, which also works for a notebook's cells."""
-    try:
-        if not functions:
-            return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0]
-        code = functions[0].__code__
-        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(code.co_filename, functions[0].__globals__)))))
-    except (OSError, TypeError, SyntaxError):
-        nodes = []
-    if isinstance(value, type):
-        classes = [node for node in nodes if isinstance(node, ast.ClassDef) and node.name == value.__name__]
-        found: list[Any] = [node for node in classes if node.lineno <= code.co_firstlineno <= (node.end_lineno or 0)]
-    else:
-        found = [node for node in nodes if _is_source_of(node, code)]
-    if len(found) != 1:
-        raise NotStandalone(f"the source of {value.__name__} cannot be found")
-    return found[0]
-
-
-def _is_source_of(node: ast.AST, code: CodeType) -> bool:
-    if not isinstance(node, ast.FunctionDef | ast.Lambda) or getattr(node, "name", "<lambda>") != code.co_name:
-        return False
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-    parameters = tuple(argument.arg for argument in (*node.args.posonlyargs, *node.args.args))
-    return first == code.co_firstlineno and parameters == code.co_varnames[: code.co_argcount]
-
-
-def _free_names(tree: ast.AST, closure: Iterable[str]) -> list[str]:
-    """The names that the definition takes from outside. The compiler knows the scoping rules, so it is asked."""
-    outer = ast.parse(f"def outer({', '.join(closure)}): pass")
-    outer.body[0].body = [tree if isinstance(tree, ast.stmt) else ast.Expr(tree)]  # type: ignore[attr-defined, arg-type]
-    tables, found = symtable.symtable(ast.unparse(outer), "<source>", "exec").get_children(), dict.fromkeys(closure)
-    for table in tables:
-        tables += table.get_children()
-        found.update((symbol.get_name(), None) for symbol in table.get_symbols() if symbol.is_global())
-    return list(found)
