@@ -130,3 +130,14 @@ def test_standard_input_and_a_pipe_that_nobody_reads():
     done = subprocess.run(command, input=checking("a", 2).encode("utf-16"), stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize("verb", [["show", "-o"], ["show", "--html"], ["run", "-o"], ["run", "--save"]], ids=" ".join)
+def test_an_output_is_replaced_unless_it_is_the_source(verb, tmp_path, capsys):
+    text = "func.func @main(%x: tensor<f32>) -> tensor<f32> {\n  return %x : tensor<f32>\n}\n"
+    source, output = tmp_path / "source.mlir", tmp_path / "output"
+    source.write_text(text)
+    output.write_text("old")
+    assert main([*verb, str(output), str(source)]) == 0 and output.read_bytes() != b"old"
+    assert main([*verb, str(source), str(source)]) == 2 and source.read_text() == text
+    assert "this command reads it" in capsys.readouterr().err

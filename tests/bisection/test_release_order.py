@@ -111,7 +111,7 @@ def test_releases_are_listed_under_both_names_and_the_other_may_have_none(monkey
         return set(map(str, versions.published(package, sys.executable)))
 
     monkeypatch.setattr(versions.process, "run", pip)
-    monkeypatch.setattr(versions.environments, "has_modern_pip", lambda: True)
+    monkeypatch.setattr(versions.installing, "has_modern_pip", lambda: True)
     assert published("iree-base-compiler") == {"20241104.1068", "2.9.0", "3.0.0"}
     assert published("iree-base-runtime") == {"2.9.0"}
     with pytest.raises(irrun.IrrunError, match="no release of iree-runtime"):

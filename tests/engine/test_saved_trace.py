@@ -57,7 +57,7 @@ def by_hand(path, manifest=MANIFEST, **options):
 
 def test_version_1_as_it_is_documented(tmp_path):
     first = irrun.load_trace(by_hand(tmp_path / "t"))
-    first.save(tmp_path / "t")
+    first.save(tmp_path / "t", overwrite=True)
     for trace in (first, irrun.load_trace(tmp_path / "t")):
         assert (trace["x"].tolist(), trace["y"].tolist(), trace["y"].dtype.name) == ([1, 2, -4], [-4, 2], "bfloat16")
         assert np.shares_memory(trace["x"], trace["y"])
@@ -172,7 +172,7 @@ def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
     (tmp_path / "t").write_text("old")
     monkeypatch.setattr(trace_file._Writer, "step", full)
     with pytest.raises(irrun.IrrunError, match="No space left"):
-        irrun.run(LOOP).save(tmp_path / "t")
+        irrun.run(LOOP).save(tmp_path / "t", overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

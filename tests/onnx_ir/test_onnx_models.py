@@ -148,10 +148,10 @@ def test_external_data_are_read_and_survive_saving_over_their_model(external, mo
     program = read_binary(external.read_bytes(), external)
     data = external.with_name("m.onnx.data").read_bytes()
     with pytest.raises(irrun.IrrunError, match="holds the tensors"):
-        program.save(external.with_name("m.onnx.data"))
+        program.save(external.with_name("m.onnx.data"), overwrite=True)
     for limit in (writer.MAX_INLINE_BYTES, 100):
         monkeypatch.setattr(writer, "MAX_INLINE_BYTES", limit)
-        program.save(external)
+        program.save(external, overwrite=True)
         assert (external.stat().st_size < 1000) == (limit == 100)
         assert numpy_helper.to_array(onnx.load(external).graph.initializer[0])[-1] == 1999
     assert external.with_name("m.onnx.data").read_bytes() == data

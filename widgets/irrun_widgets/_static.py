@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import base64
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from irrun import IrrunError
 from irrun._files import replacing
 from irrun._text import escape
 
@@ -24,16 +22,10 @@ _PAGE = """<!doctype html>
 """
 
 
-def write_page(path: str | os.PathLike[str], title: str, body: str, kinds: Iterable[str]) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise IrrunError(f"save_html takes the path of a file, not a {type(path).__name__}.")
-    file = Path(path).expanduser()
-    if not file.name:
-        raise IrrunError(f"Cannot write {file}: it is a folder.")
+def write_page(file: Path, title: str, body: str, kinds: Iterable[str]) -> None:
     page = _PAGE.format(title=escape(title), styles=_bundle.styles(kinds) + _bundle.sheet("shared"), body=body)
     with replacing(file) as output:
         output.write(page.encode(errors="backslashreplace"))
-    return file
 
 
 def image(svg: str, description: str) -> str:

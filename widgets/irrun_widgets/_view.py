@@ -13,6 +13,7 @@ from IPython.display import display
 
 from irrun import IrrunError
 from irrun._draw import draw
+from irrun._overwriting import saving
 
 from ._finding import finding
 from ._frame import Frame
@@ -112,16 +113,18 @@ class View(Host):
         with self._workspace.lock:
             return str(finding(self._workspace))
 
-    def save_html(self, path: str | os.PathLike[str]) -> Path:
+    def save_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one file that shows the findings, the graph and the table with no kernel or network; return its path.
 
-        It waits for the comparison, but not for a search.
+        It waits for the comparison, but not for a search. Without `overwrite`, it replaces only such a page.
         """
         if not self._frame.panes:
             raise IrrunError("The debugger is closed.")
         self._workspace.wait("judge")
         title = self.program.entry.name if self._workspace.has_program else self._titles()
-        return write_page(path, title, self._frame.static_html(whole=True), self._frame.panes)
+        with saving(path, "page", overwrite) as file:
+            write_page(file, title, self._frame.static_html(whole=True), self._frame.panes)
+        return file
 
     def close(self) -> None:
         """Remove the view. One that is not linked to another also ends its background work, and frees its tensors."""

@@ -16,6 +16,7 @@ from .._backends.outcome import Outcome
 from .._backends.recipe import Steps
 from .._backends.session import Session
 from .._graph.program import Program
+from .._scratch import require_room
 from .found import FoundPass
 from .live import Live
 
@@ -106,5 +107,7 @@ def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tu
     }
     record.write_text("")
     with Session(replace(chosen, options=options, _recipe=recipe), live.program, live.session.poll) as session:
+        session.on_retry = lambda: record.write_text("")
         outcome = session.check(live.program)
+    require_room()
     return outcome, [json.loads(line) for line in record.read_text().splitlines()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._graph.program import Program
+from .._scratch import require_room
 from .found import FoundPass
 from .history import first_wrong
 from .live import Live
@@ -16,7 +17,9 @@ source = {source}
 elide = {elide} * (len(source) > {limit})
 with open({log!r}, "wb") as log:
     argv = [find_tool("iree-compile"), *{arguments}, *elide]
-    status = subprocess.run(argv, input=source.encode(), stdout=subprocess.DEVNULL, stderr=log).returncode"""
+    status = subprocess.run(argv, input=source.encode(), stdout=subprocess.DEVNULL, stderr=log).returncode
+if status in (-9, -15, -2, -1):  # Killed from outside, which is no fault of its last pass.
+    raise subprocess.CalledProcessError(status, argv)"""
 
 _ELIDE = ["--mlir-elide-elementsattrs-if-larger=64", "--mlir-elide-resource-strings-if-larger=64"]
 _EVERY_PASS = ["--mlir-print-ir-before-all", "--mlir-print-ir-after-all"]
@@ -96,7 +99,8 @@ def _dumps(live: Live, flags: list[str], limit: int) -> tuple[list[Entry], int |
     code = _COMPILE.format(source=source, elide=_ELIDE, limit=limit, log=str(log), arguments=arguments)
     log.touch()
     status, outcome = live.session.evaluate(live.program, [*live.steps_until(["compile"]), ("compile", code)], "status")
-    return entries_of(log.read_text(errors="replace"), "<iree-compile>"), status if outcome.ok else None
+    require_room()
+    return entries_of(log.read_text("utf-8", "replace"), "<iree-compile>"), status if outcome.ok else outcome._status
 
 
 def _shown(live: Live, entries: list[Entry]) -> Program | None:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
 from .._errors import IrrunError
+from .._files import explained
 from .._formats.inputs import normalize_args
 from .._formats.load import load
 from .._judge.tolerance import Tolerance
+from .._scratch import ADVICE, scratch_folder
 from . import inductor, iree, onnxruntime, saved, stablehlo_opt, xla
 from .dump_files import saved_dumps
 from .found import FoundPass
@@ -43,9 +43,13 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
 
     program = load(source, args, **options)
     chosen = resolve(backend, program)
-    with Session(chosen, program) as session, tempfile.TemporaryDirectory(prefix="irrun-") as scratch:
-        live = Live(session, program, Path(scratch))
-        search = None if chosen._function else _SEARCHES.get(chosen.name)
+    with (
+        Session(chosen, program) as session,
+        scratch_folder() as scratch,
+        explained(f"Cannot keep the compiler's dumps in {scratch}", ADVICE),
+    ):
+        live = Live(session, program, scratch)
+        search = None if chosen._function else _SEARCHES.get(chosen._recipe.name)
         if search is stablehlo_opt.search:  # A pass may be at fault though irrun cannot run what the last one leaves.
             return stablehlo_opt.search(live)
         if live.outcome.ok:

@@ -16,6 +16,7 @@ from .._backends.outcome import Outcome
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
 from .._errors import IrrunError
+from .._files import NoRoom
 from .._formats.load import load
 from .._graph.program import Program
 from .._reduce.progress import Printer, Progress
@@ -85,6 +86,8 @@ def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
         try:
             python = str(session.python)
             outcome = session.check(program)
+        except NoRoom:
+            raise
         except IrrunError as error:
             reason = f"{'cannot be used' if python else 'does not install'}: {_cause(str(error))}"
         if outcome and _is_other_interface(outcome, backend):

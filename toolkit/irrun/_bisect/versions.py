@@ -10,7 +10,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from .._backends import environments, process
+from .._backends import environments, installing, process
 from .._errors import IrrunError
 
 # Packages that work only with a partner of the same release. jax has had releases that came with no new jaxlib.
@@ -28,7 +28,7 @@ _FIRST_DATE = 20_000_000
 def name_of(package: Any) -> str:
     if not isinstance(package, str) or not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", package):
         raise IrrunError(f"package is a name such as 'iree-base-compiler', not {package!r}. versions= lists releases.")
-    return environments.project(package)
+    return installing.project(package)
 
 
 def names_of(package: str) -> Sequence[str]:
@@ -55,7 +55,7 @@ def checked(versions: Any) -> list[Version]:
 
 def published(package: str, python: str) -> list[Version]:
     """The releases that pip offers for this Python, under any of the package's names."""
-    if python != sys.executable or not environments.has_modern_pip():
+    if python != sys.executable or not installing.has_modern_pip():
         python = environments.build(python, ["pip"], [], lambda: None)
     found = []
     for name in names_of(package):
@@ -86,12 +86,12 @@ def requirements(package: str, version: Version, requires: Sequence[str]) -> tup
         partner, how = _PARTNERS[package]
         pins[partner] = f"{partner}{how}{version}"
     replaced = {name for each in pins for name in names_of(each)}  # Under another name, it has the same files.
-    return *pins.values(), *(each for each in requires if environments.project(each) not in replaced)
+    return *pins.values(), *(each for each in requires if installing.project(each) not in replaced)
 
 
 def pinned(package: str, requires: Sequence[str]) -> Version | None:
     for each in requires:
-        if environments.project(each) in names_of(package):
+        if installing.project(each) in names_of(package):
             try:
                 return next((parsed(pin.version) for pin in Requirement(each).specifier if pin.operator == "=="), None)
             except InvalidRequirement as error:

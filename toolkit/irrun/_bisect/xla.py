@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._errors import IrrunError
+from .._files import remove
 from .._formats.source import listed
+from .._scratch import require_room
 from .found import FoundPass
 from .history import first_wrong, names
 from .live import Live
@@ -76,11 +78,13 @@ def _stopped(live: Live, module: Module) -> FoundPass:
 
 
 def _dumped(live: Live, pattern: str, *more: str) -> Module | None:
-    folder = tempfile.mkdtemp(dir=live.scratch)
+    folder = Path(tempfile.mkdtemp(dir=live.scratch))
     flags = [*live.option("xla_flags"), f"--xla_dump_to={folder}", f"--xla_dump_hlo_pass_re={pattern}", *more]
     with live.session_with(xla_flags=flags) as session:
+        session.on_retry = lambda: remove(folder)
         session.evaluate(live.program, live.steps_until(["run"], xla_flags=flags), "None")
-    return next(iter(modules_in(Path(folder))), None)
+    require_room()  # Dumps that a full disk cut short would get a pass blamed.
+    return next(iter(modules_in(folder)), None)
 
 
 def _has_holes(live: Live, snapshots: Sequence[Snapshot]) -> bool:

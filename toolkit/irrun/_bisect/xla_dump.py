@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .._errors import IrrunError
 from .._formats import parts
+from .._formats.confined import inside
 from .._formats.source import Document
 from .verdicts import Snapshot
 
@@ -75,6 +76,7 @@ def modules_in(folder: Path) -> list[Module]:
     steps = defaultdict(list)
     for path in sorted(folder.glob("*module_*.txt")):
         if match := _STEP.fullmatch(path.name) or _END.fullmatch(path.name):
+            inside(folder, path.name)
             label = match["module"]
             module = modules.setdefault(label, Module(label, match["name"]))
             if match.re is _STEP:

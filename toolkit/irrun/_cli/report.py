@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _FLAGS = {
     "entry= picks another, and load_all gives": "--entry picks another, and --all takes",
     "Pass args": "Pass --inputs",
+    ", or pass overwrite=True": "",
     "trusted=True": "--trusted",
     "with backend=": "with --backend",
     "fingerprint= follows": "--fingerprint follows",

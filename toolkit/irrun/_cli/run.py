@@ -13,7 +13,7 @@ import irrun
 
 from .._errors import IrrunError
 from .report import Report, Status, describe_error, describe_program
-from .sources import add_device, add_inputs, add_source, source_of
+from .sources import add_device, add_inputs, add_source, source_of, spare_sources
 
 if TYPE_CHECKING:
     from .._engine.trace import Trace
@@ -34,6 +34,7 @@ def perform(options: argparse.Namespace) -> Report:
     from .._formats.folders import read_case
     from . import values
 
+    spare_sources(options, options.output, options.save)
     source = source_of(options.source)
     parse_size(options.memory)  # So that a mistake in it is not reported for each program.
     if options.all:
@@ -48,7 +49,7 @@ def perform(options: argparse.Namespace) -> Report:
     expected = read_case(Path(options.source), program).expected if is_case else None
     trace = irrun.run(program, device=options.device, memory=options.memory)
     if options.save:
-        trace.save(options.save)
+        trace.save(options.save, overwrite=True)
     if options.output:
         values.save(options.output, trace.outputs)
     return _findings(trace, expected)

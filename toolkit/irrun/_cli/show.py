@@ -12,7 +12,7 @@ import irrun
 from .._errors import IrrunError
 from .._files import replacing
 from .report import Report, describe_program
-from .sources import add_inputs, add_source, source_of
+from .sources import add_inputs, add_source, source_of, spare_sources
 
 if TYPE_CHECKING:
     from .._graph.model import Function
@@ -33,6 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def perform(options: argparse.Namespace) -> Report:
     from .._formats.entries import OTHERS
 
+    spare_sources(options, options.output, options.html)
     source = source_of(options.source)
     if options.all:
         if options.output or options.html:
@@ -43,7 +44,7 @@ def perform(options: argparse.Namespace) -> Report:
         _write(program, options.output)
     if options.html:
         with contextlib.closing(irrun.debug(program)) as debugger:
-            debugger.save_html(options.html)
+            debugger.save_html(options.html, overwrite=True)
     written = [f"wrote {path}" for path in (options.output, options.html) if path]
     has_others = options.entry is None and any(OTHERS in note for note in program.notes)
     others = _listing(irrun.load_all(source)) if has_others and _is_small(source) else Report({}, [])
@@ -64,7 +65,7 @@ def _write(program: Program, path: Path) -> None:
     if path.suffix.lower() in (".png", ".pdf", ".jpg", ".jpeg", ".dot"):
         raise IrrunError(f"Cannot write {path}: drawings are SVG, so name it {path.with_suffix('.svg')}.")
     if path.suffix.lower() != ".svg":
-        program.save(path)
+        program.save(path, overwrite=True)
         return
     drawing = program.to_svg()
     with replacing(path) as file:

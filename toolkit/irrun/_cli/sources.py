@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import sys
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +43,14 @@ def loading(options: argparse.Namespace) -> dict[str, Any]:
         "entry": options.entry,
         "trusted": options.trusted,
     }
+
+
+def spare_sources(options: argparse.Namespace, *outputs: Path | None) -> None:
+    """An output that is named on the command line is replaced, as by any tool, unless it is also being read."""
+    for output, given in product(filter(None, outputs), filter(None, (options.source, options.inputs))):
+        with contextlib.suppress(OSError):
+            if output.expanduser().samefile(os.path.expanduser(given)):
+                raise IrrunError(f"Cannot write {output}: this command reads it. Choose another name.")
 
 
 def source_of(name: str) -> Path | bytes:

@@ -9,6 +9,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
+from .._formats.notes import is_truncated
 from .._graph.checks import observable
 from .._graph.constant import is_missing
 from .._graph.program import Program
@@ -81,7 +82,7 @@ class _Study:
         if before.format == after.format:
             self.results += ports.written(old, new, self.inputs)
 
-        cut = [side for side, program in zip(_SIDES, self.programs, strict=True) if program._is_cut_short]
+        cut = [side for side, program in zip(_SIDES, self.programs, strict=True) if is_truncated(program)]
         self.has_results = not cut
         if cut:  # Its reader made results of whatever was left unused.
             self.outputs, self.results = [], []

@@ -9,7 +9,6 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from .._graph.model import ABSENT, Node
 from .._graph.program import Program
 from .._graph.storage import DeviceTensor, Tensor, as_tensor
 from .._graph.types import leaves
+from .._overwriting import saving
 from .devices.placement import resident, step_on_host, to_host
 from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
@@ -145,11 +145,13 @@ class Trace(Mapping[str, Any]):
             frame.insert(columns.index("how") + 1, "host", [self._fallbacks.get(n, "") for n in range(len(rows))])
         return frame
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write every value, the checks and the table to one file, which `irrun.load_trace` opens."""
-        if not isinstance(path, str | os.PathLike) or not Path(path).name:
-            raise IrrunError(f"save takes the path of a file, not {path!r}.")
-        write_trace(self, Path(path).expanduser())
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write every value, the checks and the table to one file, which `irrun.load_trace` opens.
+
+        Without `overwrite`, it replaces only a trace that irrun saved.
+        """
+        with saving(path, "trace", overwrite) as file:
+            write_trace(self, file)
 
     def __repr__(self) -> str:
         outputs = len(list(leaves(self._results)))

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from .._overwriting import saving
 from .._text import count
 from .constant import Constants, is_missing
 from .model import Function, Node, Value
@@ -80,11 +81,6 @@ class Program:
         names = list(self.constants.missing) if isinstance(self.constants, Constants) else []
         return names + self._missing_in_nodes
 
-    @property
-    def _is_cut_short(self) -> bool:
-        """Its results are then whatever the reader found unused."""
-        return any("cut short" in note or "text ends" in note for note in self.notes)
-
     @cached_property
     def _missing_in_nodes(self) -> list[str]:
         return [node.name for node in self.entry.walk() if any(map(is_missing, node.attrs.values()))]
@@ -97,9 +93,10 @@ class Program:
         """The graph, drawn by Graphviz."""
         return self._format.to_svg(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the format's native file."""
-        self._format.save(self, Path(path))
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the format's native file. Without `overwrite`, it replaces only a program that irrun saved."""
+        with saving(path, "program", overwrite) as file:
+            self._format.save(self, file)
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

@@ -71,7 +71,7 @@ export default function mount(pane) {
     body.hidden = !(running || rows.length || findings.length);
     idle.hidden = !body.hidden || Boolean(progress.status);
     idle.textContent = progress.backend ? `Run the program on ${progress.backend}, and if it fails, cut it down to the smallest one that fails in the same way.`
-      : choices.length ? "Choose a backend to run this program on." : "No built-in backend takes this program. Open it with backend= to search.";
+      : choices.length ? "Choose a backend to run this program on." : "No backend takes this program. Open it with backend= to search.";
     attempts.show(rows);
 
     let wanted = running && !wasRunning ? ATTEMPTS : page;

@@ -11,6 +11,7 @@ import irrun
 from irrun import FoundPass, IrrunError, Program
 from irrun._bisect import mlir_log, xla_dump
 from irrun._bisect.dump_files import saved_dumps
+from irrun._formats.notes import is_truncated
 from irrun._formats.text.decode import decode
 
 from .._sides import Reading
@@ -87,7 +88,7 @@ def _of_programs(programs: Sequence[Program]) -> list[Dump]:
                 None if since is None else dumps[since]._own,
                 since,
                 failed=bool(header and header.failed),
-                cut=program._is_cut_short,
+                cut=is_truncated(program),
                 function=program.entry.name if len(names) > 1 else "",
             )
         )

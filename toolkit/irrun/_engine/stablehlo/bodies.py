@@ -12,6 +12,7 @@ import numpy as np
 from ..._errors import IrrunError
 from ..._graph.model import Function
 from ..._graph.types import TensorType, dtype_named
+from ..added.table import serves_any
 from ..dialects import DialectEngine
 from ..evaluator import Context
 from ..kernels.registry import NAMESPACE
@@ -93,7 +94,8 @@ class Body:
 
     @cached_property
     def _formula(self) -> Formula | None:
-        return formula_of(self.function)
+        """A formula goes by the last word of an op's name, which a registered kernel may mean otherwise."""
+        return None if serves_any(self.function.walk()) else formula_of(self.function)
 
     @cached_property
     def _dtypes(self) -> list[np.dtype]:

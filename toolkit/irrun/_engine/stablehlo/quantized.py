@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from ..._errors import IrrunError
+from ..._graph.checks import is_check
 from ..._graph.model import Node, Value
 from ..._graph.storage import as_tensor
 from ..._graph.types import Quantization, TensorType, Type, dtype_named, is_integer, type_of
@@ -37,13 +38,12 @@ _ACCUMULATING = ("reduce", "reduce_window", "scatter", "select_and_scatter")
 
 def execute(node: Node, operands: Sequence[Any], apply: Apply) -> list[Any]:
     name = node.op.partition(".")[2]
-    is_check = name == "custom_call" and str(node.attrs.get("call_target_name")).startswith("check.")
     if name in _ACCUMULATING and node.regions:
         return _accumulate(name, node, operands, apply)
     if name in _MOVING:
         for value in node.inputs[_MOVING[name]]:
             _require_same_meaning(value.type, node.outputs[0].type)
-    if name in _MOVING or (name in _STORED and not is_check) or node.regions:
+    if name in _MOVING or (name in _STORED and not (name == "custom_call" and is_check(node))) or node.regions:
         return apply(node, operands)
     reals = [dequantize(operand, value.type) for operand, value in zip(operands, node.inputs, strict=True)]
     if name not in ("uniform_quantize", "uniform_dequantize"):

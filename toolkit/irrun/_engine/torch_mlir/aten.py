@@ -26,6 +26,7 @@ from ..._guest.fx import resolve, resolve_token
 from ..aten.decompose import torch_argument
 from ..aten.executor import AtenEngine
 from ..evaluator import Context, How
+from ..kernels.registry import NoKernel
 from .departures import in_atens_terms
 from .enums import token
 from .script import List
@@ -66,7 +67,7 @@ def _aten_name(op: str) -> str:
         importlib.import_module("torch.ao.quantization.fx._decomposed")  # Registers these ops.
     full = name if name.count(".") > 1 else f"{name}.default"
     if full.startswith((*_OUTWARD, *_OUTWARD_NAMESPACES)) or full.count(".") != 2 or schema.schema_of(full) is None:
-        raise IrrunError(f"It has no kernel for {op}. The program can still be drawn and saved.")
+        raise NoKernel(f"It has no kernel for {op}.")
     return full
 
 
