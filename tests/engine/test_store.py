@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._engine import spool, trace
+from irrun._engine import columns, spool
 from irrun._engine.store import Store, Stored, parse_size, restored
 from irrun._graph import storage
 from irrun._graph.edit import Cut
@@ -170,8 +170,8 @@ def test_a_search_cuts_from_disk():
 
 
 def test_statistics_in_chunks_are_those_of_the_whole(monkeypatch):
-    monkeypatch.setattr(trace, "_CHUNK", 7)
+    monkeypatch.setattr(columns, "_CHUNK", 7)
     finite = np.random.default_rng(0).normal(1e4, 1, 100)
-    found = trace._statistics(np.concatenate([[np.nan] * 9, finite, [-np.inf]]))
+    found = columns.statistics_of(np.concatenate([[np.nan] * 9, finite, [-np.inf]]))
     wanted = {"min": finite.min(), "max": finite.max(), "mean": finite.mean(), "std": finite.std()}
     assert found == pytest.approx({**wanted, "nans": 9, "infs": 1}, rel=1e-10)

@@ -1,5 +1,6 @@
 """The debugger and the magics on IR."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -148,3 +149,9 @@ def test_no_framework_is_imported():
     code = f"import irrun, sys; irrun.debug({TEXT!r})._repr_mimebundle_(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "jax"} & set(modules)
+
+
+def test_a_debuggers_stepper_has_no_public_name_that_others_lack():
+    text = "func.func @main(%x: tensor<f32>) -> tensor<f32> {\n  return %x : tensor<f32>\n}"
+    with contextlib.closing(irrun.debug(text)) as debugger:
+        assert [name for name in set(dir(debugger.stepper)) - set(dir(irrun.step(text))) if name[0] != "_"] == []

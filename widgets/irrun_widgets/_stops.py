@@ -116,5 +116,5 @@ def _note(stepper: Stepper, step: Step) -> str:
     if written := ", ".join(step.node.inputs[index].name for index in step.node.writes):
         notes.append(f"Writes {written} in place; the inputs are shown as they were before.")
     if step.how == "delegated":
-        notes.append("Delegated: the engine has no kernel of its own for this op.")
+        notes.append("Delegated: the engine has no kernel of its own for this op. irrun.register_kernel gives it one.")
     return " ".join(notes)

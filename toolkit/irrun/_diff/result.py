@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._engine.trace import first_array
+from .._engine.columns import first_array
 from .._graph.model import Node
 from .._graph.program import Program
 from .._judge.tolerance import largest_error

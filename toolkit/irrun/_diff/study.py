@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from .._errors import IrrunError
@@ -126,9 +126,7 @@ class _Study:
         after.execute(args[1])
         shared = {slot for pair in stand_ins if pair[1] in after.forced for slot in pair}
         for side, run, slots in zip(_SIDES, (before, after), missing, strict=True):
-            if run.failed and not all(
-                slot in run.values for slot in _of_side(self.results, run.graph is self.graphs[1])
-            ):
+            if run.failed and not all(pair[run is after] in run.values for pair in self.results):
                 self.gaps.append(f"The engine cannot run {side}: {run.failed[0]}")
             if alone := [slot for slot in slots if slot not in shared]:
                 self.gaps.append(f"The values of {alone[0].name} are missing from {side}.")
@@ -161,10 +159,6 @@ class _Study:
         opsets = [{op.node.opset for op in graph.ops if op.kind.startswith("onnx.")} - {None} for graph in self.graphs]
         if all(len(each) == 1 for each in opsets) and opsets[0] != opsets[1]:
             yield "The opset changed from {} to {}.".format(*(each.pop() for each in opsets))
-
-
-def _of_side(pairs: Sequence[Pair], is_after: bool) -> list[Slot]:
-    return [pair[is_after] for pair in pairs]
 
 
 def _is_missing(op: Any) -> bool:

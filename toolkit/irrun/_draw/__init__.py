@@ -1,4 +1,8 @@
-"""Draw a program: fold it, choose its boxes and edges, have Graphviz place them, and write the SVG."""
+"""Draw a program: fold it, choose its boxes and edges, have Graphviz place them, and write the SVG.
+
+`index` sorts the ops into `groups`, and `folding` says which are open. `scene` makes boxes of those, and `wiring`
+edges; `layout` places them, and `svg` writes them. `draw` does all that once, and `explorer` for a live view.
+"""
 
 from __future__ import annotations
 

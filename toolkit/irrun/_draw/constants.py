@@ -15,6 +15,7 @@ from .shapes import Box, Cluster, Line
 
 _MOST_WEIGHTS = 4
 _MOST_IN_STUB = 8
+_LONGEST_NAME = 18
 _LISTS = ("torch.prim.ListConstruct",)
 
 
@@ -94,9 +95,9 @@ def _first(values: Sequence[Value], limit: int) -> tuple[Sequence[Value], list[L
     return values[: limit - 1], [Line(f"and {len(values) - limit + 1} more constants")]
 
 
-def _ending(name: str, limit: int = 18) -> str:
+def _ending(name: str) -> str:
     """A weight's name starts with its module's path, which the box shows already."""
-    if len(name) <= limit:
+    if len(name) <= _LONGEST_NAME:
         return name
-    ending = name[-limit:]
+    ending = name[-_LONGEST_NAME:]
     return "…" + (re.sub(r"^[^_./]*[_./]", "", ending) or ending)

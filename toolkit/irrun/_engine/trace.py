@@ -19,11 +19,11 @@ from .._formats.load import load
 from .._formats.source import listed
 from .._graph import storage
 from .._graph.constant import Constants
-from .._graph.model import ABSENT, Node
+from .._graph.model import ABSENT
 from .._graph.program import Program
-from .._graph.storage import DeviceTensor, Tensor, as_tensor
 from .._graph.types import leaves
 from .._overwriting import saving
+from .columns import first_array, identify, statistics_of
 from .devices.placement import resident, step_on_host, to_host
 from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
@@ -34,8 +34,6 @@ from .trace_file import write_trace
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_CHUNK = 1 << 20
 
 
 class UnknownName(IrrunError, KeyError):
@@ -135,7 +133,7 @@ class Trace(Mapping[str, Any]):
                 **identify(step.node, outputs := restored(step.outputs)),
                 "delegated": step.delegated,
                 "how": step.how,
-                **_statistics(first_array(outputs)),
+                **statistics_of(first_array(outputs)),
                 "seconds": step.seconds,
             }
             for step in self._steps
@@ -202,48 +200,6 @@ def warn_of_stand_ins(program: Program) -> None:
         warnings.warn(f"The values of {names} are missing, so this run uses made-up stand-ins.", stacklevel=3)
 
 
-def first_array(outputs: Sequence[Any]) -> np.ndarray | None:
-    """The tensor or number that stands for an op's results in a table."""
-    first = next(leaves(outputs), None)
-    return as_tensor(first) if isinstance(first, Tensor | np.generic | bool | int | float) else None
-
-
 def as_output(value: Any) -> Any:
     """An ONNX sequence stays a list, and an empty optional or a token is None."""
     return value if isinstance(value, list | dict | None) else np.asarray(value)
-
-
-def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
-    """The columns that every table of ops has."""
-    first = first_array(outputs)
-    return {
-        "name": node.name,
-        "op": node.op,
-        "shape": None if first is None else first.shape,
-        "dtype": "" if first is None else first.dtype.name,
-        "module": node.origin.module,
-        "source": node.origin._location_and_code,
-    }
-
-
-def _statistics(array: np.ndarray | None) -> dict[str, float]:
-    if array is None or array.dtype.kind in "OSU":
-        return {}
-    counts, parts = {"nans": 0, "infs": 0}, []
-    flat, length = array.ravel("K"), _CHUNK * (32 if isinstance(array, DeviceTensor) else 1)
-    with np.errstate(all="ignore"):
-        for start in range(0, flat.size, length):  # In float64 at once, a tensor would take several times its size.
-            chunk = flat[start : start + length]
-            numbers = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).astype(np.float64)
-            if not (finite := np.isfinite(numbers)).all():
-                counts["nans"] += int(np.isnan(numbers).sum())
-                counts["infs"] += int(np.isinf(numbers).sum())
-                numbers = numbers[finite]
-            if numbers.size:
-                parts.append((numbers.size, *map(float, (numbers.min(), numbers.max(), numbers.mean(), numbers.var()))))
-        if not parts:
-            return {**counts}
-        sizes, lows, highs, means, variances = np.array(parts).T
-        mean = sizes / sizes.sum() @ means
-        variance = sizes / sizes.sum() @ (variances + (means - mean) ** 2)
-        return {"min": lows.min(), "max": highs.max(), "mean": mean, "std": np.sqrt(variance), **counts}

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.columns import identify
 from .._engine.dialects import refuse_other_dialects
 from .._engine.evaluator import Evaluator, Executor, Path, Step
 from .._engine.executors import engine_for
-from .._engine.trace import identify, warn_of_stand_ins
+from .._engine.trace import warn_of_stand_ins
 from .._errors import IrrunError, RunError, summarize
 from .._formats.inputs import arguments_of
 from .._formats.load import load

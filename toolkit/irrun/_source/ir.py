@@ -9,7 +9,7 @@ from typing import Any
 from .._draw.facts import attributes
 from .._errors import IrrunError
 from .._formats.load import load_all
-from .._graph.model import Function, Node, Region, Value
+from .._graph.model import COPY, Function, Node, Region, Value
 from .._graph.program import Program
 from .listing import Listing, Text
 
@@ -80,7 +80,7 @@ def _pairs(ours: Function, theirs: Function, seen: set[Function] | None = None) 
     tail = theirs.nodes[len(theirs.nodes) - len(ours.nodes) :]
     in_order = [node.op for node in tail] == [node.op for node in ours.nodes]
     for position, node in enumerate(ours.nodes):
-        twin = tail[position] if in_order else None if "~~" in node.name else named.get(node.name.partition("~")[0])
+        twin = tail[position] if in_order else None if COPY in node.name else named.get(node.name.partition("~")[0])
         if twin is not None and twin.op == node.op:
             yield node, twin
             for region, other in zip(node.regions, twin.regions, strict=False):
