@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gc
 import hashlib
-import importlib.metadata
 import json
 import os
 import re
@@ -20,8 +19,11 @@ from pathlib import Path
 import filelock
 
 from .._errors import IrrunError
-from .._files import cache_folder
+from .._files import cache_folder, explained, replacing
+from .._guarded import GUEST
 from . import process
+from .installing import completed, install, project
+from .installing import has_modern_pip as has_modern_pip
 from .worker import POOL
 
 _READY = "ready.json"  # Written last. Whoever uses the environment holds a shared lock on it, and touches it.
@@ -62,7 +64,8 @@ def variables(python: str) -> dict[str, str]:
             environ.pop(name, None)
         environ["PATH"] = os.pathsep.join((os.path.dirname(python), environ.get("PATH", os.defpath)))
     # A pool of compile processes would hide a crash, and takes longer to start than a small graph takes to compile.
-    return {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu", **environ, "PYTHONUNBUFFERED": "1"}
+    defaults = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
 def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: process.Poll) -> str:
@@ -70,29 +73,33 @@ def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: proces
     requirements = completed(requires, needs)
     identity = json.dumps([os.path.realpath(base), requirements])
     folder = _root() / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    python, ready = folder / "bin" / "python", folder / _READY
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder.with_suffix(".lock"))
-        while not _acquired(lock):
-            poll()
-        try:
-            if not (ready.exists() and python.exists()):
-                _install(base, folder, requirements, poll)
-                ready.write_text(identity)
-            held = _Held(python)
-            weakref.finalize(held, os.close, _locked(ready, exclusive=False))
-            os.utime(ready)
-        finally:
-            lock.release()
-    except OSError as error:
-        raise IrrunError(f"Cannot build an environment in {folder}: {error}. IRRUN_CACHE sets the place.") from error
+    lock, has_waited = filelock.FileLock(folder.with_suffix(".lock")), False
+    with explained(f"Cannot build an environment in {folder}", "IRRUN_CACHE sets the place."):
+        while (held := _held(folder)) is None:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                if not _acquired(lock):
+                    if not has_waited:
+                        print(f"irrun: waiting for another process, which is building {folder}.", file=sys.stderr)
+                    has_waited = True
+                    poll()
+                    continue
+                if not ((folder / _READY).exists() and (folder / "bin" / "python").exists()):
+                    (folder / _READY).unlink(missing_ok=True)
+                    install(base, folder, requirements, variables(str(folder / "bin" / "python")), poll)
+                    with replacing(folder / _READY) as file:
+                        file.write(identity.encode())
+                if (held := _held(folder)) is None:
+                    raise OSError("it cannot be locked, or has no interpreter")
+                break
+            finally:
+                lock.release()
     return held
 
 
 def installed(python: str, poll: process.Poll) -> dict[str, list[str]]:
     """The version of each package that `python` has, and a digest of its files."""
-    status, log = process.run([python, str(process.GUEST / "inventory.py")], variables(python), poll)
+    status, log = process.run([python, str(GUEST / "inventory.py")], variables(python), poll)
     with contextlib.suppress(ValueError, IndexError, AttributeError):
         if not status:
             return {project(name): facts for name, facts in json.loads(log.strip().splitlines()[-1]).items()}
@@ -129,71 +136,41 @@ def clear_environments(which: str | Sequence[str] | None = None) -> tuple[list[E
         found = [each for each in found if any(_answers_to(each, pick) for pick in picks)]
     removed, kept = [], []
     for each in found:
-        try:
-            with contextlib.ExitStack() as stack:
-                if _claim(each.path, stack) in ("in use", "building"):
-                    kept.append(each)
-                    continue
-                (each.path / _READY).unlink(missing_ok=True)  # First, so that half of one is never taken for ready.
-                if each.path.exists():
-                    shutil.rmtree(each.path)
-                removed.append(each)
-        except OSError as error:
-            raise IrrunError(f"Cannot remove {each.path}: {error}.") from error
+        with explained(f"Cannot remove {each.path}"), contextlib.ExitStack() as stack:
+            if _claim(each.path, stack) in ("in use", "building"):
+                kept.append(each)
+                continue
+            (each.path / _READY).unlink(missing_ok=True)  # First, so that half of one is never taken for ready.
+            if each.path.exists():
+                shutil.rmtree(each.path)
+            removed.append(each)
     return removed, kept
-
-
-def completed(requires: Sequence[str], needs: Sequence[str]) -> list[str]:
-    """IREE's compiler and runtime work only within one release, and both were named otherwise before 2.9."""
-    given = {project(requirement): requirement for requirement in requires}
-    for pair in (("iree-compiler", "iree-runtime"), ("iree-base-compiler", "iree-base-runtime")):
-        for one, other in (pair, pair[::-1]):
-            if one in given:
-                release = re.search(r"(?<=[\w\]\s])[=<>~!]=?\s*\d[^;]*", given[one])
-                needs = [
-                    *(need for need in needs if not need.startswith("iree-")),
-                    other + (release[0] if release else ""),
-                ]
-    return sorted({*requires, *(_pinned(need) for need in needs if project(need) not in given)})
-
-
-def _install(base: str, folder: Path, requirements: Sequence[str], poll: process.Poll) -> None:
-    print(f"irrun: installing {' '.join(requirements)} into {folder}; this happens once.", file=sys.stderr)
-    python = str(folder / "bin" / "python")
-    shutil.rmtree(folder, ignore_errors=True)
-    create, pip = [base, "-m", "venv", str(folder)], [python, "-m", "pip"]
-    if base == sys.executable and has_modern_pip():  # Installing pip itself takes longer than most packages do.
-        create, pip = [*create, "--without-pip"], [base, "-m", "pip", "--python", python]
-    try:
-        for argv in (create, [*pip, "install", "--no-input", "--disable-pip-version-check", *requirements]):
-            status, log = process.run(argv, variables(python), poll)
-            if status:
-                ending = "\n".join(log.strip().splitlines()[-15:])
-                raise IrrunError(f"Cannot build an environment with {' '.join(requirements)}:\n{ending}")
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-
-
-def has_modern_pip() -> bool:
-    """One that can install into another environment. Looking for the module would break later imports of setuptools."""
-    try:
-        return int(importlib.metadata.version("pip").partition(".")[0]) >= 23
-    except importlib.metadata.PackageNotFoundError:
-        return False
 
 
 def _root() -> Path:
     return (cache_folder() / "environments").resolve()
 
 
+def _held(folder: Path) -> _Held | None:
+    """None unless it is ready. This writes nothing that matters, so a read-only cache serves too."""
+    held, ready = _Held(folder / "bin" / "python"), folder / _READY
+    with contextlib.suppress(OSError):
+        weakref.finalize(held, os.close, descriptor := _locked(ready, exclusive=False))
+        if os.path.samestat(os.fstat(descriptor), ready.stat()) and os.path.exists(held):  # Not cleared meanwhile.
+            with contextlib.suppress(OSError):
+                os.utime(ready)
+            return held
+    return None
+
+
 def _locked(ready: Path, *, exclusive: bool) -> int:
-    """A descriptor that holds the lock until it is closed. Only taken under the lock for building, so never waits."""
+    """A descriptor that holds the lock until it is closed. Raises `BlockingIOError` rather than wait."""
     import fcntl  # Windows has none, and builds no environments.
 
-    descriptor = os.open(ready, os.O_RDONLY)
+    # NFS locks a file exclusively only if it is open for writing.
+    descriptor = os.open(ready, os.O_RDWR if exclusive and os.access(ready, os.W_OK) else os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+        fcntl.flock(descriptor, fcntl.LOCK_NB | (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH))
     except OSError:
         os.close(descriptor)
         raise
@@ -203,9 +180,10 @@ def _locked(ready: Path, *, exclusive: bool) -> int:
 def _claim(folder: Path, stack: contextlib.ExitStack) -> str:
     """The environment's state. If nobody builds or uses it, nobody can until `stack` closes."""
     lock = filelock.FileLock(folder.with_suffix(".lock"))
-    if not _acquired(lock):
-        return "building"
     stack.callback(lock.release)
+    with contextlib.suppress(OSError):  # A read-only cache, in which we cannot remove anything either.
+        if not _acquired(lock):
+            return "building"
     try:
         stack.callback(os.close, _locked(folder / _READY, exclusive=True))
     except BlockingIOError:
@@ -217,7 +195,7 @@ def _claim(folder: Path, stack: contextlib.ExitStack) -> str:
 
 def _requirements(folder: Path) -> tuple[str, ...]:
     try:
-        return tuple(map(str, json.loads((folder / _READY).read_text())[1]))
+        return tuple(map(str, json.loads((folder / _READY).read_bytes())[1]))
     except (OSError, ValueError, LookupError, TypeError):
         return ()
 
@@ -243,12 +221,3 @@ def _acquired(lock: filelock.BaseFileLock) -> bool:
     except filelock.Timeout:
         return False
     return True
-
-
-def project(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
-
-
-def _pinned(need: str) -> str:
-    """The worker's torch must know the ops that ours exported, so it is the same release unless the user names one."""
-    return f"torch=={importlib.metadata.version('torch').partition('+')[0]}" if need == "torch" else need

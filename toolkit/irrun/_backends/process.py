@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive irrun, block it, or flood it."""
+"""Child processes whose output can neither block irrun nor flood it."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import contextlib
 import os
 import re
 import selectors
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
-from .. import _guest
 from .._errors import IrrunError
+from .._files import explained
+from .._guarded import KILLED, Guarded
 
-GUEST = Path(_guest.__file__).parent
 TICK = 0.05
+TRIES = 3  # So many kills in a row are the program's own doing, such as by taking all memory.
 _HEAD, _TAIL = 32_000, 96_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -50,29 +48,15 @@ class Log:
 class Child:
     """A command in a process group of its own, with its stdout and stderr in `log`."""
 
-    def __init__(
-        self, argv: Sequence[str], environ: Mapping[str, str], *, cwd: Path | None = None, fds: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], fds: Sequence[int] = ()) -> None:
         if os.name != "posix":
             raise IrrunError("Backends need Linux or macOS. On Windows, run irrun under WSL.")
-        theirs, self._lifeline = os.pipe()
-        self.output, writer = os.pipe()
-        self.log = Log()
-        self._closed = False
-        try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(GUEST / "guard.py"), str(theirs), *argv],
-                stdin=subprocess.DEVNULL,
-                stdout=writer,
-                stderr=writer,
-                cwd=cwd,
-                env=environ,
-                pass_fds=(theirs, *fds),
-                start_new_session=True,
-            )
-        finally:
-            os.close(theirs)
-            os.close(writer)
+        with explained(f"Cannot start {argv[0]}"):
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            self._guarded = Guarded(argv, fds, env=environ, **streams)
+        self.process, self.log = self._guarded.process, Log()
+        assert self.process.stdout
+        self.output = self.process.stdout.fileno()
         os.set_blocking(self.output, False)
 
     def drain(self) -> bool:
@@ -87,28 +71,30 @@ class Child:
 
     def close(self) -> None:
         """Kill the whole group."""
-        if self._closed:
-            return
-        self._closed = True
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        os.close(self._lifeline)
-        self.process.wait()
-        self.drain()
-        os.close(self.output)
+        try:
+            if self._guarded.close.alive:
+                self.drain()
+        finally:
+            self._guarded.close()
 
 
 def run(
-    argv: Sequence[str],
-    environ: Mapping[str, str],
-    poll: Poll,
-    *,
-    timeout: float | None = None,
-    cwd: Path | None = None,
+    argv: Sequence[str], environ: Mapping[str, str], poll: Poll, *, timeout: float | None = None
+) -> tuple[int | None, str]:
+    """As `run_once`, but a command that is killed from outside is started again."""
+    for _ in range(TRIES):
+        status, output = run_once(argv, environ, poll, timeout)
+        if status not in KILLED:
+            break
+    return status, output
+
+
+def run_once(
+    argv: Sequence[str], environ: Mapping[str, str], poll: Poll, timeout: float | None = None
 ) -> tuple[int | None, str]:
     """The command's exit status, or None if it timed out; and its output."""
     started = time.monotonic()
-    with contextlib.closing(Child(argv, environ, cwd=cwd)) as child, selectors.DefaultSelector() as selector:
+    with contextlib.closing(Child(argv, environ)) as child, selectors.DefaultSelector() as selector:
         selector.register(child.output, selectors.EVENT_READ)
         while (status := child.process.poll()) is None and (timeout is None or time.monotonic() - started < timeout):
             poll()

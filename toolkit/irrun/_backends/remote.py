@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import uuid
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future, wait
 from functools import cached_property
@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 
 from .._engine.store import Store
 from .._errors import IrrunError, summarize
+from .._files import replacing
 from .._graph.program import Program
+from .._scratch import scratch_folder
 from .plan import Plan
 from .process import TICK, Poll
-from .session import Session
+from .session import Session, working_folder
 from .spec import Backend
 from .worker import Reply
 
@@ -39,6 +41,16 @@ def width_of(executor: Any) -> int:
     return max(1, min(count, _MOST_AT_ONCE))
 
 
+def warn_of_one_thread(executor: Any, stacklevel: int) -> None:
+    """For inductor, whose code for one thread is other code."""
+    if type(executor).__module__.startswith("distributed.") and os.environ.get("OMP_NUM_THREADS") == "1":
+        warnings.warn(
+            "OMP_NUM_THREADS is 1, as a Dask cluster sets it, so a bug of inductor's that needs several threads will "
+            "not show. Set dask's distributed.nanny.pre-spawn-environ.OMP_NUM_THREADS before starting the cluster.",
+            stacklevel=stacklevel + 1,
+        )
+
+
 class RemoteSession(Session):
     """The compiler need be installed only where the executor runs. Each call takes its tensors along."""
 
@@ -47,6 +59,8 @@ class RemoteSession(Session):
         self._executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
         self._plan, self._format = Plan.of(backend), original.format
         self._function = self._plan.shipped  # Two pickles of one function may differ.
+        if backend._recipe.name == "inductor":
+            warn_of_one_thread(executor, stacklevel=4)
 
     @cached_property
     def python(self) -> str:
@@ -113,13 +127,14 @@ def _installation(session: Session, plan: Plan, format: str) -> str:
 
 
 def _exchange(session: Session, request: Mapping[str, Any], blobs: dict[str, Any], fresh: bool) -> Reply:
-    cwd = request["cwd"] if os.path.isdir(request["cwd"]) else os.getcwd()
+    cwd = request["cwd"] if os.path.isdir(request["cwd"]) else working_folder()
     here = {**request, "cwd": cwd, "callable": session._function and session._function[0]}
     return session._exchange(here, blobs, fresh, Store(_NO_LIMIT))
 
 
 def _run_script(session: Session, files: Mapping[str, bytes], name: str, timeout: float | None) -> Any:
-    with tempfile.TemporaryDirectory(prefix="irrun-") as folder:
+    with scratch_folder() as folder:
         for each, content in files.items():
-            Path(folder, each).write_bytes(content)
-        return session.run_script(Path(folder, name), timeout)
+            with replacing(folder / each) as file:
+                file.write(content)
+        return session.run_script(folder / name, timeout)

@@ -21,12 +21,13 @@ from .._judge.opinions import tensors_in
 from .._judge.reference import Reference
 from . import diagnostics, fingerprint
 from .outcome import Outcome
-from .process import plain
+from .process import TRIES, plain
 from .recipe import Unprepared as Unprepared
 from .spec import Backend
 from .worker import SETUP, Reply
 
 _DOING = {"convert": "converting", "compile": "compiling", "load": "loading", "run": "running"}
+_KILLED = f"That happened {TRIES} times in a row, as when a program takes all memory."
 
 
 def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
@@ -38,7 +39,8 @@ def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
             message = f"{backend.name} was still {doing} after {backend.timeout:g} s."
             return Outcome("timeout", message, f"timeout | {reply.stage}", reply.log)
         ending = _ending(reply.status)
-        message = f"{backend.name} ended its process with {ending} while {doing}. {fingerprint.failed_check(reply.log)}"
+        why = fingerprint.failed_check(reply.log) or _KILLED * (reply.status == -signal.SIGKILL)
+        message = f"{backend.name} ended its process with {ending} while {doing}. {why}"
         identity = fingerprint.of_crash(ending, reply.stage, reply.log)
         return Outcome("crash", message.strip(), identity, reply.log, _status=reply.status)
     if "tool" in reply.header:
@@ -126,6 +128,7 @@ def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Out
     if status < 0:
         frame = diagnostics.top_native_frame(reply.log)
         why = fingerprint.failed_check(reply.log) or (frame and f"It was in {frame}.")
+        why = why or _KILLED * (status == -signal.SIGKILL)
         message = f"{tool} ended with {ending} during {reply.stage}. {why}"
         identity = fingerprint.of_crash(ending, reply.stage, reply.log)
         return Outcome("crash", message.strip(), identity, reply.log, _status=status)
@@ -134,7 +137,7 @@ def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Out
 
 
 def _refuse_bad_setup(message: str, backend: Backend) -> None:
-    for pattern, advice in {**backend._recipe.not_bugs, "No space left on device": "The disk is full."}.items():
+    for pattern, advice in backend._recipe.not_bugs.items():
         if re.search(pattern, message):
             line = next((line for line in message.splitlines() if re.search(pattern, line)), "")
             raise IrrunError(f"{advice}\n{line.strip()[:2000]}")
@@ -166,7 +169,8 @@ def _setup_error(reply: Reply, backend: Backend, python: str) -> IrrunError:
     cause = fingerprint.headline(plain(_message(reply.header["errors"])))
     if reply.stage == "import":
         recipe = backend._recipe
-        name = backend.name if backend._function else repr(backend.name)
+        is_variable = backend.name == getattr(backend._function, "__name__", None)
+        name = backend.name if is_variable else repr(backend.name)
         return IrrunError(
             f"The backend {backend.name} is not installed for {python} ({cause}).\n"
             f"Run `{recipe.install}` there, or have irrun build an environment for it: "

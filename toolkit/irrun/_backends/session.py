@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -16,13 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.added.table import credit
 from .._engine.store import Restoring, Store
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.program import Program
 from .._judge.reference import Reference
-from . import environments, function, process
+from . import aliases, environments, mishaps, process, sending
 from .batches import batches
+from .crew import Crew
 from .custom_ops import definitions
 from .outcome import Outcome
 from .payload import Packer, compilable, written
@@ -31,13 +31,14 @@ from .process import Poll
 from .recipe import Steps
 from .replies import failure, interpret, on_engine, rewritten_results, verdict
 from .spec import Backend
-from .worker import POOL, Reply, Worker
+from .worker import Reply
 
 
 class Session:
     """`check` may be called from several threads; each call gets a worker to itself.
 
     `poll` is called while waiting, and raises to abandon the call. Without `runs`, programs are only compiled.
+    A call whose worker is killed from outside is made again, after `on_retry` has undone what that one wrote.
     """
 
     def __init__(
@@ -45,14 +46,15 @@ class Session:
     ) -> None:
         self.backend = backend
         self.poll = poll
+        self.on_retry: Callable[[], object] = lambda: None
         # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
         inputs = original.entry.inputs if original and backend._recipe.sees_inputs else ()
         self.watched = {value.name for value in inputs}
         self._runs = runs
         self._packer = Packer()
-        self._workers: list[Worker] = []
+        self._crew: Crew | None = None
         self._lock = threading.Lock()
-        self._function = function.ship(backend._function, backend.name) if backend._function else None
+        self._function = sending.ship(backend._function, backend.name) if backend._function else None
 
     @cached_property
     def python(self) -> str:
@@ -63,8 +65,9 @@ class Session:
 
     @cached_property
     def environ(self) -> dict[str, str]:
-        environ = self.backend._recipe.environ
-        return {**environments.variables(self.python), **(environ(**self.backend.options) if environ else {})}
+        own = self.backend._recipe.environ
+        environ = {**environments.variables(self.python), **(own(**self.backend.options) if own else {})}
+        return aliases.variables(environ) if "torch" in self.backend._recipe.packages else environ
 
     def installation(self, format: str) -> str:
         """A digest of the backend, its options, and the releases that are installed for it."""
@@ -90,14 +93,14 @@ class Session:
         positions = [position for position, value in enumerate(sent.entry.inputs) if value.name in changed]
         reply = self._send(sent, steps, recipe.rewritten, positions, fresh)
         if failed := failure(reply, backend, self.python):
-            return self._signed(failed, reply, program)
+            return self._signed(failed, reply.versions, program)
         with self._lock:
             reference = reference or self.reference(program)
             if recipe.rewritten and reply.value and self._runs:
                 outcome = on_engine(reply, backend, reference)
             else:
                 outcome = interpret(reply, backend, self.python, reference)
-        return self._signed(outcome, reply, program)
+        return self._signed(outcome, reply.versions, program)
 
     def check_each(self, programs: Sequence[Program]) -> list[Outcome]:
         """For programs that differ only in their inputs. They share a compile, unless they write to those inputs."""
@@ -108,9 +111,7 @@ class Session:
                 with self._lock:
                     pairs = zip(runs, map(self.reference, programs), strict=True)
                     verdicts = [verdict(results, reference, self.backend, outcome.log) for results, reference in pairs]
-                return [
-                    replace(each._noting(self.backend._recipe.note), versions=outcome.versions) for each in verdicts
-                ]
+                return [self._signed(each, outcome.versions, one) for each, one in zip(verdicts, programs, strict=True)]
         return list(map(self.check, programs))
 
     def outputs(
@@ -129,11 +130,11 @@ class Session:
                 steps = list(takewhile(lambda step: step[0] not in ("load", "run"), steps))
             reply = self._send(bound, steps, recipe.rewritten, runs=list(runs.values()), store=store)
             if failed := failure(reply, self.backend, self.python):
-                return self._signed(failed, reply, program), []
+                return self._signed(failed, reply.versions, program), []
             if recipe.rewritten:
                 reply.runs = [rewritten_results(reply, self.backend, args, store) for args in runs.values()]
             found.update(zip(runs, reply.runs, strict=False))
-            outcome = self._signed(Outcome("ok", log=reply.log), reply, program)
+            outcome = self._signed(Outcome("ok", log=reply.log), reply.versions, program)
         return outcome, [Restoring(found[position]) for position in sorted(found)]
 
     def steps(self, program: Program) -> Steps:
@@ -146,7 +147,7 @@ class Session:
         """
         reply = self._send(compilable(program), steps, value)
         outcome = failure(reply, self.backend, self.python) or Outcome("ok", log=reply.log)
-        return reply.value, self._signed(outcome, reply, program)
+        return reply.value, self._signed(outcome, reply.versions, program)
 
     def lowered(self, program: Program) -> bytes | None:
         """What stage `convert` makes of the program. None if there is no such stage, or if it fails."""
@@ -159,19 +160,18 @@ class Session:
 
     def run_script(self, script: Path, timeout: float | None) -> tuple[int | None, str]:
         """Its exit status and output, in a fresh process of the backend's environment. It may read its own folder."""
-        return process.run([self.python, str(script)], self.environ, self.poll, timeout=timeout)
+        argv = [self._interpreter, str(script)]
+        return mishaps.steady_run(lambda: process.run_once(argv, self.environ, self.poll, timeout), self.backend.name)
 
     def release(self) -> None:
         """Leave the workers warm for the next call. The session stays usable."""
-        with self._lock:
-            while self._workers:
-                POOL.put(self._key, self._workers.pop())
+        if self._crew:
+            self._crew.release()
 
     def kill(self) -> None:
         """Leave no process of this backend behind."""
-        self.release()
-        if "_key" in vars(self):
-            POOL.clear(self._key)
+        if self._crew:
+            self._crew.kill()
 
     def __enter__(self) -> Session:
         return self
@@ -188,17 +188,14 @@ class Session:
         environ = frozenset(item for item in self.environ.items() if item[0] not in VOLATILE)
         return self.python, environ, self._function[0]["digest"] if self._function else self.backend.name
 
-    def _warm_worker(self) -> Worker | None:
-        while self._workers:
-            worker = self._workers.pop()
-            if worker.alive:
-                return worker
-            worker.close()
-        return POOL.take(self._key)
+    @property
+    def _interpreter(self) -> str:
+        return aliases.interpreter(self.python) if "torch" in self.backend._recipe.packages else self.python
 
-    def _signed(self, outcome: Outcome, reply: Reply, program: Program) -> Outcome:
-        outcome = outcome._noting(self.backend._recipe.note)
-        return replace(outcome, versions=reply.versions, inputs_generated=program.inputs_generated)
+    def _signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program) -> Outcome:
+        notes = self.backend._recipe.note, credit(program) if outcome.stage == "mismatch" else ""
+        outcome = outcome._noting(" ".join(filter(None, notes)))
+        return replace(outcome, versions=versions, inputs_generated=program.inputs_generated)
 
     def _send(
         self,
@@ -224,20 +221,19 @@ class Session:
                 written=changed,
                 traces=recipe.traces,
                 callable=self._function and self._function[0],
-                cwd=os.getcwd(),
+                cwd=working_folder(),
             )
         return self._exchange(request, blobs, fresh, store)
 
     def _exchange(self, request: dict[str, Any], blobs: dict[str, Any], fresh: bool, store: Store) -> Reply:
         with self._lock:
-            worker = (not fresh and self._warm_worker()) or Worker(self.python, self.environ)
-        with contextlib.ExitStack() as stack:
-            # Only where the steps make files: other compilers keep their caches in the temporary folder.
-            makes_files = any("tempfile." in code for _, code in request["steps"])
-            folder = tempfile.TemporaryDirectory(prefix="irrun-", ignore_cleanup_errors=True) if makes_files else None
-            request["scratch"] = folder and stack.enter_context(folder)
-            reply = worker.request(request, blobs, self.backend.timeout, self.poll, store)
-        with self._lock:
-            if worker.alive:
-                self._workers.append(worker)
-        return reply
+            crew = self._crew = self._crew or Crew(self.backend.name, self._interpreter, self.environ, self._key)
+        return crew.ask(request, blobs, self.backend.timeout, self.poll, store, fresh=fresh, on_retry=self.on_retry)
+
+
+def working_folder() -> str:
+    """A notebook's may have been deleted under it."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return os.sep

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import json
 import os
 import selectors
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._engine.store import Store
+from .._guarded import GUEST
 from .._guest import wire
-from .process import GUEST, TICK, Child, Log, Poll
+from .process import TICK, Child, Log, Poll
 from .receiver import CHUNK, Receiver
 
 # Stages that are irrun's own work. A backend's time limit does not count them, and their failures are not its bugs.
@@ -38,27 +39,28 @@ class Reply:
     log: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     value: Any = None  # Of the expression that the request named.
+    was_warm: bool = False  # Whether the worker had served a request before.
 
 
 class Worker:
     def __init__(self, python: str, environ: Mapping[str, str]) -> None:
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
+        self._close_pipes = weakref.finalize(self, _close, self._requests, self._replies)
         try:
-            self._child = Child([python, str(GUEST), str(requests), str(replies)], environ, fds=(requests, replies))
+            self._child = Child([python, str(GUEST), str(requests), str(replies)], environ, (requests, replies))
         finally:
-            os.close(requests)
-            os.close(replies)
+            _close(requests, replies)
         os.set_blocking(self._requests, False)
         os.set_blocking(self._replies, False)
         _widen(self._requests)
         _widen(self._replies)
         self._held: dict[str, int] = {}
-        self._closed = False
+        self._is_warm = False
 
     @property
     def alive(self) -> bool:
-        return not self._closed and self._child.process.poll() is None
+        return self._close_pipes.alive and self._child.process.poll() is None
 
     def request(
         self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, poll: Poll, store: Store
@@ -72,7 +74,7 @@ class Worker:
         message = wire.encode({**header, "digests": list(new), "forget": forget}, list(new.values()))
         self._child.drain()
         self._child.log = Log()
-        reply = Reply()
+        reply, self._is_warm = Reply(was_warm=self._is_warm), True
         try:
             self._exchange(deque(part for part in message if part.nbytes), Receiver(store), reply, timeout, poll)
         finally:
@@ -84,11 +86,8 @@ class Worker:
         return reply
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._child.close()
-            os.close(self._requests)
-            os.close(self._replies)
+        self._child.close()
+        self._close_pipes()
 
     def _exchange(
         self, outgoing: deque[memoryview], incoming: Receiver, reply: Reply, timeout: float | None, poll: Poll
@@ -142,6 +141,11 @@ class Worker:
         return bool(outgoing)
 
 
+def _close(*pipes: int) -> None:
+    for pipe in pipes:
+        os.close(pipe)
+
+
 def _widen(pipe: int) -> None:
     """A pipe holds 64 KiB unless told otherwise, and each time that it fills costs a switch of process."""
     with contextlib.suppress(ImportError, AttributeError, OSError):
@@ -188,6 +192,5 @@ class Pool:
 
 
 POOL = Pool()
-atexit.register(POOL.clear)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.__init__)  # type: ignore[misc]  # A fork's parent still owns the workers.

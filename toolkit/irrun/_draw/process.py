@@ -7,9 +7,10 @@ import json
 import subprocess
 import sys
 import threading
-import weakref
 from collections import OrderedDict
 from pathlib import Path
+
+from .._guarded import KILLED, Guarded
 
 _MOST_REMEMBERED = 32
 _answers: OrderedDict[tuple[str, float], bytes] = OrderedDict()
@@ -21,7 +22,7 @@ class Graphviz:
 
     def __init__(self, seconds: float = 5.0) -> None:
         self.seconds = seconds
-        self._process: subprocess.Popen[bytes] | None = None
+        self._child: Guarded | None = None
 
     def run(self, dot: str) -> bytes:
         """The layout as JSON. Raises `TimeoutError` after `seconds`, and another `OSError` if Graphviz fails."""
@@ -41,20 +42,18 @@ class Graphviz:
 
     def start(self) -> subprocess.Popen[bytes]:
         """Call it early, to have the process warm up meanwhile."""
-        if self._process is None or self._process.poll() is not None:
+        if self._child is None or self._child.process.poll() is not None:
             self.close()
             command = [sys.executable, "-P", str(Path(__file__).with_name("run_graphviz.py"))]
-            pipe = subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-            self._stop = weakref.finalize(self, _stop, self._process)
-        return self._process
+            self._child = Guarded(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        return self._child.process
 
     def close(self) -> None:
-        if self._process is not None:
-            self._process = None
-            self._stop()
+        child, self._child = self._child, None
+        if child is not None:
+            child.close()
 
-    def _ask(self, dot: str) -> bytes:
+    def _ask(self, dot: str, may_repeat: bool = True) -> bytes:
         process, late = self.start(), threading.Event()
         assert process.stdin and process.stdout
 
@@ -70,16 +69,13 @@ class Graphviz:
                 process.stdin.write(json.dumps(dot).encode() + b"\n")
                 process.stdin.flush()
                 answer = process.stdout.readline()
+            status = None if answer.endswith(b"\n") else process.wait()
         finally:
             timer.cancel()
         if late.is_set():
             raise TimeoutError
-        if not answer.endswith(b"\n"):
+        if status in KILLED and may_repeat:
+            return self._ask(dot, may_repeat=False)
+        if status is not None:
             raise OSError("Graphviz ended without an answer.")
         return answer
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError), process:  # Leaving closes its pipes and waits.
-        process.kill()
-    process.wait()

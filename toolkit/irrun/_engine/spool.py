@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
+from .._files import explained
 from .._guest.pages import mapped
 
 _LEAST_MAPPED = 1 << 16  # A process may have only some 65,000 maps.
@@ -56,15 +55,11 @@ class Spool:
             self._file.seek(block.start)
             return np.fromfile(self._file, np.uint8, block.size)
 
-    @contextlib.contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise IrrunError(
-                f"Cannot {verb} the tensors that exceed the memory budget, in {self._folder}: "
-                f"{error.strerror or error}. Set IRRUN_SPILL to a folder with room, or pass a larger `memory`."
-            ) from error
+    def _explained(self, verb: str) -> AbstractContextManager[None]:
+        return explained(
+            f"Cannot {verb} the tensors that exceed the memory budget, in {self._folder}",
+            "Set IRRUN_SPILL to a folder with room, or pass a larger `memory`.",
+        )
 
 
 class Block:
@@ -96,9 +91,9 @@ def spill_folder() -> str:
 
 def _is_in_memory(folder: str) -> bool:
     try:
-        mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text("utf-8", "replace").splitlines()]
     except OSError:
         return False
-    kinds = {Path(point): kind for _, point, kind, *_ in mounts}
+    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
     path = Path(folder).resolve()
     return next((kinds[each] for each in (path, *path.parents) if each in kinds), "") in ("tmpfs", "ramfs")

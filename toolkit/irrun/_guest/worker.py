@@ -87,12 +87,22 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
             return {"value": "bytes"}, [value]
         return {"value": "json"}, [json.dumps(value).encode()]
     except subprocess.CalledProcessError as error:  # The log has the tool's own words, and a traceback adds nothing.
-        return {"errors": _describe(error), "tool": os.path.basename(error.cmd[0]), "status": error.returncode}, []
+        tool = {"tool": os.path.basename(error.cmd[0]), "status": error.returncode}
+        return {"errors": _describe(error), "room": _room(request["scratch"]), **tool}, []
     except Exception as error:
         _flush_output()
         with contextlib.suppress(Exception):
             traceback.print_exc(file=sys.__stderr__)
-        return {"errors": _describe(error), "clues": _clues(request.get("traces", ""), {**scope, "error": error})}, []
+        clues = _clues(request.get("traces", ""), {**scope, "error": error})
+        return {"errors": _describe(error), "room": _room(request["scratch"]), "clues": clues}, []
+
+
+def _room(folder: str | None) -> int | None:
+    """The free bytes there. Only now can a full disk be seen: the request's files go with its variables."""
+    with contextlib.suppress(OSError):
+        if folder and (disk := os.statvfs(folder)).f_blocks:
+            return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    return None
 
 
 def _clues(traces: str, scope: dict[str, Any]) -> list[str]:

@@ -24,6 +24,7 @@ from .._graph.program import Program
 from .._graph.types import dtype_named
 from .._judge.reference import Reference, Wrong
 from .._judge.tolerance import Difference
+from .._records import Records
 
 VERSION = 1
 _FORMAT = "irrun-search"
@@ -41,18 +42,10 @@ class Checkpoint:
         self._path, self._session, self._lock = path, session, threading.Lock()
         self._records: dict[tuple[str, str], deque[dict[str, Any]]] = defaultdict(deque)
         search = {"program": self._digest(program), "setup": session.installation(program.format), "runs": runs}
-        header = json.dumps({"format": _FORMAT, "version": VERSION, **search}).encode()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            data = path.read_bytes() if path.exists() else b""
-        except OSError as error:
-            raise self._unusable(error) from error
-        if header.startswith(data):  # A new file, or one whose writer was killed at once.
-            self._append(header[len(data) :])
-            return
-        first, *lines = data.split(b"\n")
-        self._check(_parsed(first), search)
-        for record in map(_parsed, lines):
+        header = {"format": _FORMAT, "version": VERSION, **search}
+        self._file = Records(path, header, "checkpoint", "Name another file with checkpoint=.")
+        self._check(self._file.header, search)
+        for record in self._file.found:
             self._records[str(record.get("candidate")), str(record.get("kind"))].append(record)
 
     def answer(self, program: Program, kind: str, ask: Callable[[], Outcome]) -> tuple[Outcome, bool]:
@@ -64,8 +57,7 @@ class Checkpoint:
             except (LookupError, TypeError, ValueError, AttributeError):
                 continue  # A damaged line costs only its call.
         outcome = ask()
-        # The line end comes first, so that a record which a kill cut short does not spoil the next.
-        self._append(b"\n" + json.dumps({"candidate": digest, "kind": kind, **_record(outcome)}).encode())
+        self._file.add({"candidate": digest, "kind": kind, **_record(outcome)})
         return outcome, False
 
     def _next(self, digest: str, kind: str) -> dict[str, Any] | None:
@@ -118,16 +110,6 @@ class Checkpoint:
             _clues=tuple(map(str, record["clues"])),
         )
 
-    def _append(self, data: bytes) -> None:
-        try:
-            with self._lock, self._path.open("ab") as file:
-                file.write(data)
-        except OSError as error:
-            raise self._unusable(error) from error
-
-    def _unusable(self, error: OSError) -> IrrunError:
-        return IrrunError(f"Cannot keep a checkpoint at {self._path}: {error.strerror}.")
-
 
 def _record(outcome: Outcome) -> dict[str, Any]:
     cause = outcome._cause
@@ -165,11 +147,3 @@ def _wrong(record: Mapping[str, Any], reference: Reference) -> Wrong:
     found = Difference(record["kind"], expected, actual, int(record["bad"]), tuple(record["index"]), *numbers)
     str(found)  # Raises if the index is not in the tensors.
     return Wrong(position, reference.values[position], reference.label(position), found)
-
-
-def _parsed(line: bytes) -> dict[str, Any]:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    return record if isinstance(record, dict) else {}

@@ -2,52 +2,128 @@
 
 from __future__ import annotations
 
+import contextlib
+import filecmp
+import os
+import tempfile
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .. import _overwriting
 from .._backends.command import SUFFIXES
 from .._errors import IrrunError
-from .._files import replacing
+from .._files import DAY, NoRoom, cache_folder, expire, explained, partial_in, remove, replacing
 from . import report
 
 if TYPE_CHECKING:
     from .culprit import Culprit
+    from .script import Script
 
+_SCRIPT, _REPORT, _KIND = "repro.py", "report.md", "reproducer"
 _PROGRAMS = tuple(f"program{suffix}" for suffix in (*SUFFIXES.values(), ".mlir", ".onnxtxt"))
 _TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz")
-_FILES = ("repro.py", "report.md", *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
+_FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
+_SIGNATURE = b"# A reproducer made by irrun."
+_CACHED_DAYS = 30
 
 
 def save(culprit: Culprit, folder: Path, overwrite: bool) -> None:
-    script = culprit._script
+    """All files are written aside first, so that a save which fails or is refused changes nothing."""
+    with explained(f"Cannot save into {folder}"), contextlib.ExitStack() as on_failure:
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+            on_failure.callback(_remove_if_empty, folder)
+        with partial_in(folder) as draft:
+            draft.mkdir()
+            try:
+                remarks = _write(culprit, draft)
+            except IrrunError as error:
+                raise type(error)(str(error).replace(str(draft), str(folder))) from error
+            kept = [] if overwrite else _to_keep(culprit, draft, folder)
+            _move(draft, folder, kept, overwrite)
+        on_failure.pop_all()
+    if changed := [name for name in kept if name != _REPORT]:
+        remarks.append(f"Kept {', '.join(changed)} in {folder}, which may hold your changes. overwrite=True would not.")
+    for remark in remarks:
+        warnings.warn(remark.replace(str(draft), str(folder)), stacklevel=3)
+
+
+def cached(script: Script) -> Path:
+    """A folder in the cache with the files that a printed script reads. Those of long ago make way."""
+    parent = cache_folder() / "reproducers"
+    expire(parent, _CACHED_DAYS * DAY)
+    with explained(f"Cannot keep the reproducer's tensors in {parent}", "Use save()."):
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        taken = [name for name in _FILES if (folder / name).exists()]
-        is_ours = _holds(folder / "repro.py", script.text())
-        if taken and not (overwrite or is_ours):
-            raise IrrunError(
-                f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass overwrite=True."
-            )
-        # The user may have added to it.
-        may_report = (
-            overwrite or "report.md" not in taken or _holds(folder / "report.md", report.markdown(culprit, None))
-        )
-    except OSError as error:
-        raise IrrunError(f"Cannot save into {folder}: {error.strerror}.") from error
-    script.write(folder)
-    if may_report:
-        with replacing(folder / "report.md") as file:
-            file.write(report.markdown(culprit, culprit._explanation).encode())
+        script.write_data(folder)
+    except BaseException:
+        remove(folder)
+        raise
+    return folder
+
+
+def _write(culprit: Culprit, folder: Path) -> list[str]:
+    """Gives what the user should be warned of."""
+    culprit._script.write(folder)
+    with replacing(folder / _REPORT) as file:
+        file.write(_encoded(report.markdown(culprit, culprit._explanation)))
     try:
         if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(culprit.program.format):
-            culprit.program.save(folder / other)
+            culprit.program._format.save(culprit.program, folder / other)
         if report.compiles_lowered(culprit) and (lowered := culprit._lowered_content) is not None:
             with replacing(folder / report.LOWERED_FILE) as file:
                 file.write(lowered)
     except IrrunError as error:
-        warnings.warn(f"{error} The other files were saved, and repro.py has the program.", stacklevel=3)
+        if isinstance(error, NoRoom) and str(folder) in str(error):
+            raise
+        return [f"{error} The other files were saved, and repro.py has the program."]
+    return []
 
 
-def _holds(path: Path, text: str) -> bool:
-    return path.is_file() and path.read_bytes() == text.encode()
+def _to_keep(culprit: Culprit, draft: Path, folder: Path) -> list[str]:
+    """The files of this same failure that the user has changed. Raises if the folder holds another's."""
+    taken = [name for name in _FILES if os.path.lexists(folder / name) and not _is_same(draft / name, folder / name)]
+    if taken and not _is_same(draft / _SCRIPT, folder / _SCRIPT):
+        raise IrrunError(f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass overwrite=True.")
+
+    def may_go(path: Path) -> bool:
+        if path.name != _REPORT:
+            return _overwriting.is_replaceable(path, _KIND)
+        # One with an explanation, which took many compiles, stays.
+        return _is_plain(path) and path.read_bytes() == _encoded(report.markdown(culprit, None))
+
+    return [name for name in taken if (draft / name).exists() and not may_go(folder / name)]
+
+
+def _move(draft: Path, folder: Path, kept: list[str], overwrite: bool) -> None:
+    """The script goes first and comes last, so that it is never beside the files of another."""
+    names = sorted((path.name for path in draft.iterdir() if path.name not in kept), key=_SCRIPT.__eq__)
+    if blocked := [name for name in names if (folder / name).is_dir() and not (folder / name).is_symlink()]:
+        raise IrrunError(f"Cannot write {folder / blocked[0]}: it is a folder.")
+    if overwrite and _is_plain(folder / _SCRIPT) and (folder / _SCRIPT).read_bytes().startswith(_SIGNATURE):
+        for name in _FILES:  # `load` would take what is left of the earlier reproducer for part of this one.
+            if name == _SCRIPT or (name not in names and _is_plain(folder / name)):
+                (folder / name).unlink()
+    for name in names:
+        (draft / name).replace(folder / name)
+        _overwriting.note(folder / name, _KIND)
+
+
+def _is_same(ours: Path, theirs: Path) -> bool:
+    return ours.exists() and _is_plain(theirs) and filecmp.cmp(ours, theirs, shallow=False)
+
+
+def _is_plain(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _encoded(text: str) -> bytes:
+    """A path that is not in the locale's encoding holds surrogates."""
+    return text.encode(errors="backslashreplace")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

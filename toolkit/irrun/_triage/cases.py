@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import IrrunError
+from .._files import explained
 from .._formats import entries, folders, parts
+from .._scratch import ADVICE
 
 _SUFFIXES = (*folders.SUFFIXES, ".pt2")
 
@@ -30,9 +32,10 @@ class Parcel:
         return hashlib.sha256(ascii((self.source, listing)).encode()).hexdigest()
 
     def unpack(self, folder: Path) -> Path:
-        for name, data in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
+        with explained(f"Cannot copy a case to {folder.parent}", ADVICE):
+            for name, data in self.files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(data)
         return folder / self.source
 
 

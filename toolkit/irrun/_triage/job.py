@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import signal
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,11 +19,13 @@ from .._backends.replies import Unprepared, failure
 from .._backends.session import Session
 from .._backends.worker import Reply
 from .._errors import IrrunError, summarize
+from .._files import NoRoom
 from .._formats import entries, folders, parts
 from .._formats.inputs import with_args
 from .._formats.load import load
 from .._graph.program import Program
 from .._judge.reference import Reference
+from .._scratch import scratch_folder
 from .cases import Parcel
 from .expected import Expected
 from .rows import SKIPPED, Row, row_of
@@ -42,14 +42,14 @@ def setup(plan: Plan, format: str) -> str:
 def examine(plan: Plan, parcel: Parcel) -> Row:
     """Of a file with several programs, the row is that of the first to fail, or else the first to be skipped."""
     started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="irrun-", ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder, plan.kernels.in_force():
         rows = []
-        for row in _rows(plan, parcel, Path(folder)):
+        for row in _rows(plan, parcel.unpack(folder)):
             rows.append(row)
             if row.stage not in ("ok", SKIPPED):
                 break
     row = max(rows, key=lambda row: (row.stage != "ok", row.stage != SKIPPED))
-    message = row.message.replace(f"{folder}/", "").replace(folder, "the case")
+    message = row.message.replace(f"{folder}/", "").replace(str(folder), "the case")
     return replace(row, message=message, seconds=time.monotonic() - started)
 
 
@@ -57,9 +57,8 @@ def skipped(error: BaseException) -> Row:
     return Row(SKIPPED, message=str(error) if isinstance(error, IrrunError) else f"irrun failed: {summarize(error)}")
 
 
-def _rows(plan: Plan, parcel: Parcel, folder: Path) -> Iterator[Row]:
+def _rows(plan: Plan, source: Path) -> Iterator[Row]:
     try:
-        source = parcel.unpack(folder)
         with _TORCH if parts.is_archive(source) else contextlib.nullcontext():
             program = load(source)
         expected = None
@@ -72,7 +71,7 @@ def _rows(plan: Plan, parcel: Parcel, folder: Path) -> Iterator[Row]:
     for entry, build in others or [("", lambda: program)]:
         try:
             yield replace(_checked(plan, build(), expected), entry=entry)
-        except (Unusable, CancelledError):
+        except (Unusable, NoRoom, CancelledError):
             raise
         except Exception as error:
             yield replace(skipped(error), entry=entry)
@@ -104,8 +103,6 @@ def _checked(plan: Plan, program: Program, expected: Sequence[Any] | None) -> Ro
     session = _CaseSession(plan, program, expected)
     with session:
         outcome = session.check(program)
-        if outcome._status in (-signal.SIGKILL, -signal.SIGTERM):  # Someone else's doing, unless it happens again.
-            outcome = session.check(program, fresh=True)
     reference = session.judge
     if isinstance(reference, Expected) and reference.engine_dissents:
         outcome = outcome._noting("irrun's engine agrees with the backend, so the expected outputs may be at fault.")
@@ -145,8 +142,6 @@ class _CaseSession(Session):
 
     def _send(self, *args: Any, **options: Any) -> Reply:
         reply = super()._send(*args, **options)
-        if reply.header is None and reply.stage == "start":  # A warm worker that was ended while it was idle.
-            reply = super()._send(*args, **options)
         if reply.stage in ("start", "import", "unpickle"):
             try:
                 failure(reply, self.backend, self.python)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
+import warnings
 from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
 from .._errors import IrrunError
+from .._records import Records
 from .rows import Row
 
 VERSION = 1
@@ -15,25 +16,26 @@ _FORMAT = "irrun-triage"
 
 
 class Journal:
-    """Several runs may share one, since each record goes out in a single write."""
+    """Several runs may share one. Only one that the user `named` must be usable: no result depends on it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, named: bool) -> None:
         self.path = path
         self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._file: Records | None = None
+        ours = {"format": _FORMAT, "version": VERSION}
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            data = path.read_bytes() if path.exists() else b""
-        except OSError as error:
-            raise self._unusable(error) from error
-        if not data:
-            self._append(json.dumps({"format": _FORMAT, "version": VERSION}))
+            self._file = Records(path, ours, "journal", "Name another file with journal=.")
+        except IrrunError as error:
+            if named:
+                raise
+            self._give_up(error)
             return
-        header, *records = map(_parsed, data.split(b"\n"))
+        header = self._file.header
         if header.get("format") != _FORMAT:
             raise IrrunError(f"{path} is not a journal of triage. Remove it, or name another file with journal=.")
         if header.get("version") != VERSION:
             raise IrrunError(f"{path} is a journal of version {header.get('version')}; this irrun reads {VERSION}.")
-        for record in records:
+        for record in self._file.found:
             if isinstance(case := record.get("case"), str) and (row := Row.from_json(record)):
                 self._rows[case].append(row)
 
@@ -42,23 +44,12 @@ class Journal:
         return self._rows.get(case, [])[::-1]
 
     def add(self, case: str, row: Row) -> None:
-        # The line end comes first, so that a record which a kill cut short does not spoil the next.
-        self._append("\n" + json.dumps({"case": case, **asdict(row)}))
-
-    def _append(self, text: str) -> None:
         try:
-            with self.path.open("ab", buffering=0) as file:
-                file.write(text.encode())
-        except OSError as error:
-            raise self._unusable(error) from error
+            if self._file is not None:
+                self._file.add({"case": case, **asdict(row)})
+        except IrrunError as error:
+            self._give_up(error)
 
-    def _unusable(self, error: OSError) -> IrrunError:
-        return IrrunError(f"Cannot keep a journal at {self.path}: {error.strerror}. Name another file with journal=.")
-
-
-def _parsed(line: bytes) -> dict[str, object]:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    return record if isinstance(record, dict) else {}
+    def _give_up(self, error: IrrunError) -> None:
+        self._file = None
+        warnings.warn(f"{error} triage goes on, but a later call cannot resume from here.", stacklevel=2)

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from .._backends.fingerprint import headline
+from .._text import count
 from .rows import SKIPPED, Row
 
 _FACTS = ["stage", "fingerprint", "op", "message", "ops", "seconds", "reference", "inputs_generated", "entry"]
@@ -63,10 +64,10 @@ class Triage:
         stages = Counter(self.table["stage"])
         parts = [f"{stages['ok']} passed", f"{len(self._failures)} failed"]
         if len(self.groups):
-            parts[1] += f" in {_counted(len(self.groups), 'group')}"
+            parts[1] += f" in {count(len(self.groups), 'group')}"
         if stages[SKIPPED]:
             parts.append(f"{stages[SKIPPED]} skipped, since irrun could not load or hand them over")
-        text = f"{_counted(len(self.table), 'case')} on {self._backend}: {', '.join(parts)}."
+        text = f"{count(len(self.table), 'case')} on {self._backend}: {', '.join(parts)}."
         if self.partial:
             text += f" Partial: {self._stopped} with {len(self.remaining)} to go; the same call goes on from here."
         return text
@@ -79,7 +80,7 @@ class Triage:
                 f"{group['count']:5} {group['share']:4.0%}  {', '.join(facts)}\n{'':12}{group['message'][:200]}"
             )
         if len(self.groups) > _SHOWN:
-            lines.append(f"and {_counted(len(self.groups) - _SHOWN, 'more group')} in .groups")
+            lines.append(f"and {count(len(self.groups) - _SHOWN, 'more group')} in .groups")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -106,10 +107,6 @@ class Triage:
             "by_op": ops,
             "path": smallest["path"],
         }
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _html(table: pd.DataFrame, whole: str) -> str:

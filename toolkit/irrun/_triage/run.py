@@ -20,8 +20,9 @@ from pathlib import Path
 from typing import Any
 
 from .._backends.plan import Plan, Unusable
+from .._backends.remote import warn_of_one_thread
 from .._errors import IrrunError, summarize
-from .._files import cache_folder
+from .._files import NoRoom, cache_folder
 from .._reduce.progress import Printer, Progress
 from . import cases, job
 from .journal import VERSION, Journal
@@ -56,15 +57,20 @@ def triage(
     plan, found = Plan.of(backend), cases.find(paths)
     path = cache_folder() / "triage" / f"{plan.digest}.v{VERSION}.jsonl" if journal is None else Path(journal)
     tell = progress if callable(progress) else Printer() if progress else lambda _: None
-    run = _Run(plan, found, Journal(path.expanduser()), resume, tell)
+    run = _Run(plan, found, Journal(path.expanduser().absolute(), journal is not None), resume, tell)
+    if plan.name in (None, "inductor") and any(case.suffix == ".pt2" for case in found.values()):
+        warn_of_one_thread(executor, stacklevel=2)
     stopped = ""
     try:
         with _executor(executor, workers) as (chosen, width):
             run.through(chosen, width)
     except KeyboardInterrupt:
         stopped = "interrupted"
-    except (BrokenExecutor, CancelledError) as error:
-        stopped = f"the executor gave up ({summarize(error)})"
+    except (BrokenExecutor, CancelledError, NoRoom) as error:
+        is_full = isinstance(error, NoRoom)
+        if is_full and not run.rows:
+            raise
+        stopped = f"the disk is full ({error})" if is_full else f"the executor gave up ({summarize(error)})"
         warnings.warn(f"triage stopped early: {stopped}. Call it again to go on.", stacklevel=2)
     except Unusable as error:
         raise IrrunError(str(error)) from None
@@ -160,7 +166,7 @@ class _Run:
         for future in [future for future in self._pending if future.done()]:
             try:
                 row = future.result()
-            except (Unusable, BrokenExecutor, CancelledError):
+            except (Unusable, NoRoom, BrokenExecutor, CancelledError):
                 raise
             except Exception as error:  # Dask gives up on a case under which several of its workers died.
                 row = job.skipped(error)

@@ -1,0 +1,83 @@
+"""What goes into a new environment, and having pip put it there."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .._errors import IrrunError
+from .._guarded import KILLED
+from .._scratch import scratch_folder
+from . import mishaps, process
+
+
+def install(
+    base: str, folder: Path, requirements: Sequence[str], environ: Mapping[str, str], poll: process.Poll
+) -> None:
+    """Unless all goes well, nothing is left in `folder`."""
+    wanted = " ".join(requirements)
+    print(f"irrun: installing {wanted} into {folder}; this happens once.", file=sys.stderr)
+    try:
+        for _ in range(process.TRIES):  # Each time afresh: pip takes a package that it half unpacked for installed.
+            shutil.rmtree(folder, ignore_errors=True)
+            status, log = _attempt(base, folder, requirements, environ, poll)
+            if not status:
+                return
+            if not (was_killed := status in KILLED or re.search(r"exit status 24[17]\b|code: -(9|15)\b", log)):
+                break
+        mishaps.refuse_signs_of_full_disk(status, log, f"pip, building {folder},")
+        ending = "ERROR: pip was killed; the system may be out of memory." if was_killed else log.strip()
+        raise IrrunError("\n".join([f"Cannot build an environment with {wanted}:", *ending.splitlines()[-15:]]))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def completed(requires: Sequence[str], needs: Sequence[str]) -> list[str]:
+    """IREE's compiler and runtime work only within one release, and both were named otherwise before 2.9."""
+    given = {project(requirement): requirement for requirement in requires}
+    for pair in (("iree-compiler", "iree-runtime"), ("iree-base-compiler", "iree-base-runtime")):
+        for one, other in (pair, pair[::-1]):
+            if one in given:
+                release = re.search(r"(?<=[\w\]\s])[=<>~!]=?\s*\d[^;]*", given[one])
+                needs = [
+                    *(need for need in needs if not need.startswith("iree-")),
+                    other + (release[0] if release else ""),
+                ]
+    return sorted({*requires, *(_pinned(need) for need in needs if project(need) not in given)})
+
+
+def project(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+def has_modern_pip() -> bool:
+    """One that can install into another environment. Looking for the module would break later imports of setuptools."""
+    try:
+        return int(importlib.metadata.version("pip").partition(".")[0]) >= 23
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+def _attempt(
+    base: str, folder: Path, requirements: Sequence[str], environ: Mapping[str, str], poll: process.Poll
+) -> tuple[int | None, str]:
+    python = str(folder / "bin" / "python")
+    create, pip = [base, "-m", "venv", str(folder)], [python, "-m", "pip"]
+    if base == sys.executable and has_modern_pip():  # Installing pip itself takes longer than most packages do.
+        create, pip = [*create, "--without-pip"], [base, "-m", "pip", "--python", python]
+    with scratch_folder() as scratch:  # A pip that is killed leaves its downloads behind.
+        for argv in (create, [*pip, "install", "--no-input", "--disable-pip-version-check", *requirements]):
+            status, log = process.run_once(argv, {**environ, "TMPDIR": str(scratch)}, poll)
+            if status:
+                break
+    return status, log
+
+
+def _pinned(need: str) -> str:
+    """The worker's torch must know the ops that ours exported, so it is the same release unless the user names one."""
+    return f"torch=={importlib.metadata.version('torch').partition('+')[0]}" if need == "torch" else need
