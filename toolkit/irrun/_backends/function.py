@@ -8,7 +8,6 @@ from typing import Any
 from .._graph.program import Program
 from .payload import written
 from .recipe import Recipe, Steps
-from .sending import ship as ship
 
 
 def steps(program: Program, /, **options: Any) -> Steps:

@@ -22,6 +22,12 @@ TARGETS = {
     "mhlo.custom_call": "call_target_name",
     "hlo.custom-call": "custom_call_target",
 }
+# The executors that import a framework, and so are asked only about the names that may be theirs.
+_HOMES = {
+    "aten": ("aten.", "prims.", "higher_order."),
+    "torch_mlir": ("torch.", "torch_c."),
+    "onnx": ("onnx.", "ai.onnx.", "com.microsoft."),
+}
 # In an executor's process, the kernels of whoever submitted the job take the place of the table.
 SENT: ContextVar[Mapping[str, Function] | None] = ContextVar("sent", default=None)
 
@@ -116,20 +122,11 @@ def _spelled(op: str) -> str:
 
 
 def _is_built_in(op: str) -> bool:
-    """Asks only the executors that may have it, since ATen's imports torch."""
-    dialect = op.partition(".")[0]
-    if dialect in ("aten", "prims", "higher_order"):
-        packages = ["aten"]
-    else:
-        packages = {"torch": ["torch_mlir"], "torch_c": ["torch_mlir"]}.get(dialect, ["stablehlo", "hlo", "onnx"])
-    for package in packages:
-        try:
-            executor = importlib.import_module(f"..{package}.executor", __package__)
-        except ModuleNotFoundError:  # Without its framework, irrun has no kernel for that dialect.
-            continue
-        if executor.has_kernel(op):
-            return True
-    return False
+    packages = [home for home, prefixes in _HOMES.items() if op.startswith(prefixes)] or ["stablehlo", "hlo"]
+    try:
+        return any(importlib.import_module(f"..{each}.executor", __package__).has_kernel(op) for each in packages)
+    except (ModuleNotFoundError, IrrunError):  # Without its framework, irrun has no kernel for that dialect.
+        return False
 
 
 TABLE = Table[Function]("irrun.kernels", _register, _spelled, by_prefix=True)
