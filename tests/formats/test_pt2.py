@@ -189,6 +189,8 @@ def test_only_tensor_ops_are_called(members, target):
         "Pow(Integer(9), Pow(Integer(9), Integer(9)))",
         "Float('1e999999999')",
         "(" * 5000,
+        "Pow(Add(s0, s1, s2, s3, s4, s5, s6, s7), Integer(30))",
+        f"Mul({', '.join(f'Add(s{i}, u{i})' for i in range(30))})",
     ],
     ids=lambda text: text[:30],
 )
@@ -202,6 +204,61 @@ def test_a_keyword_must_be_an_identifier(members):
     graph(members)["nodes"][0]["inputs"].append({"name": f"a={CODE}, b", "arg": {"as_int": 1}, "kind": 2})
     with pytest.raises(irrun.IrrunError, match="not a plain identifier"):
         irrun.load(write(members))
+
+
+def test_text_that_inductor_would_paste_into_its_code_cannot_leave_its_place(members):
+    message = {"name": "assert_msg", "arg": {"as_string": 'a"), f("\\\n'}, "kind": 1}
+    condition = {"name": "self", "arg": {"as_tensor": {"name": "target"}}, "kind": 1}
+    metadata = {"stack_trace": f'File "m.py", line 1, in forward\n    x\r{CODE}'}
+    node = {"target": "torch.ops.aten._assert_async.msg", "inputs": [condition, message], "outputs": []}
+    graph(members)["nodes"].append({**node, "metadata": metadata, "name": "check"})
+    check = irrun.load(write(members)).nodes[-1]
+    assert (check.attrs["assert_msg"], check.origin.code) == ("a'), f('  ", f"x {CODE}")
+
+
+@pytest.mark.parametrize("name", ["../marker", "data/../../marker", "/marker", "..\\marker"])
+def test_a_member_whose_name_leads_outside(members, name):
+    members[name] = b"1"
+    for trusted in (False, True):
+        with pytest.raises(irrun.IrrunError, match=r"model\.pt2.*leads outside"):
+            irrun.load(write(members), trusted=trusted)
+
+
+def test_a_weight_is_never_looked_for_on_disk(members, tmp_path):
+    (tmp_path / "secret").write_bytes(bytes(12))
+    for name in ("../../secret", str(tmp_path / "secret")):
+        members[WEIGHTS]["config"]["weight"]["path_name"] = name
+        with pytest.raises(irrun.IrrunError, match="is missing"):
+            irrun.load(write(members))
+
+
+def test_a_small_pickle_of_endless_inputs(members):
+    nested = [1]
+    for _ in range(80):
+        nested = [nested, nested]
+    members[EXAMPLES] = torch_saved(((nested,), {}))
+    with pytest.raises(irrun.IrrunError, match="far more than"):
+        irrun.load(write(members))
+
+
+def test_damage_to_the_directory_does_not_lose_the_example_inputs(members, tmp_path):
+    whole = (path := tmp_path / write(members)).read_bytes()
+    at = whole.rindex(EXAMPLES.encode())
+    path.write_bytes(whole[:at] + b"D" + whole[at + 1 :])
+    with pytest.raises(irrun.IrrunError, match="damaged"):
+        irrun.load(path)
+
+
+def test_a_saved_culprits_files_must_be_its_own(members, tmp_path):
+    (folder := tmp_path / "culprit").mkdir()
+    (folder / "program.pt2").symlink_to(tmp_path / write(members))
+    with pytest.raises(irrun.IrrunError, match=r"program\.pt2.*outside"):
+        irrun.load(folder)
+    (tmp_path / "model.pt2").replace(folder / "program.pt2")
+    np.savez(tmp_path / "secret.npz", X.numpy())
+    (folder / "inputs.npz").symlink_to(tmp_path / "secret.npz")
+    with pytest.raises(irrun.IrrunError, match=r"inputs\.npz.*outside"):
+        irrun.load(folder)
 
 
 def test_a_compiled_library_is_never_loaded(members):

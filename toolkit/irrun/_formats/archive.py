@@ -27,6 +27,8 @@ class Archive:
 
     def __init__(self, file: BinaryIO | Path) -> None:
         self._zip = zipfile.ZipFile(file)
+        if self._zip.start_dir and not self._zip.infolist():
+            raise Damaged("its directory is damaged: it lists no member")
         self.members: dict[str, zipfile.ZipInfo] = {}
         for member in self._zip.infolist():
             name = member.filename

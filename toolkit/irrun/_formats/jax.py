@@ -1,21 +1,14 @@
-"""JAX's functions and stages, and MLIR bytecode, as text for our own readers."""
+"""JAX's functions and stages, and modules of MLIR's bindings, as text for our own readers."""
 
 from __future__ import annotations
 
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._errors import IrrunError, summarize
-
-_BINDINGS = ("jaxlib", "iree")
-_PRINTER = Path(__file__).with_name("print_bytecode.py")
-_PRINT_SECONDS = 120
 
 
 def is_jax_source(source: Any) -> bool:
@@ -65,24 +58,6 @@ def text_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None = None) -> 
     if isinstance(source, jax.export.Exported) and len(source.platforms) > 1:
         flat = (np.asarray(source.platforms.index("cpu") if "cpu" in source.platforms else 0, np.int32), *flat)
     return text, flat
-
-
-def text_of_bytecode(data: bytes, name: str) -> str:
-    """MLIR bytecode or a StableHLO portable artifact. Damaged bytes can crash MLIR, so another process reads them."""
-    failures = []
-    for bindings in filter(find_spec, _BINDINGS):
-        command = [sys.executable, "-P", str(_PRINTER), bindings]
-        try:
-            done = subprocess.run(command, input=data, capture_output=True, timeout=_PRINT_SECONDS, check=False)
-        except subprocess.TimeoutExpired:
-            raise IrrunError(f"{name}: {bindings} did not read this bytecode in {_PRINT_SECONDS} s.") from None
-        if done.returncode == 0:
-            return done.stdout.decode(errors="replace")
-        said = " ".join(done.stderr.decode(errors="replace").split())[:300]
-        failures.append(f"{bindings}: {said if done.returncode == 1 else 'its parser crashed'}")
-    if not failures:
-        raise IrrunError(f"{name} is MLIR bytecode. Reading it needs jaxlib or iree-base-compiler; install either.")
-    raise IrrunError("\n".join([f"{name} is damaged MLIR bytecode, or is from another release or dialect.", *failures]))
 
 
 def _is_mlir_module(source: Any) -> bool:

@@ -78,7 +78,7 @@ def of_file(path: Path) -> list[Part]:
 def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
     name = str(path or "<bytes>")
     if data.startswith(_BYTECODE):
-        from .jax import text_of_bytecode
+        from .bytecode import text_of_bytecode
 
         return of_text(text_of_bytecode(data, name), name)
     if _is_tflite(data):

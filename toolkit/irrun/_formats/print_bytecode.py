@@ -1,5 +1,6 @@
 """A script: print the MLIR bytecode on standard input as text, through the bindings that the argument names."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -25,8 +26,14 @@ def _through_iree(data: bytes) -> Any:
 
 
 if __name__ == "__main__":
+    bytecode = sys.stdin.buffer.read()
+    with contextlib.suppress(ImportError, ValueError, OSError):  # MLIR allocates whatever a damaged count says.
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_DATA, ((8 << 30) + 16 * len(bytecode),) * 2)
     try:
-        module = {"jaxlib": _through_jaxlib, "iree": _through_iree}[sys.argv[1]](sys.stdin.buffer.read())
+        module = {"jaxlib": _through_jaxlib, "iree": _through_iree}[sys.argv[1]](bytecode)
         sys.stdout.buffer.write(module.operation.get_asm(binary=True, enable_debug_info=True))
     except Exception as error:
         sys.exit(str(error))

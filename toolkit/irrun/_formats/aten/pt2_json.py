@@ -7,9 +7,11 @@ that a later torch adds.
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import enum
 import json
+import math
 import re
 import types
 import typing
@@ -28,6 +30,7 @@ from ..source import quote
 from .expressions import is_guard, is_size_expression
 
 MAX_NESTING = 100
+_MAX_TERMS = 2000
 
 _PYTHON_TARGETS = {f"{target.__module__}.{target.__name__}" for target in PYTHON_OPS.values()}
 _NAMESPACES = ("aten", "prims", "quantized_decomposed", "torchvision")
@@ -84,6 +87,8 @@ def _record(kind: Any, data: Mapping[str, Any], depth: int) -> Any:
     }
     if "metadata" in fields:
         fields["metadata"] = _origin(fields["metadata"])
+    if kind is schema.NamedArgument and fields["name"] == "assert_msg":
+        fields["arg"] = _message(fields["arg"])
     for symbol in fields.get("range_constraints", ()):
         if re.fullmatch(r"[a-z]+\W*[\d_]{7,}\s*", symbol):  # Torch counts up to a symbol's number, one by one.
             raise Damaged(f"{quote(symbol)} is not the name of a size")
@@ -104,6 +109,13 @@ def _origin(metadata: Mapping[str, str]) -> dict[str, str]:
     return {"stack_trace": frames, "nn_module_stack": _CONTROL.sub(" ", ";".join(modules)).replace("\n", " ")}
 
 
+def _message(argument: Any) -> Any:
+    """Inductor pastes an assertion's message between the quotes of a C++ string, as it is."""
+    if argument.type != "as_string":
+        raise Damaged(f"it has an {argument.type} in place of an assertion's message")
+    return schema.Argument.create(as_string=re.sub(r"[\\\x00-\x1f]", " ", argument.value).replace('"', "'"))
+
+
 def _identifier(text: str) -> str:
     # Python would read a name that is not in this form as another.
     if text and not (text.isidentifier() and unicodedata.is_normalized("NFKC", text)):
@@ -114,7 +126,27 @@ def _identifier(text: str) -> str:
 def _size(text: str) -> str:
     if not is_size_expression(text):
         raise Unsafe(f"the size {quote(text)} is more than plain arithmetic, and would be evaluated as Python")
+    _terms(ast.parse(text, mode="eval").body)
     return text
+
+
+def _terms(node: ast.expr) -> int:
+    """How many the size has once torch has multiplied it out. A line of brackets can make billions."""
+    match node:
+        case ast.UnaryOp(_, operand):
+            return _terms(operand)
+        case ast.Call(ast.Name("Pow"), [base, exponent]):
+            terms, _ = _terms(base), _terms(exponent)
+            power = math.prod(max(int(each), 1) for each in re.findall(r"\b\d+", ast.unparse(exponent)))
+            count = math.comb(terms + min(power, _MAX_TERMS) - 1, terms - 1)
+        case ast.Call(ast.Name(name), operands):
+            inner = list(map(_terms, operands))
+            count = sum(inner) if name == "Add" else math.prod(inner) if name == "Mul" else 1
+        case _:
+            count = 1
+    if count > _MAX_TERMS:
+        raise Unsafe(f"the size {quote(ast.unparse(node))} is more than plain arithmetic: it has too many terms")
+    return count
 
 
 def _guard(text: str) -> str:

@@ -63,13 +63,11 @@ class _Builder:
             self.notes.append(Truncated(f"The text has no ENTRY, so it may be cut short after {self.entry.name}."))
         computation = self.computations[name]
         entry = _spread(self._function(computation, computation.start))
-        del self.functions[name]
         is_verbatim = computation is self.entry and not self.notes
         return Program(
             entry,
             {},
             HloFormat(self.transcript, entry if is_verbatim else None),
-            _functions=self.functions,
             notes=(*self.notes, *missing_values(entry)),
             title=self.source.title,
         )

@@ -6,28 +6,19 @@ import re
 from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from ..._graph.constant import Constant
-from ..._graph.model import ABSENT, Function, Node, Origin, Value
-from ..._graph.types import TensorType, dtype_named
+from ..._graph.model import ABSENT, Function, Node, Value
 from ..._limits import MAX_NESTING
 from ..notes import Partial
 from ..source import listed
-from . import stablehlo_nodes, torch_effects, torch_nodes, torch_symbols, verify
-from .attributes import Resource
+from . import torch_effects, torch_symbols, verify
 from .module import Definition, Module
+from .nodes import nature_of, origin_of, transcribe
 from .tree import UNKNOWN, Block, Op, Signature, Spelled, Use
 
 _TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
 _CALLEES = {"call": "callee", "composite": "decomposition", "custom_call": "called_computations"}
-_CONSTANTS = frozenset(("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant"))
-_RANDOM = re.compile(r"(?:stablehlo|mhlo)\.rng|onnx\.(?:Random\w+|Bernoulli|Multinomial)")
-_HLO = ("stablehlo.", "chlo.", "mhlo.", "check.", "interpreter.")
-_LONGEST_CODE = 200
 
 Scope = ChainMap[str, Value]
 
@@ -124,7 +115,7 @@ class Builder:
 
     def _node(self, unit: _Unit, scope: Scope, op: Op, is_region: bool) -> Node:
         inputs, problems, refusal = self._operands(unit, scope, op)
-        name, attrs, opset = self._transcribe(unit, op)
+        name, attrs, opset = transcribe(self.module, op, unit.definition.op)
         self._limit_nesting(op, 1 if op.regions else 0)
         regions = [
             self._body(unit, f"region {index}", blocks, scope, op, is_region=True)
@@ -144,7 +135,7 @@ class Builder:
             refusal = "The text ends inside this op."
         elif op.form == "loose" and kind != "call" and not op.name.startswith("sdy."):
             refusal = refusal or f"It has no kernel for {op.name} in this syntax. The program can still be drawn."
-        unstable, role = _nature(name)
+        unstable, role = nature_of(name)
         node = Node(
             name,
             self._node_name(unit, op, outputs, is_region) or self._unique(unit.prefix + name.rpartition(".")[2]),
@@ -154,7 +145,7 @@ class Builder:
             tuple(regions),
             unstable=unstable,
             role=role,
-            origin=self._origin(op),
+            origin=origin_of(self.module, op),
             refusal=refusal,
             opset=opset,
             _native=op,
@@ -230,22 +221,6 @@ class Builder:
         self._names[f"{name}~"] += 1
         return f"{name}~{self._names[f'{name}~'] + 1}"
 
-    def _transcribe(self, unit: _Unit, op: Op) -> tuple[str, dict[str, Any], int | None]:
-        resources = self.module.parser.resources
-        attrs = {
-            name: value.constant(resources) if isinstance(value, Resource) else value
-            for name, (value, _) in op.attrs.items()
-        }
-        if op.name.startswith(_HLO):
-            return op.name, stablehlo_nodes.flatten(attrs), None
-        if op.name == "torch.operator":
-            return torch_nodes.transcribe(op, attrs, unit.definition.op)
-        if op.name in ("torch.vtensor.literal", "torch.tensor.literal"):
-            return op.name, torch_nodes.with_declared_sign(op, attrs), None
-        if op.name == "arith.constant" and isinstance(number := op.get("value"), int | float) and op.result_types:
-            attrs["value"] = _scalar(number, op.result_types[0])
-        return op.name, attrs, None
-
     def _callee(self, unit: _Unit, op: Op, symbol: str, problems: list[str]) -> Function | str:
         """The function, or why there is none to run."""
         definition = self.module.callee(unit.definition, symbol)
@@ -285,26 +260,6 @@ class Builder:
             else:
                 nodes[position] = replace(nodes[position], problems=(*nodes[position].problems, text))
 
-    def _origin(self, op: Op) -> Origin:
-        source, module = self.module.source, ""
-        if op.location:
-            place = self.module.locations.resolve(op.location)
-            module = place.module
-            if place.file:
-                return Origin(module, file=place.file, line=place.line)
-        code = source.text[op.start : min(op.end, op.start + _LONGEST_CODE)]
-        first = code.partition("\n")[0]
-        code = first if op.end <= op.start + len(first) else f"{first} ..."
-        return Origin(module, file=source.file, line=source.line_at(op.start), code=code)
-
-
-@lru_cache(maxsize=4096)
-def _nature(op: str) -> tuple[Any, Any]:
-    """A node's `unstable` and `role`."""
-    is_constant, is_call = op in _CONSTANTS or torch_nodes.is_constant(op), op.partition(".")[2] == "call"
-    unstable = "random" if _RANDOM.fullmatch(op) else torch_nodes.instability(op)
-    return unstable, "constant" if is_constant else "wrapper" if is_call else "op"
-
 
 def _find(scope: Scope, use: Use) -> Value | None:
     """`%0` and `%0#0` are the same value."""
@@ -319,10 +274,3 @@ def _unused(nodes: Sequence[Node]) -> tuple[Value, ...]:
     used = {value.name for node in nodes for value in node.reads}
     computed = [node for node in nodes if node.role != "constant"] or nodes
     return tuple(value for node in computed for value in node.outputs if value.name not in used)
-
-
-def _scalar(value: float, type: Spelled) -> Any:
-    if not isinstance(type.type, TensorType) or type.type.shape:
-        return value
-    wide = np.array(value % (1 << 64), np.uint64) if isinstance(value, int) else np.array(value)
-    return Constant.of(wide.astype(dtype_named(type.type.dtype)))

@@ -1,11 +1,10 @@
 """onnx's C++ parser, printer, checker and shape inference, in a process of their own: bad input can crash them.
 
-This file is also that process's script, so it imports nothing of irrun. Requests and replies are marshalled tuples.
+This file is also that process's script, so only the calling side imports irrun. Messages are marshalled tuples.
 """
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import marshal
 import os
@@ -16,12 +15,15 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..._guarded import Guarded
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
 _SECONDS, _START_SECONDS = 20, 60
 _lock = threading.Lock()
-_processes: dict[int, subprocess.Popen[bytes]] = {}  # By their parent, so that a fork does not share the pipes.
+_processes: dict[int, Guarded] = {}  # By their parent, so that a fork does not share the pipes.
 
 
 class Failure(Exception):
@@ -30,46 +32,61 @@ class Failure(Exception):
 
 def call(job: str, data: Any) -> Any:
     with _lock:
-        was_running = os.getpid() in _processes
-        process = _process()
-        assert process.stdin and process.stdout
-        timer = threading.Timer(_SECONDS + _START_SECONDS * (not was_running) + len(data) / 1e6, process.kill)
-        timer.start()
-        try:
-            marshal.dump((job, data), process.stdin)
-            process.stdin.flush()
-            succeeded, reply = marshal.load(process.stdout)
-        except BaseException as error:  # After an interrupt too, or the next call would get this one's reply.
-            _stop()
-            if isinstance(error, OSError | EOFError | ValueError):
-                raise Failure("the onnx package crashed or stalled on it") from error
-            raise
-        finally:
-            timer.cancel()
+        answer = _ask(job, data) or _ask(job, data)
+    succeeded, reply = answer or (False, "the process that runs the onnx package was killed")
     if not succeeded:
         raise Failure(reply)
     return reply
 
 
+def _ask(job: str, data: Any) -> tuple[bool, Any] | None:
+    """None if someone else killed the process, which says nothing of the model."""
+    from ..._guarded import KILLED
+
+    was_running, stalled = os.getpid() in _processes, threading.Event()
+    process = _process()
+    assert process.stdin and process.stdout
+
+    def give_up() -> None:
+        stalled.set()
+        process.kill()
+
+    timer = threading.Timer(_SECONDS + _START_SECONDS * (not was_running) + len(data) / 1e6, give_up)
+    timer.start()
+    try:
+        marshal.dump((job, data), process.stdin)
+        process.stdin.flush()
+        return marshal.load(process.stdout)
+    except BaseException as error:  # After an interrupt too, or the next call would get this one's reply.
+        _stop()
+        if not isinstance(error, OSError | EOFError | ValueError):
+            raise
+        if process.returncode in KILLED and not stalled.is_set():
+            return None
+        return False, "the onnx package crashed or stalled on it"
+    finally:
+        timer.cancel()
+
+
 def _process() -> subprocess.Popen[bytes]:
-    if (process := _processes.get(os.getpid())) and process.poll() is None:
-        return process
+    from ..._guarded import Guarded
+
+    if (child := _processes.get(os.getpid())) and child.process.poll() is None:
+        return child.process
     _stop()
-    process = _processes[os.getpid()] = subprocess.Popen(
+    child = _processes[os.getpid()] = Guarded(
         [sys.executable, "-P", __file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
     )
-    return process
+    return child.process
 
 
-@atexit.register
 def _stop() -> None:
-    if process := _processes.pop(os.getpid(), None):
-        with contextlib.suppress(OSError), process:
-            process.kill()
+    if child := _processes.pop(os.getpid(), None):
+        child.close()
 
 
 def _parse(text: str) -> bytes:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
-from onnx import (
-    ModelProto,
-    TensorProto,
-    numpy_helper,
-)
+from onnx import ModelProto, TensorProto, numpy_helper
 
+from ... import _overwriting
 from ..._errors import IrrunError
-from ..._files import replacing
+from ..._files import remove, replacing
 from ..._graph.program import Program
 from . import printer
 from .format import OnnxFormat
@@ -46,10 +44,23 @@ def save(program: Program, path: Path) -> None:
     if sum(math.prod(each.dims) * dtype_of(each.data_type).itemsize for each in tensors) <= MAX_INLINE_BYTES:
         for tensor in tensors:
             inline(tensor, format)
-    else:
-        _write_data(tensors, format, path)
-    with replacing(path) as file:
-        file.write(model.SerializeToString())
+        _write_model(model, path)
+        return
+    # Under a free name, so that the model which is there keeps its own data until it has been replaced.
+    earlier = [path.with_name(f"{path.name}.data")]
+    while os.path.lexists(earlier[-1]):
+        earlier.append(path.with_name(f"{earlier[-1].name}.new"))
+    data = earlier.pop()
+    _write_data(tensors, format, data)
+    try:
+        _write_model(model, path)
+    except IrrunError:
+        remove(data)
+        raise
+    _overwriting.note(data, "data")
+    for file in (*earlier, data.with_name(f"{data.name}.new")):
+        if file.resolve() not in format.tensors.files.values() and _overwriting.is_replaceable(file, "data"):
+            remove(file)
 
 
 def inline(tensor: TensorProto, format: OnnxFormat, *, stand_in: bool = False) -> None:
@@ -63,11 +74,13 @@ def inline(tensor: TensorProto, format: OnnxFormat, *, stand_in: bool = False) -
             tensor.MergeFrom(filled)
 
 
-def _write_data(tensors: list[TensorProto], format: OnnxFormat, path: Path) -> None:
-    """Move the large tensors to a file beside `path`, but never to one that the program still reads from."""
-    data = path.with_name(f"{path.name}.data")
-    while data.resolve() in format.tensors.files.values():
-        data = data.with_name(f"{data.name}.new")
+def _write_model(model: ModelProto, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _write_data(tensors: list[TensorProto], format: OnnxFormat, data: Path) -> None:
+    """Move the large tensors to the file `data`."""
     with replacing(data) as file:
         for tensor in tensors:
             constant = format.tensors.dense(tensor)
