@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,14 @@ def require_room(*declared: Any) -> None:
     if size > _memory() // 2:
         what = f"A {declared[0]} takes" if len(declared) == 1 else f"These {len(declared)} tensors take"
         raise IrrunError(f"{what} {size >> 30:,} GiB, over half of this machine's memory.")
+
+
+def allocatable(shape: Sequence[int], dtype: np.dtype) -> tuple[int, ...]:
+    """A shape that came from attributes or values, and so may be anything, once it is known to fit in memory."""
+    if min(shape, default=0) < 0:
+        raise IrrunError(f"The shape {list(shape)} has a negative size.")
+    require_room(TensorType(dtype.name, tuple(shape)))
+    return tuple(shape)
 
 
 def _bytes(declared: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -42,8 +43,8 @@ class Sheet:
     @cached_property
     def counts(self) -> dict[str, int]:
         """Of each verdict, the worst first."""
-        counts = self.table["verdict"].value_counts().to_dict()
-        return {str(verdict): counts[verdict] for verdict in sorted(counts, key=rank_of) if verdict}
+        counts = Counter(self.table["verdict"].dropna().tolist())
+        return {verdict: counts[verdict] for verdict in sorted(counts, key=rank_of) if verdict}
 
     def arrange(self, text: str, verdicts: Collection[str], sort: str | None, descending: bool) -> None:
         """A row must hold every word of `text`. Rows without a value come last in either direction."""

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...._errors import IrrunError
-from ...._graph.room import require_room
-from ...._graph.types import TensorType
 
 
 def integers(given: Any) -> tuple[int, ...]:
@@ -34,11 +31,3 @@ def axes_in(rank: int, given: Any) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise IrrunError(f"The axes {list(integers(given))} name a dimension twice.")
     return axes
-
-
-def affordable(shape: Sequence[int], dtype: np.dtype) -> tuple[int, ...]:
-    """A shape that was computed at run time, once it is known to fit in memory."""
-    if min(shape, default=0) < 0:
-        raise IrrunError(f"The shape {list(shape)} has a negative size.")
-    require_room(TensorType(dtype.name, tuple(shape)))
-    return tuple(shape)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...._errors import IrrunError
+from ...._graph.room import allocatable
 from .. import arithmetic, special
 from ..registry import Array, Namespace, kernel
-from .arguments import affordable
 
 _UNARY = {
     "Abs": "abs",
@@ -82,7 +82,7 @@ def _aligned(a: Array, b: Array, broadcast: int, axis: int | None) -> Array:
     if broadcast and axis is not None:
         b = b.reshape(b.shape + (1,) * (a.ndim - axis % a.ndim - b.ndim))
     if a.size * b.size > 1 << 28:
-        affordable(np.broadcast_shapes(a.shape, b.shape), a.dtype)
+        allocatable(np.broadcast_shapes(a.shape, b.shape), a.dtype)
     return b
 
 

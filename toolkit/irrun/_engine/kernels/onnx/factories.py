@@ -10,8 +10,9 @@ import numpy as np
 
 from ...._errors import IrrunError
 from ...._formats.onnx.types import dtype_of
+from ...._graph.room import allocatable
 from ..registry import Array, Namespace, kernel
-from .arguments import affordable, integers
+from .arguments import integers
 
 _CONSTANTS = {"value": None, "sparse_value": None} | {
     f"value_{kind}{plural}": dtype
@@ -31,7 +32,7 @@ def constant(xp: Namespace, **attributes: Any) -> Array:
 @kernel("onnx.ConstantOfShape", widen=False)
 def constant_of_shape(xp: Namespace, shape: Array, *, value: Array = None) -> Array:
     value = xp.zeros((), "float32") if value is None else value.reshape(())
-    return xp.full(affordable(integers(shape), value.dtype), value, value.dtype)
+    return xp.full(allocatable(integers(shape), value.dtype), value, value.dtype)
 
 
 @kernel("onnx.EyeLike", widen=False)
@@ -47,7 +48,7 @@ def range_(xp: Namespace, start: Array, limit: Array, delta: Array, *, stash_typ
     if not step:
         raise IrrunError("The step of a range cannot be zero.")
     count = -((first - last) // step) if isinstance(step, int) else math.ceil(((limit - start) / delta).item())
-    return first + xp.arange(*affordable([max(count, 0)], np.dtype("int64"))) * step
+    return first + xp.arange(*allocatable([max(count, 0)], np.dtype("int64"))) * step
 
 
 def _seeded(rng: np.random.Generator, seed: float | None) -> np.random.Generator:
@@ -88,7 +89,7 @@ def random_uniform(
 
 def _form(like: Array, shape: tuple[int, ...], code: int | None) -> tuple[tuple[int, ...], np.dtype]:
     dtype = dtype_of(code) if code else np.dtype("float32") if like is None else like.dtype
-    return affordable(shape if like is None else like.shape, np.dtype("float64")), dtype
+    return allocatable(shape if like is None else like.shape, np.dtype("float64")), dtype
 
 
 @kernel("onnx.Bernoulli", widen=False, random=True)
@@ -110,5 +111,5 @@ def multinomial(
     sample_size: int = 1,
 ) -> Array:
     batch, classes = logits.shape
-    noise = _seeded(rng, seed).gumbel(size=affordable((batch, sample_size, classes), np.dtype("float64")))
+    noise = _seeded(rng, seed).gumbel(size=allocatable((batch, sample_size, classes), np.dtype("float64")))
     return xp.argmax(logits[:, None] + xp.asarray(noise), -1).astype(dtype_of(dtype))

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...._graph.room import allocatable
 from ..registry import Array
 from ..windows import Sizes, Window
-from .arguments import affordable
 
 
 def explicit_window(size: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes) -> Window:
@@ -48,7 +48,7 @@ def with_padding(window: Window, totals: Sequence[int], *, upper: bool) -> Windo
 
 def require_fit(shape: Sequence[int]) -> None:
     """For sizes that come from attributes or values, and that the engine has therefore not seen in a type."""
-    affordable(shape, np.dtype("float32"))
+    allocatable(shape, np.dtype("float32"))
 
 
 def per_channel(vector: Array, rank: int) -> Array:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from ...._errors import IrrunError
+from ...._graph.room import allocatable
 from ..indices import check_range, coordinates
 from ..ordering import stable_order
 from ..registry import Array, Namespace, kernel
-from .arguments import affordable, axis_in, integer
+from .arguments import axis_in, integer
 
 _COMBINERS = {"add": "add", "mean": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -17,7 +18,7 @@ _COMBINERS = {"add": "add", "mean": "add", "mul": "multiply", "max": "maximum", 
 def gather(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = axis_in(x.ndim, axis)
     check_range(indices, x.shape[axis], axis, from_end=True)
-    affordable((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+    allocatable((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     return xp.take(x, indices, axis)
 
 
@@ -98,7 +99,7 @@ def non_zero(xp: Namespace, x: Array) -> Array:
 @kernel("onnx.OneHot", widen=False)
 def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis: int = -1, opset: int) -> Array:
     depth, indices = integer(depth), indices.astype("int64")
-    affordable((*indices.shape, depth), values.dtype)
+    allocatable((*indices.shape, depth), values.dtype)
     if opset >= 11:
         indices = xp.where(indices < 0, indices + depth, indices)
     hot = indices[..., None] == xp.arange(depth)

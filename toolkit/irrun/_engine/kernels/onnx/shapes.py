@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from ...._errors import IrrunError
+from ...._graph.room import allocatable
 from ..registry import Array, Namespace, kernel
-from .arguments import affordable, axes_in, axis_in, integer, integers
+from .arguments import axes_in, axis_in, integer, integers
 
 
 @kernel("onnx.Identity", widen=False)
@@ -57,7 +58,7 @@ def transpose(xp: Namespace, x: Array, *, perm: tuple[int, ...] | None = None) -
 
 @kernel("onnx.Expand", widen=False)
 def expand(xp: Namespace, x: Array, shape: Array) -> Array:
-    return xp.broadcast_to(x, affordable(np.broadcast_shapes(x.shape, integers(shape)), x.dtype))
+    return xp.broadcast_to(x, allocatable(np.broadcast_shapes(x.shape, integers(shape)), x.dtype))
 
 
 @kernel("onnx.Tile", widen=False)
@@ -67,5 +68,5 @@ def tile(xp: Namespace, x: Array, repeats: Array, axis: Array = None) -> Array:
         counts = tuple(counts[0] if each == axis_in(x.ndim, integer(axis)) else 1 for each in range(x.ndim))
     if len(counts) != x.ndim:
         raise IrrunError(f"It has {len(counts)} repeat(s) for a tensor of rank {x.ndim}.")
-    affordable([size * count for size, count in zip(x.shape, counts, strict=True)], x.dtype)
+    allocatable([size * count for size, count in zip(x.shape, counts, strict=True)], x.dtype)
     return xp.tile(x, counts)

@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from ...._errors import IrrunError
+from ...._graph.room import allocatable
 from ..indices import along, coordinates
 from ..registry import Array, Namespace, kernel
-from .arguments import affordable, axes_in, axis_in, integer, integers
+from .arguments import axes_in, axis_in, integer, integers
 
 
 @kernel("onnx.Concat", widen=False)
@@ -61,7 +62,7 @@ def pad(
     widths = [(0, 0)] * x.ndim
     for axis, low, high in zip(axes, pads, pads[len(axes) :], strict=False):
         widths[axis] = low, high
-    shape = affordable([size + low + high for size, (low, high) in zip(x.shape, widths, strict=True)], x.dtype)
+    shape = allocatable([size + low + high for size, (low, high) in zip(x.shape, widths, strict=True)], x.dtype)
     kept = [slice(max(-low, 0), high if high < 0 else None) for low, high in widths]  # Negative pads crop.
     x = x[(*kept, ...)]
     if mode != "constant":

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from ...._errors import IrrunError
+from ...._graph.room import allocatable
 from ...._graph.types import type_of
 from ..registry import KERNELS, Array, Namespace, kernel
 from . import comparison
-from .constraints import allocatable
 from .elements import convert
 
 _BROADCASTING = (

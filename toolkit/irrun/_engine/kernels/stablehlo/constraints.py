@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ...._errors import IrrunError
-from ...._graph.room import require_room
 from ...._graph.types import TensorType, dtype_named, is_integer
 from ..registry import Array, Namespace
 
@@ -34,13 +33,6 @@ def require_lengths(length: int, **lists: Sequence[Any]) -> None:
 def require_same(what: str, items: Sequence[Any]) -> None:
     if any(item != items[0] for item in items):
         raise IrrunError(f"{what} must be the same, but are {' and '.join(map(str, items))}.")
-
-
-def allocatable(shape: Ints, dtype: np.dtype) -> tuple[int, ...]:
-    """A shape that came from attributes or values, and so may be anything."""
-    require(all(size >= 0 for size in shape), f"The shape {list(shape)} has a negative size.")
-    require_room(TensorType(dtype.name, tuple(shape)))
-    return tuple(shape)
 
 
 def static_shape(declared: Any) -> tuple[int, ...]:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...._graph.room import allocatable
 from ..convolution import convolve
 from ..registry import Array, Namespace, kernel
 from ..windows import patches
 from .constraints import (
     Ints,
-    allocatable,
     as_ints,
     element_type,
     require,

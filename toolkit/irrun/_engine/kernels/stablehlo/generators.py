@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...._graph.room import allocatable
 from ...._graph.types import is_float, is_integer
 from ..indices import corner
 from ..registry import Array, Namespace, kernel
-from .constraints import Ints, allocatable, as_ints, element_type, require, static_shape
+from .constraints import Ints, as_ints, element_type, require, static_shape
 from .elements import from_bits
 
 _WORD = 0xFFFFFFFF

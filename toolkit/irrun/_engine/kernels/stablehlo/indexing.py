@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ...._graph.room import allocatable
 from ..indices import check_range
 from ..registry import Array, Namespace, kernel
 from .constraints import (
     Ints,
-    allocatable,
     as_indices,
     as_ints,
     other_axes,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from ...._graph.room import allocatable
 from ...._graph.types import is_inexact
 from ..accumulate import accumulator
 from ..registry import Array, Namespace, kernel
-from .constraints import Ints, allocatable, require, require_same
+from .constraints import Ints, require, require_same
 
 
 @kernel("stablehlo.fft")

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ...._graph.room import allocatable
 from ...._graph.types import is_inexact, is_narrow
 from ..contraction import matmul
 from ..registry import Array, Namespace, kernel
 from .constraints import (
     Ints,
-    allocatable,
     element_type,
     other_axes,
     require,

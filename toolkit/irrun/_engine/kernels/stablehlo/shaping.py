@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...._graph.room import allocatable
 from ...._graph.types import Dim, TensorType
 from ..indices import along
 from ..registry import Array, Namespace, kernel
 from .constraints import (
     Ints,
-    allocatable,
     as_ints,
     element_type,
     require,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...._graph.room import allocatable
 from ..registry import Array, Namespace, kernel
-from .constraints import Ints, allocatable, as_ints, require, require_axes, require_lengths, require_same
+from .constraints import Ints, as_ints, require, require_axes, require_lengths, require_same
 
 
 @kernel("stablehlo.slice", widen=False)
