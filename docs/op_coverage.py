@@ -40,15 +40,22 @@ _REFERENCES["ai.onnx.preview.training"] = ".aionnx_preview_training"
 _IN_EXECUTOR = ("stablehlo.custom_call", "stablehlo.uniform_quantize", "stablehlo.uniform_dequantize")
 # Where HLO's text does not follow the name of the enumerator.
 _SPELLINGS = {
-    "clz": "count-leading-zeros", "cos": "cosine", "sin": "sine", "exp": "exponential", "top-k": "topk",
-    "expm1": "exponential-minus-one", "log1p": "log-plus-one", "population-count": "popcnt",
+    "clz": "count-leading-zeros",
+    "cos": "cosine",
+    "sin": "sine",
+    "exp": "exponential",
+    "top-k": "topk",
+    "expm1": "exponential-minus-one",
+    "log1p": "log-plus-one",
+    "population-count": "popcnt",
     "optimization-barrier": "opt-barrier",
 }
 
 _HEAD = """\
 # Format and op coverage
 
-`make docs` generates this page from the engine's registries and the lists of ops in {versions}.
+`make docs` generates this page from the engine's registries and the lists of ops in
+{versions}.
 It says how an op is run; [Conformance](conformance.md) says how often the answer is right.
 
 ## Formats

@@ -50,7 +50,7 @@ def members(cls):
 
 
 def assigned(method):
-    if not os.path.isfile(method.__code__.co_filename):  # A dataclass or a named tuple made it.
+    if not os.path.isfile(inspect.unwrap(method).__code__.co_filename):  # A dataclass or a named tuple made it.
         return set()
     nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method))))
     stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
