@@ -65,6 +65,19 @@ def test_faults_in_every_layer_cost_neither_a_call_for_each_layer_nor_a_whole_co
     assert len(found[0].places) == 80
 
 
+def test_an_op_that_fails_for_one_dtype_costs_no_call_for_each_layer_either(invented):
+    def in_double(program):
+        return (
+            "no kernel" if any("tanh" in n.op and n.outputs[0].type.dtype == "float64" for n in program.nodes) else ""
+        )
+
+    model = nn.Sequential(*[Unary(lambda x: x.tanh().double().tanh().float()) for _ in range(40)])
+    search = invented(model, (torch.randn(4),), in_double)
+    (culprit,) = search
+    assert len(search.history) < 20
+    assert [place.nodes[0].outputs[0].type.dtype for place in culprit.places] == ["float64"] * 40
+
+
 def test_a_twin_that_the_search_took_to_fail_is_no_place_unless_it_does(invented):
     def but_one(program):
         return (

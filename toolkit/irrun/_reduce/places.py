@@ -12,7 +12,7 @@ from .._graph.model import Node, Origin, original_name
 from .scope import Scope
 from .trials import Candidate, Trials
 
-_IN_A_ROW = 3
+_FEW = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,24 +56,26 @@ def occurrences(
 ) -> Iterator[Candidate]:
     """The look-alikes of `found` that fail as it does.
 
-    Each that fails costs a compile, and a real model has hundreds. So once a few have failed in a row, the last of each
-    signature may answer for its twins, if the caller gives a list to put those in.
+    Each that fails costs a compile, and a real model has hundreds. So the last of each signature may answer for its
+    twins, if the caller gives a list to put those in.
     """
 
     def fails(candidate: Candidate) -> bool:
         outcome = trials.outcome(candidate)
         return outcome is not None and outcome.fingerprint == fingerprint
 
-    def among(group: Sequence[Candidate]) -> Iterator[Candidate]:
-        """Once one look-alike has passed, so may all: ask about many at once."""
-        if len(group) <= 2:
-            yield from filter(fails, group)
-            return
+    def all_pass(group: Sequence[Candidate]) -> bool:
         scope, first = group[0].scope, group[0].cut
         skips = frozenset(skip for each in group for skip in each.cut.bypassed)
         union = replace(first.only(p for each in group for p in each.cut.keep), bypassed=skips)
         outcome = trials.outcome(Candidate(scope, scope.closed(union)))
-        if outcome is None or not outcome.ok:
+        return outcome is not None and outcome.ok
+
+    def among(group: Sequence[Candidate]) -> Iterator[Candidate]:
+        """Once one look-alike has passed, so may all: ask about many at once."""
+        if len(group) <= 2:
+            yield from filter(fails, group)
+        elif not all_pass(group):
             yield from among(group[: len(group) // 2])
             yield from among(group[len(group) // 2 :])
 
@@ -84,7 +86,7 @@ def occurrences(
         doubtful = []
         for *others, last in twins.values():
             if fails(last):
-                presumed += others
+                presumed += (each for each in others if each not in trials.known or fails(each))
                 yield last
             else:
                 doubtful += others
@@ -93,10 +95,12 @@ def occurrences(
     located = found.located
     for scope in root.walk({located.scope.nodes[position].op for position in located.cut.keep}):
         pending = list(look_alikes(found, scope))
+        if presumed is not None and len(pending) > _FEW:
+            # Where the failure is one op's alone, two calls settle it.
+            if fails(pending[0]) or not all_pass(pending[1:]):
+                yield from by_signature(pending, presumed)
+            continue
         for index, candidate in enumerate(pending):
-            if presumed is not None and index == _IN_A_ROW:
-                yield from by_signature(pending[index:], presumed)
-                break
             trials.prefetch(pending[index : index + trials.workers])
             if not fails(candidate):
                 yield from among(pending[index + 1 :])
