@@ -13,6 +13,7 @@ from .._engine.columns import first_array
 from .._graph.model import Node
 from .._graph.program import Program
 from .._judge.tolerance import largest_error
+from .._text import count
 from .align import Alignment
 from .blame import Fault
 from .changes import Change, listed
@@ -89,7 +90,8 @@ class Diff:
         else:
             finding = findings.unmatched or "No result differs."
         inputs = " The inputs were generated." * self.inputs_generated
-        return " ".join([finding, *self.notes]) + f"{inputs} {len(self.changes) or 'No'} change(s)."
+        changes = count(len(self.changes), "change") if self.changes else "No changes"
+        return " ".join([finding, *self.notes]) + f"{inputs} {changes}."
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -123,7 +125,8 @@ class Diff:
         if not suspects:
             return f"A result differs that no op of before computes. {seen}"
         node = suspects[0].node
-        return f"{node.describe() if node.name else node.op} is at fault. {seen}"
+        subject, origin = f"{node.name} ({node.op})" if node.name else node.op, str(node.origin)
+        return f"{subject} is at fault. {seen}" + f" The op is from {origin}." * bool(origin)
 
     def _rows(self) -> Iterator[dict[str, Any]]:
         alignment, faults = self._findings.alignment, self._findings.faults

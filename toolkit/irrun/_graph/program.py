@@ -54,7 +54,6 @@ class Program:
     constants: Mapping[str, Any]
     _format: Format
     _args: tuple[Any, ...] | None = None
-    _functions: Mapping[str, Function] = field(default_factory=dict)  # Those that the entry may call.
     _native: Mapping[str, Any] = field(default_factory=dict)  # Whatever else the format needs to write it back.
     inputs_generated: bool = False
     notes: tuple[str, ...] = ()

@@ -126,7 +126,7 @@ def still(seen: Inspection, view: View, titles: Mapping[str, str]) -> str:
         odd = {"NaN (purple)": facts.nans, "+inf (black)": facts.above, "-inf (grey)": facts.below}
         words = ", ".join([_range(field), *(f"{number:,} {kind}" for kind, number in odd.items() if number)])
         title = escape(titles[key])
-        cells.append(f'<td><b>{title}</b><br><img alt="{title}" src="{image}"><br>{words}</td>')
+        cells.append(f'<td style="text-align:left"><b>{title}</b><br><img alt="{title}" src="{image}"><br>{words}</td>')
     return f"<p>{escape(caption)}</p><table><tr>{''.join(cells)}</tr></table>"
 
 
@@ -138,6 +138,7 @@ def _png(shades: np.ndarray) -> str:
     marks = {NAN: (131, 36, 179), INFINITE: 0, -INFINITE: 130, BEYOND: (110, 50, 10), -BEYOND: (20, 55, 105)}
     for shade, colour in marks.items():
         colours[shades == shade] = colour
-    size = (240, min(180, 30 * len(shades)))
+    rows, columns = shades.shape
+    size = (min(240, 30 * columns), min(180, 30 * rows))
     Image.fromarray(colours.astype(np.uint8)).resize(size, Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
