@@ -59,6 +59,7 @@ def test_a_kernel_in_float64_tells_rounding_from_a_fault(kernel):
     assert dtypes == {"float32", "float64"}
 
 
+@pytest.mark.slow
 def test_an_onnx_op_is_found_and_explained(kernel):
     def runtime(model, example_inputs):
         factors = [node.attribute[0].f + 1 if node.attribute else -1 for node in model.graph.node]

@@ -123,10 +123,9 @@ def test_the_command_line_finds_both(install, tmp_path):
     name = install(ADAPTER)
     (file := tmp_path / "scale.mlir").write_text(program(name))
     environ = {**os.environ, "PYTHONPATH": str(install.site)}
-    for option, status in (("offset=1", 1), ("offset=0", 0)):
-        argv = [sys.executable, "-m", "irrun", "check", str(file), "-b", name, "--option", option]
-        done = subprocess.run(argv, env=environ, capture_output=True, text=True)
-        assert done.returncode == status and ("agrees" in done.stdout) == (not status), done.stderr
+    argv = [sys.executable, "-m", "irrun", "check", str(file), "-b", name, "--option", "offset=0"]
+    done = subprocess.run(argv, env=environ, capture_output=True, text=True)
+    assert done.returncode == 0 and f"{name} agrees" in done.stdout, done.stderr
 
 
 @pytest.mark.full

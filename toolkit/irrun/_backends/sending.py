@@ -178,7 +178,7 @@ def _is_library_path(path: str) -> bool:
 @contextlib.contextmanager
 def _by_value(function: Any, even_installed: bool = False) -> Iterator[None]:
     """The user's module may not be importable in the worker, may have changed on disk, or may do work on import."""
-    module = sys.modules.get(getattr(getattr(function, "func", function), "__module__", ""))
+    module: Any = sys.modules.get(getattr(getattr(function, "func", function), "__module__", ""))
     stays = module is None or (is_installed(module) and not even_installed)
     if stays or module.__name__ in cloudpickle.list_registry_pickle_by_value():
         yield

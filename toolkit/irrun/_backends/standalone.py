@@ -28,7 +28,7 @@ class NotStandalone(Exception):
 def factory(name: str, value: Any) -> str:
     """A function `name` that rebuilds `value`. All that the value needs is local to it, so no names can clash."""
     lines = _Writer().body(value)
-    if is_adapter(value) and getattr(sys.modules[value.__module__], value.__name__, None) is value:
+    if is_adapter(value) and value.__qualname__.isidentifier():
         with contextlib.suppress(NotStandalone):  # As in the worker: the package's own where it is installed.
             installed = f"try:\n    from {value.__module__} import {value.__name__} as installed\n    return installed"
             lines = [f"{installed}\nexcept ImportError:\n    pass", *_Writer(value.__module__).body(value)]
