@@ -84,6 +84,7 @@ def test_spilled_tensors(disk, monkeypatch, compiler):
             verb(*large(50_000), memory=0)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_fills_up_gives_the_best_so_far_and_resumes(compiler, disk):
     def fill(news):
         if news.attempts == 1:
@@ -98,6 +99,7 @@ def test_a_checkpoint_that_fills_up_gives_the_best_so_far_and_resumes(compiler, 
     assert next(resumed := compiler.search(checkpoint=path)).confirmed and resumed.history[0].resumed
 
 
+@pytest.mark.slow
 def test_a_full_temporary_folder_costs_a_search_only_its_confirmation(compiler, disk, temporary_folder):
     temporary_folder(disk.path)
     disk.fill()
@@ -108,6 +110,7 @@ def test_a_full_temporary_folder_costs_a_search_only_its_confirmation(compiler, 
     assert list(contents(disk.path)) == ["filler"]
 
 
+@pytest.mark.slow
 def test_triage_keeps_its_results_when_the_journal_cannot(compiler, disk, tmp_path, monkeypatch):
     suite = write_mlir(tmp_path / "suite", **dict.fromkeys("abcdefghijklmnopqrs", "sine"), z="negate")
     options = {"backend": compiler.backend, "workers": 1}

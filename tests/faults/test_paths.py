@@ -34,6 +34,7 @@ def fails(*argv, **environ):
     return done.stderr.decode()
 
 
+@pytest.mark.slow
 def test_a_search_from_its_source_to_both_its_scripts(here):
     text, args = large(5000)
     (source := Path(f"{AWKWARD}.mlir")).write_text(text)
@@ -65,7 +66,7 @@ def test_the_command_line_in_an_ascii_locale(here):
     assert "ça casse" in fails(here / "bogué" / "repro.py", **ASCII)
 
 
-def test_a_backend_may_print_accents_in_an_ascii_locale(monkeypatch):
+def test_a_backend_may_print_accents_in_an_ascii_locale(here, monkeypatch):
     def backend(text, inputs):
         print("déjà")
         return abs
@@ -119,4 +120,4 @@ def test_a_real_failure_is_confirmed(python, here, monkeypatch):
     model = '<ir_version: 9, opset_import: ["" : 20]> g (double[3] x) => (double[3] y) { ["négation"] y = Neg(x) }'
     culprit = next(irrun.find_culprits(model, backend=irrun.backend("iree", python=python), progress=False))
     assert (culprit.outcome.stage, culprit.confirmed) == ("run", True)
-    assert culprit.outcome._cause["types"][0] in fails(culprit.save(here / "bug") / "repro.py")
+    assert culprit.outcome._cause["types"][0] in fails(culprit.save(here / "bug") / "repro.py", TMPDIR=str(here.parent))

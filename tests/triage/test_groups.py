@@ -49,8 +49,8 @@ def test_every_layout_and_every_program_of_a_file_is_checked(tmp_path):
     for name in ("iree", "ours", "too_many", "deep/data_lost"):
         (tmp_path / name).mkdir(parents=True)
         (tmp_path / name / "model.mlir").write_text(mlir("negate"))
-    X.tofile(tmp_path / "shared.bin")
-    flags = "--input=3xf32=@../shared.bin\n--expected_output=3xf32=-0.25 -0.5 -0.75\n"
+    X.tofile(tmp_path / "iree/x.bin")
+    flags = "--input=3xf32=@x.bin\n--expected_output=3xf32=-0.25 -0.5 -0.75\n"
     (tmp_path / "iree/run_module_io_flags.txt").write_text(flags)
     (tmp_path / "deep/data_lost/run_module_io_flags.txt").write_text(flags)
     for name, expected in (("ours", [X]), ("too_many", [-X, -X])):

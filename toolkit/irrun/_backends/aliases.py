@@ -1,4 +1,4 @@
-"""Inductor does not quote the paths in its C++ command lines, so those with spaces or quotes get another name."""
+"""Plain names for awkward paths. Inductor and IREE do not quote theirs in command lines, and LLVM fills in each `%`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-_AWKWARD = re.compile(r"""[\s'"\\]""")
+_AWKWARD = re.compile(r"[^\w/.+@,=:-]")
 _FOLDERS = ("TMPDIR", "TEMP", "TMP", "TORCHINDUCTOR_CACHE_DIR")
 
 
 def interpreter(python: str) -> str:
-    """Python finds its packages, and torch its libraries, by the path that it was started with."""
+    """Python finds its packages, and so a compiler its libraries and tools, by the path that it was started with."""
     path = Path(python)
     return str(Path(_alias(str(path.parent.parent)), path.parent.name, path.name))
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+from .._guest.wire import encode_path
 from .._scratch import scratch_folder
 from . import mishaps
 from .worker import POOL, Reply, Worker
@@ -30,7 +31,8 @@ class Crew:
                 on_retry()
             with scratch_folder() if makes_files else contextlib.nullcontext() as folder:
                 worker = (not (fresh or again) and self._warm()) or Worker(self._python, self._environ)
-                reply = worker.request({**request, "scratch": folder and str(folder)}, *details)
+                places = {"cwd": encode_path(request["cwd"]), "scratch": folder and encode_path(folder)}
+                reply = worker.request({**request, **places}, *details)
                 mishaps.refuse_full_disk(reply, self._name, makes_files)
             if worker.alive:
                 with self._lock:

@@ -23,7 +23,6 @@ from .._files import cache_folder, explained, replacing
 from .._guarded import GUEST
 from . import process
 from .installing import completed, install, project
-from .installing import has_modern_pip as has_modern_pip
 from .worker import POOL
 
 _READY = "ready.json"  # Written last. Whoever uses the environment holds a shared lock on it, and touches it.

@@ -27,7 +27,8 @@ def install(
             status, log = _attempt(base, folder, requirements, environ, poll)
             if not status:
                 return
-            if not (was_killed := status in KILLED or re.search(r"exit status 24[17]\b|code: -(9|15)\b", log)):
+            # `pip --python` runs a second pip, and exits with that one's negative status.
+            if not (was_killed := bool({status, status - 256} & KILLED or re.search(r"exit code: -(9|15)\b", log))):
                 break
         mishaps.refuse_signs_of_full_disk(status, log, f"pip, building {folder},")
         ending = "ERROR: pip was killed; the system may be out of memory." if was_killed else log.strip()

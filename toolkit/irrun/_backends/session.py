@@ -66,8 +66,9 @@ class Session:
     @cached_property
     def environ(self) -> dict[str, str]:
         own = self.backend._recipe.environ
-        environ = {**environments.variables(self.python), **(own(**self.backend.options) if own else {})}
-        return aliases.variables(environ) if "torch" in self.backend._recipe.packages else environ
+        return aliases.variables(
+            {**environments.variables(self.python), **(own(**self.backend.options) if own else {})}
+        )
 
     def installation(self, format: str) -> str:
         """A digest of the backend, its options, and the releases that are installed for it."""
@@ -190,7 +191,7 @@ class Session:
 
     @property
     def _interpreter(self) -> str:
-        return aliases.interpreter(self.python) if "torch" in self.backend._recipe.packages else self.python
+        return aliases.interpreter(self.python) if self.backend._recipe.name in ("inductor", "iree") else self.python
 
     def _signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program) -> Outcome:
         notes = self.backend._recipe.note, credit(program) if outcome.stage == "mismatch" else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import struct
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -14,6 +15,15 @@ def encode(header: dict[str, Any], blobs: Sequence[Any] = ()) -> list[memoryview
     views = [memoryview(blob) for blob in blobs]
     text = json.dumps({**header, "sizes": [view.nbytes for view in views]}).encode()
     return [memoryview(PREFIX.pack(len(text)) + text), *views]
+
+
+def encode_path(path: Any) -> str:
+    """A character for each byte, since the two sides may have different locales."""
+    return os.fsencode(path).decode("latin-1")
+
+
+def decode_path(text: str) -> str:
+    return os.fsdecode(text.encode("latin-1"))
 
 
 def read_header(stream: BinaryIO) -> dict[str, Any] | None:

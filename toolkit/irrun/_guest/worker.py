@@ -57,16 +57,17 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
         send({"stage": stage, **facts})
 
     scope: dict[str, Any] = {"__name__": "__irrun__"}
+    scratch = request["scratch"] and wire.decode_path(request["scratch"])
     try:
         enter("import")
-        os.chdir(request["cwd"])
+        os.chdir(wire.decode_path(request["cwd"]))
         glue = importlib.import_module(f".{request['format']}", __package__)
         exec(request["imports"], scope)
         if request["callable"]:
             enter("unpickle")
             scope["backend"] = _unpickle(request["callable"], store)
         enter("prepare", versions=_versions(tuple(request["packages"])))
-        with glue.prepared(request, store, scope) as again, _temporary_files_in(request["scratch"]):
+        with glue.prepared(request, store, scope) as again, _temporary_files_in(scratch):
             steps = request["steps"]
             for run in range(len(request["runs"])):
                 if run:
@@ -88,13 +89,13 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
         return {"value": "json"}, [json.dumps(value).encode()]
     except subprocess.CalledProcessError as error:  # The log has the tool's own words, and a traceback adds nothing.
         tool = {"tool": os.path.basename(error.cmd[0]), "status": error.returncode}
-        return {"errors": _describe(error), "room": _room(request["scratch"]), **tool}, []
+        return {"errors": _describe(error), "room": _room(scratch), **tool}, []
     except Exception as error:
         _flush_output()
         with contextlib.suppress(Exception):
             traceback.print_exc(file=sys.__stderr__)
         clues = _clues(request.get("traces", ""), {**scope, "error": error})
-        return {"errors": _describe(error), "room": _room(request["scratch"]), "clues": clues}, []
+        return {"errors": _describe(error), "room": _room(scratch), "clues": clues}, []
 
 
 def _room(folder: str | None) -> int | None:

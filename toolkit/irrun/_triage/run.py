@@ -19,6 +19,7 @@ from concurrent.futures import (
 from pathlib import Path
 from typing import Any
 
+from .. import _quota
 from .._backends.plan import Plan, Unusable
 from .._backends.remote import warn_of_one_thread
 from .._errors import IrrunError, summarize
@@ -83,7 +84,7 @@ def triage(
 @contextlib.contextmanager
 def _executor(given: Any, workers: int | None) -> Iterator[tuple[Executor, int]]:
     """The executor, and how many cases it may hold at once: with one waiting for each that runs, it never idles."""
-    cores = os.cpu_count() or 1
+    cores = _quota.workers()
     if given is None:
         with ThreadPoolExecutor(count := workers or min(cores, _MOST_THREADS), "irrun-triage") as pool:
             yield pool, count
