@@ -15,6 +15,7 @@ import torch
 from ..._errors import IrrunError
 from ..._formats.aten import schema
 from ..._formats.aten.describe import returns_bare, to_module
+from ..._formats.aten.quiet import TRACING
 from ..._formats.aten.tensors import Bridge
 from ..._graph.model import Node, Operand, Region, Token
 from ..._guest.fx import resolve, resolve_token
@@ -82,7 +83,7 @@ class Eager:
             yield
             return
         gpus = [] if place == "cpu" else [torch.device(place).index]
-        with torch.random.fork_rng(devices=gpus):
+        with TRACING, torch.random.fork_rng(devices=gpus):  # The generator is the whole process's.
             for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)):
                 generator.manual_seed(zlib.crc32(repr(context.path).encode()))
             yield
