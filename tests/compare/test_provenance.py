@@ -311,3 +311,28 @@ def test_pretrained(name, op, least, backend):
         node = [node for node in nodes(model, op) if node.input[1] in weights][30]
         change_weight(model, node.input[1])
         assert faults(irrun.compare(model, dict(kwargs), reference=module)) == [node.name]
+
+
+def in_half(model):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    return convert_float_to_float16(model, keep_io_types=True)
+
+
+@pytest.mark.parametrize("kind", [Cnn, Transformer])
+def test_a_file_converted_to_float16_aligns_with_its_float32_module(kind):
+    comparison = compared(in_half(exported("script", kind)), kind)
+    assert comparison.ok, comparison.summary
+    assert "computes in float16" in comparison.summary
+    assert (comparison.table["verdict"] != "not aligned").sum() >= 5
+
+
+def test_in_a_float16_file_the_op_that_overflows_is_blamed_and_not_the_last_cast():
+    class Norm(torch.nn.Module):
+        def forward(self, x):
+            y = x.tanh() * 400
+            return y * torch.rsqrt(y.pow(2).mean(-1, keepdim=True))
+
+    module, args = Norm(), (torch.linspace(-3, 3, 16).reshape(2, 8),)
+    comparison = irrun.compare(in_half(export("script", module, args)), args, reference=module)
+    assert comparison.first_mismatch.op == "onnx.Pow"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.trace import identify
+from ..._engine.columns import identify
 from ..._graph import roles
 from ..._graph.model import Node, original_name
 from ..._graph.program import Program
@@ -119,7 +119,7 @@ class FileRows:
 
     def _against(self, row: Row) -> str:
         before = [each for each in row.span if each is not self._counterpart(row) and not each.is_view]
-        text = self._counterpart(row).describe() + f", after {_named(before)}" * bool(before)
+        text = self._counterpart(row).describe() + f", after {_named(before, 4)}" * bool(before)
         return (
             f"the module's {row.node.name}, which is {text}"
             if row.node.name in self._checks
@@ -178,8 +178,8 @@ def _difference(row: Row) -> str:
     return row.difference or row.note
 
 
-def _named(nodes: Sequence[Node]) -> str:
+def _named(nodes: Sequence[Node], most: int = _MOST_NAMED) -> str:
     names = [f"{original_name(node.name)} ({node.op})" for node in nodes]
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED // 2 : -_MOST_NAMED // 2] = [f"{len(names) - _MOST_NAMED} more"]
+    if len(names) > most:
+        names[most // 2 : -most // 2] = [f"{len(names) - most} more"]
     return ", ".join(names)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..._graph.analysis import Dependencies
 from ..._graph.model import Node, Value
 from ..._graph.program import Program
 from ..._graph.roles import is_packer, is_unpacker
-from ..._graph.types import TensorType
+from ..._graph.types import TensorType, dtype_named, is_float
 from .kinds import operands_read
 from .marks import Mark
 
@@ -84,6 +84,24 @@ def flow_of(
         if isinstance(type, TensorType) and (leaves or name in returned):
             flow.results[name] = Result(name, TensorType(type.dtype, type.shape), mark, _operands(flow, name))
     return flow
+
+
+def widen(file: Flow, module: Flow) -> str:
+    """Where a converter has narrowed the floats of the whole file, align them with the module's, and name the dtype."""
+    ours, theirs = _usual_float(file), _usual_float(module)
+    if not ours or not theirs or dtype_named(ours).itemsize >= dtype_named(theirs).itemsize:
+        return ""
+    for flow in (file, module):
+        for name, result in flow.results.items():
+            if result.type.dtype == ours:
+                flow.results[name] = replace(result, type=TensorType(theirs, result.type.shape))
+    return ours
+
+
+def _usual_float(flow: Flow) -> str:
+    made = (result.type.dtype for result in flow.results.values() if result.operands and result.mark.kind != "cast")
+    counts = Counter(name for name in made if is_float(dtype_named(name)))
+    return max(counts, key=counts.__getitem__, default="")
 
 
 def _operands(flow: Flow, name: str) -> tuple[str, ...]:

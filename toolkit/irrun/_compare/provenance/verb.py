@@ -28,7 +28,7 @@ from ..overrides import Tolerances
 from .align import align, fold_batch_norms
 from .binding import Bound
 from .blame import FileRows
-from .flow import flow_of
+from .flow import flow_of, widen
 from .marks import file_marks, module_marks
 from .trial import Trial, with_checked_outputs
 
@@ -72,6 +72,9 @@ def _compared(
     file_flow = flow_of(flat, bound.inputs, ours or module_marks(flat), lambda value: _type(value, read))
     pairs = dict(bound.inputs)
     module_flow = flow_of(bound.module, [value.name for value in bound.module.entry.inputs], theirs, _declared)
+    if narrow := widen(file_flow, module_flow):
+        narrows = True
+        remarks.append(f"The file computes in {narrow}, so each op is judged at that width.")
     outputs = [(one, other) for one, other in bound.outputs if other in module_flow.results]
     if ours is None:
         pairs.update((one, other) for one, other in outputs if other not in module_flow.stale)
