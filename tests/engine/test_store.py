@@ -153,16 +153,20 @@ def test_pytorch_s_views_and_writes_are_spilled_but_not_its_weights():
     assert np.shares_memory(spilled["matmul"], spilled["slice_1"]) and spilled["slice_1"].strides == (1024, 8)
     assert spilled["slice_1"].min() < 0 == spilled["relu_"].min()
     for position in range(len(program.nodes)):
-        cuts = [
-            scope.apply(scope.closed(Cut(frozenset({position}))), ())
-            for scope in map(scope_of, [program] * 2, (0, None))
-        ]
+        cuts = [scope.apply(scope.closed(Cut(frozenset({position}))), ()) for scope in spilled_and_kept(program)]
         np.testing.assert_equal(*(irrun.run(cut).outputs for cut in cuts))
+
+
+def spilled_and_kept(program):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IRRUN_MEMORY", "0")
+        spilled = scope_of(program)
+    return spilled, scope_of(program)
 
 
 def test_a_search_cuts_from_disk():
     program = irrun.load(LOOP)
-    spilled, kept = scope_of(program, 0), scope_of(program)
+    spilled, kept = spilled_and_kept(program)
     assert isinstance(spilled.results._items[2][0], Stored) and spilled.inside(4)[1].store is spilled.store
     for ours, theirs in ((spilled, kept), (spilled.inside(4)[1], kept.inside(4)[1])):
         cut = Cut(frozenset({len(ours.nodes) - 1}))

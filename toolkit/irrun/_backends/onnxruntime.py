@@ -64,6 +64,7 @@ RECIPES = (
         probe="import onnxscript",
         packages=("torch", "onnxruntime", "onnx", "onnxscript"),
         install="pip install onnx onnxruntime onnxscript",
+        not_bugs={r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},
         lowered="onnx_program.model_proto.SerializeToString()",
     ),
     Recipe(

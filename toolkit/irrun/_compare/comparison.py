@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import IrrunError
 from .._graph.model import Node, original_name
 from .._graph.program import Program
+from .._graph.roles import with_inner
 from .._judge.rows import FAULTS, Row
 from .findings import VERDICTS, Findings
 from .tables import styled, table_of
@@ -150,8 +151,7 @@ class Comparison:
         faults = [position for position, verdict in enumerate(self.table["verdict"]) if verdict in FAULTS]
 
         def holds(node: Node) -> bool:
-            inner = (each for body in node.regions for each in body.walk())
-            return any(each is self.first_mismatch for each in (node, *inner))
+            return any(each is self.first_mismatch for each in with_inner(node))
 
         return next(
             (position for position in faults if holds(self.program.nodes[position])), faults[0] if faults else 0

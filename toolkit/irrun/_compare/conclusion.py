@@ -178,4 +178,4 @@ def _holds_code(node: Node, program: Program) -> bool:
 
 
 def _names_in(node: Node) -> set[str]:
-    return {original_name(each.name) for each in (node, *(inner for body in node.regions for inner in body.walk()))}
+    return {original_name(each.name) for each in roles.with_inner(node)}

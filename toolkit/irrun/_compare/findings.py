@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._engine.trace import identify
+from .._engine.columns import identify
 from .._graph.model import Node, original_name
 from .._graph.program import Program
 from .._graph.types import TensorType

@@ -16,6 +16,7 @@ from .._backends.payload import compilable
 from .._backends.process import Poll
 from .._backends.session import Session
 from .._backends.spec import Backend
+from .._engine.added.table import credit
 from .._engine.executors import reference_name
 from .._errors import IrrunError
 from .._files import NoRoom
@@ -75,6 +76,7 @@ def on_backend(
         for index, (program, outcome) in enumerate(zip(programs, outcomes, strict=True)):
             sides = Sides(backend.name, reference_name(program))
             findings = Findings(program, sides, [], [visible.nodes[owner].name for owner in owners], outcome=outcome)
+            findings.remarks += filter(None, [credit(program)])
             is_first = not any(each.culprit or each.failure for each in found)
             run = Conclusion(findings, session, replace(flat, _args=arguments[index]), tolerances, is_first, sought)
             if lazily and outcome.ok and watched.runs:

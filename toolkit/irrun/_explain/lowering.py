@@ -14,6 +14,7 @@ from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
 from .._markdown import inline
+from .._text import count
 
 _FORMATS = {"onnx": "ONNX", "tflite": "TFLite", "stablehlo": "StableHLO", "torch-mlir": "torch-mlir"}
 _MOST_LISTED = 6
@@ -78,7 +79,7 @@ def describe(program: Program, lowered: Program, node: Node | None) -> str:
     if before == after:
         return ""
     subject = inline(before[0]) if len(before) == 1 else "The program"
-    amount = f"{len(after)} {_FORMATS.get(lowered.format, 'MLIR')} op{'s' * (len(after) != 1)}"
+    amount = count(len(after), f"{_FORMATS.get(lowered.format, 'MLIR')} op")
     listing = f": {', '.join(map(inline, after))}" if 0 < len(after) <= _MOST_LISTED else ""
     sentence = f"{subject} was lowered to {amount}{listing}."
     if node is None:

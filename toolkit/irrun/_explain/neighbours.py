@@ -58,7 +58,7 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
         yield Neighbour("static shapes", cure, 1, cut(replace(scope.whole, static=True)))
     yield from _layouts(program)
     yield from _dtypes(program, outcome)
-    for what, options in switches(backend.name, program, backend.options) if backend._function is None else ():
+    for what, options in switches(backend._recipe.name, program, backend.options) if backend._function is None else ():
         setting = inline(", ".join(f"{name}={value!r}" for name, value in options.items()))
         yield Neighbour(f"{what} off", f"Turning {what} off cures it: {setting}.", 1, lambda: program, options)
     yield from _intermediates(program)

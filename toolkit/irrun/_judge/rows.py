@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.columns import identify
 from .._engine.evaluator import Path
-from .._engine.trace import identify
 from .._engine.witness import to_float64
 from .._errors import RunError
 from .._graph.model import Node

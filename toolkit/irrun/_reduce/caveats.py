@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from .._graph.model import original_name
+from collections.abc import Sequence
+
+from .._graph.model import Value, original_name
 from .._graph.types import UnrankedType
+from .culprit import Culprit
 from .search import Search
 
 
@@ -20,4 +23,14 @@ def caveat(search: Search) -> str:
         is_upstream = any(value in user.reads for user in program.nodes for value in node.outputs)
         if is_upstream and (search.outcome.stage == "run" or isinstance(node.outputs[0].type, UnrankedType)):
             return f"{node.name} may be here only because irrun's engine cannot run it, and so cannot stand in for it."
+    return ""
+
+
+def relation(search: Search, weight: Value | None, alike: Sequence[Culprit]) -> str:
+    """A sentence where the cause may lie outside the ops: in a `weight`, or in what `alike` culprits share with it."""
+    if weight is not None:
+        name = search.trials.session.backend.name
+        return f"The op only reads the cause: {name} fails alike on the constant {weight.name}, {weight.type}, alone."
+    if alike and search.outcome.stage not in ("mismatch", "timeout"):
+        return f"It fails just as {', '.join(alike[0].ops[:8])} does, and may be the same bug."
     return ""

@@ -49,7 +49,7 @@ def _reproduce(search: Search, script: Script) -> Outcome:
 
 
 def _repeats(search: Search) -> int:
-    best = search.best
+    best = search.best.located if search.program.format == "aten" else search.best
     # A larger candidate that passed can be a fusion that it broke up, but it is also what chance looks like.
     if any(
         outcome is not None and outcome.ok and other.scope is best.scope and other.cut.keep > best.cut.keep

@@ -21,8 +21,9 @@ from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._graph.checks import observable
 from .._graph.program import Program
+from .._text import count
 from . import remainders
-from .caveats import caveat
+from .caveats import caveat, relation
 from .checkpoint import Checkpoint
 from .confirm import confirm
 from .culprit import Culprit
@@ -32,6 +33,7 @@ from .progress import Attempt, Printer, Progress
 from .scope import Scope, scope_of
 from .search import Flaky, Search
 from .trials import Candidate, Stopped, Trials
+from .weights import failing_alone
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
@@ -67,6 +69,8 @@ class Culprits(Iterator[Culprit]):
         self._trials = Trials(self._session, workers, self._tell, lambda: self._elapsed)
         self._checkpoint = checkpoint
         self._found: list[Culprit] = []
+        self._echoes: list[Culprit] = []  # Other ops that fail for a constant, as one of those found does.
+        self._weights: set[str] = set()  # The fingerprints of such failures.
         self._doubts: list[str] = []
         self._search: Search | None = None
         self._stop = threading.Event()
@@ -142,8 +146,8 @@ class Culprits(Iterator[Culprit]):
             self.summary = text
         elif self._search is not None:
             self._trials.mark_kept(self._search.best)
-            outcome, count = self._search.outcome, len(self._search.kept)
-            self.summary = f"{self._name} fails at stage {outcome.stage}; down to {count} op{'s' * (count != 1)}"
+            outcome, ops = self._search.outcome, count(len(self._search.kept), "op")
+            self.summary = f"{self._name} fails at stage {outcome.stage}; down to {ops}"
         if self._listener is not None and self._resumed is not None:
             self._listener(Progress(self.summary, self._trials.count, self._elapsed, final))
 
@@ -177,14 +181,14 @@ class Culprits(Iterator[Culprit]):
         if self._checkpoint is not None:
             self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, self._root.program, self._runs)
         self._budget, self._resumed = budget, time.monotonic()
-        self._tell(f"Trying the whole program, {len(self.program.nodes)} ops, on {self._name}")
+        self._tell(f"Trying the whole program, {count(len(self.program.nodes), 'op')}, on {self._name}")
         pools = [Candidate(self._root, self._root.whole)]
         if self._first is not None:
             self._trials.accept(pools[0], self._first)
         self._first = self._trials.outcome(pools[0])
         while pools and len(self.flaky) < _MOST_FLAKY:
             pool = pools.pop(0)
-            known = (each._likely_places() for each in self._found)
+            known = (each._likely_places() for each in (*self._found, *self._echoes))
             if places := next((each for each in known if remainders.holds(pool, each)), None):
                 pools[:0] = remainders.without(pool, places)
                 continue
@@ -231,8 +235,16 @@ class Culprits(Iterator[Culprit]):
             if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
                 known._add_place(search.best)
                 return known, False
+        is_echo = search.fingerprint in self._weights
+        weight = failing_alone(search, is_expected=is_echo)
         culprit = self._culprit(search)
+        if weight and is_echo:
+            self._echoes.append(culprit)
+            return culprit, False
         confirm(search, culprit)
+        if weight:
+            self._weights.add(search.fingerprint)
+        culprit.note = f"{relation(search, weight, alike)} {culprit.note}".strip()
         if doubt := caveat(search):
             self._doubts.append(doubt)
             culprit.note = f"{doubt} {culprit.note}".strip()
@@ -255,15 +267,15 @@ class Culprits(Iterator[Culprit]):
         warnings.warn(text, stacklevel=5)
 
     def _conclusion(self) -> str:
-        count = len(self._found)
+        culprits = count(len(self._found), "culprit")
         if self.flaky:
-            return f"Done: {count} culprit{'s' * (count != 1)}, and {len(self.flaky)} flaky failure(s)."
-        if count:
+            return f"Done: {culprits}, and {count(len(self.flaky), 'flaky failure')}."
+        if self._found:
             others = len(self.other_failures)
-            apart = f" Some cuts failed in {others} other way(s); see other_failures." if others else ""
+            apart = f" Some cuts failed in {count(others, 'other way')}; see other_failures." if others else ""
             rest = "passes" if self._rest_passes else "could not all be tried"
             apart += "".join(f" {doubt}" for doubt in self._doubts[:1])
-            return f"Done: {count} culprit{'s' * (count != 1)}; the rest of the program {rest}.{apart}"
+            return f"Done: {culprits}; the rest of the program {rest}.{apart}"
         inputs = " on generated inputs" if self.program.inputs_generated else ""
         if not self._runs:
             return (

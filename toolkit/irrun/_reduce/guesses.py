@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
 
 from .._backends.fingerprint import headline
@@ -13,6 +13,7 @@ from .._graph import roles
 from .._graph.model import Node
 from .._graph.program import Program
 from .scope import Scope
+from .weights import is_named
 
 _POSITION = re.compile(r"""([^\s"'(\[]{0,300})"?:(\d{1,9}):\d+""")
 _QUOTED = re.compile(r"""["']([^"'\n]{1,300})["']""")
@@ -26,10 +27,9 @@ def suspects(scope: Scope, among: Collection[int], outcome: Outcome, program: Pr
         return []
     is_ir = program.format != "aten"
 
-    def nodes_at(position: int) -> Iterator[Node]:
-        yield (node := scope.nodes[position])
-        if is_ir and roles.holds_code(node):
-            yield from (inner for region in node.regions for inner in region.walk())
+    def nodes_at(position: int) -> Iterable[Node]:
+        node = scope.nodes[position]
+        return roles.with_inner(node) if is_ir and roles.holds_code(node) else [node]
 
     tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome, program)
     groups = ([position for position in sorted(among) if any(map(test, nodes_at(position)))] for test in tests)
@@ -49,7 +49,7 @@ def quotes_shape(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
 
 
 def _in_pytorch(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
-    """Nodes that the message leads to, then those of an op that it names, then those of a line in its traceback."""
+    """Nodes that the message leads to, then those of a weight or an op that it names, then of a line it traces."""
     message = outcome.message
     quoted = {*outcome._clues, *re.findall(r"(?:While executing|translating node) %(\w+)", message)}
     text = f"{headline(message)} {' '.join(re.findall(r'target: (.*)', message))}"
@@ -58,6 +58,8 @@ def _in_pytorch(outcome: Outcome, program: Program) -> Iterator[Callable[[Node],
     spelled = {roles.letters(word) for word in words}
     # A bare `add` or `to` may be the op's name or plain English; `add_7` can only be a node.
     yield lambda node: node.name in quoted or (node.name in words and node.name != roles.kind(node))
+    named = is_named(outcome, program)
+    yield lambda node: any(map(named, node.inputs))
     yield lambda node: roles.letters(kind := roles.kind(node)) in spelled and (len(kind) > 2 or f".{kind}" in text)
     # An op that the program lacks came of a decomposition, often of one with a longer name: `prod` of `cumprod`.
     kinds = {roles.letters(roles.kind(node)) for node in program.nodes}

@@ -83,7 +83,7 @@ class IrScript(Script):
         with replacing(folder / program_file(self._program)) as file:
             file.write(self._source)
         arrays = [each for each in self._inputs if each is not None]
-        if self._backend.name == "command" and all(map(_is_numeric, arrays)):
+        if self._backend._recipe.name == "command" and all(map(_is_numeric, arrays)):
             with replacing(folder / "inputs.npz") as file:  # As the tool got them: it may not expect a manifest.
                 np.savez(file, *arrays, allow_pickle=False)
         else:

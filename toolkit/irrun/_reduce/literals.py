@@ -49,9 +49,9 @@ def assignment(opening: str, group: str, names: Sequence[str], values: Sequence[
 
 
 def _written_out(value: np.ndarray) -> str:
-    numbers = [_number(element) for element in value.reshape(-1)]
-    if len(set(numbers)) == 1:
-        return f"torch.full({value.shape}, {numbers[0]}, dtype=torch.{value.dtype.name})"
+    if count(value) == 1:
+        return f"torch.full({value.shape}, {_number(value.flat[0])}, dtype=torch.{value.dtype.name})"
+    numbers = list(map(_number, value.flat))
     return f"torch.tensor({_listed(numbers)}, dtype=torch.{value.dtype.name}){_shaped(value)}"
 
 
@@ -75,7 +75,7 @@ def stored(value: np.ndarray, member: str) -> str:
 
 
 def count(value: Any) -> int:
-    """How many numbers `array` has to write."""
+    """How many numbers it takes to write it."""
     if not isinstance(value, np.ndarray):
         return 1
     if value.dtype.hasobject or not value.size:

@@ -20,7 +20,7 @@ from .script import ALL_WELL, MOST_INLINE, Script, comparison
 
 _COMPARE = """\
 def compare(what, expected, actual, rtol, atol):
-    actual = torch.as_tensor(actual)
+{from_numpy}    actual = torch.as_tensor(actual)
     same = actual.shape == expected.shape{same_dtype}
     if same and (expected.is_floating_point() or expected.is_complex()):
         same = torch.allclose(actual.to(torch.cdouble), expected.to(torch.cdouble), rtol, atol, equal_nan=True)
@@ -29,6 +29,11 @@ def compare(what, expected, actual, rtol, atol):
     if not same:
         torch.set_printoptions(precision=8, threshold=64)
         sys.exit(f"MISMATCH in {{what}}\\nexpected {{expected}}\\nactual {{actual}}")"""
+
+_FROM_NUMPY = """\
+    if getattr(getattr(actual, "dtype", None), "isbuiltin", 1) == 2:  # A NumPy array of ml_dtypes.
+        actual = torch.as_tensor(actual.astype("float32")).to(getattr(torch, actual.dtype.name))
+"""
 
 _COUNT = """\
 outputs = [output for output in torch.utils._pytree.tree_leaves(outputs) if output is not None]
@@ -48,7 +53,9 @@ class ModuleScript(Script):
             "inputs": ([value.name for value in program.entry.inputs], list(arguments_of(program))),
         }
         arrays = [each for _, values in self._tensors.values() for each in values if isinstance(each, np.ndarray)]
-        self.is_inline = sum(storage.root(array).nbytes // array.itemsize for array in arrays) <= MOST_INLINE
+        self.is_inline = (
+            sum(literals.count(storage.storage(each).view(each.dtype)) for each in arrays if each.size) <= MOST_INLINE
+        )
 
     def write_data(self, folder: Path) -> None:
         for group, (names, values) in self._tensors.items():
@@ -58,13 +65,14 @@ class ModuleScript(Script):
     def _parts(self, place: str) -> tuple[list[str], list[str]]:
         imports, _, model = self._program.to_text().partition("\n\n")
         same_dtype = "" if self._backend._recipe.narrows else " and actual.dtype == expected.dtype"
+        from_numpy = _FROM_NUMPY * any(each.difference.actual.dtype.isbuiltin == 2 for each in self._outcome._wrong)
         return imports.splitlines(), [
             *definitions(self._program),
             model.strip(),
             self._function,
             "" if self.is_inline else literals.LOADER.format(folder=place),
             self._make(),
-            _COMPARE.format(same_dtype=same_dtype) if self._outcome._wrong else "",
+            _COMPARE.format(same_dtype=same_dtype, from_numpy=from_numpy) if self._outcome._wrong else "",
             self._main(),
         ]
 

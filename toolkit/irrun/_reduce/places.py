@@ -39,6 +39,8 @@ class Place:
 
 def nodes_of(candidate: Candidate) -> tuple[Node, ...]:
     """The candidate's nodes as the user's program has them. For IR, its essential ones."""
+    if candidate.scope.program.format == "aten":
+        candidate = candidate.located
     scope = candidate.scope
     kept = tuple(scope.nodes[position] for position in sorted(candidate.cut.keep))
     if scope.program.format == "aten":

@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from typing import Literal, TextIO
 
+from .._text import count
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -36,7 +38,7 @@ class Progress:
     final: bool = False
 
     def __str__(self) -> str:
-        return f"{self.text} [{self.attempts} attempt{'s' * (self.attempts != 1)}, {self.seconds:.0f} s]"
+        return f"{self.text} [{count(self.attempts, 'attempt')}, {self.seconds:.0f} s]"
 
 
 class Printer:

@@ -12,6 +12,7 @@ import numpy as np
 from .. import __version__
 from .._markdown import fenced, inline
 from .ir_script import program_file
+from .weights import FILLING
 
 if TYPE_CHECKING:
     from .._explain.explanation import Explanation
@@ -35,7 +36,7 @@ def markdown(culprit: Culprit, explanation: Explanation | None) -> str:
         parts += [fenced(_shortened(program.to_text()), language)]
     parts += ["## To reproduce"]
     if lines := command_lines(culprit):
-        needs_run = outcome.stage not in ("convert", "compile") and culprit.backend.name != "command"
+        needs_run = outcome.stage not in ("convert", "compile") and culprit.backend._recipe.name != "command"
         rest = " What that gives may have to be run to show the bug, as the script does." * needs_run
         parts += [f"The command line, in the saved folder.{rest}", fenced("\n".join(lines), "sh")]
     needs = "" if script.is_inline else " It reads the files that were saved with it."
@@ -107,6 +108,9 @@ def caveats(culprit: Culprit) -> list[str]:
             culprit._root.program.missing
         ),
         "Some inputs are made up, since irrun's engine has not computed them.": scope.is_made_up(cut),
+        f"Large tensors hold {FILLING} throughout: the failure does not need their values.": (
+            scope.program.format == "aten" and scope.source
+        ),
         culprit.backend._recipe.note: True,
     }
     return [sentence for sentence, is_so in applies.items() if sentence and is_so]

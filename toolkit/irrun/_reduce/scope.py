@@ -36,16 +36,17 @@ class Scope(Cutter):
 
     reads: Restoring
     results: Restoring
-    source: Candidate | None = None
+    store: Store
+    source: Candidate | None
     entries = 0  # How often the run entered a region.
     failed: dict[Node, str]  # The nodes that the reference cannot run, with the cause.
 
     def __init__(
-        self, program: Program, parent: tuple[Scope, int] | None = None, *, store: Store | None = None
+        self, program: Program, parent: tuple[Scope, int] | None = None, *, source: Candidate | None = None
     ) -> None:
-        self.store: Store = store or (parent[0].store if parent else Store())
+        self.store = _store(parent, source)
         super().__init__(program, *_recorded(program, reference_for(program), self.store))
-        self.parent, self.failed = parent, {}
+        self.parent, self.source, self.failed = parent, source, {}
         self._children: dict[int, list[Scope]] = {}
 
     def inside(self, position: int) -> list[Scope]:
@@ -127,10 +128,9 @@ class IrScope(Scope, IrCutter):
         made_up: Collection[str] = (),
         is_reached: bool = True,
         patience: float = float("inf"),
-        store: Store | None = None,
     ) -> None:
         observer = Observer(program, patience=patience)
-        self.store = store or (parent[0].store if parent else source.scope.store if source else Store())
+        self.store = _store(parent, source)
         reads, results = _recorded(program, observer, self.store)
         self.parent, self.source, self.failed, self.is_reached = parent, source, observer.failed, is_reached
         self._children, self._entered, self.entries = {}, observer.entered, observer.entries
@@ -159,9 +159,13 @@ class IrScope(Scope, IrCutter):
                 continue  # Such as a type too large to make up values for.
 
 
-def scope_of(program: Program, memory: int | str | None = None) -> Scope:
-    """Its recorded values, and those of all scopes that derive from it, wait on disk past `memory`."""
-    return (Scope if program.format == "aten" else IrScope)(program, store=Store(memory))
+def scope_of(program: Program) -> Scope:
+    return (Scope if program.format == "aten" else IrScope)(program)
+
+
+def _store(parent: tuple[Scope, int] | None, source: Candidate | None) -> Store:
+    """All scopes of a search share one memory budget, past which their recorded values wait on disk."""
+    return parent[0].store if parent else source.scope.store if source else Store()
 
 
 def _recorded(program: Program, executor: Executor, store: Store) -> tuple[Restoring, Restoring]:

@@ -52,7 +52,9 @@ class Script(ABC):
         code = re.sub(r'^model = """\\\n.*?^"""$|^#[^\n]*', "", body, flags=re.MULTILINE | re.DOTALL)
         used = re.findall(r"(?<![\w.])(base64|copy|faulthandler|ml_dtypes|numpy|pathlib|signal|sys)\.\w", code)
         imports = {*own_imports, *self._backend._recipe.imports.splitlines(), *(f"import {name}" for name in used)}
-        return "\n".join([*self._header(), *sorted(imports, key=lambda line: (line[0] == "f", line)), "", body, ""])
+        # Torch is first, as in the worker: another library may load a C++ runtime that is too old for it.
+        ordered = sorted(imports, key=lambda line: (line != "import torch", line[0] == "f", line))
+        return "\n".join([*self._header(), *ordered, "", body, ""])
 
     @abstractmethod
     def _parts(self, place: str) -> tuple[list[str], list[str]]:

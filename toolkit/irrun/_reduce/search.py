@@ -12,6 +12,7 @@ from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.model import Function, Node, original_name
 from .._graph.program import Program
+from .._graph.roles import with_inner
 from .evidence import Evidence
 from .scope import IrScope, Scope
 from .trials import Candidate, Trials
@@ -87,7 +88,7 @@ class Search:
         while batch := list(islice(simpler, self.trials.workers)):
             self.trials.prefetch(batch)
             for candidate in batch:
-                if outcome := self._ask(candidate):
+                if outcome := self.ask(candidate):
                     self.best, self.outcome = candidate, outcome
                     self.trials.on_news()
                     return True
@@ -120,10 +121,10 @@ class Search:
             return False
         is_real = is_real and not self.scope.is_made_up(self.cut)
         scope = IrScope(program, source=self.best, is_reached=is_real, patience=self.patience)
-        failing = {original_name(node.name) for holder in self.scope.failed for node in _with_inner(holder)}
+        failing = {original_name(node.name) for holder in self.scope.failed for node in with_inner(holder)}
         if any(original_name(node.name) not in failing for node in scope.failed) or scope.entries > self.patience:
             return False
-        outcome = self._ask(Candidate(scope, scope.whole))
+        outcome = self.ask(Candidate(scope, scope.whole))
         return outcome is not None and only_if(outcome) and self.attempt(scope.whole, scope)
 
     def is_well_formed(self, program: Program) -> bool:
@@ -143,19 +144,16 @@ class Search:
         closed = (Candidate(scope, scope.closed(cut)) for cut in cuts)
         return (each for each in closed if scope is not self.scope or each.cut.size < self.cut.size)
 
-    def _ask(self, candidate: Candidate) -> Outcome | None:
+    def ask(self, candidate: Candidate) -> Outcome | None:
+        """Its outcome, if it fails the same way. It is not kept."""
         outcome = self.trials.outcome(candidate)
         self.evidence.calls += outcome is not None and candidate not in self._asked
         self._asked.add(candidate)
         return self.matching(outcome)
 
 
-def _with_inner(node: Node) -> list[Node]:
-    return [node, *(inner for region in node.regions for inner in region.walk())]
-
-
 def _upstream(function: Function, name: str) -> set[str]:
     """The values that `name` may depend on, in regions too."""
     nodes = [function.nodes[position] for position in Dependencies(function).ancestors([name])]
-    nodes = [each for node in nodes for each in _with_inner(node)]
+    nodes = [each for node in nodes for each in with_inner(node)]
     return {name} | {value.name for node in nodes for value in (*node.reads, *node.outputs)}
