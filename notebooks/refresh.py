@@ -6,10 +6,7 @@ import base64
 import re
 import sys
 from pathlib import Path
-
-import nbformat
-from nbclient import NotebookClient
-from nbclient.exceptions import CellExecutionError
+from typing import Any
 
 FOLDER = Path(__file__).resolve().parent
 
@@ -21,10 +18,10 @@ _LOCAL = re.compile(
 _EMBEDDED_SVG = re.compile(r"data:image/svg\+xml;base64,([\w+/=]+)")
 
 
-def local_details(notebook: nbformat.NotebookNode) -> list[str]:
+def local_details(notebook: dict[str, Any]) -> list[str]:
     """The paths, hosts and pip logs in a notebook's outputs, pictures included."""
     texts = []
-    for cell in notebook.cells:
+    for cell in notebook["cells"]:
         for output in cell.get("outputs", ()):
             data = output.get("data", {})
             texts += [output.get("text", ""), *(str(data[kind]) for kind in data if kind != "image/png")]
@@ -33,29 +30,33 @@ def local_details(notebook: nbformat.NotebookNode) -> list[str]:
     return [found for text in texts for found in _LOCAL.findall(text) + [checkout] * (checkout in text)]
 
 
-def tidy(notebook: nbformat.NotebookNode) -> str:
+def tidy(notebook: dict[str, Any]) -> str:
     """Leave only what a reader needs. Returns stderr, whose install notices and warnings differ between machines."""
-    notebook.metadata.pop("widgets", None)
+    notebook["metadata"].pop("widgets", None)
     stderr = ""
-    for cell in notebook.cells:
-        if cell.cell_type != "code":
+    for cell in notebook["cells"]:
+        if cell["cell_type"] != "code":
             continue
-        kept: list[nbformat.NotebookNode] = []
-        for output in cell.outputs:
+        kept: list[dict[str, Any]] = []
+        for output in cell["outputs"]:
             if output.get("name") == "stderr":
-                stderr += output.text
+                stderr += output["text"]
             elif "text" in output and kept and "text" in kept[-1]:
-                kept[-1].text += output.text
-            elif "text" in output or output.data:
+                kept[-1]["text"] += output["text"]
+            elif "text" in output or output["data"]:
                 kept.append(output)
         for output in kept:
             if "text" in output:  # A progress line is redrawn after a carriage return.
-                output.text = re.sub(r"(?m)^.*\r(?!\n)", "", output.text)
-        cell.outputs = kept
+                output["text"] = re.sub(r"(?m)^.*\r(?!\n)", "", output["text"])
+        cell["outputs"] = kept
     return stderr
 
 
 def refresh(path: Path) -> None:
+    import nbformat  # Takes seconds, which the tests of the functions above need not pay.
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError
+
     notebook = nbformat.read(path, as_version=4)
     resources = {"metadata": {"path": path.parent}}
     try:
