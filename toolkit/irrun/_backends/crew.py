@@ -34,7 +34,9 @@ class Crew:
                 places = {"cwd": encode_path(request["cwd"]), "scratch": folder and encode_path(folder)}
                 reply = worker.request({**request, **places}, *details)
                 mishaps.refuse_full_disk(reply, self._name, makes_files)
-            if worker.alive:
+            if fresh and self._idle:  # Or each confirmation would leave one more worker in memory.
+                worker.close()
+            elif worker.alive:
                 with self._lock:
                     self._idle.append(worker)
             return reply

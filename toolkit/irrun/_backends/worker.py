@@ -14,6 +14,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import _quota
 from .._engine.store import Store
 from .._guarded import GUEST
 from .._guest import wire
@@ -24,7 +25,7 @@ from .receiver import CHUNK, Receiver
 SETUP = ("start", "import", "unpickle", "prepare")
 _SETUP_SECONDS = 900
 _STORE_BYTES = 2 << 30
-_MOST_IDLE = 3
+_MOST_IDLE = max(1, min(3, _quota.memory() >> 31))  # One for each 2 GiB.
 _IDLE_SECONDS = 900
 
 

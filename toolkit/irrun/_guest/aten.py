@@ -48,6 +48,8 @@ def results(request: Mapping[str, Any], scope: Mapping[str, Any]) -> Iterator[tu
     """Dtype, shape and bytes of the outputs, then of the inputs that are written. Each is valid until the next."""
     outputs = [leaf for leaf in _pytree.tree_leaves(scope["outputs"]) if leaf is not None]
     for value in (*outputs, *(scope["inputs"][index] for index in request["written"])):
+        if getattr(getattr(value, "dtype", None), "isbuiltin", 1) == 2:  # Of ml_dtypes, which torch cannot take.
+            value = torch.as_tensor(value.astype("float32")).to(getattr(torch, value.dtype.name, torch.float32))
         tensor = torch.as_tensor(value).detach().cpu().resolve_conj().resolve_neg().contiguous()
         data = (ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr()) if tensor.nbytes else b""
         yield str(tensor.dtype).split(".")[1], list(tensor.shape), data
