@@ -21,7 +21,7 @@ def test_result_type_of_every_pair():
     operands = [torch.ones(shape, dtype=dtype) for dtype in DTYPES for shape in ((), (2,))] + NUMBERS
     for a, b in itertools.product(operands, repeat=2):
         expected = torch.result_type(a, b)
-        if expected != torch.complex32:  # Kernels have no half-precision complex type.
+        if not dtype_name(expected).endswith("complex32"):  # Kernels have no half-precision complex type.
             assert result_type(*arrays((a, b))).name == dtype_name(expected), (a, b)
 
 

@@ -15,7 +15,7 @@ from ..._formats.aten import schema
 from ..._graph.model import Node, Operand, Token, map_attribute
 from ..._graph.program import Program
 from ..._graph.storage import Tensor
-from ..._graph.types import dtype_named
+from ..._graph.types import TensorType, dtype_named
 from ..added import arguments, table
 from ..added.call import call
 from ..evaluator import Context, Evaluator, How, Path
@@ -157,4 +157,11 @@ def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> l
             operands[node.attrs[name].index][...] = value
         result = result.results
     results = list(result) if schema.returns_sequence(node.op) else [result][: len(node.outputs)]
-    return conform(node, write_back(node, results, operands) if node.writes else results, operands)
+    try:
+        return conform(node, write_back(node, results, operands) if node.writes else results, operands)
+    except Nonconforming:
+        # Export often takes a shape from the decomposition, so that would only repeat a wrong one (torch 2.11's LSTM).
+        shapes = ((value.type, np.shape(each)) for value, each in zip(node.outputs, results, strict=False))
+        if not node.writes and any(isinstance(kind, TensorType) and not kind.admits(shape) for kind, shape in shapes):
+            raise Delegate(node.op) from None
+        raise

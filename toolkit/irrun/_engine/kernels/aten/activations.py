@@ -22,6 +22,8 @@ def relu(xp: Namespace, x: Array) -> Array:
 @kernel("aten.hardtanh.default")
 def hardtanh(xp: Namespace, x: Array, min_val: Any, max_val: Any) -> Array:
     """Unlike `clamp`, it keeps integers integers."""
+    if x.dtype.kind == "u":
+        min_val = max(min_val, 0)  # Torch 2.13 refuses a negative bound here; 2.16 takes it as zero.
     return xp.minimum(xp.maximum(x, cast(xp, min_val, x.dtype)), cast(xp, max_val, x.dtype))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...._errors import IrrunError
 from ...._graph.types import is_float, is_inexact, is_narrow
 from ..registry import Array, Namespace
+from . import releases
 from .promotion import FLOAT32, INT64, cast
 
 
@@ -20,7 +21,7 @@ def convert(xp: Namespace, x: Any, dtype: np.dtype) -> Array:
         return x
     if is_narrow(x.dtype) or is_narrow(dtype):
         x = cast(xp, x, FLOAT32)  # Torch rounds float64 twice on its way to a narrow float; NumPy would round once.
-    if dtype == ml_dtypes.float8_e4m3fn:  # It has no infinity. Torch saturates, where ml_dtypes gives NaN.
+    if dtype == ml_dtypes.float8_e4m3fn and releases.float8_saturates():  # ml_dtypes gives NaN.
         x = x.clip(-448, 448)
     if dtype == np.uint8 and is_inexact(x.dtype):
         x = cast(xp, x, INT64)  # So that negative values wrap on every processor.

@@ -10,6 +10,7 @@ import ml_dtypes
 from ...._errors import IrrunError
 from .. import arithmetic
 from ..registry import Array, Namespace, Unsupported, kernel
+from . import releases
 from .elementwise import elementwise, operands, overloads, same_as, widened
 from .promotion import cast, category, promote
 
@@ -256,7 +257,8 @@ def polar(xp: Namespace, size: Array, angle: Array) -> Array:
 def angle(xp: Namespace, x: Array) -> Array:
     if x.dtype.kind == "c":
         return xp.arctan2(x.imag, x.real)
-    return xp.where(xp.isnan(x), x, (x < 0).astype(x.dtype) * math.pi)
+    negative = xp.signbit(x) if releases.negative_zero_has_an_angle() else x < 0
+    return xp.where(xp.isnan(x), x, negative.astype(x.dtype) * math.pi)
 
 
 @kernel(*overloads("conj _conj conj_physical _conj_physical"), widen=False)
