@@ -24,7 +24,14 @@ sys.path[0] = str(ROOT / "tests")  # In place of this folder, whose widgets.py w
 from widgets.lab import running_lab  # noqa: E402
 
 BINDER_LIMIT = 2 << 30
-LARGE_HOST = "import os\nos.cpu_count = lambda: {cores}\nos.sched_getaffinity = lambda _: set(range({cores}))\n"
+# In place of a container: Python sees the host's cores, and irrun takes the limit for the machine's memory.
+AS_ON_BINDER = """\
+import os
+os.cpu_count = lambda: {cores}
+os.sched_getaffinity = lambda _: set(range({cores}))
+real = os.sysconf
+os.sysconf = lambda name: {limit} // real("SC_PAGE_SIZE") if name == "SC_PHYS_PAGES" else real(name)
+"""
 
 
 def sizes(server):
@@ -62,7 +69,7 @@ def measure(python, folder, cores):
     os.environ["JUPYTERLAB_WORKSPACES_DIR"] = str(folder / ".jupyterlab_workspaces_dir")
     subprocess.run([python, "-m", "jupyterlab", "workspaces", "import", ROOT / "binder/workspace.json"], check=True)
     if cores:
-        (folder / "sitecustomize.py").write_text(LARGE_HOST.format(cores=cores))
+        (folder / "sitecustomize.py").write_text(AS_ON_BINDER.format(cores=cores, limit=BINDER_LIMIT))
         os.environ["PYTHONPATH"] = str(folder)
     samples, done = [], threading.Event()
     with mock.patch("sys.executable", python), running_lab(folder) as lab:
@@ -83,7 +90,7 @@ def measure(python, folder, cores):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("python", type=os.path.abspath, help="the interpreter that has JupyterLab and irrun")
-    parser.add_argument("--cores", type=int, help="tell Python that the machine has this many, as Binder's hosts do")
+    parser.add_argument("--cores", type=int, help="tell Python of this many, and of Binder's memory limit")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         peak = measure(arguments.python, Path(scratch), arguments.cores)

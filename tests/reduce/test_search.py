@@ -293,3 +293,14 @@ def test_on_random_graphs_the_culprit_is_valid_small_and_the_same_with_any_worke
     assert needed <= set(kinds(alone.program))
     assert irrun.compare(alone.program).ok
     assert len(alone.ops) == len(needed)
+
+
+def test_a_culprit_that_skips_the_arithmetic_of_a_size_does_not_keep_its_formula(invented):
+    def dynamic_arange(program):
+        return "it broke" * any("arange" in node.op and node.outputs[0].type.is_dynamic for node in program.nodes)
+
+    model = Unary(lambda x: torch.arange(x.shape[0] // 2 + 1) + x.sum())
+    culprit = next(invented(model, (torch.randn(8),), dynamic_arange, dynamic_shapes=({0: torch.export.Dim.AUTO},)))
+    assert culprit.ops == ["aten.sym_size.int", "aten.arange.default"]
+    assert str(culprit.program.entry.outputs[0].type) == "i64[?]"
+    assert irrun.run(culprit.program).outputs[0].tolist() == list(range(8))

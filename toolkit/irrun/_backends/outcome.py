@@ -28,6 +28,7 @@ class Outcome:
     _cause: Mapping[str, Any] | None = None  # The innermost exception.
     _status: int | None = None  # How the worker ended, in a crash.
     _clues: tuple[str, ...] = ()  # The names of nodes that the failure has been traced back to.
+    _agrees: bool = False  # Whether results were compared and found right. An "ok" may only have been compiled.
     _note: str = ""  # Ends the message.
 
     @property

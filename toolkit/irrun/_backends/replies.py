@@ -104,7 +104,7 @@ def verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backen
     if reference.unstable:
         labels = ", ".join(map(reference.label, sorted(reference.unstable)))
         message += f" Random or uninitialised, so compared by shape and dtype only: {labels}."
-    return Outcome("ok", message, log=log)
+    return Outcome("ok", message, log=log, _agrees=True)
 
 
 def _not_compared(reference: Reference, what: str) -> str:
@@ -150,6 +150,7 @@ def _message(errors: Sequence[Mapping[str, Any]]) -> str:
         file, function, code = error["frame"]
         text = error["message"].strip() or f"(no text) in {function} of {os.path.basename(file)}: {code}"
         text = re.sub(r"\A(.*:)\n(?=error: )", r"\1 ", text)  # MLIR's bindings put a caption before the error.
+        text = re.sub(r"\s*Python Code Location:\n\s*File: -:\d+: *", "", text)  # XLA's, where there was no Python.
         texts.append(f"{error['types'][0]}: {text}")
     return "\n\nwhich was raised as ".join(texts)
 

@@ -92,7 +92,7 @@ class Conclusion:
 
     def _by_outputs(self, outcome: Outcome, obstacle: str) -> None:
         wrong = {each.value.name: each for each in outcome._wrong}
-        was_judged = outcome.stage == "mismatch" or "agrees with" in outcome.message
+        was_judged = outcome.stage == "mismatch" or outcome._agrees
         outputs = {value.name for value in self.flat.entry.outputs if was_judged}
         for node in self.flat.nodes:
             names = [value.name for value in node.outputs]

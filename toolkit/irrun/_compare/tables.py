@@ -52,8 +52,10 @@ def styled(table: pd.DataFrame) -> Any:
     return (
         table.style.format(numbers, escape="html", na_rep="")
         .map(lambda verdict: _STYLES.get(str(verdict), "font-style: italic"), subset=["verdict"])
-        .set_properties(subset=words, **{"text-align": "left", "white-space": "nowrap"})
-        .set_table_styles([{"selector": "th", "props": [("text-align", "left")]}])
+        .set_properties(subset=words, **{"text-align": "left"})
+        .set_table_styles(
+            [{"selector": "th", "props": "text-align: left"}, {"selector": "td", "props": "white-space: nowrap"}]
+        )
     )
 
 

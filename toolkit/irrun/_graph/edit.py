@@ -93,6 +93,7 @@ class Cutter:
         scope = {ABSENT.name: ABSENT}
         memories: dict[str, np.ndarray] = {}
         nodes = []
+        is_resized = any(isinstance(self.nodes[position].outputs[0].type, ScalarType) for position, _ in cut.bypassed)
 
         def feed(value: Value, position: int, operand: int) -> Value:
             if value.name not in scope:
@@ -109,6 +110,7 @@ class Cutter:
             node = self.nodes[position]
             reads = [feed(*source) for source in self._sources(cut, position)]
             outputs = tuple(map(_fixed, node.outputs, self.results[position])) if cut.static else node.outputs
+            outputs = tuple(map(_unnamed, outputs)) if is_resized else outputs
             scope.update((value.name, value) for value in outputs)
             nodes.append(replace(node, inputs=tuple(reads[: len(node.inputs)]), outputs=outputs))
         passed = tuple(feed(self.nodes[position].reads[operand], position, operand) for position, operand in cut.passed)
@@ -247,6 +249,14 @@ def is_bounded(value: Value) -> bool:
     """XLA's `<=4` is part of what an op means: a tensor of its run-time size is no substitute."""
     sizes = value.type.shape if isinstance(value.type, TensorType) else ()
     return any(isinstance(size, Dim) and size.symbol == "?" and size.upper is not None for size in sizes)
+
+
+def _unnamed(value: Value) -> Value:
+    """Once a step of some size's arithmetic is skipped, the formulas for dynamic sizes no longer hold."""
+    if not isinstance(value.type, TensorType):
+        return value
+    shape = tuple(Dim(hint=size.hint) if isinstance(size, Dim) else size for size in value.type.shape)
+    return Value(value.name, replace(value.type, shape=shape))
 
 
 def _fixed(value: Value, content: Any) -> Value:

@@ -114,7 +114,7 @@ class Culprit:
 
     def _title(self) -> str:
         ops = self.ops
-        names = ", ".join(ops) if len(ops) <= 6 else f"a program of {len(ops)} ops"
+        names = ", ".join(ops) if len(ops) <= 6 else f"{len(ops)} ops that end in {ops[-1]}"
         doubt = "" if self.confirmed else ", not confirmed" if self.minimal else ", not minimal"
         return f"{names or 'a failure that needs no op'} (stage {self.outcome.stage}{doubt})"
 

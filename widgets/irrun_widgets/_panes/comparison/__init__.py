@@ -20,6 +20,7 @@ from .sheet import Sheet
 if TYPE_CHECKING:
     import pandas as pd
 
+_STATIC_CELL = "text-align:left;white-space:nowrap"
 _STATIC_ROWS = 30
 
 
@@ -110,7 +111,7 @@ class ComparisonPane(Pane):
         lines = ["<tr>" + "".join(f'<th style="text-align:left">{escape(each)}</th>' for each in columns) + "</tr>"]
         for row in sheet.window(start, count, columns):
             opening, closing = ("<b>", "</b>") if row["verdict"] in WORTH_A_VISIT else ("", "")
-            cells = (f'<td style="text-align:left">{opening}{escape(each)}{closing}</td>' for each in row["cells"])
+            cells = (f'<td style="{_STATIC_CELL}">{opening}{escape(each)}{closing}</td>' for each in row["cells"])
             lines.append(f"<tr>{''.join(cells)}</tr>")
         more = f"<p>Rows {start + 1:,} to {start + count:,} of {total:,}.</p>" * (count < total)
         return f"<p>{escape(self.state['summary'])}</p><table>{''.join(lines)}</table>{more}"
