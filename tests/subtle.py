@@ -55,10 +55,6 @@ def unbiased_variance(op, x, shape, weight, bias, eps=1e-5, *_):
     return (x - x.mean(-1, keepdim=True)) * (x.var(-1, keepdim=True) + eps).rsqrt() * weight + bias
 
 
-def other_operand(op, x, _, *, value):
-    return op(x, value)
-
-
 def half_accumulation(op, x, weight, bias=None):
     total = torch.zeros(*x.shape[:-1], len(weight), dtype=torch.float16)
     for part, its_weight in zip(x.split(8, -1), weight.split(8, -1), strict=True):

@@ -119,10 +119,16 @@ ENTRY main {
 }"""
 
 
-@pytest.mark.parametrize(("dtype", "iteration"), [(None, 5), ("float16", 2), ("bf16", 5)])
+@pytest.mark.parametrize(("dtype", "iteration"), [(None, 6), ("float16", 3), ("bf16", 6)])
 def test_the_iteration_of_a_loop_is_named(dtype, iteration):
     found = irrun.find_nan(LOOP, (np.float32(10),), dtype=dtype)  # 1e2, 1e4, 1e8, 1e16, 1e32, 1e64.
     assert (found.name, found.within, found.reaches_output) == ("squared", f"iteration {iteration} of loop", True)
+
+
+def test_the_stepper_stops_in_the_iteration_that_is_named():
+    stepper = irrun.step(LOOP, (np.float32(10),))
+    stepper.run_until(lambda run: run.name == "squared" and np.isinf(run.outputs[0]))
+    assert irrun.find_nan(LOOP, (np.float32(10),)).within == f"iteration {stepper.iteration} of loop"
 
 
 def test_an_op_in_a_loop_is_ranked_by_its_worst_iteration():
@@ -135,7 +141,7 @@ def test_what_a_scan_stacks_is_followed():
         y = Scan <num_scan_inputs = 1, body = b (float[2] row) => (float[2] out) { out = Sqrt(row) }> (x) }""")
     found = irrun.find_nan(model, (f32([1, 1], [1, 1], [1, -1]),))
     assert (found.node.op, found.index, found.reaches_output) == ("onnx.Sqrt", (1,), True)
-    assert found.within.startswith("iteration 2")
+    assert found.within.startswith("iteration 3")
 
 
 MASKED = """g (float[2,2] x, float[2,2] keep) => (float[2,2] y) <float one = {1}, float low = {-1e9}> {

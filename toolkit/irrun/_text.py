@@ -37,3 +37,9 @@ def columns(text: str) -> int:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def rows_left_out(shown: int, total: int, *holders: str) -> str:
+    """HTML that names the attributes which hold a whole table, if only a part is shown."""
+    names = " and ".join(f"<code>{holder}</code>" for holder in holders)
+    return f"<p>{shown} of {total} rows; {names} hold{'s' * (len(holders) == 1)} all.</p>" * (shown < total)

@@ -14,6 +14,7 @@ from .._graph.model import Node, original_name
 from .._graph.program import Program
 from .._graph.roles import with_inner
 from .._judge.rows import FAULTS, Row
+from .._text import rows_left_out
 from .findings import VERDICTS, Findings
 from .tables import styled, table_of
 from .tensors import Tensors, tensors_of
@@ -131,8 +132,8 @@ class Comparison:
         start = max(0, self._row_at_fault - 5) if self.first_mismatch and len(self.table) > _MOST_ROWS else 0
         shown = self.table[start : start + _MOST_ROWS][_SHOWN]
         shown = shown if any(shown["note"]) else shown.drop(columns="note")
-        more = f"<p>{len(shown)} of {len(self.table)} rows; <code>.table</code> and <code>.style</code> hold all.</p>"
-        return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more * (len(shown) < len(self.table))}"
+        more = rows_left_out(len(shown), len(self.table), ".table", ".style")
+        return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more}"
 
     def _without_values(self) -> Comparison:
         light = copy.copy(self)

@@ -13,7 +13,7 @@ from .._engine.columns import first_array
 from .._graph.model import Node
 from .._graph.program import Program
 from .._judge.tolerance import largest_error
-from .._text import count
+from .._text import count, rows_left_out
 from .align import Alignment
 from .blame import Fault
 from .changes import Change, listed
@@ -197,8 +197,8 @@ class Diff:
         shown = first[:_MOST_SHOWN].sort_index().drop(columns="note")
         items = "".join(f"<li>{html.escape(change)}</li>" for change in self.changes[:_MOST_SHOWN])
         rows = styled(shown).to_html() if len(shown) else ""
-        more = f"<p>{len(shown)} of {len(table)} rows; <code>.table</code> and <code>.changes</code> hold all.</p>"
-        return f"<p>{html.escape(self.summary)}</p><ul>{items}</ul>{rows}{more * (len(shown) < len(table))}"
+        more = rows_left_out(len(shown), len(table), ".table", ".changes")
+        return f"<p>{html.escape(self.summary)}</p><ul>{items}</ul>{rows}{more}"
 
 
 def _as_after(op: Op | None) -> dict[str, str]:

@@ -6,6 +6,7 @@ import html
 from typing import TYPE_CHECKING
 
 from .._graph.model import Node
+from .._text import rows_left_out
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,5 +23,5 @@ def as_html(summary: str, table: pd.DataFrame) -> str:
     shown = table[:_MOST_ROWS]
     shown = shown[[column for column in shown if any(cell != "" for cell in shown[column])]]
     rows = shown.to_html(index=False, na_rep="NaN", float_format="{:.3g}".format, justify="left", border=0)
-    more = f"<p>{len(shown)} of {len(table)} rows; <code>.table</code> holds all.</p>" * (len(shown) < len(table))
+    more = rows_left_out(len(shown), len(table), ".table")
     return f"<p>{html.escape(summary)}</p>{rows * bool(len(shown))}{more}"

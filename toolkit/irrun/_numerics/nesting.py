@@ -58,8 +58,8 @@ class Watcher:
     def _enter(
         self, node: Node, entered: list[int], index: int, run: Callable[..., list[Any]], *args: Any
     ) -> list[Any]:
-        outer, self.within = self.within, (*self.within, (node, entered[index] if ops.is_loop(node) else None))
         entered[index] += 1
+        outer, self.within = self.within, (*self.within, (node, entered[index] if ops.is_loop(node) else None))
         try:
             results = run(*args)
         finally:

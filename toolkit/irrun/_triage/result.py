@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from .._backends.fingerprint import headline
-from .._text import count
+from .._text import count, rows_left_out
 from .rows import SKIPPED, Row
 
 _FACTS = ["stage", "fingerprint", "op", "message", "ops", "seconds", "reference", "inputs_generated", "entry"]
@@ -114,5 +114,4 @@ def _html(table: pd.DataFrame, whole: str) -> str:
     shown = table[:_SHOWN].assign(message=table["message"][:_SHOWN].str.slice(0, 300))
     style = shown.style.format(formats, escape="html").hide(axis="index")
     style = style.set_table_styles([{"selector": "th, td", "props": [("text-align", "left")]}])
-    more = f"<p>{len(shown)} of {len(table)} rows; <code>{whole}</code> holds all.</p>"
-    return style.to_html() + more * (len(shown) < len(table))
+    return style.to_html() + rows_left_out(len(shown), len(table), whole)
