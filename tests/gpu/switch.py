@@ -6,6 +6,7 @@ from collections import Counter
 
 import irrun
 from irrun._engine.devices import device
+from irrun._graph.checks import is_check
 
 VARIABLE = "IRRUN_TEST_DEVICE"
 _VERBS = ("run", "step", "compare")
@@ -21,11 +22,11 @@ class Tally:
         for position, outer in enumerate(trace._steps):
             reason = (trace._fallbacks or {}).get(position, "")
             for step in outer.walk():
-                if step.node.role == "op" and not step.op.startswith("check."):
+                if step.node.role == "op" and not is_check(step.node):
                     dialect = step.op.partition(".")[0]
                     self.ops[dialect] += 1
                     self.on_host[dialect] += step.how == "host" or (step.how == "delegated" and bool(reason))
-            if reason and not reason.startswith("check."):
+            if reason and not is_check(outer.node):
                 self.reasons[reason[:160]] += 1
 
     def lines(self, reasons=10):
