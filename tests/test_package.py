@@ -42,3 +42,40 @@ def test_every_public_name_resolves():
     assert all(callable(getattr(irrun, name)) for name in irrun.__all__)
     with pytest.raises(AttributeError, match="no attribute 'lod'"):
         irrun.lod  # noqa: B018
+
+
+def test_no_op_has_two_kernels():
+    script = """if True:
+        from irrun._engine.kernels import registry
+
+        class Once(dict):
+            def __setitem__(self, op, kernel):
+                assert op not in self, op
+                super().__setitem__(op, kernel)
+
+        registry.KERNELS = Once()
+        from irrun._engine.kernels import aten, onnx, stablehlo
+        print(*{op.partition(".")[0] for op in registry.KERNELS})"""
+    assert {"aten", "onnx", "stablehlo"} <= set(python(script))
+
+
+def test_an_interrupt_while_the_kernels_are_imported_costs_one_call():
+    script = """if True:
+        import irrun
+        from irrun._engine.kernels import registry
+
+        class Interrupting(dict):
+            def __setitem__(self, op, kernel):
+                super().__setitem__(op, kernel)
+                if len(self) == 3:
+                    self.__class__ = type("Plain", (dict,), {})
+                    raise KeyboardInterrupt
+
+        registry.KERNELS = Interrupting()
+        text = "%y = stablehlo.constant dense<-2> : tensor<i32>\\n%z = stablehlo.abs %y : tensor<i32>"
+        for _ in range(2):
+            try:
+                print(irrun.run(text).outputs[0])
+            except KeyboardInterrupt:
+                print("interrupted")"""
+    assert python(script) == ["interrupted", "2"]

@@ -15,6 +15,7 @@ import irrun
 from gpu import stand_in, suites, switch
 from irrun._cli.main import main
 from irrun._engine.devices import device as devices
+from irrun._engine.kernels import aten as _registered  # noqa: F401
 from irrun._engine.kernels.registry import KERNELS, Kernel
 from planted import Lambda, triple
 

@@ -61,9 +61,7 @@ def kernel(*ops: str, widen: bool = True, random: bool = False) -> Callable[[_F]
     """
 
     def register(function: _F) -> _F:
-        for op in ops:
-            if op in KERNELS:
-                raise ValueError(f"{op} already has the kernel {KERNELS[op].function.__qualname__}")
+        for op in ops:  # Again, if an interrupt cut the import short. A test sees that no op has two kernels.
             KERNELS[op] = Kernel(function, widen, random)
         return function
 
