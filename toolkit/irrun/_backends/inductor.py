@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._graph.program import Program
+from .gradients import with_grad
 from .recipe import Recipe, Steps, dynamic_axes, keywords
 
 
@@ -15,6 +16,7 @@ def steps(
     mode: str | None = None,
     dynamic: bool | None = None,
     fullgraph: bool | None = None,
+    grad: bool = False,
 ) -> Steps:
     lines = [
         f"torch._dynamo.maybe_mark_dynamic(inputs[{index}], {axes})"
@@ -24,6 +26,7 @@ def steps(
     options = keywords({"options": config or None, "mode": mode, "dynamic": dynamic, "fullgraph": fullgraph})
     # `torch.compile` only checks its options. The first call both compiles and runs; `stages` tells the two apart.
     return [
+        *with_grad(program, grad),
         ("prepare", "\n".join([*lines, f"compiled = torch.compile(model{options})"])),
         ("run", "outputs = compiled(*inputs)"),
     ]

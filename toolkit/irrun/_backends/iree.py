@@ -8,6 +8,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._graph.program import Program
 from . import iree_call
+from .gradients import with_grad
 from .recipe import Recipe, Steps, dynamic_shapes, listed, strings
 
 _TARGETS = ("llvm-cpu", "vmvx")
@@ -65,7 +66,18 @@ def steps(
     return [*found, ("run", iree_call.call(program))] if iree_call.is_callable(program) else found
 
 
-def command(program: Program, file: str, **options: Any) -> list[str]:
+def aten_steps(
+    program: Program,
+    *,
+    input_type: str | None = None,
+    flags: Sequence[str] = (),
+    target: str = "llvm-cpu",
+    grad: bool = False,
+) -> Steps:
+    return [*with_grad(program, grad), *steps(program, input_type=input_type, flags=flags, target=target)]
+
+
+def command(program: Program, file: str, *, grad: bool = False, **options: Any) -> list[str]:
     """For ONNX and PyTorch, `file` holds what the importer made."""
     return ["iree-compile", file, *_flags(**options), "-o", "model.vmfb"]
 
@@ -87,7 +99,7 @@ def _recipe(formats: Sequence[str], imports: str = "", *packages: str) -> Recipe
     needs = (*packages, "iree-base-compiler", "iree-base-runtime", "ml_dtypes")
     return Recipe(
         "iree",
-        steps,
+        aten_steps if "aten" in formats else steps,
         formats,
         _IMPORTS + imports,
         packages=needs,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._graph.program import Program
+from .gradients import with_grad
 from .recipe import Recipe, Steps, dynamic_shapes, keywords
 
 _LOAD = """\
@@ -37,6 +38,7 @@ def steps(
     enable_x64: bool | None = None,
     lightweight_conversion: bool | None = None,
     strict_export: bool | str | None = None,
+    grad: bool = False,
 ) -> Steps:
     options = keywords(
         {"enable_x64": enable_x64, "lightweight_conversion": lightweight_conversion, "strict_export": strict_export}
@@ -45,7 +47,7 @@ def steps(
     run = _RUN
     if any(getattr(value.type, "dtype", "") == "bfloat16" for value in program.entry.inputs):  # NumPy cannot take it.
         run = f"inputs = [x.float() if x.dtype == torch.bfloat16 else x for x in inputs]\n{run}"
-    return [("convert", convert), ("load", _LOAD), ("run", run)]
+    return [*with_grad(program, grad), ("convert", convert), ("load", _LOAD), ("run", run)]
 
 
 RECIPE = Recipe(

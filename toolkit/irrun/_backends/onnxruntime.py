@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .._errors import IrrunError
 from .._graph.program import Program
 from . import onnxruntime_call
+from .gradients import with_grad
 from .recipe import Recipe, Steps, dynamic_shapes, keywords, strings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
@@ -19,6 +20,7 @@ def steps(
     disabled_optimizers: Sequence[str] | None = None,
     opset_version: int | None = None,
     optimize: bool | None = None,
+    grad: bool = False,
 ) -> Steps:
     load, session = _session(graph_optimization_level, disabled_optimizers)
     start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session})"
@@ -29,6 +31,7 @@ def steps(
             run.append(f"outputs[{index}] = torch.view_as_complex(outputs[{index}])")
     export = keywords({"opset_version": opset_version, "optimize": optimize})
     return [
+        *with_grad(program, grad),
         ("prepare", f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"),
         ("convert", f"onnx_program = torch.onnx.export(exported, dynamo=True, verbose=False{export})"),
         ("load", "\n".join(load)),

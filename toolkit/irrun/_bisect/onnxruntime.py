@@ -137,7 +137,8 @@ def _as_onnx(live: Live) -> Live | None:
 
 def _on_onnx(live: Live, program: Program) -> Live:
     backend = live.session.backend
-    options = {name: value for name, value in backend.options.items() if name not in ("opset_version", "optimize")}
+    of_export = ("opset_version", "optimize", "grad")
+    options = {name: value for name, value in backend.options.items() if name not in of_export}
     live.session.release()
     session = Session(resolve(replace(backend, options=options), program), program, live.session.poll)
     session.python = live.session.python  # An environment that irrun builds depends on the recipe.

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .._backends import gradients
 from .._backends.outcome import Outcome
 from .._backends.remote import RemoteSession
 from .._backends.session import Session
@@ -283,5 +284,6 @@ class Culprits(Iterator[Culprit]):
             )
         if self._first is not None and self.program.format != "aten" and self._root.failed:
             return f"Nothing is seen to fail{inputs}, so there is no culprit. {self._first.message}"
-        reference = reference_name(self.program)
-        return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit."
+        reference, backend = reference_name(self.program), self._session.backend
+        untried = gradients.untried(self.program, backend._recipe, backend.options)
+        return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit.{untried}"
