@@ -51,7 +51,8 @@ def test_from_the_wheel(from_the_wheel):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_in_a_clean_environment(origin, environment, wheel, checkout, monkeypatch):
     """The git URL gives the last commit. torch is the tests' own release, of which pip may have the file."""
-    url = wheel.as_uri() if origin == "wheel" else f"git+{checkout.as_uri()}"
+    with_host = checkout.as_uri().replace("file://", "file://localhost")  # Older pips take no other.
+    url = wheel.as_uri() if origin == "wheel" else f"git+{with_host}"
     environment.install(f"irrun[onnx] @ {url}", f"torch=={version('torch').partition('+')[0]}")
     find_a_culprit_and_draw(environment)
 
