@@ -37,6 +37,15 @@ def cases():
     return folder
 
 
+@pytest.fixture
+def as_recorded(monkeypatch):
+    """The cases were recorded with AVX2, and with wider vectors inductor gets one of them right."""
+    import torch
+
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
+
+
 _TALLY = pytest.StashKey()
 
 

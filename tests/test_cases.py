@@ -54,7 +54,7 @@ def test_no_pytorch_case_is_left_out(cases):
         for embedded in (False, True)
     ],
 )
-def test_a_reported_bug_gives_its_stage_and_a_culprit_no_larger_than_listed(cases, name, embedded):
+def test_a_reported_bug_gives_its_stage_and_a_culprit_no_larger_than_listed(cases, as_recorded, name, embedded):
     case = json.loads((cases / "reported" / name / "case.json").read_text())
     model, args = runpy.run_path(str(cases / "reported" / name / "case.py"))["make"]()
     if embedded:

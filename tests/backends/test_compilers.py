@@ -63,3 +63,14 @@ def test_inductor_without_a_compiler_is_an_error_and_no_culprit(monkeypatch, tmp
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     with pytest.raises(irrun.IrrunError, match="needs a C\\+\\+ compiler"):
         list(irrun.find_culprits(nn.Tanh(), (torch.rand(3),), backend="inductor"))
+
+
+@pytest.mark.full
+def test_inductors_cache_from_another_vector_width_gets_no_op_blamed(monkeypatch, tmp_path):
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        pytest.skip("it takes a CPU with two vector widths")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    for capability in ("avx512", "avx2"):
+        monkeypatch.setenv("ATEN_CPU_CAPABILITY", capability)
+        outcome = irrun.check(nn.Tanh(), (torch.rand(64),), backend="inductor")
+        assert outcome.ok, outcome.message

@@ -32,7 +32,7 @@ def test_no_mismatch_is_left_out(cases):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.slow if name in QUICK else pytest.mark.full) for name in MISMATCHES]
 )
-def test_a_reported_mismatch_is_blamed_on_a_listed_op(cases, name):
+def test_a_reported_mismatch_is_blamed_on_a_listed_op(cases, as_recorded, name):
     folder = cases / "reported" / name
     case = json.loads((folder / "case.json").read_text())
     if (folder / "case.py").exists():

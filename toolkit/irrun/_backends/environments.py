@@ -64,6 +64,9 @@ def variables(python: str) -> dict[str, str]:
         environ["PATH"] = os.pathsep.join((os.path.dirname(python), environ.get("PATH", os.defpath)))
     # A pool of compile processes would hide a crash, and takes longer to start than a small graph takes to compile.
     defaults = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    # Inductor's cache leaves these out of its keys, and code for one vector width gives garbage when built for another.
+    if unkeyed := [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]:
+        defaults["TORCH_COMPILE_CACHE_KEY_TAG"] = ",".join(unkeyed)
     return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 

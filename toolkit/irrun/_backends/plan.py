@@ -23,7 +23,7 @@ from .spec import Backend
 
 # They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
 VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-_SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH")  # Environment variables that steer a compiler.
+_SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH", "ATEN_")  # Environment variables that steer a compiler.
 
 
 class Unusable(IrrunError):

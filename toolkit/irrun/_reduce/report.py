@@ -44,7 +44,7 @@ def markdown(culprit: Culprit, explanation: Explanation | None) -> str:
     parts += [fenced(script.text(), "python")]
     if culprit.nodes:
         parts += ["## Where the ops came from", fenced("\n".join(node.describe() for node in culprit.nodes[:30]))]
-    versions = {**outcome.versions, "irrun": __version__, "platform": f"{platform.system()} {platform.machine()}"}
+    versions = {**outcome.versions, "irrun": __version__, "platform": _platform(program.format)}
     parts += ["## Versions", "\n".join(f"- {name} {version}" for name, version in versions.items())]
     if outcome.log.strip():
         log = fenced(_shortened(outcome.log.strip()))
@@ -114,6 +114,16 @@ def caveats(culprit: Culprit) -> list[str]:
         culprit.backend._recipe.note: True,
     }
     return [sentence for sentence, is_so in applies.items() if sentence and is_so]
+
+
+def _platform(format: str) -> str:
+    """Some of inductor's bugs show at one vector width only."""
+    name = f"{platform.system()} {platform.machine()}"
+    if format != "aten":
+        return name
+    import torch
+
+    return f"{name}, CPU capability {torch.backends.cpu.get_cpu_capability()}"
 
 
 def _values(culprit: Culprit) -> list[str]:
