@@ -57,9 +57,9 @@ def test_a_saved_culprit_opens_again_and_fails_the_same_way(wrong_cosine, tmp_pa
     assert outcome.fingerprint == wrong_cosine.outcome.fingerprint
     np.testing.assert_array_equal(np.load(folder / "inputs.npz")["arr_0"], wrong_cosine.inputs[0])
     report = (folder / "report.md").read_text()
-    assert "CPU capability" in report
     for part in (torch.__version__, "aten.cos.default", "expected", "actual", wrong_cosine.outcome.message):
         assert part in report
+    assert "CPU capability" in report
 
 
 def test_printed_code_runs_from_anywhere_also_with_large_tensors(wrong_cosine, tmp_path, capsys):
