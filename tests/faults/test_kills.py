@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import deque
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -26,7 +27,13 @@ def kill_workers(monkeypatch, when, times=1):
     transfer, killed = Worker._transfer, []
 
     def killing(worker, descriptor, outgoing, incoming):
-        result = transfer(worker, descriptor, outgoing, incoming)
+        if descriptor == worker._requests:  # A megabyte at a time, or a quick worker may take it all in one call.
+            piece = outgoing.popleft()
+            transfer(worker, descriptor, head := deque([piece[: 1 << 20]]), incoming)
+            outgoing.extendleft(each for each in (piece[1 << 20 :], *head) if each.nbytes)
+            result = bool(outgoing)
+        else:
+            result = transfer(worker, descriptor, outgoing, incoming)
         process = worker._child.process
         if len(killed) < times and process.pid not in killed and when(outgoing, incoming._wanted.nbytes):
             killed.append(process.pid)
