@@ -33,7 +33,8 @@ class Culprit:
     """`program` fails on `inputs` as `outcome` says; `nodes` are its nodes in the original program.
 
     It is `minimal` if no single op can be taken out, and `confirmed` if its reproducer failed in the same way in a
-    fresh process; otherwise `note` says why not. `attempts` counts the backend calls that it took.
+    fresh process; otherwise `note` says why not. `attempts` counts the backend calls that it took, of which `repeats`
+    asked about a program again, to prove the failure; the others were distinct candidates.
     """
 
     def __init__(
@@ -47,7 +48,8 @@ class Culprit:
         self.outcome = outcome
         self.backend = trials.session.backend
         self.minimal, self.confirmed, self.note = minimal, False, note
-        self.attempts = 0
+        self.attempts = self.repeats = 0
+        self._finished = minimal  # Whether the search came to its end. One that did may yet not be `minimal`.
         self._explanation: Explanation | None = None
         self._trials, self._root, self._candidate = trials, root, candidate
         self._places = [candidate] if self.nodes else []
