@@ -47,7 +47,7 @@ def finding(workspace: Workspace) -> Finding:
     if workspace.culprits:
         return _of_culprit(workspace.culprits[0], len(workspace.culprits) - 1)
     comparison, run = workspace.comparison, workspace.survey
-    if comparison is not None and not comparison.ok:
+    if comparison is not None and comparison._failed:
         return _of_mismatch(comparison)
     if name := first_trouble(workspace):
         node = workspace.nodes[workspace.positions[name]]
@@ -91,6 +91,10 @@ def _of_mismatch(comparison: Comparison) -> Finding:
 
 def _of_agreement(comparison: Comparison, workspace: Workspace) -> Finding:
     """No op at fault is not the same as every op checked."""
+    if comparison._unknown:
+        return Finding(
+            "doubt", f"{_capital(comparison._sides)}: not known whether it is right.", detail=_line(comparison._unknown)
+        )
     verdicts = Counter(comparison.table["verdict"])
     checked = verdicts["agrees"] + verdicts["rounding"]
     detail = ", ".join(

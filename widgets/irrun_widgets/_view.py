@@ -147,7 +147,7 @@ class View(Host):
         workspace = self._workspace
         with workspace.lock:
             if workspace.has_program:
-                comparison = workspace.comparison and workspace.comparison._without_values()
+                comparison = None if workspace.comparison is None else workspace.comparison._without_values()
                 self._left = _Left(workspace.program, comparison, workspace.culprits)
 
     def _titles(self) -> str:

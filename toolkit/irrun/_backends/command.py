@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from .._errors import IrrunError
 from .._graph.program import Program
@@ -91,7 +92,17 @@ def _raw_outputs(program: Program) -> list[str]:
 _MODULES = ("numpy", "os", "pathlib", "re", "shutil", "subprocess", "sys", "tempfile")
 _IMPORTS = "\n".join(f"import {name}" for name in _MODULES)
 _IR = ("stablehlo", "hlo", "torch-mlir", "mlir", "onnx", "tflite")
+_RECIPE = Recipe(
+    "command",
+    steps,
+    _IR,
+    _IMPORTS,
+    packages=("numpy",),
+    install="pip install numpy",
+    command=command,
+    may_only_compile=True,
+)
 RECIPES = (
-    Recipe("command", steps, _IR, _IMPORTS, packages=("numpy",), install="pip install numpy", command=command),
-    Recipe("command", steps, ("aten",), _IMPORTS, packages=("torch", "numpy"), command=command),
+    _RECIPE,
+    replace(_RECIPE, formats=("aten",), packages=("torch", "numpy"), install="pip install torch"),
 )

@@ -9,13 +9,16 @@ from typing import Any
 
 from .._judge.reference import Wrong
 
+UNKNOWN = "unknown"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
     """What a backend made of a program.
 
-    `stage` is "ok", "convert", "compile", "load", "run", "crash", "timeout" or "mismatch". `log` holds what the worker
-    printed, native code included. Two outcomes with equal `fingerprint`s are the same failure.
+    `stage` is "ok"; "unknown", if some result could not be judged; or a failure: "convert", "compile", "load", "run",
+    "crash", "timeout" or "mismatch". It is true only when it is `ok`, and `covered` says what was tried. `log` holds
+    what the worker printed, native code included. Two outcomes with equal `fingerprint`s are the same failure.
     """
 
     stage: str
@@ -24,6 +27,7 @@ class Outcome:
     log: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
     inputs_generated: bool = False
+    covered: tuple[str, ...] = ()
     _wrong: tuple[Wrong, ...] = ()
     _cause: Mapping[str, Any] | None = None  # The innermost exception.
     _status: int | None = None  # How the worker ended, in a crash.
@@ -34,6 +38,24 @@ class Outcome:
     @property
     def ok(self) -> bool:
         return self.stage == "ok"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError`, with the stage and the message, unless `ok`."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(f"stage {self.stage}: {self.message.strip()}")
+
+    @property
+    def _failed(self) -> bool:
+        """Whether the compiler is at fault. What is not `ok` may also be unknown."""
+        return self.stage not in ("ok", UNKNOWN)
+
+    def _clears(self, failure: Outcome) -> bool:
+        """Whether this shows `failure` to be gone. Only a wrong result takes a judged one to show that."""
+        return self.ok or (self.stage == UNKNOWN and failure.stage != "mismatch")
 
     def _led_by(self, first: Wrong) -> Outcome:
         """A mismatch is named after the first of its wrong results."""
@@ -59,4 +81,11 @@ class Outcome:
         return (
             f"<p>Stage <b>{self.stage}</b>{note}</p>"
             f'<pre style="white-space: pre-wrap">{html.escape(self._headline())}</pre>{"" if self.ok else details}'
+            + f"<p>Covered: {html.escape('; '.join(self.covered))}.</p>"
+            * bool(self.covered)
         )
+
+
+def unknown(message: str, log: str = "") -> Outcome:
+    """The outcome where nothing was seen to fail, but something could not be judged."""
+    return Outcome(UNKNOWN, message, UNKNOWN, log)

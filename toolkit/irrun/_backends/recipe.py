@@ -36,6 +36,7 @@ class Recipe:
     install: str = "pip install torch"
     sees_inputs: bool = False  # Whether the program's writes to its inputs reach the caller.
     shares_inputs: bool = False  # Whether a write to one input shows in another that shares its storage.
+    may_only_compile: bool = False  # Whether steps without a run are what the user asked for, and so can be "ok".
     narrows: bool = False  # Whether it turns 64-bit types into 32-bit ones by design.
     stages: Mapping[str, str] = field(default_factory=dict)  # Exception types that tell their own stage.
     not_bugs: Mapping[str, str] = field(default_factory=dict)  # Patterns of errors that mean a bad set-up, with advice.

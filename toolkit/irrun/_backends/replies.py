@@ -20,7 +20,7 @@ from .._formats.load import load
 from .._judge.opinions import tensors_in
 from .._judge.reference import Reference
 from . import diagnostics, fingerprint
-from .outcome import Outcome
+from .outcome import Outcome, unknown
 from .process import TRIES, plain
 from .recipe import Unprepared as Unprepared
 from .spec import Backend
@@ -48,11 +48,12 @@ def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
     return _failure(reply, reply.header["errors"], backend) if "errors" in reply.header else None
 
 
-def interpret(reply: Reply, backend: Backend, python: str, reference: Reference) -> Outcome:
-    if failed := failure(reply, backend, python):
+def interpret(reply: Reply, backend: Backend, python: str, reference: Reference, wants_results: bool) -> Outcome:
+    if (failed := failure(reply, backend, python)) is not None:
         return failed
     if not reply.runs:
-        return Outcome("ok", f"{backend.name} compiled the program; it was not run.", log=reply.log)
+        message = f"{backend.name} compiled the program; it was not run."
+        return unknown(message, reply.log) if wants_results else Outcome("ok", message, log=reply.log)
     return verdict(Restoring(reply.runs[0]), reference, backend, reply.log)
 
 
@@ -63,9 +64,7 @@ def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
     except IrrunError as error:
         raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
     if after.unknown:
-        return Outcome(
-            "ok", f"{backend.name} rewrote the program. {_not_compared(after, 'Its results')}", log=reply.log
-        )
+        return unknown(f"{backend.name} rewrote the program. {_not_compared(after, 'Its results')}", reply.log)
     return verdict(after.expected, reference, backend, reply.log)
 
 
@@ -89,7 +88,7 @@ def rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store
 
 def verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:
     if reference.failed and (len(results) != len(reference.expected) or len(reference.unknown) == len(results)):
-        return Outcome("ok", f"{backend.name} ran the program. {_not_compared(reference, 'Its results')}", log=log)
+        return unknown(f"{backend.name} ran the program. {_not_compared(reference, 'Its results')}", log)
     if len(results) != len(reference.expected):
         expected, actual = (len(each) - len(reference.written) for each in (reference.expected, results))
         return Outcome("mismatch", f"expected {expected} output(s), actual {actual}", "mismatch | count", log)
@@ -98,7 +97,8 @@ def verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backen
         return Outcome("mismatch", log=log, _wrong=wrong)._led_by(wrong[0])
     message = f"{backend.name} agrees with {reference.name}."
     if reference.unknown:
-        message += " " + _not_compared(reference, ", ".join(map(reference.label, sorted(reference.unknown))))
+        labels = ", ".join(map(reference.label, sorted(reference.unknown)))
+        return unknown(f"{backend.name} ran the program. {_not_compared(reference, labels)} The others agree.", log)
     if reference.ties:
         message += f" Rounding let a tie fall the other way in {', '.join(map(reference.label, reference.ties))}."
     if reference.unstable:

@@ -93,14 +93,14 @@ class Session:
         changed = {value.name for value in written(sent, sent.entry.inputs)} & self.watched
         positions = [position for position, value in enumerate(sent.entry.inputs) if value.name in changed]
         reply = self._send(sent, steps, recipe.rewritten, positions, fresh)
-        if failed := failure(reply, backend, self.python):
+        if (failed := failure(reply, backend, self.python)) is not None:
             return self._signed(failed, reply.versions, program)
         with self._lock:
             reference = reference or self.reference(program)
             if recipe.rewritten and reply.value and self._runs:
                 outcome = on_engine(reply, backend, reference)
             else:
-                outcome = interpret(reply, backend, self.python, reference)
+                outcome = interpret(reply, backend, self.python, reference, self._runs and not recipe.may_only_compile)
         return self._signed(outcome, reply.versions, program)
 
     def check_each(self, programs: Sequence[Program]) -> list[Outcome]:
@@ -130,7 +130,7 @@ class Session:
             if recipe.rewritten:
                 steps = list(takewhile(lambda step: step[0] not in ("load", "run"), steps))
             reply = self._send(bound, steps, recipe.rewritten, runs=list(runs.values()), store=store)
-            if failed := failure(reply, self.backend, self.python):
+            if (failed := failure(reply, self.backend, self.python)) is not None:
                 return self._signed(failed, reply.versions, program), []
             if recipe.rewritten:
                 reply.runs = [rewritten_results(reply, self.backend, args, store) for args in runs.values()]
@@ -147,7 +147,8 @@ class Session:
         That is bytes or JSON data, and None if a step failed, which the outcome describes. `outputs` are not judged.
         """
         reply = self._send(compilable(program), steps, value)
-        outcome = failure(reply, self.backend, self.python) or Outcome("ok", log=reply.log)
+        failed = failure(reply, self.backend, self.python)
+        outcome = Outcome("ok", log=reply.log) if failed is None else failed
         return reply.value, self._signed(outcome, reply.versions, program)
 
     def lowered(self, program: Program) -> bytes | None:

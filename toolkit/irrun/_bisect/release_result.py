@@ -46,15 +46,17 @@ class ReleaseFinding:
         for position, attempt in sorted(attempts.items()):
             outcome = attempt.outcome
             verdict = "skipped" if position not in verdicts else "good" if verdicts[position] else "bad"
-            stage, fingerprint = (outcome.stage, outcome.fingerprint) if outcome else ("", "")
-            message = outcome._headline() if outcome else attempt.reason
+            stage, fingerprint = ("", "") if outcome is None else (outcome.stage, outcome.fingerprint)
+            message = attempt.reason if outcome is None else outcome._headline()
             if verdict == "skipped":
-                message = f"fails differently, at stage {stage}: {message}" if outcome else message
+                if outcome is not None and outcome._failed:
+                    message = f"fails differently, at stage {stage}: {message}"
                 self.skipped[versions[position]] = message
             rows.append((versions[position], verdict, stage, message, fingerprint, attempt.seconds, attempt.python))
         columns = ["version", "verdict", "stage", "message", "fingerprint", "seconds", "python"]
         self.table = pd.DataFrame(rows, columns=columns)
-        self._fails_otherwise = any(each.outcome for at, each in attempts.items() if at not in verdicts)
+        others = (each.outcome for at, each in attempts.items() if at not in verdicts)
+        self._fails_otherwise = any(each is not None and each._failed for each in others)
         self._between = self.versions[change[0] + 1 : change[1]] if change else []
 
     @property
@@ -71,7 +73,7 @@ class ReleaseFinding:
             span = (
                 judged[0] if len(judged) == 1 else f"{len(judged)} of {len(self.versions)}, {judged[0]} to {judged[-1]}"
             )
-            verb = "fails" if self.outcome else "passes"
+            verb = "passes" if self.outcome is None else "fails"
             text = f"The program {verb} in every release of {self.package} that was judged ({span})."
         else:
             text = (

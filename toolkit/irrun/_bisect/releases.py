@@ -65,7 +65,7 @@ def find_release(
         tell(Progress(f"trying {name} {version}", len(attempts), time.monotonic() - started))
         requires = () if version == installed else releases.requirements(package, version, chosen.requires)
         attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), name)
-        search.seen[position] = attempt.outcome.fingerprint if attempt.outcome else None
+        search.seen[position] = None if attempt.outcome is None else attempt.outcome.fingerprint
     finding = ReleaseFinding(package, list(map(str, listed)), search, attempts)
     tell(Progress(finding.summary, len(attempts), time.monotonic() - started, final=True))
     return finding
@@ -90,9 +90,9 @@ def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
             raise
         except IrrunError as error:
             reason = f"{'cannot be used' if python else 'does not install'}: {_cause(str(error))}"
-        if outcome and _is_other_interface(outcome, backend):
+        if outcome is not None and _is_other_interface(outcome, backend):
             reason = f"has an interface that irrun does not know: {outcome._headline()}"
-        elif outcome and not outcome.ok and (cause := _import_failure(outcome, package, python)):
+        elif outcome is not None and outcome._failed and (cause := _import_failure(outcome, package, python)):
             reason = f"cannot be imported: {cause}"
         if backend.requires:
             session.kill()  # No release is tried twice, and a warm worker would keep its environment in use.

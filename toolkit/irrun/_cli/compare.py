@@ -7,7 +7,7 @@ import argparse
 import irrun
 
 from .backends import add_backend, backend_of
-from .report import Report, Status, describe_node, records
+from .report import Report, describe_node, records, status_of
 from .sources import add_device, add_inputs, add_source, loading
 
 
@@ -45,7 +45,7 @@ def perform(options: argparse.Namespace) -> Report:
         "inputs_generated": found.inputs_generated,
         "table": rows,
     }
-    return Report(data, [*lines, found.summary], Status.WELL if found.ok else Status.FAILURE)
+    return Report(data, [*lines, found.summary], status_of(found))
 
 
 def _tolerance(text: str) -> tuple[str, dict[str, float]]:

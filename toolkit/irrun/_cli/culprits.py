@@ -49,8 +49,8 @@ def perform(options: argparse.Namespace) -> Report:
                 raise
             errors.append(str(error) or "Interrupted.")
     first = search._first
-    status = Status.FAILURE if found or search.flaky or (first and not first.ok) else Status.WELL
-    if not status and first is None:  # The budget ran out before the backend had answered.
+    status = Status.FAILURE if found or search.flaky or (first is not None and first._failed) else Status.WELL
+    if not status and (first is None or not first.ok):  # The budget ran out first, or results were not judged.
         status, errors = Status.UNABLE, [search.summary]
     data: dict[str, Any] = {
         "ok": not status,

@@ -34,12 +34,12 @@ def perform(options: argparse.Namespace) -> Report:
         fingerprint=options.fingerprint,
     )
     is_judged = len(found.skipped) < len(found.table)
-    status = Status.FAILURE if found.outcome else Status.WELL if is_judged else Status.UNABLE
+    status = Status.FAILURE if found.outcome is not None else Status.WELL if is_judged else Status.UNABLE
     data = {
         "ok": not status,
         "summary": reworded(found.summary),
         **{key: getattr(found, key) for key in _KEYS},
-        "outcome": found.outcome and describe_outcome(found.outcome).data,
+        "outcome": None if found.outcome is None else describe_outcome(found.outcome).data,
         "table": records(found.table),
     }
     return Report(data, [reworded(repr(found))], status)

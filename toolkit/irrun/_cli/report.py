@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from .._backends.outcome import Outcome
+    from .._compare.comparison import Comparison
     from .._graph.model import Node
     from .._graph.program import Program
 
@@ -70,7 +71,12 @@ def describe_outcome(outcome: Outcome) -> Report:
     keys = ("stage", "message", "fingerprint", "log", "inputs_generated")
     data = {"ok": outcome.ok, **{key: getattr(outcome, key) for key in keys}, "versions": dict(outcome.versions)}
     lines = [f"stage {outcome.stage}{' (on generated inputs)' * outcome.inputs_generated}: {outcome.message.strip()}"]
-    return Report(data, lines, Status.WELL if outcome.ok else Status.FAILURE)
+    data["covered"] = list(outcome.covered)
+    return Report(data, lines, status_of(outcome))
+
+
+def status_of(result: Outcome | Comparison) -> Status:
+    return Status.WELL if result.ok else Status.FAILURE if result._failed else Status.UNABLE
 
 
 def describe_node(node: Node | None) -> dict[str, str] | None:

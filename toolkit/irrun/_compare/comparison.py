@@ -48,7 +48,7 @@ class Comparison:
     @classmethod
     def _of(cls, runs: Sequence[Findings]) -> Comparison:
         """Of several runs, the first that fails leads, and each op has its worst row."""
-        lead = next((each for each in runs if each.failure or each.first_fault), runs[0])
+        lead = min(runs, key=lambda each: (not (each.failure or each.first_fault), not each.unknown))
         rows = [_cells(row) for row in lead.by_node()]
         if len(runs) > 1:
             others = [
@@ -69,7 +69,16 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        return not self._failure and self.first_mismatch is None
+        return not self._failed and not self._unknown
+
+    @property
+    def _failed(self) -> bool:
+        return bool(self._failure) or self.first_mismatch is not None
+
+    @property
+    def _unknown(self) -> str:
+        """What could not be compared, where nothing is seen to be wrong."""
+        return "" if self._failed or self._findings is None else self._findings.unknown
 
     @cached_property
     def first_mismatch(self) -> Node | None:
@@ -96,6 +105,8 @@ class Comparison:
         counts = ", ".join(f"{verdict}: {count}" for verdict, count in self.table["verdict"].value_counts().items())
         if (node := self.first_mismatch) is not None:
             finding = f"{node.describe()} is at fault: {self._note_on(node)}"
+        elif self._unknown:
+            finding = f"not known whether it is right. {self._unknown}"
         else:
             finding = self._failure or "no op is at fault"
         inputs = ", on generated inputs" if self.inputs_generated else ""
@@ -111,6 +122,9 @@ class Comparison:
     def style(self) -> Any:
         """The whole table as a pandas `Styler`, coloured by verdict."""
         return styled(self.table)
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     def assert_ok(self) -> None:
         """Raise `AssertionError`, naming the op, unless `ok`."""

@@ -80,7 +80,7 @@ class Conclusion:
         shown = [] if values is None else [values.get(value.name) for value in self.flat.entry.outputs]
         if outcome.ok and findings.first_fault and self._is_wrong(shown):
             self._dismiss_faults()
-        elif not outcome.ok and not (outcome._wrong and all(self._is_explained(w, shown) for w in outcome._wrong)):
+        elif outcome._failed and not (outcome._wrong and all(self._is_explained(w, shown) for w in outcome._wrong)):
             findings.failure = f"stage {outcome.stage}: {outcome._headline()}"
             self._search(findings.program, is_hidden=values is not None and outcome.stage == "mismatch")
         elif (first := findings.first_fault) and first.alone and _holds_code(first.node, self.flat):

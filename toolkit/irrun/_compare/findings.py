@@ -42,6 +42,7 @@ class Findings:
     replay: Replay | None = None
     blamed: Node | None = None
     failure: str = ""
+    unknown: str = ""  # A sentence on what could not be compared. With one, the comparison is not `ok`.
     remarks: list[str] = field(default_factory=list)
     watching_broke: bool = False  # Whether the exposed run went wrong where the untouched one did not.
     unjudged: Callable[[], None] | None = None  # It fills in `rows`, where that was put off.
@@ -61,7 +62,7 @@ class Findings:
 
     @property
     def all_remarks(self) -> list[str]:
-        is_slight = self.first_fault and self.outcome and self.outcome.ok and self.counterparts is None
+        is_slight = self.first_fault and self.outcome is not None and self.outcome.ok and self.counterparts is None
         return [*self.remarks, *(["On these inputs the outputs alone would not show it."] if is_slight else [])]
 
     def original(self, node: Node) -> Node:

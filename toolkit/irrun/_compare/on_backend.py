@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import _quota
+from .._backends.outcome import UNKNOWN
 from .._backends.payload import compilable
 from .._backends.process import Poll
 from .._backends.session import Session
@@ -67,7 +68,7 @@ def on_backend(
         try:
             pending = other.submit(watch, session, flat, arguments, memory) if at_once else None
             outcomes = session.check_each(programs)
-            runs = any(outcome.stage in ("ok", "mismatch") for outcome in outcomes)
+            runs = any(outcome.stage == "mismatch" or not outcome._failed for outcome in outcomes)
             watched = pending.result() if pending else watch(session, flat, arguments, memory) if runs else Watched([])
         except BaseException:
             stopped.set()
@@ -76,10 +77,11 @@ def on_backend(
         for index, (program, outcome) in enumerate(zip(programs, outcomes, strict=True)):
             sides = Sides(backend.name, reference_name(program))
             findings = Findings(program, sides, [], [visible.nodes[owner].name for owner in owners], outcome=outcome)
+            findings.unknown = outcome._headline() if outcome.stage == UNKNOWN else ""
             findings.remarks += filter(None, [credit(program)])
             is_first = not any(each.culprit or each.failure for each in found)
             run = Conclusion(findings, session, replace(flat, _args=arguments[index]), tolerances, is_first, sought)
-            if lazily and outcome.ok and watched.runs:
+            if lazily and not outcome._failed and watched.runs:
                 run.put_off(watched.runs[index])
             else:
                 run.conclude(watched.runs[index] if watched.runs else None, watched.obstacle)

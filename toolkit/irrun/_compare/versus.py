@@ -16,7 +16,7 @@ from .findings import Findings, Sides
 
 def versus(ours: Findings, theirs: Findings) -> Findings:
     subject, reference = ours.sides.subject, theirs.sides.subject
-    if theirs.outcome and theirs.outcome.stage not in ("ok", "mismatch"):
+    if theirs.outcome is not None and theirs.outcome._failed and theirs.outcome.stage != "mismatch":
         raise IrrunError(
             f"The reference {reference} fails at stage {theirs.outcome.stage}, so there is nothing to compare with: "
             f"{theirs.outcome._headline()}"
@@ -57,7 +57,7 @@ def _is_same_fault(ours: Row, theirs: Row) -> bool:
 
 def _outputs_differ(ours: Findings, theirs: Findings) -> bool:
     """Those of the untouched programs, where no op accounts for them."""
-    if not (ours.failure and theirs.failure and ours.outcome and theirs.outcome):
+    if not (ours.failure and theirs.failure) or ours.outcome is None or theirs.outcome is None:
         return bool(ours.failure or theirs.failure)
     first, second = (
         {each.position: each.difference.actual for each in o._wrong} for o in (ours.outcome, theirs.outcome)

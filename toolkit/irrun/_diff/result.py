@@ -100,6 +100,9 @@ class Diff:
 
         return pd.DataFrame(list(self._rows()), columns=_COLUMNS)
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def assert_ok(self) -> None:
         """Raise `AssertionError`, naming the op, unless `ok`."""
         __tracebackhide__ = True

@@ -69,7 +69,7 @@ class Explanation(str):
 
     def _rows(self) -> list[tuple[str, str, bool, str]]:
         return [
-            ("".join(spans(each.neighbour.change)), each.outcome.stage, each.outcome.ok, each.outcome._headline())
+            ("".join(spans(each.neighbour.change)), each.outcome.stage, each.is_cured, each.outcome._headline())
             for each in self._findings
         ]
 
@@ -96,17 +96,17 @@ def explained(
 def _sentences(program: Program, findings: Sequence[Finding]) -> Iterator[tuple[int, str]]:
     parts = [each for each in findings if each.neighbour.is_part]
     changes = [each for each in findings if not each.neighbour.is_part]
-    yield from ((each.neighbour.rank, each.neighbour.cure) for each in changes if each.outcome.ok)
+    yield from ((each.neighbour.rank, each.neighbour.cure) for each in changes if each.is_cured)
     ops = essential_nodes(program)
-    if len(parts) == len(ops) > 1 and all(each.outcome.ok for each in parts):
+    if len(parts) == len(ops) > 1 and all(each.is_cured for each in parts):
         yield 4, f"Each op passes on its own; it takes {_listed([inline(node.op) for node in ops], 'and')} together."
-    if not any(each.outcome.ok for each in changes):
+    if not any(each.is_cured for each in changes):
         yield 7, "No change that was tried makes it pass." if changes else "There was no valid change to try."
     if same := [each.neighbour.change for each in findings if each.is_same]:
         yield 7, f"It fails in the same way with {_listed(same, 'or')}."
     others: dict[str, list[Finding]] = {}
     for each in findings:
-        if not each.is_same and not each.outcome.ok:
+        if not each.is_same and each.outcome._failed:
             others.setdefault(each.outcome.fingerprint, []).append(each)
     for group in others.values():
         changed, outcome = _listed([each.neighbour.change for each in group], "or"), group[0].outcome
@@ -114,7 +114,7 @@ def _sentences(program: Program, findings: Sequence[Finding]) -> Iterator[tuple[
 
 
 def _gone(instead: Outcome) -> str:
-    now = "passes" if instead.ok else f"fails at stage {instead.stage} with {_quoted(instead)}"
+    now = f"fails at stage {instead.stage} with {_quoted(instead)}" if instead._failed else "passes"
     return f"The failure did not repeat, so nothing can be said of its causes: the same program now {now}."
 
 

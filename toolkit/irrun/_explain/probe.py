@@ -27,6 +27,7 @@ class Finding:
     neighbour: Neighbour
     outcome: Outcome
     is_same: bool  # Whether it fails as the culprit does.
+    is_cured: bool
 
 
 class Probe:
@@ -60,7 +61,7 @@ class Probe:
                 continue
             is_same = self._is_same(outcome)
             if is_same or not _ILL_TYPED.search(outcome._headline()):
-                yield Finding(neighbour, outcome, is_same)
+                yield Finding(neighbour, outcome, is_same, outcome._clears(self._outcome))
 
     def _session_for(self, program: Program, options: dict[str, object]) -> Session:
         backend = replace(self._like.backend, options={**self._like.backend.options, **options})

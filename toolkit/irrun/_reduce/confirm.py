@@ -28,12 +28,12 @@ def confirm(search: Search, culprit: Culprit) -> None:
     else:
         seen = trials.call(culprit.program, "reproducer", partial(_reproduce, search, script), must=True)
         assert seen is not None
-        if not seen.ok and seen.fingerprint == search.outcome.fingerprint:
+        if seen._failed and seen.fingerprint == search.outcome.fingerprint:
             culprit.confirmed = True
             return
         culprit.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {seen.message}"
         search.insist(_WHEN_IN_DOUBT)
-    if not search.matching(trials.repeat(best, fresh=True)):
+    if search.matching(trials.repeat(best, fresh=True)) is None:
         raise Flaky
 
 

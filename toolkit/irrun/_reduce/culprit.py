@@ -124,7 +124,7 @@ class Culprit:
         if self._explanation is None:
             probe = Probe(self._trials.session, self.program, self.outcome, poll)
             instead = probe.repeat()
-            findings = [] if instead else list(probe.findings())
+            findings = [] if instead is not None else list(probe.findings())
             attempts = probe.attempts + self._is_lowered
             self._explanation = explained(self.program, findings, instead, self.lowered, self.lowered_node, attempts)
         return self._explanation

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -81,13 +82,15 @@ class Culprits(Iterator[Culprit]):
         self._spent = 0.0
         self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
         self._culprits = self._all()
+        self._ahead: list[Culprit] = []  # Found to tell the search's truth value, and not yet yielded.
+        self._has_culprit = False
 
     @property
     def other_failures(self) -> list[Outcome]:
         """Failures that some cut of the program met on the way, and that belong to no culprit yielded so far."""
-        ours = {"ok", *(outcome.fingerprint for outcome in (*self.flaky, *(each.outcome for each in self._found)))}
+        ours = {outcome.fingerprint for outcome in (*self.flaky, *(each.outcome for each in self._found))}
         met = {outcome.fingerprint: outcome for outcome in self._trials.known.values() if outcome is not None}
-        return [outcome for fingerprint, outcome in met.items() if fingerprint not in ours]
+        return [outcome for fingerprint, outcome in met.items() if outcome._failed and fingerprint not in ours]
 
     @property
     def history(self) -> list[Attempt]:
@@ -109,11 +112,21 @@ class Culprits(Iterator[Culprit]):
         self._culprits.close()
         self._session.kill()
 
+    def __bool__(self) -> bool:
+        """Whether it has a culprit. That searches up to the first, which the iterator then still yields."""
+        if not self._has_culprit:
+            self._ahead += islice(self, 1)
+        return self._has_culprit
+
     def __next__(self) -> Culprit:
+        if self._ahead:
+            return self._ahead.pop()
         self._resumed = time.monotonic()
         try:
             with self._session:
-                return next(self._culprits)
+                culprit = next(self._culprits)
+            self._has_culprit = True
+            return culprit
         finally:
             self._spent, self._resumed = self._elapsed, None
 
@@ -220,7 +233,7 @@ class Culprits(Iterator[Culprit]):
             pools[:0] = remainders.first_layers(rest, places) + rest + remainders.overlapping(pool, places) * is_new
 
     def _is_wanted(self, outcome: Outcome) -> bool:
-        if outcome.ok or any(outcome.fingerprint == each.fingerprint for each in self.flaky):
+        if not outcome._failed or any(outcome.fingerprint == each.fingerprint for each in self.flaky):
             return False
         return self._runs or outcome.stage not in ("load", "run", "mismatch")
 

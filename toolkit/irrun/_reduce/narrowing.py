@@ -82,7 +82,7 @@ def watch_everything(search: Search) -> None:
         names = (node.name for node in wrong if positions[node.name] in search.cut.keep and search.is_suspect(node))
         return replace(outcome, _clues=tuple(islice(names, 2)))
 
-    if outcome := search.trials.call(exposure.program, "watch", watch):
+    if (outcome := search.trials.call(exposure.program, "watch", watch)) is not None:
         search.evidence.calls += 1
         if search.keep([positions[name]] for name in outcome._clues if name in positions):
             search.evidence.foretell()

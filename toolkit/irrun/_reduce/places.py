@@ -71,7 +71,7 @@ def occurrences(
         skips = frozenset(skip for each in group for skip in each.cut.bypassed)
         union = replace(first.only(p for each in group for p in each.cut.keep), bypassed=skips)
         outcome = trials.outcome(Candidate(scope, scope.closed(union)))
-        return outcome is not None and outcome.ok
+        return outcome is not None and not outcome._failed
 
     def among(group: Sequence[Candidate]) -> Iterator[Candidate]:
         """Once one look-alike has passed, so may all: ask about many at once."""

@@ -88,7 +88,7 @@ class Search:
         while batch := list(islice(simpler, self.trials.workers)):
             self.trials.prefetch(batch)
             for candidate in batch:
-                if outcome := self.ask(candidate):
+                if (outcome := self.ask(candidate)) is not None:
                     self.best, self.outcome = candidate, outcome
                     self.trials.on_news()
                     return True
@@ -137,7 +137,7 @@ class Search:
 
     def insist(self, times: int) -> None:
         """Raise `Flaky` unless the best fails again, that many times."""
-        if not all(map(self.matching, self.trials.repeats(self.best, times))):
+        if any(self.matching(each) is None for each in self.trials.repeats(self.best, times)):
             raise Flaky
 
     def _simpler(self, cuts: Iterable[Cut], scope: Scope) -> Iterator[Candidate]:

@@ -128,7 +128,8 @@ class Trials:
         text = hashlib.sha256(program._format.for_compiler(program)).digest()
         tensors = map(np.asarray, tensors_in(arguments_of(program)))
         key = text, *((each.shape, hashlib.sha256(each.tobytes()).digest()) for each in tensors)
-        outcome = self._by_content.get((text,)) or self._by_content.get(key) or self.run(program, **options)
+        outcome = self._by_content.get((text,), self._by_content.get(key))
+        outcome = self.run(program, **options) if outcome is None else outcome
         if outcome is not None:
             self._by_content[(text,) if outcome.stage in ("convert", "compile", "load") else key] = outcome
         return outcome
@@ -145,7 +146,7 @@ class Trials:
         # Each op then gets what it got in the recorded run.
         is_valid = not (cut.bypassed or cut.compact or cut.static or scope.dependencies.writers)
         outcome = run(program, is_valid=is_valid)
-        return None if outcome and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
+        return None if outcome is not None and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
 
     def run(self, program: Program, *, must: bool = False, kind: str = "candidate", **options: bool) -> Outcome | None:
         """`options` are those of `Session.check`."""

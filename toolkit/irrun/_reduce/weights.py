@@ -64,7 +64,7 @@ def failing_alone(search: Search, *, is_expected: bool) -> Value | None:
     for operand, value in enumerate(search.scope.nodes[position].reads):
         if named(value) or (is_expected and value.name in program.constants):
             alone = replace(search.cut, keep=frozenset(), passed=((position, operand),))
-            if search.ask(Candidate(search.scope, alone)):
+            if search.ask(Candidate(search.scope, alone)) is not None:
                 return value
     return None
 

@@ -59,6 +59,15 @@ class Triage:
         """Whether every case was checked, and passed."""
         return not self.partial and bool((self.table["stage"] == "ok").all())
 
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError`, listing the groups of failures, unless `ok`."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(repr(self))
+
     @property
     def summary(self) -> str:
         stages = Counter(self.table["stage"])

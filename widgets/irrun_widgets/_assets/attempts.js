@@ -5,7 +5,7 @@ import { fill, make, virtualList } from "./base.js";
 const LEGEND = { kept: "fails, kept", passes: "passes", other: "other", again: "repeat" };
 
 function described([number, ops, stage, kind, kept, seconds, message]) {
-  const outcome = stage === "ok" ? "passes" : `fails (${stage})`;
+  const outcome = stage === "ok" ? "passes" : stage === "unknown" ? "not judged" : `fails (${stage})`;
   const [look, words] = kind === "watch" ? ["other", `○ watching all values${stage === "ok" ? "" : ` ${outcome}`}`]
     : kind !== "candidate" ? ["again", `↻ ${kind === "repeat" ? "repeat" : "repro.py"} ${outcome}`]
     : kept ? ["kept", `▼ ${outcome}, kept`] : stage === "ok" ? ["passes", "✓ passes"] : ["other", `○ ${outcome}, not kept`];

@@ -128,7 +128,13 @@ class ComparisonPane(Pane):
         if source is not self._source:
             self._source, version = source, version + 1
             self._settings = {**self._settings, "verdicts": [], "sort": None}
-            summary = comparison.summary if comparison else f"{survey.summary} {survey.error}".strip() if survey else ""
+            summary = (
+                comparison.summary
+                if comparison is not None
+                else f"{survey.summary} {survey.error}".strip()
+                if survey
+                else ""
+            )
             self.push(summary=summary[:1].upper() + summary[1:])
         offer = comparison is None and survey is not None and not workspace.judging
         self.push(
