@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import irrun
 from irrun import IrrunError
 from irrun._backends.spec import resolve
 from irrun._compare.overrides import Tolerances, checked
+from irrun._formats.load import read
 
 from ._dumps import dumps_of, has_dumps
 from ._search import BackgroundSearch
@@ -36,9 +36,7 @@ def workspace_of(source: Any, args: Any, backend: Any, options: dict[str, Any]) 
         return Workspace(None, backend, dumps_of(source))
     dumps = dumps_of(source) if loading.get("entry") is None and has_dumps(source) else None
     try:
-        with warnings.catch_warnings():  # What `load` has to say of a damaged text is shown in the view.
-            warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
-            program = irrun.load(source, args, **loading)
+        program = read(source, args, **loading)  # What `load` would say of a damaged text is shown in the view.
     except IrrunError:
         if dumps is None or args is not None:
             raise

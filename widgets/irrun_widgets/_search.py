@@ -45,7 +45,7 @@ class BackgroundSearch:
     @property
     def finished(self) -> int:
         """How many culprits are more than a best result so far."""
-        return 0 if self._has_other_backend else sum(culprit.minimal for culprit in self.culprits)
+        return 0 if self._has_other_backend else sum(culprit._finished for culprit in self.culprits)
 
     @property
     def starts_over(self) -> bool:
@@ -150,10 +150,10 @@ class BackgroundSearch:
                 self._changed.wait_for(lambda: self.explaining is None)
             if (culprit := next(found, None)) is not None:
                 self._take(culprit, selected)
-                if not culprit.minimal and not self.stopped:
+                if not culprit._finished and not self.stopped:
                     next(found, None)  # This was what could be saved from an error, which comes now.
             if self.stopped:
-                is_partial = culprit is not None and not culprit.minimal
+                is_partial = culprit is not None and not culprit._finished
                 status = "Stopped; this is the best result so far." if is_partial else "Stopped."
             elif culprit is None:
                 status, exhausted = found.summary, True

@@ -34,7 +34,7 @@ def load(
     dynamic_shapes: Any = None,
     trusted: bool = False,
 ) -> Program:
-    """Read `source` into a `Program` that remembers its inputs.
+    """Read `source` into a `Program` that holds its own copy of the weights and inputs.
 
     `source` is an `nn.Module`, `ExportedProgram`, `fx.GraphModule`, `onnx.ModelProto`, JAX function, `Program`, IR
     text, or the path of a model, a log or a test-case folder. `args` is a tuple of tensors or arrays, a dict by input
@@ -43,14 +43,29 @@ def load(
     `forward`, or one of the programs in a file: by function, by pass, or by its position in `load_all`.
     `trusted=True` opens a `.pt2` file even if that may run code in it. `device` is "cpu", "cuda" or "cuda:N".
     """
+    options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "trusted": trusted}
+    return _with_warning(source, read(source, args, entry=entry, device=device, **options))
+
+
+def borrow(source: Any, args: Any = None, **options: Any) -> Program:
+    """`load` with no copy of a module's weights, for a verb that keeps nothing of the program once it returns."""
+    return _with_warning(source, read(source, args, copy=False, **options))
+
+
+def read(
+    source: Any, args: Any = None, *, entry: str | int | None = None, device: str = "cpu", **options: Any
+) -> Program:
+    """`load` with no warning of a damaged text, which the program's `notes` describe."""
     place = _placing(device)
-    opened = _open(source, args, entry=entry, kwargs=kwargs, dynamic_shapes=dynamic_shapes, trusted=trusted)
-    if isinstance(opened, Program):
-        return place(opened)
-    program = entries.choose(opened.parts, entry)
-    if damage := [note for note in program.notes if isinstance(note, Partial)]:
-        warnings.warn(" ".join(damage), stacklevel=2)
-    return place(opened.bind(program))
+    opened = _open(source, args, entry=entry, **options)
+    return place(opened if isinstance(opened, Program) else opened.bind(entries.choose(opened.parts, entry)))
+
+
+def _with_warning(source: Any, program: Program) -> Program:
+    damage = [note for note in program.notes if isinstance(note, Partial)]
+    if damage and not isinstance(source, Program):
+        warnings.warn(" ".join(damage), stacklevel=3)
+    return program
 
 
 def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
@@ -106,6 +121,7 @@ def _open(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     trusted: bool = False,
+    copy: bool = True,
 ) -> Program | _Opened:
     """A finished program, where the source holds just one."""
     if not isinstance(kwargs, Mapping | None):
@@ -115,7 +131,7 @@ def _open(
     if torch is not None and isinstance(source, torch.nn.Module):
         from .aten.export import from_module
 
-        return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name), None, None)
+        return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name, copy), None, None)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
         source = Path(os.path.expanduser(source))
         if os.path.isdir(source) and os.path.isfile(saved := source / "program.pt2"):  # A saved culprit.
@@ -123,7 +139,7 @@ def _open(
             if args is None and not kwargs and os.path.exists(source / "inputs.npz"):
                 args = confined.inside(source, "inputs.npz")
             source = saved
-    program = _single_program(source, trusted, name)
+    program = _single_program(source, trusted, name, copy)
     if dynamic_shapes is not None:
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")
     args = normalize_args(args, raw=program is None or program.format != "aten")
@@ -134,7 +150,7 @@ def _open(
     return with_args(program, args, kwargs)
 
 
-def _single_program(source: Any, trusted: bool, entry: str | None) -> Program | None:
+def _single_program(source: Any, trusted: bool, entry: str | None, copy: bool) -> Program | None:
     if isinstance(source, Program):
         return source
     if isinstance(source, Path) and parts.is_archive(source):
@@ -144,7 +160,7 @@ def _single_program(source: Any, trusted: bool, entry: str | None) -> Program | 
     if (torch := sys.modules.get("torch")) and isinstance(source, torch.export.ExportedProgram):
         from .aten.export import from_exported
 
-        return from_exported(source)
+        return from_exported(source, copy=copy)
     return None
 
 

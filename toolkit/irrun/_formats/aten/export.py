@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import re
 from collections.abc import Mapping
+from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +16,6 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree
 
 from ..._errors import IrrunError, summarize
-from ..._graph import storage
-from ..._graph.analysis import Dependencies
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
@@ -30,19 +28,24 @@ from .indices import integer_ranges
 from .origins import origin_of_error
 from .quiet import quietly
 from .reader import Reader
-from .tensors import to_numpy
-from .tracing import recording_origins, restoring
+from .tensors import Bridge, to_numpy
+from .tracing import keeping_random_state, recording_origins, restoring
 
 _WRITTEN_BACK = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 _PRODUCTS = {f"aten.{name}.default" for name in ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot")}
 
 
 def from_module(
-    module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, entry: str | None
+    module: torch.nn.Module,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    entry: str | None,
+    copy: bool,
 ) -> Program:
     if isinstance(module, torch.jit.ScriptModule):
         raise IrrunError("torch.export cannot capture a TorchScript module. Pass the nn.Module that it was made from.")
-    if torch.is_autocast_enabled("cpu"):
+    if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
         raise IrrunError("An autocast block around the call would not be part of the program. Put it inside forward.")
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps.
     if entry not in (None, "forward"):
@@ -62,47 +65,48 @@ def from_module(
             torch.no_grad(),
             restoring(module),
             recording_origins(module),
-            torch.random.fork_rng(devices=[]),
+            keeping_random_state(),
         ):
             exported = torch.export.export(module, positional, keywords, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise _export_error(module, error) from error
-    program = from_exported(exported, type(module).__name__)
+    program = from_exported(exported, type(module).__name__, copy)
     return _with_generated_tensors(program) if traced else program
 
 
-def from_exported(exported: torch.export.ExportedProgram, name: str = "main") -> Program:
+def from_exported(exported: torch.export.ExportedProgram, name: str = "main", copy: bool = False) -> Program:
+    """Without `copy`, the program shares the weights that are on the CPU."""
     if _has_transforms(exported):
         with quietly():
             exported = _without_transforms(exported, name)
     module, signature = exported.graph_module, exported.graph_signature
-    reader = Reader(module)
+    reader = Reader(module, Bridge(copy=copy))
     state = {**exported.constants, **exported.state_dict}
     bound: list[Any] = []
     leaves: list[Any] = []
-    targets: dict[str, Value] = {}
+    targets: dict[tuple[bool, str], Value] = {}  # A buffer may have the name of an input.
+    written = {spec.target for spec in signature.output_specs if spec.kind.name in _WRITTEN_BACK}
     for node, spec in zip(module.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             leaves.append(spec.arg.value if isinstance(spec.arg, ConstantArgument) else reader.value(node))
             bound.append(leaves[-1])
         elif isinstance(state.get(spec.target), torch.Tensor):
-            bound.append(reader.constant(node.name, state[spec.target]))
+            is_used = node.users or spec.target in written
+            bound.append(reader.constant(node.name, state[spec.target]) if is_used else None)
         else:
             raise IrrunError(f"Input {node.name} of {name} is a {spec.kind.name.lower()}; irrun handles tensors only.")
-        targets[spec.target or node.name] = bound[-1]
+        targets[spec.kind == InputKind.USER_INPUT, spec.target or node.name] = bound[-1]
 
     nodes: list[Node] = []
     results = list(zip(signature.output_specs, reader.body(module, bound, nodes, Origin(), False), strict=True))
-    nodes += [_write_back(targets[spec.target], value) for spec, value in results if spec.kind.name in _WRITTEN_BACK]
-    outputs = reader.results([value for spec, value in results if spec.kind == OutputKind.USER_OUTPUT])
+    for spec, value in results:
+        if spec.kind.name in _WRITTEN_BACK:
+            nodes.append(_write_back(targets[spec.kind == OutputKind.USER_INPUT_MUTATION, spec.target], value))
+    outputs = reader.results([value for spec, value in results if spec.kind.name not in _WRITTEN_BACK])
     entry = Function(name, tuple(leaf for leaf in leaves if isinstance(leaf, Value)), tuple(nodes), outputs)
     _check_products(entry)
 
-    # Weights are shared with the module, but for those that running the module again would change under us.
     constants = {value.name: reader.constants[value.name] for value in entry.captures}
-    written = [key for key in Dependencies(entry).writers if key in constants]
-    constants.update(zip(written, storage.copy_all(constants[key] for key in written), strict=True))
-
     guards = tuple(getattr(exported, "_guards_code", ()))
     call = Signature(exported.call_spec.in_spec, tuple(leaves), _parameter_names(exported), guards)
     program = Program(entry, constants, ATEN, _native={"signature": call})
@@ -165,7 +169,7 @@ def _with_entry(module: torch.nn.Module, entry: str) -> torch.nn.Module:
         finally:
             calls.pop()
 
-    twin = copy.copy(module)
+    twin = shallow_copy(module)
     twin.__class__ = type(kind.__name__, (kind,), {"forward": forward})
     return twin
 

@@ -26,9 +26,9 @@ _SCALARS = ((torch.SymBool | bool, "bool"), (torch.SymInt | int, "int"), (torch.
 class Reader:
     """Reads one program. `getitem` nodes become the results of the op that they unpack."""
 
-    def __init__(self, module: torch.fx.GraphModule) -> None:
+    def __init__(self, module: torch.fx.GraphModule, bridge: Bridge | None = None) -> None:
         self.constants: dict[str, Any] = {}
-        self._bridge = Bridge()
+        self._bridge = bridge or Bridge()
         self._taken: set[str] = set()
         # Names in a region give way to those of the outermost graph, which are the ones that users see printed.
         self._outermost = module.graph

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,12 @@ def dtype_name(dtype: torch.dtype) -> str:
 class Bridge:
     """Converts a group of values, remembering their storages, so that what is shared on one side is on the other.
 
-    With a `device` of the engine's, the arrays are that GPU's, and tensors that are on it cross by DLPack.
+    With a `device` of the engine's, the arrays are that GPU's, and tensors that are on it cross by DLPack. With
+    `copy`, `to_numpy` gives arrays that share nothing with the tensors: each storage is copied once.
     """
 
-    def __init__(self, device: Any = None) -> None:
-        self._device = device
+    def __init__(self, device: Any = None, copy: bool = False) -> None:
+        self._device, self._copy = device, copy
         self._memories: dict[int, np.ndarray] = {}  # By the address of the torch storage.
         self._storages: dict[int, tuple[np.ndarray, Any]] = {}  # By the id of the NumPy root, which is kept alive.
 
@@ -47,6 +48,8 @@ class Bridge:
         if memory is None or memory.nbytes < untyped.nbytes():
             # Through DLPack, since `.numpy()` would mark the caller's storage as no longer resizable.
             whole = torch.empty(0, dtype=torch.uint8, device=place).set_(untyped)
+            if self._copy and untyped.data_ptr() == value.untyped_storage().data_ptr():  # Else it is a copy already.
+                whole = whole.clone()
             memory = self._device.borrow(whole) if self._device else np.from_dlpack(whole)
             self._memories[untyped.data_ptr()] = memory
         return storage.view(memory, dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
@@ -64,9 +67,7 @@ class Bridge:
         owner = storage.root(value)
         if id(owner) not in self._storages:
             memory = storage.storage(value)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Torch warns of read-only memory; writes only ever go to copies.
-                whole = device.lend(memory, torch.from_dlpack) if device else torch.from_numpy(memory)
+            whole = device.lend(memory, torch.from_dlpack) if device else torch.from_numpy(_writable(memory))
             untyped = whole.untyped_storage()
             self._storages[id(owner)] = owner, untyped
             self._memories[untyped.data_ptr()] = memory
@@ -81,6 +82,14 @@ def to_numpy(values: Iterable[Any]) -> list[Any]:
 
 def to_torch(values: Iterable[Any]) -> list[Any]:
     return list(map(Bridge().to_torch, values))
+
+
+def _writable(memory: np.ndarray) -> np.ndarray:
+    """The same bytes without the read-only flag, of which torch warns. Writes only ever go to copies."""
+    if memory.flags.writeable:
+        return memory
+    interface = {**memory.__array_interface__, "data": (memory.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=memory))
 
 
 def _kind(tensor: torch.Tensor) -> str:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import linecache
 import os
+import random
 import sys
 import traceback
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
@@ -19,6 +21,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .origins import MODULE_KEY, is_users
 
 _HERE = os.path.dirname(__file__)
+_CONTAINERS = (list, deque, set, dict, OrderedDict, defaultdict)
+_DEPTH = 4  # Enough for the layers of a cache in an attribute, and short of all that a trainer holds.
 
 
 @contextlib.contextmanager
@@ -38,15 +42,26 @@ def recording_origins(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Tracing runs `forward`, which may draw from any of the process's generators, or seed them."""
+    python, numpy = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+@contextlib.contextmanager
 def restoring(module: torch.nn.Module) -> Iterator[None]:
     """Tracing runs `forward`, which may leave fake tensors in attributes.
 
     It also writes for real to any tensor that is neither a parameter nor a buffer, and then takes the changed tensor as
     the program's constant.
     """
-    containers: list[Any] = [vars(each) for each in module.modules()]
-    containers += [value for attributes in containers for value in attributes.values() if type(value) in (list, dict)]
-    contents = [copy.copy(container) for container in containers]
+    contents = [(container, _items(container)) for container in _containers(module)]
+    trainable = [(parameter, parameter.requires_grad) for parameter in module.parameters()]
     storages: dict[int, tuple[Any, Any]] = {}
 
     def create_arg(original: Callable[..., Any], tracer: Any, arg: Any) -> Any:
@@ -60,16 +75,51 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
         with _wrapping("create_arg", create_arg):
             yield
     finally:
-        for container, content in zip(containers, contents, strict=True):
-            if isinstance(container, list):
-                container[:] = content
-                continue
-            for key in container.keys() - content.keys():
-                del container[key]
-            container.update(content)
+        for container, items in contents:
+            if list(map(id, _items(container))) != list(map(id, items)):
+                _refill(container, items)
+        for parameter, requires_grad in trainable:
+            if parameter.requires_grad != requires_grad:
+                parameter.requires_grad_(requires_grad)
         for storage, before in storages.values():
             if storage.nbytes() == before.nbytes() and not torch.equal(_bytes(storage), _bytes(before)):
                 storage.copy_(before)
+
+
+def _containers(module: torch.nn.Module) -> list[Any]:
+    """The attribute dicts of the module and its submodules, and the mutable containers that those lead to."""
+    found: dict[int, Any] = {}
+    level: list[Any] = list(module.modules())
+    for _ in range(_DEPTH):
+        fresh = {id(each): each for each in map(_container_of, level) if each is not None and id(each) not in found}
+        found.update(fresh)
+        level = [item for container in fresh.values() for item in _items(container)]
+    return [each for each in found.values() if type(each) is not tuple]
+
+
+def _container_of(value: Any) -> Any:
+    """Objects of the standard library, such as loggers and queues, are left out: other threads change them."""
+    kind = type(value)
+    if kind in _CONTAINERS or kind is tuple:
+        return value
+    is_standard = str(kind.__module__).partition(".")[0] in sys.stdlib_module_names and kind is not SimpleNamespace
+    attributes = None if is_standard else getattr(value, "__dict__", None)
+    return attributes if type(attributes) is dict else None
+
+
+def _items(container: Any) -> list[Any]:
+    """Of a dict, the keys and then the values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        container.update(zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True))
+    elif isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)
 
 
 @contextlib.contextmanager
