@@ -36,6 +36,8 @@ def shell(tmp_path_factory):
         shell.run_cell(SETUP, store_history=True).raise_error()
         torch.export.save(torch.export.export(shell.user_ns["model"], (shell.user_ns["x"],)), "model.pt2")
         np.savez("inputs.npz", x=np.array([3, 4], np.float32))
+        np.save("a.npy", np.float32([3, 4]))
+        torch.save(shell.user_ns["y"], "b.pt")
         yield shell
 
 
@@ -58,6 +60,13 @@ def run(shell, line):
         ("./model.pt2 y", [[5, 7]]),
         ("'model.pt2' --inputs=inputs.npz", [[3, 4]]),
         ("model --inputs inputs.npz", [[3, 4]]),
+        ("model --inputs a.npy -i b.pt", [[3, 4], [5, 7]]),
+        ("model --inputs y=a.npy --inputs x=b.pt", [[5, 7], [3, 4]]),
+        ("model -i y -i a.npy", [[5, 7], [3, 4]]),
+        ('model --input="2xf32=8 9" --input=2xf32=6,5', [[8, 9], [6, 5]]),
+        ("model.pt2 --input=@a.npy", [[3, 4]]),
+        ("model b.pt a.npy", [[5, 7], [3, 4]]),
+        ("model x mask=a.npy", [[1, 2], [3, 4]]),
     ],
 )
 def test_sources_and_arguments(shell, line, first_inputs):
@@ -101,6 +110,8 @@ def test_a_backend_is_a_name_or_an_expression():
         ("missing.pt2", "Cannot read missing.pt2"),
         ("model --inputs missing.npz", "missing.npz"),
         ("model x --inputs inputs.npz", "not both"),
+        ("model x missing.safetensors", "missing.safetensors: No such file"),
+        ("model x --entry a --entry b", "given twice"),
         ("model x --backend", "--backend needs a value"),
         ("model x --backend --wait", "--backend needs a value"),
         ("model x --backend lite", "Did you mean 'litert'"),

@@ -15,13 +15,14 @@ from IPython.display import display
 
 from irrun import Backend, IrrunError
 from irrun._errors import ParseError
+from irrun._formats.input_words import Word, is_word, read_words
 
 from ._debugger import Debugger, debug
 from ._kernel import cell_and_run
 from ._magic_line import USAGE, MagicLine, parse
 from ._text import one_line
 
-_PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2?|pth|npz|onnx|onnxtxt|mlir|mlirbc|hlo|tflite|log|txt|md)")
+_PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2|onnx|onnxtxt|mlir|mlirbc|hlo|tflite|log|txt|md)")
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -41,8 +42,8 @@ def load_ipython_extension(shell: Any) -> None:
             StableHLO, HLO, ONNX, torch-mlir or other MLIR text
 
         SOURCE is a model, the path of a file or a log of pass dumps, or what irrun.compare, run, find_culprits, diff,
-        find_pass or triage gave. Each ARG is a Python expression; put one with spaces in brackets. Without any,
-        seeded inputs are generated.
+        find_pass or triage gave. Each ARG is a file of inputs or a Python expression; put one with spaces in
+        brackets. Without any, seeded inputs are generated.
 
         Options::
 
@@ -52,7 +53,9 @@ def load_ipython_extension(shell: Any) -> None:
             --wait                 Finish them before the cell ends.
             -o NAME                Keep the debugger in the variable NAME. Without it, running the cell again
                                    closes the debugger that it opened before.
-            --inputs FILE          Take the arguments from an .npz file.
+            --inputs FILE          Take arguments from an .npz, .npy, .pb, .safetensors or .pt file, Polygraphy's
+                                   JSON or IREE's flags, or a value such as "2xf32=1 2". Repeat it for more, in
+                                   order or as NAME=FILE. -i FILE, --input VALUE and --flagfile FILE are the same.
             --device DEVICE        Where the engine runs: cpu (the default), cuda or cuda:N.
             --entry NAME           A method to use in place of forward, or a function or pass of the IR.
             --reference NAME       What to compare with: another backend, or the module that the IR came from.
@@ -120,14 +123,16 @@ def _arguments(parsed: MagicLine, cell: str | None, names: dict[str, Any]) -> di
     arguments = {
         "source": source,
         "args": values[0] if len(values) == 1 else tuple(values) or None,
-        "kwargs": {key: _evaluate(text, names) for key, text in parsed.keywords.items()} or None,
+        "kwargs": {key: _keyword(key, text, names) for key, text in parsed.keywords.items()} or None,
         "wait": "--wait" in options,
         "trusted": "--trusted" in options,
     }
-    if "--inputs" in options:
+    if parsed.inputs:
         if values:
             raise UsageError("Give the arguments on the line or with --inputs, not both.")
-        arguments["args"] = _word_or_value(options["--inputs"], names, str | os.PathLike | dict | tuple)
+        given = [names[word] if word in names else _word_or_value(word, names, str) for word in parsed.inputs]
+        given = [Word(each) if isinstance(each, str) else each for each in given]
+        arguments["args"] = given[0] if len(given) == 1 else given
     for option in ("backend", "reference"):
         if f"--{option}" in options:
             arguments[option] = _backend(options[f"--{option}"], names, f"--{option}")
@@ -140,6 +145,12 @@ def _arguments(parsed: MagicLine, cell: str | None, names: dict[str, Any]) -> di
         if f"--{option}" in options:
             arguments[option] = _word_or_value(options[f"--{option}"], names, str)
     return arguments
+
+
+def _keyword(name: str, word: str, names: dict[str, Any]) -> Any:
+    """A file is read, and a string in quotes stays a string."""
+    value = _file_or_value(word, names)
+    return read_words({name: Word(word)}, raw=False)[name] if value is word else value  # type: ignore[call-overload]
 
 
 def _tolerance(word: str, names: dict[str, Any], option: str) -> float:
@@ -171,7 +182,7 @@ def _file_or_value(word: str, names: dict[str, Any]) -> Any:
     try:
         return _evaluate(word, names)
     except UsageError:
-        if _PATH.fullmatch(word) or os.path.exists(word):  # The loader says what is wrong with it.
+        if _PATH.fullmatch(word) or is_word(word) or os.path.exists(word):  # The loader says what is wrong with it.
             return word
         raise
 

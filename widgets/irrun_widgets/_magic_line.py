@@ -10,7 +10,9 @@ from IPython.core.error import UsageError
 
 USAGE = "%irrun SOURCE [ARG ...] [NAME=ARG ...] [--backend NAME] [--wait] [-o NAME]"
 _FLAGS = ("--wait", "--trusted")
-_OPTIONS = ("--backend", "--inputs", "--device", "--entry", "--reference", "--rtol", "--atol", "--dynamic-shapes", "-o")
+_INPUTS = ("--inputs", "-i", "--input", "--flagfile")
+_OPTIONS = ("--backend", *_INPUTS, "--device", "--entry", "--reference", "--rtol", "--atol", "--dynamic-shapes", "-o")
+_IREE_VALUE = re.compile(r"(?:\S*=)?&?(?:\d+x)+\w+=")
 _PIECE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", re.DOTALL)
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(?!=)(.*)", re.DOTALL)
 
@@ -22,6 +24,7 @@ class MagicLine:
     positional: list[str] = field(default_factory=list)
     keywords: dict[str, str] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
 
 
 def parse(line: str) -> MagicLine:
@@ -34,7 +37,10 @@ def parse(line: str) -> MagicLine:
             value = value if equals else next(words, "")
             if not value or value.startswith("--") or value in _OPTIONS:
                 raise UsageError(f"{name} needs a value.")
-            _set_once(parsed.options, name, value)
+            if name in _INPUTS:
+                parsed.inputs.append(value)
+            else:
+                _set_once(parsed.options, name, value)
         elif name in _FLAGS:
             raise UsageError(f"{name} takes no value.")
         elif word.startswith("--"):
@@ -54,7 +60,7 @@ def _set_once(given: dict[str, str], name: str, value: str) -> None:
 
 
 def _words(line: str) -> list[str]:
-    """Spaces and commas separate words, except inside brackets and quotes."""
+    """Spaces and commas separate words, except inside brackets and quotes. Commas also stay in `2xf32=1,2`."""
     words, depth = [""], 0
     for piece in _PIECE.findall(line):
         if piece == "#" and not words[-1]:
@@ -62,7 +68,7 @@ def _words(line: str) -> list[str]:
         if piece in ("'", '"'):
             raise UsageError(f"The quote in {words[-1]}{piece} is never closed.")
         depth += (piece in "([{") - (piece in ")]}")
-        if depth <= 0 and (piece.isspace() or piece == ","):
+        if depth <= 0 and (piece.isspace() or (piece == "," and not _IREE_VALUE.match(words[-1]))):
             words.append("")
         else:
             words[-1] += piece

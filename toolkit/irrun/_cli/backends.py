@@ -49,7 +49,10 @@ def backend_of(options: argparse.Namespace, format: str | None = None) -> Backen
     if name is None:
         return None
     base = unconfigured(name)
-    return irrun.backend(name, **_settings(options.option, list_options(base._function, recipes_of(base))) | common)
+    settings = _settings(options.option, list_options(base._function, recipes_of(base)))
+    if twice := [key for key in common if key in settings]:
+        raise IrrunError(f"The backend's {twice[0]} is given twice, once with --option.")
+    return irrun.backend(name, **settings, **common)
 
 
 def _settings(given: list[str], lists: list[str]) -> dict[str, Any]:
@@ -61,6 +64,8 @@ def _settings(given: list[str], lists: list[str]) -> dict[str, Any]:
         value = _literal(text)
         if key in lists:
             value = [*settings.get(key, ()), *(value if isinstance(value, list | tuple) else [text])]
+        elif settings.get(key, value) != value:
+            raise IrrunError(f"--option {key} takes one value, but was given {settings[key]!r} and {value!r}.")
         settings[key] = value
     return settings
 

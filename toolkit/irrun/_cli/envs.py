@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--clear", nargs="*", metavar="WHICH", help="remove all, or those with this name, package or requirement"
+        "--clear",
+        action="extend",
+        nargs="*",
+        metavar="WHICH",
+        help="remove all, or those with this name, package or requirement",
     )
 
 

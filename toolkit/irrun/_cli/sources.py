@@ -14,6 +14,16 @@ from .._errors import IrrunError
 from .._limits import MAX_TEXT_BYTES
 
 
+class Once(argparse.Action):
+    """Stores an option's value, as argparse does by default, but refuses a second one that would replace it."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: Any, value: Any, name: str | None = None) -> None:
+        first = vars(options).setdefault("_given", {}).setdefault(self.dest, value)
+        if first is not value and first != value:
+            raise argparse.ArgumentError(self, f"it takes one value, but was given {first} and {value}")
+        setattr(options, self.dest, value)
+
+
 def add_source(parser: argparse.ArgumentParser, all_help: str = "") -> None:
     parser.add_argument("source", help="a model, IR, a log or a test-case folder; - reads standard input")
     which = parser.add_mutually_exclusive_group()
@@ -28,7 +38,20 @@ def add_trusted(parser: argparse.ArgumentParser) -> None:
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-i", "--inputs", type=Path, help="an .npz file; without it, seeded inputs are generated")
+    parser.add_argument(
+        *("-i", "--inputs", "--input", "--flagfile"),
+        action="append",
+        type=_word,
+        metavar="[NAME=]VALUE",
+        help="an .npz, .npy, .pb, .safetensors or .pt file, Polygraphy's JSON, or IREE's 2x3xf32=... or file of flags; "
+        "repeat it for more; without it, seeded inputs are generated",
+    )
+
+
+def _word(text: str) -> str:
+    from .._formats.input_words import Word
+
+    return Word(text)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +70,9 @@ def loading(options: argparse.Namespace) -> dict[str, Any]:
 
 def spare_sources(options: argparse.Namespace, *outputs: Path | None) -> None:
     """An output that is named on the command line is replaced, as by any tool, unless it is also being read."""
-    for output, given in product(filter(None, outputs), filter(None, (options.source, options.inputs))):
+    from .._formats.input_words import files_named
+
+    for output, given in product(filter(None, outputs), (options.source, *files_named(options.inputs or ()))):
         with contextlib.suppress(OSError):
             if output.expanduser().samefile(os.path.expanduser(given)):
                 raise IrrunError(f"Cannot write {output}: this command reads it. Choose another name.")

@@ -30,6 +30,14 @@ _WRAPPED = re.compile(r"(seq|optional)\((.*)\)")
 _DTYPES = {abbreviate(name): name for name in map(str, map(np.dtype, "?bhiqBHIQefdFDO"))} | {"bf16": "bfloat16"}
 
 
+class Signless(np.ndarray):
+    """Integers whose type, such as IREE's `i8`, leaves their sign to the program."""
+
+
+class SequenceOrOptional(list[Any]):
+    """The items of an ONNX sequence, or the one or none of an optional: their files cannot be told apart."""
+
+
 def is_token(declared: Type) -> bool:
     return isinstance(declared, OpaqueType) and ("token" in declared.text or declared.text == "None")
 
@@ -87,9 +95,11 @@ def coerced(given: Any, declared: Type, name: str, signless: bool) -> Any:
         return tuple(coerced(item, kind, f"{name}[{index}]", signless) for index, (item, kind) in pairs)
     if is_token(declared):
         return None
+    if isinstance(given, SequenceOrOptional) and not isinstance(declared, OpaqueType):
+        raise IrrunError(f"Input {name} must be {declared}, but was given an ONNX sequence or optional.")
     if isinstance(declared, OpaqueType):
         return _container(given, declared.text, name)
-    given = _as_numpy(given)
+    any_sign, given = isinstance(given, Signless), _as_numpy(given)
     if isinstance(declared, ScalarType):
         return float(given) if declared.kind == "float" and type(given) is int and abs(given) < 2**53 else given
     if not isinstance(given, np.ndarray | list | tuple | range | int | float | complex | str | bytes):
@@ -98,7 +108,7 @@ def coerced(given: Any, declared: Type, name: str, signless: bool) -> Any:
         return given if isinstance(given, np.ndarray) else _from_python(given, None, name)
     dtype = dtype_named(declared.dtype)
     if isinstance(given, np.ndarray):
-        return as_stored(given, dtype, signless and dtype.name.startswith("int"))
+        return as_stored(given, dtype, any_sign or (signless and dtype.name.startswith("int")))
     array = _from_python(given, dtype, name)
     if isinstance(declared, TensorType) and not array.size and 0 in declared.shape:  # `[]` stands for any empty shape.
         return array.reshape([size if isinstance(size, int) else 0 for size in declared.shape])
@@ -109,6 +119,8 @@ def _container(given: Any, spelling: str, name: str) -> Any:
     """An ONNX sequence or optional. What else irrun does not interpret is taken as it comes."""
     if inner := _WRAPPED.fullmatch(spelling):
         if inner[1] == "optional":
+            if isinstance(given, SequenceOrOptional) and _is_optional(given, inner[2]):
+                given = given[0] if given else None
             return None if given is None else _container(given, inner[2], name)
         if not isinstance(given, list | tuple):
             raise IrrunError(f"Input {name} must be a list, {spelling}, but was given {type_of(given)}.")
@@ -118,6 +130,11 @@ def _container(given: Any, spelling: str, name: str) -> Any:
         if not isinstance(given, np.ndarray) or given.dtype.name != dtype:
             raise IrrunError(f"Input {name} must be {spelling}, but was given {type_of(given)}.")
     return np.array(_as_numpy(given)) if hasattr(given, "__array__") else given
+
+
+def _is_optional(items: SequenceOrOptional, content: str) -> bool:
+    """A plain sequence also serves for an optional one."""
+    return not items or (len(items) == 1 and isinstance(items[0], list) == content.startswith("seq("))
 
 
 def as_stored(array: np.ndarray, dtype: np.dtype, signless: bool) -> np.ndarray:

@@ -54,7 +54,8 @@ def read_case(folder: Path, program: Program | None = None) -> Case:
     inputs: Any
     expected: Any
     if (folder / FLAGS).exists():
-        inputs, expected = iree_flags.values_in(folder)
+        inside(folder, FLAGS)
+        inputs, expected = (iree_flags.values_in(folder / FLAGS, flag) for flag in ("input", "expected_output"))
     elif data_sets := sorted(folder.glob("test_data_set_*")):
         inputs = _onnx_values(folder, f"{data_sets[0].name}/input", function.inputs)
         expected = _onnx_values(folder, f"{data_sets[0].name}/output", function.outputs)
@@ -71,7 +72,8 @@ def read_case(folder: Path, program: Program | None = None) -> Case:
 def data_files(folder: Path) -> list[Path]:
     """The files that `read_case` takes values from. Raises if one of them, or the model, is not the folder's own."""
     if (folder / FLAGS).exists():
-        names = iree_flags.files_in(folder)
+        inside(folder, FLAGS)
+        names = iree_flags.files_in(folder / FLAGS)
     elif data_sets := sorted(folder.glob("test_data_set_*")):
         names = [str(path.relative_to(folder)) for path in data_sets[0].rglob("*") if not path.is_dir()]
     else:
@@ -96,7 +98,7 @@ def _typed(arrays: Sequence[Any] | None, values: Sequence[Value]) -> tuple[Any, 
     if len(arrays) != len(values):
         return tuple(arrays)
     return tuple(
-        as_stored(array, dtype_named(value.type.dtype), signless=True)
+        as_stored(np.asarray(array), dtype_named(value.type.dtype), signless=True)
         if isinstance(array, np.ndarray) and isinstance(value.type, TensorType)
         else array
         for array, value in zip(arrays, values, strict=True)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,18 +14,21 @@ from .._graph import storage
 from .._graph.model import Value
 from .._graph.program import Program
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
-from .npz import read_npz
+from .input_words import Word, is_word, ordered, read_words
 
 _LINEAR = re.compile(r"(?:([1-9]\d*)\*)?(\w+)( [+-] \d+)?")  # A size that follows from another, such as `2*s0 + 1`.
 
 
 def normalize_args(args: Any, raw: bool = False) -> Any:
-    """None, a tuple or a mapping, from every way that `args` may be written. `raw` is as for `read_npz`."""
-    if isinstance(args, str | os.PathLike):
-        return read_npz(Path(args).expanduser(), raw)
-    if args is None or isinstance(args, Mapping):
-        return args
-    return tuple(args) if isinstance(args, tuple | list) else (args,)
+    """None, a tuple or a mapping, from every way that `args` may be written. `raw` is as for `read_words`."""
+    if args is None:
+        return None
+    if isinstance(args, str):
+        args = Word(args)
+    if not isinstance(args, Mapping):
+        args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    has_words = any(map(is_word, args.values() if isinstance(args, Mapping) else args))
+    return read_words(args, raw) if has_words else args
 
 
 def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> Program:
@@ -36,6 +37,8 @@ def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> 
         if program._args is not None:
             return program
         return replace(program, inputs_generated=bool(program.entry.inputs))
+    parameters = getattr(program._native.get("signature"), "parameters", ())  # A PyTorch program's `forward` has these.
+    args = ordered(args, {*parameters, *(value.name for value in program.entry.inputs)})
     flat = program._format.flatten_args(program, () if args is None else args, kwargs)
     return replace(program, _args=checked_args(program, flat), inputs_generated=False)
 
@@ -50,7 +53,11 @@ def in_order(
         if len(args) > len(names):
             raise IrrunError(f"{takes}, but was given {len(args)}.")
         args = dict(zip(names, args, strict=False))
-    given = {spelled(name, names): value for name, value in (*args.items(), *(kwargs or {}).items())}
+    given: dict[str, Any] = {}
+    for name, value in (*args.items(), *(kwargs or {}).items()):
+        if spelled(name, names) in given:
+            raise IrrunError(f"{takes}; {name} is given twice.")
+        given[spelled(name, names)] = value
     if unknown := [str(name) for name in given if name not in names]:
         raise IrrunError(f"{takes}; it has none named {', '.join(unknown)}.")
     if missing := [name for name in names if name not in given and name not in optional]:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from .._errors import IrrunError, summarize
-from .._files import replacing
+from .._files import explained, replacing
 from .._graph import storage
 from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named
@@ -78,9 +79,27 @@ def read_npz(path: Path, raw: bool = False) -> tuple[Any, ...] | dict[str, Any]:
         raise IrrunError(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
     except Exception as error:  # NumPy, zipfile, zlib and json each have their own ways to fail.
         raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
-    members = {key: array if raw else _without_void(array, key, path) for key, array in members.items()}
+    members = {key: array if raw else without_void(array, key, path) for key, array in members.items()}
     ordered = [f"arr_{index}" for index in range(len(members))]
     return tuple(members[key] for key in ordered) if set(ordered) == set(members) else members
+
+
+def read_npy(path: Path) -> list[np.ndarray]:
+    with explained(str(path)), path.open("rb") as file:
+        try:
+            return npy_arrays(file)
+        except Exception as error:  # NumPy has many ways to fail on a header.
+            raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
+
+
+def npy_arrays(file: BinaryIO) -> list[np.ndarray]:
+    """The array of an `.npy` file, and those that were appended to it, as IREE's tools do."""
+    arrays: list[np.ndarray] = []
+    end = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    while not arrays or file.tell() < end:
+        arrays.append(np.lib.format.read_array(file, allow_pickle=False))
+    return arrays
 
 
 def _members(path: Path) -> dict[str, np.ndarray]:
@@ -137,9 +156,9 @@ def numeric_dtype(name: str) -> np.dtype:
     return dtype_named(name)
 
 
-def _without_void(array: np.ndarray, name: str, path: Path) -> np.ndarray:
+def without_void(array: np.ndarray, name: str, path: Path | str) -> np.ndarray:
     """`numpy.savez` writes ml_dtypes' types as raw bytes. Of those, only bfloat16 has two."""
-    if array.dtype.kind != "V":
+    if array.dtype.type is not np.void:
         return array
     if array.dtype != np.dtype("V2"):
         raise IrrunError(f"{path} does not say what dtype {name} has. Pass the arrays themselves as args.")
