@@ -1,0 +1,57 @@
+"""A program taken apart into its tensors and the rest, so that it can be written with other values in them.
+
+The rest has no directories, comments or metadata. `docs/stored-formats.md` specifies the file of real constants.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..._errors import IrrunError
+from ..._graph.program import Program
+from ..confined import inside
+from ..npz import read_npz
+from .base import Hollow, Opaque
+
+CONSTANTS = "constants.npz"
+VERSION = 2
+
+
+def hollow(program: Program, *, clean: bool = True) -> Hollow:
+    """Unless `clean`, IR keeps its comments and metadata."""
+    if program.format == "aten":
+        from .aten import AtenHollow
+
+        return AtenHollow(program)
+    if program.format == "onnx":
+        from .onnx import OnnxHollow
+
+        return OnnxHollow(program, clean)
+    if program.format == "tflite":
+        return Opaque(program)
+    from .text import HloHollow, MlirHollow
+
+    return (HloHollow if program.format == "hlo" else MlirHollow)(program, clean)
+
+
+def with_real_constants(program: Program, folder: Path) -> Program:
+    """The program of a saved culprit, with the real values that its folder holds in place of their stand-ins."""
+    path = folder / CONSTANTS
+    members = read_npz(inside(folder, CONSTANTS), raw=True) if path.exists() and (folder / "repro.py").exists() else ()
+    if not isinstance(members, dict) or "version" not in members:  # Version 1 only repeats what the program has.
+        return program
+    parts, arrays = hollow(program, clean=False), {}
+    try:
+        if (version := int(members["version"])) > VERSION:
+            raise ValueError(f"it has format version {version}; this irrun reads up to {VERSION}. Upgrade it")
+        for number in (int(name.removeprefix("real_")) for name in members if name.startswith("real_")):
+            tensor = [each for each in parts.tensors if not each.is_input][number]
+            array = arrays[number] = np.array(tensor.array, order="C")
+            real = members[f"real_{number}"].reshape(-1).view(array.dtype)
+            array.reshape(-1)[members.get(f"at_{number}", slice(None))] = real
+    except (ValueError, TypeError, IndexError) as error:
+        raise IrrunError(f"Cannot load {path}: it does not fit the program beside it: {error}.") from error
+    return replace(parts.filled(arrays), _args=program._args)
