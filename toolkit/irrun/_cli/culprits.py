@@ -65,7 +65,7 @@ def perform(options: argparse.Namespace) -> Report:
 
 def _described(culprit: Culprit) -> dict[str, Any]:
     return {
-        **{key: getattr(culprit, key) for key in ("ops", "minimal", "confirmed", "note", "attempts")},
+        **{key: getattr(culprit, key) for key in ("ops", "minimal", "confirmed", "note", "attempts", "repeats")},
         "nodes": list(map(describe_node, culprit.nodes)),
         "outcome": describe_outcome(culprit.outcome).data,
         "program": culprit.program.to_text(),
@@ -82,7 +82,7 @@ def _follow_up(culprit: Culprit, options: argparse.Namespace, data: dict[str, An
         data["saved"] = folder and str(culprit.save(folder))
     except IrrunError as error:
         errors.append(str(error))
-    if options.explain and culprit.minimal:
+    if options.explain and culprit._finished:
         data["explanation"] = str(culprit.explain()).splitlines()
         if data["saved"]:  # The report now holds the explanation.
             culprit.save(folder)

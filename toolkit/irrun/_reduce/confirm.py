@@ -20,8 +20,6 @@ _WHEN_IN_DOUBT = 8
 def confirm(search: Search, culprit: Culprit) -> None:
     """Set `culprit.confirmed`, or its `note`. Raises `Flaky` if the failure does not repeat."""
     trials, best = search.trials, search.best
-    search.insist(_repeats(search))
-
     script = culprit._script
     if script.obstacle:
         culprit.note = f"The reproducer cannot stand alone: {script.obstacle}."
@@ -46,18 +44,6 @@ def _reproduce(search: Search, script: Script) -> Outcome:
     if _shows(outcome, status, output):
         return Outcome(outcome.stage, outcome.message, outcome.fingerprint)
     return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])
-
-
-def _repeats(search: Search) -> int:
-    best = search.best.located if search.program.format == "aten" else search.best
-    # A larger candidate that passed can be a fusion that it broke up, but it is also what chance looks like.
-    if any(
-        outcome is not None and outcome.ok and other.scope is best.scope and other.cut.keep > best.cut.keep
-        for other, outcome in search.trials.known.items()
-    ):
-        return _WHEN_IN_DOUBT
-    wanted = search.evidence.repeats(len(search.kept))
-    return min(wanted, 1) if search.outcome.stage == "timeout" else wanted
 
 
 def _shows(outcome: Outcome, status: int | None, output: str) -> bool:

@@ -117,7 +117,7 @@ class Culprit:
     def _title(self) -> str:
         ops = self.ops
         names = ", ".join(ops) if len(ops) <= 6 else f"{len(ops)} ops that end in {ops[-1]}"
-        doubt = "" if self.confirmed else ", not confirmed" if self.minimal else ", not minimal"
+        doubt = ", not confirmed" * (self._finished and not self.confirmed) + ", not minimal" * (not self.minimal)
         return f"{names or 'a failure that needs no op'} (stage {self.outcome.stage}{doubt})"
 
     def _explain(self, poll: Poll) -> Explanation:

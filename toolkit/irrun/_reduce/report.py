@@ -94,7 +94,7 @@ def status(culprit: Culprit) -> str:
         sentence = f"Confirmed: the reproducer fails in the same way in a fresh process. {culprit.note}".strip()
     else:
         sentence = f"Not confirmed. {culprit.note}"
-    if culprit.minimal and not culprit.nodes:
+    if culprit._finished and not culprit.nodes:
         sentence += " No op is needed: the backend fails on these inputs alone, or on any program."
     return " ".join([sentence, *caveats(culprit)])
 

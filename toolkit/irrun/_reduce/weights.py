@@ -43,7 +43,7 @@ def lighten(search: Search) -> None:
         scope = Scope(replace(program, _args=tuple(values[: len(args)]), constants=constants), source=search.best)
     except RunError:  # Such as the inverse of a matrix that is now singular.
         return
-    search.evidence.expect(search.attempt(scope.whole, scope))
+    search.attempt(scope.whole, scope)
 
 
 def is_named(outcome: Outcome, program: Program) -> Callable[[Value], bool]:

@@ -35,7 +35,7 @@ export function culpritCard(pane, culprit, index) {
     return reply;
   }
 
-  function update({ explanation: sentences, minimal }, { running, explaining, unexplained }) {
+  function update({ explanation: sentences, finished }, { running, explaining, unexplained }) {
     if (explained !== Boolean(sentences)) [explained, texts] = [Boolean(sentences), fetchTexts()];
     const now = JSON.stringify([explained, running, explaining, unexplained[index]]);
     if (now === state) return;
@@ -50,7 +50,7 @@ export function culpritCard(pane, culprit, index) {
     } else {
       fill(explanation, make("div.tools", {}, make("button", { title: "Try small changes, to see what the failure depends on", disabled: !isFree, onclick: explain }, "Explain"),
         make("span.faint", {}, unexplained[index])));
-      if (isFree && minimal && !unexplained[index]) explain();
+      if (isFree && finished && !unexplained[index]) explain();
     }
   }
 

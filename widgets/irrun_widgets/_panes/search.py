@@ -73,7 +73,7 @@ class SearchPane(Pane):
         culprit = next(iter(culprits[-1:] if index is None else culprits[index:]), None)
         best = self._search.best if index is None and self._search.running else None
         program = best or (culprit.program if culprit else self.workspace.program)
-        what = "Smallest so far" if best or (culprit and not culprit.minimal) else "Reduced" if culprit else "Whole"
+        what = "Smallest so far" if best or (culprit and not culprit._finished) else "Reduced" if culprit else "Whole"
         return {
             "svg": _drawn(program, None if best else culprit),
             "places": self._places(program),
@@ -149,14 +149,15 @@ class SearchPane(Pane):
         facts = [
             "confirmed in a fresh process" if culprit.confirmed else "not confirmed",
             *([] if culprit.minimal else ["may not be minimal"]),
-            count(culprit.attempts, "attempt"),
+            count(culprit.attempts - culprit.repeats, "candidate"),
+            count(culprit.repeats, "repeat"),
         ]
         explanation = culprit._explanation
         return {
             "key": id(culprit),
             "backend": culprit.backend.name,
             "stage": culprit.outcome.stage,
-            "minimal": culprit.minimal,
+            "finished": culprit._finished,
             "message": culprit.outcome.message.strip()[:_LONGEST_MESSAGE],
             "facts": " · ".join(facts),
             "note": culprit.note,
@@ -190,7 +191,7 @@ def _name(backend: Any, program: Program) -> str:
 
 def _drawn(program: Program, culprit: Culprit | None) -> str:
     """A best result so far may be most of the model, and is no reason to mark or unfold all that."""
-    blamed = [node.name for node in culprit.nodes] if culprit and culprit.minimal else []
+    blamed = [node.name for node in culprit.nodes] if culprit and culprit._finished else []
     return draw(program, culprit=blamed[:_BOXES], limit=_BOXES)
 
 
