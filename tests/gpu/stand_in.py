@@ -194,6 +194,15 @@ def _empty(shape, dtype=float):
     return array
 
 
+def _pad(array, pad_width, mode="constant", **options):
+    """A pad that is longer than its axis is made in rounds, and each round mirrors or repeats all that is filled."""
+    left = np.broadcast_to(pad_width, (array.ndim, 2))
+    while mode in ("reflect", "symmetric", "wrap") and array.size and left.any():
+        reach = [[size - (mode == "reflect") or left.max()] for size in array.shape]
+        array, left = np.pad(array, np.minimum(left, reach), mode, **options), left - np.minimum(left, reach)
+    return np.pad(array, left, mode, **options)
+
+
 class Device(contextlib.nullcontext):
     def synchronize(self):
         pass
@@ -214,7 +223,7 @@ def _modules():
     vars(cupy).update(cuda=SimpleNamespace(Device=Device, runtime=runtime), fft=SimpleNamespace())
     vars(cupy).update(linalg=SimpleNamespace(), from_dlpack=lambda tensor: _new(np.from_dlpack(tensor)))
     vars(cupy).update({name: Ufunc(getattr(np, name), name) for name in interface.UFUNCS})
-    own = {"empty": _empty, "take": partial(np.take, mode="wrap")}
+    own = {"empty": _empty, "take": partial(np.take, mode="wrap"), "pad": _pad}
     for parameters, names in interface.FUNCTIONS.items():
         for name in names.split():
             *package, last = name.split(".")

@@ -19,6 +19,10 @@ CASES = {
     "fmod of large integers": (lambda x: np.fmod(x[:, None], x[1:]), LARGE),
     "remainder": (lambda x: x[:, None] % x, FLOATS),
     "floor_divide": (lambda x: x[:, None] // x, FLOATS),
+    **{
+        f"a long pad, {mode}": (lambda x, mode=mode: np.pad(x, [(0, 5), (7, 1), (1, 9)], mode), CUBE)
+        for mode in ("reflect", "symmetric", "wrap", "edge")
+    },
     "sign": (np.sign, FLOATS),
     "clip at NaN": (lambda x: np.clip(x[:, None], x, 2), FLOATS),
     "nan_to_num": (lambda x: np.nan_to_num(x, posinf=0), FLOATS),
@@ -52,6 +56,11 @@ def test_it_answers_as_numpy_does(gpu, name):
         actual, expected = gpu.fetch(function(gpu.tensor(given))), function(given)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(*(x.astype(np.float32) if x.dtype == BF16 else x for x in (actual, expected)))
+
+
+def test_the_stand_in_pads_in_rounds_as_cupy_does():
+    padded = stand_in.cupy.pad(stand_in.asarray(np.arange(3)), [(1, 7)], "wrap")
+    assert stand_in.asnumpy(padded).tolist() == [2, 0, 1, 2, 0, 1, 2, 2, 0, 1, 2]
 
 
 def test_rounding_to_bfloat16_is_ml_dtypes(gpu):

@@ -10,11 +10,15 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import irrun
 from gpu import stand_in, suites, switch
 from irrun._cli.main import main
 from irrun._engine.devices import device as devices
+from irrun._engine.devices.placement import resident
+from irrun._engine.evaluator import Evaluator
+from irrun._engine.executors import reference_for
 from irrun._engine.kernels import aten as _registered  # noqa: F401
 from irrun._engine.kernels.registry import KERNELS, Kernel
 from planted import Lambda, triple
@@ -154,21 +158,25 @@ def test_a_delegated_op_in_bfloat16_crosses_to_torch_and_back(device, traffic):
     assert trace._steps[-1].how == "delegated" and not trace._fallbacks
 
 
-def test_the_reference_runs_without_tf32_and_leaves_the_settings(net, device, request):
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+def test_the_reference_runs_without_tf32_and_never_touches_the_settings(net, device, request, precision):
     settings, seen = (torch.backends.cuda.matmul, torch.backends.cudnn.conv), set()
     for each in settings:
         request.addfinalizer(partial(setattr, each, "fp32_precision", each.fp32_precision))
-        each.fp32_precision = "tf32"
+        each.fp32_precision = precision
 
-    class Watch(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            if function is torch.ops.aten.conv2d.default:
-                seen.update(each.fp32_precision for each in settings)
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function._opname in ("convolution", "addmm"):
+                seen.add((function._opname, args[0].dtype, *(each.fp32_precision for each in settings)))
             return function(*args, **kwargs or {})
 
+    program = resident(irrun.load(net, device=device))
     with Watch():
-        irrun.compare(net, device=device)
-    assert seen == {"ieee"} and [each.fp32_precision for each in settings] == ["tf32"] * 2
+        Evaluator(program, reference_for(program)).run(program._args)
+    dtype = torch.float64 if precision == "tf32" else torch.float32
+    assert seen == {(op, dtype, precision, precision) for op in ("convolution", "addmm")}
+    assert irrun.compare(net, device=device).ok
 
 
 @pytest.mark.slow

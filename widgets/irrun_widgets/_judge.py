@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from irrun._abandon import Abandoned, checkpoint
 from irrun._backends.spec import resolve
@@ -78,18 +78,24 @@ class Judge:
     def _compare(self) -> None:
         workspace = self._workspace
         try:
-            from irrun._compare.verb import compared  # It loads pandas, which a view of IR does without.
-
             self._give_way()
-            comparison = compared(
-                [workspace.program], self._backend, poll=checkpoint, sought=self._sought, **workspace.comparing
-            )
+            comparison = self._compared(**workspace.comparing)
         except Exception as error:
             if self.stopped or workspace.closed:
                 raise Abandoned from None
             workspace.publish("comparison", unjudged=f"No comparison: {one_line(error)}")
             return self._survey()
         self._adopt(comparison)
+
+    def _compared(self, **options: Any) -> Comparison:
+        from irrun._compare.verb import Comparison, compared  # It loads pandas, which a view of IR does without.
+
+        if (bound := self._workspace.bound) is None:
+            return compared([self._workspace.program], self._backend, poll=checkpoint, sought=self._sought, **options)
+        from irrun._compare.provenance import compare_with_module
+
+        overall, tolerances = options["overall"], options["tolerances"]
+        return Comparison._of([compare_with_module(bound, self._backend, overall, tolerances, None, checkpoint)])
 
     def _give_way(self) -> None:
         """To a search on the user's own function or command, which may not be safe to run twice at once."""

@@ -8,7 +8,7 @@ import irrun
 from irrun import IrrunError
 from irrun._backends.spec import resolve
 from irrun._compare.overrides import Tolerances, checked
-from irrun._formats.load import read
+from irrun._formats.load import is_module, read
 
 from ._dumps import dumps_of, has_dumps
 from ._search import BackgroundSearch
@@ -46,6 +46,10 @@ def workspace_of(source: Any, args: Any, backend: Any, options: dict[str, Any]) 
         backend = resolve(backend, program)._with_tolerance(overall)
     Tolerances(program, overall, options.get("tolerances"))  # A mistake in them is for the cell to show.
     workspace = Workspace(program, backend, dumps)
+    if is_module(reference):
+        from irrun._compare.provenance import bind
+
+        workspace.bound = bind(program, reference, None, None)  # It exports, which no background job may do.
     workspace.comparing = {"reference": reference, "overall": overall, "tolerances": options.get("tolerances")}
     return workspace
 

@@ -34,6 +34,7 @@ from ._text import one_line
 
 if TYPE_CHECKING:
     from irrun import Comparison, Culprit, Node, Program
+    from irrun._compare.provenance.binding import Bound
 
     from ._survey import Survey
 
@@ -67,7 +68,8 @@ class Inspected:
 class Workspace:
     """`result` is what was opened, if not a plain source: a Comparison, Trace, Culprit, Diff, FoundPass, Triage, or a
     list of Programs (pass dumps). A Diff, FoundPass or Triage has no `program`, and dumps may have none.
-    `comparing` holds further arguments for `_compare.verb.compared`.
+    `comparing` holds further arguments for `_compare.verb.compared`, and `bound` the export of a module
+    that was given as the reference.
 
     Ops go by name in Python, and by position in `nodes` (`entry.walk()`) in the browser.
     """
@@ -75,6 +77,7 @@ class Workspace:
     def __init__(self, program: Program | None = None, backend: Any = None, result: Any = None) -> None:
         self._program, self.backend, self.result = program, backend, result
         self.comparing: dict[str, Any] = {}
+        self.bound: Bound | None = None
         self.nodes: list[Node] = list(program.entry.walk()) if program else []
         self.positions = {node.name: position for position, node in enumerate(self.nodes)}
         self.lock = threading.RLock()
@@ -217,4 +220,4 @@ class Workspace:
         with self.lock:
             self._program = self.backend = self.result = self.stop = self.comparison = self.survey = None
             self.selected, self.nodes, self.positions, self.culprits = None, [], {}, ()
-            self.comparing = {}
+            self.comparing, self.bound = {}, None

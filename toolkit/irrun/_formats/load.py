@@ -15,6 +15,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._graph.program import Program
 from . import confined, entries, folders, jax, parts
+from .hollow import with_real_constants
 from .inputs import normalize_args, with_args
 from .notes import Partial
 
@@ -38,7 +39,8 @@ def load(
 
     `source` is an `nn.Module`, `ExportedProgram`, `fx.GraphModule`, `onnx.ModelProto`, JAX function, `Program`, IR
     text, or the path of a model, a log or a test-case folder. `args` is a tuple of tensors or arrays, a dict by input
-    name, or the path of an `.npz` file; without it, the source's own example inputs are used, or else seeded ones.
+    name, or files of inputs (`.npz`, `.npy`, `.pb`, `.safetensors`, `.pt`, Polygraphy's JSON, IREE's flags and values);
+    without it, the source's own example inputs are used, or else seeded ones.
     `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry` names a method or submodule to use in place of
     `forward`, or one of the programs in a file: by function, by pass, or by its position in `load_all`.
     `trusted=True` opens a `.pt2` file even if that may run code in it. `device` is "cpu", "cuda" or "cuda:N".
@@ -89,6 +91,12 @@ def load_all(source: Any, args: Any = None, **options: Any) -> list[Program]:
     return [place(bound.get(program) or with_args(program, None, None)) for program in programs]
 
 
+def is_module(value: Any) -> bool:
+    """Whether it is an `nn.Module` or an `ExportedProgram`. Whoever holds one has imported torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module | torch.export.ExportedProgram)
+
+
 def _placing(device: Any) -> Callable[[Program], Program]:
     """A GPU that is not there is reported at once, since an export can take minutes."""
     if str(device) == "cpu":
@@ -108,6 +116,8 @@ class _Opened:
     folder: Path | None = None
 
     def bind(self, program: Program) -> Program:
+        if self.folder:
+            program = with_real_constants(program, self.folder)
         if self.folder and self.args is None and not self.kwargs:
             return with_args(program, folders.read_case(self.folder, program).inputs, None)
         return with_args(program, self.args, self.kwargs)
@@ -138,11 +148,11 @@ def _open(
             confined.inside(source, saved.name)
             if args is None and not kwargs and os.path.exists(source / "inputs.npz"):
                 args = confined.inside(source, "inputs.npz")
-            source = saved
+            source = with_real_constants(read(saved, entry=entry, trusted=trusted), source)
     program = _single_program(source, trusted, name, copy)
     if dynamic_shapes is not None:
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")
-    args = normalize_args(args, raw=program is None or program.format != "aten")
+    args = normalize_args(args, raw=not jax.is_jax_source(source) if program is None else program.format != "aten")
     if program is None:
         return _open_ir(source, args, kwargs)
     if name is not None and name.removeprefix("@") not in ("forward", program.entry.name):

@@ -1,29 +1,22 @@
 """Turn one call of an ATen op into a small program of simpler ops, by tracing torch's decomposition of it.
 
-The trace runs on fake tensors, so torch supplies the formula and computes no value.
+The trace runs on tensors without data, so torch supplies the formula and computes no value.
 """
 
 from __future__ import annotations
 
-import contextlib
-import logging
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ..._formats.aten import schema
 from ..._formats.aten.format import ATEN
-from ..._formats.aten.quiet import TRACING
 from ..._formats.aten.reader import Reader
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Token, map_attribute
@@ -31,6 +24,7 @@ from ..._graph.program import Program
 from ..._graph.storage import Tensor
 from ..._graph.types import TensorType, dtype_named, is_narrow
 from ..._guest.fx import resolve, resolve_token
+from .recorder import record
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -53,8 +47,8 @@ class _Tensor:
         capacity = storage.root(array).nbytes // array.itemsize
         return cls(array.dtype.name, array.shape, storage.strides(array), storage.offset(array), capacity)
 
-    def fake(self) -> torch.Tensor:
-        memory = torch.empty(self.capacity, dtype=getattr(torch, self.dtype), device="cpu")
+    def meta(self) -> torch.Tensor:
+        memory = torch.empty(self.capacity, dtype=getattr(torch, self.dtype), device="meta")
         if 0 in self.shape:
             return memory.new_empty(self.shape)
         return memory.as_strided(self.shape, self.strides, self.offset)
@@ -131,40 +125,24 @@ def torch_argument(tensors: Sequence[torch.Tensor], item: Any) -> Any:
 def _trace(formula: Callable[..., Any], call: _Call) -> Program | None:
     def function(*tensors: torch.Tensor) -> Any:
         argument = partial(torch_argument, tensors)
-        with torch._C.DisableTorchFunction():  # Or the tracer catches the call to a C++ formula, and records the op.
-            result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})
+        result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})
         if result is NotImplemented:
             raise NotImplementedError
         return list(result) if isinstance(result, tuple | list) else [result]
 
     try:
-        with TRACING, _quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False), enable_python_dispatcher():
-            with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True):
-                fakes = [tensor.fake() for tensor in call.tensors]
-            # Before dispatch, so that a composite op inside stays whole and can use its own kernel.
-            module = make_fx(function, tracing_mode="fake", pre_dispatch=True)(*fakes)
-        return _read(module, call.op)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch._C.DisableTorchFunction():
+            return _read(record(function, map(_Tensor.meta, call.tensors)), call.op)
     except Exception:  # Formulas that branch on values, or do not cover these arguments, fail in many ways.
         return None
 
 
-def _read(module: torch.fx.GraphModule, name: str) -> Program:
+def _read(graph: torch.fx.Graph, name: str) -> Program:
+    module: Any = SimpleNamespace(graph=graph)  # While the user exports, every real module is patched.
     reader = Reader(module)
     inputs = tuple(map(reader.value, module.graph.find_nodes(op="placeholder")))
     nodes: list[Node] = []
-    results = reader.body(module, inputs, nodes, Origin(), False)
+    results = reader.body(module, inputs, nodes, Origin())
     # Backward ops give None for a gradient that is not wanted, and it must keep its place.
     outputs = reader.results([reader.constant("absent", None) if each is None else each for each in results])
     return Program(Function(name, inputs, tuple(nodes), outputs), reader.constants, ATEN)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Torch logs a failed trace at length, but here that only means that the op will be delegated."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(level)

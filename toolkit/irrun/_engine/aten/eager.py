@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from ..._errors import IrrunError
 from ..._formats.aten import schema
-from ..._formats.aten.describe import returns_bare, to_module
-from ..._formats.aten.quiet import TRACING
+from ..._formats.aten.describe import returns_bare
 from ..._formats.aten.tensors import Bridge
-from ..._graph.model import Node, Operand, Region, Token
+from ..._graph import storage
+from ..._graph.model import Function, Node, Operand, Region, Token
 from ..._guest.fx import resolve, resolve_token
 from ..evaluator import Context, How
 from ..kernels.registry import NAMESPACE
 from . import control
+from .modes import Seeded, WithoutTf32
 
-_SETTINGS = threading.RLock()
 _WIDE = {"float16": "float64", "bfloat16": "float64", "float32": "float64", "complex64": "complex128"}
 
 
@@ -40,69 +39,87 @@ class Eager:
         return (self.call(node, operands, context) if results is None else results), "delegated"
 
     def call(self, node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
-        if self.precise and node.op == "aten._assert_tensor_metadata.default":
-            return []
         device = getattr(NAMESPACE.get(), "device", None)
-        bridge, place = Bridge(device), device.torch_name if device else "cpu"
+        bridge = Bridge(device)
+        with torch.no_grad():
+            results = _Call(self, context, device).apply(node, list(map(bridge.to_torch, operands)))
+        return list(map(bridge.to_numpy, results))
+
+
+@dataclass
+class _Call:
+    """One execution of a node and its regions. It uses no `nn.Module`: while the user exports, those are patched."""
+
+    eager: Eager
+    context: Context
+    device: Any
+
+    def apply(self, node: Node, operands: Sequence[Any]) -> list[Any]:
+        precise = self.eager.precise
+        if precise and node.op == "aten._assert_tensor_metadata.default":
+            return []
+        if node.op == "higher_order.wrap_with_autocast" and self._place != "cpu":
+            raise storage.NeedsHost("The CPU's autocast applies only to its own tensors.")
 
         def leaf(item: Any) -> Any:
             if isinstance(item, Operand):
-                return bridge.to_torch(operands[item.index])
+                return operands[item.index]
             if isinstance(item, Region):
-                return to_module(node.regions[item.index], context.constants, bare=returns_bare(node, item.index))
+                return partial(self._run, node.regions[item.index], returns_bare(node, item.index))
             if isinstance(item, Token) and item.kind == "device":
-                return torch.device(place)
+                return torch.device(self._place)
             if isinstance(item, Token):
-                # `view(dtype)` reads bits, so a wider dtype would change its meaning.
-                widens = self.precise and node.op != "aten.view.dtype"
+                # `view(dtype)` reads bits, so a wider dtype would change its meaning. Autocast takes no float64.
+                widens = precise and node.op not in ("aten.view.dtype", "higher_order.wrap_with_autocast")
                 return resolve_token(item.kind, _WIDE.get(item.name, item.name) if widens else item.name)
             return item
 
         argument = partial(_mapped, leaf, tuple if node.regions else list)
         args, kwargs = schema.call_arguments(node)
-        with (
-            torch.no_grad(),
-            self._seeded(node, context, place),
-            _without_tf32() if device else contextlib.nullcontext(),
-        ):
+        with contextlib.ExitStack() as modes:
+            if not node.regions:  # Higher-order ops refuse to run under a mode.
+                if node.unstable == "random" or not node.op.startswith(("aten.", "prims.")):
+                    modes.enter_context(self._seeded.active())
+                if self.device:
+                    modes.enter_context(WithoutTf32().active())
             result = resolve(node.op)(*map(argument, args), **{key: argument(arg) for key, arg in kwargs.items()})
-            results = list(result if schema.is_packed(node) else [result])[: len(node.outputs)]
-            if node.unstable == "uninitialised" and not node.aliases and not node.regions:
-                results[0].untyped_storage().fill_(self.seed)  # So that two seeds show what is never written.
-        return [bridge.to_numpy(self._widened(node, each)) for each in results]
+        results = list(result if schema.is_packed(node) else [result])[: len(node.outputs)]
+        if node.unstable == "uninitialised" and not node.aliases and not node.regions:
+            results[0].untyped_storage().fill_(self.eager.seed)  # So that two seeds show what is never written.
+        return [self._widened(node, each) for each in results]
+
+    @property
+    def _place(self) -> str:
+        return self.device.torch_name if self.device else "cpu"
+
+    @cached_property
+    def _seeded(self) -> Seeded:
+        return Seeded(zlib.crc32(repr(self.context.path).encode()), self._place)
+
+    def _run(self, region: Function, bare: bool, *args: Any) -> Any:
+        values = self._constants([value.name for value in region.captures])
+        values.update(zip((value.name for value in region.inputs), args, strict=True))
+        for node in region.nodes:
+            results = self.apply(node, [values[value.name] for value in node.inputs])
+            values.update(zip((value.name for value in node.outputs), results, strict=True))
+        outputs = tuple(values[value.name] for value in region.outputs)
+        return outputs[0] if bare else outputs
+
+    def _constants(self, names: Sequence[str]) -> dict[str, Any]:
+        """Copies, since the region may write to them."""
+        tensors = map(Bridge(self.device).to_torch, storage.copy_all(self.context.constants[name] for name in names))
+        return dict(zip(names, tensors, strict=True))
 
     def _widened(self, node: Node, result: Any) -> Any:
         """Factories and integer division give the default dtype without naming it."""
-        if self.precise and not node.aliases and getattr(result, "dtype", None) == torch.float32:
+        if self.eager.precise and not node.aliases and getattr(result, "dtype", None) == torch.float32:
             return result.double()
         return result
-
-    @contextlib.contextmanager
-    def _seeded(self, node: Node, context: Context, place: str) -> Iterator[None]:
-        if node.unstable != "random":
-            yield
-            return
-        gpus = [] if place == "cpu" else [torch.device(place).index]
-        with TRACING, torch.random.fork_rng(devices=gpus):  # The generator is the whole process's.
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)):
-                generator.manual_seed(zlib.crc32(repr(context.path).encode()))
-            yield
 
 
 def require_cuda(place: str) -> None:
     if place != "cpu" and not torch.cuda.is_available():
         raise IrrunError(f"The reference cannot run on {place}: this torch ({torch.__version__}) finds no GPU.")
-
-
-@contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
-    """cuDNN rounds float32 operands to ten bits by default. The settings are the whole process's, hence the lock."""
-    with _SETTINGS, contextlib.ExitStack() as stack:
-        for settings in (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn):
-            if settings.fp32_precision == "tf32":
-                stack.callback(setattr, settings, "fp32_precision", "tf32")
-                settings.fp32_precision = "ieee"
-        yield
 
 
 def _mapped(leaf: Callable[[Any], Any], sequence: type, item: Any) -> Any:

@@ -18,7 +18,7 @@ _MOVES = """reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to
 diag tril triu split array_split hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d fft.fftshift fft.ifftshift"""
 _JOINS = "concatenate stack vstack hstack dstack column_stack"
 _COMPUTES = """mean var std all any argmax argmin cumsum cumprod trace diff round nonzero argwhere flatnonzero argsort
-sort partition median bincount angle sinc pad unravel_index fft.fft fft.ifft fft.rfft fft.irfft fft.fftn
+sort partition median bincount angle sinc unravel_index fft.fft fft.ifft fft.rfft fft.irfft fft.fftn
 fft.ifftn fft.rfftn fft.irfftn linalg.norm linalg.det linalg.slogdet"""
 _PAIRS = "tensordot dot inner outer vdot kron searchsorted isin"
 _SOLVERS = "linalg.solve linalg.inv linalg.cholesky linalg.svd linalg.eigh linalg.eigvalsh linalg.matrix_power"
@@ -48,6 +48,17 @@ def _move(name: str, device: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     if name.startswith("atleast") and args:
         return tuple(moved(name, device.tensor(each)) for each in (x, *args))
     return moved(name, device.tensor(x), *args, **kwargs)
+
+
+def _pad(device: Any, array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
+    """Where a pad is longer than its axis, CuPy goes on to mirror or repeat the padding too, and NumPy does not."""
+    if mode not in ("reflect", "symmetric", "wrap"):
+        return _compute("pad", device, array, pad_width, mode, **options)
+    if options:
+        raise NeedsHost(f"CuPy's pad differs from NumPy's in the mode {mode}.")
+    for axis, widths in enumerate(np.broadcast_to(plain(pad_width), (array.ndim, 2))):
+        array = indexing.take(device, array, np.pad(np.arange(array.shape[axis]), widths, mode), axis)
+    return array
 
 
 def _result_type(device: Any, *values: Any) -> np.dtype:
@@ -196,6 +207,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(indexing, name) for name in ("take", "take_along_axis", "put_along_axis", "compress")},
     "einsum": _einsum,
     "where": _where,
+    "pad": _pad,
     "clip": _clip,
     "nan_to_num": _nan_to_num,
     "meshgrid": _meshgrid,

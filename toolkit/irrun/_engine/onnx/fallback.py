@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,7 +82,7 @@ def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
     inputs = [helper.make_value_info(name, type_for(operand)) for name, operand in feeds.items()]
     graph = GraphProto(node=[proto], input=inputs, output=[ValueInfoProto(name=name) for name in proto.output])
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             opsets = {"": NEWEST, proto.domain: node.opset or NEWEST}
             results = ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)
     except NotImplementedError as error:

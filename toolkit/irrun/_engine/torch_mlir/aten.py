@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -16,7 +15,6 @@ import torch
 
 from ..._errors import IrrunError
 from ..._formats.aten import schema
-from ..._formats.aten.quiet import TRACING
 from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
@@ -25,6 +23,7 @@ from ..._graph.types import Dim, OpaqueType, TensorType, Type, type_of
 from ..._guest.fx import resolve, resolve_token
 from ..aten.decompose import torch_argument
 from ..aten.executor import AtenEngine
+from ..aten.modes import Seeded
 from ..evaluator import Context, How
 from ..kernels.registry import NoKernel
 from .departures import in_atens_terms
@@ -134,7 +133,7 @@ def _with_aliases(bound: Node, node: Node) -> Node:
 
 def _result_types(bound: Node, tensors: Sequence[np.ndarray]) -> list[Type]:
     """The engine needs the number of results and their dtypes, which a list or an unrefined type does not give."""
-    with TRACING, torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), Seeded(0).active():
         with contextlib.suppress(NotImplementedError, RuntimeError):  # Some ops need the values.
             return _types_on(bound, [_meta(tensor) for tensor in tensors])
         return _types_on(bound, [Bridge().to_torch(tensor.copy()) for tensor in tensors])

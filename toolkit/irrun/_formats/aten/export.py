@@ -20,6 +20,7 @@ from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..generate import generate_inputs
+from ..input_words import ordered_for
 from ..inputs import checked_args
 from .arguments import Signature, as_torch
 from .examples import traced_arguments
@@ -98,7 +99,7 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
         targets[spec.kind == InputKind.USER_INPUT, spec.target or node.name] = bound[-1]
 
     nodes: list[Node] = []
-    results = list(zip(signature.output_specs, reader.body(module, bound, nodes, Origin(), False), strict=True))
+    results = list(zip(signature.output_specs, reader.body(module, bound, nodes, Origin()), strict=True))
     for spec, value in results:
         if spec.kind.name in _WRITTEN_BACK:
             nodes.append(_write_back(targets[spec.kind == OutputKind.USER_INPUT_MUTATION, spec.target], value))
@@ -187,6 +188,7 @@ def _parameter_names(exported: torch.export.ExportedProgram) -> tuple[str, ...]:
 
 
 def _split_arguments(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple, dict]:
+    args = ordered_for(module.forward, args)
     name, forward = type(module).__name__, inspect.signature(module.forward)
     if isinstance(args, Mapping):
         positional, keywords = (), {**args, **(kwargs or {})}

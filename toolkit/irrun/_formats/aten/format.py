@@ -16,6 +16,7 @@ from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..base import BaseFormat
 from ..inputs import arguments_of, checked_args, in_order
+from . import apart
 from .describe import describe, to_exported
 from .quiet import quietly
 from .source import module_source
@@ -33,13 +34,8 @@ class AtenFormat(BaseFormat):
         return {**describe(program.entry, program.constants), "default_dtype": dtype_name(torch.get_default_dtype())}
 
     def save(self, program: Program, path: Path) -> None:
-        try:
-            with quietly(), replacing(path.expanduser()) as file:
-                torch.export.save(to_exported(program, arguments_of(program)), file)
-        except IrrunError:
-            raise
-        except Exception as error:
-            raise IrrunError(f"Cannot write {path}: torch.export refuses the program: {summarize(error)}") from error
+        alone = Program(program.entry, dict(program.constants), self, arguments_of(program))
+        apart.call(_save, alone, path)
 
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
         """Takes the arguments as the module did, or one for each of the program's flat inputs."""
@@ -62,6 +58,16 @@ class AtenFormat(BaseFormat):
             checked_args(program, flat)  # Its complaint, if it has one, is the plainer.
             raise IrrunError(f"The program was exported for inputs with {guard}. Load the module with these ones.")
         return flat
+
+
+def _save(program: Program, path: Path) -> None:
+    try:
+        with quietly(), replacing(path.expanduser()) as file:
+            torch.export.save(to_exported(program, arguments_of(program)), file)
+    except IrrunError:
+        raise
+    except Exception as error:
+        raise IrrunError(f"Cannot write {path}: torch.export refuses the program: {summarize(error)}") from error
 
 
 def _is_flat(value: Value, given: Any) -> bool:

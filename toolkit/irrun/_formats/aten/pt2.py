@@ -22,6 +22,7 @@ from ..._graph.program import Program
 from ..._graph.types import dtype_named
 from ..archive import Archive, Damaged, Unsafe
 from ..source import quote
+from . import apart
 from .export import from_exported
 from .pt2_archive import TorchArchive
 from .pt2_json import parse
@@ -35,6 +36,10 @@ _BEFORE_2_8 = "serialized_exported_program.json"
 
 def read_pt2(path: Path, trusted: bool, entry: str | None = None) -> Program:
     """`entry` chooses among the programs of an archive that holds several."""
+    return apart.call(_read_file, path, trusted, entry)
+
+
+def _read_file(path: Path, trusted: bool, entry: str | None) -> Program:
     try:
         with path.open("rb") as file, quietly():
             try:

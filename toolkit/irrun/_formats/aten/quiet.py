@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-# Tracing patches `nn.Module` and sets modes for the whole process, and a debugger runs the engine on other threads.
-TRACING = threading.RLock()
+# Tracing patches `nn.Module` and sets modes for the whole process, and `triage` reads its cases on several threads.
+_TRACING = threading.RLock()
 
 
 class _Held:
@@ -41,7 +41,7 @@ def quietly() -> Iterator[None]:
     loggers = [each for name, each in list(logging.root.manager.loggerDict.items()) if name.split(".")[0] == "torch"]
     handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
     stderr = _Held(sys.stderr)
-    with TRACING, contextlib.ExitStack() as stack:
+    with _TRACING, contextlib.ExitStack() as stack:
         for handler in handlers:
             handler.addFilter(drop)
             stack.callback(handler.removeFilter, drop)

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -16,11 +16,15 @@ from ..._graph.model import Function, Node, Operand, Origin, Region, Token, Valu
 from ..._graph.types import Dim, OpaqueType, ScalarType, TensorType, Type, type_of
 from ..._guest.fx import PYTHON_OPS
 from . import schema
+from .autocast import casts
 from .origins import origin_of
 from .tensors import Bridge, dtype_name
 
 _PYTHON_NAMES = {target: name for name, target in PYTHON_OPS.items()}
 _SCALARS = ((torch.SymBool | bool, "bool"), (torch.SymInt | int, "int"), (torch.SymFloat | float, "float"))
+
+# The enabled autocast block that a node is in: one that stays a block, or one that is read as the casts that it made.
+Autocast = Literal["block", "casts", None]
 
 
 class Reader:
@@ -44,7 +48,12 @@ class Reader:
         return value
 
     def body(
-        self, module: torch.fx.GraphModule, inputs: Sequence[Any], nodes: list[Node], outer: Origin, autocast: bool
+        self,
+        module: torch.fx.GraphModule,
+        inputs: Sequence[Any],
+        nodes: list[Node],
+        outer: Origin,
+        autocast: Autocast = None,
     ) -> Any:
         """Append the graph's nodes to `nodes` and return its result, in which values stand for fx nodes."""
         scope: dict[torch.fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -57,12 +66,14 @@ class Reader:
                 scope[node] = self.constant(node.name, found) if isinstance(found, torch.Tensor) else found
             elif node.target is operator.getitem and isinstance(args[0], tuple | list):
                 scope[node] = args[0][args[1]]
-            elif _is_transparent(node) and not (autocast and _is_autocast(node)):
+            elif _is_transparent(node) and not (autocast == "block" and _is_cpu_autocast(node)):
                 start = next(i for i, arg in enumerate(args) if isinstance(arg, torch.fx.GraphModule))
-                scope[node] = self.body(args[start], args[start + 1 :], nodes, origin_of(node, outer), autocast)
+                scope[node] = self.body(
+                    args[start], args[start + 1 :], nodes, origin_of(node, outer), _inside(node, autocast)
+                )
             elif node.op == "call_function":
                 made = self._node(node, args, kwargs, origin_of(node, outer), autocast)
-                nodes.append(made)
+                nodes += self._with_casts(made, node) if autocast == "casts" else [made]
                 scope[node] = made.outputs if schema.is_packed(made) else next(iter(made.outputs), None)
             elif node.op != "placeholder":
                 raise IrrunError(
@@ -80,7 +91,7 @@ class Reader:
         )
 
     def _node(
-        self, node: torch.fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin, autocast: bool
+        self, node: torch.fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin, autocast: Autocast
     ) -> Node:
         target, name = node.target, self._name(node)
         inputs: list[Value] = []
@@ -93,9 +104,7 @@ class Reader:
                 inputs.append(arg)
                 return Operand(len(inputs) - 1)
             if isinstance(arg, torch.fx.GraphModule):
-                regions.append(
-                    self._region(arg, f"{name}_region{len(regions)}", origin, autocast or _is_autocast(node))
-                )
+                regions.append(self._region(arg, f"{name}_region{len(regions)}", origin, _inside(node, autocast)))
                 return Region(len(regions) - 1)
             return tuple(map(attribute, arg)) if isinstance(arg, tuple | list) else _literal(arg, node)
 
@@ -111,7 +120,16 @@ class Reader:
         )
         return _with_effects(made, node) if is_overload else _with_region_effects(made)
 
-    def _region(self, module: torch.fx.GraphModule, name: str, origin: Origin, autocast: bool) -> Function:
+    def _with_casts(self, made: Node, node: torch.fx.Node) -> list[Node]:
+        inputs, nodes = list(made.inputs), []
+        for index, declared in casts(made, node.target).items():
+            source = inputs[index]
+            cast = inputs[index] = Value(self._fresh(f"{source.name}_{declared.dtype}"), declared)
+            attrs = {"self": Operand(0), "dtype": Token("dtype", declared.dtype)}
+            nodes.append(Node("aten._to_copy.default", cast.name, (source,), (cast,), attrs, origin=made.origin))
+        return [*nodes, replace(made, inputs=tuple(inputs))]
+
+    def _region(self, module: torch.fx.GraphModule, name: str, origin: Origin, autocast: Autocast) -> Function:
         inputs = tuple(map(self.value, module.graph.find_nodes(op="placeholder")))
         nodes: list[Node] = []
         outputs = self.results(self.body(module, inputs, nodes, origin, autocast))
@@ -233,10 +251,26 @@ def _is_autocast(node: torch.fx.Node) -> bool:
     return node.op == "call_function" and _op_name(node.target) == "higher_order.wrap_with_autocast"
 
 
+def _is_cpu_autocast(node: torch.fx.Node) -> bool:
+    """Whether the block does on the CPU what it did at export: it names the CPU, and its tensors were there."""
+    if not _is_autocast(node) or node.args[0] != "cpu":
+        return False
+    examples = (each.meta.get("val") for each in node.all_input_nodes)
+    return all(each.device.type == "cpu" for each in examples if isinstance(each, torch.Tensor))
+
+
+def _inside(node: torch.fx.Node, outer: Autocast) -> Autocast:
+    if _is_cpu_autocast(node):
+        return "block" if node.args[2] or outer == "block" else outer
+    if _is_autocast(node) and outer != "block":
+        return "casts" if node.args[2] else outer if node.args[0] == "cpu" else None
+    return outer
+
+
 def _is_transparent(node: torch.fx.Node) -> bool:
-    """A `no_grad` block or a disabled autocast: it changes no value, so its ops are read in its place."""
+    """A block whose ops are read in its place: `no_grad`, or an autocast that is disabled or not the CPU's."""
     if _is_autocast(node):
-        return not node.args[2]
+        return not (node.args[2] and _is_cpu_autocast(node))
     return node.op == "call_function" and _op_name(node.target) == "higher_order.wrap_with_set_grad_enabled"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from ..registry import Array, Namespace, kernel
@@ -64,6 +65,13 @@ def diag(xp: Namespace, x: Array, diagonal: int) -> Array:
 @kernel("aten.diagflat.default", widen=False)
 def diagflat(xp: Namespace, x: Array, offset: int) -> Array:
     return xp.diag(x.reshape(-1), offset)
+
+
+@kernel("aten.combinations.default", widen=False)
+def combinations(xp: Namespace, x: Array, r: int, with_replacement: bool) -> Array:
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    picks = xp.asarray(list(choose(range(len(x)), r)), xp.int64)
+    return x.take(picks.reshape(-1, r) if r else picks.reshape(0), 0)
 
 
 @kernel("aten.pixel_shuffle.default", widen=False)

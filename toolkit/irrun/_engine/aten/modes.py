@@ -1,0 +1,83 @@
+"""Dispatch modes that belong to one thread, for torch's ops on a debugger's threads while the user's code runs.
+
+Torch's generator, its TF32 settings and the flags that `with TorchDispatchMode()` sets are the whole process's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..._graph.storage import NeedsHost
+
+_PRODUCTS = {
+    *("mm", "bmm", "addmm", "addbmm", "baddbmm", "_addmm_activation", "mv", "addmv", "addmm_", "addbmm_", "baddbmm_"),
+    *("convolution", "_convolution", "convolution_backward", "cudnn_convolution", "_cudnn_rnn"),
+}
+_WIDE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_NARROW = {wide: narrow for narrow, wide in _WIDE.items()}
+
+
+class ThreadMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first op would import Dynamo.
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+
+class Seeded(ThreadMode):
+    """Random ops draw from a generator of its own, also inside ops that take none, such as dropout and custom ops."""
+
+    def __init__(self, seed: int, place: str = "cpu") -> None:
+        super().__init__()
+        self._place, self._generator = place, torch.Generator(place).manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        names = [argument.name for argument in func._schema.arguments]
+        if "generator" in names:
+            given = {**dict(zip(names, args, strict=False)), **kwargs}
+            return func(*args, **kwargs) if given.get("generator") else func(**{**given, "generator": self._generator})
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if is_random and self._place != "cpu":
+            raise NeedsHost("Random numbers are drawn on the host.")  # CUDA's fused kernels take no generator.
+        is_meta = _pytree.tree_any_only(torch.Tensor, lambda tensor: tensor.is_meta, (args, kwargs))
+        if is_meta or (not is_random and func.namespace in ("aten", "prims")):
+            return func(*args, **kwargs)
+        with self.active():  # Straight to the kernel, whose own calls come back here.
+            key = torch._C.DispatchKey.CPU if self._place == "cpu" else torch._C.DispatchKey.CUDA
+            return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+class WithoutTf32(ThreadMode):
+    """A float32 product that CUDA is allowed to compute with ten bits is computed in float64, and rounded."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func._opname not in _PRODUCTS or getattr(args[0], "dtype", None) not in _WIDE or not _allows_tf32(func):
+            return func(*args, **kwargs)
+        wide_args, wide_kwargs = _converted((args, kwargs), _WIDE)
+        result = _converted(func(*wide_args, **wide_kwargs), _NARROW)
+        return kwargs.get("out", args[0]).copy_(result) if func._schema.is_mutable else result
+
+
+def _allows_tf32(func: Any) -> bool:
+    cudnn, name = torch.backends.cudnn, func._opname
+    own = [cudnn.conv] if "convolution" in name else [cudnn.rnn] if "rnn" in name else []
+    return any(settings.fp32_precision == "tf32" for settings in (*own, torch.backends.cuda.matmul))
+
+
+def _converted(tree: Any, dtypes: dict[torch.dtype, torch.dtype]) -> Any:
+    return _pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(dtypes.get(tensor.dtype, tensor.dtype)), tree)
