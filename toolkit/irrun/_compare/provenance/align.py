@@ -1,7 +1,8 @@
-"""Which value of a file stands for which value of the module. Neither names of values nor numbers have a say.
+"""Which value of a file stands for which value of the module. Names of values have no say.
 
 Values are sorted into classes by what is known of them. A class pairs off, in call order, only if it is equally large
-on both sides, and a pair stands only if both of its values follow the same pair.
+on both sides, and a pair stands only if both of its values follow the same pair. Of ops that follow one pair either
+may be called first, so those wait for their modules, their contents or their readers to tell them apart.
 """
 
 from __future__ import annotations
@@ -10,18 +11,24 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from .flow import Flow, Result
 from .kinds import FOLDED, MOVE
 from .marks import Mark
+from .ties import equal_pairs
 
 Pairs = dict[str, str]
 Key = Callable[[Flow, Result], Hashable | None]
+Read = Callable[[str], Any]
+Classes = dict[Hashable, tuple[list[Result], list[Result]]]
 _PLACES = (("module",), ("module", "line"), ("line",), ())
 
 
-def align(file: Flow, module: Flow, inputs: Mapping[str, str], outputs: Iterable[tuple[str, str]]) -> Pairs:
-    """From names in the file to names in the module, one to one."""
+def align(
+    file: Flow, module: Flow, inputs: Mapping[str, str], outputs: Iterable[tuple[str, str]], reads: tuple[Read, Read]
+) -> Pairs:
+    """From names in the file to names in the module, one to one. `reads` give the contents of each side's values."""
     aligner = _Aligner(file, module, inputs)
     for place in _PLACES:
         aligner.pair_off(_by_op(place, moves=False))
@@ -31,6 +38,8 @@ def align(file: Flow, module: Flow, inputs: Mapping[str, str], outputs: Iterable
         count = len(aligner.pairs)
         for place in _PLACES:
             aligner.pair_off(_by_op(place, moves=False), near=1)
+        aligner.break_ties(*reads)  # Before readers have a say, since they may be what is wrong.
+        for place in _PLACES:
             aligner.pair_off(_by_op(place, moves=True), near=2)
         if count == len(aligner.pairs):  # Weaker evidence waits until the stronger has nothing more to say.
             aligner.pair_operands()
@@ -105,6 +114,7 @@ class _Aligner:
         self.file, self.module, self.pairs = file, module, dict(inputs)
         self._order = {name: position for position, name in enumerate(module.sources)}
         self._known: tuple[int, list[dict[str, tuple[float, float]]]] = -1, []
+        self._weighed: set[tuple[Result, ...]] = set()
 
     def add(self, pairs: Iterable[tuple[str, str]]) -> None:
         taken = set(self.pairs.values())
@@ -115,23 +125,41 @@ class _Aligner:
 
     def pair_off(self, key: Key, near: int = 0) -> None:
         """With `near`, classes are split by the pair that their values follow (1), and the one they lead to (2)."""
+        proposed = [
+            (label, one, other)
+            for label, (ours, theirs) in enumerate(self._classes(key, near).values())
+            if len(ours) == len(theirs)
+            for one, other in zip(ours, theirs, strict=True)
+            if _may_be(one, other)
+        ]
+        while proposed:  # What followed a doubtful pair may become doubtful without it.
+            here, there = self._neighbours(self.pairs | {one.name: other.name for _, one, other in proposed})
+            places = {
+                (one, other): ((label, here[one.name][0]), (label, there[other.name][0]))
+                for label, one, other in proposed
+            }
+            if not (doubtful := _doubtful(places)):
+                self.pairs.update((one.name, other.name) for (one, other), (a, b) in places.items() if a == b)
+                return
+            proposed = [each for each in proposed if each[1:] not in doubtful]
+
+    def break_ties(self, read_ours: Read, read_theirs: Read) -> None:
+        """Of like ops that follow one pair, those with equal contents are pairs. Such a pair cannot look wrong."""
+        for ours, theirs in self._classes(_by_op((), moves=True), near=1).values():
+            if len(ours) * len(theirs) > 1 and (rivals := (*ours, *theirs)) not in self._weighed:
+                self._weighed.add(rivals)
+                equal = equal_pairs([read_ours(x.name) for x in ours], [read_theirs(x.name) for x in theirs])
+                self.add((ours[i].name, theirs[j].name) for i, j in equal if _may_be(ours[i], theirs[j]))
+
+    def _classes(self, key: Key, near: int) -> Classes:
         if self._known[0] != len(self.pairs):
             self._known = len(self.pairs), self._neighbours(self.pairs)
-        classes: dict[Hashable, tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
+        classes: Classes = defaultdict(lambda: ([], []))
         for side, (flow, taken) in enumerate(((self.file, set(self.pairs)), (self.module, set(self.pairs.values())))):
             for name, result in flow.results.items():
                 if name not in taken and (found := key(flow, result)) is not None:
                     classes[found, self._known[1][side][name][:near]][side].append(result)
-        proposed = {
-            one.name: other.name
-            for ours, theirs in classes.values()
-            if len(ours) == len(theirs)
-            for one, other in zip(ours, theirs, strict=True)
-            if one.mark.module in (None, other.mark.module)
-        }
-        if proposed:
-            here, there = self._neighbours(self.pairs | proposed)
-            self.pairs.update((one, other) for one, other in proposed.items() if here[one][0] == there[other][0])
+        return classes
 
     def pair_operands(self) -> None:
         """Two ops of one kind read the same thing, if all else that they read is aligned.
@@ -149,7 +177,7 @@ class _Aligner:
                     operand = others[0] if rest[0].mark.kind == "copy_of" else self._before_copies(others[0])
                     # Two transposes in a row may have become one.
                     may_be_merged = theirs.mark.kind == operand.mark.kind == "transpose"
-                    if not may_be_merged and rest[0].mark.module in (None, operand.mark.module):
+                    if not may_be_merged and _may_be(rest[0], operand):
                         found[rest[0].name, operand.name] = None
         ours_count, theirs_count = Counter(one for one, _ in found), Counter(other for _, other in found)
         self.add((one, other) for one, other in found if ours_count[one] == theirs_count[other] == 1)
@@ -181,6 +209,26 @@ class _Aligner:
         ours = {one: self._order[other] for one, other in pairs.items() if other in self._order}
         theirs = {other: self._order[other] for other in pairs.values() if other in self._order}
         return [_neighbours(self.file, ours), _neighbours(self.module, theirs)]
+
+
+def _may_be(one: Result, other: Result) -> bool:
+    return one.mark.module in (None, other.mark.module)
+
+
+def _doubtful(places: Mapping[tuple[Result, Result], tuple[Hashable, Hashable]]) -> set[tuple[Result, Result]]:
+    """The pairs that another order of calls would have made otherwise.
+
+    A value's place is its class and the pair that it follows. Either several ops have one place, or two pairs have
+    each other's. A pair that is out of place alone is no matter of order: its op reads the wrong value.
+    """
+    found = set()
+    for side in (0, 1):
+        makers = defaultdict(set)
+        for pair, place in places.items():
+            makers[place[side]].add(pair[side].maker)
+        vacant = {place[1 - side] for place in places.values() if place[0] != place[1]}
+        found |= {pair for pair, place in places.items() if len(makers[place[side]]) > 1 or place[side] in vacant}
+    return found
 
 
 def _shape(flow: Flow, name: str) -> object:

@@ -15,14 +15,18 @@ from .kinds import operands_read
 from .marks import Mark
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
-    """A tensor that an op of the module may have made. `operands` are those that depend on the program's inputs."""
+    """A tensor that an op of the module may have made. `operands` are those that depend on the program's inputs.
+
+    The results of one op have one `maker`.
+    """
 
     name: str
     type: TensorType
     mark: Mark
     operands: tuple[str, ...]
+    maker: int
 
 
 @dataclass
@@ -49,6 +53,7 @@ def flow_of(
     order = dict.fromkeys(inputs, -1)
     written: dict[str, tuple[int, tuple[str, ...]]] = {}
     types: dict[str, object] = {}
+    makers: dict[str, int] = {}
     packed: dict[str, tuple[str, ...]] = {}
 
     def read(value: Value) -> tuple[str, ...]:
@@ -64,10 +69,12 @@ def flow_of(
         if is_packer(node):
             packed.update((value.name, sources) for value in node.outputs)
             continue
+        maker = position
         if is_unpacker(node) and len(sources) == 1 and sources[0] in flow.marks:
-            mark, sources = flow.marks[sources[0]], flow.sources[sources[0]]
+            mark, sources, maker = flow.marks[sources[0]], flow.sources[sources[0]], makers[sources[0]]
         for value in node.outputs:
             flow.sources[value.name], flow.marks[value.name], order[value.name] = sources, mark, position
+            makers[value.name] = maker
             if node.role != "constant":
                 types[value.name] = type_of(value)
             if flow.varying.intersection(sources):
@@ -82,7 +89,8 @@ def flow_of(
         mark = flow.marks[name]
         leaves = any(mark.call is None or flow.marks[user].call != mark.call for user in flow.users[name])
         if isinstance(type, TensorType) and (leaves or name in returned):
-            flow.results[name] = Result(name, TensorType(type.dtype, type.shape), mark, _operands(flow, name))
+            plain = TensorType(type.dtype, type.shape)
+            flow.results[name] = Result(name, plain, mark, _operands(flow, name), makers[name])
     return flow
 
 

@@ -51,7 +51,7 @@ def file_marks(program: Program, holders: Sequence[Node | None], theirs: Collect
             return None
     elif program.format != "torch-mlir":
         return None
-    elif not any(mark.module for mark in marks.values()):
+    if not any(mark.module for mark in marks.values()):
         marks = {node: replace(mark, module=None) for node, mark in marks.items()}
 
     paths = {mark.module for mark in theirs if mark.module is not None}

@@ -19,11 +19,11 @@ from ..._judge.rows import Row, faults, judged
 from ..._judge.subjects import slots
 from ..._judge.tolerance import Tolerance
 from .binding import Bound
-from .flow import flow_of
+from .flow import Flow, flow_of
 from .marks import module_marks
 
 _MOST_KEPT = 16
-_MOST_HOPS = 3
+_MADE_UP = 16  # How much nearer to the module's own value a result is, when its op makes up for its operands.
 
 
 def with_checked_outputs(
@@ -82,12 +82,15 @@ class Trial:
 
     def settled(self) -> Trial:
         self._judge()
-        doubted: set[str] = set()
+        if not any(row.is_fault for row in self.rows.values()):
+            return self
+        flow = flow_of(self.module, (), module_marks(self.module), lambda _: None)
+        doubted = self._made_up_for(flow)
         for name, row in self.rows.items():
-            if row.is_fault and name not in doubted:
-                if not (refuted := self._refuted(name, doubted)):
+            if row.is_fault and name not in doubted and not _is_right_as_a_whole(row):
+                if not self._is_absorbed(name, doubted, flow):
                     break
-                doubted |= refuted
+                doubted.add(name)
         if not doubted:
             return self
         trial = self._without(doubted)
@@ -107,25 +110,33 @@ class Trial:
     def _without(self, names: Collection[str]) -> Trial:
         return replace(self, shown={name: one for name, one in self.shown.items() if name not in names})
 
-    def _refuted(self, name: str, earlier: set[str]) -> set[str]:
-        """An optimizer may move work between neighbours. Then the value differs, and so does the next op on it; but
-        from the values before, the values after are right. After a real fault, it is the other way round.
+    def _made_up_for(self, flow: Flow) -> set[str]:
+        """The wrong values behind an op that seems wrong on them, and yet gives the module's own result.
+
+        An optimizer has moved work between them, or they were paired amiss. After a real fault the next op seems
+        right, and its result is not the module's.
         """
-        module = self.module
-        users = flow_of(module, (), module_marks(module), lambda _: None).users
-        outputs, doubted = {value.name for value in module.entry.outputs}, {name}
-        may_be_absorbed = self.rows[name].verdict != "at fault" or self.shown.keys().isdisjoint(users[name])
-        for _ in range(_MOST_HOPS):
-            after = self._next_shown(doubted, users)
-            if not after or doubted & outputs:
-                break
-            is_doubtful = (may_be_absorbed and len(doubted) == 1) or any(self.rows[each].is_fault for each in after)
-            if is_doubtful and self._without(doubted | earlier)._agrees_on(after):
-                return doubted
-            if not (off := {each for each in after if self.rows[each].verdict not in ("agrees", "rounding")}):
-                break
-            doubted = doubted | off
-        return set()
+        pending = [name for name, row in self.rows.items() if row.is_fault and _is_right_as_a_whole(row)]
+        right = {name for name, row in self.rows.items() if row.verdict in ("agrees", "rounding")}
+        seen = {*pending, *right}
+        found: set[str] = set()
+        while pending:
+            fresh = set(flow.sources.get(pending.pop(), ())) - seen
+            seen |= fresh
+            found |= fresh
+            pending += fresh
+        return (found & self.shown.keys()) - self._outputs
+
+    def _is_absorbed(self, name: str, doubted: set[str], flow: Flow) -> bool:
+        """Whether a value stands for something else: its readers are not aligned, and what follows them is right."""
+        if self.rows[name].verdict == "at fault" and not self.shown.keys().isdisjoint(flow.users[name]):
+            return False
+        after = self._next_shown({name}, flow.users)
+        return bool(after) and name not in self._outputs and self._without({name, *doubted})._agrees_on(after)
+
+    @property
+    def _outputs(self) -> set[str]:
+        return {value.name for value in self.module.entry.outputs}
 
     def _next_shown(self, names: set[str], users: Mapping[str, Sequence[str]]) -> set[str]:
         seen, pending = set(names), list(names)
@@ -143,3 +154,8 @@ class Trial:
         start = replace(self.module, entry=replace(entry, nodes=nodes, outputs=outputs))
         wrong = faults(Replay(start, self), self.tolerance_for(nodes[-1]))
         return not any(value.name in names for node in wrong for value in node.outputs)
+
+
+def _is_right_as_a_whole(row: Row) -> bool:
+    """Whether the result is much nearer to the module's own than to what the module makes of the file's operands."""
+    return _MADE_UP * row.cells.get("accumulated_relative", np.inf) < row.cells.get("relative", 0)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..._backends.process import Poll
 from ..._backends.spec import resolve
-from ..._engine.evaluator import Evaluator
-from ..._engine.executors import engine_for
+from ..._engine.evaluator import Evaluator, Executor
+from ..._engine.executors import engine_for, reference_for
 from ..._engine.store import Store, restored
 from ..._formats.inputs import arguments_of
 from ..._graph.model import Node, Value, original_name
@@ -25,14 +26,12 @@ from ..._judge.tolerance import Tolerance
 from ..findings import Findings, Sides
 from ..on_backend import on_backend
 from ..overrides import Tolerances
-from .align import align, fold_batch_norms
+from .align import Read, align, fold_batch_norms
 from .binding import Bound
 from .blame import FileRows
 from .flow import flow_of, widen
 from .marks import file_marks, module_marks
 from .trial import Trial, with_checked_outputs
-
-Read = Callable[[str], Any]
 
 
 def compare_with_module(
@@ -61,7 +60,8 @@ def _compared(
         flat, owners, read, narrows = found.replay.program, found.owners, subject.values.get, subject.narrows
     else:
         flat, positions = flattened(file)
-        owners, read, narrows = [file.nodes[each].name for each in positions], _on_engine(flat, memory, poll), False
+        owners, narrows = [file.nodes[each].name for each in positions], False
+        read = _values(flat, engine_for(flat), memory, poll)
         if found:
             remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
     read = _with_given(flat, read)
@@ -82,7 +82,9 @@ def _compared(
     else:
         if any(node.op.startswith("onnx.") for node in flat.nodes):
             fold_batch_norms(file_flow, module_flow)
-        pairs = align(file_flow, module_flow, bound.inputs, outputs)
+        eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory, poll))
+        pairs = align(file_flow, module_flow, bound.inputs, outputs, (read, lambda name: eager()(name)))
+        eager.cache_clear()
 
     shown = {other: one for one, other in pairs.items() if one not in bound.inputs and read(one) is not None}
     module, checks = with_checked_outputs(bound, shown, module_flow.stale, read)
@@ -101,17 +103,28 @@ def _compared(
     rows = blamer.rows()
     sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch")
     findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
-    findings.counterparts = blamer.counterparts
+    findings.counterparts, findings.unknown = blamer.counterparts, _not_compared(bound, trial, runner)
     if found:
         _keep_failure(findings, found)
     return findings
 
 
-def _on_engine(program: Program, memory: Any, poll: Poll) -> Read:
+def _not_compared(bound: Bound, trial: Trial, runner: str) -> str:
+    """A sentence on the first thing that the outputs hang on, and that nothing has checked."""
+    outputs = [one for one, _ in bound.outputs]
+    for theirs, row in trial.rows.items():
+        # What follows a random op is judged on the file's own draws. The ops that share a verdict with it are not.
+        if row.verdict == "not comparable" and (row.lacks_reference or row.span or trial.shown[theirs] in outputs):
+            return f"{trial.shown[theirs]} could not be compared with the module's {row.node.name}: {row.note}."
+    absent = [name for name in outputs if trial.read(name) is None]
+    return f"Output {absent[0]} was not compared, as {runner} gave no value for it." if absent else ""
+
+
+def _values(program: Program, executor: Executor, memory: Any, poll: Poll) -> Read:
     store, args = Store(memory), arguments_of(program)
     values: dict[str, Any] = {}
     store.exempt([*args, *program.constants.values()])
-    for step in Evaluator(program, engine_for(program), record=False).steps(args):
+    for step in Evaluator(program, executor, record=False).steps(args):
         poll()
         values.update(zip((value.name for value in step.node.outputs), map(store.put, step.outputs), strict=True))
     return lambda name: restored(values.get(name))
@@ -146,6 +159,7 @@ def _keep_failure(findings: Findings, found: Findings) -> None:
     """What only the untouched program shows: it does not compile, or goes wrong in a fusion."""
     findings.outcome, findings.culprit = found.outcome, found.culprit
     findings.remarks += found.remarks
+    findings.unknown = findings.unknown or found.unknown
     faults = _faults(found)
     if found.failure:
         findings.failure, is_first = found.failure, findings.first_fault is None
