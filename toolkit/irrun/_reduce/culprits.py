@@ -32,6 +32,7 @@ from .culprit import Culprit
 from .passes import minimize
 from .places import look_alikes, nodes_of
 from .progress import Attempt, Printer, Progress
+from .proof import MOST_FLAKY, prove
 from .scope import Scope, scope_of
 from .search import Flaky, Search
 from .trials import Candidate, Stopped, Trials
@@ -39,7 +40,6 @@ from .weights import failing_alone
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
-_MOST_FLAKY = 3
 
 
 class Culprits(Iterator[Culprit]):
@@ -77,7 +77,6 @@ class Culprits(Iterator[Culprit]):
         self._search: Search | None = None
         self._stop = threading.Event()
         self._first = first  # That of the whole program, which the caller may have compiled already.
-        self._charged = 0  # The attempts that earlier culprits account for.
         self._rest_passes = True
         self._spent = 0.0
         self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
@@ -153,7 +152,7 @@ class Culprits(Iterator[Culprit]):
         ):
             raise Stopped(f"The budget of {self._budget:g} s ran out")
         if isinstance(self._listener, Printer):
-            self._listener.tick(Progress(self.summary, self._trials.count, self._elapsed))
+            self._listener.tick(self._progress())
 
     def _tell(self, text: str | None = None, *, final: bool = False) -> None:
         if text is not None:
@@ -163,7 +162,10 @@ class Culprits(Iterator[Culprit]):
             outcome, ops = self._search.outcome, count(len(self._search.kept), "op")
             self.summary = f"{self._name} fails at stage {outcome.stage}; down to {ops}"
         if self._listener is not None and self._resumed is not None:
-            self._listener(Progress(self.summary, self._trials.count, self._elapsed, final))
+            self._listener(self._progress(final))
+
+    def _progress(self, final: bool = False) -> Progress:
+        return Progress(self.summary, self._trials.count, self._elapsed, final, self._trials.repeated)
 
     def _all(self) -> Generator[Culprit, None, None]:
         try:
@@ -200,7 +202,7 @@ class Culprits(Iterator[Culprit]):
         if self._first is not None:
             self._trials.accept(pools[0], self._first)
         self._first = self._trials.outcome(pools[0])
-        while pools and len(self.flaky) < _MOST_FLAKY:
+        while pools and len(self.flaky) < MOST_FLAKY:
             pool = pools.pop(0)
             known = (each._likely_places() for each in (*self._found, *self._echoes))
             if places := next((each for each in known if remainders.holds(pool, each)), None):
@@ -255,6 +257,7 @@ class Culprits(Iterator[Culprit]):
         if weight and is_echo:
             self._echoes.append(culprit)
             return culprit, False
+        prove(search)
         confirm(search, culprit)
         if weight:
             self._weights.add(search.fingerprint)
@@ -262,8 +265,7 @@ class Culprits(Iterator[Culprit]):
         if doubt := caveat(search):
             self._doubts.append(doubt)
             culprit.note = f"{doubt} {culprit.note}".strip()
-        culprit.attempts = self._trials.count - self._charged
-        self._charged = self._trials.count
+        self._charge(culprit)
         self._found.append(culprit)
         return culprit, True
 
@@ -271,8 +273,13 @@ class Culprits(Iterator[Culprit]):
         culprit = Culprit(
             self._trials, self._root, search.best, search.outcome, minimal=search.minimal, note=unfinished
         )
-        culprit.attempts = self._trials.count - self._charged
+        self._charge(culprit)
         return culprit
+
+    def _charge(self, culprit: Culprit) -> None:
+        """Give it the calls that earlier culprits do not account for."""
+        culprit.attempts = self._trials.count - sum(each.attempts for each in self._found)
+        culprit.repeats = self._trials.repeated - sum(each.repeats for each in self._found)
 
     def _report_flaky(self, outcome: Outcome) -> None:
         self.flaky.append(outcome)

@@ -44,7 +44,6 @@ def follow_message(search: Search) -> None:
     scope, outcome = search.scope, search.outcome
     for group in suspects(scope, search.cut.keep, outcome, search.program):
         if _is_among(search, group, outcome):
-            search.evidence.foretell()
             return
 
 
@@ -83,9 +82,7 @@ def watch_everything(search: Search) -> None:
         return replace(outcome, _clues=tuple(islice(names, 2)))
 
     if (outcome := search.trials.call(exposure.program, "watch", watch)) is not None:
-        search.evidence.calls += 1
-        if search.keep([positions[name]] for name in outcome._clues if name in positions):
-            search.evidence.foretell()
+        search.keep([positions[name]] for name in outcome._clues if name in positions)
 
 
 def keep_ancestors(search: Search) -> None:
@@ -117,13 +114,11 @@ def find_one(search: Search) -> None:
         if not search.outcome._wrong and _sample(search, odd := samples.odd_ones(scope, order)):
             order, weights = odd, lambda position: 0.5 ** odd.index(position)
         elif _sample(search, samples.in_each_context(scope, order)):
-            search.evidence.bet(False)  # Each of these has a twin that passed.
-            return
+            return  # Each of these has a twin that passed.
         elif not search.outcome._wrong and 2 * len(set(map(scope.signature, order))) <= len(order):
             weights = samples.by_constants(scope)
     last = _bisected(search, sorted(order, key=weights, reverse=True) if weights else order, weights)
-    if scope.closed(search.cut.only(last)) != search.cut:
-        search.evidence.bet(search.keep([last]))
+    search.keep([last])
 
 
 def find_several(search: Search) -> None:
@@ -140,12 +135,7 @@ def find_several(search: Search) -> None:
 
 
 def _sample(search: Search, positions: list[int]) -> bool:
-    if 2 * len(positions) > len(search.kept):
-        return False
-    calls = search.evidence.calls
-    is_kept = search.keep([positions])
-    search.evidence.bits += search.evidence.calls - calls  # Chance takes the way that this answer opens half the time.
-    return is_kept
+    return 2 * len(positions) <= len(search.kept) and search.keep([positions])
 
 
 def _bisected(search: Search, order: list[int], weights: samples.Weights | None) -> list[int]:

@@ -120,9 +120,7 @@ def remove_everything(search: Search) -> None:
 
     own = readings(search.program, search.positions)
     passed = own or readings(search.scope.program, search.scope.whole.keep)[:1]  # An op of constants has no inputs.
-    calls = search.evidence.calls
-    if not search.attempt(replace(search.cut, keep=frozenset(), passed=tuple(passed))):
-        search.evidence.bits += search.evidence.calls - calls
+    search.attempt(replace(search.cut, keep=frozenset(), passed=tuple(passed)))
 
 
 def hide_outputs(search: Search) -> None:

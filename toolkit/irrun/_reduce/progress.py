@@ -13,9 +13,10 @@ from .._text import count
 class Attempt:
     """One call of the backend, on a program of `ops` ops. A `kept` one became the best so far.
 
-    `kind` is "repeat" where the same program was asked about again, and "reproducer" for the run of `repro.py`.
-    A "watch" fetches every value, and its stage "ok" says only that the program ran. `at` is the search's own time, in
-    seconds, when the call ended. One that is `resumed` was made by an earlier search, and read from its checkpoint.
+    `kind` is "repeat" where a program was asked about again, be it the culprit or its control, and "reproducer" for the
+    run of `repro.py`. A "watch" fetches every value, and its stage "ok" says only that the program ran. `at` is the
+    search's own time, in seconds, when the call ended. One that is `resumed` was made by an earlier search, and read
+    from its checkpoint.
     """
 
     ops: int
@@ -30,15 +31,21 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Progress:
-    """`str()` of it is one line. `final` marks a finding, which is worth keeping on the screen."""
+    """`str()` of it is one line. `final` marks a finding, which is worth keeping on the screen.
+
+    `attempts` counts all calls of the backend so far, and `repeats` those of them that tried no new program.
+    """
 
     text: str
     attempts: int
     seconds: float
     final: bool = False
+    repeats: int = 0
 
     def __str__(self) -> str:
-        return f"{self.text} [{count(self.attempts, 'attempt')}, {self.seconds:.0f} s]"
+        calls = count(self.attempts - self.repeats, "attempt")
+        repeats = f" and {count(self.repeats, 'repeat')}" if self.repeats else ""
+        return f"{self.text} [{calls}{repeats}, {self.seconds:.0f} s]"
 
 
 class Printer:

@@ -13,7 +13,6 @@ from .._graph.edit import Cut
 from .._graph.model import Function, Node, original_name
 from .._graph.program import Program
 from .._graph.roles import with_inner
-from .evidence import Evidence
 from .scope import IrScope, Scope
 from .trials import Candidate, Trials
 
@@ -29,8 +28,7 @@ class Search:
         self.fingerprint = outcome.fingerprint
         self.max_granularity = max_granularity
         self.minimal = False
-        self.evidence = Evidence()
-        self._asked = {start}
+        self.asked = [start]  # In order, and without those that spare workers tried ahead.
         self._floor = 0.0
         self._suspects: set[str] | None = None
         if outcome._wrong:
@@ -147,8 +145,8 @@ class Search:
     def ask(self, candidate: Candidate) -> Outcome | None:
         """Its outcome, if it fails the same way. It is not kept."""
         outcome = self.trials.outcome(candidate)
-        self.evidence.calls += outcome is not None and candidate not in self._asked
-        self._asked.add(candidate)
+        if outcome is not None and candidate not in self.asked:
+            self.asked.append(candidate)
         return self.matching(outcome)
 
 

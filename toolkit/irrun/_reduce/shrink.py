@@ -53,19 +53,18 @@ def shrink_shapes(search: Search) -> None:
     build = partial(_resized, search, program, seen, base)
     kept: dict[int, int] = {}
     tried: list[dict[int, int]] = [{}]
-    evidence = search.evidence
-    last = evidence.calls + (_MOST_ATTEMPTS if elements > _MODEST else 1)
+    last = len(search.asked) + (_MOST_ATTEMPTS if elements > _MODEST else 1)
     is_as_good = partial(_is_as_good, search.outcome, same_words=elements <= _MODEST)
 
     def attempt(targets: dict[int, int]) -> bool:
-        if targets in tried or evidence.calls >= last:
+        if targets in tried or len(search.asked) >= last:
             return False
         tried.append(targets)
         if is_kept := search.rewrite(build(targets), only_if=is_as_good):
             kept.update(targets)
         return is_kept
 
-    if not (boldest := _boldest(sizes, {}, build)) or evidence.expect(attempt(boldest)):
+    if not (boldest := _boldest(sizes, {}, build)) or attempt(boldest):
         return
     # Mostly it is the largest size that matters.
     largest, *others = sorted(boldest, reverse=True)
@@ -93,7 +92,7 @@ def simplify_inputs(search: Search) -> None:
     for fill in fills[is_mismatch:]:  # Zeros hide most wrong results.
         simpler = replace(program, _args=_filled(args, fill))
         is_fit = _is_finite(simpler, search.patience) or not was_finite
-        if is_fit and search.evidence.expect(search.rewrite(simpler, only_if=is_as_good)):
+        if is_fit and search.rewrite(simpler, only_if=is_as_good):
             return
 
 
