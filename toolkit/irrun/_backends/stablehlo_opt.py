@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from .._errors import IrrunError
 from .._graph.program import Program
 from . import xla, xla_entry
-from .recipe import Recipe, Steps, strings
+from .recipe import Recipe, Steps, Unprepared, strings
 
 _PIPELINE = """\
 stablehlo.register_stablehlo_passes()
@@ -23,7 +23,10 @@ for name in {passes}:
 
 
 def steps(program: Program, *, passes: Sequence[str] = ()) -> Steps:
-    on_xla = [("prepare", xla.start(program)), *xla_entry.for_arrays(program), *xla.execute(program, "str(module)")]
+    try:
+        on_xla = [("prepare", xla.start(program)), *xla_entry.for_arrays(program), *xla.execute(program, "str(module)")]
+    except Unprepared:  # The passes take programs for any device.
+        on_xla = []
     return [
         ("prepare", _PIPELINE.format(passes=pipeline(passes))),
         ("compile", "module = ir.Module.parse(model, context)"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._graph.program import Program
-from . import xla_entry, xla_hlo
+from . import xla_devices, xla_entry, xla_hlo
 from .recipe import Recipe, Steps, strings
 
 # These can be set for one compile. XLA reads any other flag once, from the environment.
@@ -44,19 +44,12 @@ def start(program: Program, flags: Sequence[str] = ()) -> str:
     for name, _, value in (flag.lstrip("-").partition("=") for flag in _flags(flags)):
         if name in _PER_COMPILE:
             lines.append(f"options.executable_build_options.debug_options.{name} = {value!r}")
-    targets = (
-        node.attrs.get("call_target_name") or node.attrs.get("custom_call_target") for node in program.entry.walk()
-    )
-    if any(str(target).startswith(("lapack_", "blas_")) for target in targets):
-        lines.append("jaxlib.lapack._lapack.initialize()  # JAX does this while it lowers.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *xla_devices.setup(program)])
 
 
 def execute(program: Program, source: str) -> Steps:
-    return [
-        ("compile", f"executable = client.compile_and_load({source}, client.local_devices()[:1], options)"),
-        ("run", xla_entry.call(program)),
-    ]
+    compiling = ("compile", f"executable = client.compile_and_load({xla_devices.arguments(program, source)})")
+    return [compiling, ("run", xla_entry.call(program))] if xla_devices.can_run(program) else [compiling]
 
 
 def environ(*, xla_flags: Sequence[str] = ()) -> dict[str, str]:

@@ -11,6 +11,7 @@ from .._formats.inputs import arguments_of
 from .._formats.mlir.types import spell
 from .._graph.program import Program
 from .._graph.types import Dim, OpaqueType, TensorType, TupleType, Type, UnrankedType, leaves
+from . import xla_devices
 from .recipe import Steps
 
 _RENAME = """\
@@ -58,8 +59,7 @@ def call(program: Program) -> str:
     """A token is no data: it goes in as an empty array, and is left out of the results."""
     inputs, outputs = (list(leaves(v.type for v in each)) for each in (program.entry.inputs, program.entry.outputs))
     given = "numpy.zeros(0, bool) if x is None else x" if any(map(_is_token, inputs)) else "x"
-    run = f"results = executable.execute([jax.device_put({given}) for x in inputs])"
-    lines = [run, "outputs = [numpy.asarray(result) for result in results]"]
+    lines = [xla_devices.execution(program, given), "outputs = [numpy.asarray(result) for result in results]"]
     data = [index for index, type in enumerate(outputs) if not _is_token(type)]
     if len(data) < len(outputs) or any(map(_bounded_axes, outputs)):
         lines[1] = f"outputs = [numpy.asarray(results[index]) for index in {data}]"
