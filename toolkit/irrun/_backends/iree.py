@@ -1,20 +1,29 @@
-"""IREE on the CPU: `iree-compile`, then its runtime. ONNX and PyTorch go through IREE's own importers."""
+"""IREE: `iree-compile`, then its runtime on the CPU. ONNX and PyTorch go through IREE's own importers."""
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 from .._errors import IrrunError
 from .._graph.program import Program
-from . import iree_call
+from . import iree_call, iree_target
 from .gradients import with_grad
 from .recipe import Recipe, Steps, dynamic_shapes, listed, strings
 
-_TARGETS = ("llvm-cpu", "vmvx")
-
-_BAD_FLAG = r"Unknown command line argument|: for the -+[\w-]+ option: |unknown custom value for --iree-input-type"
-_IMPORTS = "import iree.runtime\nimport numpy\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool"
+_NOT_BUGS = {
+    r"Unknown command line argument|: for the -+[\w-]+ option: |unknown custom value for --iree-input-type": (
+        "iree-compile refuses a flag."
+    ),
+    r"target backend '.*' not registered|unregistered device alias|does not provide any executable targets"
+    r"|ROCM target not set|Unknown CPU for target architecture|createTargetMachine\(.*\) failed": (
+        "iree-compile does not know this target, or needs more flags for it."
+    ),
+    r"required module '\w+' not registered": "The program needs a module that irrun does not load, such as parameters.",
+}
+_IMPORTS = "import iree.runtime\nimport numpy\nimport re\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool"
 
 _IMPORT_ONNX = """\
 with tempfile.TemporaryDirectory() as scratch:
@@ -61,9 +70,16 @@ def steps(
     if found:  # The importer chooses the name.
         name = 'next(name for name in module.function_names if not name.startswith("__") and "$" not in name)'
     source = "imported" if found else "model"
-    found.append(("compile", _COMPILE.format(flags=listed(_flags(input_type, flags, target)), source=source)))
-    found.append(("load", _LOAD.format(name=name)))
-    return [*found, ("run", iree_call.call(program))] if iree_call.is_callable(program) else found
+    flags = _flags(input_type, flags, target)
+    found.append(("compile", _COMPILE.format(flags=listed(flags), source=source)))
+    if not iree_target.can_run(program, flags):
+        return found
+    running = [("load", _LOAD.format(name=name))]
+    running += [("run", iree_call.call(program))] if iree_call.is_callable(program) else []
+    if test := iree_target.feature_test(flags):
+        found.append(("prepare", test))
+        running = [(stage, f"if runs_here:\n{textwrap.indent(code, '    ')}") for stage, code in running]
+    return found + running
 
 
 def aten_steps(
@@ -83,16 +99,11 @@ def command(program: Program, file: str, *, grad: bool = False, **options: Any) 
 
 
 def _flags(input_type: str | None = None, flags: Sequence[str] = (), target: str = "llvm-cpu") -> list[str]:
-    if target not in _TARGETS:
-        raise IrrunError(f"target is {' or '.join(map(repr, _TARGETS))}, not {target!r}.")
+    if not (isinstance(target, str) and re.fullmatch(r"[\w-]+", target)):
+        raise IrrunError(f"target is the name of one of IREE's target backends, such as 'llvm-cpu'; not {target!r}.")
     given = strings("flags", flags, "--iree-opt-level=O2")
-    defaults = {
-        "iree-input-type": input_type,
-        "iree-hal-target-backends": None if any("iree-hal-target-device" in flag for flag in given) else target,
-        "iree-llvmcpu-target-cpu": "generic" if target == "llvm-cpu" else None,
-    }
-    named = {flag.lstrip("-").partition("=")[0] for flag in given}
-    return [*(f"--{name}={value}" for name, value in defaults.items() if value and name not in named), *given]
+    is_typed = not input_type or any(flag.lstrip("-").partition("=")[0] == "iree-input-type" for flag in given)
+    return [*[f"--iree-input-type={input_type}"] * (not is_typed), *iree_target.with_defaults(given, target)]
 
 
 def _recipe(formats: Sequence[str], imports: str = "", *packages: str) -> Recipe:
@@ -106,7 +117,7 @@ def _recipe(formats: Sequence[str], imports: str = "", *packages: str) -> Recipe
         reported=("iree-compiler", "iree-runtime"),
         install=f"pip install {' '.join(needs[:-1])}",
         narrows=True,
-        not_bugs={_BAD_FLAG: "iree-compile refuses a flag."},
+        not_bugs=_NOT_BUGS,
         command=command,
         lowered="imported" if imports else "",
     )
