@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import mmap
 import re
 import shutil
 import sys
@@ -13,6 +14,8 @@ from .._errors import IrrunError
 from .._guarded import KILLED
 from .._scratch import scratch_folder
 from . import mishaps, process
+
+_NUMPY_1 = (b"numpy.core._multiarray_umath\0", b"numpy.core.multiarray\0")  # What its C API and pybind11 import.
 
 
 def install(
@@ -25,6 +28,8 @@ def install(
         for _ in range(process.TRIES):  # Each time afresh: pip takes a package that it half unpacked for installed.
             shutil.rmtree(folder, ignore_errors=True)
             status, log = _attempt(base, folder, requirements, environ, poll)
+            if not status and _needs_older_numpy(folder, requirements):
+                status, log = _attempt(base, folder, [*requirements, "numpy<2"], environ, poll)
             if not status:
                 return
             # `pip --python` runs a second pip, and exits with that one's negative status.
@@ -77,6 +82,29 @@ def _attempt(
             if status:
                 break
     return status, log
+
+
+def _needs_older_numpy(folder: Path, requirements: Sequence[str]) -> bool:
+    """Whether pip has put NumPy 2 beside a package that was built against NumPy 1, and did not say so.
+
+    Such a package fails to import, or misreads arrays. Its native code knows NumPy's core only by its old name.
+    """
+    has_chosen = any(project(each) == "numpy" and each.strip().lower() != "numpy" for each in requirements)
+    if has_chosen or not any(folder.glob("lib/*/site-packages/numpy-[2-9]*.dist-info")):
+        return False
+    for package in folder.glob("lib/*/site-packages/*"):
+        libraries = [each for each in (package, *package.rglob("*.so")) if each.suffix == ".so" and each.is_file()]
+        if _mention(libraries, *_NUMPY_1) and not _mention(libraries, b"numpy._core"):
+            return True
+    return False
+
+
+def _mention(files: Sequence[Path], *words: bytes) -> bool:
+    for path in (each for each in files if each.stat().st_size):
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if any(content.find(word) >= 0 for word in words):
+                return True
+    return False
 
 
 def _pinned(need: str) -> str:
