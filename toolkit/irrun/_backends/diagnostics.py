@@ -47,6 +47,12 @@ _QUOTATIONS = [
     )
 ]
 
+# What MLIR's parser and its check of symbols say, before any pass has run.
+_MALFORMED = re.compile(
+    r"error: .*(?:custom op '[\w.]+' |use of undeclared SSA value|expects different type than prior uses"
+    r"|redefinition of|does not reference a valid|using value defined outside the region|undefined symbol alias)"
+)
+
 _NATIVE_FRAME = re.compile(r"^ *#?\d+ +(?:\S+ +)?0x[0-9a-f]+ +(?!\(/)(\S.*)", re.MULTILINE)
 _HANDLING = re.compile(r"^llvm::sys::|SignalHandler|^_*(?:GI_|pthread_kill|restore_rt|sigtramp|g?signal|raise|abort)")
 
@@ -56,6 +62,11 @@ def from_error_line(output: str) -> str:
     patterns = _ERROR_LINES[0 if "Traceback (most recent call last)" in output else 1 :]
     found = next(filter(None, (pattern.search(output) for pattern in patterns)), None)
     return output[found.start() :].strip() if found else ""
+
+
+def is_malformed(message: str) -> bool:
+    """Whether the compiler could not even read the program."""
+    return _MALFORMED.search(message.partition("\n")[0][:2000]) is not None
 
 
 def unquoted(line: str, rest: str = "") -> str:

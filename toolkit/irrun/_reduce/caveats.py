@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._formats.source import listed
 from .._graph.model import Value, original_name
 from .._graph.types import UnrankedType
 from .culprit import Culprit
@@ -24,6 +25,14 @@ def caveat(search: Search) -> str:
         if is_upstream and (search.outcome.stage == "run" or isinstance(node.outputs[0].type, UnrankedType)):
             return f"{node.name} may be here only because irrun's engine cannot run it, and so cannot stand in for it."
     return ""
+
+
+def undecided(search: Search) -> str:
+    """A sentence if the search ended without having shown that the culprit is minimal."""
+    if not (search.undecided and search.kept):
+        return ""
+    names = listed(sorted(set(map(original_name, search.undecided))))
+    return f"It may not be minimal: deleting {names} gave no program that is known to be valid and could be judged."
 
 
 def relation(search: Search, weight: Value | None, alike: Sequence[Culprit]) -> str:

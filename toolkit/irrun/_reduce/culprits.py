@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from .._backends import gradients
-from .._backends.outcome import Outcome
+from .._backends.diagnostics import is_malformed
+from .._backends.outcome import UNKNOWN, Outcome
 from .._backends.remote import RemoteSession
 from .._backends.session import Session
 from .._backends.spec import Backend
@@ -25,17 +26,18 @@ from .._graph.checks import observable
 from .._graph.program import Program
 from .._text import count
 from . import remainders
-from .caveats import caveat, relation
+from .caveats import caveat, relation, undecided
 from .checkpoint import Checkpoint
 from .confirm import confirm
 from .culprit import Culprit
+from .functions import each_alone, holds_more
 from .passes import minimize
 from .places import look_alikes, nodes_of
 from .progress import Attempt, Printer, Progress
 from .proof import MOST_FLAKY, prove
 from .scope import Scope, scope_of
 from .search import Flaky, Search
-from .trials import Candidate, Stopped, Trials
+from .trials import Candidate, Stopped, Trials, hangs_on_values
 from .weights import failing_alone
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
@@ -137,6 +139,11 @@ class Culprits(Iterator[Culprit]):
         return scope_of(replace(self.program, _args=arguments_of(self.program)))
 
     @property
+    def _unknown(self) -> Outcome | None:
+        """The outcome of the whole program, if nothing failed there but not everything could be judged."""
+        return self._first if self._runs and self._first is not None and self._first.stage == UNKNOWN else None
+
+    @property
     def _elapsed(self) -> float:
         return self._spent + (0 if self._resumed is None else time.monotonic() - self._resumed)
 
@@ -198,10 +205,37 @@ class Culprits(Iterator[Culprit]):
             self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, self._root.program, self._runs)
         self._budget, self._resumed = budget, time.monotonic()
         self._tell(f"Trying the whole program, {count(len(self.program.nodes), 'op')}, on {self._name}")
-        pools = [Candidate(self._root, self._root.whole)]
+        whole = self._trials.whole = Candidate(self._root, self._root.whole)
         if self._first is not None:
-            self._trials.accept(pools[0], self._first)
-        self._first = self._trials.outcome(pools[0])
+            self._trials.accept(whole, self._first)
+        first = self._first = self._trials.outcome(whole)
+        assert first is not None
+        may_be_elsewhere = self._is_wanted(first) and not hangs_on_values(first)
+        if may_be_elsewhere and holds_more(self.program):
+            yield from self._in_each_function(whole, first)
+        else:
+            yield from self._within(whole)
+
+    def _in_each_function(self, whole: Candidate, first: Outcome) -> Iterator[Culprit]:
+        """Search those that fail alone as the whole text does."""
+        for function in each_alone(whole.scope.program):
+            outcome = self._trials.outcome(function)
+            if outcome is not None and outcome.fingerprint == first.fingerprint:
+                yield from self._within(function)
+            else:
+                self._rest_passes &= outcome is not None and outcome.ok
+        if self._found or self.flaky:
+            return
+        if (again := self._trials.repeat(whole)) is None or again.fingerprint != first.fingerprint:
+            self._report_flaky(first)
+            return
+        self._doubts.append(
+            f"The whole text fails at stage {first.stage}, but none of its functions does so alone: the cause lies "
+            f"between them, or outside them. {first._headline()}"
+        )
+
+    def _within(self, start: Candidate) -> Iterator[Culprit]:
+        pools = [start]
         while pools and len(self.flaky) < MOST_FLAKY:
             pool = pools.pop(0)
             known = (each._likely_places() for each in (*self._found, *self._echoes))
@@ -209,8 +243,10 @@ class Culprits(Iterator[Culprit]):
                 pools[:0] = remainders.without(pool, places)
                 continue
             outcome = self._trials.outcome(pool)
-            self._rest_passes &= outcome is not None or not self._trials.shows_anything(pool)
-            if outcome is None or not self._is_wanted(outcome):
+            if outcome is None or outcome.stage == UNKNOWN or self._is_of_our_making(outcome):
+                self._rest_passes &= not self._trials.shows_anything(pool)
+                continue
+            if not self._is_wanted(outcome):
                 continue
             search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
             self._tell()
@@ -234,6 +270,11 @@ class Culprits(Iterator[Culprit]):
             rest = remainders.without(pool, places)
             pools[:0] = remainders.first_layers(rest, places) + rest + remainders.overlapping(pool, places) * is_new
 
+    def _is_of_our_making(self, outcome: Outcome) -> bool:
+        """A cut of ops whose syntax irrun has to guess may be text that no compiler could read."""
+        assert self._first is not None
+        return is_malformed(outcome.message) and outcome.fingerprint != self._first.fingerprint
+
     def _is_wanted(self, outcome: Outcome) -> bool:
         if not outcome._failed or any(outcome.fingerprint == each.fingerprint for each in self.flaky):
             return False
@@ -244,10 +285,10 @@ class Culprits(Iterator[Culprit]):
         alike = [each for each in self._found if each.outcome.fingerprint == search.fingerprint]
         hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
         minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
-        search.minimal = True
+        search.is_finished = True
         if self._found and not search.kept and self.program.format != "aten":
             return self._found[-1], False  # The cut's own signature fails: that is no part of the user's program.
-        for known in alike:
+        for known in (each for each in alike if each._root is search.scope.root):
             if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
                 known._add_place(search.best)
                 return known, False
@@ -261,7 +302,7 @@ class Culprits(Iterator[Culprit]):
         confirm(search, culprit)
         if weight:
             self._weights.add(search.fingerprint)
-        culprit.note = f"{relation(search, weight, alike)} {culprit.note}".strip()
+        culprit.note = " ".join(filter(None, (relation(search, weight, alike), undecided(search), culprit.note)))
         if doubt := caveat(search):
             self._doubts.append(doubt)
             culprit.note = f"{doubt} {culprit.note}".strip()
@@ -271,8 +312,9 @@ class Culprits(Iterator[Culprit]):
 
     def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
         culprit = Culprit(
-            self._trials, self._root, search.best, search.outcome, minimal=search.minimal, note=unfinished
+            self._trials, search.scope.root, search.best, search.outcome, minimal=search.is_finished, note=unfinished
         )
+        culprit.minimal &= not undecided(search)
         self._charge(culprit)
         return culprit
 
@@ -294,16 +336,20 @@ class Culprits(Iterator[Culprit]):
         if self._found:
             others = len(self.other_failures)
             apart = f" Some cuts failed in {count(others, 'other way')}; see other_failures." if others else ""
-            rest = "passes" if self._rest_passes else "could not all be tried"
+            rest = "passes" if self._rest_passes else "could not all be tried or judged"
             apart += "".join(f" {doubt}" for doubt in self._doubts[:1])
             return f"Done: {culprits}; the rest of the program {rest}.{apart}"
+        if self._doubts:
+            return f"No op is blamed. {self._doubts[0]}"
+        if (unknown := self._unknown) is not None:
+            return f"It is not known whether anything is wrong, so there is no culprit. {unknown.message}"
         inputs = " on generated inputs" if self.program.inputs_generated else ""
         if not self._runs:
             return (
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
-        if self._first is not None and self.program.format != "aten" and self._root.failed:
-            return f"Nothing is seen to fail{inputs}, so there is no culprit. {self._first.message}"
+        if self._first is not None and self._session.backend._recipe.may_only_compile and not self._first._agrees:
+            return f"Nothing fails{inputs}, so there is no culprit. {self._first.message}"
         reference, backend = reference_name(self.program), self._session.backend
         untried = gradients.untried(self.program, backend._recipe, backend.options)
         return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit.{untried}"

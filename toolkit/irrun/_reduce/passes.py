@@ -22,7 +22,7 @@ from .weights import lighten
 
 
 def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
-    """Afterwards no single node can be taken out of `search.best`. `hunches` are cuts to try before all else."""
+    """Afterwards no single node but the `undecided` can be taken out of `search.best`. `hunches` are tried first."""
     search.first(hunches)
     narrow(search)
     prune(search)
@@ -45,6 +45,11 @@ def prune(search: Search) -> None:
         before = search.best
         for propose in (delete, fix_sizes, bypass, feed_views):
             propose(search)
+    search.undecided = set()
+    for position in search.kept if len(search.kept) > 1 else ():  # `delete` has just tried each of these.
+        deletion = search.simpler([search.cut.only(search.cut.keep - {position})], search.scope)
+        if not all(map(search.is_conclusive, deletion)):
+            search.undecided.add(search.scope.nodes[position].name)
 
 
 def delete(search: Search) -> None:

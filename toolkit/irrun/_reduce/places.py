@@ -46,10 +46,7 @@ def nodes_of(candidate: Candidate) -> tuple[Node, ...]:
     if scope.program.format == "aten":
         return kept
     essential = roles.essential_nodes(replace(scope.program, entry=replace(scope.program.entry, nodes=kept)))
-    root = candidate.located.scope
-    while root.parent is not None:
-        root = root.parent[0]
-    originals = {node.name: node for node in root.program.entry.walk()}
+    originals = {node.name: node for node in scope.root.program.entry.walk()}
     return tuple(originals[original_name(node.name)] for node in essential or kept)
 
 

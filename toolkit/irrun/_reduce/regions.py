@@ -56,7 +56,12 @@ def _delete_inside(search: Search, holder: str, index: int) -> None:
         if length == 1 and any(getattr(value.type, "dtype", "") == "bool" for value in region.nodes[gone[0]].outputs):
             ways.append(({}, False))  # A loop's test cannot become the constant true, but it can become false.
         edits = (without_nodes(program, region, gone, contents, bypass=bypass) for contents, bypass in ways)
-        return any(search.rewrite(each, is_real=not seen.failed) for each in edits)
+        asked = len(search.asked)
+        if any(search.rewrite(each, is_real=not seen.failed) for each in edits):
+            return True
+        if length == 1 and (tried := search.asked[asked:]) and not any(map(search.is_conclusive, tried)):
+            search.undecided.add(region.nodes[gone[0]].name)
+        return False
 
     count = len(_ops(body()))
     length = 1 if count <= _FEW else min(count // 2, search.max_granularity or count)

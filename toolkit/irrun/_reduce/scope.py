@@ -49,6 +49,12 @@ class Scope(Cutter):
         self.parent, self.source, self.failed = parent, source, {}
         self._children: dict[int, list[Scope]] = {}
 
+    @property
+    def root(self) -> Scope:
+        """The function of the user's file that this is a region of, or was rewritten from, or else this itself."""
+        outer = self.parent[0] if self.parent else self.source and self.source.scope
+        return outer.root if outer else self
+
     def inside(self, position: int) -> list[Scope]:
         if position not in self._children:
             self._children[position] = list(self._regions(position))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
+from .._backends.diagnostics import is_malformed
 from .._backends.outcome import Outcome
 from .._errors import IrrunError
 from .._formats.load import load
@@ -27,7 +28,8 @@ class Search:
         self.start, self.best, self.outcome = start, start, outcome
         self.fingerprint = outcome.fingerprint
         self.max_granularity = max_granularity
-        self.minimal = False
+        self.is_finished = False
+        self.undecided: set[str] = set()  # The ops whose deletion showed nothing: see `is_conclusive`.
         self.asked = [start]  # In order, and without those that spare workers tried ahead.
         self._floor = 0.0
         self._suspects: set[str] | None = None
@@ -73,6 +75,19 @@ class Search:
                 return outcome._led_by(wrong)
         return None
 
+    def is_conclusive(self, candidate: Candidate) -> bool:
+        """Whether the answer to a deletion shows if the failure needs what was deleted.
+
+        Not so if it could not be tried or judged. Nor if it was refused, and is or may be no valid program.
+        """
+        outcome, scope = self.trials.outcome(candidate), candidate.scope
+        if outcome is None:
+            return not self.trials.shows_anything(candidate)
+        if not outcome._failed:
+            return outcome._clears(self.outcome)
+        is_vetted = not any(scope.nodes[position] in scope.failed for position in candidate.cut.keep)
+        return self.matching(outcome) is not None or (is_vetted and not is_malformed(outcome.message))
+
     def is_suspect(self, node: Node) -> bool:
         return self._suspects is None or any(original_name(value.name) in self._suspects for value in node.outputs)
 
@@ -82,8 +97,8 @@ class Search:
 
     def first(self, cuts: Iterable[Cut], scope: Scope | None = None) -> bool:
         """`attempt` each in turn until one is kept. More workers try several at once, but choose the same one."""
-        simpler = self._simpler(cuts, scope or self.scope)
-        while batch := list(islice(simpler, self.trials.workers)):
+        cuts_left = self.simpler(cuts, scope or self.scope)
+        while batch := list(islice(cuts_left, self.trials.workers)):
             self.trials.prefetch(batch)
             for candidate in batch:
                 if (outcome := self.ask(candidate)) is not None:
@@ -99,7 +114,7 @@ class Search:
     def look_ahead(self, subsets: Iterable[Iterable[int]]) -> None:
         """If the first has yet to be tried, have spare workers try the next ones meanwhile."""
         if self.trials.workers > 1:
-            batch = list(self._simpler(islice(map(self.cut.only, subsets), self.trials.workers), self.scope))
+            batch = list(self.simpler(islice(map(self.cut.only, subsets), self.trials.workers), self.scope))
             if batch and batch[0] not in self.trials.known:
                 self.trials.prefetch(batch)
 
@@ -138,7 +153,7 @@ class Search:
         if any(self.matching(each) is None for each in self.trials.repeats(self.best, times)):
             raise Flaky
 
-    def _simpler(self, cuts: Iterable[Cut], scope: Scope) -> Iterator[Candidate]:
+    def simpler(self, cuts: Iterable[Cut], scope: Scope) -> Iterator[Candidate]:
         closed = (Candidate(scope, scope.closed(cut)) for cut in cuts)
         return (each for each in closed if scope is not self.scope or each.cut.size < self.cut.size)
 

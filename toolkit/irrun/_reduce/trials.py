@@ -57,6 +57,7 @@ class Trials:
     checkpoint: Checkpoint | None = None
     history: list[Attempt] = field(default_factory=list)
     known: dict[Candidate, Outcome | None] = field(default_factory=dict)
+    whole: Candidate | None = None  # The user's own program, which it is an error not to be able to try.
     abandoned: bool = False  # Tells the calls still under way in other threads to give up.
     _by_content: dict[tuple[object, ...], Outcome] = field(default_factory=dict)
     _numbers: WeakKeyDictionary[Outcome, int] = field(default_factory=WeakKeyDictionary)  # Places in `history`.
@@ -141,7 +142,7 @@ class Trials:
 
     def _try(self, candidate: Candidate, run: Callable[..., Outcome | None]) -> Outcome | None:
         scope, cut = candidate.scope, candidate.cut
-        if scope.parent is None and scope.source is None and cut == scope.whole:
+        if candidate == self.whole:
             return run(scope.program, must=True, is_valid=True)
         if not self.shows_anything(candidate):
             return None
@@ -151,7 +152,7 @@ class Trials:
         # Each op then gets what it got in the recorded run.
         is_valid = not (cut.bypassed or cut.compact or cut.static or scope.dependencies.writers)
         outcome = run(program, is_valid=is_valid)
-        return None if outcome is not None and _hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
+        return None if outcome is not None and hangs_on_values(outcome) and scope.is_made_up(cut) else outcome
 
     def run(self, program: Program, *, must: bool = False, kind: str = "candidate", **options: bool) -> Outcome | None:
         """`options` are those of `Session.check`."""
@@ -186,6 +187,6 @@ class Trials:
             self.abandoned = False
 
 
-def _hangs_on_values(outcome: Outcome) -> bool:
+def hangs_on_values(outcome: Outcome) -> bool:
     """A crash or a timeout has in its fingerprint the stage that it happened in."""
     return outcome.stage in ("run", "mismatch") or "run" in outcome.fingerprint.split(" | ")[:3]

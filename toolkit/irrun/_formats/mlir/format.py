@@ -16,24 +16,38 @@ from ..base import BaseFormat
 from ..generate import FREE_SIZE, generate_inputs
 from .module import Module
 from .tree import UNKNOWN, Spelled
-from .writer import write
+from .writer import whole_text, write
 
 
 class MlirFormat(BaseFormat):
     """Holds what the program was read from, so that any cut of it can be written in the same words."""
 
-    def __init__(self, module: Module, types: Mapping[str, Spelled]) -> None:
+    def __init__(self, module: Module, types: Mapping[str, Spelled], *, is_alone: bool = False) -> None:
         self.name = module.format
-        self.module, self.types = module, types
+        self.module, self.types, self._is_alone = module, types, is_alone
+
+    def alone(self) -> MlirFormat:
+        """The same format, but that writes only what the entry refers to, even where nothing has been cut."""
+        return MlirFormat(self.module, self.types, is_alone=True)
+
+    def holds_more(self, program: Program) -> bool:
+        """Whether a compiler gets other code with the program: uncalled functions, executables or initializers."""
+        home = program.entry._native.definition
+        has_others = any(each is not home for each in self.module.roots.values())
+        has_others = has_others or any(op.regions and any(op.children()) for op in self.module.beside(home))
+        return has_others and self._whole(program, bool(program.missing)) is not None
 
     def to_text(self, program: Program) -> str:
-        return write(program, self.module, self.types)
+        return self._whole(program) or write(program, self.module, self.types)
 
     def for_compiler(self, program: Program) -> bytes:
         op = program.entry._native.definition.op
         if op is not None and op.get("sym_visibility") == "private":  # A compiler would drop it. A copy is made public.
             program = replace(program, entry=replace(program.entry))
-        return write(program, self.module, self.types, stand_ins=bool(program.missing)).encode()
+        stand_ins = bool(program.missing)
+        return (
+            self._whole(program, stand_ins) or write(program, self.module, self.types, stand_ins=stand_ins)
+        ).encode()
 
     def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
         written = self.types.get(original_name(value.name))
@@ -54,6 +68,9 @@ class MlirFormat(BaseFormat):
 
             return generate(program)
         return generate_inputs(program, _dimension_variables(program))
+
+    def _whole(self, program: Program, stand_ins: bool = False) -> str | None:
+        return None if self._is_alone else whole_text(program, self.module, stand_ins=stand_ins)
 
 
 def _dimension_variables(program: Program) -> dict[str, range]:

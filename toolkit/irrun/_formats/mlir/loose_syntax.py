@@ -60,12 +60,15 @@ def loose(parser: Parser, op: Op) -> None:
     uses: list[Use] = []
     op.operands = uses
     depth, declared, previous, types_at, has_types = 0, 0, "", None, False
+    head_types_at = None
     while True:
         if parser.at("loc(") and (depth or parser.sees(_LOCATED_NAME)):
             parser.location()
         if not depth and previous not in _CONTINUES and _ends(parser, has_types):
             break
         if parser.at("{") and parser.sees(_REGION):
+            # Types between two regions are the second one's, as in IREE's `count() -> (index, index, index)`.
+            types_at = head_types_at = head_types_at or types_at
             parser.foreign_regions += 1
             parser.region(op, _declared(parser, uses[declared:]))
             parser.foreign_regions -= 1

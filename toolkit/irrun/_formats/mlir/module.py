@@ -41,6 +41,13 @@ class Module:
     @property
     def entries(self) -> list[str]:
         """The functions that no other refers to; the public ones, if there are such."""
+        roots = self.roots
+        public = [key for key, each in roots.items() if not each.op or each.op.get("sym_visibility") != "private"]
+        return public or list(roots) or list(self.definitions)
+
+    @property
+    def roots(self) -> dict[str, Definition]:
+        """The functions that no other refers to, private ones included."""
         used = (
             {
                 self.callee(definition, symbol)
@@ -54,9 +61,7 @@ class Module:
             if len(self.definitions) > 1
             else set()
         )
-        roots = {key: each for key, each in self.definitions.items() if each not in used or each.name == "main"}
-        public = [key for key, each in roots.items() if not each.op or each.op.get("sym_visibility") != "private"]
-        return public or list(roots) or list(self.definitions)
+        return {key: each for key, each in self.definitions.items() if each not in used or each.name == "main"}
 
     @property
     def format(self) -> str:
@@ -74,6 +79,12 @@ class Module:
 
     def callee(self, caller: Definition, symbol: str) -> Definition | None:
         return self._scopes.get((caller.parent, symbol))
+
+    def beside(self, definition: Definition) -> list[Op]:
+        """The ops of its module that are no function with a body: globals, meshes, executables and the like."""
+        parent, functions = definition.parent, {each.op for each in self.definitions.values()}
+        ops = parent.children() if parent else (op for block in self.blocks for op in block.ops)
+        return [op for op in ops if definition.op and op not in functions and not op.results and not op.operands]
 
     def _collect(self, ops: Iterable[Op], parent: Op | None) -> None:
         for op in ops:

@@ -21,15 +21,25 @@ def read(source: Source) -> Document:
     return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
 
 
-def _program(module: Module, name: str) -> Program:
+def uncalled(program: Program) -> Iterator[Program]:
+    """Each other function of its text that nothing calls, alone. Its nodes are named as a callee's are."""
+    assert isinstance(program._format, MlirFormat)
+    module = program._format.module
+    for name, definition in module.roots.items():
+        if definition.op and definition is not program.entry._native.definition:
+            yield _program(module, name, f"@{name}/", is_alone=True)
+
+
+def _program(module: Module, name: str, prefix: str = "", *, is_alone: bool = False) -> Program:
     builder = Builder(module)
     with _without_collection():
-        entry = builder.function(module.definitions[name])
+        entry = builder.function(module.definitions[name], prefix)
     notes = [_where_cut(module.source, entry)] if module.parser.cut_short else []
     if module.declared and not notes and not any(each.op for each in module.definitions.values()):
         notes.append(Partial(f"The text declares {listed(sorted(module.declared))}, and has no function's body."))
     notes += [*builder.notes, *missing_values(entry)]
-    return Program(entry, {}, MlirFormat(module, builder.types), notes=tuple(notes), title=module.source.title)
+    format = MlirFormat(module, builder.types, is_alone=is_alone)
+    return Program(entry, {}, format, notes=tuple(notes), title=module.source.title)
 
 
 def _where_cut(source: Source, entry: Function) -> str:

@@ -29,16 +29,22 @@ _RESOURCE = re.compile(r"dense_resource<([^<>]++)>")
 
 
 def write(program: Program, module: Module, types: Mapping[str, Spelled], *, stand_ins: bool = False) -> str:
-    printer = Printer(module, stand_ins)
+    """The program's entry, and what that refers to."""
+    return _Writer(program, Printer(module, stand_ins), types).file()
+
+
+def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> str | None:
+    """All the text that the program was read from, where that can stand for it."""
     body: Body = program.entry._native
-    if body.whole is program.entry and not body.is_region:
-        only_declares = not (body.definition.op or program.entry.producers or program.entry.inputs)
-        if only_declares or (program.format == "mlir" and not stand_ins):
-            return module.source.text
-        is_alone = [module.definitions[name] for name in module.entries] == [body.definition]
-        if is_alone and not module.parser.cut_short and _is_sound(program.entry):
-            return printer.whole()
-    return _Writer(program, printer, types).file()
+    if body.whole is not program.entry or body.is_region:
+        return None
+    only_declares = not (body.definition.op or program.entry.producers or program.entry.inputs)
+    if only_declares or (program.format == "mlir" and not stand_ins):
+        return module.source.text
+    is_alone = [module.definitions[name] for name in module.entries] == [body.definition]
+    if is_alone and not module.parser.cut_short and _is_sound(program.entry):
+        return Printer(module, stand_ins).whole()
+    return None
 
 
 def _is_sound(function: Function) -> bool:
@@ -89,12 +95,10 @@ class _Writer:
         return f" attributes {self.printer.dictionary(attrs)}" if attrs else ""
 
     def _neighbours(self) -> list[str]:
-        """Meshes, globals and declarations, which ops may refer to from anywhere in their attributes."""
-        parent = self.home.parent
-        ops = parent.children() if parent else (op for block in self.module.blocks for op in block.ops)
-        has_body = {definition.op for definition in self.module.definitions.values()}
-        others = [op for op in ops if op not in has_body and not op.results and not op.operands and not op.regions]
-        return [self._verbatim(op) for op in others if self.home.op and (op.symbols or "sym_name" in op.attrs)]
+        """Meshes, globals and declarations, which any attribute may refer to, and the executables that are named."""
+        names = {op: op.get("sym_name") or next(iter(op.symbols), None) for op in self.module.beside(self.home)}
+        used = set(self.symbols)
+        return [self._verbatim(op) for op, name in names.items() if name and (name in used or not op.regions)]
 
     def _aliases(self, text: str) -> str:
         needed: list[str] = []
