@@ -1,4 +1,4 @@
-"""What a search of 961 ops costs, in calls and in nodes, for each kind of fault and of source."""
+"""What a search of 961 ops costs, in distinct candidates and in nodes, for each kind of fault and of source."""
 
 import functools
 
@@ -75,7 +75,7 @@ built = functools.cache(lambda build: build())
     ]
 )
 def cost(request, invented):
-    """The calls, and the nodes as a multiple of the program's, for a fault that needs the ops at these positions."""
+    """The candidates, and their nodes as a multiple of the program's, for a fault of the ops at these positions."""
     program = built(request.param)
     nodes = essential_nodes(program)
 
@@ -86,10 +86,12 @@ def cost(request, invented):
             sizes.append(len(present := essential_nodes(candidate)))
             return says(nodes[positions[-1]]) if set(names) <= {node.name for node in present} else None
 
-        culprit = next(invented(program, None, fails, **options))
+        culprit = next(found := invented(program, None, fails, **options))
         assert [node.name for node in culprit.nodes] == names and culprit.minimal
         assert culprit.attempts == len(sizes)
-        return len(sizes), sum(sizes) / OPS
+        tried = [each.ops for each in found.history if each.kind == "candidate"]
+        assert len(tried) == culprit.attempts - culprit.repeats
+        return len(tried), sum(tried) / OPS
 
     return search
 
@@ -97,28 +99,28 @@ def cost(request, invented):
 @pytest.mark.parametrize("position", [UNIQUE, ODD_AXIS])
 def test_an_op_whose_kind_is_named(cost, position):
     calls, nodes = cost(position, says=lambda node: f"cannot lower {node.op}")
-    assert calls <= 6 and nodes < 1.01
+    assert calls <= 5 and nodes < 1.01
 
 
 def test_one_of_many_twins_that_is_named(cost):
     calls, nodes = cost(403, says=lambda node: f"cannot lower '{node.name}'")
-    assert calls <= 6 and nodes < 1.01
+    assert calls <= 5 and nodes < 1.01
 
 
 @pytest.mark.parametrize("position", [UNIQUE, ODD_AXIS, ODD_WEIGHT])
 def test_an_op_that_stands_out_and_is_not_named(cost, position):
     calls, nodes = cost(position)
-    assert calls <= 12 and nodes < 1.05
+    assert calls <= 7 and nodes < 1.05
 
 
-@pytest.mark.parametrize(("position", "most_calls", "most_nodes"), [(402, 20, 1.65), (403, 24, 2.1)])
+@pytest.mark.parametrize(("position", "most_calls", "most_nodes"), [(402, 16, 1.65), (403, 19, 2.1)])
 def test_one_of_many_twins(cost, position, most_calls, most_nodes):
     calls, nodes = cost(position)
     assert calls <= most_calls and nodes < most_nodes
 
 
 @pytest.mark.parametrize(
-    ("positions", "most"), [((ODD_AXIS, UNIQUE), 14), ((UNIQUE - 1, UNIQUE, UNIQUE + 1), 20), ((402, 403), 40)]
+    ("positions", "most"), [((ODD_AXIS, UNIQUE), 10), ((UNIQUE - 1, UNIQUE, UNIQUE + 1), 15), ((402, 403), 34)]
 )
 def test_several_ops(cost, positions, most):
     assert cost(*positions)[0] <= most
@@ -134,7 +136,8 @@ def test_attempts_are_the_calls_that_a_real_worker_gets(tmp_path, fault):
     backend = functools.partial(toy, str(tmp_path / "calls"), fault)
     culprit = next(search := irrun.find_culprits(text, (X,), backend=backend, progress=False))
     assert (culprit.ops, culprit.confirmed) == (["stablehlo.sine"], True)
-    assert culprit.attempts == len((tmp_path / "calls").read_text().split()) <= 12
+    assert culprit.attempts == len((tmp_path / "calls").read_text().split())
+    assert culprit.attempts - culprit.repeats <= 8 and culprit.repeats == 15
     assert sum(each.ops for each in search.history) < 1.05 * OPS
 
 

@@ -310,7 +310,7 @@ def test_a_size_that_the_failure_needs_stays_large_enough(invented):
         return "planted" if "tanh" in program.to_text() and program.entry.inputs[0].type.shape[1] >= 100 else None
 
     (culprit,) = invented(source, None, predicate)
-    assert culprit.inputs[0].shape == (2, 128, 2) and culprit.attempts <= 18
+    assert culprit.inputs[0].shape == (2, 128, 2) and culprit.attempts - culprit.repeats <= 13
     assert "%2 = stablehlo.tanh %1 : tensor<2x128x2xf32>" in culprit.program.to_text()
 
 

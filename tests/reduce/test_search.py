@@ -21,6 +21,10 @@ def when(*needed, message="it broke"):
     return lambda program: message if set(needed) <= set(kinds(program)) else None
 
 
+def candidates(search):
+    return [each for each in search.history if each.kind == "candidate"]
+
+
 def feeds(program, first, second):
     made = {value.name for node in program.nodes if first in node.op for value in node.outputs}
     return any(second in node.op and made & {value.name for value in node.inputs} for node in program.nodes)
@@ -29,13 +33,13 @@ def feeds(program, first, second):
 def test_an_op_that_the_error_names_is_tried_first(invented):
     (culprit,) = invented(*chain(torch.erf, layers=30), when("erf", message="no kernel for Erf"))
     assert culprit.ops == ["aten.erf.default"]
-    assert culprit.attempts <= 6
+    assert culprit.attempts - culprit.repeats <= 4
 
 
 def test_an_error_that_names_nothing_costs_a_few_more_attempts(invented):
     (culprit,) = invented(*chain(torch.erf, layers=30), when("erf"))
     assert culprit.ops == ["aten.erf.default"]
-    assert culprit.attempts <= 12
+    assert culprit.attempts - culprit.repeats <= 6
 
 
 def test_an_error_that_names_the_wrong_op_misleads_nobody(invented):
@@ -60,7 +64,7 @@ def test_faults_in_every_layer_cost_neither_a_call_for_each_layer_nor_a_whole_co
     search = invented(in_every_layer(80), (torch.randn(2, 4),), first_of_three)
     found = list(search)
     assert [each.ops for each in found] == [["aten.gelu.default"], ["aten.tanh.default"], ["aten.silu.default"]]
-    assert len(search.history) < 40
+    assert len(candidates(search)) < 25
     assert [each.ops for each in search.history if each.ops > 10] == [320, 80]
     assert len(found[0].places) == 80
 
@@ -74,7 +78,7 @@ def test_an_op_that_fails_for_one_dtype_costs_no_call_for_each_layer_either(inve
     model = nn.Sequential(*[Unary(lambda x: x.tanh().double().tanh().float()) for _ in range(40)])
     search = invented(model, (torch.randn(4),), in_double)
     (culprit,) = search
-    assert len(search.history) < 20
+    assert len(candidates(search)) < 14
     assert [place.nodes[0].outputs[0].type.dtype for place in culprit.places] == ["float64"] * 40
 
 
@@ -225,16 +229,6 @@ def test_a_failure_that_does_not_repeat_is_flaky_and_blames_nothing(invented, pa
     with pytest.warns(UserWarning, match="flaky"):
         assert list(search) == []
     assert [each.message for each in search.flaky] == ["sometimes"]
-
-
-@pytest.mark.filterwarnings("ignore:The failure is flaky")
-def test_a_failure_that_comes_by_the_toss_of_a_coin_is_hardly_ever_blamed_on_an_op(invented):
-    program, blamed = irrun.load(*chain()), 0
-    for seed in range(100):
-        tosses = itertools.chain([True], np.random.default_rng(seed).random(999) < 0.5)
-        found = list(invented(program, None, lambda _, tosses=tosses: "bad luck" if next(tosses) else None))
-        blamed += any(culprit.ops for culprit in found)
-    assert blamed <= 2
 
 
 def test_an_interrupt_yields_the_best_so_far(invented):

@@ -23,7 +23,12 @@ _NOT_BUGS = {
     ),
     r"required module '\w+' not registered": "The program needs a module that irrun does not load, such as parameters.",
 }
-_IMPORTS = "import iree.runtime\nimport numpy\nimport re\nimport subprocess\nfrom iree.compiler.tools.binaries import find_tool"
+_IMPORTS = """\
+import iree.runtime
+import numpy
+import re
+import subprocess
+from iree.compiler.tools.binaries import find_tool"""
 
 _IMPORT_ONNX = """\
 with tempfile.TemporaryDirectory() as scratch:

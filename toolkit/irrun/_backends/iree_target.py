@@ -37,7 +37,8 @@ _RETYPED = {
 _HAS_FEATURES = """\
 def cpu_features(*flags):
     argv = [find_tool("iree-compile"), "-", "--iree-hal-target-backends=llvm-cpu", "--compile-to=preprocessing", *flags]
-    return set(re.findall(r"[+][\\w.-]+", subprocess.run(argv, input="module {{}}", capture_output=True, text=True).stdout))
+    described = subprocess.run(argv, input="module {{}}", capture_output=True, text=True).stdout
+    return set(re.findall(r"[+][\\w.-]+", described))
 runs_here = cpu_features(*{flags}) <= cpu_features("--iree-llvmcpu-target-cpu=host")"""
 
 

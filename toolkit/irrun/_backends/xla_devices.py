@@ -31,7 +31,8 @@ client = xla_client.make_cpu_client(num_devices={count})
 options.num_replicas, options.num_partitions = {replicas}, {partitions}
 options.executable_build_options.use_spmd_partitioning = True
 options.executable_build_options.use_shardy_partitioner = {is_shardy}
-options.device_assignment = xla_client.DeviceAssignment.create(numpy.arange({count}).reshape({replicas}, {partitions}))"""
+assignment = numpy.arange({count}).reshape({replicas}, {partitions})
+options.device_assignment = xla_client.DeviceAssignment.create(assignment)"""
 
 _SHARDED = """\
 from jax.extend.sharding import GSPMDSharding
@@ -146,10 +147,10 @@ def _devices_named(node: Node) -> int:
 
 
 def _declared(program: Program) -> tuple[int, int]:
-    """The replicas and partitions that its module names; where it names no partitions, those of its largest mesh."""
+    """The replicas and partitions that its module names, or the devices of its largest mesh if those are more."""
     text = _text(program)
     replicas, partitions = (re.search(pattern, text) for pattern in (_REPLICAS, _PARTITIONS))
-    meshes = () if partitions else re.findall(r"sdy\.mesh(?: @\S+ = )?<\[([^\]]*)\]", text)
+    meshes = re.findall(r"sdy\.mesh(?: @\S+ = )?<\[([^\]]*)\]", text)
     sizes = [math.prod(map(int, re.findall(r'"=(\d+)', each))) for each in meshes]
     return max(int(replicas[1]) if replicas else 1, 1), max(int(partitions[1]) if partitions else 1, 1, *sizes)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import IrrunError, summarize
+from .input_words import ordered, ordered_for
 
 
 def is_jax_source(source: Any) -> bool:
@@ -27,6 +28,7 @@ def text_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None = None) -> 
         return source.operation.get_asm(enable_debug_info=True), None
     import jax
 
+    args = ordered_for(source, args) if isinstance(source, jax.stages.Wrapped) else ordered(args, ())
     given = args is not None or bool(kwargs)
     if isinstance(args, Mapping):
         args, kwargs = (), {**args, **(kwargs or {})}

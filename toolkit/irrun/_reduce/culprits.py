@@ -268,6 +268,7 @@ class Culprits(Iterator[Culprit]):
             self._tell("Looking for other failures in the rest of the program")
             places = culprit._likely_places()
             rest = remainders.without(pool, places)
+            self._rest_passes &= not remainders.leaves_out(pool, rest, places)
             pools[:0] = remainders.first_layers(rest, places) + rest + remainders.overlapping(pool, places) * is_new
 
     def _is_of_our_making(self, outcome: Outcome) -> bool:

@@ -45,11 +45,17 @@ def prune(search: Search) -> None:
         before = search.best
         for propose in (delete, fix_sizes, bypass, feed_views):
             propose(search)
-    search.undecided = set()
-    for position in search.kept if len(search.kept) > 1 else ():  # `delete` has just tried each of these.
-        deletion = search.simpler([search.cut.only(search.cut.keep - {position})], search.scope)
-        if not all(map(search.is_conclusive, deletion)):
-            search.undecided.add(search.scope.nodes[position].name)
+    search.undecided = {search.scope.nodes[each].name for each in search.kept if not _is_needed(search, each)}
+
+
+def _is_needed(search: Search, position: int) -> bool:
+    """Whether `delete` has shown that the op must stay, be it only to compute what cannot be an input."""
+    if len(search.kept) == 1:
+        return True
+    deletion = next(search.simpler([search.cut.only(search.cut.keep - {position})], search.scope), None)
+    if deletion is None:  # Unless the engine ran it, irrun may only be lacking the type of its result.
+        return search.scope.nodes[position] not in search.scope.failed
+    return search.is_conclusive(deletion)
 
 
 def delete(search: Search) -> None:

@@ -2,16 +2,21 @@
 
 A backend that fails by the toss of a coin answers a bisection as plausibly as a faulty one does, and the search ends
 wherever its luck leads. So nothing that the search saw counts. The culprit must fail `REPEATS` times anew, and then
-in a fresh process, and a control, a program that passed before, must pass `CONTROLS` times anew.
+in a fresh process, and a control, a small program that passed before, must pass `CONTROLS` times anew.
 
 A coin that fails with probability p gets through the repeats with probability p^11 at most: 1 in 2,048 if it is fair.
-A search makes at most `MOST_FLAKY` such tries, which gives 1 in 682. The controls are for coins that fail more often.
-Each time the control fails in another way, the repeats are made again, so that a steady failure amid noise is still
-proved. A try then succeeds with probability p^11 ((1 - p) / (1 - p^11))^4 at most, which is under 1 in 4,000 for any p.
+A search makes at most `MOST_FLAKY` such tries, which gives 1 in 682. The control is for coins that fail more often.
+Each time it fails in another way the repeats are made again, so that a steady failure amid noise is still proved.
+A try then succeeds with probability p^11 ((1 - p) / (1 - p^11))^4 at most, which is under 1 in 4,000 for any p.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+from .samples import one_of_each
 from .search import Flaky, Search
 from .trials import Candidate
 
@@ -19,14 +24,15 @@ REPEATS = 10
 CONTROLS = 4
 MOST_FLAKY = 3  # The failures that may turn out to be flaky before a search gives up.
 _MOST_ROUNDS = 16
+_MOST_OTHER_OPS = 3
 
 
 def prove(search: Search) -> None:
     """Raise `Flaky` unless the best program always fails, and its control does not. The fresh process is left to do."""
-    control, passes = _control(search), 0
     search.insist(REPEATS)
     if not search.kept:  # No op is blamed.
         return
+    control, passes = _control(search), 0
     if control is None:
         search.insist(REPEATS)
         return
@@ -42,6 +48,28 @@ def prove(search: Search) -> None:
 
 
 def _control(search: Search) -> Candidate | None:
-    """The smallest program that has passed: mostly the culprit's bare inputs, or the culprit less an op."""
-    passed = [each for each in search.asked if (seen := search.trials.known[each]) is not None and not seen._failed]
-    return min(passed, key=lambda each: len(each.cut.keep), default=None)
+    """A program that has passed, and is no larger than the culprit. One with no op comes last: it may need no toss."""
+    answers = ((each, search.trials.known[each]) for each in search.asked if len(each.cut.keep) <= len(search.kept))
+    passed = [each for each, outcome in answers if outcome is not None and not outcome._failed]
+    if with_ops := [each for each in passed if each.cut.keep]:
+        return with_ops[-1]
+    for other in islice(_other_ops(search), _MOST_OTHER_OPS):
+        if (outcome := search.trials.outcome(other)) is not None:
+            if not outcome._failed:
+                return other
+            search.insist(REPEATS)
+    return next(iter(passed), None)
+
+
+def _other_ops(search: Search) -> Iterator[Candidate]:
+    """An op of each kind that the culprit lacks, alone. Those that read the least come first."""
+    scope, cut, blamed = search.start.scope, search.start.cut, {node.op for node in search.program.nodes}
+
+    def elements(position: int) -> int:
+        return sum(math.prod(getattr(content, "shape", ())) for content in scope.reads._items[position])
+
+    others = [p for p in sorted(cut.keep) if scope.nodes[p].op not in blamed and not scope.nodes[p].regions]
+    for position in sorted(one_of_each(others, lambda each: scope.nodes[each].op), key=elements):
+        alone = Candidate(scope, scope.closed(cut.only([position])))
+        if len(alone.cut.keep) == 1 and search.trials.shows_anything(alone):
+            yield alone

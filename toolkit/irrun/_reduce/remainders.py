@@ -22,13 +22,7 @@ def holds(pool: Candidate, places: Sequence[Candidate]) -> bool:
 
 def without(pool: Candidate, places: Sequence[Candidate], part: slice = slice(None)) -> list[Candidate]:
     """The pool less that part of each place. A node that holds a place goes too, and its regions are searched apart."""
-    banned: dict[Scope, set[int]] = defaultdict(set)
-    for place in (each.located for each in places):
-        scope = place.scope
-        banned[scope].update(_essential(place)[part])
-        while scope.parent is not None:
-            scope, position = scope.parent
-            banned[scope].add(position)
+    banned = _banned(places, part)
 
     def remainders(of: Candidate) -> Iterator[Candidate]:
         yield Candidate(of.scope, of.scope.without(of.cut, banned[of.scope]))
@@ -37,6 +31,13 @@ def without(pool: Candidate, places: Sequence[Candidate], part: slice = slice(No
                 yield from remainders(Candidate(inner, inner.whole))
 
     return [each for each in remainders(pool) if each != pool and each.cut.keep]
+
+
+def leaves_out(pool: Candidate, rest: Sequence[Candidate], places: Sequence[Candidate]) -> bool:
+    """Whether `rest`, the pool without the places, also lacks ops that cannot be had without those."""
+    scope, gone = pool.scope, set(pool.cut.keep) - _banned(places)[pool.scope]
+    gone.difference_update(*(each.cut.keep for each in rest if each.scope is scope))
+    return any(map(scope.shows, gone))
 
 
 def overlapping(pool: Candidate, places: Sequence[Candidate]) -> list[Candidate]:
@@ -55,6 +56,17 @@ def first_layers(pools: Sequence[Candidate], places: Sequence[Candidate]) -> lis
     end = max((p for p in one_of_each(kept, scope.signature) if uses[scope.signature(p)] > 2), default=kept[-1])
     beginning = scope.closed(cut.only(position for position in kept if position <= end))
     return [Candidate(scope, beginning)] if 2 * len(beginning.keep) <= len(kept) else []
+
+
+def _banned(places: Sequence[Candidate], part: slice = slice(None)) -> dict[Scope, set[int]]:
+    banned: dict[Scope, set[int]] = defaultdict(set)
+    for place in (each.located for each in places):
+        scope = place.scope
+        banned[scope].update(_essential(place)[part])
+        while scope.parent is not None:
+            scope, position = scope.parent
+            banned[scope].add(position)
+    return banned
 
 
 def _essential(candidate: Candidate) -> list[int]:

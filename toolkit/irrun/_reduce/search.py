@@ -8,7 +8,7 @@ from itertools import islice
 from .._backends.diagnostics import is_malformed
 from .._backends.outcome import Outcome
 from .._errors import IrrunError
-from .._formats.load import load
+from .._formats.load import read
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.model import Function, Node, original_name
@@ -144,7 +144,7 @@ class Search:
         """Whether it can be written, and reads back with no more problems than the best has."""
         try:
             text = program._format.for_compiler(program)
-            return program.format == "onnx" or len(load(text.decode()).problems) <= len(self.program.problems)
+            return program.format == "onnx" or len(read(text.decode()).problems) <= len(self.program.problems)
         except IrrunError:
             return False
 

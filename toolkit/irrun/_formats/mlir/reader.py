@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import threading
 from collections.abc import Iterator
 
 from ..._graph.model import Function
@@ -53,9 +54,13 @@ def _where_cut(source: Source, entry: Function) -> str:
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage; looking for some would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    """Reading makes millions of objects and no garbage; looking for some would double its time.
+
+    The setting is the whole process's, so a background thread leaves it alone.
+    """
+    was_enabled = gc.isenabled() and threading.current_thread() is threading.main_thread()
+    if was_enabled:
+        gc.disable()
     try:
         yield
     finally:

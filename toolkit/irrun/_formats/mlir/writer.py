@@ -80,7 +80,7 @@ class _Writer:
                     functions.append(self._own(definition))
                 else:
                     functions.append(self._function(callee))
-        text = f"{self._module_header()} {{\n{_indented([*self._neighbours(), *functions])}}}\n"
+        text = f"{self._module_header()} {{\n{_indented([*self._neighbours(functions), *functions])}}}\n"
         return self._aliases(text) + text + self._resources(text)
 
     def _module_header(self) -> str:
@@ -94,11 +94,15 @@ class _Writer:
         attrs = {name: each for name, each in op.attrs.items() if name not in _IN_HEADER} if op else {}
         return f" attributes {self.printer.dictionary(attrs)}" if attrs else ""
 
-    def _neighbours(self) -> list[str]:
+    def _neighbours(self, functions: Sequence[str]) -> list[str]:
         """Meshes, globals and declarations, which any attribute may refer to, and the executables that are named."""
         names = {op: op.get("sym_name") or next(iter(op.symbols), None) for op in self.module.beside(self.home)}
-        used = set(self.symbols)
-        return [self._verbatim(op) for op, name in names.items() if name and (name in used or not op.regions)]
+        needed = (
+            op
+            for op, name in names.items()
+            if name and (not op.regions or any(f"@{identifier(str(name))}::" in each for each in functions))
+        )
+        return list(map(self._verbatim, needed))
 
     def _aliases(self, text: str) -> str:
         needed: list[str] = []
