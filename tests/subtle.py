@@ -120,3 +120,21 @@ def coarse_tanh(op, x):
         * (135135 + square * (17325 + square * (378 + square)))
         / (135135 + square * (62370 + square * (3150 + 28 * square)))
     )
+
+
+def reversed_order(op, *args, **kwargs):
+    return tuple(each.flip(-1) for each in op(*args, **kwargs))
+
+
+def last_first(op, x, *args, **kwargs):
+    values, indices = op(x.flip(-1), *args, **kwargs)
+    return values, x.shape[-1] - 1 - indices
+
+
+def repeated_index(op, *args, **kwargs):
+    values, indices = op(*args, **kwargs)
+    return values, indices[..., :1].expand_as(indices)
+
+
+def saturating(op, x, *args, **kwargs):
+    return op(x.nan_to_num().clamp(0, 255), *args, **kwargs)

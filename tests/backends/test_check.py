@@ -100,7 +100,7 @@ def test_a_lost_write_to_an_input_is_a_mismatch():
 
 def test_random_and_uninitialised_values_raise_no_alarm_and_hide_no_other_output():
     outcome = check(lambda x: (torch.rand_like(x) + x, torch.empty_like(x), x.tanh()))
-    assert outcome.ok and "shape and dtype only" in outcome.message
+    assert outcome.ok and "its own were followed: output 0" in outcome.message
     assert check(lambda x: (torch.rand_like(x), torch.empty_like(x).copy_(x.cos()))).stage == "mismatch"
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from ._backends.outcome import Outcome
 from ._backends.session import Session
 from ._backends.spec import resolve
-from ._formats.load import load
+from ._formats.load import borrow
 
 
 def check(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> Outcome:
     """Compile and run `source` on a backend, in a worker process, and say how far it got. `options` are `load`'s."""
-    program = load(source, args, **options)
+    program = borrow(source, args, **options)
     with Session(resolve(backend, program), program) as session:
         return session.check(program)

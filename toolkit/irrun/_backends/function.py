@@ -48,7 +48,7 @@ _IS_CALLABLE = (
 )
 _TEXT = ("stablehlo", "hlo", "torch-mlir", "mlir")
 RECIPES = (
-    Recipe("function", steps, probe="import copy", sees_inputs=True),
+    Recipe("function", steps, probe="import copy", sees_inputs=True, numbers="all"),
     Recipe("function", ir_steps, _TEXT, "import numpy", packages=("numpy",), install="pip install numpy"),
     Recipe(
         "function", ir_steps, ("onnx",), "import numpy\nimport onnx", packages=("onnx",), install="pip install onnx"

@@ -37,6 +37,8 @@ RECIPE = Recipe(
     steps,
     sees_inputs=True,
     shares_inputs=True,
+    keeps_strides=lambda config=None, **_: bool((config or {}).get("keep_output_stride", True)),
+    numbers="all",
     stages={"TorchDynamoException": "compile"},
     not_bugs={
         r"InvalidCxxCompiler|Compiler: \S+ is not found": "Inductor needs a C++ compiler. Install g++, or set CXX.",

@@ -65,6 +65,8 @@ RECIPES = (
         steps,
         imports="import onnxruntime",
         probe="import onnxscript",
+        numbers="computed",
+        rounds_numbers=True,
         packages=("torch", "onnxruntime", "onnx", "onnxscript"),
         install="pip install onnx onnxruntime onnxscript",
         not_bugs={r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .._engine.evaluator import Check
 from .._judge.reference import Wrong
 
 UNKNOWN = "unknown"
+FAILED_CHECK = "mismatch | check"  # The fingerprint where one of a program's own checks fails.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +34,8 @@ class Outcome:
     _cause: Mapping[str, Any] | None = None  # The innermost exception.
     _status: int | None = None  # How the worker ended, in a crash.
     _clues: tuple[str, ...] = ()  # The names of nodes that the failure has been traced back to.
-    _agrees: bool = False  # Whether results were compared and found right. An "ok" may only have been compiled.
+    _right: frozenset[str] = frozenset()  # The names of the results that were compared and found right.
+    _unjudged: Mapping[int, Any] = field(default_factory=dict)  # By position, those that the engine lacks.
     _note: str = ""  # Ends the message.
 
     @property
@@ -55,7 +58,9 @@ class Outcome:
 
     def _clears(self, failure: Outcome) -> bool:
         """Whether this shows `failure` to be gone. Only a wrong result takes a judged one to show that."""
-        return self.ok or (self.stage == UNKNOWN and failure.stage != "mismatch")
+        if self.stage != UNKNOWN or failure.stage != "mismatch":
+            return not self._failed
+        return bool(failure._wrong) and all(each.value.name in self._right for each in failure._wrong)
 
     def _led_by(self, first: Wrong) -> Outcome:
         """A mismatch is named after the first of its wrong results."""
@@ -84,6 +89,10 @@ class Outcome:
             + f"<p>Covered: {html.escape('; '.join(self.covered))}.</p>"
             * bool(self.covered)
         )
+
+
+def failure_of(checks: Sequence[Check]) -> Outcome:
+    return Outcome("mismatch", "\n".join(f"{each.node.op}: {each.message}" for each in checks), FAILED_CHECK)
 
 
 def unknown(message: str, log: str = "") -> Outcome:

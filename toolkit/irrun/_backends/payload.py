@@ -16,16 +16,22 @@ from .._graph.analysis import Dependencies
 from .._graph.checks import observable
 from .._graph.model import Value
 from .._graph.program import Program
-from .._graph.types import TensorType, leaves
+from .._graph.types import ScalarType, TensorType, leaves
 
 _LONG_LINE = 1 << 16
 
 
-def compilable(program: Program) -> Program:
-    """Without `check` ops, and for PyTorch without outputs that are plain numbers, which exporters drop or refuse."""
+def compilable(program: Program, numbers: str = "all") -> Program:
+    """Without `check` ops, and for PyTorch without the plain numbers that a backend does not give."""
     if program.format != "aten":
         return observable(program)
-    outputs = tuple(value for value in program.entry.outputs if isinstance(value.type, TensorType))
+
+    def is_given(value: Value) -> bool:
+        if not isinstance(value.type, ScalarType) or value.type.kind not in ("int", "float", "bool"):
+            return isinstance(value.type, TensorType)
+        return numbers == "all" or (numbers == "computed" and value.name not in program.constants)
+
+    outputs = tuple(filter(is_given, program.entry.outputs))
     return (
         program if outputs == program.entry.outputs else replace(program, entry=replace(program.entry, outputs=outputs))
     )

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .._errors import IrrunError
 from .._graph.program import Program
@@ -34,7 +34,11 @@ class Recipe:
     packages: Sequence[str] = ("torch",)  # What an environment needs.
     reported: Sequence[str] = ()  # More packages whose versions belong in a bug report.
     install: str = "pip install torch"
-    sees_inputs: bool = False  # Whether the program's writes to its inputs reach the caller.
+    # Whether it works on the caller's tensors: writes reach them, and a result can lie in their memory.
+    sees_inputs: bool = False
+    keeps_strides: Callable[..., bool] | None = None  # Takes the options; whether results are laid out as eager's.
+    numbers: Literal["all", "computed", "none"] = "none"  # Which of a module's outputs that are plain numbers it gives.
+    rounds_numbers: bool = False  # Whether it writes the program's plain numbers in float32, whatever they meet.
     shares_inputs: bool = False  # Whether a write to one input shows in another that shares its storage.
     may_only_compile: bool = False  # Whether steps without a run are what the user asked for, and so can be "ok".
     narrows: bool = False  # Whether it turns 64-bit types into 32-bit ones by design.

@@ -9,18 +9,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .._engine.evaluator import Evaluator
 from .._engine.executors import engine_for
-from .._engine.store import Restoring, Store
+from .._engine.store import Store
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
-from .._formats.load import load
+from .._formats.load import read
 from .._judge.opinions import tensors_in
 from .._judge.reference import Reference
 from . import diagnostics, fingerprint
-from .outcome import Outcome, unknown
+from .outcome import Outcome
 from .process import TRIES, plain
 from .recipe import Unprepared as Unprepared
 from .spec import Backend
@@ -48,30 +46,18 @@ def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
     return _failure(reply, reply.header["errors"], backend) if "errors" in reply.header else None
 
 
-def interpret(reply: Reply, backend: Backend, python: str, reference: Reference, wants_results: bool) -> Outcome:
-    if (failed := failure(reply, backend, python)) is not None:
-        return failed
-    if not reply.runs:
-        message = f"{backend.name} compiled the program; it was not run."
-        return unknown(message, reply.log) if wants_results else Outcome("ok", message, log=reply.log)
-    return verdict(Restoring(reply.runs[0]), reference, backend, reply.log)
-
-
-def on_engine(reply: Reply, backend: Backend, reference: Reference) -> Outcome:
-    """The verdict on a rewritten program, whose text is the reply's value."""
+def rewritten_reference(reply: Reply, backend: Backend, args: Sequence[Any]) -> Reference:
+    """The engine's run of a rewritten program, whose text is the reply's value."""
     try:
-        after = Reference(load(reply.value, arguments_of(reference.program), entry="main"), ())
+        return Reference(read(reply.value, tuple(args), entry="main"), ())
     except IrrunError as error:
         raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
-    if after.unknown:
-        return unknown(f"{backend.name} rewrote the program. {_not_compared(after, 'Its results')}", reply.log)
-    return verdict(after.expected, reference, backend, reply.log)
 
 
 def rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store: Store) -> list[Any]:
     """The engine's results for a rewritten program, each stored as soon as it is made."""
     try:
-        program = load(reply.value, tuple(args), entry="main")
+        program = read(reply.value, tuple(args), entry="main")
         entry, args = program.entry, arguments_of(program)
         wanted = {value.name for value in entry.outputs}
         found = {value.name: content for value, content in zip(entry.inputs, args, strict=True)}
@@ -84,32 +70,6 @@ def rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store
         raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
     results = [found[value.name] if value.name in found else program.constants[value.name] for value in entry.outputs]
     return list(tensors_in(results))
-
-
-def verdict(results: Sequence[np.ndarray], reference: Reference, backend: Backend, log: str) -> Outcome:
-    if reference.failed and (len(results) != len(reference.expected) or len(reference.unknown) == len(results)):
-        return unknown(f"{backend.name} ran the program. {_not_compared(reference, 'Its results')}", log)
-    if len(results) != len(reference.expected):
-        expected, actual = (len(each) - len(reference.written) for each in (reference.expected, results))
-        return Outcome("mismatch", f"expected {expected} output(s), actual {actual}", "mismatch | count", log)
-    wrong = tuple(reference.wrong(results, backend._tolerance, backend._recipe.narrows))
-    if wrong:
-        return Outcome("mismatch", log=log, _wrong=wrong)._led_by(wrong[0])
-    message = f"{backend.name} agrees with {reference.name}."
-    if reference.unknown:
-        labels = ", ".join(map(reference.label, sorted(reference.unknown)))
-        return unknown(f"{backend.name} ran the program. {_not_compared(reference, labels)} The others agree.", log)
-    if reference.ties:
-        message += f" Rounding let a tie fall the other way in {', '.join(map(reference.label, reference.ties))}."
-    if reference.unstable:
-        labels = ", ".join(map(reference.label, sorted(reference.unstable)))
-        message += f" Random or uninitialised, so compared by shape and dtype only: {labels}."
-    return Outcome("ok", message, log=log, _agrees=True)
-
-
-def _not_compared(reference: Reference, what: str) -> str:
-    node, cause = next(iter(reference.failed.items()))
-    return f"{what} could not be compared, since {reference.name} cannot run {node.name} ({node.op}): {cause}"
 
 
 def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend) -> Outcome:

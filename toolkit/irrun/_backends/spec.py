@@ -55,7 +55,7 @@ class Backend:
         return self._function is not None or self._recipe.name == "command"
 
     def _with_tolerance(self, tolerance: Tolerance) -> Backend:
-        given = {name: value for name, value in vars(tolerance).items() if value is not None}
+        given = {name: value for name in ("rtol", "atol") if (value := getattr(tolerance, name)) is not None}
         return replace(self, _tolerance=replace(self._tolerance, **given))
 
     def __repr__(self) -> str:
@@ -171,7 +171,8 @@ def for_format(choice: Any, format: str) -> Backend:
         raise IrrunError(f"The backend {chosen.name} does not take {format} programs, only {takes}.")
     recipe = next(each for each in recipes_of(chosen) if format in each.formats)
     check_options(f"{chosen.name} on {format} programs", chosen._function, [recipe], chosen.options)
-    return replace(chosen, _recipe=recipe)
+    tolerance = replace(chosen._tolerance, rounds_numbers=recipe.rounds_numbers or recipe.narrows)
+    return replace(chosen, _recipe=recipe, _tolerance=tolerance)
 
 
 def _register(name: str, given: Any, owner: str, formats: Any = None, may_replace: bool = False) -> Any:

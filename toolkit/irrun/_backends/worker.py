@@ -36,6 +36,7 @@ class Reply:
     stage: str = "start"
     header: dict[str, Any] | None = None
     runs: list[list[Any]] = field(default_factory=list)  # The results of each, as a `Store` gives them.
+    effects: list[dict[str, Any]] = field(default_factory=list)  # What else was seen of each.
     status: int | None = None
     log: str = ""
     versions: dict[str, str] = field(default_factory=dict)
@@ -111,6 +112,7 @@ class Worker:
                         reply.runs[-1].append(content)
                     elif "run" in header:  # Each run has the time limit to itself, and our disk is not on its clock.
                         reply.runs.append([])
+                        reply.effects.append(header["effects"])
                         timing, deadline = False, time.monotonic() + _SETUP_SECONDS
                     elif "stage" in header:
                         reply.stage, reply.versions = header["stage"], header.get("versions", reply.versions)

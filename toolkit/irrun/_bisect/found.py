@@ -24,7 +24,8 @@ class FoundPass:
 
     `reason` gives the evidence, or says how far the search got, and `suspects` lists the passes that it could not tell
     apart. `before` and `after` are the IR around the pass or the suspects, where there is any; they may be invalid or
-    cut short. `outcome` is the failure itself, and is `ok` if none was seen.
+    cut short. `outcome` is the failure itself, and is `ok` if all was judged and right, or at stage "unknown"
+    if none was seen but something could not be judged.
     """
 
     name: str | None
@@ -40,12 +41,12 @@ class FoundPass:
         return self.name is not None
 
     def __repr__(self) -> str:
-        failure = "" if self.outcome.ok else f"\n  {self.outcome.stage}: {self.outcome._headline()}"
+        failure = f"\n  {self.outcome.stage}: {self.outcome._headline()}" * self.outcome._failed
         return f"<FoundPass {self._title()}. {self.reason}{failure}>"
 
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{html.escape(self._title())}</b>. {html.escape(self.reason)}</p>"]
-        if not self.outcome.ok:
+        if self.outcome._failed:
             parts.append(self.outcome._repr_html_())
         before, after = _lines(self.before), _lines(self.after)
         shown = {"Before": before, "After": after}
@@ -59,7 +60,8 @@ class FoundPass:
         return "".join(parts)
 
     def _title(self) -> str:
-        title = self.name or ("No failure found" if self.outcome.ok else "No pass named")
+        unnamed = "No failure found" if self.outcome.ok else "No pass named" if self.outcome._failed else "Not judged"
+        title = self.name or unnamed
         return title + " (on generated inputs)" * self.outcome.inputs_generated
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
+from .._backends.outcome import UNKNOWN
+
 PASSES = "ok"
 _MOST_BLIND = 6  # Tries among releases whose nearest known neighbours were all skipped.
 _MOST_WITNESSES = 2  # Tries to see a failure a second time.
@@ -14,7 +16,7 @@ _MOST_WITNESSES = 2  # Tries to see a failure a second time.
 
 @dataclass
 class Gallop:
-    """`seen` has, in the order tried, `PASSES`, a failure's fingerprint, or None for a release that cannot be used.
+    """`seen` has, in the order tried, `PASSES`, `UNKNOWN`, a fingerprint, or None for an unusable release.
 
     With `ends_first`, the range is the user's own, so its ends are likely to differ.
     """
@@ -28,16 +30,18 @@ class Gallop:
     @property
     def failure(self) -> str | None:
         """The failure to follow: the one asked for, else the one at the start, else the one met most often."""
-        if self.wanted or self._first not in (None, PASSES):
+        if self.wanted or self._first not in (None, PASSES, UNKNOWN):
             return self.wanted or self._first
-        failures = Counter(each for each in self.seen.values() if each not in (None, PASSES))
+        failures = Counter(each for each in self.seen.values() if each not in (None, PASSES, UNKNOWN))
         return failures.most_common(1)[0][0] if failures else None
 
     @property
     def verdicts(self) -> dict[int, bool]:
         """Whether each release is good, in order, without those that are skipped."""
-        telling = {PASSES, self.failure} - {None}
-        return {position: each == PASSES for position, each in sorted(self.seen.items()) if each in telling}
+        # Results that could not be judged show any failure to be gone but a wrong result.
+        good = {PASSES} if (self.failure or "").startswith("mismatch") else {PASSES, UNKNOWN}
+        telling = {*good, self.failure} - {None}
+        return {position: each in good for position, each in sorted(self.seen.items()) if each in telling}
 
     @property
     def change(self) -> tuple[int, int] | None:

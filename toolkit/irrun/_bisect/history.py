@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .._backends.outcome import Outcome
+from .._backends.outcome import Outcome, unknown
 from .._errors import IrrunError
 from .._formats.source import listed
 from .found import FoundPass
@@ -38,19 +38,23 @@ def first_wrong(snapshots: Sequence[Snapshot], judge: Judge, start: int = 0) -> 
         skipped += [each.by for each in snapshots[border.right + 1 : border.wrong + 1]]
         judge, start = judge.restarted(snapshots[border.wrong]), border.wrong
     narrowed = _described(snapshots, judge, border, border.outcome)
-    reason = narrowed.found.reason
+    reason, outcome = narrowed.found.reason, narrowed.found.outcome
     if judge.original.missing:
         reason += " Stand-ins took the place of the constants that were left out."
     if unjudged := names(skipped):
-        reason += f" Not judged, since they change constants that were left out: {listed(unjudged)}."
-    return Narrowed(replace(narrowed.found, reason=reason), narrowed.right, names([*unjudged, *narrowed.open]))
+        gap = f"Not judged, since they change constants that were left out: {listed(unjudged)}."
+        reason += f" {gap}"
+        outcome = replace(unknown(gap), inputs_generated=outcome.inputs_generated) if outcome.ok else outcome
+    return Narrowed(
+        replace(narrowed.found, reason=reason, outcome=outcome), narrowed.right, names([*unjudged, *narrowed.open])
+    )
 
 
 def _border(snapshots: Sequence[Snapshot], judge: Judge, right: int) -> _Border:
     """Snapshots that cannot be judged are stepped over, as in `git bisect`."""
     wrong = len(snapshots)
     outcome: Outcome | None = RIGHT
-    unknown: dict[int, str] = {}
+    unjudged: dict[int, str] = {}
     left = list(range(right + 1, wrong))
     while left:
         middle = left.pop(len(left) // 2)
@@ -59,24 +63,25 @@ def _border(snapshots: Sequence[Snapshot], judge: Judge, right: int) -> _Border:
         except OtherConstants:
             wrong, outcome = middle, None
         except IrrunError as error:
-            unknown[middle] = str(error).partition("\n")[0]
+            unjudged[middle] = str(error).partition("\n")[0]
             continue
         else:
             right, wrong, outcome = (middle, wrong, outcome) if verdict.ok else (right, middle, verdict)
         left = [index for index in left if right < index < wrong]
-    return _Border(right, wrong, outcome, unknown)
+    return _Border(right, wrong, outcome, unjudged)
 
 
 def _described(snapshots: Sequence[Snapshot], judge: Judge, border: _Border, outcome: Outcome) -> Narrowed:
-    right, wrong, unknown = border.right, border.wrong, border.unknown
+    right, wrong, unjudged = border.right, border.wrong, border.unknown
     between = snapshots[right + 1 : wrong + 1]
     suspects = names(each.by for each in between)
     since = f"after {snapshots[right].by}" if snapshots[right].by else "at the start"
-    gap = f" The IR that follows cannot be judged. {unknown[right + 1]}" if right + 1 in unknown else ""
+    gap = f" The IR that follows cannot be judged. {unjudged[right + 1]}" if right + 1 in unjudged else ""
     if outcome.ok:
-        outcome = replace(outcome, inputs_generated=judge.original.inputs_generated)
         reason = f"The program is {'valid' if judge.blind else 'right'} {since if gap else 'after every pass'}."
-        blind = f" No numbers were compared. {judge.blind}" if judge.blind else ""
+        blind = f" No numbers were compared. {judge.blind}" if judge.blind else judge.gap
+        outcome = unknown((gap + blind).strip()) if gap or blind else outcome
+        outcome = replace(outcome, inputs_generated=judge.original.inputs_generated)
         return Narrowed(FoundPass(None, reason + gap + blind, outcome), right, suspects)
 
     before, after = judge.shown(snapshots[right]), judge.shown(snapshots[wrong])

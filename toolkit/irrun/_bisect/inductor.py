@@ -55,7 +55,7 @@ def search(live: Live) -> FoundPass:
         if backend.endswith("crossref"):  # It only checks fake tensors, and has failures of its own.
             continue
         outcome, applied = _compile(live, backend)
-        if outcome.ok:
+        if outcome._clears(live.outcome):
             right = f"It is right with backend={backend!r}. "
         elif outcome.stage == live.outcome.stage or backend == "inductor":
             found = next(filter(None, (_in_subsystem(live, backend, each, applied) for each in subsystems)), None)
@@ -69,7 +69,7 @@ def search(live: Live) -> FoundPass:
 def _in_subsystem(live: Live, backend: str, subsystem: dict[str, Any], applied: list[list[str]]) -> FoundPass | None:
     if field := subsystem.get("config_field"):
         config = {**(live.session.backend.options.get("config") or {}), field: subsystem["config_value"]}
-        if backend == "inductor" and not live.session.backend.options.get("mode") and live.check(config=config).ok:
+        if backend == "inductor" and not live.session.backend.options.get("mode") and live.is_cured(config=config):
             return FoundPass(field, f"config={config} cures it.", live.outcome)
         return None
     name = subsystem["name"]
@@ -79,9 +79,9 @@ def _in_subsystem(live: Live, backend: str, subsystem: dict[str, Any], applied: 
     def up_to(last: int) -> Outcome:
         return _compile(live, backend, name, last)[0]
 
-    if not steps or not up_to(-1).ok:
+    if not steps or not up_to(-1)._clears(live.outcome):
         return None
-    last = bisect.bisect_left(range(len(steps) - 1), True, key=lambda index: not up_to(index).ok)
+    last = bisect.bisect_left(range(len(steps) - 1), True, key=lambda index: not up_to(index)._clears(live.outcome))
     reason = (
         f"Disabling this part of {backend} cures it. The program is right up to its step {steps[last]} "
         f"(number {last} of {len(steps)}, from 0) and wrong with it."

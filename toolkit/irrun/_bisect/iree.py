@@ -79,7 +79,7 @@ def _miscompiled(live: Live) -> FoundPass:
             f"The engine finds a fault in {found.name}, but not the one that IREE shows: {found.outcome._headline()}"
         )
         return FoundPass(None, reason, live.outcome, found.before, found.after, narrowed.open)
-    if not found.outcome.ok:
+    if found.outcome._failed:
         importer = " That may be the work of IREE's importer." * (is_imported and narrowed.right == 0)
         return replace(found, reason=found.reason + importer, outcome=live.outcome)
     if not narrowed.open or live.judge.blind:

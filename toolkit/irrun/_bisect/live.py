@@ -43,6 +43,9 @@ class Live:
         session.python = self.session.python
         return session
 
+    def is_cured(self, **options: Any) -> bool:
+        return self.check(**options)._clears(self.outcome)
+
     def check(self, **options: Any) -> Outcome:
         with self.session_with(**options) as session:
             return session.check(self.program)

@@ -44,7 +44,7 @@ def search(live: Live) -> FoundPass:
             if exported.outcome.stage == live.outcome.stage:
                 return replace(_among_optimizers(exported), outcome=live.outcome)
     found = _among_optimizers(live)
-    if not found and live.session.backend.options.get("optimize") is not False and live.check(optimize=False).ok:
+    if not found and live.session.backend.options.get("optimize") is not False and live.is_cured(optimize=False):
         return replace(
             found, reason=f"{found.reason} The exporter's own optimizer takes part: optimize=False cures it."
         )
@@ -66,7 +66,7 @@ def _among_optimizers(live: Live) -> FoundPass:
         return live.check(disabled_optimizers=all_but(enabled))
 
     if live.is_same(only(frozenset())):
-        if live.check(graph_optimization_level="ORT_DISABLE_ALL").ok:
+        if live.is_cured(graph_optimization_level="ORT_DISABLE_ALL"):
             return live.unnamed("ORT_DISABLE_ALL cures it, but disabling every optimizer by name does not.")
         return live.unnamed("It fails with every optimizer disabled too, so the fault is in the model or a kernel.")
 
@@ -83,8 +83,8 @@ def _among_optimizers(live: Live) -> FoundPass:
 
     after, log = _optimized(live, all_but(needed))
     name = suspects[0] if len(suspects) == 1 else _last_to_act(suspects, log)
-    cures = name is not None and live.check(disabled_optimizers=without([name])).ok
-    if name is None or not (cures or only(needed - {name}).ok):
+    cures = name is not None and live.is_cured(disabled_optimizers=without([name]))
+    if name is None or not (cures or only(needed - {name})._clears(live.outcome)):
         return live.unnamed(f"It takes {listed(suspects)} to fail so, but no one of them was shown to.", suspects)
     others = listed([each for each in suspects if each != name])
     reason = f"It fails with only this optimizer enabled{f', and {others} before it' if others else ''}. " + (

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .._backends.outcome import FAILED_CHECK
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
 from .._errors import IrrunError
@@ -52,7 +53,7 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
         search = None if chosen._function else _SEARCHES.get(chosen._recipe.name)
         if search is stablehlo_opt.search:  # A pass may be at fault though irrun cannot run what the last one leaves.
             return stablehlo_opt.search(live)
-        if live.outcome.ok:
+        if not live.outcome._failed or live.outcome.fingerprint == FAILED_CHECK:  # The engine sees no fault to follow.
             return FoundPass(None, live.outcome.message, live.outcome)
         if search is None:
             return live.unnamed(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 from packaging.version import Version
 
-from .._backends.outcome import Outcome
+from .._backends.outcome import UNKNOWN, Outcome
 from .gallop import Gallop
 from .versions import name_at
 
@@ -57,6 +57,7 @@ class ReleaseFinding:
         self.table = pd.DataFrame(rows, columns=columns)
         others = (each.outcome for at, each in attempts.items() if at not in verdicts)
         self._fails_otherwise = any(each is not None and each._failed for each in others)
+        self._is_unknown = self.outcome is None and bool((self.table["stage"] == UNKNOWN).any())
         self._between = self.versions[change[0] + 1 : change[1]] if change else []
 
     @property
@@ -73,7 +74,8 @@ class ReleaseFinding:
             span = (
                 judged[0] if len(judged) == 1 else f"{len(judged)} of {len(self.versions)}, {judged[0]} to {judged[-1]}"
             )
-            verb = "passes" if self.outcome is None else "fails"
+            verb = "runs, with results that could not be compared," if self._is_unknown else "passes"
+            verb = verb if self.outcome is None else "fails"
             text = f"The program {verb} in every release of {self.package} that was judged ({span})."
         else:
             text = (

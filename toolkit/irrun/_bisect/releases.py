@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from .._backends import environments, process
 from .._backends.fingerprint import headline
-from .._backends.outcome import Outcome
+from .._backends.outcome import UNKNOWN, Outcome
 from .._backends.session import Session
 from .._backends.spec import Backend, resolve
 from .._errors import IrrunError
@@ -43,7 +43,7 @@ def find_release(
     """
     package = releases.name_of(package)
     given = None if versions is None else releases.checked(versions)
-    if not isinstance(fingerprint, str | None) or fingerprint == "ok":
+    if not isinstance(fingerprint, str | None) or fingerprint in ("ok", UNKNOWN):
         raise IrrunError(f"fingerprint is that of a failure, as in `outcome.fingerprint`; not {fingerprint!r}.")
     program = load(source, args, **options)
     chosen = resolve(backend, program)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._backends import fingerprint
-from .._backends.outcome import Outcome
+from .._backends.outcome import Outcome, failure_of, unknown
 from .._errors import IrrunError
 from .._formats.inputs import with_args
 from .._formats.source import listed
@@ -17,7 +17,7 @@ from .._judge.tolerance import Tolerance
 from .found import FoundPass
 from .history import Narrowed, first_wrong, names
 from .mlir_log import Entry, snapshots_of, unfinished
-from .verdicts import RIGHT, Judge, Snapshot, failure_of
+from .verdicts import Judge, Snapshot
 from .xla_dump import Module
 
 _ERROR = re.compile(r"(?m)^\S.*(?::\d+|\)): error: .*")
@@ -78,8 +78,10 @@ def in_folder(modules: Sequence[Module], request: Request) -> FoundPass:
     for module in chosen:
         if module.label in misfits and not any(results.values()):
             results[module.label] = _in_module(module, Request(tolerance=request.tolerance))
-    label, found = min(results.items(), key=lambda item: (not item[1], item[1].outcome.ok, not item[1].suspects))
-    others = f" Nor was a fault seen in the other {len(results) - 1}." * (found.outcome.ok and len(results) > 1)
+    label, found = min(results.items(), key=lambda item: (not item[1], *_severity(item[1]), not item[1].suspects))
+    others = f" Nor was a fault seen in the other {len(results) - 1}." * (
+        not found.outcome._failed and len(results) > 1
+    )
     return replace(found, reason=f"In {label}: {found.reason}{others}")
 
 
@@ -87,7 +89,7 @@ def _in_module(module: Module, request: Request) -> FoundPass:
     found = _earliest(module.snapshots(), request)
     if not module.steps:
         return replace(found, reason=f"{found.reason} Add --xla_dump_hlo_pass_re=.* to have each pass dumped.")
-    if found.outcome.ok and module.next_pass and module.first:
+    if not found.outcome._failed and module.next_pass and module.first:
         reason = (
             f"{found.reason} The dumps end before the compile does, with {module.next_pass} due next. They do not show "
             "whether that pass stopped it or a later one; find_pass on the program itself can tell."
@@ -112,8 +114,13 @@ def _earliest(snapshots: Sequence[Snapshot], request: Request) -> FoundPass:
             {name: snapshot.program(name) for name in names([request.entry or ""]) or document.entries}, request
         )
         results = [_follow(snapshots, start, name, program, request) for name, program in programs.items()]
-        return min(results, key=lambda each: (each.found.outcome.ok, each.right, not each.found)).found
-    return FoundPass(None, f"No dump can be judged. {cause}", RIGHT)
+        return min(results, key=lambda each: (*_severity(each.found), each.right, not each.found)).found
+    return FoundPass(None, reason := f"No dump can be judged. {cause}", unknown(reason))
+
+
+def _severity(found: FoundPass) -> tuple[bool, bool]:
+    """Failures sort first, then what is not known."""
+    return not found.outcome._failed, found.outcome.ok
 
 
 def _bound(programs: Mapping[str, Program], request: Request) -> dict[str, Program]:
@@ -133,7 +140,7 @@ def _follow(snapshots: Sequence[Snapshot], start: int, name: str, program: Progr
     # XLA renames its entry computation, but has only one.
     judge = Judge(program, None if program.format == "hlo" else name, request.tolerance)
     narrowed = first_wrong(snapshots, judge, start)
-    if not narrowed.found.outcome.ok or not (judge.failed_checks or program.problems):
+    if narrowed.found.outcome._failed or not (judge.failed_checks or program.problems):
         return narrowed
     outcome = failure_of(judge.failed_checks) if judge.failed_checks else Outcome("compile", program.problems[0])
     by, place = snapshots[start].by, snapshots[start].place

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from .._backends.outcome import Outcome
+from .._backends.outcome import Outcome, failure_of
 from .._engine.evaluator import Check, Evaluator
 from .._engine.executors import engine_for
 from .._engine.witness import Lenient
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of, checked_args
-from .._formats.source import Document
+from .._formats.source import Document, listed
 from .._graph.checks import checks_itself
 from .._graph.program import Program
 from .._graph.types import leaves
@@ -72,11 +72,15 @@ class Judge:
         self._reference: Reference | None = None
         self.failed_checks: list[Check] = []
         self.blind = ""  # Why no numbers are compared, if none are.
+        self.gap = ""  # A sentence on the results that are not compared, if only some are.
         try:
             self._reference = reference = Reference(replace(original, _args=self._args), ())
             if reference.failed and len(reference.unknown) == len(reference.expected):
                 node, cause = next(iter(reference.failed.items()))
                 raise Unknown(f"The engine cannot run {node.op}: {cause}")
+            if left_out := sorted(reference.unknown | reference.random):
+                cause = "an op that the engine cannot run" if reference.unknown else "random numbers"
+                self.gap = f" Not compared, as it hangs on {cause}: {listed(list(map(reference.label, left_out)))}."
             if checks_itself(original):
                 self.failed_checks = self._run(original)[1]
         except IrrunError as error:
@@ -92,7 +96,10 @@ class Judge:
         results, failed_checks = self._run(program)
         if len(results) != len(self._reference.expected):
             raise Unknown("Its results are not those of the original.")
-        wrong = tuple(self._reference.wrong(results, self._tolerance))
+        found = self._reference.judge(results, self._tolerance)
+        wrong = tuple(found.wrong)
+        if not wrong and any(each.position not in self._reference.random for each in found.open):
+            raise Unknown("Its results differ after an op that leaves its result open.")
         if any(each.difference.kind == "dtype" for each in wrong):  # Passes drop signs and narrow types on purpose.
             raise Unknown("Its results have other types than the original's.")
         if not wrong and len(failed_checks) <= len(self.failed_checks):
@@ -124,10 +131,6 @@ class Judge:
             if node.op not in excused or evaluator.checks or Reference(program, ()).unknown - self._reference.unknown:
                 raise Unknown(f"The engine cannot run {node.op}: {cause}")
         return list(tensors_in(outputs)), [check for check in evaluator.checks if not check.passed]
-
-
-def failure_of(checks: Sequence[Check]) -> Outcome:
-    return Outcome("mismatch", "\n".join(f"{each.node.op}: {each.message}" for each in checks), "mismatch | check")
 
 
 def holding(program: Program, original: Program) -> Program:

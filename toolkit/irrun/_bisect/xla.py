@@ -40,12 +40,12 @@ def search(live: Live) -> FoundPass:
     found = narrowed.found
     if found and live.is_explained_by(found):
         return replace(found, outcome=live.outcome)
-    if not found.outcome.ok and narrowed.right == 0 and not found.suspects:
+    if found.outcome._failed and narrowed.right == 0 and not found.suspects:
         reason = "The program is already wrong before the first pass, as it was translated to HLO."
         return replace(found, reason=reason, outcome=live.outcome)
 
     # A pass may leave right HLO that XLA then makes wrong code for. Those before it may only prepare the ground.
-    suspects = found.suspects if not found.outcome.ok else names(each.by for each in snapshots)
+    suspects = found.suspects if found.outcome._failed else names(each.by for each in snapshots)
     cures = [name for name in suspects if _is_cured(live, name)]
     is_cleared = found.outcome.ok and not narrowed.open and not live.judge.blind
     seen = (
@@ -97,6 +97,6 @@ def _is_cured(live: Live, name: str) -> bool:
     flags = live.option("xla_flags")
     disabled = [flag.partition("=")[2] for flag in flags if flag.lstrip("-").startswith(f"{_DISABLE}=")]
     try:
-        return live.check(xla_flags=[*flags, f"--{_DISABLE}={','.join(filter(None, [*disabled[-1:], name]))}"]).ok
+        return live.is_cured(xla_flags=[*flags, f"--{_DISABLE}={','.join(filter(None, [*disabled[-1:], name]))}"])
     except IrrunError:
         return False

@@ -6,6 +6,7 @@ import argparse
 
 import irrun
 
+from .._errors import IrrunError
 from .backends import add_backend, backend_of
 from .report import Report, describe_node, records, status_of
 from .sources import add_device, add_inputs, add_source, loading
@@ -31,6 +32,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
+    if len(dict(options.tolerance)) < len(options.tolerance):
+        raise IrrunError("--tolerance is given twice for one name.")
     program = irrun.load(**loading(options))
     given = {name: getattr(options, name) for name in ("reference", "rtol", "atol", "memory", "device")}
     backend = backend_of(options, program.format)

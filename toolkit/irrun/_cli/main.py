@@ -10,12 +10,13 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 from .. import __version__
 from .._errors import IrrunError, summarize
 from . import check, compare, culprits, diff, envs, nan, passes, precision, release, run, show, triage
 from .report import Report, Status, describe_error, reworded
+from .sources import Once
 
 _VERBS = {
     "show": show,
@@ -36,6 +37,10 @@ _INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, Once)
+
     def error(self, message: str) -> NoReturn:
         raise IrrunError(f"{message}\n{self.format_usage().rstrip()}")
 

@@ -22,5 +22,5 @@ def perform(options: argparse.Namespace) -> Report:
     outcome, ok = describe_outcome(found.outcome), found.outcome.ok and not found
     reason = reworded(found.reason)
     data = {"ok": ok, "name": found.name, "reason": reason, "suspects": list(found.suspects), "outcome": outcome.data}
-    lines = [f"{found._title()}. {reason}", *([] if found.outcome.ok else outcome.lines)]
-    return Report(data, lines, Status.WELL if ok else Status.FAILURE)
+    lines = [f"{found._title()}. {reason}", *outcome.lines * found.outcome._failed]
+    return Report(data, lines, Status.FAILURE if found else outcome.status)

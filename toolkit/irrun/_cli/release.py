@@ -33,7 +33,7 @@ def perform(options: argparse.Namespace) -> Report:
         versions=None if options.versions is None else options.versions.replace(",", " ").split(),
         fingerprint=options.fingerprint,
     )
-    is_judged = len(found.skipped) < len(found.table)
+    is_judged = len(found.skipped) < len(found.table) and not found._is_unknown
     status = Status.FAILURE if found.outcome is not None else Status.WELL if is_judged else Status.UNABLE
     data = {
         "ok": not status,

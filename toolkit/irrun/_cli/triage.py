@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    from .._triage.rows import SKIPPED
+    from .._triage.rows import NO_FAILURE
 
     found = irrun.triage(
         options.paths,
@@ -39,6 +39,6 @@ def perform(options: argparse.Namespace) -> Report:
         "remaining": found.remaining,
         "journal": str(found.journal),
     }
-    skipped = ["skipped {case}: {message}".format(**row) for row in rows if row["stage"] == SKIPPED]
+    skipped = ["{stage} {case}: {message}".format(**row) for row in rows if row["stage"] in NO_FAILURE[1:]]
     status = Status.FAILURE if len(found.groups) else Status.WELL if found.ok else Status.UNABLE
     return Report(data, [reworded(repr(found)), *skipped[:_MOST_SKIPPED]], status)

@@ -19,7 +19,7 @@ class Tolerances:
     def __init__(self, program: Program, overall: Tolerance, given: Mapping[str, Any] | None = None) -> None:
         if not isinstance(given, Mapping | None):
             raise IrrunError('tolerances= is a dict such as {"aten.gelu.default": {"rtol": 1e-3}}.')
-        self.overall = checked(overall.rtol, overall.atol)
+        self.overall = overall
         self._own = {pattern: self._parsed(pattern, value) for pattern, value in (given or {}).items()}
         nodes = list(program.entry.walk()) if self._own else []
         for pattern in self._own:

@@ -107,7 +107,9 @@ def _on_engine(program: Program, tolerances: Tolerances, poll: Poll) -> Findings
     for row in judged(replay, tolerances):
         poll()
         rows.append(row)
-    return Findings(program, Sides("the engine", "eager PyTorch"), rows, [node.name for node in program.nodes], replay)
+    sides, owners = Sides("the engine", "eager PyTorch"), [node.name for node in program.nodes]
+    unknown = next((f"{row.node.describe()} could not be compared: {row.note}." for row in rows if row.unchecked), "")
+    return Findings(program, sides, rows, owners, replay, unknown=unknown)
 
 
 def _programs(source: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]) -> list[Program]:

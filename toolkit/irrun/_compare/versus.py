@@ -40,12 +40,24 @@ def versus(ours: Findings, theirs: Findings) -> Findings:
         if row.is_fault or inherits:
             spoiled.update(dependencies.base(value.name) for value in row.node.outputs)
         merged.rows.append(row)
-    if merged.first_fault or _outputs_differ(ours, theirs):
+    merged.unknown, differing = _unjudged(ours, theirs)
+    if differing and not merged.first_fault:
+        merged.failure = differing
+    elif merged.first_fault or _outputs_differ(ours, theirs):
         side = ours if ours.failure or not theirs.failure else theirs
         merged.failure, merged.culprit = side.failure, side.culprit
         is_still_wrong = merged.first_fault and side.first_fault and merged.first_fault.node is side.first_fault.node
         merged.blamed = side.blamed if side.failure or is_still_wrong else None
     return merged
+
+
+def _unjudged(ours: Findings, theirs: Findings) -> tuple[str, str]:
+    """What stays unknown, and what differs, once the outputs that only the backends can compute are compared."""
+    first, second = ({} if each.outcome is None else each.outcome._unjudged for each in (ours, theirs))
+    if not first or first.keys() != second.keys():
+        return ours.unknown or theirs.unknown, ""
+    found = ((position, judge(first[position], second[position])) for position in sorted(first))
+    return "", next((f"output {position}: {difference}" for position, difference in found if difference), "")
 
 
 def _is_same_fault(ours: Row, theirs: Row) -> bool:

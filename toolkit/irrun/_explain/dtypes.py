@@ -11,7 +11,7 @@ import numpy as np
 from .._engine.retype import with_types
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
-from .._formats.load import load
+from .._formats.load import read
 from .._formats.mlir import elements
 from .._formats.mlir.types import spell
 from .._graph import storage
@@ -52,7 +52,7 @@ def retyped(program: Program, old: str, new: str) -> Program:
         source = _retyped_hlo(text, old, new) if program.format == "hlo" else _retyped_mlir(text, old, new)
     pairs = zip(program.entry.inputs, args, strict=True)
     args = tuple(given if value.name in kept else _converted(given, old, new) for value, given in pairs)
-    changed = load(source, args, entry=None if program.format in ("onnx", "hlo") else program.entry.name)
+    changed = read(source, args, entry=None if program.format in ("onnx", "hlo") else program.entry.name)
     if not all(map(_is_allowed, changed.entry.walk())):
         raise IrrunError(f"ONNX does not allow {new} there.")
     return changed

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 
 from .._backends.fingerprint import headline
 from .._backends.outcome import Outcome
 from .._diff.study import diff
 from .._errors import IrrunError
-from .._formats.load import load
+from .._formats.load import read
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
@@ -25,8 +24,7 @@ def read_lowered(content: bytes | None) -> Program | None:
     if content is None:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return load(content)
+        return read(content)
     except IrrunError:
         return None
 

@@ -11,7 +11,7 @@ from .._backends.process import Poll
 from .._backends.session import Session
 from .._errors import IrrunError
 from .._files import NoRoom
-from .._formats.load import load
+from .._formats.load import read
 from .._graph.program import Program
 from .neighbours import Neighbour, neighbours
 
@@ -83,7 +83,7 @@ class Probe:
             if content == ours._format.for_compiler(ours):
                 return False
             entry = None if program.format in ("onnx", "hlo") else program.entry.name
-            if len(load(content, entry=entry).problems) > len(ours.problems):
+            if len(read(content, entry=entry).problems) > len(ours.problems):
                 return False
         return len(self._session.reference(program).failed) <= len(self._reference.failed)
 

@@ -23,8 +23,7 @@ def observable(program: Program) -> Program:
     """Compilers do not know `check` ops. They go, with what only they needed, and what they tested is returned."""
     if not checks_itself(program):
         return program
-    while calls := [position for position, node in enumerate(program.nodes) if _calls_a_check(node)]:
-        program = inlined(program, calls)
+    program = checks_inlined(program)
     entry = rebuilt(program.entry, lambda body: body if body is program.entry else _unchecked(body))
     checks = [node for node in entry.nodes if is_check(node)]
     verdicts = {value.name for node in checks for value in node.outputs}
@@ -38,6 +37,13 @@ def observable(program: Program) -> Program:
     gone = expectations - dependencies.ancestors(outputs)
     nodes = tuple(node for position, node in enumerate(entry.nodes) if position not in gone and not is_check(node))
     return replace(program, entry=replace(entry, nodes=nodes, outputs=tuple(outputs.values())))
+
+
+def checks_inlined(program: Program) -> Program:
+    """With each call that holds a check inlined. Its values have the names that they have in `observable`."""
+    while calls := [position for position, node in enumerate(program.nodes) if _calls_a_check(node)]:
+        program = inlined(program, calls)
+    return program
 
 
 def _calls_a_check(node: Node) -> bool:

@@ -31,6 +31,7 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
     tensors = _tensors([*runs[0], *request["constants"]], store, storages)
     constants = {value["name"]: tensors[count + index] for index, value in enumerate(function["constants"])}
     scope.update(torch=torch, model=fx.build(function, constants), inputs=tuple(tensors[:count]))
+    scope["__given__"] = {"inputs": scope["inputs"], "constants": constants}  # A backend's lines may rebind the others.
 
     def again(run: int) -> None:
         torch.manual_seed(0)
@@ -38,21 +39,73 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
         for key, entry in kept.items():
             if entry["is_written"]:  # In place, since the compiled model holds this very storage.
                 _fill(storages[key], store[entry["digest"]])
-        scope["inputs"] = tuple(_tensors(runs[run], store, {key: storages[key] for key in kept}))
+        inputs = tuple(_tensors(runs[run], store, {key: storages[key] for key in kept}))
+        scope["inputs"] = scope["__given__"]["inputs"] = inputs
 
     with torch.no_grad():
         yield again
 
 
-def results(request: Mapping[str, Any], scope: Mapping[str, Any]) -> Iterator[tuple[str, Sequence[int], Any]]:
-    """Dtype, shape and bytes of the outputs, then of the inputs that are written. Each is valid until the next."""
-    outputs = [leaf for leaf in _pytree.tree_leaves(scope["outputs"]) if leaf is not None]
-    for value in (*outputs, *(scope["inputs"][index] for index in request["written"])):
-        if getattr(getattr(value, "dtype", None), "isbuiltin", 1) == 2:  # Of ml_dtypes, which torch cannot take.
-            value = torch.as_tensor(value.astype("float32")).to(getattr(torch, value.dtype.name, torch.float32))
-        tensor = torch.as_tensor(value).detach().cpu().resolve_conj().resolve_neg().contiguous()
-        data = (ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr()) if tensor.nbytes else b""
-        yield str(tensor.dtype).split(".")[1], list(tensor.shape), data
+def results(
+    request: Mapping[str, Any], run: int, store: Blobs, scope: Mapping[str, Any]
+) -> tuple[dict[str, Any], Iterator[tuple[str, Sequence[int], Any]]]:
+    """The run's effects; and its outputs, the inputs and buffers that it is to write, and those it overwrote."""
+    watch, function = request["watch"], request["program"]
+    inputs, constants = scope["__given__"]["inputs"], scope["__given__"]["constants"]
+    outputs = [_as_tensor(leaf) for leaf in _pytree.tree_leaves(scope["outputs"]) if leaf is not None]
+    given = {value["name"]: inputs[index] for index, value in enumerate(function["inputs"])}
+    for value in function["constants"]:
+        given[value["name"]] = getattr(scope["model"], value["attribute"], constants[value["name"]])
+    entries = request["runs"][run]
+    guarded = (index for index in watch["guarded"] if not entries[index].get("is_written", True))
+    overwritten = [i for i in guarded if not _is_same(inputs[i], _tensors([entries[i]], store, {})[0])]
+    effects: dict[str, Any] = {"overwritten": overwritten}
+    if watch["shared"]:
+        effects["shared"] = [_owner(outputs, position, given) for position in range(len(outputs))]
+    if watch["strides"]:
+        effects["strides"] = [list(each.stride()) for each in outputs]
+    tensors = (*outputs, *(given[name] for name in watch["state"]), *(inputs[index] for index in overwritten))
+    return effects, map(_encoded, tensors)
+
+
+def _as_tensor(value: Any) -> Any:
+    if getattr(getattr(value, "dtype", None), "isbuiltin", 1) == 2:  # Of ml_dtypes, which torch cannot take.
+        return torch.as_tensor(value.astype("float32")).to(getattr(torch, value.dtype.name, torch.float32))
+    return torch.as_tensor(value, dtype=torch.float64 if type(value) is float else None)
+
+
+def _encoded(tensor: Any) -> tuple[str, Sequence[int], Any]:
+    """Its dtype, shape and bytes."""
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    data: Any = b""
+    if tensor.nbytes:
+        data = (ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr())
+        data.owner = tensor  # It keeps the memory alive.
+    return str(tensor.dtype).split(".")[1], list(tensor.shape), data
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    (*ours, our_data), (*theirs, their_data) = _encoded(first), _encoded(second)
+    return ours == theirs and bytes(our_data) == bytes(their_data)
+
+
+def _owner(outputs: Sequence[Any], position: int, given: Mapping[str, Any]) -> str | int | None:
+    """The input or weight in whose storage an output lies, or the earlier output that starts where it does.
+
+    Outputs may be different parts of one storage of the backend's own.
+    """
+    if not outputs[position].numel():
+        return None
+    start = outputs[position].data_ptr()
+    for name, tensor in given.items():
+        if (
+            isinstance(tensor, torch.Tensor)
+            and 0 <= start - tensor.untyped_storage().data_ptr() < tensor.untyped_storage().nbytes()
+        ):
+            return name
+    return next(
+        (index for index, each in enumerate(outputs[:position]) if each.numel() and each.data_ptr() == start), None
+    )
 
 
 @functools.cache

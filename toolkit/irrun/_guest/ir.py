@@ -19,6 +19,7 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
 
     def again(run: int) -> None:
         scope["inputs"] = tuple(_input(entry, store) for entry in request["runs"][run])
+        scope["__given__"] = list(_leaves(scope["inputs"]))  # A backend's lines may rebind `inputs`.
 
     scope["model"] = b"".join(store[digest] for digest in request["program"]["pieces"])
     if not request["program"]["is_binary"]:
@@ -27,13 +28,32 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
     yield again
 
 
-def results(request: Mapping[str, Any], scope: Mapping[str, Any]) -> Iterator[tuple[str, Sequence[int], Any]]:
-    """The dtype, shape and bytes of each tensor, also of those in tuples and sequences. Strings travel as JSON."""
-    for array in map(numpy.asarray, _leaves(scope["outputs"])):
-        if array.dtype.kind in "OU":
-            yield "object", array.shape, json.dumps([str(each) for each in array.flat]).encode()
-        else:
-            yield array.dtype.name, array.shape, array.ravel().view(numpy.uint8) if array.size else b""
+def results(
+    request: Mapping[str, Any], run: int, store: Blobs, scope: Mapping[str, Any]
+) -> tuple[dict[str, Any], Iterator[tuple[str, Sequence[int], Any]]]:
+    """The run's effects; and each tensor of its outputs, then the inputs that it overwrote."""
+    inputs, entries = scope["__given__"], list(_leaves(list(map(_items, request["runs"][run]))))
+    overwritten = [
+        index
+        for index in request["watch"]["guarded"]
+        if "digest" in entries[index] and inputs[index].tobytes() != _input(entries[index], store).tobytes()
+    ]
+    return {"overwritten": overwritten}, map(_encoded, (*_leaves(scope["outputs"]), *(inputs[i] for i in overwritten)))
+
+
+def _encoded(value: Any) -> tuple[str, Sequence[int], Any]:
+    """Its dtype, shape and bytes. Strings travel as JSON."""
+    array = numpy.asarray(value)
+    if array.dtype.kind in "OU":
+        return "object", array.shape, json.dumps([str(each) for each in array.flat]).encode()
+    return array.dtype.name, array.shape, array.ravel().view(numpy.uint8) if array.size else b""
+
+
+def _items(entry: Mapping[str, Any]) -> Any:
+    """The entries of an input, nested as its tensors are."""
+    if "sequence" in entry:
+        return list(map(_items, entry["sequence"]))
+    return None if entry.get("scalar", 0) is None else entry
 
 
 def _leaves(value: Any) -> Iterator[Any]:

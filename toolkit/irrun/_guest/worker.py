@@ -80,8 +80,9 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
                     exec(compile(code, "<backend>", "exec"), scope)
                 if "outputs" not in scope:
                     break
-                send({"run": run})
-                for dtype, shape, data in glue.results(request, scope):
+                effects, tensors = glue.results(request, run, store, scope)
+                send({"run": run, "effects": effects})
+                for dtype, shape, data in tensors:
                     send({"dtype": dtype, "shape": shape}, [data])
             value = eval(request["value"], scope) if request["value"] else None
         if isinstance(value, bytes):

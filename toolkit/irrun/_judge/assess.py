@@ -6,7 +6,8 @@ reference's own error against float64, then what added rounding errors do.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -15,13 +16,14 @@ import numpy as np
 from .._engine.devices.placement import to_host
 from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
-from .budgets import Budget, unit
+from .budgets import Budget, absolute_floor, coarseness, unit
 from .metrics import distance, index_of, magnitude, slices, typical
 from .opinions import Opinions
 from .tolerance import Difference, Tolerance, judge, plain_tolerance
 
 _MOST_PAIRS = 12
 _FEW = 32
+_PEAK = Budget.peak
 _LINE = 8  # Fewer elements than this tell nothing of their neighbours.
 
 
@@ -32,8 +34,12 @@ class Assessment:
         self, actual: Any, expected: Any, budget: Budget | None, tolerance: Tolerance, any_width: bool = False
     ) -> None:
         self.actual, self.expected = actual, expected = as_tensor(actual), as_tensor(expected)
-        self.excuse: Literal["", "noise", "sensitivity", "tie"] = ""
-        self._budget, self._tolerance, self._any_width = budget, tolerance, any_width
+        self.excuse: Literal["", "nearer", "noise", "saturation", "sensitivity", "tie"] = ""
+        if budget and is_inexact(actual.dtype) and (factor := coarseness(actual.dtype, tolerance)) > 1:
+            budget = replace(budget, relative=budget.relative * factor, floor=budget.floor * factor)
+        self._budget, self.tolerance, self._any_width = budget, tolerance, any_width
+        self.overflowed: np.ndarray | None = None  # Where the true value has taken the place of the reference's.
+        self._floor: Any = 0.0
         self._exact: np.ndarray | None = None
         self._spread: np.ndarray | None = None
         self._noise: Any = 0.0
@@ -54,34 +60,68 @@ class Assessment:
             return False
         return self._fruitless < (3 if found.bad <= _FEW else 1)
 
-    @property
-    def is_tie(self) -> bool:
-        return self.difference is None and self.excuse == "tie"
-
     def consider_exact(self, exact: Any) -> None:
         if np.shape(exact) != self.expected.shape:
             return
         self._exact = np.asarray(to_host(exact))
-        self.difference = self._judged()
-        if not self._is_budgeted:
-            self.excuse = "noise"
-        elif self.difference:
+        if self._is_budgeted:
+            self._undo_overflow(self._exact)
+        self.difference, self.excuse = self._judged(), "nearer"
+        if self._is_budgeted and self.difference:
             # A correctly rounded reference has no error worth speaking of.
             own = self._field(self._exact, unit(self.expected.dtype))
             self._noise = np.maximum(own, 1.5 * _of_neighbours(own))
             self.difference, self.excuse = self._judged(), "noise"
 
-    def consider_probes(self, probes: Sequence[Any]) -> None:
+    @property
+    def may_saturate(self) -> bool:
+        """Whether its worst error is small enough to be the absolute floor of some op before it."""
+        found = self.difference
+        if found is None or found.kind != "values" or not self._is_budgeted or self._exact is None:
+            return False
+        return bool(distance(self.actual[found.index], self._exact[found.index]) <= _PEAK * self._most_floor)
+
+    def consider_saturated(self, runs: Sequence[Any]) -> None:
+        """What is left here of an earlier op's absolute floor is allowed, but not what later ops magnify it to."""
+        assert self._exact is not None
+        for run in runs:
+            if np.shape(run) == self.expected.shape:
+                left = np.nan_to_num(distance(run, self._exact), posinf=0)
+                self._floor = np.maximum(
+                    self._floor, np.minimum(np.maximum(left, _of_neighbours(left)), self._most_floor)
+                )
+                self.difference, self.excuse = self._judged(), "saturation"
+
+    def consider_probes(self, probes: Sequence[Any], wide: Sequence[Any] = ()) -> None:
+        """`wide` are probes in which nothing overflows. They answer for the elements where the reference has."""
         before = self.difference
         assert before is not None
-        for probe in probes:
-            if np.shape(probe) == self.expected.shape:
-                moved = self._field(np.asarray(probe), specials=True)
+        for probe, is_wide in (*((each, False) for each in probes), *((each, True) for each in wide)):
+            if np.shape(probe) == self.expected.shape and (self.overflowed is not None or not is_wide):
+                moved = self._field(self._rounded(probe) if is_wide else np.asarray(probe), specials=True)
+                moved = moved if self.overflowed is None else np.where(self.overflowed == is_wide, moved, 0)
                 self._spread = moved if self._spread is None else np.maximum(self._spread, moved)
         self.difference = after = self._judged()
         self._fruitless += bool(after and after.bad > 0.75 * before.bad)
         is_jump = before.kind == "nan" or not is_inexact(self.expected.dtype) or not self._is_budgeted
         self.excuse = "tie" if is_jump or self.excuse == "tie" else "sensitivity"
+
+    @property
+    def _most_floor(self) -> float:
+        return absolute_floor(max(self.actual.dtype, self.expected.dtype, key=unit))
+
+    def _undo_overflow(self, exact: np.ndarray) -> None:
+        """A backend that computes wider than the reference has the true value where that has overflowed on the way."""
+        with np.errstate(all="ignore"):
+            if (is_special := ~np.isfinite(self.expected)).any():
+                places = is_special & (distance(self.actual, self.expected) > 0) & np.isfinite(exact)
+                if places.any():
+                    self.overflowed, self.expected = places, np.where(places, self._rounded(exact), self.expected)
+                    self._usual = typical(self.expected)
+
+    def _rounded(self, wide: Any) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.asarray(wide).astype(self.expected.dtype)
 
     def _field(self, other: np.ndarray, forgiven: float = 0.0, specials: bool = False) -> np.ndarray:
         """How far `other` is from the reference at each element, past `forgiven` times its size."""
@@ -104,7 +144,7 @@ class Assessment:
             rtol = plain_tolerance(expected.dtype)[0] if is_inexact(expected.dtype) else 0
             jumps = spread > rtol * (magnitude(expected) + typical(expected))
             actual = np.where(jumps & (distance(actual, expected) <= 2 * spread), expected.astype(actual.dtype), actual)
-        found = judge(actual, expected, self._exact, self._tolerance, any_width=self._any_width)
+        found = judge(actual, expected, self._exact, self.tolerance, any_width=self._any_width)
         return found and replace(found, actual=self.actual)
 
     def _by_budget(self) -> Difference | None:
@@ -114,7 +154,7 @@ class Assessment:
         around = 0.0 if self._spread is None else _of_neighbours(self._spread)
         exact = self.expected if self._exact is None else self._exact
         has_excuses = self._spread is not None or isinstance(self._noise, np.ndarray | np.generic)
-        fields = [np.broadcast_to(each, shape) for each in (self._noise, spread, around) if has_excuses]
+        fields = [np.broadcast_to(each, shape) for each in (self._noise, spread, around, self._floor) if has_excuses]
         squares = peak = 0.0
         over = far = special = worst = 0
         for start, (actual, expected, right, *excuses) in slices(self.actual, self.expected, exact, *fields):
@@ -124,6 +164,8 @@ class Assessment:
             size = magnitude(expected)
             if self._exact is not None:
                 off = np.minimum(off, distance(actual, right))
+                if np.isinf(off).any():  # The true value may itself be out of range.
+                    off = np.where(actual == right.astype(actual.dtype), 0, off)
                 size = np.where(size == 0, magnitude(right), size)  # The reference may have overflowed on the way.
             size = np.maximum(size, self._usual)
             allowed = budget.relative * size + budget.floor
@@ -145,7 +187,7 @@ class Assessment:
     def _with_tolerances(self, found: Difference) -> Difference:
         """A reproducer tests with a plain tolerance: the dtype's, or half the worst error if that would pass."""
         rtol, floor = max(plain_tolerance(array.dtype) for array in (self.actual, self.expected))
-        atol = floor * self._tolerance.scale + rtol * self._usual
+        atol = floor * self.tolerance.scale + rtol * self._usual
         actual, expected = self.actual[found.index], self.expected[found.index]
         allowed = atol + rtol * float(magnitude(expected))
         factor = min(1.0, float(distance(actual, expected)) / allowed / 2) if allowed else 1.0
@@ -158,26 +200,41 @@ def settle(assessments: Sequence[Assessment | None], opinions: Opinions) -> None
     def pending() -> list[tuple[int, Assessment]]:
         return [(index, each) for index, each in enumerate(assessments) if each is not None and each.is_open]
 
-    if pending() and (exact := opinions.exact) is not None and len(exact) == len(assessments):
+    def of(runs: Sequence[Sequence[Any]], index: int) -> list[Any]:
+        return [results[index] for results in runs if len(results) == len(assessments)]
+
+    if not pending():
+        return
+    tolerance = pending()[0][1].tolerance
+    if not tolerance.is_own and opinions.exact is not None:
         for index, assessment in pending():
-            assessment.consider_exact(exact[index])
-    probes = opinions.probes()
+            for exact in of([opinions.exact], index):
+                assessment.consider_exact(exact)
+    if small := [(index, each) for index, each in pending() if each.may_saturate]:
+        runs = opinions.saturated(small[0][1].actual.dtype)
+        for index, assessment in small:
+            assessment.consider_saturated(of(runs, index))
+    dtypes = [each.expected.dtype for _, each in pending() if each.overflowed is not None]
+    probes = opinions.probes(tolerance)
+    wide_probes: Iterator[list[list[Any]]]
+    wide_probes = opinions.probes(tolerance, max(dtypes, key=unit)) if dtypes else itertools.repeat([])
     for _ in range(_MOST_PAIRS):
         if not pending():
             return
-        runs = [results for results in next(probes) if len(results) == len(assessments)]
+        runs, wide = next(probes), next(wide_probes)
         for index, assessment in pending():
-            assessment.consider_probes([results[index] for results in runs])
+            assessment.consider_probes(of(runs, index), of(wide, index))
 
 
-def _excused(off: Any, size: Any, allowed: Any, peak: float, noise: Any, spread: Any, around: Any) -> np.ndarray:
+def _excused(off: Any, size: Any, allowed: Any, peak: float, noise: Any, spread: Any, around: Any, floor: Any) -> Any:
     """Errors as multiples of what is allowed. The smaller the reference's error, the more a backend's may exceed it."""
     by_noise = np.maximum(4 * noise, np.minimum(16 * noise, 1e-4 * size))
     by_spread = np.maximum(np.nan_to_num(spread, posinf=0), around) / 2
-    ratio = off / np.maximum(allowed, np.maximum(by_noise, by_spread))
+    # These are estimates, so they have the usual headroom also where the op's own budget, like a cast's, has none.
+    ratio = off / np.maximum(allowed + floor, np.maximum(by_noise, by_spread) * (_PEAK / peak))
     # Where a tie makes the value jump, the whole jump is allowed. For a cast, one step is such a jump.
     is_within = (off <= spread) & (spread > 3 * (peak - 1) * allowed) & (np.isinf(off) | np.isfinite(spread))
-    return np.where(is_within, np.fmin(ratio, 0.5), ratio)
+    return np.where(is_within, np.fmin(ratio, 0.5), np.where(np.isinf(off), np.inf, ratio))
 
 
 def _of_neighbours(field: np.ndarray) -> Any:

@@ -49,12 +49,28 @@ _FAMILIES: dict[Family, str] = {
     r"|softsign|logsigmoid|glu)",
 }
 _PATTERNS = {family: re.compile(pattern) for family, pattern in _FAMILIES.items()}
+# They level off, and are computed as a difference from their limit or by a clamped polynomial. So they are good to an
+# absolute error, however small the result.
+_SATURATES = re.compile(
+    r"^(special)?(tanh|sin|sine|cos|cosine|expit|ndtr|logndtr|erfc?|[cs]?elu|glu|logaddexp2?)$|sigmoid|logistic|gelu|silu"
+    r"|swish|mish|soft(plus|max)|attention|lstm|gru|rnn|entropy|loss|^fused(conv|gemm)"
+)
+# Near zero they are `exp(x) - 1`, whose error does not shrink with its operand.
+_LESS_ONE = re.compile(r"[cs]?elu")
+# Any of them is right if it is exact for operands that differ by rounding, however much that changes its result.
+_SOLVES = re.compile(
+    r"cholesky|solve|inverse|^(linalg)?(p?inv|s?(log)?det|lstsq|lu|qr|svd|eig|matrixpower|cond)"
+    r"|getrf|potrf|trsm"
+)
+# What `accuracy_level` lets MatMulNBits round its first operand to: float16, bfloat16, or int8 in blocks.
+_ACCURACY_LEVELS = {2: 2.0**-10, 3: 2.0**-7, 4: 2.0**-6}
 
 # In units of rounding, for float32 and wider, and for narrower floats, which are computed wide and rounded once.
 _UNITS: dict[Family, tuple[float, float]] = {"function": (128, 4), "norm": (32, 4), "other": (400, 4)}
 _PLAIN = (32, 2)
 _FLOAT32 = 2.0**-24
-_FLOAT64 = 1e-9  # Nothing wider can tell its true error, and runtimes compute some of its ops with less.
+_FLOAT64 = 1e-12  # Nothing wider can tell its true error. This is far above that, and far below float32's.
+_ROUNDED_NUMBERS = 2000  # So many times float64's plain budget is one rounding to float32.
 _MOST_SUMMED = 4000
 
 
@@ -101,22 +117,42 @@ def budget_of(
     arrays = [each for each in operands if isinstance(each, Tensor)]
     if family == "casts" and is_narrow(dtype):
         return Budget(1.02 * unit(dtype), underflow(dtype), peak=1)
-    approximates = approximates_near_zero(node) or dtype.kind == "c"
+    approximates = family in ("function", "other") or saturates(node) or dtype.kind == "c"
     units = _UNITS.get("function" if approximates and family != "other" else family, _PLAIN)[is_narrow(dtype)]
     terms = _terms(node, family, arrays, result) if arrays and result.size else 0
     # Any order of summation is right, but the accumulator has at least 32 bits. Like terms round in one direction.
     summed = min(max(terms**0.5 / 2, terms / (4 if family == "sum" else 32)), _MOST_SUMMED)
-    floor = absolute_floor(dtype, Tolerance(scale=scale).given(arrays).scale) if family in ("function", "other") else 0
-    return Budget(units * unit(dtype) + summed * min(unit(dtype), _FLOAT32), max(floor, underflow(dtype)))
+    relative = units * unit(dtype) + summed * min(unit(dtype), _FLOAT32)
+    if kind_of(node) == "matmulnbits":
+        relative += _ACCURACY_LEVELS.get(node.attrs.get("accuracy_level", 0), 0)
+    floor = floor_of(node, arrays, dtype, scale) if family in ("function", "other") else 0
+    return Budget(relative, max(floor, underflow(dtype)))
 
 
-def approximates_near_zero(node: Node) -> bool:
-    """Polynomials for these are good to an absolute error, however small the result."""
-    family = family_of(node)
-    return family in ("function", "other") or (family == "norm" and bool(re.search("softmax|attention", kind_of(node))))
+def coarseness(dtype: np.dtype, tolerance: Tolerance) -> float:
+    """How many times its budget a result of that dtype may be off, on a route that rounds numbers to float32."""
+    return _ROUNDED_NUMBERS if tolerance.rounds_numbers and unit(dtype) == _FLOAT64 else 1
 
 
-def absolute_floor(dtype: np.dtype, scale: float) -> float:
+def saturates(node: Node) -> bool:
+    return bool(_SATURATES.search(kind_of(node))) and family_of(node) in ("function", "norm", "other")
+
+
+def solves(node: Node) -> bool:
+    """Whether it factors, inverts or solves, so that its error grows with the condition of its operand."""
+    return bool(_SOLVES.search(kind_of(node)) or _SOLVES.search(str(node.attrs.get("call_target_name", ""))))
+
+
+def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype, scale: float = 1.0) -> float:
+    """The absolute error that an op may make. Only one that saturates has any."""
+    if not saturates(node):
+        return 0.0
+    if not _LESS_ONE.fullmatch(kind_of(node)):
+        scale = Tolerance(scale=scale).given(operands).scale
+    return absolute_floor(dtype, scale)
+
+
+def absolute_floor(dtype: np.dtype, scale: float = 1.0) -> float:
     return scale * (unit(dtype) / 16 if is_narrow(dtype) else 2.5e-7 if unit(dtype) > _FLOAT64 else 2.5e-13)
 
 

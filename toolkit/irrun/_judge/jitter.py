@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from .._engine.evaluator import Context, Executor, How
 from .._graph.model import Node
-from .._graph.types import is_inexact, is_narrow
-from .budgets import budget_of, family_of, kind_of, unit
+from .._graph.types import dtype_named, is_inexact, is_narrow
+from .budgets import budget_of, coarseness, family_of, floor_of, kind_of, solves, unit
 from .metrics import limits, slices, typical
+from .tolerance import Tolerance
 
-# PyTorch leaves open which of several equal elements these give the index of.
-_UNORDERED = ("topk", "sort", "argsort", "kthvalue", "median", "nanmedian", "mode")
 # A compiler may multiply by a reciprocal, or take a root by Newton's method, where the result would have been exact.
 _NEVER_EXACT = ("div", "divide", "truedivide", "reciprocal", "sqrt", "mean", "reducemean")
 
@@ -56,22 +55,17 @@ class Shaker:
 
 @dataclass
 class Jittered:
-    """Moves each result by up to twice its op's budget."""
+    """Moves each result by up to twice its op's budget. A run in float64 may stand for one in the dtype `like`."""
 
     inner: Executor
     shaker: Shaker
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    like: np.dtype | None = None
     name: str = "The reference, with rounding errors added"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         family, kind, shaker = family_of(node), kind_of(node), self.shaker.within(*context.path)
-        if (
-            kind in _UNORDERED
-            and node.op.startswith("aten.")
-            and len(node.outputs) > (kind != "argsort")
-            and not node.attrs.get("stable")
-        ):
-            return self._shuffled(node, operands, context, shaker)
-        if family == "divides" and not _divides_exactly(node, operands):
+        if (family == "divides" and not _divides_exactly(node, operands)) or solves(node):
             operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]
         results, how = self.inner(node, operands, context)
         if family in ("moves", "steps", "divides", "casts") or node.unstable:
@@ -80,8 +74,10 @@ class Jittered:
         shaken = list(results)
         for index, result in enumerate(results):
             if _is_floats(result) and not (may_be_exact and is_short(result)):
-                least = typical(result) if family in ("product", "sum", "norm") and "softmax" not in kind else 0
-                amount = 2 * budget_of(node, operands, result).relative
+                adds_up = family in ("product", "sum", "norm", "other") and "softmax" not in kind
+                least = typical(result) if adds_up else 0
+                dtype = self.like or result.dtype
+                amount = 2 * budget_of(node, operands, result, dtype).relative * coarseness(dtype, self.tolerance)
                 moved = shaker.within(index).shaken(result, min(amount, 0.5), least)
                 if node.writes and result.flags.writeable:
                     result[...] = moved
@@ -89,15 +85,77 @@ class Jittered:
                     shaken[index] = moved
         return shaken, how
 
-    def _shuffled(
-        self, node: Node, operands: Sequence[Any], context: Context, shaker: Shaker
-    ) -> tuple[Sequence[Any], How]:
-        given, axis = operands[0], node.attrs.get("dim", -1)
-        if node.writes or not given.ndim or not isinstance(axis, int):
+
+@dataclass
+class Ties:
+    """Notes the results that jump with their operands, in `taken`; or with `follows`, gives those that were noted.
+
+    A clean run that follows a jittered one then differs from the reference only through ties.
+    """
+
+    inner: Executor
+    taken: dict[tuple[int, ...], Any]
+    follows: bool = False
+    name: str = "The reference, with ties decided otherwise"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        results, how = self.inner(node, operands, context)
+        given = list(results)
+        for index, result in enumerate(results if any(map(_is_floats, operands)) else ()):
+            key = (*context.path, -1, index)
+            if not isinstance(result, np.ndarray) or (
+                _is_floats(result) and family_of(node) not in ("steps", "divides")
+            ):
+                continue
+            if not self.follows:
+                self.taken[key] = result.copy("K")
+            elif node.writes and result.flags.writeable and key in self.taken:
+                result[...] = self.taken[key]
+            else:
+                given[index] = self.taken.get(key, result)
+        return given, how
+
+
+@dataclass
+class Saturated:
+    """Moves each result of an op that saturates by its absolute floor: all upwards, or with `rng` each either way."""
+
+    inner: Executor
+    rng: np.random.Generator | None
+    undeclared: np.dtype  # What a result is taken to be whose type the program does not give.
+    name: str = "The reference, in float64 and with absolute errors added"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        results, how = self.inner(node, operands, context)
+        moved = list(results)
+        for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
+            if not _is_floats(result):
+                continue
+            declared = getattr(value.type, "dtype", None)
+            dtype = dtype_named(declared) if declared else self.undeclared
+            if floor := floor_of(node, operands, dtype):
+                moved[index] = result if node.writes else result.copy("K")
+                moved[index] += floor if self.rng is None else self.rng.choice([-floor, floor], result.shape)
+        return moved, how
+
+
+@dataclass
+class Redrawn:
+    """Draws other random numbers, which executors seed by an op's place. Draw 0 gives zeros, the likeliest to harm."""
+
+    inner: Executor
+    draw: int
+    length: int  # Of the entry function.
+    name: str = "The reference, on other random numbers"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if node.unstable != "random":
             return self.inner(node, operands, context)
-        order = np.random.default_rng(shaker.seed).permutation(given.shape[axis])[:: shaker.sign]
-        (*values, indices), how = self.inner(node, [np.take(given, order, axis), *operands[1:]], context)
-        return [*values, np.asarray(order[indices])], how
+        path = (context.path[0] + max(self.draw - 1, 0) * self.length, *context.path[1:])
+        results, how = self.inner(node, operands, replace(context, path=path))
+        if self.draw or node.writes:
+            return results, how
+        return [np.zeros_like(each) if isinstance(each, np.ndarray) else each for each in results], how
 
 
 def _laid_out_like(model: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -22,51 +22,69 @@ from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.storage import Tensor
 from .._graph.types import is_inexact
-from .jitter import Jittered, Shaker
+from .budgets import saturates
+from .jitter import Jittered, Saturated, Shaker, Ties
+from .tolerance import Tolerance
 
 
 class Opinions:
-    """Results are the tensors among the outputs, then the inputs at `written`, as the run leaves them.
+    """Results are the tensors among the outputs.
 
     The inputs named in `loose` may have been more precise than their dtype when they were used.
     """
 
-    def __init__(self, program: Program, written: Sequence[int] = (), loose: Collection[str] = ()) -> None:
-        self.program = program
-        self._written, self._loose = written, loose
+    def __init__(self, program: Program, loose: Collection[str] = ()) -> None:
+        self.program, self._loose = program, loose
 
     @cached_property
     def exact(self) -> list[Any] | None:
-        try:
-            return self._results(*in_float64(self.program))
-        except RunError:
-            return None
+        return _results(*in_float64(self.program))
 
-    def probes(self) -> Iterator[list[list[Any]]]:
-        """Without end, the results of pairs of runs. A run that its errors derail is left out."""
+    def probes(self, tolerance: Tolerance, like: np.dtype | None = None) -> Iterator[list[list[Any]]]:
+        """Without end, the results of pairs of runs. A run that its errors derail is left out.
+
+        With `like` they are in float64, where nothing overflows, and have the errors of that dtype.
+        """
         for seed in itertools.count():
-            runs = (self._probe(Shaker((seed,), sign)) for sign in (1, -1))
+            runs = (self._probe(Shaker((seed,), sign), tolerance, like) for sign in (1, -1))
             yield [results for results in runs if results is not None]
+
+    def saturated(self, dtype: np.dtype) -> list[list[Any]]:
+        """The results of runs in float64 in which the ops that saturate are off by their absolute floor."""
+        runs = []
+        for rng in (None, np.random.default_rng(0)) if any(map(saturates, self.program.entry.walk())) else ():
+            evaluator, args = in_float64(self.on_host)
+            runs.append(_results(replace(evaluator, executor=Saturated(evaluator.executor, rng, dtype)), args))
+        return [results for results in runs if results is not None]
 
     @cached_property
     def on_host(self) -> Program:
         return on_host(self.program)
 
-    def _probe(self, shaker: Shaker) -> list[Any] | None:
+    def _probe(self, shaker: Shaker, tolerance: Tolerance, like: np.dtype | None) -> list[Any] | None:
         program = self.on_host
         args = [
             shaker.within(0, index).nudged(given) if value.name in self._loose else given
             for index, (value, given) in enumerate(zip(program.entry.inputs, arguments_of(program), strict=True))
         ]
-        try:
-            executor = Jittered(reference_for(program), shaker.within(1))
-            return self._results(Evaluator(program, executor, record=False), args)
-        except RunError:
-            return None
+        if like is None:
+            evaluator = Evaluator(program, reference_for(program), record=False)
+        else:
+            evaluator, args = in_float64(replace(program, _args=tuple(args)))
+        executor = Jittered(evaluator.executor, shaker.within(1), tolerance, like)
+        if not tolerance.is_own:
+            return _results(replace(evaluator, executor=executor), args)
+        ties = Ties(executor, {})  # The user has said how much rounding may add, so only what ties do is left to find.
+        results = _results(replace(evaluator, executor=ties), args)
+        following = Ties(evaluator.executor, ties.taken, follows=True)
+        return results and _results(replace(evaluator, executor=following), arguments_of(program))
 
-    def _results(self, evaluator: Evaluator, args: Sequence[Any]) -> list[Any]:
-        outputs = evaluator.run(args)
-        return list(tensors_in([*outputs, *(evaluator.final_inputs[index] for index in self._written)]))
+
+def _results(evaluator: Evaluator, args: Sequence[Any]) -> list[Any] | None:
+    try:
+        return list(tensors_in(evaluator.run(args)))
+    except RunError:
+        return None
 
 
 def in_float64(program: Program) -> tuple[Evaluator, list[Any]]:

@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._engine.evaluator import Evaluator, Step
+from .._engine.evaluator import Evaluator, Executor, Step
 from .._engine.executors import reference_for, reference_name
 from .._engine.witness import Lenient
+from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
-from .._graph.model import Node, Value
+from .._graph.model import Node, Value, original_name
 from .._graph.program import Program
-from .._graph.types import is_inexact
+from .._graph.roles import with_inner
+from .._graph.types import ScalarType, is_inexact
 from .assess import Assessment, settle
-from .budgets import Budget, absolute_floor, approximates_near_zero, budget_of, plain_budget, underflow, unit
+from .budgets import Budget, budget_of, plain_budget, unit
+from .choices import has_choice, is_random, may_choose
+from .exposure import flattened
+from .jitter import Redrawn
+from .metrics import specials
 from .opinions import Opinions, tensors_in
-from .tolerance import Difference, Tolerance
+from .replay import Replay
+from .rows import Row, isolated
+from .subjects import Observed
+from .tolerance import Difference, Tolerance, judge
+
+_DRAWS = 16
+
+# Gives the values of a second run in which all are exposed, if there can be one.
+Watch = Callable[[], Mapping[str, Any] | None]
 
 
 @dataclass(frozen=True)
 class Wrong:
-    """A wrong result. `position` counts the program's outputs, then the inputs that it writes."""
+    """A wrong result. `position` is as in `Reference.result`."""
 
     position: int
     value: Value
@@ -40,92 +54,228 @@ class Wrong:
         return f"{self.label}: {self.difference}"
 
 
+@dataclass
+class Judgement:
+    """`open` has the results that differ, but may do so by an op's free choice. `excuses` go by position."""
+
+    wrong: list[Wrong] = field(default_factory=list)
+    open: list[Wrong] = field(default_factory=list)
+    excuses: dict[int, str] = field(default_factory=dict)
+
+
 class Reference:
-    """What can be seen of a run: the outputs, and those of the `watched` inputs that the program writes.
+    """What can be seen of a run: the outputs, then those of the `watched` inputs and buffers that the program writes.
 
     A tuple or a sequence counts as its tensors. `failed` has the nodes that the engine could not run, with the cause.
     """
 
     def __init__(self, program: Program, watched: Collection[str]) -> None:
-        self.program = program
-        self._dependencies = dependencies = Dependencies(program.entry)
-        inputs = [(index, value.name) for index, value in enumerate(program.entry.inputs) if value.name in watched]
-        self.written = [index for index, name in inputs if dependencies.base(name) in dependencies.writers]
+        self.program, entry = program, program.entry
+        self._dependencies = dependencies = Dependencies(entry)
+        state = (value for value in (*entry.inputs, *entry.captures) if value.name in watched)
+        self.state = [value for value in state if dependencies.base(value.name) in dependencies.writers]
         self.name = reference_name(program)
         self.failed: dict[Node, str] = {}
-        self.ties: list[int] = []  # The results that `wrong` last passed only as a tie had fallen the other way.
-        self.opinions = Opinions(program, self.written)
+        shown = (*entry.outputs, *self.state)
+        self._whole = replace(program, entry=replace(entry, outputs=shown)) if self.state else program
+        self.opinions = Opinions(self._whole)
         self._producers: dict[str, Step] = {}
-        results = self._results(program)
-        shown = [*program.entry.outputs, *(program.entry.inputs[index] for index in self.written)]
+        results = self._results()
         self.values = [value for value, result in zip(shown, results, strict=True) for _ in tensors_in(result)]
         self.expected = list(tensors_in(results))
+        self.widths = {value.name: len(list(tensors_in(each))) for value, each in zip(shown, results, strict=True)}
+
+    @property
+    def output_count(self) -> int:
+        return len(self.expected) - len(self.state)
+
+    @property
+    def written(self) -> list[int]:
+        return [index for index, value in enumerate(self.program.entry.inputs) if value in self.state]
 
     def label(self, position: int) -> str:
-        name = self.values[position].name
-        return (
-            f"output {position} ({name})"
-            if position < len(self.values) - len(self.written)
-            else f"input {name}, as written"
-        )
+        value = self.result(position)[0]
+        if position < self.output_count:
+            return f"output {position} ({value.name})"
+        kind = "buffer" if value.name in self.program.constants else "input"
+        return f"{kind} {value.name}" + ", as written" * (position < len(self.expected))
 
-    @cached_property
-    def unstable(self) -> set[int]:
-        """The results that hang on random numbers or uninitialised memory. Only their types can be compared."""
-        nodes = self.program.nodes
-        random = self._dependencies.tainted_from(positions=(i for i, n in enumerate(nodes) if is_random(n)))
-        found = {i for i, value in enumerate(self.values) if self._dependencies.base(value.name) in random}
-        if any(node.unstable == "uninitialised" for node in nodes):
-            again = tensors_in(self._results(self.program, seed=0x7F))
-            pairs = enumerate(zip(self.expected, again, strict=True))
-            found |= {i for i, (first, second) in pairs if np.asarray(first).tobytes() != np.asarray(second).tobytes()}
+    def result(self, position: int) -> tuple[Value, np.ndarray]:
+        """The value at a position, and its right content. Past `expected` come the program's inputs."""
+        if position < len(self.expected):
+            return self.values[position], np.asarray(self.expected[position])
+        pairs = zip(self.program.entry.inputs, arguments_of(self.program), strict=True)
+        given = [(value, np.asarray(each)) for value, content in pairs for each in tensors_in(content)]
+        return given[position - len(self.expected)]
+
+    def outputs_among(self, values: Mapping[str, Any], flat: Program) -> dict[int, Any]:
+        """By position, the outputs that an exposed run of `flat` shows. That is this program with its calls inlined."""
+        found: dict[int, Any] = {}
+        start = 0
+        for ours, theirs in zip(self.program.entry.outputs, flat.entry.outputs, strict=True):
+            if len(tensors := list(tensors_in(values.get(theirs.name)))) == self.widths[ours.name]:
+                found.update(enumerate(tensors, start))
+            start += self.widths[ours.name]
         return found
+
+    def fault(self, position: int, difference: Difference) -> Wrong:
+        return Wrong(position, self.result(position)[0], self.label(position), difference)
 
     @cached_property
     def unknown(self) -> set[int]:
         """The results that hang on an op that the engine could not run. Nothing of them can be compared."""
-        failed = (position for position, node in enumerate(self.program.nodes) if node in self.failed)
-        tainted = self._dependencies.tainted_from(positions=failed)
-        return {position for position, value in enumerate(self.values) if value.name in tainted}
+        return self._after(position for position, node in enumerate(self.program.nodes) if node in self.failed)
+
+    @cached_property
+    def random(self) -> set[int]:
+        """The results that hang on random numbers."""
+        return self._after(position for position, node in enumerate(self.program.nodes) if is_random(node))
+
+    @cached_property
+    def _choosing(self) -> dict[str, int]:
+        """The ops to which their operands leave a choice, such as of the order of equal keys, and where they run."""
+        choosing: dict[str, int] = {}
+
+        def note(step: Step) -> None:
+            if may_choose(step.node) and has_choice(step):
+                choosing.setdefault(original_name(step.name), step.path[0])
+
+        if any(map(may_choose, self.program.entry.walk())):
+            program = self.opinions.on_host
+            for step in Evaluator(program, reference_for(program), record=note).steps(arguments_of(program)):
+                note(step)
+        return choosing
 
     def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
-        tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
-        assessments: list[Assessment | None] = []
-        for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
-            if position in self.unknown:
-                assessments.append(None)
-                continue
-            found = Assessment(theirs, ours, self._budget(position, theirs, tolerance), tolerance, any_width)
-            assessments.append(None if found.is_open and position in self.unstable else found)
-        settle(assessments, self.opinions)
-        self.ties = [position for position, each in enumerate(assessments) if each and each.is_tie]
-        return [
-            Wrong(position, self.values[position], self.label(position), each.difference)
-            for position, each in enumerate(assessments)
-            if each and each.difference
-        ]
+        return self.judge(actual, tolerance, any_width).wrong
 
-    def _budget(self, position: int, actual: Any, tolerance: Tolerance) -> Budget | None:
-        """That of the op which gives the result. What the ops before it may add is found by trial."""
+    def judge(
+        self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False, watch: Watch = lambda: None
+    ) -> Judgement:
+        differences, excuses = self._differences(actual, tolerance, any_width)
+        found = Judgement(excuses=excuses)
+        for position, difference in differences.items():
+            (found.open if self._is_open(position, difference) else found.wrong).append(
+                self.fault(position, difference)
+            )
+        if found.open and not found.wrong:
+            flat, _ = flattened(self.program)
+            if (values := self._showing_choices(flat, actual) or watch()) is not None:
+                replay = Replay(flat, Observed(values, narrows=any_width), exacting=False)
+                return self._by_own_choices(
+                    found, actual, list(isolated(replay, tolerance)), self.outputs_among(values, flat)
+                )
+        return found
+
+    def _differences(
+        self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool
+    ) -> tuple[dict[int, Difference], dict[int, str]]:
+        """By position: how results differ from the reference's, and what it took to excuse others."""
+        tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
+        assessments: dict[int, Assessment] = {}
+        for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
+            if position not in self.unknown:
+                theirs = self._as_meant(position, theirs)
+                assessments[position] = Assessment(theirs, ours, self._budget(position, theirs), tolerance, any_width)
+        steady = [None if index in self.random else assessments.get(index) for index in range(len(actual))]
+        settle(steady, self.opinions)
+        return (
+            {position: each.difference for position, each in assessments.items() if each.difference},
+            {position: each.excuse for position, each in assessments.items() if each.excuse and not each.difference},
+        )
+
+    def _is_open(self, position: int, difference: Difference) -> bool:
+        if difference.kind in ("shape", "dtype"):
+            return False
+        if position in self.random:
+            return not any(specials(difference.actual)) or position in self._may_be_special
+        return position in self._after(self._choosing.values())
+
+    def _showing_choices(self, flat: Program, actual: Sequence[Any]) -> dict[str, Any] | None:
+        """The outputs by name, if they show what each op has chosen. That saves a second compile."""
+        names = {value.name for value in flat.entry.outputs}
+        hidden = {value.name for node in flat.nodes for value in node.reads} - names
+        inner = (each for node in flat.nodes for each in with_inner(node))
+        choosers = [node for node in inner if is_random(node) or original_name(node.name) in self._choosing]
+        made = [{value.name for value in node.outputs} for node in choosers]
+        if len(actual) != len(flat.entry.outputs) or any(each & hidden or not each & names for each in made):
+            return None
+        return {value.name: np.asarray(each) for value, each in zip(flat.entry.outputs, actual, strict=True)}
+
+    def _by_own_choices(
+        self, found: Judgement, actual: Sequence[Any], rows: Sequence[Row], shown: Mapping[int, Any]
+    ) -> Judgement:
+        """The verdicts on a run that shows its choices hold for each open result that is the same in that run."""
+        fault, is_checked = next((row for row in rows if row.is_fault), None), not any(row.unchecked for row in rows)
+        settled = Judgement(excuses=dict(found.excuses))
+        for each in found.open:
+            is_same = each.position in shown and not judge(actual[each.position], shown[each.position], any_width=True)
+            if each.position not in self.random and is_checked and not any(row.chose for row in rows):
+                settled.wrong.append(each)  # No choice differs from the reference's, so none is the cause.
+            elif is_same and fault:  # The reference chose otherwise, so its values would not show what is wrong.
+                detail = f"given the backend's own choices, {fault.node.name} ({fault.node.op}) is wrong: {fault.note}"
+                settled.wrong.append(replace(each, difference=replace(each.difference, detail=detail)))
+            elif is_same and is_checked:
+                settled.excuses[each.position] = "choice"
+            else:
+                settled.open.append(each)
+        return settled
+
+    def _after(self, positions: Iterable[int]) -> set[int]:
+        tainted = self._dependencies.tainted_from(positions=positions)
+        return {index for index, value in enumerate(self.values) if self._dependencies.base(value.name) in tainted}
+
+    @cached_property
+    def _may_be_special(self) -> set[int]:
+        """The results in which some draw of the random numbers leaves a NaN or an infinity."""
+        found: set[int] = set()
+        for draw in range(_DRAWS):
+            try:
+                results = self._run(Redrawn(reference_for(self.program), draw, len(self.program.nodes)))
+            except RunError:
+                continue
+            found |= {index for index, each in enumerate(tensors_in(results)) if any(specials(np.asarray(each)))}
+        return found
+
+    @cached_property
+    def _unwritten(self) -> list[Any]:
+        """For each result, where it hangs on uninitialised memory: two fillings of that give other values there."""
+        if not any(node.unstable == "uninitialised" for node in self.program.nodes):
+            return [False] * len(self.expected)
+        runs = (map(np.asarray, tensors_in(self._run(reference_for(self.program, seed=seed)))) for seed in (0, 0x7F))
+        return [a.shape == b.shape and (a != b) & ((a == a) | (b == b)) for a, b in zip(*runs, strict=True)]
+
+    def _as_meant(self, position: int, actual: Any) -> Any:
+        """A plain number has no width, and any value will do for an element that was never written."""
         expected, actual = np.asarray(self.expected[position]), np.asarray(actual)
+        if isinstance(self.values[position].type, ScalarType) and actual.size == 1:
+            actual = actual.reshape(())
+            is_alike = is_inexact(actual.dtype) == is_inexact(expected.dtype) and actual.dtype.kind != "c"
+            return actual.astype(expected.dtype) if is_alike else actual
+        if np.any(unwritten := self._unwritten[position]) and actual.shape == expected.shape:
+            with np.errstate(all="ignore"):
+                return np.where(unwritten, expected.astype(actual.dtype), actual)
+        return actual
+
+    def _budget(self, position: int, actual: np.ndarray) -> Budget | None:
+        """That of the op which gives the result. What the ops before it may add is found by trial."""
+        expected = np.asarray(self.expected[position])
         if not (is_inexact(expected.dtype) and is_inexact(actual.dtype)):
             return None
+        if isinstance(self.values[position].type, ScalarType):  # Compilers may keep it in a tensor of float32.
+            return plain_budget(np.dtype("float32"))
         dtype = max(expected.dtype, actual.dtype, key=unit)
         step = self._producers.get(self.values[position].name)
-        budget = budget_of(step.node, step.inputs, expected, dtype) if step else plain_budget(dtype)
-        approximates = any(map(approximates_near_zero, self.program.entry.walk()))
-        return replace(budget, floor=max(underflow(dtype), approximates * absolute_floor(dtype, tolerance.scale)))
+        return budget_of(step.node, step.inputs, expected, dtype) if step else plain_budget(dtype)
 
-    def _results(self, program: Program, **options: Any) -> list[Any]:
-        executor = reference_for(program, **options)
-        evaluator = Evaluator(program, executor, record=False)
-        outputs = {value.name for value in program.entry.outputs}
-        for step in evaluator.steps(arguments_of(program)):
+    def _results(self) -> list[Any]:
+        executor = reference_for(self.program)
+        evaluator = Evaluator(self._whole, executor, record=False)
+        outputs = {value.name for value in self.program.entry.outputs}
+        for step in evaluator.steps(arguments_of(self.program)):
             self._producers.update((value.name, step) for value in step.node.outputs if value.name in outputs)
         self.failed.update(executor.failed if isinstance(executor, Lenient) else {})
-        return [*evaluator.outputs, *(evaluator.final_inputs[index] for index in self.written)]
+        return evaluator.outputs
 
-
-def is_random(node: Node) -> bool:
-    inner = (each for region in node.regions for each in region.walk())
-    return any(each.unstable == "random" for each in (node, *inner))
+    def _run(self, executor: Executor) -> list[Any]:
+        return Evaluator(self._whole, executor, record=False).run(arguments_of(self.program))

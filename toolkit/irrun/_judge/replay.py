@@ -6,12 +6,12 @@ So the reference computes every op from the very inputs that the subject had, an
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from .._engine.devices.placement import fallbacks_of, is_resident, to_device
+from .._engine.devices.placement import fallbacks_of, is_resident, to_device, to_host
 from .._engine.evaluator import Evaluator, InPlace, Step
 from .._engine.executors import reference_for
 from .._engine.witness import Lenient
@@ -20,8 +20,8 @@ from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.program import Program
 from .._graph.storage import Tensor, as_tensor
+from .choices import adopted, is_random, may_choose
 from .opinions import tensors_in
-from .reference import is_random
 from .spans import Span, Spans
 from .subjects import Delegated, Subject, slots
 
@@ -40,6 +40,7 @@ class Replayed:
     obstacle: str = ""
     failure: str = ""
     delegated: bool = False
+    chose: bool = False  # Whether the op has several right results, and `expected` follows the subject's choice.
     has_types: bool = True  # Whether at least the reference's shapes and dtypes are real.
     on_host: str | None = None  # On a GPU: why the engine or the reference had to leave it for this op, if either did.
 
@@ -73,13 +74,15 @@ class Replay:
                 op.delegated = True
             except RunError as error:
                 op.failure = str(error).splitlines()[-1]
+            if not self.exacting and op.has_types:
+                op.actual = list(map(_as_meant, op.actual, expected))
+            if op.has_types and (node.unstable == "random" or may_choose(node)):
+                self._follow_choice(op)
             for each, _ in span.values():
                 if each in failed:
                     op.obstacle, op.has_types = f"the reference cannot run {each.name}: {failed[each]}", False
-                elif is_random(each) or (each.unstable and each is node):
+                elif (is_random(each) or (each.unstable and each is node)) and not (op.chose and each is node):
                     op.obstacle = f"{each.unstable or 'random'} values; shape and dtype agree"
-            if not self.exacting and op.has_types:
-                op.actual = list(map(_as_meant, op.actual, expected))
             if is_resident(program):
                 op.actual = to_device(program, op.actual)
                 sides = getattr(self.subject, "fallbacks", {}), fallbacks_of(executor)
@@ -94,6 +97,19 @@ class Replay:
             for value, ours, theirs in zip(places.values(), expected, op.actual, strict=True):
                 if theirs is not None and (edit := self._substitute(op, value.name, ours, theirs)) is not None:
                     evaluator.frame.edit(value.name, edit)
+
+    def _follow_choice(self, op: Replayed) -> None:
+        step, program = op.step, self.program
+        step = replace(step, inputs=to_host(step.inputs), outputs=to_host(step.outputs))
+
+        def rerun(operands: Sequence[Any]) -> Sequence[Any]:
+            inputs = to_device(program, (*operands, *step.inputs[len(operands) :]))
+            return to_host(
+                Evaluator(program, reference_for(program), record=False).rerun(replace(step, inputs=inputs)).outputs
+            )
+
+        if (results := adopted(step, to_host(op.actual), rerun)) is not None:
+            op.expected, op.chose = to_device(program, results), True
 
     def _substitute(self, op: Replayed, name: str, ours: Any, theirs: Any) -> Any:
         """What to go on with, laid out as the reference's result is; or None to keep that."""

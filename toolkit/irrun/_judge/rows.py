@@ -27,13 +27,17 @@ from .tolerance import Tolerance, plain_tolerance
 FAULTS = ("at fault", "wrong shape", "wrong dtype")
 _MOST_ASKED = 4
 _EXCUSES = {
+    "nearer": "it is nearer to float64 than the reference is",
+    "saturation": "an op that saturates is good only to an absolute error",
     "noise": "the reference is about as far from float64",
     "sensitivity": "the op amplifies the last bits of its operands",
     "tie": "a tie fell the other way after rounding",
 }
+_RANDOM = "not comparable", "random values, which fit the op's operands and distribution"
+_CHOSEN = "agrees", "the op leaves its result open, and this is one of the right ones"
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     """`span` has the ops before it whose values were not shown, and which the verdict covers too."""
 
@@ -46,6 +50,8 @@ class Row:
     leans: int = 0  # For a fault: the sign of the sum of its errors.
     alone: Program | None = None  # For the first fault: the op on the inputs that it had.
     lacks_reference: bool = False  # The subject shows a value, but the reference cannot run the op.
+    unchecked: bool = False  # It shows a value that may be wrong for all that is known.
+    chose: bool = False  # It has several right results, and the subject's is another than the reference's.
 
     @property
     def is_fault(self) -> bool:
@@ -81,10 +87,15 @@ def judged(replay: Replay, tolerance_for: Callable[[Node], Tolerance] = lambda _
         yield row
 
 
-def faults(replay: Replay, tolerance: Tolerance) -> Iterator[Node]:
-    """The ops that are wrong by themselves, without the cost of accumulated errors."""
+def isolated(replay: Replay, tolerance: Tolerance) -> Iterator[Row]:
+    """Each op's verdict by itself, without the cost of accumulated errors."""
     judge = _Judge(replay, lambda _: tolerance)
-    return (op.step.node for op in replay if judge.isolated(op, keeps_program=False).is_fault)
+    return (judge.isolated(op, keeps_program=False) for op in replay)
+
+
+def faults(replay: Replay, tolerance: Tolerance) -> Iterator[Node]:
+    """The ops that are wrong by themselves."""
+    return (row.node for row in isolated(replay, tolerance) if row.is_fault)
 
 
 class _Judge:
@@ -112,7 +123,8 @@ class _Judge:
         elif not shown and (tensors or self._subject.fuses):
             row.verdict = "not observed"
         elif not op.has_types:
-            row.verdict, row.note, row.lacks_reference = "not comparable", op.obstacle, True
+            row.verdict, row.note = "not comparable", op.obstacle
+            row.lacks_reference = row.unchecked = True
         else:
             opinions = self._replay.spans.opinions(op.span, self._subject.fuses)
             self._assess(row, op, tensors, opinions)
@@ -134,11 +146,12 @@ class _Judge:
             row.verdict, row.note = f"wrong {misfit.kind}", str(misfit)
             return
         if op.obstacle:
-            row.verdict, row.note = "not comparable", op.obstacle
+            row.verdict, row.note, row.unchecked = "not comparable", op.obstacle, node.unstable != "uninitialised"
             return
-        settle(assessments, opinions)
+        if not op.chose:  # Second opinions would choose otherwise.
+            settle(assessments, opinions)
         only_moves = all(family_of(each) == "moves" and not each.regions for each, _ in op.span.values())
-        exact = None if only_moves else opinions.exact
+        exact = None if only_moves or op.chose else opinions.exact
         exact = exact if exact is not None and len(exact) == len(assessments) else [y for _, y in tensors]
         measured = [
             (measure(each.actual, _alike(right, each)), each)
@@ -153,6 +166,8 @@ class _Judge:
             row.verdict, row.note = "at fault", str(difference)
             row.cells.update(bad=difference.bad / difference.expected.size, worst=difference.index)
             row.leans = lean(difference.actual, difference.expected)
+        elif op.chose:
+            row.verdict, row.note, row.chose = *(_RANDOM if node.unstable else _CHOSEN), True
         elif excuse := max((each.excuse for each in present), key=["", *_EXCUSES].index):
             is_tie = excuse == "tie" or (excuse == "sensitivity" and family_of(node) in ("steps", "divides"))
             row.verdict, row.note = "rounding", _EXCUSES["tie" if is_tie else excuse]
@@ -189,11 +204,11 @@ class _ExactRun:
     def next(self, op: Replayed) -> list[Any] | None:
         node = op.step.node
         self._handed.clear()
-        if op.obstacle and node.unstable != "uninitialised":
+        if (op.obstacle or op.chose) and node.unstable != "uninitialised":
             given = zip(node.outputs, op.actual, op.expected, strict=False)
             self._handed[op.step.path] = {v.name: to_float64(y if x is None else x) for v, x, y in given}
         try:
-            if next(self._steps, None) is None or op.obstacle:
+            if next(self._steps, None) is None or op.obstacle or op.chose:
                 return None
         except RunError:  # Such as where a tie has changed a size.
             return None

@@ -92,7 +92,7 @@ class Spans:
         entry = replace(program.entry, inputs=given, nodes=nodes, outputs=tuple(slots(nodes[-1]).values()))
         args = tuple(content for _, content in inputs.values())
         loose = [name for name, (_, content) in inputs.items() if fuses and name in producers and _is_rounded(content)]
-        return Opinions(replace(program, entry=entry, constants=constants, _args=args, _native={}), loose=loose)
+        return Opinions(replace(program, entry=entry, constants=constants, _args=args, _native={}), loose)
 
     def _is_constant(self, value: Value, content: Any) -> bool:
         """A computed float is an input even if it never varies, so that it can be nudged."""

@@ -27,11 +27,15 @@ _NOISE_FACTOR = 8
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own tolerances; None leaves one to the dtype. `scale` shrinks the difference that is never a fault."""
+    """The user's own tolerances; None leaves one to the dtype. `scale` shrinks the difference that is never a fault.
+
+    `rounds_numbers` is for a route that writes a program's plain numbers in float32, also where it computes in float64.
+    """
 
     rtol: float | None = None
     atol: float | None = None
     scale: float = 1.0
+    rounds_numbers: bool = False
 
     @property
     def is_own(self) -> bool:
@@ -51,9 +55,13 @@ class Tolerance:
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """How a tensor is wrong. `excess` is the worst error as a multiple of what `rtol` and `atol` allow."""
+    """How a tensor is wrong. `excess` is the worst error as a multiple of what `rtol` and `atol` allow.
 
-    kind: Literal["values", "nan", "shape", "dtype"]
+    The last three kinds are not about a result's values: an input that was overwritten, a result that shares memory
+    that it should not, and strides. `detail` words those.
+    """
+
+    kind: Literal["values", "nan", "shape", "dtype", "overwritten", "alias", "strides"]
     expected: np.ndarray
     actual: np.ndarray
     bad: int = 0
@@ -61,8 +69,11 @@ class Difference:
     excess: float = np.inf
     rtol: float = 0.0
     atol: float = 0.0
+    detail: str = ""
 
     def __str__(self) -> str:
+        if self.detail:
+            return self.detail
         if self.kind == "shape":
             return f"expected shape {list(self.expected.shape)}, actual {list(self.actual.shape)}"
         if self.kind == "dtype":
@@ -79,7 +90,8 @@ def judge(
     """None if `actual` is `expected` up to rounding.
 
     `precise` is the same computation in float64. An element is then also right if it is about as close to that as
-    `expected` is. `any_width` is for backends that narrow 64-bit types by design.
+    `expected` is, unless the tolerance is the user's own. `any_width` is for backends that narrow 64-bit types by
+    design.
     """
     actual, expected = as_tensor(actual), as_tensor(expected)
     if actual.shape != expected.shape:
@@ -89,7 +101,7 @@ def judge(
     if expected.dtype.hasobject:  # Strings.
         bad = as_tensor(actual != expected)
         return Difference("values", expected, actual, int(bad.sum()), _worst(bad)) if bad.any() else None
-    if precise is not None and np.shape(precise) != expected.shape:
+    if tolerance.is_own or np.shape(precise) != expected.shape:
         precise = None
     with np.errstate(all="ignore"):
         if is_inexact(expected.dtype):

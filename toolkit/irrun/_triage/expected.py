@@ -9,8 +9,8 @@ from typing import Any
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._graph.program import Program
-from .._judge.reference import Reference, Wrong
-from .._judge.tolerance import Tolerance, judge
+from .._judge.reference import Reference
+from .._judge.tolerance import Difference, Tolerance, judge
 
 
 class Expected(Reference):
@@ -26,24 +26,25 @@ class Expected(Reference):
         self.name = "the expected outputs"
         self.engine_dissents = False
 
-    def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
+    def _differences(
+        self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool
+    ) -> tuple[dict[int, Difference], dict[int, str]]:
         """A file's values were rounded in ways that nobody recorded, so a plain tolerance applies."""
-        found = []
+        differences = {}
         scaled = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
         for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
+            theirs = self._as_meant(position, theirs)
             difference = judge(theirs, ours, None, scaled, any_width=any_width)
             if difference and difference.kind in ("values", "nan"):
-                if position in self.unstable:
-                    continue
                 difference = judge(theirs, ours, self._precise[position], scaled, any_width=any_width)
             if difference:
-                found.append(Wrong(position, self.values[position], self.label(position), difference))
-        if found and (engine := self._engine) and not engine.unknown:
+                differences[position] = difference
+        if differences and (engine := self._engine) and not (engine.unknown or engine.random):
             self.engine_dissents = not engine.wrong(actual, tolerance, any_width)
-        return found
+        return differences, {}
 
-    def _results(self, program: Program, **options: Any) -> list[Any]:
-        return super()._results(program, **options) if options else self._outputs
+    def _results(self) -> list[Any]:
+        return self._outputs
 
     @cached_property
     def _engine(self) -> Reference | None:

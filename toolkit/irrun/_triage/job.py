@@ -28,7 +28,7 @@ from .._judge.reference import Reference
 from .._scratch import scratch_folder
 from .cases import Parcel
 from .expected import Expected
-from .rows import SKIPPED, Row, row_of
+from .rows import NO_FAILURE, SKIPPED, Row, row_of
 
 # The runs of this process that have ended, so that their threads stop waiting for a compiler.
 ENDED: set[str] = set()
@@ -40,15 +40,15 @@ def setup(plan: Plan, format: str) -> str:
 
 
 def examine(plan: Plan, parcel: Parcel) -> Row:
-    """Of a file with several programs, the row is that of the first to fail, or else the first to be skipped."""
+    """Of a file with several programs, the row is that of the first to fail, or else the first not to pass."""
     started = time.monotonic()
     with scratch_folder() as folder, plan.kernels.in_force():
         rows = []
         for row in _rows(plan, parcel.unpack(folder)):
             rows.append(row)
-            if row.stage not in ("ok", SKIPPED):
+            if row.stage not in NO_FAILURE:
                 break
-    row = max(rows, key=lambda row: (row.stage != "ok", row.stage != SKIPPED))
+    row = max(rows, key=lambda row: (row.stage != "ok", row.stage not in NO_FAILURE))
     message = row.message.replace(f"{folder}/", "").replace(str(folder), "the case")
     return replace(row, message=message, seconds=time.monotonic() - started)
 
@@ -104,7 +104,7 @@ def _checked(plan: Plan, program: Program, expected: Sequence[Any] | None) -> Ro
     with session:
         outcome = session.check(program)
     reference = session.judge
-    if isinstance(reference, Expected) and reference.engine_dissents:
+    if isinstance(reference, Expected) and reference.engine_dissents and outcome._failed:
         outcome = outcome._noting("irrun's engine agrees with the backend, so the expected outputs may be at fault.")
     return replace(row_of(program, outcome, reference.name), setup=session.setup)
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from .._backends.outcome import UNKNOWN
 from .._errors import IrrunError
 from .._records import Records
 from .rows import Row
 
 VERSION = 1
 _FORMAT = "irrun-triage"
+# Some journals have the stage "ok" for a case that was not compared, and say so only in its message.
+_UNJUDGED = re.compile(
+    r"could not be compared|compared by shape and dtype only|(?<!command) compiled the program; it was not run"
+)
 
 
 class Journal:
@@ -37,7 +43,8 @@ class Journal:
             raise IrrunError(f"{path} is a journal of version {header.get('version')}; this irrun reads {VERSION}.")
         for record in self._file.found:
             if isinstance(case := record.get("case"), str) and (row := Row.from_json(record)):
-                self._rows[case].append(row)
+                is_unjudged = row.stage == "ok" and _UNJUDGED.search(row.message)
+                self._rows[case].append(replace(row, stage=UNKNOWN, fingerprint=UNKNOWN) if is_unjudged else row)
 
     def rows(self, case: str) -> list[Row]:
         """What earlier runs found for the case of this digest, latest first."""

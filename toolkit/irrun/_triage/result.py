@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 
 from .._backends.fingerprint import headline
+from .._backends.outcome import UNKNOWN
 from .._text import count, rows_left_out
-from .rows import SKIPPED, Row
+from .rows import NO_FAILURE, SKIPPED, Row
 
 _FACTS = ["stage", "fingerprint", "op", "message", "ops", "seconds", "reference", "inputs_generated", "entry"]
 _GROUPS = ["count", "share", "share_of_all", "stage", "op", "message", "example", "fingerprint", "by_op", "path"]
@@ -22,8 +23,8 @@ _SHOWN = 20
 class Triage:
     """`table` has a row per case. `groups` has one per fingerprint, largest first, with its `share` of the failures.
 
-    A case that irrun could not load or hand over has the stage "skipped", and is in no group. A `partial` result was
-    stopped early, and `remaining` names the cases that it lacks.
+    A case that irrun could not load or hand over has the stage "skipped", and one that it could not judge "unknown".
+    Neither is in a group. A `partial` result was stopped early, and `remaining` names the cases that it lacks.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class Triage:
             if name in rows
         ]
         self.table = pd.DataFrame(done, columns=["case", *_FACTS, "reused", "path"])
-        self._failures = self.table[~self.table["stage"].isin(["ok", SKIPPED])]
+        self._failures = self.table[~self.table["stage"].isin(NO_FAILURE)]
         groups = [self._group(members) for _, members in self._failures.groupby("fingerprint")]
         self.groups = pd.DataFrame(sorted(groups, key=lambda group: -group["count"]), columns=_GROUPS)
         self.remaining = [name for name in cases if name not in rows]
@@ -74,6 +75,8 @@ class Triage:
         parts = [f"{stages['ok']} passed", f"{len(self._failures)} failed"]
         if len(self.groups):
             parts[1] += f" in {count(len(self.groups), 'group')}"
+        if stages[UNKNOWN]:
+            parts.append(f"{stages[UNKNOWN]} unknown, since some result could not be compared")
         if stages[SKIPPED]:
             parts.append(f"{stages[SKIPPED]} skipped, since irrun could not load or hand them over")
         text = f"{count(len(self.table), 'case')} on {self._backend}: {', '.join(parts)}."
@@ -93,12 +96,12 @@ class Triage:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        skipped = self.table[self.table["stage"] == SKIPPED]
         text = f"<p>{html.escape(self.summary)}</p>"
         if len(self.groups):
             text += _html(self.groups[_GROUPS[:7]], ".groups")
-        if len(skipped):
-            text += f"<details><summary>Skipped</summary>{_html(skipped[['case', 'message']], '.table')}</details>"
+        for stage in (UNKNOWN, SKIPPED):
+            if len(cases := self.table[self.table["stage"] == stage][["case", "message"]]):
+                text += f"<details><summary>{stage.capitalize()}</summary>{_html(cases, '.table')}</details>"
         return text
 
     def _group(self, members: pd.DataFrame) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from typing import Any
 
 from .._backends.diagnostics import unquoted
 from .._backends.fingerprint import headline
-from .._backends.outcome import Outcome
+from .._backends.outcome import UNKNOWN, Outcome
 from .._graph.analysis import Dependencies
 from .._graph.program import Program
 from .._graph.roles import essential_ops
 
 SKIPPED = "skipped"
+NO_FAILURE = ("ok", SKIPPED, UNKNOWN)  # The stages of a row at which the compiler is not at fault.
 _KEPT = 4000  # Characters of a message, and of a log.
 _QUOTED_OP = re.compile(r"""['"]([a-z_][a-z\d_]*(?:\.\w+)+)['"] op\b|\bop(?:eration)?:? ['"](\w+(?:\.\w+)+)['"]""")
 # They hold or end a body, or stand for another op, so a message that names one says nothing of what failed.
@@ -47,7 +48,7 @@ class Row:
 
 
 def row_of(program: Program, outcome: Outcome, reference: str) -> Row:
-    op = "" if outcome.ok else _op(program, outcome)
+    op = _op(program, outcome) if outcome._failed else ""
     # A wrong number comes with no words of the compiler's, so only its op tells it from an unrelated one.
     fingerprint = f"{outcome.fingerprint} | {op}" if op and outcome.stage == "mismatch" else outcome.fingerprint
     return Row(
@@ -55,7 +56,7 @@ def row_of(program: Program, outcome: Outcome, reference: str) -> Row:
         fingerprint,
         op,
         _shortened(outcome.message),
-        "" if outcome.ok else _shortened(outcome.log),
+        _shortened(outcome.log) if outcome._failed else "",
         ops=len(essential_ops(program)),
         reference=reference,
         inputs_generated=program.inputs_generated,

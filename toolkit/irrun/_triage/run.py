@@ -28,9 +28,10 @@ from .._reduce.progress import Printer, Progress
 from . import cases, job
 from .journal import VERSION, Journal
 from .result import Triage
-from .rows import SKIPPED, Row
+from .rows import NO_FAILURE, SKIPPED, Row
 
 _MOST_THREADS = 4  # Compilers start threads of their own.
+_RULE = "r2"  # Names the cache's journals, so that no answer is taken from another rule of what is right.
 
 
 def triage(
@@ -56,7 +57,7 @@ def triage(
     if not isinstance(journal, str | os.PathLike | None):
         raise IrrunError(f"journal is the path of a file; not {journal!r}.")
     plan, found = Plan.of(backend), cases.find(paths)
-    path = cache_folder() / "triage" / f"{plan.digest}.v{VERSION}.jsonl" if journal is None else Path(journal)
+    path = cache_folder() / "triage" / f"{plan.digest}.{_RULE}.v{VERSION}.jsonl" if journal is None else Path(journal)
     tell = progress if callable(progress) else Printer() if progress else lambda _: None
     run = _Run(plan, found, Journal(path.expanduser().absolute(), journal is not None), resume, tell)
     if plan.name in (None, "inductor") and any(case.suffix == ".pt2" for case in found.values()):
@@ -172,7 +173,7 @@ class _Run:
             except Exception as error:  # Dask gives up on a case under which several of its workers died.
                 row = job.skipped(error)
             self._record(future, row)
-        failed = sum(row.stage not in ("ok", SKIPPED) for row in self.rows.values())
+        failed = sum(row.stage not in NO_FAILURE for row in self.rows.values())
         self.report(f"{len(self.rows)} of {len(self._cases)} cases, {failed} failed")
 
     def _record(self, future: Future[Row], row: Row) -> None:

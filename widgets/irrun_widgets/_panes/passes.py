@@ -130,7 +130,7 @@ class PassesPane(Opener):
 
 
 def _place_of(found: FoundPass | None, dumps: list[Dump]) -> int | None:
-    if found is None or not dumps or found.outcome.ok:
+    if found is None or not dumps or not found.outcome._failed:
         return None
     if not found._dumps:
         return len(dumps) - 1
@@ -138,7 +138,7 @@ def _place_of(found: FoundPass | None, dumps: list[Dump]) -> int | None:
 
 
 def _finding(found: FoundPass) -> dict[str, Any]:
-    message = "" if found.outcome.ok else found.outcome._headline()
+    message = found.outcome._headline() if found.outcome._failed else ""
     return {"title": found._title(), "reason": found.reason, "message": message, "named": bool(found)}
 
 

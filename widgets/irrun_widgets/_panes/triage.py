@@ -8,6 +8,7 @@ from typing import Any
 import irrun
 from irrun import IrrunError, Program
 from irrun._backends.fingerprint import headline
+from irrun._backends.outcome import UNKNOWN
 from irrun._backends.spec import resolve
 from irrun._text import escape, shorten
 from irrun._triage.rows import SKIPPED
@@ -18,6 +19,11 @@ from .._static import image
 from .._workspace import Workspace
 
 _CHARTED = 20
+
+_APART = {
+    UNKNOWN: "some result of these could not be compared",
+    SKIPPED: "irrun could not load these, or hand them over",
+}
 
 
 class TriagePane(Opener):
@@ -30,12 +36,15 @@ class TriagePane(Opener):
         triage = workspace.result
         stages = triage.table["stage"]
         groups = [_described(group) for group in triage.groups.to_dict("records")]
-        passed, skipped = int((stages == "ok").sum()), int((stages == SKIPPED).sum())
-        if skipped:
-            message = "irrun could not load these, or hand them over"
-            groups.append({"count": skipped, "share": "", "stage": SKIPPED, "op": "", "ops": "", "message": message})
+        passed, apart = int((stages == "ok").sum()), {stage: int((stages == stage).sum()) for stage in _APART}
+        groups += [
+            {"count": number, "share": "", "stage": stage, "op": "", "ops": "", "message": _APART[stage]}
+            for stage, number in apart.items()
+            if number
+        ]
         self.push(summary=triage.summary, groups=groups, group=0 if groups else None)
-        self.push(totals={"failed": len(stages) - passed - skipped, "skipped": skipped, "passed": passed})
+        failed = len(stages) - passed - sum(apart.values())
+        self.push(totals={"failed": failed, **apart, "passed": passed})
 
     @classmethod
     def fits(cls, workspace: Workspace) -> bool:
@@ -55,8 +64,8 @@ class TriagePane(Opener):
     def cases(self, group: int) -> list[dict[str, Any]]:
         """The smallest first."""
         table, groups = self.workspace.result.table, self.workspace.result.groups
-        if group == len(groups):
-            members = table[table["stage"] == SKIPPED]
+        if group >= len(groups):
+            members = table[table["stage"] == self.state["groups"][group]["stage"]]
         else:
             members = table[(table["fingerprint"] == groups["fingerprint"].iloc[group]) & (table["stage"] != SKIPPED)]
         return [

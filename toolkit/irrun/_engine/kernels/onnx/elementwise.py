@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 from ...._errors import IrrunError
 from ...._graph.room import allocatable
+from ...._graph.types import is_float
+from ...results import widen
 from .. import arithmetic, special
 from ..registry import Array, Namespace, kernel
 
@@ -133,9 +136,14 @@ def is_inf(xp: Namespace, x: Array, *, detect_negative: int = 1, detect_positive
     return xp.isinf(x) & xp.where(x > 0, bool(detect_positive), bool(detect_negative))
 
 
-@kernel("onnx.Clip")
+@kernel("onnx.Clip", widen=False)
 def clip(xp: Namespace, x: Array, min: Array = None, max: Array = None) -> Array:
-    """Where the bounds cross, the upper one wins."""
+    """Where the bounds cross, the upper one wins. An absent bound is the type's extreme, which clips an infinity."""
+    if is_float(x.dtype):
+        largest = float(ml_dtypes.finfo(x.dtype).max)
+        x = widen(x)
+        min = xp.asarray(-largest, x.dtype) if min is None else min
+        max = xp.asarray(largest, x.dtype) if max is None else max
     clipped = x if min is None else xp.maximum(x, xp.reshape(min, ()).astype(x.dtype))
     return clipped if max is None else xp.minimum(clipped, xp.reshape(max, ()).astype(x.dtype))
 

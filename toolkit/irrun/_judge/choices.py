@@ -1,0 +1,186 @@
+"""Ops with more than one right result: random ones, sorts that leave an order open, and casts that leave the range.
+
+A backend's choice cannot be compared with the reference's. It is checked against the op's operands instead, and the
+reference then goes on from it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .._engine.evaluator import Step
+from .._graph.model import Node, Operand
+from .._graph.types import is_float
+from .budgets import family_of, kind_of
+
+# They pick elements along an axis, and give their values and indices. Each with the position of `dim` in its schema.
+_PICKERS = {"topk": 2, "sort": 1, "argsort": 1, "kthvalue": 2, "median": 1, "nanmedian": 1, "mode": 1}
+_GENERATORS = re.compile(
+    r"rand(n|int|perm)?(like)?|random\w*|rng|normal|uniform|bernoulli|exponential|cauchy|geometric|lognormal|poisson"
+)
+_CHANCE = 1e-9  # Of taking a sound sample for a wrong one.
+
+
+def is_random(node: Node) -> bool:
+    inner = (each for region in node.regions for each in region.walk())
+    return any(each.unstable == "random" for each in (node, *inner))
+
+
+def may_choose(node: Node) -> bool:
+    """Whether some operands would leave a choice of order, or of a value out of range."""
+    return _sorts_by_comparator(node) or _picks(node) or family_of(node) == "casts"
+
+
+def has_choice(step: Step) -> bool:
+    """Whether these operands may leave one."""
+    node = step.node
+    if family_of(node) == "casts":
+        return bool(np.any(_out_of_range(step)))
+    if not (_sorts_by_comparator(node) or _picks(node)) or not np.ndim(step.inputs[0]):
+        return False
+    if kind_of(node) == "topk" and not _setting(step, "sorted", 4, True):
+        return True
+    if node.op.startswith("onnx.") or (kind_of(node) == "sort" and len(node.outputs) == 1):
+        return False
+    ordered = np.sort(_wide(step.inputs[0]), _axis(step))
+    return _sorts_by_comparator(node) or bool((np.diff(ordered, axis=_axis(step)) == 0).any())
+
+
+def adopted(step: Step, actual: Sequence[Any], rerun: Callable[[Sequence[Any]], Sequence[Any]]) -> list[Any] | None:
+    """The op's right results, had it chosen as those in `actual` have. None where it has no such choice to make.
+
+    `actual` has None for a result that is not shown. `rerun` computes the op on other operands.
+    """
+    node, expected = step.node, step.outputs
+    shown = [(ours, theirs) for ours, theirs in zip(expected, actual, strict=False) if theirs is not None]
+    if len(actual) != len(expected) or not shown or not all(_is_alike(*pair) for pair in shown):
+        return None
+    if node.unstable == "random":
+        return _dropped(step, actual) if kind_of(node) in ("dropout", "nativedropout") else _drawn(step, actual)
+    if not may_choose(node) or all(np.array_equal(*pair) for pair in shown) or not has_choice(step):
+        return None
+    if family_of(node) == "casts":
+        return [np.where(_out_of_range(step), actual[0], expected[0])]
+    return _reordered(step, actual, rerun) if _sorts_by_comparator(node) else _picked(step, actual)
+
+
+def _dropped(step: Step, actual: Sequence[Any]) -> list[Any] | None:
+    """Each element is dropped or scaled up, and about the share that was asked for is dropped."""
+    from scipy.stats import binomtest
+
+    x, rate = _wide(step.inputs[0]), float(_setting(step, "ratio" if "onnx." in step.op else "p", 1, 0.5))
+    if len(actual) > 1 and actual[1] is not None:
+        is_kept, telling = actual[1].astype(bool), np.ones(x.shape, bool)
+    else:  # A dropped infinity is a NaN where the mask is multiplied in, and a zero where it selects.
+        is_kept, telling = (actual[0] != 0) | ~np.isfinite(x), (x != 0) & np.isfinite(x)
+    count = int(telling.sum())
+    if count and binomtest(int((telling & ~is_kept).sum()), count, rate).pvalue < _CHANCE:
+        return list(step.outputs)
+    with np.errstate(all="ignore"):
+        scaled = np.where(is_kept, x / (1 - rate) if rate < 1 else 0, 0)
+        scaled = scaled if actual[0] is None else np.where(np.isfinite(x), scaled, _wide(actual[0]))
+        return [each.astype(like.dtype) for each, like in zip((scaled, is_kept), step.outputs, strict=False)]
+
+
+def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
+    """A generator's numbers are right if they are spread as the reference's are."""
+    from scipy.stats import ks_2samp
+
+    if not _GENERATORS.fullmatch(kind_of(step.node)) or len(actual) != 1 or actual[0].dtype.kind == "c":
+        return None
+    ours, theirs = _wide(step.outputs[0]).ravel(), _wide(actual[0]).ravel()
+    is_sound = np.isfinite(theirs).all() or not np.isfinite(ours).all()
+    is_sound = is_sound and (not ours.size or not ks_2samp(ours, theirs).pvalue < _CHANCE)
+    return list(actual if is_sound else step.outputs)
+
+
+def _picked(step: Step, actual: Sequence[Any]) -> list[Any] | None:
+    """Its indices must be distinct, and point at the values that the reference's point at."""
+    x, axis, ours, theirs = step.inputs[0], _axis(step), step.outputs[-1], actual[-1]
+    is_ordered = kind_of(step.node) != "topk" or _setting(step, "sorted", 4, True)
+    if theirs is None:  # Only values are shown. They are the reference's, in the backend's order.
+        ranks = np.argsort(np.argsort(_wide(actual[0]), axis), axis)
+        order = np.take_along_axis(np.argsort(_wide(step.outputs[0]), axis), ranks, axis)
+        return None if is_ordered else [np.take_along_axis(each, order, axis) for each in step.outputs]
+    shape = ours.shape
+    ours, theirs = (each if each.ndim == x.ndim else np.expand_dims(each, axis) for each in (ours, theirs))
+    if ((theirs < 0) | (theirs >= x.shape[axis])).any() or not np.diff(np.sort(theirs, axis), axis=axis).all():
+        return None
+    values = np.take_along_axis(x, theirs, axis)
+    # Of equal elements, ONNX's TopK takes the first.
+    pair = (ours, theirs) if step.op.startswith("onnx.") else (_wide(np.take_along_axis(x, ours, axis)), _wide(values))
+    first, second = pair if is_ordered else (np.sort(each, axis) for each in pair)
+    if not np.array_equal(first, second, equal_nan=True):
+        return None
+    return [values.reshape(shape), theirs.reshape(shape)][-len(actual) :]
+
+
+def _reordered(step: Step, actual: Sequence[Any], rerun: Callable[[Sequence[Any]], Sequence[Any]]) -> list[Any] | None:
+    """The reference's rows, in the backend's order. That is sorted if the engine's stable sort leaves it as it is."""
+    axis = _axis(step)
+    (ours, theirs) = (_results(each) for each in (step.outputs, actual))
+    shown = [index for index, each in enumerate(theirs) if each is not None]
+    first, second = (np.lexsort([_wide(side[index]) for index in shown], axis) for side in (ours, theirs))
+    order = np.take_along_axis(first, np.argsort(second, axis), axis)
+    moved = [np.take_along_axis(each, order, axis) for each in ours]
+    if any(a.tobytes() != b.tobytes() for a, b in zip(moved, _results(rerun(moved)), strict=True)):
+        return None
+    return [tuple(moved)] if isinstance(step.outputs[0], tuple) else moved
+
+
+def _out_of_range(step: Step) -> Any:
+    """Where a cast takes a float to an integer type that cannot hold it."""
+    source = step.inputs[kind_of(step.node) == "copy"] if len(step.inputs) > (kind_of(step.node) == "copy") else None
+    result = step.outputs[0] if step.outputs else None
+    if not (isinstance(source, np.ndarray) and isinstance(result, np.ndarray)):
+        return False
+    if not is_float(source.dtype) or "int" not in result.dtype.name:
+        return False
+    limits, whole = ml_dtypes.iinfo(result.dtype), np.trunc(_wide(source))
+    return ~((whole >= limits.min) & (whole < float(limits.max + 1)))
+
+
+def _sorts_by_comparator(node: Node) -> bool:
+    return kind_of(node) == "sort" and bool(node.regions) and not node.attrs.get("is_stable")
+
+
+def _picks(node: Node) -> bool:
+    is_open = "aten." in node.op or node.op == "onnx.TopK"
+    has_indices = len(node.outputs) == 2 or kind_of(node) == "argsort"
+    return is_open and kind_of(node) in _PICKERS and has_indices and not (node.attrs.get("stable") or node.writes)
+
+
+def _axis(step: Step) -> int:
+    attrs = step.node.attrs
+    if step.node.regions:
+        return int(attrs["dimensions"][0] if "dimensions" in attrs else attrs.get("dimension", -1))
+    return int(_setting(step, "axis" if step.op.startswith("onnx.") else "dim", _PICKERS[kind_of(step.node)], -1))
+
+
+def _setting(step: Step, name: str, position: int, default: Any) -> Any:
+    """An attribute, or else the operand that holds it."""
+    given = step.node.attrs.get(name, Operand(position))
+    if isinstance(given, Operand):
+        given = step.inputs[given.index] if given.index < len(step.node.inputs) else None
+    return default if given is None else np.asarray(given).item()
+
+
+def _results(results: Sequence[Any]) -> Sequence[Any]:
+    """HLO gives several as a tuple."""
+    return results[0] if isinstance(results[0], tuple) else results
+
+
+def _is_alike(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, tuple):
+        return isinstance(theirs, tuple) and len(ours) == len(theirs) and all(map(_is_alike, ours, theirs))
+    return isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and ours.shape == theirs.shape
+
+
+def _wide(array: np.ndarray) -> np.ndarray:
+    """In a dtype that NumPy can order."""
+    return array.astype(np.float64) if array.dtype.isbuiltin != 1 or array.dtype.kind in "fb" else array
