@@ -305,7 +305,6 @@ def test_closing_ends_a_run_that_would_never_end():
 
 
 def test_a_module_can_be_exported_while_another_debugger_compares():
-    """Both trace with torch, whose tracer belongs to the whole process."""
     from irrun._engine.aten import decompose
 
     class Composite(nn.Module):

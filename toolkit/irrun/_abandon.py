@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from contextvars import ContextVar
 
-# Whoever runs a job that may have to end early sets this on the job's thread.
+# Whoever runs a job that may have to end early sets this on the job's thread. Such a job runs beside the user's code.
 SIGNAL: ContextVar[threading.Event | None] = ContextVar("abandon", default=None)
 
 

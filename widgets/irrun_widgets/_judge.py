@@ -88,7 +88,7 @@ class Judge:
         self._adopt(comparison)
 
     def _compared(self, **options: Any) -> Comparison:
-        from irrun._compare.verb import Comparison, compared  # It loads pandas, which a view of IR does without.
+        from irrun._compare.verb import Comparison, compared
 
         if (bound := self._workspace.bound) is None:
             return compared([self._workspace.program], self._backend, poll=checkpoint, sought=self._sought, **options)

@@ -6,6 +6,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 import irrun
+from irrun._abandon import SIGNAL
 from irrun._backends.spec import has_backend, resolve
 from irrun._reduce.trials import Stopped
 
@@ -145,6 +146,7 @@ class BackgroundSearch:
 
     def _run(self, found: Any, selected: str | None) -> None:
         status, exhausted = "", False
+        SIGNAL.set(threading.Event())  # It marks a background job. A search is stopped in its own way.
         try:
             with self._changed:
                 self._changed.wait_for(lambda: self.explaining is None)
@@ -173,6 +175,7 @@ class BackgroundSearch:
                 raise Stopped
 
         why = ""
+        SIGNAL.set(threading.Event())
         try:
             culprit._explain(poll)
         except Stopped:

@@ -20,6 +20,8 @@ Topics, for `subscribe`:
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from ._survey import Survey
 
 _Service = TypeVar("_Service")
+# Importing these changes the warning filters, so it is done in the cell, and not by the first job that needs them.
+_LIBRARIES = ("pandas", "scipy.special", "scipy.linalg")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,10 @@ class Workspace:
         self.comparing: dict[str, Any] = {}
         self.bound: Bound | None = None
         self.nodes: list[Node] = list(program.entry.walk()) if program else []
+        needs_torch = any(node.op.startswith("torch.aten.") for node in self.nodes)
+        for name in (*_LIBRARIES, *["torch"] * needs_torch):
+            with contextlib.suppress(ImportError):  # The job that needs it says so.
+                importlib.import_module(name)
         self.positions = {node.name: position for position, node in enumerate(self.nodes)}
         self.lock = threading.RLock()
         self.closed = False

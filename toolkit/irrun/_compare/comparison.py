@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import html
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -102,7 +103,7 @@ class Comparison:
 
     @property
     def summary(self) -> str:
-        counts = ", ".join(f"{verdict}: {count}" for verdict, count in self.table["verdict"].value_counts().items())
+        counts = ", ".join(f"{verdict}: {count}" for verdict, count in Counter(self.table["verdict"]).most_common())
         if (node := self.first_mismatch) is not None:
             finding = f"{node.describe()} is at fault: {self._note_on(node)}"
         elif self._unknown:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _ERRORS = ["relative", "ulps", "snr", "bad", "worst"]
@@ -37,9 +38,12 @@ def table_of(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     rows = list(rows)
     columns = [*COLUMNS, *(name for name in _OPTIONAL if any(name in row for row in rows))]
     table = pd.DataFrame(rows, columns=columns)
+    # Given any other spelling of a dtype, pandas swaps the warning filters, which the debugger's threads must not.
     for name in ("worst", "accumulated_worst"):
-        table[name] = pd.Series([row.get(name) for row in rows], dtype=object)
-    return table.astype({name: float for name in columns if _format_of(name)})
+        table[name] = pd.Series([row.get(name) for row in rows], dtype=np.dtype(object))
+    for name in filter(_format_of, columns):
+        table[name] = table[name].astype(np.dtype(float))
+    return table
 
 
 def styled(table: pd.DataFrame) -> Any:

@@ -16,7 +16,7 @@ import torch
 from torch._decomp import decomposition_table
 
 from ..._formats.aten import schema
-from ..._formats.aten.format import ATEN
+from ..._formats.aten.format import AtenFormat
 from ..._formats.aten.reader import Reader
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Token, map_attribute
@@ -145,4 +145,4 @@ def _read(graph: torch.fx.Graph, name: str) -> Program:
     results = reader.body(module, inputs, nodes, Origin())
     # Backward ops give None for a gradient that is not wanted, and it must keep its place.
     outputs = reader.results([reader.constant("absent", None) if each is None else each for each in results])
-    return Program(Function(name, inputs, tuple(nodes), outputs), reader.constants, ATEN)
+    return Program(Function(name, inputs, tuple(nodes), outputs), reader.constants, AtenFormat())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from ..._errors import IrrunError
 from ..._formats.aten import schema
 from ..._formats.aten.describe import returns_bare
-from ..._formats.aten.tensors import Bridge
+from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Region, Token
 from ..._guest.fx import resolve, resolve_token
@@ -23,6 +23,7 @@ from ..kernels.registry import NAMESPACE
 from . import control
 from .modes import Seeded, WithoutTf32
 
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WIDE = {"float16": "float64", "bfloat16": "float64", "float32": "float64", "complex64": "complex128"}
 
 
@@ -61,6 +62,9 @@ class _Call:
         if node.op == "higher_order.wrap_with_autocast" and self._place != "cpu":
             raise storage.NeedsHost("The CPU's autocast applies only to its own tensors.")
 
+        if not precise:
+            node, operands = _with_default_dtype_named(node, operands)
+
         def leaf(item: Any) -> Any:
             if isinstance(item, Operand):
                 return operands[item.index]
@@ -86,7 +90,7 @@ class _Call:
         results = list(result if schema.is_packed(node) else [result])[: len(node.outputs)]
         if node.unstable == "uninitialised" and not node.aliases and not node.regions:
             results[0].untyped_storage().fill_(self.eager.seed)  # So that two seeds show what is never written.
-        return [self._widened(node, each) for each in results]
+        return [self._typed(node, value.type, each) for value, each in zip(node.outputs, results, strict=False)]
 
     @property
     def _place(self) -> str:
@@ -110,16 +114,34 @@ class _Call:
         tensors = map(Bridge(self.device).to_torch, storage.copy_all(self.context.constants[name] for name in names))
         return dict(zip(names, tensors, strict=True))
 
-    def _widened(self, node: Node, result: Any) -> Any:
+    def _typed(self, node: Node, declared: Any, result: Any) -> Any:
         """Factories and integer division give the default dtype without naming it."""
         if self.eager.precise and not node.aliases and getattr(result, "dtype", None) == torch.float32:
             return result.double()
+        if node.op == "aten.where.Scalar" and not self.eager.precise:
+            return result.to(resolve_token("dtype", declared.dtype))
         return result
 
 
 def require_cuda(place: str) -> None:
     if place != "cpu" and not torch.cuda.is_available():
         raise IrrunError(f"The reference cannot run on {place}: this torch ({torch.__version__}) finds no GPU.")
+
+
+def _with_default_dtype_named(node: Node, operands: Sequence[Any]) -> tuple[Node, Sequence[Any]]:
+    """The same call, made independent of torch's default dtype if the user has changed that since the export."""
+    declared = getattr(node.outputs[0].type, "dtype", None) if node.outputs else None
+    if declared not in _FLOATS or declared == dtype_name(torch.get_default_dtype()) or node.attrs.get("dtype"):
+        return node, operands
+    tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+    if schema.schema_of(node.op) is None or any(each.is_floating_point() or each.is_complex() for each in tensors):
+        return node, operands
+    if any(parameter.name == "dtype" for parameter in schema.parameters(node.op)):
+        return replace(node, attrs={**node.attrs, "dtype": Token("dtype", declared)}), operands
+    dtype = resolve_token("dtype", declared)
+    if torch.Tag.pointwise in resolve(node.op).tags and not node.op.startswith("aten.where."):
+        return node, [each.to(dtype) if isinstance(each, torch.Tensor) else each for each in operands]
+    return node, operands
 
 
 def _mapped(leaf: Callable[[Any], Any], sequence: type, item: Any) -> Any:

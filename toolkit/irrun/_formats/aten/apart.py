@@ -17,6 +17,7 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 import torch
+from torch.utils import _pytree
 
 from ..._abandon import SIGNAL, checkpoint
 from ..._errors import IrrunError
@@ -64,6 +65,8 @@ class _Pickler(pickle.Pickler):
         self._raw: set[int] = set()  # The ids of those memories, which are pickled in NumPy's own way.
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _pytree.TreeSpec):  # Unpickling its own way warns of a deprecated class.
+            return _pytree.tree_structure, (_pytree.tree_unflatten([0] * value.num_leaves, value),)
         if not isinstance(value, np.ndarray) or not value.size or id(value) in self._raw:
             return NotImplemented
         memory = self._memories.setdefault(id(storage.root(value)), storage.storage(value))

@@ -24,7 +24,7 @@ from ..input_words import ordered_for
 from ..inputs import checked_args
 from .arguments import Signature, as_torch
 from .examples import traced_arguments
-from .format import ATEN
+from .format import AtenFormat
 from .indices import integer_ranges
 from .origins import origin_of_error
 from .quiet import quietly
@@ -110,7 +110,7 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
     constants = {value.name: reader.constants[value.name] for value in entry.captures}
     guards = tuple(getattr(exported, "_guards_code", ()))
     call = Signature(exported.call_spec.in_spec, tuple(leaves), _parameter_names(exported), guards)
-    program = Program(entry, constants, ATEN, _native={"signature": call})
+    program = Program(entry, constants, AtenFormat(), _native={"signature": call})
     examples = call.flatten(*exported.example_inputs) if exported.example_inputs else None
     if examples is None or any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):
         return _with_generated_tensors(program)

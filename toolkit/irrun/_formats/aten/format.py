@@ -26,12 +26,15 @@ from .tensors import dtype_name, to_numpy
 class AtenFormat(BaseFormat):
     name = "aten"
 
+    def __init__(self) -> None:
+        # Ops such as `arange` and integer division take the default dtype without naming it.
+        self._default_dtype = dtype_name(torch.get_default_dtype())
+
     def to_text(self, program: Program) -> str:
         return module_source(self.describe(program))
 
     def describe(self, program: Program) -> dict[str, Any]:
-        # Ops such as `arange` and integer division take the default dtype without naming it.
-        return {**describe(program.entry, program.constants), "default_dtype": dtype_name(torch.get_default_dtype())}
+        return {**describe(program.entry, program.constants), "default_dtype": self._default_dtype}
 
     def save(self, program: Program, path: Path) -> None:
         alone = Program(program.entry, dict(program.constants), self, arguments_of(program))
@@ -72,6 +75,3 @@ def _save(program: Program, path: Path) -> None:
 
 def _is_flat(value: Value, given: Any) -> bool:
     return isinstance(given, torch.Tensor | np.ndarray if isinstance(value.type, TensorType) else int | float)
-
-
-ATEN = AtenFormat()
