@@ -67,15 +67,6 @@ def test_a_reproducer_is_saved_whole_or_not_at_all(culprit, disk):
     assert len(irrun.load(culprit.save(disk.path / "new")).nodes) == 1
 
 
-def test_printing_a_script_whose_tensors_do_not_fit_leaves_nothing(culprit, disk, monkeypatch):
-    monkeypatch.setenv("IRRUN_CACHE", str(disk.path))
-    vars(culprit).pop("code", None)
-    disk.fill(leaving=4096)
-    with pytest.raises(irrun.IrrunError, match=r"reproducers.*No space left"):
-        culprit.print_code()
-    assert not contents(disk.path / "reproducers")
-
-
 def test_spilled_tensors(disk, monkeypatch, compiler):
     monkeypatch.setenv("IRRUN_SPILL", str(disk.path))
     disk.fill(leaving=8192)

@@ -41,7 +41,7 @@ def test_a_search_from_its_source_to_both_its_scripts(here):
     np.savez(f"{AWKWARD}.npz", *args)
     options = {"backend": fails_on_large_tensors, "checkpoint": f"{AWKWARD}.jsonl", "progress": False}
     culprit = next(irrun.find_culprits(source, f"{AWKWARD}.npz", **options))
-    assert culprit.confirmed and "inputs.npz" in culprit.code
+    assert culprit.confirmed and "inputs.npz" not in culprit.code
     (here / "printed.py").write_text(culprit.code, "utf-8")
     for script in (culprit.save(AWKWARD).absolute() / "repro.py", here / "printed.py"):
         assert "AssertionError: it broke" in fails(script)

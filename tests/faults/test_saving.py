@@ -4,13 +4,12 @@ import os
 import shutil
 import stat
 import time
-from pathlib import Path
 
 import pytest
 
 import irrun
 from faults.stage import TEXT, contents
-from irrun._files import DAY, cache_folder, replacing
+from irrun._files import DAY, replacing
 from triage.suites import X, chain, mlir
 
 SAVES = {
@@ -129,12 +128,3 @@ def test_overwriting_another_reproducer_leaves_nothing_of_it(culprit, tmp_path):
     for name in ("program.onnx", "expected.npz", "notes.txt"):
         (tmp_path / name).write_text("theirs")
     assert contents(culprit.save(tmp_path, overwrite=True)) == {**ours, "notes.txt": b"theirs"}
-
-
-def test_the_files_of_printed_scripts_expire(culprit):
-    for name, days in (("old", 31), ("recent", 29)):
-        (folder := cache_folder() / "reproducers" / name).mkdir(parents=True)
-        aged(folder, days)
-    vars(culprit).pop("code", None)
-    ours = Path(culprit.code.split("pathlib.Path('")[1].split("'")[0])
-    assert (ours / "inputs.npz").exists() and folder.exists() and not folder.with_name("old").exists()

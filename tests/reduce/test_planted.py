@@ -55,6 +55,8 @@ def test_a_saved_culprit_opens_again_and_fails_the_same_way(wrong_cosine, tmp_pa
     folder = wrong_cosine.save(tmp_path)
     outcome = irrun.check(folder / "program.pt2", folder / "inputs.npz", backend=faulty)
     assert outcome.fingerprint == wrong_cosine.outcome.fingerprint
+    assert np.load(folder / "inputs.npz")["arr_0"].shape == wrong_cosine.inputs[0].shape
+    folder = wrong_cosine.save(tmp_path / "real", real_values=True)
     np.testing.assert_array_equal(np.load(folder / "inputs.npz")["arr_0"], wrong_cosine.inputs[0])
     report = (folder / "report.md").read_text()
     for part in (torch.__version__, "aten.cos.default", "expected", "actual", wrong_cosine.outcome.message):

@@ -16,6 +16,7 @@ from irrun._backends.session import Session
 from irrun._backends.spec import resolve
 from irrun._formats.npz import read_npz, write_npz
 from irrun._reduce import literals
+from irrun._reduce.reproducer import Maker, directly
 
 HOSTILE = '""" + str(1 / 0) + """ \\N{ \'\'\' ``` <img src=x> sys.exit( torch.x \\'
 TEXT = """\
@@ -97,13 +98,13 @@ def test_a_script_fails_alone_until_the_bug_is_fixed(stage, said, tmp_path):
     assert run(tmp_path, FIXED="1").returncode == 0
 
 
-def script_for(source, args, backend, folder):
+def script_for(source, args, backend, folder, real_values=True):
     """Of the whole program, which a search would have made smaller."""
-    from irrun._reduce.ir_script import IrScript
-
     program = irrun.load(source, args)
     with Session(resolve(backend, program), program) as session:
-        script = IrScript(session.reference(program), session.backend, session.check(program))
+        maker = Maker(session, program, session.check(program), directly, 0)
+        reproducer = maker.with_fewest_real_values()
+        script = (maker.with_all_real_values(reproducer) if real_values else reproducer).script
     script.write(folder)
     return script
 
@@ -111,9 +112,11 @@ def script_for(source, args, backend, folder):
 @pytest.mark.parametrize(("type", "dtype", "size"), [("bf16", "bfloat16", 3), ("f8E4M3FN", "float8_e4m3fn", 2000)])
 @pytest.mark.slow
 def test_narrow_floats_in_the_script_and_beside_it(type, dtype, size, tmp_path):
-    x = (np.arange(size) % 7 + 1).astype(getattr(ml_dtypes, dtype))
-    script = script_for(TEXT.replace("3xTYPE", f"{size}x{type}"), x, planted("mismatch"), tmp_path)
-    assert script.is_inline == (size == 3)
+    x = (np.arange(size) % 11 + 1.5).astype(getattr(ml_dtypes, dtype))
+    text = TEXT.replace("3xTYPE", f"{size}x{type}")
+    assert not script_for(text, x, planted("mismatch"), tmp_path, real_values=False).files
+    assert "MISMATCH" in run(tmp_path).stderr and run(tmp_path, FIXED="1").returncode == 0
+    assert script_for(text, x, planted("mismatch"), tmp_path).files
     assert "MISMATCH" in run(tmp_path).stderr and run(tmp_path, FIXED="1").returncode == 0
     assert irrun.run(tmp_path).outputs[0].tobytes() == (-x).tobytes()
 
@@ -241,5 +244,6 @@ def test_a_reported_bug_is_gone_under_its_control(cases, name, tmp_path):
     assert is_translated == (culprit.program.format == "hlo")
 
     cured = resolve(irrun.backend(case["backend"], **{**case["options"], **case["control"]}), culprit.program)
-    type(culprit._script)(culprit._reference, cured, culprit.outcome).write(tmp_path)
+    made = culprit._reproducer
+    type(made.script)(made.reference, cured, made.outcome, made.values).write(tmp_path)
     assert run(tmp_path).returncode == 0

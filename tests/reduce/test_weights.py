@@ -22,19 +22,22 @@ def test_heavy_weights_that_do_not_matter_leave_a_script_that_needs_no_files(inv
     model, args = wide()
     before = model[1].weight.clone()
     (culprit,) = invented(model, args, lambda program: "it broke" * has_linear(program))
-    assert "torch.full((40000, 8), 0.5" in culprit.code and ".npz" not in culprit.code
+    assert "stand_in(0, (40000, 8)" in culprit.code and ".npz" not in culprit.code
     assert [place.origin.module for place in culprit.places] == ["1"]
     assert [node.name for node in culprit.nodes] == ["linear"]
-    assert "Large tensors hold 0.5" in culprit._repr_html_()
+    assert "seeded stand-ins" in culprit._repr_html_()
     assert torch.equal(model[1].weight, before)
+    np.testing.assert_array_equal(culprit.program.constants["p_1_weight"], before.detach())
 
 
 def test_heavy_weights_that_matter_stay(invented):
-    def negative(program):
-        return "it broke" * (has_linear(program) and any((each < 0).any() for each in program.constants.values()))
+    def own(program):
+        weights = (each for each in program.constants.values() if each.ndim == 2)
+        return "it broke" * (has_linear(program) and any(each[777, 3] == model[1].weight[777, 3] for each in weights))
 
     model, args = wide()
-    (culprit,) = invented(model, args, negative)
+    (culprit,) = invented(model, args, own)
+    assert list(culprit.real_values) == ["p_1_weight"] and culprit.real_values["p_1_weight"] < 1000
     np.testing.assert_array_equal(culprit.program.constants["p_1_weight"], model[1].weight.detach())
 
 

@@ -23,12 +23,19 @@ _BRACKET = re.compile(rf"{_STRING}|[()]")
 _METADATA = re.compile(
     rf"({_STRING})|,\s*+(?:metadata|statistics)=\{{(?:{_STRING}|[^{{}}\"]++|\{{[^{{}}]*+\}})*+\}}", re.MULTILINE
 )
+_NOTE = re.compile(rf"""(?<![\w.$-])("?)([A-Za-z_][\w$]*+\.[\w.$]++)\1(\s*+=\s*+)(?:{_STRING}|["'].*)|{_STRING}""")
+# A string attribute of any other namespace is a note for people, or for the tool that wrote the file.
+_READ_BY_COMPILERS = re.compile(
+    r"(?:[mv]hlo|stablehlo|chlo|sdy|xla|tf|tosa|iree\w*|hal|flow|stream|util|vm|llvm|spirv|gpu|dlti|torch\.onnx)\."
+)
+_FRONTEND = re.compile(rf"(frontend_attributes\s*+=\s*+\{{)((?:{_STRING}|[^{{}}\"]++)*+)")
+_FRONTEND_NOTE = re.compile(rf"(?<![\w.])(?!_|xla|composite|inlineable|MUST)([\w.]++\s*+=\s*+){_STRING}")
 _COMMENT = re.compile(rf"({_STRING})|(?<![^\s)>}}\]])//.*|/\*(?!index=).*?\*/|(?:[ \t]{{2,}}+#|[ \t]#[ \t])(?!\d).*")
 _LITERAL = re.compile(r"(dense|sparse)<[\[\"(][^<>\n]{24,}+|constant\(\(?\{[^()\n]{24,}+")
 _BLOB = re.compile(r"0x[0-9A-Fa-f]{17,}+")
 _NUMBER = r"-?\d++(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
 _FLOAT = re.compile(r"(?<![\w.])(?!20\d{6}\.)\d++\.\d++(?:[eE][-+]?\d++)?+(?!\w|\.\d)")
-_INTEGER = re.compile(r"(?<![\w.])-?\d{2,20}+(?!\w|\.\d)")
+_INTEGER = re.compile(r"(?<![\w.%#])-?\d{2,20}+(?!\w|\.\d)")
 _PAIR = re.compile(rf"expected ({_NUMBER}), actual ({_NUMBER})")
 _DIGITS = 3
 
@@ -44,7 +51,8 @@ def without_directories(text: str) -> str:
             return path
         if len(parts := _PACKAGES.split(path)) > 1:
             return parts[-1]
-        return name if "." in name.strip(".") or os.path.isfile(path) else "<path>"
+        is_file = "." in name.strip(".") or os.path.isfile(path)
+        return name if is_file and "…" not in name and not os.path.isdir(path) else "<path>"
 
     def spaceless(found: re.Match[str]) -> str:
         """Only the disk tells where a path with spaces or brackets in it ends."""
@@ -81,6 +89,16 @@ def without_metadata(text: str) -> str:
     return _METADATA.sub(lambda found: found[1] or "", text)
 
 
+def without_notes(text: str) -> str:
+    """IR with empty strings in the attributes that no compiler reads."""
+
+    def emptied(found: re.Match[str]) -> str:
+        is_note = found[2] and not _READ_BY_COMPILERS.match(found[2])
+        return f'{found[1]}{found[2]}{found[1]}{found[3]}""' if is_note else found[0]
+
+    return _FRONTEND.sub(lambda found: found[1] + _FRONTEND_NOTE.sub(r'\1""', found[2]), _NOTE.sub(emptied, text))
+
+
 def redacted(text: str) -> str:
     """A message, a log or some quoted source, less its directories, comments, metadata and long constants."""
     text = without_metadata(without_locations(text)) if "loc(" in text or "metadata={" in text else text
@@ -89,8 +107,11 @@ def redacted(text: str) -> str:
     return without_directories(_BLOB.sub("0x...", text))
 
 
-def rounded(text: str) -> str:
-    """Numbers keep their scale and lose their exact value. Two that are compared become one and their distance."""
+def rounded(text: str, integers: Container[int]) -> str:
+    """Fractions keep their scale and lose their exact value, and the given `integers` of three digits or more go.
+
+    Two numbers that are compared become one and their distance.
+    """
 
     def is_long(number: str) -> bool:
         return len(re.sub(r"\D", "", number.lower().partition("e")[0]).strip("0")) > _DIGITS
@@ -104,10 +125,17 @@ def rounded(text: str) -> str:
     def single(found: re.Match[str]) -> str:
         return f"{float(found[0]):.{_DIGITS}g}…" if is_long(found[0]) else found[0]
 
-    return _FLOAT.sub(single, _PAIR.sub(pair, text))
+    return _FLOAT.sub(single, _without_integers(_PAIR.sub(pair, text), integers, 100))
 
 
 def without_values(text: str, integers: Container[int]) -> str:
     """Less every fraction, every value that is compared, and the given `integers` of two digits or more."""
     text = _FLOAT.sub("<value>", _PAIR.sub("expected <value>, actual <value>", text))
-    return _INTEGER.sub(lambda found: "<value>" if int(found[0]) in integers else found[0], text)
+    return _without_integers(text, integers, 10)
+
+
+def _without_integers(text: str, integers: Container[int], least: int) -> str:
+    def hidden(found: re.Match[str]) -> str:
+        return "<value>" if abs(number := int(found[0])) >= least and number in integers else found[0]
+
+    return _INTEGER.sub(hidden, text)

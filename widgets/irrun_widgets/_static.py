@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import base64
+import html
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from irrun._files import replacing
+from irrun._graph.program import Program
+from irrun._redact import redacted, rounded, without_notes
+from irrun._reduce.values import integers_in
 from irrun._text import escape
 
 from . import _bundle
@@ -20,6 +25,44 @@ _PAGE = """<!doctype html>
 <style>{styles}</style>
 </head><body><main class="irrun irrun-shared"><h1>{title}</h1>{body}</main></body></html>
 """
+
+VERBATIM = '<pre class="irrun-verbatim">'  # It opens a text that is safe as it is, and must not change.
+
+_PARTS = re.compile(
+    rf"(?P<kept>{VERBATIM}[^<]*+|<style[^<]*+)|(?<=data:image/svg\+xml;base64,)(?P<image>[\w+/=]++)"
+    r'|(?<=>)[^<]++|(?:(?<= title=")|(?<= alt=")|(?<= aria-label=")|(?<=:title="))[^"<]++'
+)
+_PYTHON_COMMENT = re.compile(r"""((?:[^#"']++|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')*+)#""")
+_METADATA = re.compile(r"^(?:metadata|frontend_attributes|\w+\.[\w.]+)=.*", re.MULTILINE)  # In a drawing's tooltip.
+
+
+class Redactor:
+    """Makes HTML or SVG about some programs fit to pass on: no directories, comments, metadata or exact values."""
+
+    def __init__(self, programs: Iterable[Program], *, keeps_values: bool = False) -> None:
+        programs = list(programs)
+        origins = {node.origin for program in programs for node in program.entry.walk() if "#" in node.origin.code}
+        lines = (_PYTHON_COMMENT.match(each.code) for each in origins if each.cell or each.file.endswith(".py"))
+        self._commented = {found[1] for found in lines if found}
+        given = (program._args for program in programs if not program.inputs_generated)
+        self._integers = None if keeps_values else integers_in(given)
+
+    def __call__(self, markup: str) -> str:
+        return _PARTS.sub(self._part, markup)
+
+    def _part(self, found: re.Match[str]) -> str:
+        if found["kept"] or found[0].isspace():
+            return found[0]
+        if found["image"]:
+            return base64.b64encode(self(base64.b64decode(found[0]).decode()).encode()).decode()
+        text = html.unescape(found[0])
+        return found[0] if (safe := self.text(text)) == text else html.escape(safe)
+
+    def text(self, text: str) -> str:
+        for code in self._commented if "#" in text else ():
+            text = re.sub(f"({re.escape(code.rstrip())}) *#.*", r"\1", text)
+        text = redacted(without_notes(_METADATA.sub("", text)))
+        return text if self._integers is None else rounded(text, self._integers)
 
 
 def write_page(file: Path, title: str, body: str, kinds: Iterable[str]) -> None:

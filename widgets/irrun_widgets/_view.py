@@ -21,7 +21,7 @@ from ._host import Host
 from ._judge import Judge
 from ._kernel import in_notebook, is_unattended
 from ._search import BackgroundSearch
-from ._static import write_page
+from ._static import Redactor, write_page
 from ._stepping import Stepping
 
 if TYPE_CHECKING:
@@ -116,6 +116,7 @@ class View(Host):
     def save_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one file that shows the findings, the graph and the table with no kernel or network; return its path.
 
+        It names no directory, and has no comments, metadata or exact values of the user's.
         It waits for the comparison, but not for a search. Without `overwrite`, it replaces only such a page.
         """
         if not self._frame.panes:
@@ -123,7 +124,8 @@ class View(Host):
         self._workspace.wait("judge")
         title = self.program.entry.name if self._workspace.has_program else self._titles()
         with saving(path, "page", overwrite) as file:
-            write_page(file, title, self._frame.static_html(whole=True), self._frame.panes)
+            safe = self._redactor()
+            write_page(file, safe.text(title), safe(self._frame.static_html(whole=True)), self._frame.panes)
         return file
 
     def close(self) -> None:
@@ -206,11 +208,15 @@ class View(Host):
     def _static_bundle(self) -> dict[str, str]:
         if not self._frame.panes:
             return {}
-        workspace = self._workspace
-        bundle = {"text/html": f'<div class="{self._marker}">{self._frame.static_html()}</div>'}
+        workspace, safe = self._workspace, self._redactor()
+        bundle = {"text/html": safe(f'<div class="{self._marker}">{self._frame.static_html()}</div>')}
         if "graph" in self._frame.panes:  # For what shows no HTML, such as a PDF.
             focus = [workspace.selected] if workspace.selected else []
-            bundle["image/svg+xml"] = draw(
-                self.program, focus=focus, verdicts=workspace.verdicts, culprit=workspace.blamed
-            )
+            drawing = draw(self.program, focus=focus, verdicts=workspace.verdicts, culprit=workspace.blamed)
+            bundle["image/svg+xml"] = safe(drawing)
         return bundle
+
+    def _redactor(self) -> Redactor:
+        """A tensor that the user has put on display keeps its values."""
+        programs = [self.program] if self._workspace.has_program else []
+        return Redactor(programs, keeps_values=list(self._frame.panes) == ["tensor"] and not programs)

@@ -36,7 +36,14 @@ def factory(name: str, value: Any) -> str:
     function = ast.parse(f"def {name}(): pass").body[0]
     assert isinstance(function, ast.FunctionDef)
     function.body = ast.parse("\n".join(lines)).body
+    for node in ast.walk(function):  # Comments are gone by now, and docstrings are no more for others to read.
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            node.body = [each for each in node.body if not _is_docstring(each)] or [ast.Pass()]
     return ast.unparse(function)
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 class _Writer:

@@ -24,6 +24,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
     add_inputs(parser)
     parser.add_argument("--save", type=Path, metavar="DIR", help="write reproducers to DIR, DIR/2, DIR/3 and so on")
+    parser.add_argument("--real-values", action="store_true", help="save your own weights and inputs, not stand-ins")
     parser.add_argument("--explain", action="store_true", help="also find what each failure depends on")
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="then give the best result so far")
     parser.add_argument("--workers", type=int, metavar="N", help="how many candidates to compile at once")
@@ -32,6 +33,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
+    if options.real_values and not options.save:
+        raise IrrunError("--real-values applies to what --save writes. Add --save DIR.")
     program = irrun.load(**loading(options))
     backend = backend_of(options, program.format)
     search = irrun.find_culprits(
@@ -70,6 +73,7 @@ def _described(culprit: Culprit) -> dict[str, Any]:
         "outcome": describe_outcome(culprit.outcome).data,
         "program": culprit.program.to_text(),
         "saved": None,
+        "private": "",
         "explanation": None,
     }
 
@@ -79,13 +83,15 @@ def _follow_up(culprit: Culprit, options: argparse.Namespace, data: dict[str, An
     folder = options.save and (options.save if number == 1 else options.save / str(number))
     errors = []
     try:
-        data["saved"] = folder and str(culprit.save(folder))
+        if folder:
+            data["saved"] = str(culprit.save(folder, options.real_values))
+            data["private"] = (culprit._whole if options.real_values else culprit._reproducer).plain_disclosure
     except IrrunError as error:
         errors.append(str(error))
     if options.explain and culprit._finished:
         data["explanation"] = str(culprit.explain()).splitlines()
         if data["saved"]:  # The report now holds the explanation.
-            culprit.save(folder)
+            culprit.save(folder, options.real_values)
     return errors
 
 
@@ -96,4 +102,4 @@ def _lines(culprit: dict[str, Any]) -> list[str]:
     lines += ["  at {name} ({op}) {origin}".format(**node).rstrip() for node in culprit["nodes"][:_MOST_LINES]]
     lines += [f"  {line}" for line in filter(None, (culprit["note"], *(culprit["explanation"] or ())))]
     lines += ["", *(f"    {line[:400]}" for line in text[:_MOST_LINES]), *["    ..."] * (len(text) > _MOST_LINES), ""]
-    return lines + [f"saved to {culprit['saved']}"] * bool(culprit["saved"])
+    return lines + list(filter(None, (culprit["private"], culprit["saved"] and f"saved to {culprit['saved']}")))

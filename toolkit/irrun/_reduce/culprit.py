@@ -19,13 +19,10 @@ from .._graph import storage
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_ops
-from .._judge.reference import Reference
 from . import report, saving
-from .ir_script import IrScript
-from .module_script import ModuleScript
 from .places import Place, nodes_of, occurrences
+from .reproducer import MOST_CALLS, Call, Maker, Reproducer, directly
 from .scope import Scope
-from .script import Script
 from .trials import Candidate, Trials
 
 
@@ -51,6 +48,7 @@ class Culprit:
         self.attempts = self.repeats = 0
         self._finished = minimal  # Whether the search came to its end. One that did may yet not be `minimal`.
         self._explanation: Explanation | None = None
+        self._made: Reproducer | None = None
         self._trials, self._root, self._candidate = trials, root, candidate
         self._places = [candidate] if self.nodes else []
         self._places_searched = not minimal
@@ -90,22 +88,29 @@ class Culprit:
         """The node of `lowered` that the error names."""
         return None if self.lowered is None else lowering.named_node(self.lowered, self.outcome)
 
-    @cached_property
+    @property
     def code(self) -> str:
-        """The reproducer. Tensors too large to write out go to irrun's cache folder, where the script finds them."""
-        return self._script.text(None if self._script.is_inline else saving.cached(self._script))
+        """The reproducer. It makes stand-ins for the user's values, and reads any `real_values` from beside it."""
+        return self._reproducer.script.text()
+
+    @property
+    def real_values(self) -> dict[str, int]:
+        """How many values of which tensors the failure needs. Only these are the user's own in what `save` writes."""
+        values = self._reproducer.values
+        return {values.parts.tensors[number].name: count for number, count in values.counts.items()}
 
     def print_code(self) -> None:
         """Print a script that needs only the compiler, and exits non-zero while the bug is there."""
         print(self.code)
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    def save(self, folder: str | os.PathLike[str], real_values: bool = False, *, overwrite: bool = False) -> Path:
         """Write `repro.py`, `report.md`, the program and its tensors into `folder`, and return its path.
 
+        Weights and inputs are seeded stand-ins wherever the failure survives that; `real_values` keeps them all.
         Files of those names that belong to anything but this same failure are replaced only with `overwrite`.
         """
         folder = Path(os.path.expanduser(folder))
-        saving.save(self, folder, overwrite)
+        saving.save(self, self._whole if real_values else self._reproducer, folder, overwrite)
         return folder
 
     def __repr__(self) -> str:
@@ -135,19 +140,42 @@ class Culprit:
 
     @cached_property
     def _lowered_content(self) -> bytes | None:
+        return self._lower(self.program)
+
+    def _lower(self, program: Program) -> bytes | None:
         if not self._is_lowered:
             return None
-        with Session(self.backend, self.program) as session:  # Not the search's, which may have been told to stop.
-            return session.lowered(self.program)
+        with Session(self.backend, program) as session:  # Not the search's, which may have been told to stop.
+            return session.lowered(program)
+
+    def _make_reproducer(self, session: Session, call: Call) -> Reproducer:
+        """Each call would be slow for a timeout, and for the large program of a search that was stopped."""
+        calls = 0 if not self._finished else 2 if self.outcome.stage == "timeout" else MOST_CALLS
+        self._made = Maker(session, self.program, self.outcome, call, calls).with_fewest_real_values()
+        return self._made
+
+    @property
+    def _reproducer(self) -> Reproducer:
+        """A search that ran to its end has made it."""
+        if self._made is None:
+            with self._own_session() as session:
+                return self._make_reproducer(session, directly)
+        return self._made
 
     @cached_property
-    def _reference(self) -> Reference:
-        return self._trials.session.reference(self.program)
+    def _whole(self) -> Reproducer:
+        """The reproducer with all real values. Its script is another, and so is confirmed anew."""
+        if not (usual := self._reproducer).values.stand_ins:
+            return usual
+        with self._own_session() as session:
+            whole = Maker(session, self.program, self.outcome, directly, 0).with_all_real_values(usual)
+            if self._finished:
+                whole.confirm(directly)
+        return whole
 
-    @cached_property
-    def _script(self) -> Script:
-        kind = ModuleScript if self.program.format == "aten" else IrScript
-        return kind(self._reference, self.backend, self.outcome)
+    def _own_session(self) -> Session:
+        """Like the search's, which may have been told to stop."""
+        return Session(self.backend, self._root.program, runs=self._trials.session._runs)
 
     def _add_place(self, candidate: Candidate) -> None:
         if not any(each.scope is candidate.scope and each.cut.keep == candidate.cut.keep for each in self._places):

@@ -1,4 +1,4 @@
-"""`repro.py` for a compiler's IR. It holds the IR, the inputs, and for a mismatch the values that the engine gave."""
+"""`repro.py` for a compiler's IR. It holds the IR, makes the inputs, and knows some values that the engine gave."""
 
 from __future__ import annotations
 
@@ -17,17 +17,29 @@ from .._backends.payload import flat_inputs
 from .._backends.spec import Backend
 from .._files import replacing
 from .._formats.aten.source import comment, literal
+from .._formats.hollow.base import IrHollow
 from .._formats.inputs import arguments_of
+from .._formats.mlir.elements import _bits
 from .._formats.npz import write_npz
 from .._graph.program import Program
-from .._graph.types import leaves
-from .._judge.opinions import tensors_in
-from .._judge.reference import Reference
+from .._graph.types import is_float, is_inexact, leaves
+from .._judge.metrics import distance, magnitude
+from .._judge.reference import Reference, Wrong
+from .._source.ir import listing_of
 from . import literals
-from .script import ALL_WELL, MOST_INLINE, Script, comparison
+from .script import ALL_WELL, FOLDER, Script, comparison
+from .values import Values
 
-_LONGEST_TEXT = 100_000
-_LONGEST_BINARY = 12_000
+_MOST_EXPECTED = 600  # Numbers. Of larger results, the script knows only the values that were most wrong.
+_SAMPLE = 16
+_LONGEST_LISTED = 12_000  # Bytes of ONNX. The listing of a larger model has no values.
+
+_SPELLINGS = {
+    "bytes": "{}.tobytes()",
+    "blob": "{}.tobytes().hex()",
+    "dense": """'"0x%s"' % {}.tobytes().hex()""",
+    "literal": "literal({})",
+}
 
 _LOADER = """\
 def load(file, key):
@@ -39,6 +51,16 @@ def leaves(value):
     if isinstance(value, (tuple, list)):
         return [leaf for item in value for leaf in leaves(item)]
     return [] if value is None else [numpy.asarray(value)]"""
+
+_SOME = """\
+def some(actual, shape, positions):
+    return actual.reshape(-1)[positions] if actual.shape == shape else actual"""
+
+_LITERAL = """\
+def literal(array):
+    if array.ndim:
+        return "{" + ", ".join(map(literal, array)) + "}"
+    return f"({array.real}, {array.imag})" if array.dtype.kind == "c" else str(array.item()).lower()"""
 
 _COMPARE = """\
 def compare(what, expected, actual, rtol, atol):
@@ -65,23 +87,33 @@ def program_file(program: Program) -> str:
 
 
 class IrScript(Script):
-    def __init__(self, reference: Reference, backend: Backend, outcome: Outcome) -> None:
-        super().__init__(reference, backend, outcome)
+    _loader = _LOADER
+
+    def __init__(self, reference: Reference, backend: Backend, outcome: Outcome, values: Values) -> None:
+        super().__init__(reference, backend, outcome, values)
         program = self._program
-        self._source = program._format.for_compiler(program)
+        assert isinstance(values.parts, IrHollow)
+        self._hollow = values.parts
         self._inputs = flat_inputs(program)
         pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
         self._names = [value.name for value, given in pairs for _ in leaves([given])]
+        self._expected = [np.asarray(each) for each in reference.expected]
+        held = self._expected if values.kept else [self._expected[wrong.position] for wrong in outcome._wrong]
+        is_large = sum(map(literals.count, held)) > _MOST_EXPECTED
+        self._samples = {wrong.position: _most_wrong(wrong) for wrong in outcome._wrong if is_large}
+        self._is_sample_saved = is_large and values.are_hidden
         # Zeros stand in for what the engine could not compute, and must not pass for a test case's right answer.
-        self._expected_file = "expected-in-part.npz" if reference.unknown else "expected.npz"
-        held = [*tensors_in(self._inputs), *(wrong.difference.expected for wrong in outcome._wrong)]
-        self._holds_tensors = sum(map(literals.count, held)) <= MOST_INLINE
-        self._holds_model = len(self._source) <= (_LONGEST_BINARY if program.format == "onnx" else _LONGEST_TEXT)
-        self.is_inline = self._holds_tensors and self._holds_model
+        self.expected_file = "expected-in-part.npz" if reference.unknown or self._is_sample_saved else "expected.npz"
+
+    @property
+    def files(self) -> list[str]:
+        expected = [self.expected_file] * bool(self._values.kept and self._outcome._wrong)
+        return [*super().files, *expected, *[program_file(self._program)] * (self._program.format == "tflite")]
 
     def write_data(self, folder: Path) -> None:
-        with replacing(folder / program_file(self._program)) as file:
-            file.write(self._source)
+        public = self._values.public
+        with replacing(folder / program_file(public)) as file:
+            file.write(public._format.for_compiler(public))
         arrays = [each for each in self._inputs if each is not None]
         if self._backend._recipe.name == "command" and all(map(_is_numeric, arrays)):
             with replacing(folder / "inputs.npz") as file:  # As the tool got them: it may not expect a manifest.
@@ -90,41 +122,77 @@ class IrScript(Script):
             write_npz(folder / "inputs.npz", self._names, list(map(_plain, self._inputs)))
         if self._outcome._wrong:
             names = [value.name for value in self._reference.values]
-            write_npz(folder / self._expected_file, names, [np.array(each) for each in self._reference.expected])
+            expected = [np.array(each) for each in self._expected]
+            if self._is_sample_saved:
+                expected = [each.reshape(-1)[self._samples.get(at, [])] for at, each in enumerate(expected)]
+            write_npz(folder / self.expected_file, names, expected)
 
-    def _parts(self, place: str) -> tuple[list[str], list[str]]:
+    def _literal(self, array: np.ndarray) -> str:
+        return literals.array(array)
+
+    def _loaded(self, file: str, member: str, like: np.ndarray) -> str:
+        return literals.stored(like, f'load("{file}", "{member}")')
+
+    def _converted(self, source: str, dtype: np.dtype) -> str:
+        return source if dtype.isbuiltin == 1 else f"{source}.astype({literals.numpy_dtype(dtype)})"
+
+    def _parts(self) -> tuple[list[str], list[str], list[str]]:
         same_dtype = "" if self._backend._recipe.narrows else " and actual.dtype == expected.dtype"
-        return [], [
-            self._model(place),
-            self._function,
-            "" if self._holds_tensors else _LOADER.format(folder=place),
+        rest = [
+            _LITERAL * bool(self._holes and self._program.format == "hlo"),
+            self._model(),
             _LEAVES * (self._outcome.stage == "mismatch"),
+            _SOME * bool(self._samples),
             _COMPARE.format(same_dtype=same_dtype) if self._outcome._wrong else "",
             self._main(),
         ]
+        return [], [], rest
 
-    def _model(self, place: str) -> str:
-        is_binary = self._program.format == "onnx"
-        if not self._holds_model:
-            return f'model = ({place} / "{program_file(self._program)}").read_bytes(){".decode()" * (not is_binary)}'
-        if not is_binary:
-            return f"model = {literals.block(self._source.decode())}"
+    @property
+    def _holes(self) -> list[int]:
+        """The constants whose values the script puts into the model as it runs."""
+        constants = (number for number in self._values.stand_ins if number < self._hollow.first_input)
+        return [number for number in constants if number in self._values.kept or self._is_generated(number)]
+
+    def _model(self) -> str:
+        if self._program.format == "tflite":
+            return f'model = ({FOLDER} / "{program_file(self._program)}").read_bytes()'
+        pieces = self._hollow.pieces(self._values.arrays, self._holes)
+        if self._program.format != "onnx":
+            text = "".join(f"@@{piece}@@" if isinstance(piece, int) else piece.decode() for piece in pieces)
+            filling = (f'model = model.replace("@@{number}@@", {self._spelled(number)})' for number in self._holes)
+            return "\n".join([f"model = {literals.block(text)}", *filling])
         # As bytes, since ONNX's text would need the onnx package, and a release of it that parses the same.
         listing = [f"# {' ' * (len(line) - len(line.lstrip()))}{comment(line)}" for line in self._listing()]
-        lines = textwrap.wrap(base64.b64encode(self._source).decode(), literals.WIDTH - 8)
-        return "\n".join([*listing, "model = base64.b64decode(", *(f'    "{line}"' for line in lines), ")"])
+        items = [self._spelled(piece) if isinstance(piece, int) else _in_base64(piece) for piece in pieces]
+        joined = 'b"".join([\n' + "".join(f"{textwrap.indent(item, '    ')},\n" for item in items) + "])"
+        return "\n".join([*listing, f"model = {joined if self._holes else items[0]}"])
+
+    def _spelled(self, number: int) -> str:
+        """An expression for a constant's values, as the model's file has them."""
+        tensor, made = self._hollow.tensors[number], self._tensor(number)
+        if tensor.spelling == "floats":
+            from .._formats.hollow.onnx import FLOAT_TAG
+
+            return f'numpy.insert({made}.view("uint8").reshape(-1, 4), 0, {FLOAT_TAG}, 1).tobytes()'
+        if tensor.spelling == "dense" and _bits(tensor.array.dtype) < 8:  # Releases differ on how those are packed.
+            return f"str({made}.astype({'float' if is_float(tensor.array.dtype) else 'int'}).tolist())"
+        return _SPELLINGS[tensor.spelling].format(made)
 
     def _listing(self) -> Iterator[str]:
-        for line in self._program.to_text().splitlines():
+        for line in text_of(self._values.public).splitlines():
             yield line if len(line) <= 200 else f"{line[:200]} ..."
 
     def _main(self) -> str:
-        keys = itertools.count()
+        keys, numbers = itertools.count(), itertools.count(self._hollow.first_input)
 
         def given(value: Any) -> str:
             if isinstance(value, list):
                 return f"[{', '.join(map(given, value))}]"
-            return "None" if value is None else self._tensor(value, "inputs.npz", next(keys))
+            if value is None:
+                return "None"
+            member = f"arr_{next(keys)}"
+            return self._tensor(next(numbers), member) if isinstance(value, np.ndarray) else literal(value)
 
         items = [f"{given(value)},  # {comment(name)}" for name, value in zip(self._names, self._inputs, strict=True)]
         lines = ["inputs = (", *(textwrap.indent(item, "    ") for item in items), ")"] if items else ["inputs = ()"]
@@ -132,16 +200,52 @@ class IrScript(Script):
         if self._outcome.stage == "mismatch":
             lines += ["", _COUNT.format(count=len(self._reference.expected))]
         for wrong in self._outcome._wrong:
-            expected = self._tensor(wrong.difference.expected, self._expected_file, wrong.position)
-            lines += [f"expected = {expected}", comparison(wrong, "expected", f"outputs[{wrong.position}]")]
+            lines += self._check(wrong)
         return "\n".join([*lines, ALL_WELL])
 
-    def _tensor(self, value: Any, file: str, index: int) -> str:
-        if not isinstance(value, np.ndarray):
-            return literal(value)
-        return (
-            literals.array(value) if self._holds_tensors else literals.stored(value, f'load("{file}", "arr_{index}")')
-        )
+    def _check(self, wrong: Wrong) -> list[str]:
+        """The lines that compare one result."""
+        position = wrong.position
+        whole, at, actual = self._expected[position], self._samples.get(position), f"outputs[{position}]"
+        if self._values.kept:
+            expected = self._loaded(self.expected_file, f"arr_{position}", whole)
+            expected += f".reshape(-1)[{at}]" * (at is not None and not self._is_sample_saved)
+        else:
+            expected = literals.array(whole if at is None else whole.reshape(-1)[at])
+        if at is None:
+            return [f"expected = {expected}", comparison(wrong, "expected", actual)]
+        sample = f"actual = some({actual}, {whole.shape}, {at})  # Where it was most wrong."
+        return [f"expected = {expected}", sample, comparison(wrong, "expected", "actual")]
+
+
+def text_of(program: Program) -> str:
+    """For people to read. ONNX's own printer would spell out every weight."""
+    if program.format != "onnx" or len(program._format.for_compiler(program)) <= _LONGEST_LISTED:
+        return program.to_text()
+    text = listing_of(program).text
+    return "\n".join(map(text.line, range(len(text))))
+
+
+def _most_wrong(wrong: Wrong) -> list[int]:
+    """Flat positions in a result."""
+    found = wrong.difference
+    expected, actual = found.expected.reshape(-1), found.actual.reshape(-1)
+    if found.kind in ("shape", "dtype"):
+        return list(range(min(expected.size, _SAMPLE)))
+    with np.errstate(all="ignore"):
+        excess = (expected != actual) * 2.0
+        if is_inexact(expected.dtype):
+            excess = np.nan_to_num(distance(actual, expected) / (found.atol + found.rtol * magnitude(expected)))
+    worst = np.argpartition(excess, max(excess.size - _SAMPLE, 0))[-_SAMPLE:]
+    first = int(np.ravel_multi_index(found.index, found.expected.shape)) if found.index else 0
+    return [first, *sorted(int(each) for each in worst if excess[each] > 1 and each != first)][:_SAMPLE]
+
+
+def _in_base64(data: bytes) -> str:
+    text, width = base64.b64encode(data).decode(), literals.WIDTH - 12
+    return "".join(
+        ["base64.b64decode(\n", *(f'    "{text[at : at + width]}"\n' for at in range(0, len(text) or 1, width)), ")"]
+    )
 
 
 def _is_numeric(value: Any) -> bool:

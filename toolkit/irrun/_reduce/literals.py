@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from .._formats.npz import pack
 from .._graph.types import is_inexact
 
 WIDTH = 116
+_PERIOD = 7  # That of the counting which a search puts in place of inputs.
 
 LOADER = """\
 def load(file, key, dtype):
@@ -20,67 +21,81 @@ def load(file, key, dtype):
         return torch.from_numpy(archive[key].reshape(-1).view("uint8")).view(dtype).clone()"""
 
 
-def assignment(opening: str, group: str, names: Sequence[str], values: Sequence[Any], *, inline: bool) -> str:
-    """`opening`, the tensors, and a closing bracket. Unless `inline`, they are read from the file `<group>.npz`."""
+def assignment(
+    opening: str, group: str, names: Sequence[str], values: Sequence[Any], made: Callable[[str, str], str]
+) -> str:
+    """`opening`, the tensors, and a closing bracket.
 
-    def tensor(value: Any, key: str) -> str:
+    `made` takes a tensor's name and its member of an `.npz`. It gives an expression for it, or for a view's storage.
+    """
+
+    def tensor(value: Any, name: str, key: str) -> str:
         if not isinstance(value, np.ndarray):
             return literal(value)
-        if not value.size:
-            return f"torch.empty({value.shape}, dtype=torch.{value.dtype.name})"
-        return (
-            _written_out(value) if inline else f'load("{group}.npz", "{key}", torch.{value.dtype.name}){_shaped(value)}'
-        )
+        return made(name, key) if value.size else f"torch.empty({value.shape}, dtype=torch.{value.dtype.name})"
 
-    entries, members = pack(names, values)
+    entries, _ = pack(names, values)
     storages: dict[str, np.dtype] = {}
     lines, items = [], []
     for index, (entry, value) in enumerate(zip(entries, values, strict=True)):
         if (key := entry.get("storage")) is None:
-            item = tensor(value, f"arr_{index}")
+            item = tensor(value, entry["name"], f"arr_{index}")
         else:
             if key not in storages:
                 storages[key] = value.dtype
-                lines.append(f"{group}_{key} = {tensor(members[key].view(value.dtype), key)}")
+                lines.append(f"{group}_{key} = {made(entry['name'], key)}")
             retyped = f".view(torch.{value.dtype.name})" * (storages[key] != value.dtype)
             item = f"{group}_{key}{retyped}.as_strided({value.shape}, {entry['strides']}, {entry['offset']})"
         items.append(textwrap.indent(f"{item},  # {comment(entry['name'])}", "    "))
     return "\n".join([*lines, opening, *items, ")"] if items else [f"{opening})"])
 
 
-def _written_out(value: np.ndarray) -> str:
-    if count(value) == 1:
-        return f"torch.full({value.shape}, {_number(value.flat[0])}, dtype=torch.{value.dtype.name})"
-    numbers = list(map(_number, value.flat))
-    return f"torch.tensor({_listed(numbers)}, dtype=torch.{value.dtype.name}){_shaped(value)}"
+def tensor(value: np.ndarray) -> str:
+    """As a torch tensor."""
+    dtype, pattern = f"dtype=torch.{value.dtype.name}", period(value)
+    if pattern.size == 1:
+        return f"torch.full({value.shape}, {_number(pattern[0])}, {dtype})"
+    repeated = f".repeat({-(-value.size // pattern.size)})[:{value.size}]" * (pattern.size < value.size)
+    return f"torch.tensor({_listed(list(map(_number, pattern)))}, {dtype}){repeated}{shaped(value)}"
 
 
 def array(value: np.ndarray) -> str:
     """As a NumPy array."""
-    dtype = _numpy_dtype(value.dtype)
+    dtype = numpy_dtype(value.dtype)
     if not value.size:
         return f"numpy.empty({value.shape}, {dtype})"
     if value.dtype.hasobject:
-        return f"numpy.array([{', '.join(ascii(str(item)) for item in value.flat)}], object){_shaped(value)}"
-    if count(value) == 1:
-        return f"numpy.full({value.shape}, {_number(value.flat[0])}, {dtype})"
-    return f"numpy.array({_listed(list(map(_number, value.flat)))}, {dtype}){_shaped(value)}"
+        return f"numpy.array([{', '.join(ascii(str(item)) for item in value.flat)}], object){shaped(value)}"
+    if (pattern := period(value)).size == 1:
+        return f"numpy.full({value.shape}, {_number(pattern[0])}, {dtype})"
+    listed = f"numpy.array({_listed(list(map(_number, pattern)))}, {dtype})"
+    return f"numpy.resize({listed}, {value.shape})" if pattern.size < value.size else listed + shaped(value)
 
 
 def stored(value: np.ndarray, member: str) -> str:
     """The array again, from an expression for its member of an `.npz`."""
     if value.dtype.hasobject:
         return f"{member}.astype(object)"
-    return member if hasattr(np, value.dtype.name) else f"{member}.view({_numpy_dtype(value.dtype)})"
+    return member if hasattr(np, value.dtype.name) else f"{member}.view({numpy_dtype(value.dtype)})"
 
 
 def count(value: Any) -> int:
     """How many numbers it takes to write it."""
     if not isinstance(value, np.ndarray):
         return 1
-    if value.dtype.hasobject or not value.size:
-        return value.size
-    return 1 if value.tobytes() == value.reshape(-1)[:1].tobytes() * value.size else value.size
+    return value.size if value.dtype.hasobject or not value.size else period(value).size
+
+
+def period(value: np.ndarray) -> np.ndarray:
+    """The few numbers that it repeats from start to end, or else all of them."""
+    if not any(value.strides):  # A broadcast, which may be too large to hold.
+        return value.flat[:1]
+    flat = np.ascontiguousarray(value).reshape(-1)
+    rows = flat.view(np.uint8).reshape(flat.size, -1)
+    for length in (1, _PERIOD) if flat.size > 2 * _PERIOD else (1,):
+        if all(np.array_equal(some[length:], some[:-length]) for some in (rows[: 3 * _PERIOD], rows)):
+            return flat[:length]
+    return flat
 
 
 def block(text: str) -> str:
@@ -90,7 +105,7 @@ def block(text: str) -> str:
     return '"""\\\n' + escaped + ("" if escaped.endswith("\n") else "\\\n") + '"""'
 
 
-def _numpy_dtype(dtype: np.dtype) -> str:
+def numpy_dtype(dtype: np.dtype) -> str:
     if dtype.kind in "bO":
         return dtype.name
     return f"{'numpy' if hasattr(np, dtype.name) else 'ml_dtypes'}.{dtype.name}"
@@ -104,7 +119,7 @@ def _listed(numbers: Sequence[str]) -> str:
     return f"[{text}]"
 
 
-def _shaped(value: np.ndarray) -> str:
+def shaped(value: np.ndarray) -> str:
     return f".reshape({value.shape})" if value.ndim != 1 else ""
 
 

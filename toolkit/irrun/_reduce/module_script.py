@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import textwrap
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .._backends.custom_ops import definitions
-from .._backends.outcome import Outcome
 from .._backends.recipe import dynamic_shapes
-from .._backends.spec import Backend
+from .._formats.hollow.aten import AtenHollow
 from .._formats.inputs import arguments_of
 from .._formats.npz import write_npz
-from .._graph import storage
-from .._judge.reference import Reference
 from . import literals
-from .script import ALL_WELL, MOST_INLINE, Script, comparison
+from .script import ALL_WELL, Script, comparison
 
 _COMPARE = """\
 def compare(what, expected, actual, rtol, atol):
@@ -42,52 +41,55 @@ if len(outputs) != len(expected):
 
 
 class ModuleScript(Script):
-    def __init__(self, reference: Reference, backend: Backend, outcome: Outcome) -> None:
-        super().__init__(reference, backend, outcome)
-        program = self._program
-        description = program._format.describe(program)
-        self._default_dtype = description["default_dtype"]
-        constants = [value["name"] for value in description["constants"]]
-        self._tensors = {
-            "constants": (constants, [program.constants[name] for name in constants]),
-            "inputs": ([value.name for value in program.entry.inputs], list(arguments_of(program))),
-        }
-        arrays = [each for _, values in self._tensors.values() for each in values if isinstance(each, np.ndarray)]
-        self.is_inline = (
-            sum(literals.count(storage.storage(each).view(each.dtype)) for each in arrays if each.size) <= MOST_INLINE
-        )
+    _loader = literals.LOADER
 
     def write_data(self, folder: Path) -> None:
-        for group, (names, values) in self._tensors.items():
-            if values or group == "inputs":
-                write_npz(folder / f"{group}.npz", names, values)
+        write_npz(folder / "inputs.npz", *self._inputs)
 
-    def _parts(self, place: str) -> tuple[list[str], list[str]]:
+    @property
+    def _inputs(self) -> tuple[list[str], list[Any]]:
+        return [value.name for value in self._program.entry.inputs], list(arguments_of(self._program))
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return self._program._format.describe(self._program)
+
+    def _literal(self, array: np.ndarray) -> str:
+        return literals.tensor(array)
+
+    def _loaded(self, file: str, member: str, like: np.ndarray) -> str:
+        return f'load("{file}", "{member}", torch.{like.dtype.name}){literals.shaped(like)}'
+
+    def _converted(self, source: str, dtype: np.dtype) -> str:
+        return f"torch.tensor({source})" + f".to(torch.{dtype.name})" * (dtype.isbuiltin != 1)
+
+    def _parts(self) -> tuple[list[str], list[str], list[str]]:
         imports, _, model = self._program.to_text().partition("\n\n")
         same_dtype = "" if self._backend._recipe.narrows else " and actual.dtype == expected.dtype"
         from_numpy = _FROM_NUMPY * any(each.difference.actual.dtype.isbuiltin == 2 for each in self._outcome._wrong)
-        return imports.splitlines(), [
-            *definitions(self._program),
-            model.strip(),
-            self._function,
-            "" if self.is_inline else literals.LOADER.format(folder=place),
-            self._make(),
-            _COMPARE.format(same_dtype=same_dtype, from_numpy=from_numpy) if self._outcome._wrong else "",
-            self._main(),
-        ]
+        compare = _COMPARE.format(same_dtype=same_dtype, from_numpy=from_numpy) if self._outcome._wrong else ""
+        return imports.splitlines(), [*definitions(self._program), model.strip()], [self._make(), compare, self._main()]
 
     def _make(self) -> str:
+        hollow = self._values.parts
+        assert isinstance(hollow, AtenHollow)
+
+        def made(name: str, member: str) -> str:
+            return self._tensor(hollow.numbers[name], member)
+
+        names = [value["name"] for value in self._description["constants"]]
+        constants = [self._program.constants[name] for name in names]
         parts = [
-            literals.assignment(opening, group, *self._tensors[group], inline=self.is_inline)
-            for group, opening in (("constants", "model = Model("), ("inputs", "inputs = ("))
+            literals.assignment("model = Model(", "constants", names, constants, made),
+            literals.assignment("inputs = (", "inputs", *self._inputs, made),
         ]
         return "def make():\n" + textwrap.indent("\n".join([*parts, "return model.eval(), inputs"]), "    ")
 
     def _main(self) -> str:
         outcome, is_function = self._outcome, self._backend._function is not None
         lines = ["torch.set_grad_enabled(False)", "torch.manual_seed(0)", "model, inputs = make()"]
-        if self._default_dtype != "float32":
-            lines.insert(0, f"torch.set_default_dtype(torch.{self._default_dtype})")
+        if (default_dtype := self._description["default_dtype"]) != "float32":
+            lines.insert(0, f"torch.set_default_dtype(torch.{default_dtype})")
         if is_function:
             exported = f"torch.export.export(model, inputs{dynamic_shapes(self._program)})"
             lines.append(f"model = {exported}.module(check_guards=False)")

@@ -18,7 +18,6 @@ from .narrowing import FEW, narrow
 from .regions import hollow_out, inline
 from .search import Search
 from .shrink import shrink_shapes, simplify_inputs
-from .weights import lighten
 
 
 def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
@@ -34,7 +33,7 @@ def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
         prune(search)
     for propose in (remove_everything, hide_outputs):
         propose(search)
-    for propose in (shrink_shapes, simplify_inputs) if is_ir else (make_contiguous, lighten):
+    for propose in (shrink_shapes, simplify_inputs) if is_ir else (make_contiguous,):
         if search.kept or not is_ir:
             propose(search)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import filecmp
 import os
-import tempfile
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,22 +12,22 @@ from typing import TYPE_CHECKING
 from .. import _overwriting
 from .._backends.command import SUFFIXES
 from .._errors import IrrunError
-from .._files import DAY, NoRoom, cache_folder, expire, explained, partial_in, remove, replacing
+from .._files import NoRoom, explained, partial_in, replacing
+from .._redact import without_locations
 from . import report
 
 if TYPE_CHECKING:
     from .culprit import Culprit
-    from .script import Script
+    from .reproducer import Reproducer
 
 _SCRIPT, _REPORT, _KIND = "repro.py", "report.md", "reproducer"
 _PROGRAMS = tuple(f"program{suffix}" for suffix in (*SUFFIXES.values(), ".mlir", ".onnxtxt"))
 _TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz")
 _FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
 _SIGNATURE = b"# A reproducer made by irrun."
-_CACHED_DAYS = 30
 
 
-def save(culprit: Culprit, folder: Path, overwrite: bool) -> None:
+def save(culprit: Culprit, reproducer: Reproducer, folder: Path, overwrite: bool) -> None:
     """All files are written aside first, so that a save which fails or is refused changes nothing."""
     with explained(f"Cannot save into {folder}"), contextlib.ExitStack() as on_failure:
         if not folder.is_dir():
@@ -37,10 +36,10 @@ def save(culprit: Culprit, folder: Path, overwrite: bool) -> None:
         with partial_in(folder) as draft:
             draft.mkdir()
             try:
-                remarks = _write(culprit, draft)
+                remarks = _write(culprit, reproducer, draft)
             except IrrunError as error:
                 raise type(error)(str(error).replace(str(draft), str(folder))) from error
-            kept = [] if overwrite else _to_keep(culprit, draft, folder)
+            kept = [] if overwrite else _to_keep(culprit, reproducer, draft, folder)
             _move(draft, folder, kept, overwrite)
         on_failure.pop_all()
     if changed := [name for name in kept if name != _REPORT]:
@@ -49,32 +48,18 @@ def save(culprit: Culprit, folder: Path, overwrite: bool) -> None:
         warnings.warn(remark.replace(str(draft), str(folder)), stacklevel=3)
 
 
-def cached(script: Script) -> Path:
-    """A folder in the cache with the files that a printed script reads. Those of long ago make way."""
-    parent = cache_folder() / "reproducers"
-    expire(parent, _CACHED_DAYS * DAY)
-    with explained(f"Cannot keep the reproducer's tensors in {parent}", "Use save()."):
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
-    try:
-        script.write_data(folder)
-    except BaseException:
-        remove(folder)
-        raise
-    return folder
-
-
-def _write(culprit: Culprit, folder: Path) -> list[str]:
+def _write(culprit: Culprit, reproducer: Reproducer, folder: Path) -> list[str]:
     """Gives what the user should be warned of."""
-    culprit._script.write(folder)
+    reproducer.script.write(folder)
+    program = reproducer.values.public
     with replacing(folder / _REPORT) as file:
-        file.write(_encoded(report.markdown(culprit, culprit._explanation)))
+        file.write(_encoded(report.markdown(culprit, reproducer, culprit._explanation)))
     try:
-        if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(culprit.program.format):
-            culprit.program._format.save(culprit.program, folder / other)
-        if report.compiles_lowered(culprit) and (lowered := culprit._lowered_content) is not None:
+        if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(program.format):
+            program._format.save(program, folder / other)
+        if report.compiles_lowered(culprit, reproducer) and (lowered := culprit._lower(program)) is not None:
             with replacing(folder / report.LOWERED_FILE) as file:
-                file.write(lowered)
+                file.write(without_locations(lowered.decode()).encode())
     except IrrunError as error:
         if isinstance(error, NoRoom) and str(folder) in str(error):
             raise
@@ -82,7 +67,7 @@ def _write(culprit: Culprit, folder: Path) -> list[str]:
     return []
 
 
-def _to_keep(culprit: Culprit, draft: Path, folder: Path) -> list[str]:
+def _to_keep(culprit: Culprit, reproducer: Reproducer, draft: Path, folder: Path) -> list[str]:
     """The files of this same failure that the user has changed. Raises if the folder holds another's."""
     taken = [name for name in _FILES if os.path.lexists(folder / name) and not _is_same(draft / name, folder / name)]
     if taken and not _is_same(draft / _SCRIPT, folder / _SCRIPT):
@@ -92,7 +77,7 @@ def _to_keep(culprit: Culprit, draft: Path, folder: Path) -> list[str]:
         if path.name != _REPORT:
             return _overwriting.is_replaceable(path, _KIND)
         # One with an explanation, which took many compiles, stays.
-        return _is_plain(path) and path.read_bytes() == _encoded(report.markdown(culprit, None))
+        return _is_plain(path) and path.read_bytes() == _encoded(report.markdown(culprit, reproducer, None))
 
     return [name for name in taken if (draft / name).exists() and not may_go(folder / name)]
 

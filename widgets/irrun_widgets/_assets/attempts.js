@@ -7,6 +7,7 @@ const LEGEND = { kept: "fails, kept", passes: "passes", other: "other", again: "
 function described([number, ops, stage, kind, kept, seconds, message]) {
   const outcome = stage === "ok" ? "passes" : stage === "unknown" ? "not judged" : `fails (${stage})`;
   const [look, words] = kind === "watch" ? ["other", `○ watching all values${stage === "ok" ? "" : ` ${outcome}`}`]
+    : kind === "stand-in" ? ["again", `↻ with stand-ins ${outcome}`]
     : kind !== "candidate" ? ["again", `↻ ${kind === "repeat" ? "repeat" : "repro.py"} ${outcome}`]
     : kept ? ["kept", `▼ ${outcome}, kept`] : stage === "ok" ? ["passes", "✓ passes"] : ["other", `○ ${outcome}, not kept`];
   return { number, ops, look, words, message, size: `${ops.toLocaleString("en")} op${ops === 1 ? "" : "s"}`, time: `${seconds.toFixed(seconds < 10 ? 2 : 0)} s` };

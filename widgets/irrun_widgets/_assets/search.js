@@ -77,7 +77,7 @@ export default function mount(pane) {
     let wanted = running && !wasRunning ? ATTEMPTS : page;
     if (keys !== (keys = findings.map((each) => each.key).join())) {
       cards = new Map(findings.map((each, index) => [each.key, cards.get(each.key) ?? culpritCard(pane, each, index)]));
-      const names = findings.map((each, index) => [index, each.minimal ? `◆ Culprit ${index + 1}` : "Best so far"]);
+      const names = findings.map((each, index) => [index, each.finished ? `◆ Culprit ${index + 1}` : "Best so far"]);
       fill(tabs, findings.length > 0 && segmented({ ...Object.fromEntries(names), ...(progress.round ? { [ATTEMPTS]: "Attempts" } : {}) }, (value) => showPage(Number(value))));
       wanted = findings.length - 1;
     }

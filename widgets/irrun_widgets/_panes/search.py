@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError
@@ -19,7 +18,7 @@ from irrun._text import count, escape, shorten
 
 from .._pane import Pane, call
 from .._search import BackgroundSearch
-from .._static import image
+from .._static import VERBATIM, image
 from .._text import one_line
 from .._workspace import Workspace
 
@@ -86,7 +85,8 @@ class SearchPane(Pane):
             return None
         return {
             "code": _or_why(lambda: culprit.code),
-            "report": _or_why(lambda: report.markdown(culprit, culprit._explanation)),
+            "report": _or_why(lambda: report.markdown(culprit, culprit._reproducer, culprit._explanation)),
+            "private": _private(culprit),
             "folder": _free_folder(culprit),
             "lowered": "" if culprit._explanation is None else culprit._explanation._drawing,
         }
@@ -97,10 +97,11 @@ class SearchPane(Pane):
         if not folder.strip():
             return {"saved": False, "text": "Name a folder to save into."}
         try:
-            saved = self.workspace.culprits[index].save(folder.strip())
+            saved = (culprit := self.workspace.culprits[index]).save(folder.strip())
         except (IrrunError, ValueError, RuntimeError) as error:  # The latter two are pathlib's, for a bad name.
             return {"saved": False, "text": one_line(error).replace(", or pass overwrite=True", "")}
-        return {"saved": True, "text": f"Saved repro.py, report.md and the program in {saved.absolute()}"}
+        text = f"{_private(culprit)} Saved repro.py, report.md and the program in {saved.absolute()}"
+        return {"saved": True, "text": text.strip()}
 
     def static_html(self, *, whole: bool = False) -> str:
         unfinished = "The search was still running. With --wait or wait=True, its finding is saved here."
@@ -109,8 +110,9 @@ class SearchPane(Pane):
         for culprit in self.workspace.culprits:
             parts += [culprit._repr_html_(), image(_drawn(culprit.program, culprit), "The reduced graph")]
             if whole:
-                code = escape(_or_why(partial(_script_of, culprit)))
-                parts.append(f"<details><summary>Reproducer</summary><pre>{code}</pre></details>")
+                parts.append(
+                    f"<details><summary>Reproducer</summary>{VERBATIM}{escape(_script_of(culprit))}</pre></details>"
+                )
         return "".join(parts)
 
     def _places(self, program: Program) -> list[int | None]:
@@ -155,6 +157,7 @@ class SearchPane(Pane):
         explanation = culprit._explanation
         return {
             "key": id(culprit),
+            "private": _private(culprit),
             "backend": culprit.backend.name,
             "stage": culprit.outcome.stage,
             "finished": culprit._finished,
@@ -195,9 +198,18 @@ def _drawn(program: Program, culprit: Culprit | None) -> str:
     return draw(program, culprit=blamed[:_BOXES], limit=_BOXES)
 
 
+def _private(culprit: Culprit) -> str:
+    """What the reproducer holds of the user's, once that is known."""
+    return culprit._made.plain_disclosure if culprit._made else ""
+
+
 def _script_of(culprit: Culprit) -> str:
-    """Unlike `code`, it names no folder of this machine."""
-    return culprit._script.text()
+    """For a page, on which nothing of the user's may hide in Base64."""
+    if culprit._made is None:
+        return "# The search was stopped before it had made a reproducer. culprit.save(folder) makes one."
+    if not culprit._made.is_clean or culprit._made.values.parts.remains or culprit._made.script.names_directories:
+        return f"# Left out. {culprit._made.plain_disclosure} culprit.save(folder) writes it."
+    return culprit.code
 
 
 def _or_why(make: Callable[[], str]) -> str:

@@ -87,11 +87,12 @@ class SourcePane(Pane):
             workspace.toggle_breakpoint(node.name)
 
     def static_html(self, *, whole: bool = False) -> str:
-        """Only what the program itself holds: no file of the user's goes into something that is passed on."""
+        """Only the program's ops: no file of the user's, nor a header or a comment, goes into what is passed on."""
         node = self.workspace.node
         if not whole or node is None or not (span := (listing := self._listing(0)).spans.get(node)):
             return ""
-        rows = range(len(listing.text))[max(span.start - _STATIC_ROWS, 0) : span.start + _STATIC_ROWS + 1]
+        near = range(len(listing.text))[max(span.start - _STATIC_ROWS, 0) : span.start + _STATIC_ROWS + 1]
+        rows = filter(listing.nodes_at, near)
         lines = (
             f"{'▶' if row == span.start else ' '} {listing.numbers[row]:>5}  {listing.text.line(row)}" for row in rows
         )

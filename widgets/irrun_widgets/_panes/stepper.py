@@ -117,7 +117,7 @@ class StepperPane(Pane):
         if not whole or stop is None or stop.node is None:
             return ""
         rows = [
-            [side[:-1], *(row.get(key, "") for key in ("name", "type", "first", "range", "warning"))]
+            [side[:-1], *(row.get(key, "") for key in ("name", "type", "range", "warning"))]
             for side, each in self._rows(stop).items()
             for row in each
         ]

@@ -14,7 +14,7 @@ from ..onnx.writer import to_proto
 from .base import Arrays, IrHollow, Tensor
 
 FLOAT_TAG = AttributeProto.FLOATS_FIELD_NUMBER << 3 | 5  # Protobuf writes it before each float of an attribute.
-_METADATA = ("doc_string", "metadata_props", "denotation")
+_METADATA = {"doc_string", "metadata_props", "denotation"}
 _OF_THE_MODEL = ("producer_name", "producer_version", "domain", "model_version", "training_info")
 _MOST_SETTINGS = 8  # A longer list of floats in an attribute is weights, as in the ops of `ai.onnx.ml`.
 
@@ -28,7 +28,7 @@ class OnnxHollow(IrHollow):
             for field in _OF_THE_MODEL:
                 model.ClearField(field)
             for message in _messages(model):
-                for field in message.DESCRIPTOR.fields_by_name.keys() & _METADATA:
+                for field in _METADATA.intersection(message.DESCRIPTOR.fields_by_name):
                     message.ClearField(field)
         found = list(_constants(model))
         self._places = [place for place, _ in found]

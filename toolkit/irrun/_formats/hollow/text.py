@@ -14,7 +14,7 @@ import numpy as np
 from ..._errors import IrrunError
 from ..._graph.program import Program
 from ..._graph.types import TensorType, dtype_named
-from ..._redact import without_directories, without_locations, without_metadata
+from ..._redact import without_directories, without_locations, without_metadata, without_notes
 from ..hlo import literals, scanner, syntax
 from ..mlir import elements
 from ..mlir.scanner import STRING
@@ -30,13 +30,6 @@ _DENSE = re.compile(
 _RESOURCE = re.compile(rf"dense_resource<([^<>]++)>\s*+:\s*+{_TYPE}")
 _GLOBAL_TYPE = re.compile(rf"{_TYPE}\s*+=\s*+\Z")
 _NAME = re.compile(r"[%@][\w$.-]++")
-_NAMED_STRING = re.compile(rf'(?<![\w.$-])("?)([A-Za-z_][\w$]*+\.[\w.$]++)\1(\s*+=\s*+){STRING}|{STRING}')
-# A string attribute of any other namespace is a note for people, or for the tool that wrote the file.
-_READ_BY_COMPILERS = re.compile(
-    r"(?:[mv]hlo|stablehlo|chlo|sdy|xla|tf|tosa|iree\w*|hal|flow|stream|util|vm|llvm|spirv|gpu|dlti|torch\.onnx)\."
-)
-_FRONTEND = re.compile(rf"(frontend_attributes\s*+=\s*+\{{)((?:{STRING}|[^{{}}\"]++)*+)")
-_FRONTEND_NOTE = re.compile(rf"(?<![\w.])(?!_|xla|composite|inlineable|MUST)([\w.]++\s*+=\s*+){STRING}")
 _TABLE = re.compile(r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*+(?:\n\s*+\d++ .*+)*+", re.MULTILINE)
 
 Span = tuple[int, int, Tensor]
@@ -63,7 +56,6 @@ class MlirHollow(_TextHollow):
         text = program._format.for_compiler(program).decode()
         if clean:
             text = _cleaned(without_locations(_without(r"//[^\n]*+", STRING, text)))
-            text = _NAMED_STRING.sub(_without_note, text)
         super().__init__(program, text, list(self._constants(text)))
 
     def _constants(self, text: str) -> Iterator[Span]:
@@ -132,14 +124,8 @@ def _cleaned(text: str) -> str:
     def string(found: re.Match[str]) -> str:
         return without_directories(found[0]) if "/" in found[0] or ":\\" in found[0] else found[0]
 
-    text = _FRONTEND.sub(lambda found: found[1] + _FRONTEND_NOTE.sub(r'\1""', found[2]), re.sub(STRING, string, text))
+    text = without_notes(re.sub(STRING, string, text))
     return "".join(f"{line.rstrip()}\n" for line in text.split("\n") if line.strip())
-
-
-def _without_note(found: re.Match[str]) -> str:
-    if not found[2] or _READ_BY_COMPILERS.match(found[2]):
-        return found[0]
-    return f'{found[1]}{found[2]}{found[1]}{found[3]}""'
 
 
 def _decoded(decode: Callable[..., np.ndarray], shape: str | None) -> np.ndarray | None:
