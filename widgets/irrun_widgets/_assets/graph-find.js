@@ -1,6 +1,7 @@
 // The graph's search box. Typing marks the matches; Enter and the arrows select them in turn.
 
 import { make } from "./base.js";
+import { keyName } from "./keyboard.js";
 
 export function finder(pane, select, onchange) {
   const input = make("input", { type: "search", placeholder: "Find name, op or line", "aria-label": "Find", spellcheck: false });
@@ -39,9 +40,8 @@ export function finder(pane, select, onchange) {
 
   input.oninput = ask;
   input.onkeydown = (event) => {
-    if (event.key !== "Enter") return;
+    if (!input.value.trim() || !["Enter", "Shift+Enter"].includes(keyName(event))) return;
     event.preventDefault();
-    event.stopPropagation();
     move(event.shiftKey ? -1 : 1);
   };
   update();

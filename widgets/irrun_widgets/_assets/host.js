@@ -17,6 +17,7 @@
 //   pane.mount(id, parent)     draws a pane that Python embedded, inside `parent`; the result has `.close()`
 
 import { make } from "./base.js";
+import { holdKeyboard, keyScope } from "./keyboard.js";
 
 const DARK = '[data-jp-theme-light="false"], .vscode-dark, .vscode-high-contrast:not(.vscode-high-contrast-light), html[theme="dark"] body';
 
@@ -26,28 +27,6 @@ function withBuffers(data, buffers) {
   if (!("$buffer" in data)) return Object.fromEntries(Object.entries(data).map(([key, value]) => [key, withBuffers(value, buffers)]));
   const view = buffers[data.$buffer]; // It may lie at any offset, which typed arrays do not take.
   return ArrayBuffer.isView(view) ? view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength) : view;
-}
-
-function keyName({ key, ctrlKey, metaKey, altKey, shiftKey }) {
-  return `${ctrlKey || metaKey ? "Ctrl+" : ""}${altKey ? "Alt+" : ""}${shiftKey && key.length > 1 ? "Shift+" : ""}${key}`;
-}
-
-// The keys of one debugger. JupyterLab leaves alone what happens under `data-lm-suppress-shortcuts`.
-function keyScope(element) {
-  const keys = new Map();
-  Object.assign(element, { tabIndex: -1 }).dataset.lmSuppressShortcuts = "true";
-  element.addEventListener("keydown", (event) => {
-    const action = keys.get(keyName(event));
-    if (event.defaultPrevented || event.target.matches("textarea, select, input:not([type=checkbox])") || !action) return;
-    event.preventDefault();
-    event.stopPropagation();
-    action(event);
-  });
-  // A button that is then disabled or redrawn would drop the focus, and the keys with it.
-  element.addEventListener("click", (event) => {
-    if (event.detail && event.target.closest("button") === document.activeElement) element.focus({ preventScroll: true });
-  }, true);
-  return keys;
 }
 
 function mount(view, id, parent, { toolbar, keys, alone = false }) {
@@ -153,8 +132,10 @@ function render(modules, model, el) {
   followTheme();
 
   el.append(root);
+  const releaseKeyboard = holdKeyboard(root);
   const pane = mount({ model, modules, root, call, themed }, model.get("_root"), root, { alone: true });
   return () => {
+    releaseKeyboard();
     pane.close();
     observer.disconnect();
     model.off("msg:custom", onReply);

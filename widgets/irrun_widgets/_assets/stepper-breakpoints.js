@@ -1,6 +1,7 @@
 // The list of breakpoints, and the form that adds one.
 
 import { make, fill } from "./base.js";
+import { onKeys } from "./keyboard.js";
 
 // The label, and the hint for the text that goes with it.
 const KINDS = {
@@ -28,7 +29,7 @@ export function breakpointList(pane) {
     pane.el.focus({ preventScroll: true }); // So that `c` goes on.
   }
   kind.onchange = adapt;
-  text.onkeydown = ({ key }) => key === "Enter" && add();
+  text.onkeydown = onKeys({ Enter: add });
   adapt();
 
   function show(points) {

@@ -1,6 +1,7 @@
 // The current op's outputs and inputs, and the form that edits one.
 
 import { make, fill } from "./base.js";
+import { onKeys } from "./keyboard.js";
 
 export function valueList(pane) {
   const element = make("div");
@@ -25,7 +26,7 @@ export function valueList(pane) {
     form = make("div.stepper-edit", { dataset: { key: JSON.stringify([op.name, side, row.at]) } },
       make("div", {}, "[", index, "] =", expression, make("button.primary", { onclick: apply }, "Set"), make("button.quiet", { onclick: close }, "Cancel")),
       make("div.faint", {}, "A NumPy index, and Python in which ", make("code", {}, "old"), " is that part."));
-    for (const field of [index, expression]) field.onkeydown = ({ key }) => (key === "Enter" ? apply() : key === "Escape" && close());
+    for (const field of [index, expression]) field.onkeydown = onKeys({ Enter: apply, Escape: close });
     place.append(form);
     expression.focus({ preventScroll: true });
     const scroller = element.parentNode;

@@ -1,6 +1,7 @@
 // The stepper's buttons and keys, and the op that it stands on.
 
 import { make, fill } from "./base.js";
+import { onKeys } from "./keyboard.js";
 import { breakpointList } from "./stepper-breakpoints.js";
 import { valueList } from "./stepper-values.js";
 
@@ -17,14 +18,6 @@ const MOVES = {
 };
 const OTHER_KEYS = [["t", "Set or clear a breakpoint on this op"], ["x", "Stop a long run"], ["?", "Show or hide these keys"]];
 const PATIENCE_MS = 300;
-
-// A focused element that is removed hands the focus to the page, where keys are the notebook's own commands.
-function keepingFocus(home, draw) {
-  const focused = home.getRootNode().activeElement;
-  const ours = home.contains(focused);
-  draw();
-  if (ours && !focused.isConnected) home.focus({ preventScroll: true });
-}
 
 function callStack(pane, stack, move) {
   const innermost = stack.findLast((level) => level.iteration !== null);
@@ -67,7 +60,7 @@ export default function mount(pane) {
     waiting--;
   }
 
-  // Not `disabled`, with which a button would lose the focus, and the debugger its keys.
+  // Not `disabled`, with which a button would lose the focus.
   const buttons = Object.entries(MOVES).filter(([, each]) => each[2]).map(([name, [key, title, label]]) =>
     make("button.stepper-move", { name, title: `${title} (${key})`, "aria-keyshortcuts": key, onclick: () => move(name) }, label));
   const stop = make("button.stepper-stop", { hidden: true, title: "Stop the run (x)", onclick: () => pane.call("interrupt") }, make("span.spinner"), "Stop run");
@@ -83,7 +76,7 @@ export default function mount(pane) {
   };
   const help = make("button.quiet", { title: "Keyboard keys (?)", onclick: toggleKeys }, "Keys");
   const target = make("input", { placeholder: "Run to…", "aria-label": "Run to", title: "The name of a node, a value, an op type or a @function, then Enter", spellcheck: false });
-  target.onkeydown = ({ key }) => key === "Enter" && target.value.trim() && pane.call("run_to", { target: target.value });
+  target.onkeydown = onKeys({ Enter: () => target.value.trim() && pane.call("run_to", { target: target.value }) });
 
   const [title, verdict, facts] = [make("span.stepper-title.clip"), make("span.chip"), make("div.stepper-facts")];
   const values = valueList(pane);
@@ -121,12 +114,12 @@ export default function mount(pane) {
   pane.watch("verdict", (mark) => {
     Object.assign(verdict, { hidden: !mark, textContent: mark?.text ?? "" }).classList.toggle("irrun-failed", Boolean(mark?.bad));
   });
-  pane.watch("op", (op) => op && keepingFocus(pane.el, () => fill(facts,
+  pane.watch("op", (op) => op && fill(facts,
     op.name && make("div", {}, make("code", {}, op.name), op.module && make("span.faint", {}, ` in ${op.module}`), " ", verdict),
     op.stack?.length > 0 && callStack(pane, op.stack, move),
     (op.location || op.code) && make("div.clip", { title: op.code }, location(op), " ", make("span.mono", {}, op.code)),
     op.attributes && make("code.faint", {}, op.attributes),
-    ...findings(op))));
-  pane.watch("op values", (op, rows) => op && keepingFocus(pane.el, () => values.show(op, rows)));
-  pane.watch("breakpoints", (list) => keepingFocus(pane.el, () => points.show(list)));
+    ...findings(op)));
+  pane.watch("op values", (op, rows) => op && values.show(op, rows));
+  pane.watch("breakpoints", (list) => points.show(list));
 }
