@@ -36,6 +36,21 @@ def test_the_function_that_fails_is_blamed_and_the_entry_is_gone(invented, diale
     assert [place.name for place in culprit.places] == ["@other/%2"] and "@main" not in culprit.program.to_text()
 
 
+def test_a_computation_that_nothing_calls_is_blamed_in_hlo_too(invented):
+    other = "other {\na = f32[4] parameter(0)\nb = f32[4] tanh(a)\nROOT c = f32[4] sine(b)\n}"
+    text = f"HloModule m\n{other}\nENTRY e {{\nx = f32[4] parameter(0)\nROOT y = f32[4] negate(x)\n}}"
+    (culprit,) = invented(text, None, when("sine"))
+    assert (culprit.ops, [node.name for node in culprit.nodes]) == (["hlo.sine"], ["c"])
+
+
+def test_a_function_of_an_onnx_model_that_nothing_calls_gets_no_op_blamed(invented):
+    text = """<ir_version: 10, opset_import: ["" : 18, "my" : 1]>
+    g (float[3] x) => (float[3] y) { y = Neg (x) }
+    <domain: "my", opset_import: ["" : 18]>
+    spare (a) => (b) { b = Sinh (a) }"""
+    assert "onnx.Neg" not in [op for each in invented(text, None, when("Sinh")) for op in each.ops]
+
+
 def test_a_culprit_in_the_entry_is_without_the_other_functions(invented):
     search = invented(function("main", "math.sin") + function("other", "math.cos"), None, when("math.sin"))
     (culprit,) = search
@@ -44,7 +59,7 @@ def test_a_culprit_in_the_entry_is_without_the_other_functions(invented):
 
 def test_a_failure_of_no_one_function_blames_no_op(invented):
     search = invented(function("main", "math.sin") + function("other", "math.cos"), None, when("math.sin", "math.cos"))
-    assert list(search) == [] and "none of its functions does so alone" in search.summary
+    assert list(search) == [] and "its entry does not fail so alone" in search.summary
 
 
 def test_a_failure_in_an_initializer_blames_no_op_of_the_entry(invented):

@@ -62,6 +62,17 @@ def test_a_failure_that_ends_at_any_repeat_is_flaky(invented, lucky):
     assert list(search) == [] and len(search.flaky) == 1
 
 
+def test_a_search_that_is_stopped_during_its_proof_claims_nothing(invented):
+    def fails(program):
+        if sum(each.kind == "repeat" for each in search.history) == 3:
+            search.stop()
+        return "sine" in ops_of(program) and "stablehlo.sine"
+
+    search = invented(TEXT, None, fails)
+    (culprit,) = search
+    assert (culprit.minimal, culprit.confirmed) == (False, False)
+
+
 def test_a_backend_that_fails_on_everything_from_some_call_on_gets_no_op_blamed(invented):
     calls = itertools.count()
     search = invented(TEXT, None, lambda program: (next(calls) > 6 or "sine" in ops_of(program)) and "stablehlo.sine")

@@ -30,7 +30,7 @@ from .caveats import caveat, relation, undecided
 from .checkpoint import Checkpoint
 from .confirm import confirm
 from .culprit import Culprit
-from .functions import each_alone, holds_more
+from .functions import each_alone, entry_alone
 from .passes import minimize
 from .places import look_alikes, nodes_of
 from .progress import Attempt, Printer, Progress
@@ -211,14 +211,14 @@ class Culprits(Iterator[Culprit]):
         first = self._first = self._trials.outcome(whole)
         assert first is not None
         may_be_elsewhere = self._is_wanted(first) and not hangs_on_values(first)
-        if may_be_elsewhere and holds_more(self.program):
-            yield from self._in_each_function(whole, first)
+        if may_be_elsewhere and (entry := entry_alone(self._root.program)):
+            yield from self._in_each_function(whole, entry, first)
         else:
             yield from self._within(whole)
 
-    def _in_each_function(self, whole: Candidate, first: Outcome) -> Iterator[Culprit]:
-        """Search those that fail alone as the whole text does."""
-        for function in each_alone(whole.scope.program):
+    def _in_each_function(self, whole: Candidate, entry: Program, first: Outcome) -> Iterator[Culprit]:
+        """Search those that fail alone as the whole file does."""
+        for function in each_alone(whole.scope.program, entry):
             outcome = self._trials.outcome(function)
             if outcome is not None and outcome.fingerprint == first.fingerprint:
                 yield from self._within(function)
@@ -230,8 +230,8 @@ class Culprits(Iterator[Culprit]):
             self._report_flaky(first)
             return
         self._doubts.append(
-            f"The whole text fails at stage {first.stage}, but none of its functions does so alone: the cause lies "
-            f"between them, or outside them. {first._headline()}"
+            f"The whole file fails at stage {first.stage}, but its entry does not fail so alone, nor does any other "
+            f"function that could be tried. {first._headline()}"
         )
 
     def _within(self, start: Candidate) -> Iterator[Culprit]:
@@ -286,7 +286,6 @@ class Culprits(Iterator[Culprit]):
         alike = [each for each in self._found if each.outcome.fingerprint == search.fingerprint]
         hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
         minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
-        search.is_finished = True
         if self._found and not search.kept and self.program.format != "aten":
             return self._found[-1], False  # The cut's own signature fails: that is no part of the user's program.
         for known in (each for each in alike if each._root is search.scope.root):
@@ -312,9 +311,8 @@ class Culprits(Iterator[Culprit]):
         return culprit, True
 
     def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
-        culprit = Culprit(
-            self._trials, search.scope.root, search.best, search.outcome, minimal=search.is_finished, note=unfinished
-        )
+        root = search.scope.root
+        culprit = Culprit(self._trials, root, search.best, search.outcome, minimal=not unfinished, note=unfinished)
         culprit.minimal &= not undecided(search)
         self._charge(culprit)
         return culprit

@@ -38,11 +38,17 @@ def read(source: Source) -> Document:
     return Document([entry.name], list(computations), lambda name: _Builder(source, module, entry).program(name))
 
 
+def uncalled(program: Program) -> Iterator[Program]:
+    """Each computation of its text that the entry does not lead to, alone."""
+    assert isinstance(program._format, HloFormat)
+    return map(read(program._format._transcript.source).build, program._format.uncalled(program))
+
+
 class _Builder:
     def __init__(self, source: Source, module: Module, entry: Computation) -> None:
         self.source, self.module, self.entry = source, module, entry
         self.computations = {each.name: each for each in module.computations}
-        self.transcript = Transcript(source.text, module)
+        self.transcript = Transcript(source, module)
         self.functions: dict[str, Function] = {}
         self.notes: list[str] = []
         self._origins, self._scanner = Origins(source, module), Scanner(source)

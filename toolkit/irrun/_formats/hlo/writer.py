@@ -12,6 +12,7 @@ from ..._graph.model import Function, Node, Value, map_attribute, original_name
 from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
+from ..source import Source
 from .attributes import names
 from .literals import spell_literal
 from .shapes import Shape, extents, spell
@@ -25,10 +26,14 @@ _KEPT_IN_HEADER = ("is_scheduled", "num_partitions", "replica_count", "frontend_
 class Transcript:
     """The text that a program was read from, and each value's instruction and shape there, by the value's name."""
 
-    text: str
+    source: Source
     module: Module
     instructions: dict[str, Instruction] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        return self.source.text
 
 
 def write(program: Program, transcript: Transcript, stand_ins: bool) -> str:

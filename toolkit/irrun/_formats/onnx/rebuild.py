@@ -89,6 +89,10 @@ def model_of(program: Program, initializer: Callable[..., TensorProto] = numpy_h
     return model
 
 
+def has_uncalled_functions(program: Program) -> bool:
+    return len(_functions(program)) < len(format_of(program).model.functions)
+
+
 def _types_in_a_run(program: Program) -> dict[str, TypeProto]:
     """Of the unranked inputs and outputs. The values are not kept, since every intermediate may be an output."""
     entry, args = program.entry, arguments_of(program)
