@@ -112,6 +112,7 @@ def _summary(events: list[Event], ended: float, trouble: str) -> dict[str, Any]:
     if result and wanted:
         held = {word for op in result["ops"] for word in op}
         row["result"], row["holds"] = len(result["ops"]), bool(wanted["ops"]) and held.issuperset(wanted["ops"])
+        row["repeats"] = result.get("repeats")
         notes.append(result.get("note", ""))
         if result.get("attempts", len(calls)) != len(calls):
             notes.append(f"it counts {result['attempts']} calls itself")

@@ -11,8 +11,8 @@ from .cases import Case, rows
 
 VERSION = 1
 HEADER = (
-    "| Case | Ops | Tool | Calls | Nodes | First run s | Search s | Confirm s | Result | Peak MB | Note |\n"
-    "| --- | --: | --- | --: | --: | --: | --: | --: | --: | --: | --- |"
+    "| Case | Ops | Tool | Candidates | Repeats | Nodes | First run s | Search s | Confirm s | Result | Peak MB | Note |\n"
+    "| --- | --: | --- | --: | --: | --: | --: | --: | --: | --: | --: | --- |"
 )
 
 Result = dict[str, Any]
@@ -48,7 +48,8 @@ def line(result: Result) -> str:
         f"{case.fault} ({case.format}, {where})",
         _number(result["ops"]),
         result["tool"],
-        more + _number(result["calls"]),
+        more + _number(result["calls"] - (result.get("repeats") or 0)),
+        _number(result.get("repeats")),
         more + _number(result["nodes"]),
         _seconds(first),
         search and more + _seconds(search),

@@ -42,6 +42,7 @@ def search(case: Case, folder: Path) -> None:
         ops=[(node.name, node.op) for node in culprit.nodes],
         confirming=sum(attempt.seconds for attempt in confirming),
         attempts=culprit.attempts,
+        repeats=culprit.repeats,
         note="" if culprit.confirmed and culprit.minimal else culprit.note,
     )
     culprits.close()
