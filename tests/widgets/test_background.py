@@ -1,6 +1,7 @@
 """A debugger's background work and the user's next cells do not disturb each other."""
 
 import contextlib
+import os
 import random
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from torch import nn
 
 import irrun
 from irrun._engine.aten import decompose
+from irrun._formats.aten import apart
 from irrun._graph import storage
 from widgets.driving import call
 
@@ -107,6 +109,7 @@ def test_export_and_compile_work_meanwhile_and_afterwards(busy):
         graphs.clear()
         assert torch.equal(compiled(X), model(X)) and len(graphs) == 1
         exported = torch.export.export(model, (X,))
+        assert not any(node.meta.get("custom") for node in exported.graph.nodes)
         return str(exported.graph), str(exported.run_decompositions().graph)
 
     expected = cell()
@@ -133,6 +136,7 @@ def trespasses(monkeypatch):
 
     for owner in (warnings.catch_warnings, contextlib.redirect_stderr, torch.utils._python_dispatch.TorchDispatchMode):
         watch(owner, "__enter__")
+    watch(torch.compiler, "is_exporting")  # Whatever asks this goes on to mark the nodes of an export.
     watch(torch.fx.Tracer, "trace"), watch(nn.Module, "__call__"), watch(torch, "set_rng_state")
     return found
 
@@ -193,6 +197,15 @@ def test_a_module_that_is_the_reference_is_exported_in_the_cell(trespasses):
     }"""
     with contextlib.closing(irrun.debug(text, (np.float32([1, 2, 3]),), reference=nn.Tanh())) as debugger:
         assert debugger.comparison.ok and not trespasses
+
+
+@pytest.mark.slow
+def test_a_helper_that_was_killed_is_replaced():
+    with contextlib.closing(irrun.debug(nn.Tanh(), (X,))) as debugger:
+        first = debugger._workspace.submit("test", lambda: apart.call(os.getpid)).result()
+        apart._HELPER._child.process.kill(), apart._HELPER._child.process.wait()
+        assert debugger._workspace.submit("test", lambda: apart.call(os.getpid)).result() not in (first, os.getpid())
+    assert apart.call(os.getpid) == os.getpid()
 
 
 def test_a_later_default_dtype_changes_no_result(request):

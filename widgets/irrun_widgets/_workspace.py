@@ -84,7 +84,7 @@ class Workspace:
         self.bound: Bound | None = None
         self.nodes: list[Node] = list(program.entry.walk()) if program else []
         needs_torch = any(node.op.startswith("torch.aten.") for node in self.nodes)
-        for name in (*_LIBRARIES, *["torch"] * needs_torch):
+        for name in (*_LIBRARIES, *["irrun._engine.torch_mlir.aten"] * needs_torch):
             with contextlib.suppress(ImportError):  # The job that needs it says so.
                 importlib.import_module(name)
         self.positions = {node.name: position for position, node in enumerate(self.nodes)}

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch._decomp import decomposition_table
 
-from ..._formats.aten import schema
+from ..._formats.aten import apart, schema
 from ..._formats.aten.format import AtenFormat
 from ..._formats.aten.reader import Reader
 from ..._graph import storage
@@ -93,8 +93,8 @@ def programs(node: Node, operands: Sequence[Any]) -> Iterator[Program]:
     for op in (*schema.functional_twins(node.op), node.op):
         names = [p.name for p in parameters if p.kwarg_only] + schema.out_names(op)
         kwargs = {name: map_attribute(node.attrs[name], leaf) for name in names if name in node.attrs}
-        for formula in _formulas(op):
-            program = _trace(formula, _Call(op, tensors, repr((args, kwargs)), args, kwargs))
+        for index in range(len(_formulas(op))):
+            program = _trace(index, _Call(op, tensors, repr((args, kwargs)), args, kwargs))
             if program is not None:
                 yield program
 
@@ -122,7 +122,14 @@ def torch_argument(tensors: Sequence[torch.Tensor], item: Any) -> Any:
 
 
 @lru_cache(maxsize=2048)
-def _trace(formula: Callable[..., Any], call: _Call) -> Program | None:
+def _trace(index: int, call: _Call) -> Program | None:
+    """The program of one of the op's formulas. Only this process has the user's own ops."""
+    return apart.call(_traced, index, call) if call.op.startswith(("aten.", "prims.")) else _traced(index, call)
+
+
+def _traced(index: int, call: _Call) -> Program | None:
+    formula = _formulas(call.op)[index]
+
     def function(*tensors: torch.Tensor) -> Any:
         argument = partial(torch_argument, tensors)
         result = formula(*map(argument, call.args), **{name: argument(arg) for name, arg in call.kwargs.items()})

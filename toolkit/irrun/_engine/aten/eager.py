@@ -86,7 +86,7 @@ class _Call:
                     modes.enter_context(self._seeded.active())
                 if self.device:
                     modes.enter_context(WithoutTf32().active())
-            result = resolve(node.op)(*map(argument, args), **{key: argument(arg) for key, arg in kwargs.items()})
+            result = _function(node.op)(*map(argument, args), **{key: argument(arg) for key, arg in kwargs.items()})
         results = list(result if schema.is_packed(node) else [result])[: len(node.outputs)]
         if node.unstable == "uninitialised" and not node.aliases and not node.regions:
             results[0].untyped_storage().fill_(self.eager.seed)  # So that two seeds show what is never written.
@@ -126,6 +126,16 @@ class _Call:
 def require_cuda(place: str) -> None:
     if place != "cpu" and not torch.cuda.is_available():
         raise IrrunError(f"The reference cannot run on {place}: this torch ({torch.__version__}) finds no GPU.")
+
+
+def _function(op: str) -> Callable[..., Any]:
+    return _autocast if op == "higher_order.wrap_with_autocast" else resolve(op)
+
+
+def _autocast(device_type: str, dtype: Any, enabled: bool, _: Any, body: Callable[..., Any], *args: Any) -> Any:
+    """Torch's own goes through Dynamo, which marks the nodes of whichever export is under way."""
+    with torch.autocast(device_type, dtype, enabled, cache_enabled=False):
+        return body(*args)
 
 
 def _with_default_dtype_named(node: Node, operands: Sequence[Any]) -> tuple[Node, Sequence[Any]]:

@@ -6,10 +6,12 @@ Torch's generator, its TF32 settings and the flags that `with TorchDispatchMode(
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
+from torch._library.custom_ops import OPDEFS
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -53,12 +55,18 @@ class Seeded(ThreadMode):
         is_random = torch.Tag.nondeterministic_seeded in func.tags
         if is_random and self._place != "cpu":
             raise NeedsHost("Random numbers are drawn on the host.")  # CUDA's fused kernels take no generator.
-        is_meta = _pytree.tree_any_only(torch.Tensor, lambda tensor: tensor.is_meta, (args, kwargs))
-        if is_meta or (not is_random and func.namespace in ("aten", "prims")):
+        if not is_random and func.namespace in ("aten", "prims"):
             return func(*args, **kwargs)
         with self.active():  # Straight to the kernel, whose own calls come back here.
-            key = torch._C.DispatchKey.CPU if self._place == "cpu" else torch._C.DispatchKey.CUDA
-            return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+            return _kernel(func, torch.device(self._place).type)(*args, **kwargs)
+
+
+def _kernel(func: Any, device_type: str) -> Callable[..., Any]:
+    """A `custom_op` is called without Dynamo's wrapper, which marks the nodes of whichever export is under way."""
+    functions = getattr(OPDEFS.get(func._schema.name), "_backend_fns", {})
+    if function := functions.get(device_type) or functions.get(None):
+        return getattr(function, "__wrapped__", function)
+    return partial(func.redispatch, torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, device_type.upper())))
 
 
 class WithoutTf32(ThreadMode):

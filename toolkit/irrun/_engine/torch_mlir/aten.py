@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 
 from ..._errors import IrrunError
-from ..._formats.aten import schema
+from ..._formats.aten import apart, schema
 from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
@@ -133,14 +132,22 @@ def _with_aliases(bound: Node, node: Node) -> Node:
 
 def _result_types(bound: Node, tensors: Sequence[np.ndarray]) -> list[Type]:
     """The engine needs the number of results and their dtypes, which a list or an unrefined type does not give."""
-    with torch.no_grad(), Seeded(0).active():
-        with contextlib.suppress(NotImplementedError, RuntimeError):  # Some ops need the values.
-            return _types_on(bound, [_meta(tensor) for tensor in tensors])
-        return _types_on(bound, [Bridge().to_torch(tensor.copy()) for tensor in tensors])
+    try:
+        with torch.no_grad(), Seeded(0).active():
+            return _types_on(bound, [Bridge().to_torch(tensor.copy()) for tensor in tensors])
+    except (RuntimeError, IndexError):  # Eager may lack a dtype, or refuse values of which the engine has more to say.
+        if (types := apart.call(_meta_types, bound)) is None:
+            raise
+        return types
 
 
-def _meta(array: np.ndarray) -> torch.Tensor:
-    return torch.empty(array.shape, dtype=resolve_token("dtype", array.dtype.name), device="meta")
+def _meta_types(bound: Node) -> list[Type] | None:
+    kinds: list[Any] = [value.type for value in bound.inputs]
+    try:
+        metas = [torch.empty(kind.shape, dtype=resolve_token("dtype", kind.dtype), device="meta") for kind in kinds]
+        return _types_on(bound, metas)
+    except Exception:
+        return None
 
 
 def _types_on(bound: Node, tensors: Sequence[torch.Tensor]) -> list[Type]:

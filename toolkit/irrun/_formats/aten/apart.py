@@ -1,17 +1,18 @@
-"""Keep `torch.export` and its serializer off a debugger's threads: they patch the whole process while they run.
+"""Keep torch's tracers off a debugger's threads, where they would disturb the user's own `torch.export`.
 
-A cell's own call runs them in place, since no other cell can run meanwhile. A background job gets a process.
+Export and its serializer patch the whole process while they run, and even torch's formulas and shape functions mark the
+nodes of whichever export is under way. A cell's own call runs them in place, since no other cell can run meanwhile. A
+background job sends them to a helper process, which is started on demand and ends when it has been idle for a while.
 """
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import pickle
 import subprocess
 import sys
-import tempfile
+import threading
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
@@ -19,41 +20,75 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..._abandon import SIGNAL, checkpoint
-from ..._errors import IrrunError
-from ..._files import explained
+from ..._abandon import SIGNAL
+from ..._errors import IrrunError, summarize
 from ..._graph import storage
 from ..._guarded import Guarded
 
 _Result = TypeVar("_Result")
+_IDLE_SECONDS = 30
 _OP_LIBRARIES = ("torchvision", "torch.ao.quantization.fx._decomposed")
 
 
 def call(function: Callable[..., _Result], *args: Any) -> _Result:
-    """`function(*args)`, in another process if this is a background job. Only an `IrrunError` is raised as it is."""
+    """`function(*args)`, in the helper if this is a background job. Only an `IrrunError` is raised as it is."""
     if SIGNAL.get() is None:
         return function(*args)
     libraries = [name for name in _OP_LIBRARIES if name in sys.modules]
-    with explained("Cannot run torch.export in another process"), contextlib.ExitStack() as stack:
-        request, reply, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
-        _Pickler(request).dump((libraries, torch.get_default_dtype(), function, args))
-        request.seek(0)
-        environ = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        child = Guarded([sys.executable, "-P", "-m", __name__], stdin=request, stdout=reply, stderr=log, env=environ)
-        stack.callback(child.close)
-        while child.process.returncode is None:
-            checkpoint()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.process.wait(0.1)
-        if child.process.returncode:
-            log.seek(0)
-            said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise IrrunError(f"The process that runs torch.export ended with status {child.process.returncode}. {said}")
-        reply.seek(0)
-        result = pickle.load(reply)
+    result = _HELPER.ask((libraries, torch.get_default_dtype(), function, args))
     if isinstance(result, IrrunError):
         raise result
     return result
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._child: Guarded | None = None
+        self._idle = threading.Timer(0, self._retire)
+
+    def ask(self, request: Any) -> Any:
+        with self._lock:
+            self._idle.cancel()
+            try:
+                return self._exchange(request)
+            except BaseException as error:  # Or the next request would get this one's reply.
+                self._stop()
+                if isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                    raise IrrunError(f"The process that runs torch's tracer failed: {summarize(error)}") from error
+                raise
+            finally:
+                self._idle = threading.Timer(_IDLE_SECONDS, self._retire)
+                self._idle.daemon = True
+                self._idle.start()
+
+    def _exchange(self, request: Any) -> Any:
+        if self._child is None or self._child.process.poll() is not None:
+            environ = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            self._child = Guarded([sys.executable, "-P", "-m", __name__], env=environ, **pipes)
+        process = self._child.process
+        assert process.stdin and process.stdout
+        _send(process.stdin, (os.getcwd(), request))
+        return pickle.load(process.stdout)
+
+    def _retire(self) -> None:
+        with self._lock:
+            if threading.current_thread() is self._idle:
+                self._stop()
+
+    def _stop(self) -> None:
+        if self._child is not None:
+            self._child.close()
+            self._child = None
+
+
+_HELPER = _Helper()
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    _Pickler(pipe).dump(message)
+    pipe.flush()
 
 
 class _Pickler(pickle.Pickler):
@@ -75,17 +110,18 @@ class _Pickler(pickle.Pickler):
 
 
 def _serve() -> None:
-    with os.fdopen(os.dup(1), "wb") as reply:
-        os.dup2(2, 1)
-        libraries, dtype, function, args = pickle.load(sys.stdin.buffer)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while True:  # Until the parent's end of the pipe closes.
+        folder, (libraries, dtype, function, args) = pickle.load(sys.stdin.buffer)
+        os.chdir(folder)
         for name in libraries:
             importlib.import_module(name)
         torch.set_default_dtype(dtype)
         try:
-            result = function(*args)
+            _send(replies, function(*args))
         except IrrunError as error:
-            result = error
-        _Pickler(reply).dump(result)
+            _send(replies, error)
 
 
 if __name__ == "__main__":
