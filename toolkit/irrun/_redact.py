@@ -7,7 +7,7 @@ import re
 from collections.abc import Container
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-_NAME = r"""[^\s/\\"'`<>|:;,=()\[\]{}]++"""
+_NAME = r"""[^\s/\\"'`<>|:;,=()\[\]{}]{1,255}+"""
 _SUFFIXES = "py|pyi|ipynb|so|c|cc|cpp|cu|h|hpp|inc|rs|mlir|mlirbc|hlo|onnx|onnxtxt|pt2?|pth|tflite|np[yz]|bin|data|txt"
 _FILE = re.compile(rf"\.(?:{_SUFFIXES}|log|json|pb|vmfb|safetensors)(?![a-z\d_])")
 _ROOTS = re.compile(r"~|[A-Z]:|\.\.?/|/(?:home|Users|root|mnt|media|tmp|var|opt|usr|srv|data|scratch|content|work\w*)/")
@@ -18,7 +18,9 @@ _PATH = re.compile(
 _FOLDER = re.compile(r"(?<![\w./])(?:/[^/\n\0]{1,255}+(?=/))++")
 _PACKAGES = re.compile(r"[/\\](?:site|dist)-packages[/\\]+")
 
-_LOCATION = re.compile(rf"{_STRING}|(^[ \t]*+#[\w$.-]++\s*+=|=)?[ \t]*+(?<![\w.#%@$-])loc\(", re.MULTILINE)
+_LOCATION = re.compile(
+    rf"{_STRING}|(?:(^[ \t]*+#[\w$.-]++\s*+=|=)|(?<![ \t]))[ \t]*+(?<![\w.#%@$-])loc\(", re.MULTILINE
+)
 _BRACKET = re.compile(rf"{_STRING}|[()]")
 _METADATA = re.compile(
     rf"({_STRING})|,\s*+(?:metadata|statistics)=\{{(?:{_STRING}|[^{{}}\"]++|\{{[^{{}}]*+\}})*+\}}", re.MULTILINE
@@ -30,7 +32,9 @@ _READ_BY_COMPILERS = re.compile(
 )
 _FRONTEND = re.compile(rf"(frontend_attributes\s*+=\s*+\{{)((?:{_STRING}|[^{{}}\"]++)*+)")
 _FRONTEND_NOTE = re.compile(rf"(?<![\w.])(?!_|xla|composite|inlineable|MUST)([\w.]++\s*+=\s*+){_STRING}")
-_COMMENT = re.compile(rf"({_STRING})|(?<![^\s)>}}\]])//.*|/\*(?!index=).*?\*/|(?:[ \t]{{2,}}+#|[ \t]#[ \t])(?!\d).*")
+_COMMENT = re.compile(
+    rf"({_STRING})|(?<![^\s)>}}\]])//.*|/\*(?!index=).{{,2000}}?\*/|(?<![ \t])(?:[ \t]{{2,}}+#|[ \t]#[ \t])(?!\d).*"
+)
 _LITERAL = re.compile(r"(dense|sparse)<[\[\"(][^<>\n]{24,}+|constant\(\(?\{[^()\n]{24,}+")
 _BLOB = re.compile(r"0x[0-9A-Fa-f]{17,}+")
 _NUMBER = r"-?\d++(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"

@@ -32,6 +32,7 @@ _PARTS = re.compile(
     rf"(?P<kept>{VERBATIM}[^<]*+|<style[^<]*+)|(?<=data:image/svg\+xml;base64,)(?P<image>[\w+/=]++)"
     r'|(?<=>)[^<]++|(?:(?<= title=")|(?<= alt=")|(?<= aria-label=")|(?<=:title="))[^"<]++'
 )
+_SUSPECT = re.compile(r"[/\\#=;(]|\d\d\d|\d\.\d")  # Most cells of a table have nothing to take out.
 _PYTHON_COMMENT = re.compile(r"""((?:[^#"']++|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')*+)#""")
 _METADATA = re.compile(r"^(?:metadata|frontend_attributes|\w+\.[\w.]+)=.*", re.MULTILINE)  # In a drawing's tooltip.
 
@@ -43,7 +44,8 @@ class Redactor:
         programs = list(programs)
         origins = {node.origin for program in programs for node in program.entry.walk() if "#" in node.origin.code}
         lines = (_PYTHON_COMMENT.match(each.code) for each in origins if each.cell or each.file.endswith(".py"))
-        self._commented = {found[1] for found in lines if found}
+        commented = {re.escape(found[1].rstrip()) for found in lines if found and found[1].strip()}
+        self._comments = re.compile(f"({'|'.join(commented)}) *#.*") if commented else None
         given = (program._args for program in programs if not program.inputs_generated)
         self._integers = None if keeps_values else integers_in(given)
 
@@ -51,16 +53,16 @@ class Redactor:
         return _PARTS.sub(self._part, markup)
 
     def _part(self, found: re.Match[str]) -> str:
-        if found["kept"] or found[0].isspace():
-            return found[0]
         if found["image"]:
             return base64.b64encode(self(base64.b64decode(found[0]).decode()).encode()).decode()
+        if found["kept"] or not _SUSPECT.search(found[0]):
+            return found[0]
         text = html.unescape(found[0])
         return found[0] if (safe := self.text(text)) == text else html.escape(safe)
 
     def text(self, text: str) -> str:
-        for code in self._commented if "#" in text else ():
-            text = re.sub(f"({re.escape(code.rstrip())}) *#.*", r"\1", text)
+        if self._comments and "#" in text:
+            text = self._comments.sub(r"\1", text)
         text = redacted(without_notes(_METADATA.sub("", text)))
         return text if self._integers is None else rounded(text, self._integers)
 

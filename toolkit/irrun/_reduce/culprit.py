@@ -49,6 +49,7 @@ class Culprit:
         self._finished = minimal  # Whether the search came to its end. One that did may yet not be `minimal`.
         self._explanation: Explanation | None = None
         self._made: Reproducer | None = None
+        self._lowerings: dict[Program, bytes | None] = {}
         self._trials, self._root, self._candidate = trials, root, candidate
         self._places = [candidate] if self.nodes else []
         self._places_searched = not minimal
@@ -81,7 +82,7 @@ class Culprit:
     @cached_property
     def lowered(self) -> Program | None:
         """The ONNX, MLIR or TFLite program that the backend turned the culprit into, if it does and that worked."""
-        return lowering.read_lowered(self._lowered_content)
+        return lowering.read_lowered(self._lower(self.program))
 
     @property
     def lowered_node(self) -> Node | None:
@@ -138,15 +139,11 @@ class Culprit:
     def _is_lowered(self) -> bool:
         return bool(self.backend._recipe.lowered) and self.outcome.stage != "convert"
 
-    @cached_property
-    def _lowered_content(self) -> bytes | None:
-        return self._lower(self.program)
-
     def _lower(self, program: Program) -> bytes | None:
-        if not self._is_lowered:
-            return None
-        with Session(self.backend, program) as session:  # Not the search's, which may have been told to stop.
-            return session.lowered(program)
+        if self._is_lowered and program not in self._lowerings:
+            with self._own_session() as session:
+                self._lowerings[program] = session.lowered(program)
+        return self._lowerings.get(program)
 
     def _make_reproducer(self, session: Session, call: Call) -> Reproducer:
         """Each call would be slow for a timeout, and for the large program of a search that was stopped."""

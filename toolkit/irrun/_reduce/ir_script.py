@@ -27,7 +27,7 @@ from .._judge.metrics import distance, magnitude
 from .._judge.reference import Reference, Wrong
 from .._source.ir import listing_of
 from . import literals
-from .script import ALL_WELL, FOLDER, Script, comparison
+from .script import ALL_WELL, Script, comparison
 from .values import Values
 
 _MOST_EXPECTED = 600  # Numbers. Of larger results, the script knows only the values that were most wrong.
@@ -43,7 +43,7 @@ _SPELLINGS = {
 
 _LOADER = """\
 def load(file, key):
-    with numpy.load({folder} / file) as archive:
+    with numpy.load(pathlib.Path(__file__).parent / file) as archive:
         return archive[key]"""
 
 _LEAVES = """\
@@ -107,8 +107,7 @@ class IrScript(Script):
 
     @property
     def files(self) -> list[str]:
-        expected = [self.expected_file] * bool(self._values.kept and self._outcome._wrong)
-        return [*super().files, *expected, *[program_file(self._program)] * (self._program.format == "tflite")]
+        return super().files + [self.expected_file] * bool(self._values.kept and self._outcome._wrong)
 
     def write_data(self, folder: Path) -> None:
         public = self._values.public
@@ -155,8 +154,6 @@ class IrScript(Script):
         return [number for number in constants if number in self._values.kept or self._is_generated(number)]
 
     def _model(self) -> str:
-        if self._program.format == "tflite":
-            return f'model = ({FOLDER} / "{program_file(self._program)}").read_bytes()'
         pieces = self._hollow.pieces(self._values.arrays, self._holes)
         if self._program.format != "onnx":
             text = "".join(f"@@{piece}@@" if isinstance(piece, int) else piece.decode() for piece in pieces)

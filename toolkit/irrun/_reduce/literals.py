@@ -17,7 +17,7 @@ _PERIOD = 7  # That of the counting which a search puts in place of inputs.
 
 LOADER = """\
 def load(file, key, dtype):
-    with numpy.load({folder} / file) as archive:
+    with numpy.load(pathlib.Path(__file__).parent / file) as archive:
         return torch.from_numpy(archive[key].reshape(-1).view("uint8")).view(dtype).clone()"""
 
 

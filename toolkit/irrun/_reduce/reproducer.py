@@ -124,7 +124,7 @@ class Reproducer:
     def _run(self) -> Outcome:
         timeout, seen = self.session.backend.timeout, self.seen
         with scratch_folder() as folder:
-            self.script.write(folder)
+            (self.script.write if self.script.files else self.script.write_alone)(folder)
             status, output = self.session.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
         if _shows(seen, status, output):
             return Outcome(seen.stage, seen.message, seen.fingerprint)

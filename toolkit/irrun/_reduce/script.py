@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .._backends.custom_ops import definitions
 from .._backends.outcome import Outcome
 from .._backends.spec import Backend
 from .._backends.standalone import NotStandalone, factory
@@ -23,8 +24,6 @@ from .._judge.reference import Reference, Wrong
 from .._redact import without_directories
 from . import literals, stand_ins
 from .values import Values
-
-FOLDER = "pathlib.Path(__file__).parent"
 
 _PATCHED = """\
 def patched(tensor, positions, values):
@@ -57,12 +56,15 @@ class Script(ABC):
     @property
     def names_directories(self) -> bool:
         """Whether the user's backend has a path in it, which it cannot run without."""
-        own = f"{self._function}\n{self._here(repr(self._backend.options))}"
+        own = "\n".join([self._function, *definitions(self._program), self._here(repr(self._backend.options))])
         return without_directories(own) != own
 
     def write(self, folder: Path) -> None:
         self.write_data(folder)
         self._values.write_constants(folder)
+        self.write_alone(folder)
+
+    def write_alone(self, folder: Path) -> None:
         with replacing(folder / "repro.py") as file:
             file.write(self.text().encode(errors="backslashreplace"))
 
@@ -71,13 +73,13 @@ class Script(ABC):
         """The inputs, and what else goes with this kind of program."""
 
     def text(self) -> str:
-        own_imports, definitions, rest = self._parts()
+        own_imports, first, rest = self._parts()
         helpers = {
             stand_ins.SOURCE: any(map(self._is_generated, self._values.stand_ins)),
-            self._loader.format(folder=FOLDER): any(file.endswith(".npz") for file in self.files),
+            self._loader: bool(self.files),
             _PATCHED: any(self._is_patched(number) for number in self._values.kept),
         }
-        blocks = [*definitions, self._function, *(text for text, is_used in helpers.items() if is_used), *rest]
+        blocks = [*first, self._function, *(text for text, is_used in helpers.items() if is_used), *rest]
         body = "\n\n\n".join(filter(None, blocks))
         code = re.sub(r'^model = """\\\n.*?^"""$|^#[^\n]*', "", body, flags=re.MULTILINE | re.DOTALL)
         used = re.findall(r"(?<![\w.])(base64|copy|faulthandler|ml_dtypes|numpy|pathlib|signal|sys)\.\w", code)

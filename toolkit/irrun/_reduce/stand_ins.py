@@ -20,6 +20,7 @@ from .literals import period
 SHORT = 16  # Elements. So few may be sizes, axes or flags.
 _DIGITS = 3  # A number with no more was typed by someone, and no statistic of a tensor is given with more.
 _KNOWN = (math.pi, math.e, math.log(2), math.log(10), math.sqrt(2 / math.pi), math.sqrt(2 * math.pi), 0.044715)
+_MOST_DRAWN = 1_000_003  # As in `stand_in`, which stands alone.
 _LARGEST = 1 << 61
 
 
@@ -37,6 +38,7 @@ def stand_in(
 ) -> numpy.ndarray:
     """Random values from low to high, whole unless there is a std. `among` them are (value, count) pairs."""
     random, size = numpy.random.RandomState(seed), int(numpy.prod(shape))
+    size = size if order else min(size, 1_000_003)  # A larger tensor repeats these.
     if std:
         values = random.normal(mean, std, size)
         outside = (values < low) | (values > high)
@@ -49,7 +51,7 @@ def stand_in(
     given = numpy.repeat([value for value, _ in among], [count for _, count in among] or 0)[:size]
     values[: given.size] = given
     random.shuffle(values)
-    return (numpy.sort(values) if "sorted" in order else values).reshape(shape)
+    return numpy.resize(numpy.sort(values) if "sorted" in order else values, shape)
 
 
 SOURCE = inspect.getsource(stand_in).strip()
@@ -124,7 +126,15 @@ def stand_in_for(tensor: Tensor, seed: int) -> StandIn:
         number = ordinary(pattern)[0]
         return StandIn(like, seed, {}, number if _is_round(number, like.dtype) else _rounded(number, 2, ROUND_DOWN))
     values = ordinary(values).ravel()
-    share = like.size * (1 + (like.dtype.kind == "c")) / values.size
+    size = like.size * (1 + (like.dtype.kind == "c"))
+    is_all = values.size == size
+    if is_all and size > 3 and (values[1:] >= values[:-1]).all():
+        order = "sorted"
+    else:
+        order, size = "", min(size, _MOST_DRAWN)
+    if values.size > _MOST_DRAWN and is_float(values.dtype):
+        values = numpy.append(values[:: values.size // _MOST_DRAWN | 1], [values.min(), values.max()])
+    share = size / values.size
     special = [0, 1] if values.dtype == bool else _special(values, limits)
     counts = [int((numpy.isnan(values) if each != each else values == each).sum()) for each in special]
     among = [(each, math.ceil(count * share)) for each, count in zip(special, counts, strict=True) if count]
@@ -134,10 +144,10 @@ def stand_in_for(tensor: Tensor, seed: int) -> StandIn:
     if is_float(values.dtype) and (numpy.abs(rest).max() > 1 << 24 or (rest % 1).any()):
         options, ends = _of_fractions(rest.astype(numpy.float64), limits)
     else:
-        options, ends = _of_whole_numbers(rest, is_all=share == 1 and not among)
-    if values.size > 3 and share == 1 and (values[1:] >= values[:-1]).all():
-        options["order"] = f"{options.get('order', '')} sorted".strip()
-    among += [(each, 1) for each in ends[: max(like.size - sum(count for _, count in among), 0)]]
+        options, ends = _of_whole_numbers(rest, is_all and not among)
+    if order:
+        options["order"] = f"{options.get('order', '')} {order}".strip()
+    among += [(each, 1) for each in ends[: max(size - sum(count for _, count in among), 0)]]
     return StandIn(like, seed, options | ({"among": tuple(among)} if among else {}))
 
 

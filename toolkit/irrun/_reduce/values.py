@@ -18,6 +18,8 @@ from .._graph.program import Program
 from .._graph.types import flattened, is_integer, ordinary
 from .stand_ins import SHORT, StandIn, stand_in_for, tells_nothing
 
+_FEW = 1 << 16  # Floats. More are not worth searching for whole ones.
+
 Kept = Mapping[int, np.ndarray | None]  # For some tensors, the flat positions of their real values, or None for all.
 
 
@@ -113,7 +115,11 @@ def integers_in(contents: Iterable[Any]) -> set[int]:
     """The whole numbers in some tensors, such as token ids, which a message may quote."""
     arrays = (ordinary(each) for each in flattened(contents) if isinstance(each, np.ndarray))
     with np.errstate(invalid="ignore"):
-        whole = [each[each % 1 == 0] for each in arrays if each.dtype.kind in "iuf"]
+        whole = [
+            each[each % 1 == 0]
+            for each in arrays
+            if is_integer(each.dtype) or (each.dtype.kind == "f" and each.size <= _FEW)
+        ]
     return {int(number) for each in whole for number in np.unique(each).tolist()}
 
 

@@ -1,6 +1,7 @@
 // What was found: the ops and the user's line, the message, the explanation, and the files to take away.
 
 import { copyButton, fill, make } from "./base.js";
+import { onKeys } from "./keyboard.js";
 import { patientButton } from "./opened.js";
 
 function opRow(pane, op) {
@@ -16,7 +17,7 @@ export function culpritCard(pane, culprit, index) {
   const fold = (title, content) => make("details", { ontoggle: () => wanted() }, make("summary", {}, title), content);
   const loweredFold = Object.assign(fold("What it was lowered to", make("div.culprit-lowered", {}, lowered)), { hidden: true });
   const [explanation, said] = [make("div.culprit-explanation"), make("div.culprit-said", { role: "status", hidden: true })];
-  const folder = make("input", { "aria-label": "Folder to save into", title: "A folder on the kernel's machine", spellcheck: false, onkeydown: (event) => event.key === "Enter" && save.click() });
+  const folder = make("input", { "aria-label": "Folder to save into", title: "A folder on the kernel's machine", spellcheck: false, onkeydown: onKeys({ Enter: () => save.click() }) });
   const save = patientButton("button", "Save", "Write repro.py, report.md, the program and its inputs", async () => {
     await wanted();
     const reply = await pane.call("save", { index, folder: folder.value });
@@ -44,7 +45,7 @@ export function culpritCard(pane, culprit, index) {
   const wanted = () => (texts ??= fetchTexts());
 
   function update({ explanation: sentences, finished }, { running, explaining, unexplained }) {
-    if (explained !== Boolean(sentences)) [explained, texts] = [Boolean(sentences), finished ? fetchTexts() : null];
+    if (explained !== Boolean(sentences)) [explained, texts] = [Boolean(sentences), culprit.made ? fetchTexts() : null];
     const now = JSON.stringify([explained, running, explaining, unexplained[index]]);
     if (now === state) return;
     state = now;

@@ -158,6 +158,7 @@ class SearchPane(Pane):
         return {
             "key": id(culprit),
             "private": _private(culprit),
+            "made": culprit._made is not None,
             "backend": culprit.backend.name,
             "stage": culprit.outcome.stage,
             "finished": culprit._finished,

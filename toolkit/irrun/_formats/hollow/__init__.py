@@ -14,7 +14,7 @@ from ..._errors import IrrunError
 from ..._graph.program import Program
 from ..confined import inside
 from ..npz import read_npz
-from .base import Hollow, Opaque
+from .base import Hollow
 
 CONSTANTS = "constants.npz"
 VERSION = 2
@@ -30,8 +30,6 @@ def hollow(program: Program, *, clean: bool = True) -> Hollow:
         from .onnx import OnnxHollow
 
         return OnnxHollow(program, clean)
-    if program.format == "tflite":
-        return Opaque(program)
     from .text import HloHollow, MlirHollow
 
     return (HloHollow if program.format == "hlo" else MlirHollow)(program, clean)

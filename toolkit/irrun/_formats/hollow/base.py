@@ -68,14 +68,12 @@ class IrHollow(Hollow):
     def _read(self, arrays: Arrays) -> Program:
         (data,) = self.pieces(arrays)
         assert isinstance(data, bytes)
-        if self.program.format == "onnx":
-            return entries.choose(parts.of_bytes(data), None)
-        found, name = parts.of_text(data.decode()), self.program.entry.name.partition("~")[0]
+        found, name = parts.of_bytes(data), self.program.entry.name.partition("~")[0]
         return entries.choose(found, name if len(found[0].read().entries) > 1 else None)
 
 
 class Opaque(IrHollow):
-    """A file that irrun cannot write with other constants."""
+    """A file that irrun cannot read back, and so cannot write with other constants."""
 
     remains = "the program's file as it was given, with its constants and metadata"
 

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
 
 from ..._graph.program import Program
+from ..._redact import without_directories
 from ..onnx.writer import to_proto
 from .base import Arrays, IrHollow, Tensor
 
@@ -30,6 +31,8 @@ class OnnxHollow(IrHollow):
             for message in _messages(model):
                 for field in _METADATA.intersection(message.DESCRIPTOR.fields_by_name):
                     message.ClearField(field)
+                if isinstance(message, AttributeProto) and b"/" in message.s and message.s.isascii():
+                    message.s = without_directories(message.s.decode()).encode()
         found = list(_constants(model))
         self._places = [place for place, _ in found]
         super().__init__(program, [tensor for _, tensor in found])
@@ -71,13 +74,13 @@ def _constants(model: ModelProto) -> Iterator[tuple[int, Tensor]]:
         holder = next(iter(message.output), "") if hasattr(message, "op_type") else holder
         if isinstance(message, AttributeProto):
             if len(message.floats) > (0 if message.name == "value_floats" else _MOST_SETTINGS):
-                yield place, Tensor(holder, np.array(message.floats, np.float32), spelling="floats")
+                yield place, Tensor(str(holder), np.array(message.floats, np.float32), spelling="floats")
         elif isinstance(message, TensorProto) and message.data_type != TensorProto.STRING:
             with contextlib.suppress(ValueError, TypeError, KeyError):  # Bad data may be just what fails.
                 array = numpy_helper.to_array(message)
                 if array.dtype.isbuiltin != 1 and len(raw := numpy_helper.from_array(array).raw_data) != array.nbytes:
                     array = np.frombuffer(raw, np.uint8)  # Several elements to a byte.
-                yield place, Tensor(message.name or holder, array, spelling="bytes")
+                yield place, Tensor(str(message.name or holder), array, spelling="bytes")
 
 
 def _set(message: Any, array: np.ndarray) -> bytes:
