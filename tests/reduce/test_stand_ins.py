@@ -60,6 +60,13 @@ def test_the_scale_is_kept(mean, std):
     assert abs(array.mean() - mean) < std and 0.8 < array.std() / std < 1.25 and not np.isin(real, array).any()
 
 
+def test_a_large_tensor_keeps_its_extremes_and_its_share_of_zeros():
+    real = RANDOM.standard_normal((2500, 1000), np.float32).clip(0)
+    real[7, 7] = 300
+    array = made(real).array
+    assert array.flags.owndata and array.max() == 300 and abs((array == 0).mean() - 0.5) < 0.01
+
+
 def test_what_makes_a_tensor_valid_is_kept():
     assert sorted(made(RANDOM.permutation(1234)).array) == list(range(1234))
     assert (np.diff(made(np.sort(RANDOM.normal(size=50))).array) >= 0).all()

@@ -160,3 +160,21 @@ def test_a_debugger_gives_its_attempts_as_values(hold):
     assert [each.ops for each in debugger.attempts if each.kept][:2] == [2, 1]
     debugger.close()
     assert debugger.attempts == []
+
+
+@pytest.mark.slow
+def test_it_says_first_that_the_reproducer_needs_real_values(show):
+    text = """func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+      %w = stablehlo.constant dense<[1.25, 7.3125, 2.5]> : tensor<3xf32>
+      %y = stablehlo.multiply %x, %w : tensor<3xf32>
+      return %y : tensor<3xf32>
+    }"""
+    tool = 'if grep -q multiply "$0" && grep -qi "7.*3125\\|0000ea40" "$0"; then echo "error: no"; exit 1; fi'
+    pane = SearchPane(Workspace(irrun.load(text), irrun.backend("command", argv=["sh", "-c", tool, "{program}"])))
+    try:
+        assert found(pane).real_values == {"%w": 3} and pane.workspace.culprits[0].confirmed
+        first = show(pane).page.locator(".irrun-culprit-head > :first-child")
+        expect(first).to_be_visible()
+        expect(first).to_contain_text("holds real values, since the failure went away with stand-ins for them: 3 of 3")
+    finally:
+        pane.workspace.close()

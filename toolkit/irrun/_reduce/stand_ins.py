@@ -71,7 +71,7 @@ class StandIn:
         like = self.like
         if self.number is not None:
             return numpy.full(like.shape, self.number, like.dtype)
-        values = stand_in(*self._arguments, **self.options)
+        values = stand_in(*self._arguments, **self.options).copy()  # It may be a view of a longer storage.
         if like.dtype.kind == "c":
             return values.view(like.dtype).reshape(like.shape)
         return (values.astype(str) if like.dtype.hasobject else values).astype(like.dtype, copy=False)
