@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._backends.outcome import FAILED_CHECK, Outcome
 from .._backends.session import Session
 from .._engine.devices.placement import resident
@@ -168,7 +170,7 @@ class Conclusion:
         source = rows[count - 1]
         spoiled = self._dependencies.tainted_from(positions=[self.findings.rows.index(source)])
         after = [row for row in rows[count:] if any(self._dependencies.base(v.name) in spoiled for v in row.node.reads)]
-        if not after or not source.cells.get("error"):
+        if not after or not 0 < source.cells.get("error", 0) < np.inf:
             return False
         last = next((row for row in after if row.cells.get("accumulated_bad")), after[-1])
         source.verdict = "at fault"

@@ -42,6 +42,7 @@ class Assessment:
         self._floor: Any = 0.0
         self._exact: np.ndarray | None = None
         self._spread: np.ndarray | None = None
+        self._is_wild: Any = False  # Where some probe differs from the reference by a NaN or an infinity.
         self._noise: Any = 0.0
         self._fruitless = 0
         is_alike = actual.dtype == expected.dtype or (any_width and is_inexact(actual.dtype))
@@ -100,7 +101,8 @@ class Assessment:
             if np.shape(probe) == self.expected.shape and (self.overflowed is not None or not is_wide):
                 moved = self._field(self._rounded(probe) if is_wide else np.asarray(probe), specials=True)
                 moved = moved if self.overflowed is None else np.where(self.overflowed == is_wide, moved, 0)
-                self._spread = moved if self._spread is None else np.maximum(self._spread, moved)
+                self._is_wild = self._is_wild | np.isinf(moved)
+                self._spread = np.maximum(0 if self._spread is None else self._spread, np.nan_to_num(moved, posinf=0))
         self.difference = after = self._judged()
         self._fruitless += bool(after and after.bad > 0.75 * before.bad)
         is_jump = before.kind == "nan" or not is_inexact(self.expected.dtype) or not self._is_budgeted
@@ -140,7 +142,8 @@ class Assessment:
     def _by_tolerance(self) -> Difference | None:
         """For integers, and where the user has set a tolerance. Of the added errors only jumps count."""
         actual, expected = self.actual, self.expected
-        if (spread := self._spread) is not None:
+        if self._spread is not None:
+            spread = np.where(self._is_wild, np.inf, self._spread)
             rtol = plain_tolerance(expected.dtype)[0] if is_inexact(expected.dtype) else 0
             jumps = spread > rtol * (magnitude(expected) + typical(expected))
             actual = np.where(jumps & (distance(actual, expected) <= 2 * spread), expected.astype(actual.dtype), actual)
@@ -154,7 +157,8 @@ class Assessment:
         around = 0.0 if self._spread is None else _of_neighbours(self._spread)
         exact = self.expected if self._exact is None else self._exact
         has_excuses = self._spread is not None or isinstance(self._noise, np.ndarray | np.generic)
-        fields = [np.broadcast_to(each, shape) for each in (self._noise, spread, around, self._floor) if has_excuses]
+        excusing = self._noise, spread, self._is_wild, around, self._floor
+        fields = [np.broadcast_to(each, shape) for each in excusing if has_excuses]
         squares = peak = 0.0
         over = far = special = worst = 0
         for start, (actual, expected, right, *excuses) in slices(self.actual, self.expected, exact, *fields):
@@ -226,14 +230,15 @@ def settle(assessments: Sequence[Assessment | None], opinions: Opinions) -> None
             assessment.consider_probes(of(runs, index), of(wide, index))
 
 
-def _excused(off: Any, size: Any, allowed: Any, peak: float, noise: Any, spread: Any, around: Any, floor: Any) -> Any:
+def _excused(off: Any, size: Any, allowed: Any, peak: float, *excuses: Any) -> np.ndarray:
     """Errors as multiples of what is allowed. The smaller the reference's error, the more a backend's may exceed it."""
+    noise, spread, is_wild, around, floor = excuses
     by_noise = np.maximum(4 * noise, np.minimum(16 * noise, 1e-4 * size))
-    by_spread = np.maximum(np.nan_to_num(spread, posinf=0), around) / 2
+    by_spread = np.maximum(spread, around) / 2
     # These are estimates, so they have the usual headroom also where the op's own budget, like a cast's, has none.
     ratio = off / np.maximum(allowed + floor, np.maximum(by_noise, by_spread) * (_PEAK / peak))
     # Where a tie makes the value jump, the whole jump is allowed. For a cast, one step is such a jump.
-    is_within = (off <= spread) & (spread > 3 * (peak - 1) * allowed) & (np.isinf(off) | np.isfinite(spread))
+    is_within = ((off <= spread) & (spread > 3 * (peak - 1) * allowed)) | (np.isinf(off) & is_wild)
     return np.where(is_within, np.fmin(ratio, 0.5), np.where(np.isinf(off), np.inf, ratio))
 
 

@@ -55,8 +55,8 @@ _SATURATES = re.compile(
     r"^(special)?(tanh|sin|sine|cos|cosine|expit|ndtr|logndtr|erfc?|[cs]?elu|glu|logaddexp2?)$|sigmoid|logistic|gelu|silu"
     r"|swish|mish|soft(plus|max)|attention|lstm|gru|rnn|entropy|loss|^fused(conv|gemm)"
 )
-# Near zero they are `exp(x) - 1`, whose error does not shrink with its operand.
-_LESS_ONE = re.compile(r"[cs]?elu")
+# Their very definitions add or subtract one, as in `exp(x) - 1`. That error is plain rounding, at any scale.
+_CANCELS = re.compile(r"[cs]?elu|\w*gelu|softplus|mish|logsigmoid")
 # Any of them is right if it is exact for operands that differ by rounding, however much that changes its result.
 _SOLVES = re.compile(
     r"cholesky|solve|inverse|^(linalg)?(p?inv|s?(log)?det|lstsq|lu|qr|svd|eig|matrixpower|cond)"
@@ -138,6 +138,11 @@ def saturates(node: Node) -> bool:
     return bool(_SATURATES.search(kind_of(node))) and family_of(node) in ("function", "norm", "other")
 
 
+def cancels(node: Node) -> bool:
+    """Whether its absolute floor is the rounding of its definition, and no approximation of a backend's."""
+    return bool(_CANCELS.fullmatch(kind_of(node)))
+
+
 def solves(node: Node) -> bool:
     """Whether it factors, inverts or solves, so that its error grows with the condition of its operand."""
     return bool(_SOLVES.search(kind_of(node)) or _SOLVES.search(str(node.attrs.get("call_target_name", ""))))
@@ -147,7 +152,7 @@ def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype, scale: float 
     """The absolute error that an op may make. Only one that saturates has any."""
     if not saturates(node):
         return 0.0
-    if not _LESS_ONE.fullmatch(kind_of(node)):
+    if not (cancels(node) and "gelu" not in kind_of(node)):  # A GELU multiplies that error by its operand.
         scale = Tolerance(scale=scale).given(operands).scale
     return absolute_floor(dtype, scale)
 

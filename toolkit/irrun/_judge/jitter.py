@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._engine.evaluator import Context, Executor, How
+from .._engine.witness import is_tied_to_type
 from .._graph.model import Node
 from .._graph.types import dtype_named, is_inexact, is_narrow
-from .budgets import budget_of, coarseness, family_of, floor_of, kind_of, solves, unit
+from .budgets import budget_of, cancels, coarseness, family_of, floor_of, kind_of, solves, unit
 from .metrics import limits, slices, typical
 from .tolerance import Tolerance
 
@@ -65,7 +66,13 @@ class Jittered:
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         family, kind, shaker = family_of(node), kind_of(node), self.shaker.within(*context.path)
-        if (family == "divides" and not _divides_exactly(node, operands)) or solves(node):
+        if shaker.sign < 0 and not (node.writes or node.aliases or is_tied_to_type(node)):
+            operands = list(map(_flushed, operands))
+        if (
+            (family == "divides" and not _divides_exactly(node, operands))
+            or solves(node)
+            or _may_cancel(node, operands)
+        ):
             operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]
         results, how = self.inner(node, operands, context)
         if family in ("moves", "steps", "divides", "casts") or node.unstable:
@@ -78,7 +85,10 @@ class Jittered:
                 least = typical(result) if adds_up else 0
                 dtype = self.like or result.dtype
                 amount = 2 * budget_of(node, operands, result, dtype).relative * coarseness(dtype, self.tolerance)
-                moved = shaker.within(index).shaken(result, min(amount, 0.5), least)
+                floor = floor_of(node, operands, dtype) if cancels(node) else 0
+                moved = shaker.within(index).shaken(result, min(amount, 0.5), floor / amount or least)
+                if floor and shaker.sign < 0:  # It may cancel altogether.
+                    moved[np.abs(result) < floor] = 0
                 if node.writes and result.flags.writeable:
                     result[...] = moved
                 else:
@@ -177,6 +187,26 @@ def is_short(array: np.ndarray) -> bool:
 
 def _is_floats(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_inexact(value.dtype) and bool(value.size)
+
+
+def _flushed(value: Any) -> Any:
+    """As hardware reads it that takes subnormal numbers for zero. None does in the types whose range is short."""
+    if not _is_floats(value) or value.dtype.kind == "c" or (smallest := float(limits(value.dtype).tiny)) > 1e-30:
+        return value
+    is_subnormal = (np.abs(value) < smallest) & (value != 0)
+    return np.where(is_subnormal, 0, value).astype(value.dtype) if is_subnormal.any() else value
+
+
+def _may_cancel(node: Node, operands: Sequence[Any]) -> bool:
+    """Whether it adds up terms whose sum may be far smaller than its rounding errors, which go by the terms.
+
+    For a product, the reference's own error tells how large those are, unless there is no wider type to tell it by.
+    """
+    family, floats = family_of(node), [each for each in operands if _is_floats(each)]
+    if family not in ("sum", "product", "norm") or any(is_narrow(each.dtype) for each in floats):
+        return False
+    is_widest = any(each.dtype.name in ("float64", "complex128") for each in floats)
+    return (family == "sum" or is_widest) and not all(map(is_short, floats))
 
 
 def _divides_exactly(node: Node, operands: Sequence[Any]) -> bool:

@@ -105,6 +105,7 @@ class _Widening:
     declared: Executor
     name: str = "The reference, in float64"
 
+    @np.errstate(all="ignore")
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.role != "constant" and not is_tied_to_type(node):
             try:
