@@ -1,5 +1,6 @@
 """Files whose ops come in another order, or in other words, than today's module has them."""
 
+import copy
 import random
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import nn
 
 import irrun
 from compare.exported import export
-from compare.test_provenance import change_weight, faults, nodes, set_attribute
+from compare.test_provenance import change_weight, faults, in_half, nodes, set_attribute
 
 STEPS = {
     "linear": lambda x, linear, _: linear(x),
@@ -156,6 +157,9 @@ def test_a_published_export_of_an_older_release(attention, has_scopes):
     references = comparison.table.set_index("name")["reference"]
     projections = [named[f"/encoder/layer.0/attention/self/{each}/Add"].name for each in ("query", "key", "value")]
     assert list(references[projections]) == ["linear", "linear_1", "linear_2"]
+
+    if attention == "sdpa" and not has_scopes:
+        irrun.compare(in_half(copy.deepcopy(file)), args, reference=module).assert_ok()
 
     query, softmax = (
         named[f"/encoder/layer.{each}"] for each in ("1/attention/self/query/MatMul", "4/attention/self/Softmax")

@@ -86,7 +86,9 @@ def test_the_first_of_two_faults_is_blamed():
 def test_magnified_rounding_blames_no_op():
     before = mlir("%c = constant dense<41.0>", "%q = divide %x, %c", "%r = floor %q")
     after = mlir(f"%c = constant dense<{float(np.float32(1 / 41))}>", "%q = multiply %x, %c", "%r = floor %q")
-    found = irrun.diff(before, after, np.float32([41, 82, 100, 150, 200, 250]))
+    x = np.float32([41, 82, 100, 150, 200, 250])
+    assert irrun.diff(before, after, x).ok
+    found = irrun.diff(before, after, x, rtol=1e-5)
     assert (found.ok, found.suspects) == (False, [])
     assert "rounding" in found.summary
 
@@ -109,13 +111,15 @@ def test_text_that_is_cut_short_has_no_results_to_compare():
     assert list(found.table["verdict"]) == ["agrees", "not aligned"]
 
 
-def test_random_values_are_not_compared():
+def test_the_same_random_op_draws_the_same_numbers_and_another_is_not_compared():
     lines = ["a = f32[] constant(0)", "b = f32[] constant(1)", "noise = f32[6] rng(a, b), distribution=rng_uniform"]
     before = hlo(*lines, "s = f32[6] sine(x)", "ROOT r = f32[6] add(s, noise)")
     found = irrun.diff(before, before.replace("noise", "other"), X)
     assert (found.ok, found.changes) == (True, [])
     assert "random" in found.summary
     assert irrun.diff(before, before.replace("sine", "tanh"), X).first_mismatch.name == "s"
+    assert irrun.diff(before, before.replace("add(", "divide("), X).first_mismatch.name == "r"
+    assert irrun.diff(before, before.replace("rng_uniform", "rng_normal"), X).verdict == "unknown"
 
 
 def test_missing_constants_get_the_same_stand_ins():

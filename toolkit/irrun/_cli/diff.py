@@ -17,6 +17,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", help="a model, IR, a log or a test-case folder; - reads standard input")
     parser.add_argument("after", help="another, of any format")
     parser.add_argument("--entry", action="append", help="which program of each file; give it twice if they differ")
+    parser.add_argument("--rtol", type=float, help="a relative tolerance for the results, in place of the usual rule")
+    parser.add_argument("--atol", type=float, help="an absolute tolerance, likewise")
     add_inputs(parser)
     add_trusted(parser)
 
@@ -27,7 +29,8 @@ def perform(options: argparse.Namespace) -> Report:
         raise IrrunError("--entry is given once for both programs, or twice: for before, then for after.")
     sources = {name: source_of(name) for name in dict.fromkeys((options.before, options.after))}
     before, after = sources[options.before], sources[options.after]
-    found = irrun.diff(before, after, options.inputs, entry=(entries[0], entries[-1]), trusted=options.trusted)
+    given = {name: getattr(options, name) for name in ("rtol", "atol", "trusted")}
+    found = irrun.diff(before, after, options.inputs, entry=(entries[0], entries[-1]), **given)
     data = {key: getattr(found, key) for key in ("ok", "verdict", "summary", "changes", "notes", "inputs_generated")}
     data |= {
         "first_mismatch": describe_node(found.first_mismatch),

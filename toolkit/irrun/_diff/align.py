@@ -13,7 +13,7 @@ from .graph import Graph, Op, Slot
 from .lookalikes import Lookalikes
 from .meaning import common_name, commutes
 from .numbering import Numbering, outline
-from .runs import Values
+from .values import Values
 
 Pair = tuple[Slot, Slot]
 
@@ -57,6 +57,9 @@ class Alignment:
             self._backward(self._reads_the_same, self._is_spare)
             self._forward(self._exact_key, self._kind_key)
             self._forward(self._exact_key, self._kind_key, self._operand_key)
+            self._without_results()
+            if len(self.twin) == count:
+                self._stranded()
             if len(self.twin) == count:
                 break
         self._link_rewrites()
@@ -119,11 +122,7 @@ class Alignment:
 
     def _identical(self, alone: bool) -> None:
         """Ops that compute the same from the inputs. Duplicates wait at first, as their users tell them apart."""
-        groups: dict[int, tuple[list[Op], list[Op]]] = defaultdict(lambda: ([], []))
-        for side, graph in enumerate((self.before, self.after)):
-            for op in self._unpaired(graph):
-                groups[self.numbers.of[op]][side].append(op)
-        for olds, news in groups.values():
+        for olds, news in self._grouped(self.numbers.of.get):
             if not alone or len(olds) == len(news) == 1:
                 for old, new in zip(olds, news, strict=False):
                     self._pair(old, new)
@@ -191,6 +190,30 @@ class Alignment:
                         table[each(chosen)].pop(chosen, None)
                     self._pair(chosen, new)
                     break
+
+    def _without_results(self) -> None:
+        """No user tells which store or loop is which. Where both sides have equally many of a kind left, order does."""
+        for olds, news in self._grouped(lambda op: None if op.outputs else op.kind):
+            for old, new in zip(olds, news, strict=True) if len(olds) == len(news) else ():
+                self._pair(old, new)
+
+    def _stranded(self) -> None:
+        """An op between rewritten ones, whose values are not known, is itself if no other does the same."""
+        for key in (self.numbers.label.get, lambda op: (self.numbers.label[op], op.node.name)):
+            for olds, news in self._grouped(lambda op, key=key: None if op.is_literal else key(op)):
+                if len(olds) == len(news) == 1 and olds[0].outputs and news[0].outputs and not self.numbers.loosely:
+                    ours, theirs = olds[0].outputs[0], news[0].outputs[0]
+                    if not (self.values and self.values.comparable(ours, theirs)):
+                        self._pair(olds[0], news[0])
+
+    def _grouped(self, key: Callable[..., Hashable | None]) -> list[tuple[list[Op], list[Op]]]:
+        """The unpaired ops of both sides, by a key. Those without one are left out."""
+        groups: dict[Hashable, tuple[list[Op], list[Op]]] = defaultdict(lambda: ([], []))
+        for side, graph in enumerate((self.before, self.after)):
+            for op in self._unpaired(graph):
+                if (found := key(op)) is not None:
+                    groups[found][side].append(op)
+        return list(groups.values())
 
     def _choose(self, new: Op, candidates: dict[Op, None]) -> Op | None:
         if not 0 < len(candidates) <= _MOST_CANDIDATES or not self._variables(new) or not new.outputs:

@@ -15,7 +15,7 @@ import numpy as np
 
 from .align import Alignment, Pair
 from .graph import Op, Slot, upstream
-from .runs import Values
+from .values import Values
 
 _MOST_RERUNS = 24
 _NEAREST = 6
@@ -49,7 +49,7 @@ class Blame:
     def faults(self) -> list[Fault]:
         """The earliest first. There is one at least if any result differs."""
         found = [fault for pair in self._wrong() if (fault := self._trace(pair))]
-        if not found:
+        if not found and not self.values.tolerance.is_own:  # The user's tolerance is one for the results.
             found = [fault for pair in self._masked() if (fault := self._trace(pair)) and not fault.is_rounding]
         return sorted(found, key=lambda fault: (fault.is_rounding, fault.pair[0].position))
 
@@ -57,7 +57,7 @@ class Blame:
         """A value that was only reshaped was linked for being equal."""
         difference = self.values.difference(old, new)
         if difference and difference.kind == "shape" and difference.actual.size == difference.expected.size:
-            return not self.values.judged(old, difference.actual.ravel(), difference.expected.ravel())
+            return not self.values.judged(old, new, self.values.everything[old], reshaped=True)
         return self.values.agree(old, new)
 
     def _wrong(self) -> Iterator[Pair]:
@@ -75,10 +75,11 @@ class Blame:
 
     def _masked(self) -> Iterator[Pair]:
         """Values that differ though no result does, with nothing changed after them that could make up for it."""
-        alignment, label = self.alignment, self.alignment.numbers.label
+        alignment, label, narrowing = self.alignment, self.alignment.numbers.label, self.values.narrowing
         if alignment.numbers.loosely:
             return
         changed = [op for graph in (alignment.before, alignment.after) for op in graph.ops if op not in alignment.twin]
+        changed = [op for op in changed if not (narrowing and op in narrowing.casts)]
         twins = [(op, alignment.twin[op]) for op in alignment.before.ops if op in alignment.twin]
         for old, new in twins:
             operands = alignment.operand_pairs(old, new)
@@ -102,6 +103,10 @@ class Blame:
         return None
 
     def _earlier(self, pair: Pair) -> Pair | None:
+        if narrowing := self.values.narrowing:
+            inner = narrowing.uncast(pair[0]), narrowing.uncast(pair[1])
+            if inner != pair and self.values.difference(*inner):
+                return inner
         operands = self._operands(pair)
         differing = [each for each in dict.fromkeys(operands) if self.values.difference(*each)]
         differing.sort(key=lambda each: self._onset.get(each[0], np.inf))
@@ -177,20 +182,21 @@ class Blame:
             return None
         (old, new), actual = candidate, self.values.everything
         rerun = self.values.rerun({old: actual[new]})
-        if pair[0] not in rerun or self.values.judged(pair[0], actual[pair[1]], rerun[pair[0]]):
+        if pair[0] not in rerun or self.values.judged(*pair, rerun[pair[0]]):
             return None
         if old.op and new.op and old.op.kind == new.op.kind:
             return candidate
         for op in upstream([pair[0]], self._settled):
             is_next = old in op.inputs and op not in self.alignment.twin and op.outputs[0] in rerun
-            if is_next and not self.values.judged(op.outputs[0], actual[new], rerun[op.outputs[0]]):
+            if is_next and not self.values.judged(op.outputs[0], new, rerun[op.outputs[0]]):
                 old = op.outputs[0]
         return old, new
 
     def _fault(self, pair: Pair, user: Op | None) -> Fault:
         old = pair[0]
         operands = self._operands(pair)
-        if self._is_unchanged(pair) and all(self.values.agree(*each) for each in operands):
+        overflows = self.values.is_narrowed(*pair) and getattr(self.values.difference(*pair), "kind", "") == "nan"
+        if self._is_unchanged(pair) and all(self.values.agree(*each) for each in operands) and not overflows:
             held = self.values.values
             if not all(np.array_equal(held[ours], held[theirs]) for ours, theirs in operands):
                 return Fault(pair, [], is_rounding=True)

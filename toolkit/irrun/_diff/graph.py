@@ -26,12 +26,16 @@ _NOTES = ("torch.symbolic_int", "torch.bind_symbolic_shape", "aten._assert_tenso
 
 @dataclass(eq=False, slots=True)
 class Slot:
-    """One tensor or number. A value of a function has a slot for each call. An input has no `op`."""
+    """One tensor or number. A value of a function has a slot for each call. An input has no `op`.
+
+    `spelled` is its type with all that the format says of it, such as a layout or an encoding.
+    """
 
     name: str
     type: Type
     op: Op | None = field(default=None, repr=False)
     index: int = 0
+    spelled: str = ""
 
     @property
     def is_literal(self) -> bool:
@@ -47,6 +51,8 @@ class Op:
     """One use of a node. `operands` and `results` go with the node's; `inputs` and `outputs` are their slots.
 
     `kind` and `attrs` say what it does in words that do not depend on the format. A named constant has no `path`.
+    The rest counts only between programs in one language: `hints` are attributes that leave its results alone, and
+    `details` is whatever may also be left unsaid.
     """
 
     node: Node
@@ -59,6 +65,8 @@ class Op:
     regions: tuple[Graph, ...] = ()
     kind: str = ""
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    hints: Mapping[str, Any] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
     is_literal: bool = False
 
     def __str__(self) -> str:
@@ -67,14 +75,19 @@ class Op:
 
 @dataclass(eq=False)
 class Graph:
-    """In a region, `inputs` ends with the values that it captures. `final` has the inputs after all writes."""
+    """In a region, `inputs` ends with the values that it captures. `final` has the inputs after all writes.
 
+    `ending` describes the op that hands on the results, where the format has one.
+    """
+
+    function: Function
     inputs: list[Slot] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
     outputs: list[Slot] = field(default_factory=list)
     parameters: tuple[Tree, ...] = ()
     results: tuple[Tree, ...] = ()
     final: tuple[Tree, ...] = ()
+    ending: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def checks(self) -> list[Op]:
@@ -107,22 +120,27 @@ def upstream(slots: Iterable[Slot], stop: Any = ()) -> list[Op]:
     return sorted(found, key=lambda op: op.position)
 
 
+def is_dissolved(node: Node) -> bool:
+    """Whether a graph may have no op for it."""
+    return node.role == "wrapper" or node.op in (*_NOTES, *_PACKS, *_PICKS)
+
+
 def flatten(program: Program) -> Graph:
-    return _Builder(program, iter(range(MAX_OPS))).build(program.entry, {})
+    return _Builder(program, program.entry, iter(range(MAX_OPS))).build({})
 
 
 class _Builder:
-    def __init__(self, program: Program, allowance: Iterator[int]) -> None:
-        self.program, self.graph = program, Graph()
+    def __init__(self, program: Program, function: Function, allowance: Iterator[int]) -> None:
+        self.program, self.graph = program, Graph(function)
         self._allowance = allowance
         self._named: dict[str, Slot] = {}
         self._imports: dict[Slot, Slot] = {}
         self._base: Any = None
         self._writers: dict[str, Op] = {}
 
-    def build(self, function: Function, outer: Mapping[str, Tree], given: Sequence[Tree] | None = None) -> Graph:
+    def build(self, outer: Mapping[str, Tree], given: Sequence[Tree] | None = None) -> Graph:
         """`given` are outer values that stand for the function's parameters."""
-        graph = self.graph
+        graph, function = self.graph, self.graph.function
         scope = {each.name: self._imported(outer[each.name]) for each in function.captures if each.name in outer}
         if given is None:
             graph.parameters = tuple(_tree(value.name, value.type, None, graph.inputs) for value in function.inputs)
@@ -169,8 +187,8 @@ class _Builder:
         is_branching = node.op == "hlo.conditional" and len(operands) == len(node.regions) + 1
         inputs, regions = list(slots_in(operands[:1] if is_branching else operands)), []
         for index, region in enumerate(node.regions):
-            builder = _Builder(self.program, self._allowance)
-            regions.append(builder.build(region, scope, operands[index + 1 :][:1] if is_branching else None))
+            builder = _Builder(self.program, region, self._allowance)
+            regions.append(builder.build(scope, operands[index + 1 :][:1] if is_branching else None))
             inputs += builder._captured()
         op = Op(node, path, len(self.graph.ops), operands, inputs=inputs, regions=tuple(regions))
         op.results = tuple(_tree(value.name, value.type, op, op.outputs) for value in node.outputs)
@@ -210,7 +228,9 @@ class _Builder:
         """Makes inputs of the outer slots that are used, in an order that does not depend on the order of the ops."""
         outer = {inner: slot for slot, inner in self._imports.items()}
         found: dict[Slot, Slot] = {}
-        seen, pending = set(), self.graph.outputs[::-1]
+        read = {slot.op for op in self.graph.ops for slot in op.inputs}
+        effects = (slot for op in self.graph.ops if op not in read for slot in op.inputs)  # Such as a store's operands.
+        seen, pending = set(), [*self.graph.outputs, *effects][::-1]
         while outer and pending:
             slot = pending.pop()
             if slot in outer:

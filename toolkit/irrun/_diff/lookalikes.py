@@ -10,9 +10,9 @@ from functools import lru_cache
 import numpy as np
 
 from .._graph.types import is_inexact
-from .._judge.tolerance import judge
+from .._judge.tolerance import Tolerance, judge, plain_tolerance
 from .graph import Slot
-from .runs import Values
+from .values import Values
 
 _SAMPLE = 256
 _NEIGHBOURS = 6
@@ -35,14 +35,21 @@ class Lookalikes:
         if not (sketch := self._sketch(new)):
             return []
         size, total, scale = sketch
-        bucket, values = self._by_size.get(size, []), self._values.values
+        bucket = self._by_size.get(size, [])
         middle = bisect_left(bucket, (total,))
         near = [
             (order, old)
             for other, order, old in bucket[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
             if abs(other - total) <= 0.02 * scale
         ]
-        return [old for _, old in sorted(near) if _same(values[new].ravel(), values[old].ravel())]
+        return [old for _, old in sorted(near) if self._same(old, new)]
+
+    def _same(self, old: Slot, new: Slot) -> bool:
+        expected, actual = (self._values.values[slot].ravel() for slot in (old, new))
+        if narrowing := self._values.narrowing if self._values.is_narrowed(old, new) else None:
+            rtol = plain_tolerance(narrowing.dtype)[0]
+            return not judge(actual, expected, tolerance=Tolerance(rtol), any_width=is_inexact(actual.dtype))
+        return actual.dtype == expected.dtype and (np.array_equal(actual, expected) or not judge(actual, expected))
 
     def _sketch(self, slot: Slot) -> tuple[int, float, float] | None:
         """None for a value that tells too little: masks, splats and small counts are equal by chance."""
@@ -55,10 +62,6 @@ class Lookalikes:
             is_telling = len(np.unique(sample)) > 3 or (is_inexact(value.dtype) and (sample * 16 % 1).any())
         weighted = sample * _weights()[: sample.size]
         return (value.size, float(weighted.sum()), float(np.abs(weighted).sum())) if is_telling else None
-
-
-def _same(actual: np.ndarray, expected: np.ndarray) -> bool:
-    return actual.dtype == expected.dtype and (np.array_equal(actual, expected) or not judge(actual, expected))
 
 
 @lru_cache

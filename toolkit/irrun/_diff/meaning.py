@@ -19,10 +19,12 @@ _FAMILIES = {
     **dict.fromkeys(("hlo", "stablehlo", "mhlo", "chlo"), "hlo"),
     **dict.fromkeys(("aten", "torch", "prims", "higher_order"), "aten"),
 }
-_METADATA = re.compile(
-    r"frontend_attributes|control-predecessors|origin|statistics|xla_shape|layout|(operand|result)_layouts"
-    r"|operand_layout_constraints|original_value|api_version|consumed_inputs|__.*"
+_LOCATIONS = ("origin", "original_value", "statistics")
+_HINTS = re.compile(
+    r"frontend_attributes|control-predecessors|xla_shape|layout|(operand|result)_layouts|operand_layout_constraints"
+    r"|api_version|consumed_inputs|__.*"
 )
+_AXES = ("axis", "dim", "dimension")
 _HLO_KINDS = {"conditional": "case", "if": "case", "opt_barrier": "optimization_barrier", "topk": "top_k"}
 # What `TRANSLATIONS` restates in other words, or gives for the sake of another op's kernel.
 _RESTATED = {
@@ -92,19 +94,37 @@ def common_attributes(op: Op) -> dict[str, Any]:
     return {_COMMON_ATTRIBUTES[name]: value for name, value in op.attrs.items() if name in _COMMON_ATTRIBUTES}
 
 
+def is_same_axis(name: str, first: Any, second: Any, *ops: Op) -> bool:
+    """Whether one counts from the end, where only one of the ops knows its operand's rank."""
+    ranks = [len(op.inputs[0].type.shape) for op in ops if op.inputs and isinstance(op.inputs[0].type, TensorType)]
+    if name not in _AXES or len(ranks) != 1 or not (isinstance(first, int) and isinstance(second, int)):
+        return False
+    return min(first, second) < 0 and abs(first - second) == ranks[0]
+
+
 def commutes(op: Op) -> bool:
     return len(op.inputs) == 2 and not op.attrs and common_name(op) in _COMMUTATIVE
 
 
 def interpret(graph: Graph, translate: bool) -> None:
-    """Fill in each op's `kind` and `attrs`. Without `translate` both programs have one format, and keep its words."""
+    """Fill in each op's `kind` and `attrs`. Without `translate` both are in one language, and keep its words."""
     for op in graph.walk():
+        written = {
+            name: value
+            for key, value in op.node.attrs.items()
+            if (name := key.removeprefix("mhlo.")) not in _LOCATIONS and not _names_regions(value)
+        }
         attrs = {
             _RENAMED.get(name, name) if translate else name: map_attribute(value, _plain)
-            for key, value in op.node.attrs.items()
-            if not _METADATA.fullmatch(name := key.removeprefix("mhlo.")) and not _names_regions(value)
+            for name, value in written.items()
+            if not _HINTS.fullmatch(name)
         }
         op.kind, op.attrs = op.node.op, attrs
+        if not translate and not op.is_literal:
+            op.hints = {name: each for name, each in written.items() if name not in attrs or name == "backend_config"}
+            if isinstance(earlier := op.hints.get("control-predecessors"), tuple):  # They go by name.
+                op.hints = {**op.hints, "control-predecessors": len(earlier)}
+            op.details = {name: each for name, each in written.items() if name in attrs and name not in _AXES}
         if op.is_literal:
             op.kind, op.attrs = "constant", {}
         elif family(op) == "hlo":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,14 @@ from .meaning import common_name, commutes, family
 
 
 class Numbering:
-    """`label` is what an op does, and `of` what an op or a slot holds. `loosely` goes by the ops' names alone."""
+    """`label` is what an op does, and `of` what an op or a slot holds. `loosely` goes by the ops' names alone.
 
-    def __init__(self, loosely: bool) -> None:
-        self.loosely = loosely
+    With `one_language`, both graphs are of one format, or both are MLIR, so that other words are a change. With
+    `any_width`, an op is the same whatever floats it gives.
+    """
+
+    def __init__(self, loosely: bool, one_language: bool, any_width: bool = False) -> None:
+        self.loosely, self.one_language, self._any_width = loosely, one_language, any_width
         self.label: dict[Op, int] = {}
         self.of: dict[Op | Slot, int] = {}
         self._known: dict[Hashable, int] = {}
@@ -50,8 +55,12 @@ class Numbering:
         if self.loosely:
             return common_name(op)
         # Only in HLO does the type of a result say what the op does, and is it always written.
-        types = tuple(outline(slot.type) for slot in op.outputs) if family(op) == "hlo" else len(op.node.outputs)
+        types = tuple(map(self._outline, op.outputs)) if family(op) == "hlo" else len(op.node.outputs)
         return op.kind, frozen(op.attrs), types
+
+    def _outline(self, slot: Slot) -> Hashable:
+        is_float = self._any_width and isinstance(slot.type, TensorType) and "float" in slot.type.dtype
+        return outline(replace(slot.type, dtype="float32") if is_float else slot.type)  # type: ignore[call-arg]
 
     def _intern(self, *key: Hashable) -> int:
         return self._known.setdefault(key, len(self._known))

@@ -13,7 +13,7 @@ from .._errors import IrrunError
 from .._formats.coerce import is_token
 from .._formats.inputs import arguments_of, checked_args
 from .._graph.program import Program
-from .._graph.types import ScalarType, TensorType, dtype_named
+from .._graph.types import ScalarType, TensorType, dtype_named, is_float
 from .align import Pair
 from .graph import Graph, Slot, Tree, slots_in
 from .numbering import outline
@@ -95,5 +95,6 @@ def _filled(tree: Tree, values: Mapping[Slot, Any]) -> Any:
     if isinstance(tree.type, TensorType) and value is not None:
         with contextlib.suppress(TypeError, ValueError), np.errstate(all="ignore"):
             cast = np.asarray(value).astype(dtype_named(tree.type.dtype), copy=False)
-            return cast if cast is value or np.array_equal(cast, value) else value
+            is_rounded = is_float(cast.dtype) and is_float(np.asarray(value).dtype)
+            return cast if cast is value or is_rounded or np.array_equal(cast, value) else value
     return value

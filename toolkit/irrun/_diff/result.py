@@ -19,7 +19,7 @@ from .blame import Fault
 from .changes import Change, listed
 from .graph import Op, Slot
 from .meaning import common_name
-from .runs import Values
+from .values import Values
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,8 +14,11 @@ from ..._graph.model import Node, Operand, Origin, Token, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..._judge.exposure import snapshot
+from ..._judge.narrowed import NarrowedOpinions
+from ..._judge.opinions import Opinions
 from ..._judge.replay import Replay
 from ..._judge.rows import Row, faults, judged
+from ..._judge.spans import Span, Spans
 from ..._judge.subjects import slots
 from ..._judge.tolerance import Tolerance
 from .binding import Bound
@@ -49,6 +52,17 @@ def with_checked_outputs(
     return replace(bound.module, entry=replace(entry, nodes=entry.nodes + tuple(nodes), outputs=outputs)), checks
 
 
+class _NarrowedSpans(Spans):
+    """The ops between two aligned values round in the file's floats too."""
+
+    def __init__(self, program: Program, dtype: np.dtype) -> None:
+        super().__init__(program)
+        self._dtype = dtype
+
+    def opinions(self, span: Span, fuses: bool) -> Opinions:
+        return NarrowedOpinions(super().opinions(span, fuses).program, self._dtype)
+
+
 @dataclass
 class Trial:
     """A subject. `shown` has the file's value for each aligned one of `module`.
@@ -62,6 +76,7 @@ class Trial:
     narrows: bool
     tolerance_for: Callable[[Node], Tolerance]
     poll: Poll
+    narrow: np.dtype | None = None  # What a converter has made of the file's floats.
     rows: dict[str, Row] = field(default_factory=dict, init=False)
     expected: dict[str, Any] = field(default_factory=dict, init=False)
     withdrawn: set[str] = field(default_factory=set, init=False)
@@ -78,7 +93,7 @@ class Trial:
 
     def replay(self) -> Replay:
         """For later, when nothing is to be polled."""
-        return Replay(self.module, replace(self, poll=lambda: None))
+        return replace(self, poll=lambda: None)._replay(self.module)
 
     def settled(self) -> Trial:
         self._judge()
@@ -98,8 +113,14 @@ class Trial:
         trial.withdrawn = {self.shown[name] for name in doubted}
         return trial
 
+    def _replay(self, program: Program) -> Replay:
+        replay = Replay(program, self)
+        if self.narrow is not None:
+            replay.spans = _NarrowedSpans(program, self.narrow)
+        return replay
+
     def _judge(self) -> None:
-        for row in judged(Replay(self.module, self), self.tolerance_for):
+        for row in judged(self._replay(self.module), self.tolerance_for):
             assert self._step is not None
             for value, content in zip(row.node.outputs, self._step.outputs, strict=True):
                 if value.name in self.shown:
@@ -152,7 +173,7 @@ class Trial:
         nodes = entry.nodes[: max(positions) + 1]
         outputs = tuple(value for position in positions for value in nodes[position].outputs)
         start = replace(self.module, entry=replace(entry, nodes=nodes, outputs=outputs))
-        wrong = faults(Replay(start, self), self.tolerance_for(nodes[-1]))
+        wrong = faults(self._replay(start), self.tolerance_for(nodes[-1]))
         return not any(value.name in names for node in wrong for value in node.outputs)
 
 

@@ -18,7 +18,7 @@ from ..._engine.store import Store, restored
 from ..._formats.inputs import arguments_of
 from ..._graph.model import Node, Value, original_name
 from ..._graph.program import Program
-from ..._graph.types import TensorType, type_of
+from ..._graph.types import TensorType, dtype_named, type_of
 from ..._judge.exposure import flattened
 from ..._judge.rows import Row
 from ..._judge.subjects import Observed
@@ -94,7 +94,8 @@ def _compared(
         own = (given.own(flat.nodes[position]) for position in made if position is not None)
         return next(filter(None, own), None) or given(node)
 
-    trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll).settled()
+    width = dtype_named(narrow) if narrow else None
+    trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll, width).settled()
     if found and found.unjudged and any(row.is_fault for row in trial.rows.values()):
         found.unjudged()  # Only now does it matter whether the file or the backend is wrong.
         if found.watching_broke:
@@ -111,12 +112,10 @@ def _compared(
 
 def _not_compared(bound: Bound, trial: Trial, runner: str) -> str:
     """A sentence on the first thing that the outputs hang on, and that nothing has checked."""
-    outputs = [one for one, _ in bound.outputs]
     for theirs, row in trial.rows.items():
-        # What follows a random op is judged on the file's own draws. The ops that share a verdict with it are not.
-        if row.verdict == "not comparable" and (row.lacks_reference or row.span or trial.shown[theirs] in outputs):
+        if row.unchecked:
             return f"{trial.shown[theirs]} could not be compared with the module's {row.node.name}: {row.note}."
-    absent = [name for name in outputs if trial.read(name) is None]
+    absent = [name for name, _ in bound.outputs if trial.read(name) is None]
     return f"Output {absent[0]} was not compared, as {runner} gave no value for it." if absent else ""
 
 
