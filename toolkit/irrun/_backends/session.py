@@ -21,6 +21,7 @@ from .._files import NoRoom
 from .._formats.inputs import arguments_of
 from .._graph.model import Value
 from .._graph.program import Program
+from .._graph.types import ScalarType
 from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
 from .._judge.opinions import tensors_in
@@ -65,7 +66,8 @@ class Session:
         self.on_retry: Callable[[], object] = lambda: None
         # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
         inputs = original.entry.inputs if original and backend._recipe.sees_inputs else ()
-        self.watched = {value.name for value in inputs}
+        outputs = self.compilable(original).entry.outputs if original and original.format == "aten" else ()
+        self.watched = {value.name for value in (*inputs, *(v for v in outputs if isinstance(v.type, ScalarType)))}
         self._original = original
         self._runs = runs
         self._packer = Packer()

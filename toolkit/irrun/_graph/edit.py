@@ -86,7 +86,10 @@ class Cutter:
             cut = cut.only(cut.keep | {position for position, _ in needs})
 
     def apply(self, cut: Cut, watched: Collection[str]) -> Program:
-        """The program for a closed cut. A write to one of the `watched` inputs is a result in itself."""
+        """The program for a closed cut. A write to one of the `watched` inputs is a result in itself.
+
+        So is a plain number among the original's outputs, if that is `watched`.
+        """
         if cut == self.whole:
             return self.program
         fed: dict[str, tuple[Value, Any, int]] = {}
@@ -119,9 +122,12 @@ class Cutter:
         inputs, constants = self._divide(fed, body, cut)
         body = replace(body, inputs=tuple(fed[name][0] for name in inputs))
         outputs = passed or self._results(body, cut, watched)
+        fixed = self.program.constants
+        literals = [value for value in self.program.entry.outputs if value.name in watched and value.name in fixed]
+        constants.update((value.name, fixed[value.name]) for value in literals)
         return replace(
             self.program,
-            entry=replace(body, outputs=outputs),
+            entry=replace(body, outputs=(*outputs, *literals)),
             constants=constants,
             _args=tuple(inputs.values()),
             _native={},
@@ -221,7 +227,7 @@ class Cutter:
         consumed: set[str] = set()
         results, unused = [], []
         for node in reversed(body.nodes):
-            tensors = [value for value in node.outputs if isinstance(value.type, TensorType | TupleType)]
+            tensors = [v for v in node.outputs if isinstance(v.type, TensorType | TupleType) or v.name in watched]
             for value in reversed(tensors):
                 is_write = any(
                     node.outputs[result] is value and operand in node.writes for result, operand in node.aliases

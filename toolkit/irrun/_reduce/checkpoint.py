@@ -129,6 +129,7 @@ def _wrong_record(wrong: Wrong) -> dict[str, Any]:
     return {
         "position": wrong.position,
         "kind": found.kind,
+        "detail": found.detail,
         "bad": int(found.bad),
         "index": list(map(int, found.index)),
         **{key: repr(float(getattr(found, key))) for key in _NUMBERS},
@@ -142,8 +143,8 @@ def _wrong(record: Mapping[str, Any], reference: Reference) -> Wrong:
         actual = np.array(list(map(str, stored["data"])), object)
     else:
         actual = np.frombuffer(base64.b64decode(stored["data"]), dtype_named(stored["dtype"]))
-    actual, expected = actual.reshape(stored["shape"]), np.asarray(reference.expected[position])
-    numbers = (float(record[key]) for key in _NUMBERS)
-    found = Difference(record["kind"], expected, actual, int(record["bad"]), tuple(record["index"]), *numbers)
+    tensors = reference.result(position)[1], actual.reshape(stored["shape"])
+    facts: dict[str, Any] = {key: float(record[key]) for key in _NUMBERS} | {"detail": record.get("detail", "") + ""}
+    found = Difference(record["kind"], *tensors, int(record["bad"]), tuple(record["index"]), **facts)
     str(found)  # Raises if the index is not in the tensors.
-    return Wrong(position, reference.values[position], reference.label(position), found)
+    return reference.fault(position, found)
