@@ -11,7 +11,8 @@ from .cases import Case, rows
 
 VERSION = 1
 HEADER = (
-    "| Case | Ops | Tool | Candidates | Repeats | Nodes | First run s | Search s | Confirm s | Result | Peak MB | Note |\n"
+    "| Case | Ops | Tool | Candidates | Repeats | Nodes | First run s | Search s "
+    "| Confirm s | Result | Peak MB | Note |\n"
     "| --- | --: | --- | --: | --: | --: | --: | --: | --: | --: | --: | --- |"
 )
 
