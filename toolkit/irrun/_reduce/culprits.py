@@ -299,6 +299,7 @@ class Culprits(Iterator[Culprit]):
             self._echoes.append(culprit)
             return culprit, False
         prove(search)
+        search.is_proved = True
         confirm(search, culprit)
         if weight:
             self._weights.add(search.fingerprint)
@@ -311,8 +312,8 @@ class Culprits(Iterator[Culprit]):
         return culprit, True
 
     def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
-        root = search.scope.root
-        culprit = Culprit(self._trials, root, search.best, search.outcome, minimal=not unfinished, note=unfinished)
+        root, is_finished = search.scope.root, search.is_proved or not unfinished
+        culprit = Culprit(self._trials, root, search.best, search.outcome, minimal=is_finished, note=unfinished)
         culprit.minimal &= not undecided(search)
         self._charge(culprit)
         return culprit

@@ -28,6 +28,7 @@ class Search:
         self.start, self.best, self.outcome = start, start, outcome
         self.fingerprint = outcome.fingerprint
         self.max_granularity = max_granularity
+        self.is_proved = False
         self.undecided: set[str] = set()  # The ops whose deletion showed nothing: see `is_conclusive`.
         self.asked = [start]  # In order, and without those that spare workers tried ahead.
         self._floor = 0.0
