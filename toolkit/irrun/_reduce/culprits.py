@@ -348,7 +348,7 @@ class Culprits(Iterator[Culprit]):
             return (
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
-        if self._first is not None and self._session.backend._recipe.may_only_compile and not self._first._agrees:
+        if self._first is not None and self._session.backend._recipe.may_only_compile and not self._first._right:
             return f"Nothing fails{inputs}, so there is no culprit. {self._first.message}"
         reference, backend = reference_name(self.program), self._session.backend
         untried = gradients.untried(self.program, backend._recipe, backend.options)
