@@ -3,6 +3,8 @@
 import collections
 import copy
 import random
+import subprocess
+import sys
 import types
 
 import numpy as np
@@ -145,3 +147,40 @@ def test_a_verb_leaves_the_module_the_inputs_and_the_generators_as_they_were(ver
     before = state(model, x)
     verb(model, (x,))
     assert state(model, x) == before
+
+
+SETTINGS = """
+import os, torch, irrun
+from torch import backends
+
+def read():
+    "Each setting as it is, and as it follows the one above it."
+    found = [dict(os.environ), backends.mkldnn.enabled, backends.cudnn.enabled]
+    found.append(torch.distributions.Distribution._validate_args)
+    own = backends.fp32_precision
+    for backends.fp32_precision in ("ieee", "tf32", own):
+        leaves = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
+        found.append([each.fp32_precision for each in leaves])
+    return found
+
+class Branching(torch.nn.Conv1d):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (super().forward(x),))
+
+for setting in (
+    "pass",
+    "backends.fp32_precision = 'tf32'",
+    "backends.cudnn.fp32_precision = 'ieee'",
+    "backends.cudnn.conv.fp32_precision = 'ieee'",
+    "torch.set_float32_matmul_precision('high'); backends.cudnn.allow_tf32 = False",
+):
+    exec(setting)
+    before = read()
+    irrun.compare(Branching(2, 2, 1), (torch.ones(1, 2, 3),))
+    assert read() == before, setting
+"""
+
+
+@pytest.mark.slow
+def test_export_leaves_the_settings_of_a_fresh_process():
+    subprocess.run([sys.executable, "-c", SETTINGS], check=True)

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .._abandon import SIGNAL
 from .._backends.outcome import Outcome
 from .._backends.replies import Unprepared
 from .._backends.session import Session
@@ -177,7 +178,7 @@ class Trials:
         if len(batch) <= 1:
             return list(map(ask, batch))
         try:
-            with ThreadPoolExecutor(len(batch)) as threads:
+            with ThreadPoolExecutor(len(batch), initializer=SIGNAL.set, initargs=(SIGNAL.get(),)) as threads:
                 try:
                     return list(threads.map(ask, batch))
                 except BaseException:

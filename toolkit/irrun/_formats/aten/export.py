@@ -30,7 +30,7 @@ from .origins import origin_of_error
 from .quiet import quietly
 from .reader import Reader
 from .tensors import Bridge, to_numpy
-from .tracing import keeping_random_state, recording_origins, restoring
+from .tracing import recording_origins, restoring
 
 _WRITTEN_BACK = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 _PRODUCTS = {f"aten.{name}.default" for name in ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot")}
@@ -66,7 +66,6 @@ def from_module(
             torch.no_grad(),
             restoring(module),
             recording_origins(module),
-            keeping_random_state(),
         ):
             exported = torch.export.export(module, positional, keywords, dynamic_shapes=dynamic_shapes)
     except Exception as error:

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from .settings import keeping_settings
+
 # Tracing patches `nn.Module` and sets modes for the whole process, and `triage` reads its cases on several threads.
 _TRACING = threading.RLock()
 
@@ -33,7 +35,10 @@ class _Held:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Drop torch's log records and warnings. What else goes to stderr is shown afterwards, unless the block fails."""
+    """Trace in this block, which keeps the process's settings and drops torch's log records and warnings.
+
+    What else goes to stderr is shown afterwards, unless the block fails.
+    """
 
     def drop(_: logging.LogRecord) -> bool:
         return False
@@ -41,7 +46,7 @@ def quietly() -> Iterator[None]:
     loggers = [each for name, each in list(logging.root.manager.loggerDict.items()) if name.split(".")[0] == "torch"]
     handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
     stderr = _Held(sys.stderr)
-    with _TRACING, contextlib.ExitStack() as stack:
+    with _TRACING, keeping_settings(), contextlib.ExitStack() as stack:
         for handler in handlers:
             handler.addFilter(drop)
             stack.callback(handler.removeFilter, drop)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import linecache
 import os
-import random
 import sys
 import traceback
 from collections import OrderedDict, defaultdict, deque
@@ -13,7 +12,6 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FrameType, SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
@@ -39,18 +37,6 @@ def recording_origins(module: torch.nn.Module) -> Iterator[None]:
 
     with _wrapping("create_node", create_node):
         yield
-
-
-@contextlib.contextmanager
-def keeping_random_state() -> Iterator[None]:
-    """Tracing runs `forward`, which may draw from any of the process's generators, or seed them."""
-    python, numpy = random.getstate(), np.random.get_state(legacy=False)
-    try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 @contextlib.contextmanager
