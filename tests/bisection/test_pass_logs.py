@@ -115,14 +115,14 @@ def test_elided_constants_blame_nothing_and_hide_nothing():
     )
     log = "".join(dumps[:fold]) + rest
     sound = irrun.find_pass(log)
-    assert sound.outcome.ok and sound.reason.endswith("constants that were left out: cse.")
+    assert sound.outcome.stage == "unknown" and sound.reason.endswith("constants that were left out: cse.")
     assert irrun.find_pass(planted(log, LICM, "stablehlo.multiply", "stablehlo.subtract")).name == LICM
 
 
 def test_a_callee_that_no_dump_holds_is_no_fault():
     main = MODEL[: MODEL.index("func.func private")]
     found = irrun.find_pass(_log(first=main, second=main.replace("%3", "%4")))
-    assert found.outcome.ok and "no dump holds" in found.reason
+    assert found.outcome.stage == "unknown" and "no dump holds" in found.reason
 
 
 def test_a_crash_is_laid_on_the_pass_that_had_begun():

@@ -137,7 +137,7 @@ def test_an_environment_with_a_session_is_kept(index):
         ({"versions": []}, "versions is a list"),
         ({"versions": [3.10]}, "as strings"),
         ({"versions": ["1.0; x"]}, "as strings"),
-        ({"backend": irrun.backend("iree", target="gpu")}, "target is"),
+        ({"backend": irrun.backend("iree", target="a gpu")}, "target is"),
     ],
 )
 def test_bad_arguments_cost_no_install(index, options, words):

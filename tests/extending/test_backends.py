@@ -81,7 +81,8 @@ def test_compare_blames_the_op_and_not_those_after_it():
 def test_a_broken_kernel_is_no_bug_of_the_compiler(kernel, broken):
     kernel("toy.square", broken)
     outcome = irrun.check(PROGRAM, (X,), backend="toy")
-    assert outcome.ok and "could not be compared" in outcome.message and "<lambda>, on %2" in outcome.message
+    assert outcome.stage == "unknown"
+    assert "could not be compared" in outcome.message and "<lambda>, on %2" in outcome.message
     assert irrun.compare(PROGRAM, (X,), backend=irrun.backend("toy", wrong=None)).first_mismatch is None
     assert not list(irrun.find_culprits(PROGRAM, (X,), backend="toy", progress=False))
 

@@ -34,7 +34,7 @@ def test_groups_list_their_cases_and_the_skipped_come_last(triage):
         (1, "compile"),
         (1, "skipped"),
     ]
-    assert pane.state["totals"] == {"failed": 4, "skipped": 1, "passed": 1}
+    assert pane.state["totals"] == {"failed": 4, "unknown": 0, "skipped": 1, "passed": 1}
     assert [each["case"] for each in pane.cases(0)] == [f"{HOSTILE}.mlir", "several.mlir", "large.mlir"]
     with pytest.raises(irrun.IrrunError, match="no IR was found"):
         pane.debug(pane.cases(2)[0]["case"])

@@ -10,6 +10,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._graph.model import Node, original_name
 from .._graph.program import Program
+from .._judge.given import checked
 from .._judge.tolerance import Tolerance
 
 
@@ -42,13 +43,6 @@ class Tolerances:
         if not isinstance(pattern, str) or not value or not value.keys() <= {"rtol", "atol"}:
             raise IrrunError(f"tolerances= maps names to rtol and atol; {pattern!r}: {dict(value)!r} does not.")
         return checked(value.get("rtol", self.overall.rtol), value.get("atol", self.overall.atol))
-
-
-def checked(rtol: Any, atol: Any) -> Tolerance:
-    for name, number in (("rtol", rtol), ("atol", atol)):
-        if number is not None and (isinstance(number, str | bool) or not hasattr(number, "real") or not number >= 0):
-            raise IrrunError(f"{name} is a number of at least 0, not {number!r}.")
-    return Tolerance(rtol, atol)
 
 
 def _fits(pattern: str, node: Node) -> bool:

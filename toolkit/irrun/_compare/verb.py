@@ -16,6 +16,7 @@ from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._formats.load import load
 from .._graph.program import Program
+from .._judge.given import checked
 from .._judge.replay import Replay
 from .._judge.rows import judged
 from .._judge.subjects import Engine
@@ -24,7 +25,7 @@ from .comparison import Comparison
 from .conclusion import Sought
 from .findings import Findings, Sides
 from .on_backend import on_backend
-from .overrides import Tolerances, checked
+from .overrides import Tolerances
 from .versus import versus
 
 _BY_RULE = Tolerance()
