@@ -34,9 +34,9 @@ def tensors(draw):
         return draw(arrays.arrays("float32" if name in NARROW else name, shape)).astype(getattr(ml_dtypes, name, name))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @settings(max_examples=400, derandomize=True, deadline=None)
 @given(tensors())
-@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_any_tensor_has_a_stand_in_that_a_script_can_make(array):
     tells_nothing(Tensor("x", array))
     stand_in = made(array)
@@ -69,6 +69,7 @@ def test_a_large_tensor_keeps_its_extremes_and_its_share_of_zeros():
 
 def test_what_makes_a_tensor_valid_is_kept():
     assert sorted(made(RANDOM.permutation(1234)).array) == list(range(1234))
+    assert made(np.arange(1234.0)).array.tolist() == list(range(1234))
     assert (np.diff(made(np.sort(RANDOM.normal(size=50))).array) >= 0).all()
     assert made(RANDOM.uniform(1e-3, 1, 500)).array.min() > 0
     mask = np.where(RANDOM.random(500) < 0.3, -np.inf, 0)
@@ -152,6 +153,10 @@ def test_a_script_puts_the_same_constants_into_its_model(text, tmp_path):
 )
 def test_messages_lose_only_what_is_private(text, safe):
     assert redacted(text) == safe
+
+
+def test_a_case_of_a_suite_may_keep_its_name():
+    assert redacted("add/model.onnx in /x/y/m.onnx", keeps_relative=True) == "add/model.onnx in m.onnx"
 
 
 def test_a_folder_with_a_space_in_its_name(tmp_path):

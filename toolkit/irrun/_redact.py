@@ -44,14 +44,15 @@ _PAIR = re.compile(rf"expected ({_NUMBER}), actual ({_NUMBER})")
 _DIGITS = 3
 
 
-def without_directories(text: str) -> str:
+def without_directories(text: str, *, keeps_relative: bool = False) -> str:
     """Each path becomes its file's name, or its place in an installed package. ONNX's `/layer/Conv` is no path."""
 
     def shortened(path: str) -> str:
         first = "/".join(path.split("/")[:2])
         is_rooted = _ROOTS.match(path) or (path.startswith("/") and len(first) > 1 and os.path.isdir(first))
         name = re.split(r"[/\\]", path)[-1]
-        if "://" in path or not (is_rooted or _FILE.search(name)):
+        names_a_file = _FILE.search(name) and (path.startswith("/") or not keeps_relative)
+        if "://" in path or not (is_rooted or names_a_file):
             return path
         if len(parts := _PACKAGES.split(path)) > 1:
             return parts[-1]
@@ -103,12 +104,12 @@ def without_notes(text: str) -> str:
     return _FRONTEND.sub(lambda found: found[1] + _FRONTEND_NOTE.sub(r'\1""', found[2]), _NOTE.sub(emptied, text))
 
 
-def redacted(text: str) -> str:
+def redacted(text: str, *, keeps_relative: bool = False) -> str:
     """A message, a log or some quoted source, less its directories, comments, metadata and long constants."""
     text = without_metadata(without_locations(text)) if "loc(" in text or "metadata={" in text else text
     text = re.sub(r",\s*+metadata=\{.*", "", _COMMENT.sub(lambda found: found[1] or "", text))
     text = _LITERAL.sub(lambda found: f"{found[1]}<..." if found[1] else "constant(...", text)
-    return without_directories(_BLOB.sub("0x...", text))
+    return without_directories(_BLOB.sub("0x...", text), keeps_relative=keeps_relative)
 
 
 def rounded(text: str, integers: Container[int]) -> str:

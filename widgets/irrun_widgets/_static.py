@@ -40,7 +40,10 @@ _METADATA = re.compile(r"^(?:metadata|frontend_attributes|\w+\.[\w.]+)=.*", re.M
 class Redactor:
     """Makes HTML or SVG about some programs fit to pass on: no directories, comments, metadata or exact values."""
 
-    def __init__(self, programs: Iterable[Program], *, keeps_values: bool = False) -> None:
+    def __init__(
+        self, programs: Iterable[Program], *, keeps_values: bool = False, keeps_relative: bool = False
+    ) -> None:
+        self._keeps_relative = keeps_relative
         programs = list(programs)
         origins = {node.origin for program in programs for node in program.entry.walk() if "#" in node.origin.code}
         lines = (_PYTHON_COMMENT.match(each.code) for each in origins if each.cell or each.file.endswith(".py"))
@@ -63,7 +66,7 @@ class Redactor:
     def text(self, text: str) -> str:
         if self._comments and "#" in text:
             text = self._comments.sub(r"\1", text)
-        text = redacted(without_notes(_METADATA.sub("", text)))
+        text = redacted(without_notes(_METADATA.sub("", text)), keeps_relative=self._keeps_relative)
         return text if self._integers is None else rounded(text, self._integers)
 
 

@@ -217,6 +217,7 @@ class View(Host):
         return bundle
 
     def _redactor(self) -> Redactor:
-        """A tensor that the user has put on display keeps its values."""
+        """A tensor that the user has put on display keeps its values, and a triage's cases their names in the suite."""
         programs = [self.program] if self._workspace.has_program else []
-        return Redactor(programs, keeps_values=list(self._frame.panes) == ["tensor"] and not programs)
+        kinds = [] if programs else self._frame.panes
+        return Redactor(programs, keeps_values="tensor" in kinds, keeps_relative="triage" in kinds)

@@ -35,10 +35,11 @@ def markdown(culprit: Culprit, reproducer: Reproducer, explanation: Explanation 
     parts = [f"# {inline(culprit.backend.name)} fails at stage `{outcome.stage}` on {ops}"]
     if reproducer.disclosure:
         parts += [f"**Before you post this:** {reproducer.disclosure}"]
-    parts += [reproducer.safe(status(culprit, reproducer))]
+    integers = integers_in(culprit.inputs)
+    parts += [_without_exact_values(reproducer.safe(status(culprit, reproducer)), integers)]
     parts += ["## Message", fenced(_shortened(outcome.message))]
     if explanation is not None:
-        lines = [_without_exact_values(line, integers_in(culprit.inputs)) for line in explanation.splitlines()]
+        lines = [_without_exact_values(line, integers) for line in explanation.splitlines()]
         parts += ["## What it depends on", "\n".join(f"- {line}" for line in lines)]
     if reproducer.has_failed and not reproducer.values.are_hidden:
         parts += _values(reproducer)

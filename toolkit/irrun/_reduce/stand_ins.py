@@ -40,15 +40,15 @@ def stand_in(
     random, size = numpy.random.RandomState(seed), int(numpy.prod(shape))
     size = size if order else min(size, 1_000_003)  # A larger tensor repeats these.
     if std:
-        values = random.normal(mean, std, size)
+        values: numpy.ndarray = random.normal(mean, std, size)
         outside = (values < low) | (values > high)
         values[outside] = random.uniform(max(low, mean - std), min(high, mean + std), outside.sum())
     elif "distinct" in order:
-        values = numpy.sort(random.randint(low, high - size + 2, size, "int64")) + numpy.arange(size)
+        values = numpy.sort(random.randint(int(low), int(high) - size + 2, size, "int64")) + numpy.arange(size)
     else:
-        values = random.randint(low, high + 1, size, "int64")
+        values = random.randint(int(low), int(high) + 1, size, "int64")
     values = values.astype(dtype)
-    given = numpy.repeat([value for value, _ in among], [count for _, count in among] or 0)[:size]
+    given = numpy.array([value for value, _ in among], dtype).repeat([count for _, count in among] or 0)[:size]
     values[: given.size] = given
     random.shuffle(values)
     return numpy.resize(numpy.sort(values) if "sorted" in order else values, shape)
@@ -141,7 +141,7 @@ def stand_in_for(tensor: Tensor, seed: int) -> StandIn:
     rest = values[(values == values) & ~numpy.isin(values, special)]
     if not rest.size:
         return StandIn(like, seed, {"low": 0, "high": 0, "among": tuple(among)})
-    if is_float(values.dtype) and (numpy.abs(rest).max() > 1 << 24 or (rest % 1).any()):
+    if not _are_whole(rest):
         options, ends = _of_fractions(rest.astype(numpy.float64), limits)
     else:
         options, ends = _of_whole_numbers(rest, is_all and not among)
@@ -159,8 +159,14 @@ def _special(values: numpy.ndarray, limits: tuple[float, float]) -> list[float]:
     """The values that a stand-in has as often as the tensor does. A mask has no others."""
     few = numpy.unique(values[:4096]).tolist()
     if len(few) <= 2 and all(_is_round(each, values.dtype) for each in few):
-        return few
-    return [math.nan, math.inf, -math.inf, *limits, 0.0] if is_float(values.dtype) else []
+        return [each if each == each else math.nan for each in few]
+    if not is_float(values.dtype) or (_are_whole(values) and (values == 0).sum() == 1):  # A count may begin at 0.
+        return []
+    return [math.nan, math.inf, -math.inf, *limits, 0.0]
+
+
+def _are_whole(values: numpy.ndarray) -> bool:
+    return not is_float(values.dtype) or (float(numpy.abs(values).max()) <= 1 << 24 and not (values % 1).any())
 
 
 def _of_fractions(values: numpy.ndarray, limits: tuple[float, float]) -> tuple[dict[str, Any], list[float]]:
@@ -214,7 +220,9 @@ def _limits(dtype: numpy.dtype) -> tuple[float, float]:
 
 
 def _rounded(number: Any, digits: int, rounding: str) -> float:
-    return float(Context(digits, rounding).create_decimal(f"{float(number):.7g}"))
+    """A float32 that is a hair off a short decimal counts as that."""
+    text = str(number) if isinstance(number, int | numpy.integer) else f"{float(number):.7g}"
+    return float(Context(digits, rounding).create_decimal(text))
 
 
 def _source(value: Any) -> str:

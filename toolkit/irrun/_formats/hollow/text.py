@@ -48,7 +48,10 @@ class _TextHollow(IrHollow):
                 parts += [self._text[done:start], own]
                 done = end
         runs = groupby([*parts, self._text[done:]], type)
-        return [piece for kind, run in runs for piece in (["".join(run).encode()] if kind is str else run)]
+        pieces: list[bytes | int] = []
+        for kind, run in runs:
+            pieces += ["".join(run).encode()] if kind is str else list(map(int, run))
+        return pieces
 
 
 class MlirHollow(_TextHollow):
