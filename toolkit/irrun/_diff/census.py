@@ -38,7 +38,7 @@ def census_changes(programs: list[Program], graphs: list[Graph]) -> list[str]:
     if not found and len(earlier) != len(later):
         side, flaws = ("Before", earlier) if len(earlier) > len(later) else ("After", later)
         found.append(f"{side} has more amiss. {flaws[-1]}")
-    said = differences(*map(_facts, programs, graphs))
+    said = differences(_facts(programs[0], graphs[0]), _facts(programs[1], graphs[1]))
     return found + [f"The program {each}." for each in said]
 
 

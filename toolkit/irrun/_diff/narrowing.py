@@ -61,7 +61,7 @@ def narrowing_of(
         for side in (1, 0):
             was, left = (sum(counts[each][kind] for kind in wider) for each in (1 - side, side))
             gained = counts[side][narrow] - counts[1 - side][narrow]
-            is_converted = left < was and 4 * gained >= was and (gained > 1 or not left)
+            is_converted = left < was and 4 * gained >= was and (gained > 1 or left <= gained)
             takes_narrower = any(
                 pair[side] is not None
                 and pair[1 - side] is not None

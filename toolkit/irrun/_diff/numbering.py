@@ -59,8 +59,10 @@ class Numbering:
         return op.kind, frozen(op.attrs), types
 
     def _outline(self, slot: Slot) -> Hashable:
-        is_float = self._any_width and isinstance(slot.type, TensorType) and "float" in slot.type.dtype
-        return outline(replace(slot.type, dtype="float32") if is_float else slot.type)  # type: ignore[call-arg]
+        type = slot.type
+        if self._any_width and isinstance(type, TensorType) and "float" in type.dtype:
+            type = replace(type, dtype="float32")
+        return outline(type)
 
     def _intern(self, *key: Hashable) -> int:
         return self._known.setdefault(key, len(self._known))

@@ -172,7 +172,7 @@ class _Study:
         if not found and self.numbers.one_language:
             found += map(Change, census_changes(self._given, self.graphs))
         if self.symbols:
-            found += map(Change, self.symbols.changes(lambda *bodies: _Study(*bodies, self.wordings).structure()[1]))
+            found += map(Change, self.symbols.changes(lambda old, new: _Study(old, new, self.wordings).structure()[1]))
         return found
 
     def _align(self, values: Values | None) -> Alignment:

@@ -158,7 +158,7 @@ class Wording:
     @cached_property
     def _labels(self) -> dict[tree.Op, dict[str, str]]:
         """For each op that may branch, the blocks of its region by number."""
-        found = {}
+        found: dict[tree.Op, dict[str, str]] = {}
         for holder in (each for block in self.module.blocks for op in block.ops for each in op.walk()):
             for region in holder.regions:
                 labels = {block.label: f"^bb{index}" for index, block in enumerate(region)}

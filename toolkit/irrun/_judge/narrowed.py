@@ -27,7 +27,7 @@ from .tolerance import Tolerance
 class Narrowed:
     """Rounds the operands of each op to `dtype`, as far as they are in its range. Overflow is no rounding.
 
-    With a `shaker` it moves them by one more rounding, as the steps of an op do that a converter has taken apart.
+    With a `shaker` it moves them at random instead, as do the steps of an op that a converter has taken apart.
     """
 
     inner: Executor
@@ -49,13 +49,15 @@ class Narrowed:
             return value
         with np.errstate(all="ignore"):
             fits = np.abs(value) <= float(limits(self.dtype).max)
-            is_round = not shaker or not np.any(np.modf(value * 16)[0], where=fits)  # As an exponent or a mask is.
-            moved = value if is_round or not shaker else shaker.shaken(value, unit(self.dtype))
-            return np.where(fits, moved.astype(self.dtype).astype(value.dtype), value)
+            if shaker is None:
+                return np.where(fits, value.astype(self.dtype).astype(value.dtype), value)
+            if not np.any(value * 16 != np.rint(value * 16), where=fits):  # An exponent or a mask is exact.
+                return value
+            return np.where(fits, shaker.shaken(value, 1.5 * unit(self.dtype)), value)
 
 
 def within_range(exact: Any, dtype: np.dtype) -> Any:
-    """An infinity is right where the exact value rounds to one, but not if only a conversion has put it out of range."""
+    """An infinity is right where the exact value rounds to one, but not if a conversion put it out of range."""
     if not isinstance(exact, np.ndarray) or exact.dtype.kind != "f":
         return exact
     largest = min(float(limits(dtype).max), float(limits(exact.dtype).max))
