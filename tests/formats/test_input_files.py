@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -166,6 +167,21 @@ def test_a_module(args):
     assert irrun.run(Subtract(), args).outputs[0].tolist() == (X - Y).tolist()
 
 
+@pytest.mark.parametrize("args", [["x.safetensors", "y.npy"], ["other_x.pb", "other_y.pb"], "numbered.safetensors"])
+def test_names_that_a_function_lacks_give_way_to_the_order(args):
+    jax = pytest.importorskip("jax")
+    write_files(X.astype(ml_dtypes.bfloat16), Y.astype(ml_dtypes.bfloat16))
+    for source in (Subtract(), jax.jit(lambda x, y: x - y)):
+        assert irrun.run(source, args).outputs[0].tolist() == (X - Y).tolist()
+
+
+@pytest.mark.parametrize("args", [["y.pb", "x.pb"], "numbered.safetensors", "inputs.json", "flags.txt"])
+def test_a_file_against_its_module_and_against_another(args):
+    assert irrun.compare(ONNX, args, reference=Subtract()).ok
+    found = irrun.diff(ONNX, MLIR, args)
+    assert found.ok and not found.inputs_generated
+
+
 def test_other_strings_stay_arguments():
     class Reduce(torch.nn.Module):
         def forward(self, x, how, name):
@@ -324,3 +340,17 @@ def test_no_input_is_written_over(word, capsys):
 def test_a_backends_option_is_not_dropped(options, capsys):
     assert main(["check", "model.mlir", "-b", "xla", *options]) == 2
     assert "timeout" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-b", "xla", "-b", "iree"],
+        ["--rtol", "1", "--rtol=2"],
+        ["--entry", "0", "--entry", "main"],
+        ["--tolerance", "%0=1", "--tolerance", "%0=2"],
+    ],
+)
+def test_nor_is_any_other(options, capsys):
+    assert main(["compare", "model.mlir", *options]) == 2
+    assert re.search("takes one value|given twice", capsys.readouterr().err)
