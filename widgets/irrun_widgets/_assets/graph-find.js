@@ -13,6 +13,7 @@ export function finder(pane, select, onchange) {
 
   function ask() {
     const query = input.value;
+    input.setAttribute("aria-keyshortcuts", query.trim() ? "Enter Shift+Enter" : "");
     answered = pane.call("find", { query }).then((found) => {
       if (!found || query !== input.value) return;
       [best, sorted] = [found[0], [...found].sort((a, b) => a - b)];

@@ -4,10 +4,17 @@
 // What the notebook still hears, to save itself and to run the cell.
 const NOTEBOOK_KEYS = ["Ctrl+s", "Shift+Enter", "Ctrl+Enter", "Alt+Enter"];
 const TAKES_LETTERS = "textarea, select, input:not([type=checkbox], [type=range])";
+const MARK = "data-lm-suppress-shortcuts";
 const SCOPE = "[data-key-scope]";
 
 export function keyName({ key, ctrlKey, metaKey, altKey, shiftKey }) {
   return `${ctrlKey || metaKey ? "Ctrl+" : ""}${altKey ? "Alt+" : ""}${shiftKey && key.length > 1 ? "Shift+" : ""}${key}`;
+}
+
+// A field that has a use of its own for one of them lists it in `aria-keyshortcuts`.
+function isForNotebook(event) {
+  const name = keyName(event);
+  return NOTEBOOK_KEYS.includes(name) && !event.target.getAttribute("aria-keyshortcuts")?.split(" ").includes(name);
 }
 
 // A handler for a field's `onkeydown`, from actions by the names of their keys. One that gave false would block typing.
@@ -28,11 +35,19 @@ export function keyScope(element) {
   return keys;
 }
 
-// Gives a function that stops it.
+// Keeps the keys and the focus within `root`, until the function that it returns is called.
 export function holdKeyboard(root) {
-  // Not `data-lm-suppress-shortcuts`: on an ancestor it leaves the commands on `:focus` in force, and stops saving.
+  // Notebook 7 hears a key before its target does. It heeds this mark on the target only: on an ancestor, the mark
+  // leaves the commands on `:focus` in force, and stops saving.
+  let marked = null;
+  const markTarget = (event) => {
+    marked?.removeAttribute(MARK);
+    marked = root.contains(event.target) && !isForNotebook(event) ? event.target : null;
+    marked?.setAttribute(MARK, "true");
+  };
+  window.addEventListener("keydown", markTarget, true);
   root.addEventListener("keydown", (event) => {
-    if (NOTEBOOK_KEYS.includes(keyName(event))) return;
+    if (isForNotebook(event)) return;
     event.stopPropagation();
     if (!event.defaultPrevented && /^(Ctrl\+|Alt\+|(Shift\+)?F\d)/.test(keyName(event))) offerToApplication(event);
   });
@@ -41,7 +56,17 @@ export function holdKeyboard(root) {
     const scope = target.closest(SCOPE);
     if (scope && !scope.contains(root.getRootNode().activeElement)) scope.focus({ preventScroll: true });
   }, true);
-  return keepFocus(root);
+  // A click on the cell's prompt selects the cell, but would leave the focus here, since this is within the cell.
+  const yieldToCell = ({ target }) => {
+    if (target.closest?.(".jp-InputPrompt") && root.contains(document.activeElement)) document.activeElement.blur();
+  };
+  document.addEventListener("pointerdown", yieldToCell, true);
+  const observer = keepFocus(root);
+  return () => {
+    window.removeEventListener("keydown", markTarget, true);
+    document.removeEventListener("pointerdown", yieldToCell, true);
+    observer.disconnect();
+  };
 }
 
 // From the page's body, a key can match only shortcuts of the whole application, and none that edits cells.
@@ -68,5 +93,5 @@ function keepFocus(root) {
   root.addEventListener("focusout", () => queueMicrotask(check));
   const observer = new MutationObserver(check);
   observer.observe(root, { subtree: true, childList: true, attributeFilter: ["disabled", "hidden"] });
-  return () => observer.disconnect();
+  return observer;
 }
