@@ -237,6 +237,7 @@ def dropped(x):
 
 def test_what_follows_a_dropout_is_judged_by_the_backends_own_mask():
     assert check(dropped, subtle.healthy).ok
+    assert check(nn.Sequential(nn.Dropout(), nn.BatchNorm1d(8)).train(), subtle.healthy).ok
     assert check(dropped, mapping(lambda y: y * torch.nan)).fingerprint == "mismatch | nan"
     assert check(dropped, lambda *_: lambda x: [x * torch.nan]).fingerprint == "mismatch | nan"
     assert check(dropped, subtle.at("tanh", subtle.scaled)).stage == "mismatch"
@@ -250,6 +251,12 @@ def test_random_numbers_must_be_spread_as_the_references_are():
     assert check(lambda x: torch.randn_like(x) + x, subtle.healthy).ok
     assert check(lambda x: torch.rand_like(x) + x, subtle.at("rand_like", subtle.scaled, by=0.0)).stage == "mismatch"
     assert check(lambda x: torch.multinomial(x.abs(), 2), subtle.healthy).stage == "unknown"
+
+
+def test_a_dropped_write_is_no_fusion_though_the_exposed_run_has_the_right_value():
+    comparison = irrun.compare(Cache(), (X,), backend=on_a_copy)
+    assert comparison.first_mismatch is not None and "fusion" not in comparison.summary
+    assert "hides" not in comparison.summary and "buffer b_cache" in comparison.summary
 
 
 def test_the_written_part_of_an_empty_tensor_is_compared():

@@ -79,7 +79,9 @@ class Conclusion:
                 findings.rows.append(row)
             findings.replay = replace(replay, subject=Observed(values, narrows=replay.subject.narrows))
         is_needed = outcome._wrong or findings.first_fault
-        shown = self._reference.outputs_among(values, self.flat) if values is not None and is_needed else {}
+        shown = self._reference.results_among(values, self.flat) if values is not None and is_needed else {}
+        # An exposed write shows the right value also where it never reaches the caller's tensor.
+        shown = {position: each for position, each in shown.items() if position < self._reference.output_count}
         if outcome.ok and findings.first_fault and self._is_wrong(shown):
             self._dismiss_faults()
         elif outcome._failed and not (

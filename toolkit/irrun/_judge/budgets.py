@@ -125,6 +125,8 @@ def budget_of(
     relative = units * unit(dtype) + summed * min(unit(dtype), _FLOAT32)
     if kind_of(node) == "matmulnbits":
         relative += _ACCURACY_LEVELS.get(node.attrs.get("accuracy_level", 0), 0)
+    if re.search("bessel|airy", kind_of(node)):  # PyTorch's are no better in float64.
+        relative = max(relative, _PLAIN[0] * _FLOAT32)
     floor = floor_of(node, arrays, dtype, scale) if family in ("function", "other") else 0
     return Budget(relative, max(floor, underflow(dtype)))
 

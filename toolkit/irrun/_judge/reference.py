@@ -28,7 +28,7 @@ from .metrics import specials
 from .opinions import Opinions, tensors_in
 from .replay import Replay
 from .rows import Row, isolated
-from .subjects import Observed
+from .subjects import Observed, slots
 from .tolerance import Difference, Tolerance, judge
 
 _DRAWS = 16
@@ -108,14 +108,23 @@ class Reference:
         given = [(value, np.asarray(each)) for value, content in pairs for each in tensors_in(content)]
         return given[position - len(self.expected)]
 
-    def outputs_among(self, values: Mapping[str, Any], flat: Program) -> dict[int, Any]:
-        """By position, the outputs that an exposed run of `flat` shows. That is this program with its calls inlined."""
+    def results_among(self, values: Mapping[str, Any], flat: Program) -> dict[int, Any]:
+        """By position, the results that an exposed run of `flat` shows. That is this program with its calls inlined."""
         found: dict[int, Any] = {}
         start = 0
         for ours, theirs in zip(self.program.entry.outputs, flat.entry.outputs, strict=True):
             if len(tensors := list(tensors_in(values.get(theirs.name)))) == self.widths[ours.name]:
                 found.update(enumerate(tensors, start))
             start += self.widths[ours.name]
+        base = self._dependencies.base
+        for position, value in enumerate(self.state, start):  # As its last writer leaves it, if that writes it whole.
+            last = self.program.nodes[self._dependencies.writers[base(value.name)][-1]]
+            shown = (values.get(key) for key, each in slots(last).items() if base(each.name) == base(value.name))
+            found.update(
+                (position, each)
+                for each in shown
+                if np.shape(each) == np.shape(self.expected[position]) and each is not None
+            )
         return found
 
     def fault(self, position: int, difference: Difference) -> Wrong:
@@ -163,7 +172,7 @@ class Reference:
             if (values := self._showing_choices(flat, actual) or watch()) is not None:
                 replay = Replay(flat, Observed(values, narrows=any_width), exacting=False)
                 return self._by_own_choices(
-                    found, actual, list(isolated(replay, tolerance)), self.outputs_among(values, flat)
+                    found, actual, list(isolated(replay, tolerance)), self.results_among(values, flat)
                 )
         return found
 
