@@ -158,6 +158,14 @@ def test_a_delegated_op_in_bfloat16_crosses_to_torch_and_back(device, traffic):
     assert trace._steps[-1].how == "delegated" and not trace._fallbacks
 
 
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_a_pad_longer_than_its_axis_is_the_cpus(device, mode):
+    text = f'''<ir_version: 9, opset_import: ["" : 20]> f (float[4] x) => (float[14] y) <int64[2] pads = {{1, 9}}>
+    {{ y = Pad<mode = "{mode}">(x, pads) }}'''
+    trace = irrun.run(text, X, device=device)
+    assert trace.outputs[0].tolist() == np.pad(X[0], (1, 9), mode).tolist() and not trace._fallbacks
+
+
 @pytest.mark.parametrize("precision", ["tf32", "ieee"])
 def test_the_reference_runs_without_tf32_and_never_touches_the_settings(net, device, request, precision):
     settings, seen = (torch.backends.cuda.matmul, torch.backends.cudnn.conv), set()

@@ -18,6 +18,7 @@ import irrun
 from irrun._engine.aten import decompose
 from irrun._formats.aten import apart
 from irrun._graph import storage
+from safety.test_snapshots import wrong_tanh
 from widgets.driving import call
 
 X = torch.linspace(-1, 1, 48).reshape(2, 3, 8)
@@ -139,13 +140,6 @@ def trespasses(monkeypatch):
     watch(torch.compiler, "is_exporting")  # Whatever asks this goes on to mark the nodes of an export.
     watch(torch.fx.Tracer, "trace"), watch(nn.Module, "__call__"), watch(torch, "set_rng_state")
     return found
-
-
-def wrong_tanh(module, inputs):
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.tanh.default):
-        node.target = torch.ops.aten.sigmoid.default
-    module.recompile()
-    return module
 
 
 def test_comparing_and_clicking_touch_nothing_of_the_process(busy, trespasses):

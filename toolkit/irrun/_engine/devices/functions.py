@@ -50,7 +50,7 @@ def _move(name: str, device: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     return moved(name, device.tensor(x), *args, **kwargs)
 
 
-def _pad(device: Any, array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
+def _pad(device: Any, array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     """Where a pad is longer than its axis, CuPy goes on to mirror or repeat the padding too, and NumPy does not."""
     if mode not in ("reflect", "symmetric", "wrap"):
         return _compute("pad", device, array, pad_width, mode, **options)

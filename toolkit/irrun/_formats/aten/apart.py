@@ -65,7 +65,7 @@ class _Helper:
     def _exchange(self, request: Any) -> Any:
         if self._child is None or self._child.process.poll() is not None:
             environ = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             self._child = Guarded([sys.executable, "-P", "-m", __name__], env=environ, **pipes)
         process = self._child.process
         assert process.stdin and process.stdout

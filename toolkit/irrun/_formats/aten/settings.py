@@ -31,7 +31,7 @@ def keeping_settings() -> Iterator[None]:
         if _follows(matmul, root if _follows(cuda, root) else cuda):  # Dynamo sets it to the value that it inherits.
             stack.callback(torch._C._set_fp32_precision_setter, *matmul, "none")
         if _CACHE not in os.environ:  # Dynamo sets it to its default.
-            stack.callback(os.environ.pop, _CACHE, None)
+            stack.callback(lambda: os.environ.pop(_CACHE, None))
         stack.callback(_restore_validation, torch.distributions.Distribution._validate_args)
         yield
 
