@@ -1,12 +1,14 @@
 """What irrun has to set up around a compiler is never that compiler's failure."""
 
+import os
 import platform
+import sys
 
 import numpy as np
 import pytest
 
 import irrun
-from irrun._backends import installing
+from irrun._backends import environments, installing
 
 jax = pytest.importorskip("jax")
 
@@ -161,3 +163,32 @@ def test_a_release_that_was_built_against_numpy_1_runs():
     text = '<ir_version: 8, opset_import: ["" : 17]>\ng (float[3] x) => (float[3] y) { y = Neg (x) }'
     outcome = irrun.check(text, backend=irrun.backend("onnxruntime", requires=["onnxruntime==1.17.3"]))
     assert outcome.ok and outcome.versions["onnxruntime"] == "1.17.3"
+
+
+def test_a_rebuild_of_an_editable_package_is_another_installation(tmp_path, monkeypatch):
+    files = {
+        "mine-1.0.dist-info/METADATA": "Name: mine\nVersion: 1.0\n",
+        "mine-1.0.dist-info/direct_url.json": '{"dir_info": {"editable": true}}',
+        "mine/__init__.py": "",
+        "mine/native.so": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    def mine():
+        return environments.installed(sys.executable, lambda: None)["mine"]
+
+    before, again = mine(), mine()
+    os.utime(tmp_path / "mine/native.so", (2e9, 2e9))
+    assert before == again != mine()
+
+
+def test_a_cache_folder_of_inductors_that_may_be_shared_is_keyed_by_the_cpu(monkeypatch):
+    def tag(*extensions):
+        monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"found": list(extensions)}})
+        return environments.variables(sys.executable)["TORCH_COMPILE_CACHE_KEY_TAG"]
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "shared")
+    assert tag("AVX2") != tag("AVX2", "AVX512F")

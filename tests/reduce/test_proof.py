@@ -150,3 +150,16 @@ def test_a_tool_that_only_compiles_is_not_said_to_agree():
     tool = irrun.backend("command", argv=["true", "{program}"])
     search = irrun.find_culprits(TEXT, (np.ones(3, "f"),), backend=tool, progress=False)
     assert list(search) == [] and "agrees" not in search.summary and "not run" in search.summary
+
+
+@pytest.mark.parametrize(("expected", "says"), [(4.0, "Nothing fails"), (5.0, "A check of the program's own fails")])
+def test_a_programs_own_check_is_heeded(expected, says):
+    pytest.importorskip("jaxlib")
+    text = f"""func.func @main() {{
+      %0 = stablehlo.constant dense<2.0> : tensor<f32>
+      %1 = stablehlo.add %0, %0 : tensor<f32>
+      check.expect_eq_const %1, dense<{expected}> : tensor<f32>
+      return
+    }}"""
+    search = irrun.find_culprits(text, backend="xla", progress=False)
+    assert list(search) == [] and search.summary.startswith(says) and search._first.ok == (expected == 4)

@@ -17,6 +17,7 @@ from datetime import datetime
 from pathlib import Path
 
 import filelock
+import numpy as np
 
 from .._errors import IrrunError
 from .._files import cache_folder, explained, replacing
@@ -65,7 +66,10 @@ def variables(python: str) -> dict[str, str]:
     # A pool of compile processes would hide a crash, and takes longer to start than a small graph takes to compile.
     defaults = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu"}
     # Inductor's cache leaves these out of its keys, and code for one vector width gives garbage when built for another.
-    if unkeyed := [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]:
+    unkeyed = [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]
+    if "TORCHINDUCTOR_CACHE_DIR" in environ:  # Machines with other CPUs may share that folder.
+        unkeyed += np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    if unkeyed:
         defaults["TORCH_COMPILE_CACHE_KEY_TAG"] = ",".join(unkeyed)
     return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 

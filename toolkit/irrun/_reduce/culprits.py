@@ -15,7 +15,7 @@ from typing import Any
 
 from .._backends import gradients
 from .._backends.diagnostics import is_malformed
-from .._backends.outcome import UNKNOWN, Outcome
+from .._backends.outcome import FAILED_CHECK, UNKNOWN, Outcome
 from .._backends.remote import RemoteSession
 from .._backends.session import Session
 from .._backends.spec import Backend
@@ -60,6 +60,7 @@ class Culprits(Iterator[Culprit]):
         checkpoint: Path | None = None,
         first: Outcome | None = None,
     ) -> None:
+        self._given = program  # With its own checks, if it has any.
         self.program = program = observable(program)
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
@@ -208,6 +209,8 @@ class Culprits(Iterator[Culprit]):
         whole = self._trials.whole = Candidate(self._root, self._root.whole)
         if self._first is not None:
             self._trials.accept(whole, self._first)
+        elif self._given is not self.program:
+            self._trials.known[whole] = self._trials.run(replace(self._given, _args=self._root.program._args), must=True)
         first = self._first = self._trials.outcome(whole)
         assert first is not None
         may_be_elsewhere = self._is_wanted(first) and not hangs_on_values(first)
@@ -277,7 +280,7 @@ class Culprits(Iterator[Culprit]):
         return is_malformed(outcome.message) and outcome.fingerprint != self._first.fingerprint
 
     def _is_wanted(self, outcome: Outcome) -> bool:
-        if not outcome._failed or any(outcome.fingerprint == each.fingerprint for each in self.flaky):
+        if not outcome._failed or outcome.fingerprint in (FAILED_CHECK, *(each.fingerprint for each in self.flaky)):
             return False
         return self._runs or outcome.stage not in ("load", "run", "mismatch")
 
@@ -341,6 +344,8 @@ class Culprits(Iterator[Culprit]):
             return f"Done: {culprits}; the rest of the program {rest}.{apart}"
         if self._doubts:
             return f"No op is blamed. {self._doubts[0]}"
+        if self._first is not None and self._first.fingerprint == FAILED_CHECK:
+            return f"A check of the program's own fails, and no op can be blamed for that. {self._first.message}"
         if (unknown := self._unknown) is not None:
             return f"It is not known whether anything is wrong, so there is no culprit. {unknown.message}"
         inputs = " on generated inputs" if self.program.inputs_generated else ""

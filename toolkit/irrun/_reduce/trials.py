@@ -109,7 +109,9 @@ class Trials:
 
     def shows_anything(self, candidate: Candidate) -> bool:
         """Not so for a cut of nothing but sizes and assertions, which a compiler would throw away."""
-        return bool(candidate.cut.passed) or any(map(candidate.scope.shows, candidate.cut.keep))
+        scope, keep = candidate.scope, candidate.cut.keep
+        is_watched = any(value.name in self.session.watched for p in keep for value in scope.nodes[p].outputs)
+        return bool(candidate.cut.passed) or is_watched or any(map(scope.shows, keep))
 
     def outcome(self, candidate: Candidate) -> Outcome | None:
         self.prefetch([candidate])
