@@ -73,7 +73,7 @@ def test_fold_on_litert(cases, tmp_path):
     model, args = runpy.run_path(str(cases / "founding/fold-litert/case.py"))["make"]()
     (culprit,) = search = irrun.find_culprits(model, args, backend=backend)
     assert (culprit.outcome.stage, culprit.ops, culprit.confirmed) == ("load", ["aten.col2im.default"], True)
-    assert (search.history[1].ops, search.history[1].kept) == (1, True) and culprit.attempts - culprit.repeats <= 4
+    assert (search.history[1].ops, search.history[1].kept) == (1, True) and culprit.attempts - culprit.repeats <= 5
     origin = culprit.places[0].origin
     assert (origin.module_type, origin.location) == ("Fold", "case.py:19") and "self.fold(" in origin.code
 

@@ -31,15 +31,15 @@ def feeds(program, first, second):
 
 
 def test_an_op_that_the_error_names_is_tried_first(invented):
-    (culprit,) = invented(*chain(torch.erf, layers=30), when("erf", message="no kernel for Erf"))
+    culprit = next(search := invented(*chain(torch.erf, layers=30), when("erf", message="no kernel for Erf")))
     assert culprit.ops == ["aten.erf.default"]
-    assert culprit.attempts - culprit.repeats <= 4
+    assert len(candidates(search)) <= 4
 
 
 def test_an_error_that_names_nothing_costs_a_few_more_attempts(invented):
-    (culprit,) = invented(*chain(torch.erf, layers=30), when("erf"))
+    culprit = next(search := invented(*chain(torch.erf, layers=30), when("erf")))
     assert culprit.ops == ["aten.erf.default"]
-    assert culprit.attempts - culprit.repeats <= 6
+    assert len(candidates(search)) <= 6
 
 
 def test_an_error_that_names_the_wrong_op_misleads_nobody(invented):

@@ -210,7 +210,9 @@ class Culprits(Iterator[Culprit]):
         if self._first is not None:
             self._trials.accept(whole, self._first)
         elif self._given is not self.program:
-            self._trials.known[whole] = self._trials.run(replace(self._given, _args=self._root.program._args), must=True)
+            self._trials.known[whole] = self._trials.run(
+                replace(self._given, _args=self._root.program._args), must=True
+            )
         first = self._first = self._trials.outcome(whole)
         assert first is not None
         may_be_elsewhere = self._is_wanted(first) and not hangs_on_values(first)

@@ -14,16 +14,16 @@ class Attempt:
     """One call of the backend, on a program of `ops` ops. A `kept` one became the best so far.
 
     `kind` is "repeat" where a program was asked about again, be it the culprit or its control, and "reproducer" for the
-    run of `repro.py`. A "watch" fetches every value, and its stage "ok" says only that the program ran. `at` is the
-    search's own time, in seconds, when the call ended. One that is `resumed` was made by an earlier search, and read
-    from its checkpoint.
+    run of `repro.py`. A "stand-in" is the culprit on other values than the user's. A "watch" fetches every value, and
+    its stage "ok" says only that the program ran. `at` is the search's own time, in seconds, when the call ended. One
+    that is `resumed` was made by an earlier search, and read from its checkpoint.
     """
 
     ops: int
     stage: str
     message: str
     seconds: float
-    kind: Literal["candidate", "repeat", "reproducer", "watch"] = "candidate"
+    kind: Literal["candidate", "repeat", "reproducer", "stand-in", "watch"] = "candidate"
     kept: bool = False
     at: float = 0.0
     resumed: bool = False
