@@ -140,3 +140,20 @@ def test_a_published_model_in_half():
     irrun.diff(model, half, args).assert_ok()
     (node := nodes(half, "Erf")[2]).op_type = "Tanh"
     assert irrun.diff(model, half, args).first_mismatch.name == node.name
+
+
+@pytest.mark.slow
+def test_a_float64_modules_numbers_may_be_exported_in_float32():
+    class Scaled(torch.nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+        def forward(self, x):
+            return torch.nn.functional.leaky_relu(x * self.factor, 0.3).exp()
+
+    args = (torch.from_numpy(X).double(),)
+    file = export("dynamo", Scaled(0.1).eval(), args)
+    for factor, is_right in ((0.1, True), (0.1001, False)):
+        assert irrun.diff(Scaled(factor), file, args).ok is is_right
+        assert irrun.compare(file, args, reference=Scaled(factor)).ok is is_right

@@ -64,10 +64,10 @@ class SlotOpinions:
     def probes(self, tolerance: Tolerance, like: np.dtype | None = None) -> Iterator[list[list[Any]]]:
         def probe(shaker: Shaker) -> Mapping[Slot, Any]:
             if like is not None:
-                return self.runs.wide((shaker, like.name), lambda inner: Jittered(inner, shaker, like=like))
+                return self.runs.wide((shaker, like.name), lambda inner: Jittered(inner, shaker, tolerance, like))
             if (narrow := self.narrow) is not None:
                 return self.runs.declared((shaker, "narrowed"), lambda inner: jittered_as(narrow, inner, shaker))
-            return self.runs.declared(shaker, lambda inner: Jittered(inner, shaker))
+            return self.runs.declared(shaker, lambda inner: Jittered(inner, shaker, tolerance))
 
         for seed in range(_MOST_PAIRS):
             yield self._of([probe(Shaker((seed,), sign)) for sign in (1, -1)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._errors import IrrunError
@@ -128,7 +129,8 @@ class _Study:
         self._number()
 
     def findings(self, tolerance: Tolerance) -> Findings:
-        values, generated = self._run(tolerance)
+        # An exporter writes plain numbers in float32, also for a module that computes in float64.
+        values, generated = self._run(replace(tolerance, rounds_numbers=self.numbers.loosely))
         if narrowing := values.narrowing:
             self._look_through_casts(narrowing)
             how = "" if tolerance.is_own else ", so the values are judged at that width"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -90,7 +91,8 @@ class Values:
             expected = narrowing.in_range(actual, expected)
         dtypes = actual.dtype, expected.dtype, *([narrowing.dtype] if narrowing else [])
         budget = self._budget(old, expected, max(dtypes, key=unit)) if are_floats else None
-        tolerance = Tolerance() if old.is_literal else self.tolerance  # The user's is meant for what is computed.
+        # The user's tolerance is meant for what is computed.
+        tolerance = replace(self.tolerance, rtol=None, atol=None) if old.is_literal else self.tolerance
         assessment = Assessment(actual, expected, budget, tolerance, is_number or (are_floats and bool(narrowing)))
         if not (old.is_literal or tolerance.is_own or old.op is None or old in self.random):
             settle([assessment], cast(Opinions, SlotOpinions(self._others, pick, expected, narrow)))

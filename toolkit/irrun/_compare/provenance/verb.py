@@ -66,6 +66,7 @@ def _compared(
             remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
     read = _with_given(flat, read)
 
+    is_onnx = any(node.op.startswith("onnx.") for node in flat.nodes)
     holders = {node.name: node for node in file.nodes}
     theirs = module_marks(bound.module)
     ours = file_marks(flat, [holders.get(owner) for owner in owners], theirs.values())
@@ -80,7 +81,7 @@ def _compared(
         pairs.update((one, other) for one, other in outputs if other not in module_flow.stale)
         remarks.append("The file does not say where its ops came from, so only the outputs are aligned.")
     else:
-        if any(node.op.startswith("onnx.") for node in flat.nodes):
+        if is_onnx:
             fold_batch_norms(file_flow, module_flow)
         eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory, poll))
         pairs = align(file_flow, module_flow, bound.inputs, outputs, (read, lambda name: eager()(name)))
@@ -92,7 +93,8 @@ def _compared(
     def tolerance_for(node: Node) -> Tolerance:
         made = (flat.entry.producers.get(shown.get(value.name, "")) for value in node.outputs)
         own = (given.own(flat.nodes[position]) for position in made if position is not None)
-        return next(filter(None, own), None) or given(node)
+        # The ONNX exporters write plain numbers in float32, also for a module that computes in float64.
+        return replace(next(filter(None, own), None) or given(node), rounds_numbers=is_onnx)
 
     width = dtype_named(narrow) if narrow else None
     trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll, width).settled()
