@@ -41,8 +41,6 @@ if TYPE_CHECKING:
     from ._survey import Survey
 
 _Service = TypeVar("_Service")
-# Importing these changes the warning filters, so it is done in the cell, and not by the first job that needs them.
-_LIBRARIES = ("pandas", "scipy.special", "scipy.linalg")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +81,7 @@ class Workspace:
         self.comparing: dict[str, Any] = {}
         self.bound: Bound | None = None
         self.nodes: list[Node] = list(program.entry.walk()) if program else []
-        needs_torch = any(node.op.startswith("torch.aten.") for node in self.nodes)
-        for name in (*_LIBRARIES, *["irrun._engine.torch_mlir.aten"] * needs_torch):
-            with contextlib.suppress(ImportError):  # The job that needs it says so.
-                importlib.import_module(name)
+        _import_libraries(self.nodes)
         self.positions = {node.name: position for position, node in enumerate(self.nodes)}
         self.lock = threading.RLock()
         self.closed = False
@@ -229,3 +224,15 @@ class Workspace:
             self._program = self.backend = self.result = self.stop = self.comparison = self.survey = None
             self.selected, self.nodes, self.positions, self.culprits = None, [], {}, ()
             self.comparing, self.bound = {}, None
+
+
+def _import_libraries(nodes: Sequence[Node]) -> None:
+    """Import now what the background jobs will need, since those imports change the process's warning filters."""
+    names = ["pandas", "scipy.special", "scipy.linalg"]
+    if any(node.unstable == "random" for node in nodes):
+        names.append("scipy.stats")
+    if any(node.op.startswith("torch.aten.") for node in nodes):
+        names.append("irrun._engine.torch_mlir.aten")
+    for name in names:
+        with contextlib.suppress(ImportError):  # The job that needs it says so.
+            importlib.import_module(name)

@@ -29,7 +29,7 @@ def keeping_settings() -> Iterator[None]:
             backend.set_flags = partial(_set_enabled, name)
         matmul, root, cuda = ("cuda", "matmul"), ("generic", "all"), ("cuda", "all")
         if _follows(matmul, root if _follows(cuda, root) else cuda):  # Dynamo sets it to the value that it inherits.
-            stack.callback(torch._C._set_fp32_precision_setter, *matmul, "none")
+            stack.callback(torch._C._set_fp32_precision_setter, "cuda", "matmul", "none")
         if _CACHE not in os.environ:  # Dynamo sets it to its default.
             stack.callback(lambda: os.environ.pop(_CACHE, None))
         stack.callback(_restore_validation, torch.distributions.Distribution._validate_args)
