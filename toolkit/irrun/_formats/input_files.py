@@ -60,8 +60,8 @@ def read_file(path: Path, key: str | None = None) -> Contents:
 def _chosen(contents: Contents | list[Contents], key: str | None, path: Path) -> Contents:
     """A list holds the inputs of several calls, and `key` then numbers one of them."""
     if isinstance(contents, list):
-        if key in map(str, range(len(contents))):
-            return _chosen(contents[int(key or 0)], None, path)
+        if key is not None and key in map(str, range(len(contents))):
+            return _chosen(contents[int(key)], None, path)
         if len(contents) != 1:
             raise IrrunError(
                 f"{path} holds the inputs of {len(contents)} iterations. Choose one, as in {path}:0; they count from 0."
