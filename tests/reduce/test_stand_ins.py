@@ -12,7 +12,7 @@ import irrun
 from irrun._formats.hollow import hollow
 from irrun._formats.hollow.base import Tensor
 from irrun._graph.types import ordinary
-from irrun._redact import redacted, rounded
+from irrun._redact import redacted, redacted_log, rounded
 from irrun._reduce import stand_ins
 from irrun._reduce.ir_script import IrScript
 from irrun._reduce.stand_ins import stand_in_for, tells_nothing
@@ -153,6 +153,11 @@ def test_a_script_puts_the_same_constants_into_its_model(text, tmp_path):
 )
 def test_messages_lose_only_what_is_private(text, safe):
     assert redacted(text) == safe
+
+
+def test_a_log_loses_the_comments_of_its_tracebacks_alone():
+    log = '  File "/home/ann/b.py", line 3, in f\n    g(x)  # ours\nValueError: op # 3 // 4'
+    assert redacted_log(log) == '  File "b.py", line 3, in f\n    g(x)\nValueError: op # 3 // 4'
 
 
 def test_a_case_of_a_suite_may_keep_its_name():

@@ -35,6 +35,7 @@ _FRONTEND_NOTE = re.compile(rf"(?<![\w.])(?!_|xla|composite|inlineable|MUST)([\w
 _COMMENT = re.compile(
     rf"({_STRING})|(?<![^\s)>}}\]])//.*|/\*(?!index=).{{,2000}}?\*/|(?<![ \t])(?:[ \t]{{2,}}+#|[ \t]#[ \t])(?!\d).*"
 )
+_TRACED = re.compile(r'(?<=", line )\d++, in .*\n.*|\(no text\) in .*')  # A frame, and the line that it quotes.
 _LITERAL = re.compile(r"(dense|sparse)<[\[\"(][^<>\n]{24,}+|constant\(\(?\{[^()\n]{24,}+")
 _BLOB = re.compile(r"0x[0-9A-Fa-f]{17,}+")
 _NUMBER = r"-?\d++(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
@@ -105,11 +106,23 @@ def without_notes(text: str) -> str:
 
 
 def redacted(text: str, *, keeps_relative: bool = False) -> str:
-    """A message, a log or some quoted source, less its directories, comments, metadata and long constants."""
+    """Quoted source, or a message that may quote some, less directories, comments, metadata and long constants."""
     text = without_metadata(without_locations(text)) if "loc(" in text or "metadata={" in text else text
-    text = re.sub(r",\s*+metadata=\{.*", "", _COMMENT.sub(lambda found: found[1] or "", text))
-    text = _LITERAL.sub(lambda found: f"{found[1]}<..." if found[1] else "constant(...", text)
-    return without_directories(_BLOB.sub("0x...", text), keeps_relative=keeps_relative)
+    text = re.sub(r",\s*+metadata=\{.*", "", _without_comments(text))
+    return without_directories(_without_literals(text), keeps_relative=keeps_relative)
+
+
+def redacted_log(text: str) -> str:
+    """What a compiler said of a program that has no comments or metadata. Only its tracebacks quote any source."""
+    return without_directories(_without_literals(_TRACED.sub(lambda found: _without_comments(found[0]), text)))
+
+
+def _without_comments(text: str) -> str:
+    return _COMMENT.sub(lambda found: found[1] or "", text)
+
+
+def _without_literals(text: str) -> str:
+    return _BLOB.sub("0x...", _LITERAL.sub(lambda found: f"{found[1]}<..." if found[1] else "constant(...", text))
 
 
 def rounded(text: str, integers: Container[int]) -> str:

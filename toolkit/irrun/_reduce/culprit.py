@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -170,9 +172,13 @@ class Culprit:
                 whole.confirm(directly)
         return whole
 
-    def _own_session(self) -> Session:
-        """Like the search's, which may have been told to stop."""
-        return Session(self.backend, self._root.program, runs=self._trials.session._runs)
+    @contextlib.contextmanager
+    def _own_session(self) -> Iterator[Session]:
+        """Like the search's, which may have been told to stop. Such a search leaves no worker behind."""
+        with Session(self.backend, self._root.program, runs=self._trials.session._runs) as session:
+            yield session
+            if not self._finished:
+                session.kill()
 
     def _add_place(self, candidate: Candidate) -> None:
         if not any(each.scope is candidate.scope and each.cut.keep == candidate.cut.keep for each in self._places):

@@ -22,7 +22,7 @@ from .._graph.roles import holds_code
 from .._graph.types import is_integer
 from .._judge.reference import Reference
 from .._markdown import inline, spans
-from .._redact import redacted, rounded, without_values
+from .._redact import redacted, redacted_log, rounded, without_values
 from .._scratch import scratch_folder
 from .ir_script import IrScript
 from .module_script import ModuleScript
@@ -103,7 +103,8 @@ class Reproducer:
         return "".join(spans(self.disclosure))
 
     def safe(self, text: str) -> str:
-        return without_values(redacted(text), self._integers) if self.values.are_hidden else redacted(text)
+        text = redacted_log(text)
+        return without_values(text, self._integers) if self.values.are_hidden else text
 
     def confirm(self, call: Call) -> None:
         """Run the script in a fresh process, and set `confirmed` or the `note`."""
@@ -214,7 +215,7 @@ class Maker:
             return Reproducer(self._session, values, *self._seen[values], is_clean, has_failed=True)
         with self._session._lock:
             reference = self._session.reference(values.program)
-        message = rounded(self._outcome.message, integers_in(arguments_of(self._program)))
+        message = rounded(redacted(self._outcome.message), integers_in(arguments_of(self._program)))
         seen = replace(self._outcome, message=message, log="")
         return Reproducer(self._session, values, seen, reference, is_clean, has_failed=False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import math
 from dataclasses import dataclass
@@ -36,9 +37,9 @@ def stand_in(
     among: tuple = (),
     order: str = "",
 ) -> numpy.ndarray:
-    """Random values from low to high, whole unless there is a std. `among` them are (value, count) pairs."""
+    """Random values from low to high, whole without a std, `among` them (value, count) pairs. A million repeat."""
     random, size = numpy.random.RandomState(seed), int(numpy.prod(shape))
-    size = size if order else min(size, 1_000_003)  # A larger tensor repeats these.
+    size = size if order else min(size, 1_000_003)
     if std:
         values: numpy.ndarray = random.normal(mean, std, size)
         outside = (values < low) | (values > high)
@@ -54,7 +55,16 @@ def stand_in(
     return numpy.resize(numpy.sort(values) if "sorted" in order else values, shape)
 
 
-SOURCE = inspect.getsource(stand_in).strip()
+def _compact_source() -> str:
+    """Without annotations, so that its signature takes one line of a script."""
+    tree = ast.parse(inspect.getsource(stand_in))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.unparse(tree)
+
+
+SOURCE = _compact_source()
 
 
 @dataclass(frozen=True, eq=False)

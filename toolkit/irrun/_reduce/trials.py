@@ -71,8 +71,8 @@ class Trials:
 
     @property
     def repeated(self) -> int:
-        """How many of the calls were about a program that had been tried before."""
-        return sum(each.kind in ("repeat", "reproducer") for each in self.history)
+        """How many of the calls were about a program that had been tried before, if with other values."""
+        return sum(each.kind in ("repeat", "stand-in", "reproducer") for each in self.history)
 
     def call(self, program: Program, kind: Any, ask: Callable[[], Outcome], *, must: bool = False) -> Outcome | None:
         """Every call of the backend goes through here. With `must`, a program that cannot be tried is an error."""
