@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -14,7 +13,7 @@ from .._engine.devices.placement import resident
 from .._engine.store import parse_size
 from .._errors import IrrunError
 from .._formats.inputs import arguments_of
-from .._formats.load import load
+from .._formats.load import is_module, load
 from .._graph.program import Program
 from .._judge.given import checked
 from .._judge.replay import Replay
@@ -57,7 +56,7 @@ def compare(
         parse_size(memory)
     if inputs is not None and (args is not None or not isinstance(inputs, list | tuple) or not inputs):
         raise IrrunError("inputs= is a list of several args, such as [(x,), (y,)], and takes the place of args.")
-    if _is_module(reference):  # The arguments are then the module's, which the file may not take as they are.
+    if is_module(reference):  # The arguments are then the module's, which the file may not take as they are.
         from .provenance import bind_each, compare_with_module
 
         bounds = bind_each(source, reference, args, inputs, options)
@@ -89,7 +88,7 @@ def compared(
     found: list[Findings] = []
     for _, alike in groupby(programs, key=lambda program: program.entry):
         group = [replace(program, _args=arguments_of(program)) for program in alike]
-        if _is_module(reference):
+        if is_module(reference):
             from .provenance import bind, compare_with_module
 
             bounds = (bind(program, reference, None, None) for program in group)
@@ -131,11 +130,6 @@ def _loaded(source: Any, args: Any, earlier: Program | None, options: Mapping[st
         try:
             return load(earlier, args, kwargs=options.get("kwargs"), device=options.get("device", "cpu"))
         except IrrunError:
-            if not _is_module(source):
+            if not is_module(source):
                 raise
     return load(source, args, **options)
-
-
-def _is_module(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module | torch.export.ExportedProgram)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._formats.hlo.format import HloFormat
 from .._formats.inputs import arguments_of
-from .._formats.load import load
+from .._formats.load import is_module, load
 from .._formats.mlir.format import MlirFormat
 from .._formats.notes import is_truncated
 from .._graph.checks import observable
@@ -50,26 +49,22 @@ def diff(
     if len(entries) != 2:
         raise IrrunError(f"entry= takes one entry, or a pair for before and after, not {len(entries)}.")
     shapes = options.pop("dynamic_shapes", None)
-    if shapes is not None and not (_is_module(before) or _is_module(after)):
+    if shapes is not None and not (is_module(before) or is_module(after)):
         raise IrrunError("dynamic_shapes= applies when a module is exported; these sources have their shapes already.")
-    old = load(before, args, entry=entries[0], dynamic_shapes=shapes if _is_module(before) else None, **options)
+    old = load(before, args, entry=entries[0], dynamic_shapes=shapes if is_module(before) else None, **options)
     if not callable(after):  # Only a module or a function needs arguments to be loaded.
         args, options["kwargs"] = None, None
     elif not callable(before):
         args, options["kwargs"] = arguments_of(old), None
-    if _is_module(after):
+    if is_module(after):
         args, options["kwargs"] = _in_floats_of(after, (args, options.get("kwargs")))
-    new = load(after, args, entry=entries[1], dynamic_shapes=shapes if _is_module(after) else None, **options)
+    new = load(after, args, entry=entries[1], dynamic_shapes=shapes if is_module(after) else None, **options)
     return Diff(old, new, _Study(old, new).findings(tolerance))
 
 
 def structure_of(before: Program, after: Program) -> tuple[Alignment, list[Change]]:
     """Which op is which, and what changed, without running either program."""
     return _Study(before, after).structure()
-
-
-def _is_module(source: Any) -> bool:
-    return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
 
 def _in_floats_of(module: Any, arguments: Any) -> Any:

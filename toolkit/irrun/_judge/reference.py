@@ -120,11 +120,8 @@ class Reference:
         for position, value in enumerate(self.state, start):  # As its last writer leaves it, if that writes it whole.
             last = self.program.nodes[self._dependencies.writers[base(value.name)][-1]]
             shown = (values.get(key) for key, each in slots(last).items() if base(each.name) == base(value.name))
-            found.update(
-                (position, each)
-                for each in shown
-                if np.shape(each) == np.shape(self.expected[position]) and each is not None
-            )
+            shape = np.shape(self.expected[position])
+            found.update((position, each) for each in shown if each is not None and each.shape == shape)
         return found
 
     def fault(self, position: int, difference: Difference) -> Wrong:
