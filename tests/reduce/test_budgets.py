@@ -90,8 +90,7 @@ def cost(request, invented):
         assert [node.name for node in culprit.nodes] == names and culprit.minimal
         assert culprit.attempts == len(sizes)
         tried = [each.ops for each in found.history if each.kind == "candidate"]
-        stand_ins = sum(each.kind == "stand-in" for each in found.history)
-        assert len(tried) + stand_ins == culprit.attempts - culprit.repeats and stand_ins <= 1
+        assert len(tried) == culprit.attempts - culprit.repeats
         return len(tried), sum(tried) / OPS
 
     return search

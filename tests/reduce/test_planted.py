@@ -128,7 +128,7 @@ def test_a_wrong_op_is_found_in_a_few_attempts_however_deep_it_lies():
     ops = [torch.neg, torch.abs, torch.sqrt, torch.tanh, torch.exp, torch.sigmoid, torch.erf, torch.cos, torch.square]
     model = torch.nn.Sequential(*map(Unary, ops), *[torch.nn.Linear(3 + i, 4 + i) for i in range(5)])
     culprit = next(irrun.find_culprits(model, (torch.rand(2, 3),), backend=faulty))
-    assert culprit.ops == ["aten.cos.default"] and culprit.attempts - culprit.repeats <= 6
+    assert culprit.ops == ["aten.cos.default"] and culprit.attempts - culprit.repeats <= 5
 
 
 def test_a_backend_that_copies_its_inputs_gets_no_in_place_op_blamed():
