@@ -1,5 +1,7 @@
 """`python inventory.py` prints the installed packages as JSON: for each name, its version and a digest of its files."""
 
+from __future__ import annotations
+
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -8,14 +10,14 @@ import pathlib
 import re
 
 
-def last_edit(package, name):
+def last_edit(package: importlib.metadata.Distribution, name: str) -> list[str]:
     """When a package that is installed as editable last changed, which its record does not show."""
     is_editable = json.loads(package.read_text("direct_url.json") or "{}").get("dir_info", {}).get("editable")
     if not is_editable or name.startswith("irrun"):
         return []
     tops = (package.read_text("top_level.txt") or name.replace("-", "_")).split()
     specs = filter(None, (importlib.util.find_spec(top) for top in tops if top.isidentifier()))
-    places = [pathlib.Path(each) for spec in specs for each in spec.submodule_search_locations or [spec.origin]]
+    places = [pathlib.Path(each) for spec in specs for each in spec.submodule_search_locations or [spec.origin or ""]]
     files = (file for place in places for file in (place, *place.rglob("*")) if file.suffix != ".pyc")
     return [str(max((file.stat().st_mtime_ns for file in files if file.is_file()), default=0))]
 

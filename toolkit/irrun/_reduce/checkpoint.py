@@ -129,7 +129,7 @@ def _wrong_record(wrong: Wrong) -> dict[str, Any]:
     return {
         "position": wrong.position,
         "kind": found.kind,
-        "detail": found.detail,
+        **({"detail": found.detail} if found.detail else {}),
         "bad": int(found.bad),
         "index": list(map(int, found.index)),
         **{key: repr(float(getattr(found, key))) for key in _NUMBERS},
