@@ -1,6 +1,8 @@
 """Right, wrong and not known: what was not compared is no pass, and a backend's side effects are results too."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -255,8 +257,8 @@ def test_random_numbers_must_be_spread_as_the_references_are():
 
 def test_a_dropped_write_is_no_fusion_though_the_exposed_run_has_the_right_value():
     comparison = irrun.compare(Cache(), (X,), backend=on_a_copy)
-    assert comparison.first_mismatch is not None and "fusion" not in comparison.summary
-    assert "hides" not in comparison.summary and "buffer b_cache" in comparison.summary
+    assert comparison.first_mismatch.op == "aten.copy_.default" and "fusion" not in comparison.summary
+    assert "hides" not in comparison.summary and comparison.outcome.message.startswith("buffer b_cache, as written")
 
 
 def test_the_written_part_of_an_empty_tensor_is_compared():
@@ -316,3 +318,58 @@ def test_onnx_runtime_gives_computed_numbers_and_shows_no_write_to_a_buffer():
     assert outcome.ok and "2 outputs against eager PyTorch" in outcome.covered
     outcome = check(Cache(), "onnxruntime")
     assert outcome.stage == "unknown" and "cache" in outcome.message
+
+
+def fixed(culprit, folder):
+    """The exit status of its script once the backend is sound."""
+    script = culprit.save(folder) / "repro.py"
+    sound = "backend = lambda program, _: program"
+    script.write_text(script.read_text().replace("backend = make_backend()", sound))
+    return subprocess.run([sys.executable, script], capture_output=True).returncode
+
+
+def nan_from_dropout(program, _):
+    has_dropout = any("dropout" in str(node.target) for node in program.graph.nodes)
+    return lambda *inputs: [each * float("nan") if has_dropout else each for each in program(*inputs)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "backend", "ops"),
+    [
+        (*WRONG["overwritten input"][:2], ["relu"]),
+        (*WRONG["input for a clone"][:2], ["clone"]),
+        (*WRONG["cache"][:2], ["copy_"]),
+        (*WRONG["constant number"][:2], []),
+        (*WRONG["computed number"][:2], ["item"]),
+        (dropped, nan_from_dropout, ["dropout"]),
+    ],
+)
+def test_each_kind_is_reduced_to_a_script_that_passes_once_it_is_fixed(function, backend, ops, tmp_path):
+    model = function if isinstance(function, nn.Module) else Lambda(function)
+    options = {"backend": backend, "progress": False, "checkpoint": tmp_path / "search.jsonl"}
+    culprit = next(irrun.find_culprits(model, (X,), **options))
+    assert [op.split(".")[1] for op in culprit.ops] == ops and culprit.confirmed
+    assert fixed(culprit, tmp_path / "bug") == 0
+    resumed = irrun.find_culprits(model, (X,), **options)
+    assert next(resumed).outcome.message == culprit.outcome.message and all(each.resumed for each in resumed.history)
+
+
+def overwriting(program, _):
+    def run(x):
+        import onnx.reference
+
+        results = [
+            each.copy()
+            for each in onnx.reference.ReferenceEvaluator(program).run(None, {program.graph.input[0].name: x})
+        ]
+        x *= 1 + any(node.op_type == "Neg" for node in program.graph.node)
+        return results
+
+    return run
+
+
+def test_an_overwritten_input_of_ir_is_reduced_and_confirmed():
+    text = '<ir_version: 10, opset_import: ["" : 20]> g (float[4] x) => (float[4] y) { n = Neg(x)\n y = Sin(n) }'
+    culprit = next(irrun.find_culprits(text, backend=overwriting, progress=False))
+    assert culprit.ops == ["onnx.Neg"] and culprit.confirmed

@@ -82,13 +82,11 @@ class Conclusion:
         shown = self._reference.results_among(values, self.flat) if values is not None and is_needed else {}
         # An exposed write shows the right value also where it never reaches the caller's tensor.
         shown = {position: each for position, each in shown.items() if position < self._reference.output_count}
+        wrong = next((each for each in outcome._wrong if not self._is_explained(each, shown)), None)
         if outcome.ok and findings.first_fault and self._is_wrong(shown):
             self._dismiss_faults()
-        elif outcome._failed and not (
-            outcome._wrong and all(self._is_explained(each, shown) for each in outcome._wrong)
-        ):
+        elif wrong or (outcome._failed and not outcome._wrong):
             findings.failure = f"stage {outcome.stage}: {outcome._headline()}"
-            wrong = next((each for each in outcome._wrong if not self._is_explained(each, shown)), None)
             if wrong and values is not None and _is_as_wrong(wrong, shown) and self._blame_magnified(wrong, values):
                 return
             if outcome.fingerprint != FAILED_CHECK:  # The engine gives the same, so no op can be blamed.

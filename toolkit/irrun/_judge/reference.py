@@ -89,10 +89,6 @@ class Reference:
     def output_count(self) -> int:
         return len(self.expected) - len(self.state)
 
-    @property
-    def written(self) -> list[int]:
-        return [index for index, value in enumerate(self.program.entry.inputs) if value in self.state]
-
     def label(self, position: int) -> str:
         value = self.result(position)[0]
         if position < self.output_count:

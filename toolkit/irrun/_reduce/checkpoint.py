@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.outcome import Outcome
+from .._backends.outcome import UNKNOWN, Outcome
 from .._backends.payload import compilable
 from .._backends.session import Session
 from .._errors import IrrunError
@@ -107,6 +107,7 @@ class Checkpoint:
             _wrong=wrong,
             _cause=cause,
             _status=record["status"] and int(record["status"]),
+            _right=frozenset(map(str, record.get("right", ()))),
             _clues=tuple(map(str, record["clues"])),
         )
 
@@ -120,6 +121,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "status": outcome._status,
         "clues": outcome._clues,
         "wrong": list(map(_wrong_record, outcome._wrong)),
+        **({"right": sorted(outcome._right)} if outcome.stage == UNKNOWN else {}),
     }
 
 

@@ -98,16 +98,18 @@ class IrScript(Script):
         pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
         self._names = [value.name for value, given in pairs for _ in leaves([given])]
         self._expected = [np.asarray(each) for each in reference.expected]
-        held = self._expected if values.kept else [self._expected[wrong.position] for wrong in outcome._wrong]
+        self._overwritten = [wrong for wrong in outcome._wrong if wrong.difference.kind == "overwritten"]
+        self._wrong = [wrong for wrong in outcome._wrong if wrong.difference.kind != "overwritten"]
+        held = self._expected if values.kept else [self._expected[wrong.position] for wrong in self._wrong]
         is_large = sum(map(literals.count, held)) > _MOST_EXPECTED
-        self._samples = {wrong.position: _most_wrong(wrong) for wrong in outcome._wrong if is_large}
+        self._samples = {wrong.position: _most_wrong(wrong) for wrong in self._wrong if is_large}
         self._is_sample_saved = is_large and values.are_hidden
         # Zeros stand in for what the engine could not compute, and must not pass for a test case's right answer.
         self.expected_file = "expected-in-part.npz" if reference.unknown or self._is_sample_saved else "expected.npz"
 
     @property
     def files(self) -> list[str]:
-        return super().files + [self.expected_file] * bool(self._values.kept and self._outcome._wrong)
+        return super().files + [self.expected_file] * bool(self._values.kept and self._wrong)
 
     def write_data(self, folder: Path) -> None:
         public = self._values.public
@@ -119,7 +121,7 @@ class IrScript(Script):
                 np.savez(file, *arrays, allow_pickle=False)
         else:
             write_npz(folder / "inputs.npz", self._names, list(map(_plain, self._inputs)))
-        if self._outcome._wrong:
+        if self._wrong:
             names = [value.name for value in self._reference.values]
             expected = [np.array(each) for each in self._expected]
             if self._is_sample_saved:
@@ -193,17 +195,23 @@ class IrScript(Script):
 
         items = [f"{given(value)},  # {comment(name)}" for name, value in zip(self._names, self._inputs, strict=True)]
         lines = ["inputs = (", *(textwrap.indent(item, "    ") for item in items), ")"] if items else ["inputs = ()"]
+        lines += ["given, before = leaves(inputs), copy.deepcopy(leaves(inputs))"] * bool(self._overwritten)
         lines += self._steps()
         if self._outcome.stage == "mismatch":
             lines += ["", _COUNT.format(count=len(self._reference.expected))]
-        for wrong in self._outcome._wrong:
+        for wrong in self._wrong:
             lines += self._check(wrong)
+        for wrong in self._overwritten:
+            index = wrong.position - len(self._expected)
+            lines.append(comparison(wrong, f"before[{index}]", f"given[{index}]"))
         return "\n".join([*lines, ALL_WELL])
 
     def _check(self, wrong: Wrong) -> list[str]:
         """The lines that compare one result."""
         position = wrong.position
         whole, at, actual = self._expected[position], self._samples.get(position), f"outputs[{position}]"
+        if wrong.difference.kind == "nan" and position in self._reference.random:
+            return [comparison(wrong, "numpy.array(True)", f"numpy.array(numpy.isfinite({actual}).all())")]
         if self._values.kept:
             expected = self._loaded(self.expected_file, f"arr_{position}", whole)
             expected += f".reshape(-1)[{at}]" * (at is not None and not self._is_sample_saved)

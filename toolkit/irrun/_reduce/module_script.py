@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,12 @@ import numpy as np
 
 from .._backends.custom_ops import definitions
 from .._backends.recipe import dynamic_shapes
+from .._formats.aten.source import identifier
 from .._formats.hollow.aten import AtenHollow
 from .._formats.inputs import arguments_of
 from .._formats.npz import write_npz
+from .._graph.types import ScalarType
+from .._judge.reference import Wrong
 from . import literals
 from .script import ALL_WELL, Script, comparison
 
@@ -38,6 +42,18 @@ _COUNT = """\
 outputs = [output for output in torch.utils._pytree.tree_leaves(outputs) if output is not None]
 if len(outputs) != len(expected):
     sys.exit(f"MISMATCH in the number of outputs: expected {len(expected)}, actual {len(outputs)}")"""
+
+# By the kind of difference that needs them.
+_HELPERS = {
+    "alias": """\
+def sharing(result, model, *tensors):
+    start, tensors = torch.as_tensor(result).data_ptr(), [*model.state_dict().values(), *tensors]
+    storages = [each.untyped_storage() for each in tensors if torch.is_tensor(each)]
+    return torch.tensor(sum(0 <= start - each.data_ptr() < each.nbytes() for each in storages))""",
+    "strides": """\
+def strides(tensor):
+    return torch.tensor([stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1])""",
+}
 
 
 class ModuleScript(Script):
@@ -68,7 +84,9 @@ class ModuleScript(Script):
         same_dtype = "" if self._backend._recipe.narrows else " and actual.dtype == expected.dtype"
         from_numpy = _FROM_NUMPY * any(each.difference.actual.dtype.isbuiltin == 2 for each in self._outcome._wrong)
         compare = _COMPARE.format(same_dtype=same_dtype, from_numpy=from_numpy) if self._outcome._wrong else ""
-        return imports.splitlines(), [*definitions(self._program), model.strip()], [self._make(), compare, self._main()]
+        kinds = {each.difference.kind for each in self._outcome._wrong}
+        rest = [self._make(), compare, *(text for kind, text in _HELPERS.items() if kind in kinds), self._main()]
+        return imports.splitlines(), [*definitions(self._program), model.strip()], rest
 
     def _make(self) -> str:
         hollow = self._values.parts
@@ -95,13 +113,32 @@ class ModuleScript(Script):
             lines.append(f"model = {exported}.module(check_guards=False)")
         lines += self._steps()
         if outcome.stage == "mismatch":
-            lines += ["", "eager_model, eager_inputs = make()", "expected = eager_model(*eager_inputs)"]
+            lines += ["", *["torch.manual_seed(0)"] * bool(self._reference.random)]
+            lines += ["eager_model, eager_inputs = make()", "expected = eager_model(*eager_inputs)"]
             lines += [_COUNT] * (is_function or not outcome._wrong)
-        count = len(self._program.entry.outputs)
-        for wrong in outcome._wrong:
+        return "\n".join([*lines, *map(self._check, outcome._wrong), ALL_WELL])
+
+    def _check(self, wrong: Wrong) -> str:
+        """The line that compares one result with eager's."""
+        entry, value, kind = self._program.entry, wrong.value, wrong.difference.kind
+        if wrong.position < self._reference.output_count:
             pair = f"expected[{wrong.position}]", f"outputs[{wrong.position}]"
-            if wrong.position >= count:
-                index = self._reference.written[wrong.position - count]
-                pair = f"eager_inputs[{index}]", f"inputs[{index}]"
-            lines.append(comparison(wrong, *pair))
-        return "\n".join([*lines, ALL_WELL])
+        elif value in entry.inputs:
+            pair = f"eager_inputs[{entry.inputs.index(value)}]", f"inputs[{entry.inputs.index(value)}]"
+        else:
+            buffer = next(
+                identifier(each["attribute"]) for each in self._description["constants"] if each["name"] == value.name
+            )
+            pair = f"eager_model.{buffer}", f"model.{buffer}"
+        if kind == "alias":
+            others = "eager_model, *eager_inputs, *expected", "model, *inputs, *outputs"
+            shared = (f"sharing({result}, {each})" for result, each in zip(pair, others, strict=True))
+            return comparison(replace(wrong, label=f"how many tensors share the memory of {wrong.label}"), *shared)
+        form = "{}"
+        if kind == "strides":
+            form, wrong = "strides({})", replace(wrong, label=f"the strides of {wrong.label}")
+        elif isinstance(value.type, ScalarType):
+            form = "torch.tensor(float({}), dtype=torch.float64)"
+        elif kind == "nan" and wrong.position in self._reference.random:
+            form = "torch.as_tensor({}).isfinite()"
+        return comparison(wrong, *map(form.format, pair))

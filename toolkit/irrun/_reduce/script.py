@@ -40,6 +40,11 @@ class Script(ABC):
         self._program = reference.program
         self._reference, self._backend, self._outcome, self._values = reference, portable(backend), outcome, values
         self.obstacle, self._function = "", ""
+        # A function draws from torch's generator, as the script's eager run does. Anything else has one of its own.
+        draws_alike = backend._function is not None and self._program.format == "aten"
+        differing = (each.position for each in outcome._wrong[:1] if each.difference.kind == "values")
+        if not draws_alike and reference.random.intersection(differing):
+            self.obstacle = "the right results hang on the backend's own random numbers"
         if backend._function is not None:
             try:
                 self._function = factory("make_backend", backend._function)
