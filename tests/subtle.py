@@ -138,3 +138,10 @@ def repeated_index(op, *args, **kwargs):
 
 def saturating(op, x, *args, **kwargs):
     return op(x.nan_to_num().clamp(0, 255), *args, **kwargs)
+
+
+def first_write_wins(op, target, *args):
+    """For a scatter along the first axis."""
+    *rest, index, values = args
+    index = [each.flip(0) for each in index] if isinstance(index, list) else index.flip(0)
+    return op(target, *rest, index, values.flip(0))

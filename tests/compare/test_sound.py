@@ -98,6 +98,31 @@ def test_a_sort_that_is_not_stable_may_order_equal_keys_as_it_likes():
     assert irrun.check(unstable, args, backend=giving(keys[order[::-1]], values[order[::-1]])).stage == "mismatch"
 
 
+@pytest.mark.parametrize(
+    "scatter",
+    [
+        lambda y, i, x: y.index_put((i,), x),
+        lambda y, i, x: y.index_put_((i,), x),
+        lambda y, i, x: y.index_copy(0, i, x),
+        lambda y, i, x: y.scatter(0, i[:, None].expand(-1, 3), x),
+    ],
+)
+def test_of_several_writes_to_one_place_any_may_be_kept(scatter):
+    model = Lambda(lambda i, x: scatter(x.cos(), i, x).sin())
+    args = torch.tensor([0, 2, 0, 2, 1]), torch.arange(15.0).reshape(5, 3)
+    name = irrun.load(model, args).nodes[-2].name
+    assert_sound(model, args, subtle.at(name, subtle.first_write_wins))
+    assert irrun.check(model, args, backend=subtle.at(name, subtle.scaled)).stage == "mismatch"
+
+
+@pytest.mark.parametrize(("op", "shape"), [("ScatterElements", "3"), ("ScatterND", "3, 1")])
+def test_so_may_any_in_onnx(op, shape):
+    text = HEADER + f"g (float[2] x, int64[{shape}] i, float[3] u) => (float[2] y) {{ y = {op}(x, i, u) }}"
+    args = np.zeros(2, "f4"), np.int64([1, 1, 0]).reshape(eval(shape)), np.float32([5, 6, 7])
+    stages = [irrun.check(text, args, backend=giving(np.float32([7, kept]))).stage for kept in (5, 6, 7)]
+    assert stages == ["ok", "ok", "mismatch"]
+
+
 def test_a_cast_out_of_range_may_give_anything():
     model, args = Lambda(lambda x: x.to(torch.uint8) + 1), (torch.tensor([-3.0, 2.5, 300.0, torch.nan]),)
     assert_sound(model, args, subtle.at("to", subtle.saturating))

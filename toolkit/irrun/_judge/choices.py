@@ -1,4 +1,4 @@
-"""Ops with more than one right result: random ones, sorts that leave an order open, and casts that leave the range.
+"""Ops with more than one right result: random ones, open orders, several writes to one place, casts out of range.
 
 A backend's choice cannot be compared with the reference's. It is checked against the op's operands instead, and the
 reference then goes on from it.
@@ -32,8 +32,8 @@ def is_random(node: Node) -> bool:
 
 
 def may_choose(node: Node) -> bool:
-    """Whether some operands would leave a choice of order, or of a value out of range."""
-    return _sorts_by_comparator(node) or _picks(node) or family_of(node) == "casts"
+    """Whether some operands would leave a choice of order, of a write, or of a value out of range."""
+    return _sorts_by_comparator(node) or _picks(node) or _overwrites(node) or family_of(node) == "casts"
 
 
 def has_choice(step: Step) -> bool:
@@ -41,6 +41,9 @@ def has_choice(step: Step) -> bool:
     node = step.node
     if family_of(node) == "casts":
         return bool(np.any(_out_of_range(step)))
+    if _overwrites(node):
+        places, _ = _writes(step)
+        return np.unique(places).size < places.size
     if not (_sorts_by_comparator(node) or _picks(node)) or not np.ndim(step.inputs[0]):
         return False
     if kind_of(node) == "topk" and not _setting(step, "sorted", 4, True):
@@ -66,6 +69,8 @@ def adopted(step: Step, actual: Sequence[Any], rerun: Callable[[Sequence[Any]], 
         return None
     if family_of(node) == "casts":
         return [np.where(_out_of_range(step), actual[0], expected[0])]
+    if _overwrites(node):
+        return [_with_writes_kept(step, actual[0])]
     return _reordered(step, actual, rerun) if _sorts_by_comparator(node) else _picked(step, actual)
 
 
@@ -131,6 +136,44 @@ def _reordered(step: Step, actual: Sequence[Any], rerun: Callable[[Sequence[Any]
     if any(a.tobytes() != b.tobytes() for a, b in zip(moved, _results(rerun(moved)), strict=True)):
         return None
     return [tuple(moved)] if isinstance(step.outputs[0], tuple) else moved
+
+
+def _with_writes_kept(step: Step, actual: np.ndarray) -> np.ndarray:
+    """The reference's result, but with the backend's wherever that is one of the values written there."""
+    places, values = _writes(step)
+    result = step.outputs[0].flatten()
+    is_kept = actual.reshape(-1)[places] == values
+    result[places[is_kept]] = values[is_kept]
+    return result.reshape(actual.shape)
+
+
+def _writes(step: Step) -> tuple[np.ndarray, np.ndarray]:
+    """The flat place and the value of each write of a scatter."""
+    kind, target, values = kind_of(step.node), step.inputs[0], step.inputs[len(step.node.inputs) - 1]
+    numbers, index = np.arange(target.size).reshape(target.shape), step.inputs[1]
+    if kind == "indexput":
+        indices = step.node.attrs["indices"]
+        places = numbers[tuple(slice(None) if each is None else step.inputs[each.index] for each in indices)]
+        values = values.reshape(values.shape[max(values.ndim - places.ndim, 0) :])
+    elif kind == "scatternd":
+        places = numbers[tuple(np.moveaxis(index, -1, 0))]
+    else:
+        axis = step.node.attrs.get("dim", step.node.attrs.get("axis", 0))
+        if kind == "indexcopy":
+            places = np.take(np.atleast_1d(numbers), np.atleast_1d(index), axis)
+        else:
+            grid = list(np.indices(np.atleast_1d(index).shape, sparse=True))
+            values, grid[axis] = np.atleast_1d(values)[tuple(grid)] if index.size else values.reshape(-1)[:0], index
+            places = np.atleast_1d(numbers)[tuple(grid)].reshape(values.shape)
+    return np.ravel(places), np.broadcast_to(values, np.shape(places)).ravel()
+
+
+def _overwrites(node: Node) -> bool:
+    """Whether it is a scatter of a tensor's values that replaces what is there."""
+    is_scatter = re.fullmatch(
+        r"aten\.(index_put_?\.default|index_copy_?\.default|scatter_?\.src)|onnx\.Scatter(ND|Elements)", node.op
+    )
+    return bool(is_scatter) and not node.attrs.get("accumulate") and node.attrs.get("reduction", "none") == "none"
 
 
 def _out_of_range(step: Step) -> Any:
