@@ -373,3 +373,10 @@ def test_an_overwritten_input_of_ir_is_reduced_and_confirmed():
     text = '<ir_version: 10, opset_import: ["" : 20]> g (float[4] x) => (float[4] y) { n = Neg(x)\n y = Sin(n) }'
     culprit = next(irrun.find_culprits(text, backend=overwriting, progress=False))
     assert culprit.ops == ["onnx.Neg"] and culprit.confirmed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", [["run"], ["check", "-b", "iree"], ["compare", "-b", "iree"]])
+def test_a_failing_check_of_irees_fails_on_the_engine_and_on_iree(verb, cases, capsys):
+    assert main([*verb, str(cases / "faults" / "failing-check.mlir")]) == 1
+    assert "is 1.0 where 9.0 is expected" in capsys.readouterr().out

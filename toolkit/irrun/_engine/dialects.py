@@ -20,11 +20,12 @@ from .kernels.registry import NoKernel
 from .results import as_declared
 from .torch_mlir.declared import as_meant
 
-# The package whose `executor.execute` serves a dialect. It is imported when the first such op runs.
+# The package whose `executor.execute` serves a dialect, or one op of it. It is imported when the first such op runs.
 _PACKAGES = {
     **dict.fromkeys(("stablehlo", "chlo", "mhlo", "check", "interpreter", "sdy"), "stablehlo"),
     **dict.fromkeys(("arith", "shape", "tensor", "builtin"), "stablehlo"),  # What shape computations are written in.
     **dict.fromkeys(("torch", "torch_c"), "torch_mlir"),
+    "util.unfoldable_constant": "stablehlo",
     "hlo": "hlo",
     "onnx": "onnx",
 }
@@ -59,7 +60,7 @@ class DialectEngine:
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.op in _CALLS and context.regions:
             return context.regions[0](*operands), "kernel"
-        package = self._default or _PACKAGES.get(node.op.partition(".")[0])
+        package = self._default or _package_of(node)
         if package is None:
             raise NoKernel(f"It has no kernel for {node.op}.")
         return _executor(package)(node, operands, context)
@@ -69,7 +70,7 @@ def refuse_other_dialects(program: Program) -> None:
     """Before a run that is bound to fail. What would stop it first is often an input's type, which tells less."""
 
     def is_foreign(node: Node) -> bool:
-        return node.op not in _CALLS and node.op.partition(".")[0] not in _PACKAGES and not table.serves_any([node])
+        return node.op not in _CALLS and _package_of(node) is None and not table.serves_any([node])
 
     if program.format == "mlir" and (first := next(filter(is_foreign, program.nodes), None)):
         ops = list(dict.fromkeys(node.op for node in program.entry.walk() if is_foreign(node)))
@@ -77,6 +78,10 @@ def refuse_other_dialects(program: Program) -> None:
             f"{DialectEngine.name} cannot run {first.describe()}\n"
             f"It has no kernel for {', '.join(ops[:8])}{', ...' * (len(ops) > 8)}. {table.advice(first)}"
         )
+
+
+def _package_of(node: Node) -> str | None:
+    return _PACKAGES.get(node.op) or _PACKAGES.get(node.op.partition(".")[0])
 
 
 @cache

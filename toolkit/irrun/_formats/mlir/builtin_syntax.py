@@ -187,6 +187,7 @@ SYNTAX: dict[str, Syntax] = {
     "func.call": call,
     "func.return": returns,
     "arith.constant": constant,
+    "util.unfoldable_constant": constant,
     "arith.cmpi": comparison,
     "arith.cmpf": comparison,
     "tensor.extract": extract,

@@ -16,7 +16,9 @@ from .attributes import Resource
 from .module import Module
 from .tree import Op, Spelled
 
-_CONSTANTS = frozenset(("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant"))
+_CONSTANTS = frozenset(
+    ("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant", "util.unfoldable_constant")
+)
 _RANDOM = re.compile(r"(?:stablehlo|mhlo)\.rng|onnx\.(?:Random\w+|Bernoulli|Multinomial)")
 _HLO = ("stablehlo.", "chlo.", "mhlo.", "check.", "interpreter.")
 _LONGEST_CODE = 200
@@ -35,7 +37,7 @@ def transcribe(module: Module, op: Op, function: Op | None) -> tuple[str, dict[s
         return torch_nodes.transcribe(op, attrs, function)
     if op.name in ("torch.vtensor.literal", "torch.tensor.literal"):
         return op.name, torch_nodes.with_declared_sign(op, attrs), None
-    if op.name == "arith.constant" and isinstance(number := op.get("value"), int | float) and op.result_types:
+    if op.name in _CONSTANTS and isinstance(number := op.get("value"), int | float) and op.result_types:
         attrs["value"] = _scalar(number, op.result_types[0])
     return op.name, attrs, None
 

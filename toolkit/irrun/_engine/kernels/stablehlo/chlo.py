@@ -74,7 +74,7 @@ def broadcast_select(xp: Namespace, pred: Array, on_true: Array, on_false: Array
     return comparison.select(xp, *_together(xp, pred, on_true, on_false))
 
 
-@kernel("chlo.constant", "arith.constant", widen=False)
+@kernel("chlo.constant", "arith.constant", "util.unfoldable_constant", widen=False)
 def constant(xp: Namespace, *, value: Array) -> Array:
     return value
 
