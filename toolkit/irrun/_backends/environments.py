@@ -11,7 +11,7 @@ import re
 import shutil
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -55,10 +55,20 @@ def find_python(python: str | os.PathLike[str]) -> str:
     return os.path.abspath(found)  # Not resolved: a virtual environment is known by the link's own place.
 
 
+def _limits_of_dask(environ: Mapping[str, str]) -> list[str]:
+    """The variables with which a cluster has held this process to one thread. That hides some of inductor's bugs."""
+    config = sys.modules.get("dask.config") if "distributed" in sys.modules else None
+    given = config.get("distributed.nanny.pre-spawn-environ", {}) if config else {}
+    is_applied = all(environ.get(name) == str(value) for name, value in given.items())
+    return [name for name in given if is_applied and name.endswith("_NUM_THREADS") and environ[name] == "1"]
+
+
 def variables(python: str) -> dict[str, str]:
     """The environment variables for a process of `python`."""
     environ = dict(os.environ)
     environ.pop("MPLBACKEND", None)  # Jupyter's choice, which needs a kernel.
+    for name in _limits_of_dask(environ):
+        del environ[name]
     if python != sys.executable:
         for name in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
             environ.pop(name, None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import uuid
-import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future, wait
 from functools import cached_property
@@ -41,16 +40,6 @@ def width_of(executor: Any) -> int:
     return max(1, min(count, _MOST_AT_ONCE))
 
 
-def warn_of_one_thread(executor: Any, stacklevel: int) -> None:
-    """For inductor, whose code for one thread is other code."""
-    if type(executor).__module__.startswith("distributed.") and os.environ.get("OMP_NUM_THREADS") == "1":
-        warnings.warn(
-            "OMP_NUM_THREADS is 1, as a Dask cluster sets it, so a bug of inductor's that needs several threads will "
-            "not show. Set dask's distributed.nanny.pre-spawn-environ.OMP_NUM_THREADS before starting the cluster.",
-            stacklevel=stacklevel + 1,
-        )
-
-
 class RemoteSession(Session):
     """The compiler need be installed only where the executor runs. Each call takes its tensors along."""
 
@@ -59,8 +48,6 @@ class RemoteSession(Session):
         self._executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
         self._plan, self._format = Plan.of(backend), original.format
         self._function = self._plan.shipped  # Two pickles of one function may differ.
-        if backend._recipe.name == "inductor":
-            warn_of_one_thread(executor, stacklevel=4)
 
     @cached_property
     def python(self) -> str:

@@ -21,7 +21,6 @@ from typing import Any
 
 from .. import _quota
 from .._backends.plan import Plan, Unusable
-from .._backends.remote import warn_of_one_thread
 from .._errors import IrrunError, summarize
 from .._files import NoRoom, cache_folder
 from .._reduce.progress import Printer, Progress
@@ -60,8 +59,6 @@ def triage(
     path = cache_folder() / "triage" / f"{plan.digest}.{_RULE}.v{VERSION}.jsonl" if journal is None else Path(journal)
     tell = progress if callable(progress) else Printer() if progress else lambda _: None
     run = _Run(plan, found, Journal(path.expanduser().absolute(), journal is not None), resume, tell)
-    if plan.name in (None, "inductor") and any(case.suffix == ".pt2" for case in found.values()):
-        warn_of_one_thread(executor, stacklevel=2)
     stopped = ""
     try:
         with _executor(executor, workers) as (chosen, width):
