@@ -162,7 +162,7 @@ def _writes(step: Step) -> tuple[np.ndarray, np.ndarray]:
         if kind == "indexcopy":
             places = np.take(np.atleast_1d(numbers), np.atleast_1d(index), axis)
         else:
-            grid = list(np.indices(np.atleast_1d(index).shape, sparse=True))
+            grid: list[Any] = list(np.indices(np.atleast_1d(index).shape, sparse=True))
             values, grid[axis] = np.atleast_1d(values)[tuple(grid)] if index.size else values.reshape(-1)[:0], index
             places = np.atleast_1d(numbers)[tuple(grid)].reshape(values.shape)
     return np.ravel(places), np.broadcast_to(values, np.shape(places)).ravel()
