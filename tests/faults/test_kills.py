@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import irrun
-from faults.stage import TEXT, large, until_gone
+from faults.stage import large, until_gone
 from irrun._backends.worker import POOL, Worker
 from irrun._draw.process import Graphviz
 from triage.suites import X, mlir, stages, until, write_mlir
@@ -195,7 +195,8 @@ def test_inductor_survives_a_killed_cxx_compiler_and_a_library_that_was_half_lin
 
 @pytest.mark.full
 def test_find_pass_names_the_same_pass_when_the_dumping_compiler_is_killed():
-    text = TEXT.replace("stablehlo.sine %v3 :", "stablehlo.custom_call @absent(%v3) : (tensor<3xf32>) ->")
+    text = mlir("abs", "negate", "abs", "sine", *["negate", "cosine"] * 5000)  # Or the compile ends before it is seen.
+    text = text.replace("stablehlo.sine %v3 :", "stablehlo.custom_call @absent(%v3) : (tensor<3xf32>) ->")
     undisturbed = irrun.find_pass(text, backend="iree").name
     killed = kill_first("iree-compile", lambda process: "--mlir-print-ir-after-all" in process.cmdline())
     assert irrun.find_pass(text, backend="iree").name == undisturbed is not None and killed
