@@ -156,6 +156,12 @@ def test_an_exponential_unit_near_zero_is_good_to_an_absolute_error(op):
     assert irrun.check(text, (x,), backend=giving(x * 0)).stage == "mismatch"
 
 
+def test_the_largest_element_of_a_log_softmax_may_round_to_zero():
+    text = HEADER + "g (float[2] x) => (float[2] y) { l = LogSoftmax(x)\n y = Reciprocal(l) }"
+    assert_sound(text, (np.float32([0, 20]),))
+    assert irrun.check(text, (np.float32([0, 9]),), backend=giving(np.float32([-1 / 9, -np.inf]))).stage == "mismatch"
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_an_ill_conditioned_cholesky_followed_by_a_cast(dtype):
     rotation = np.linalg.qr(np.random.default_rng(2).normal(size=(24, 24)))[0]

@@ -1,5 +1,8 @@
 """What JupyterLab hears of the keys that are pressed in a debugger, from every kind of control in every pane."""
 
+import re
+import time
+
 import nbformat
 import pytest
 from playwright.sync_api import expect
@@ -107,12 +110,19 @@ def go_to_the_first_op(root):
     expect(root.locator(".irrun-stepper-title")).to_have_text("stablehlo.tanh", timeout=120_000)
 
 
-def try_each_tab(page, seen):
-    for tab in page.locator(".irrun").get_by_role("tab").all():
-        if tab.is_visible():
-            tab.click()
-            page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-            try_each_kind(page, seen)
+def try_each_tab(page, seen, wanted):
+    """A pane's controls come when the kernel has answered, so go round until each word of `wanted` has been met."""
+    deadline = time.monotonic() + 120
+    while True:
+        for tab in page.locator(".irrun").get_by_role("tab").all():
+            if tab.is_visible():
+                tab.click()
+                page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+                try_each_kind(page, seen)
+        try_each_kind(page, seen)
+        if not (missing := [word for word in wanted if not any(re.search(word, kind) for kind in seen)]):
+            return
+        assert time.monotonic() < deadline, missing
 
 
 @pytest.mark.slow
@@ -131,21 +141,8 @@ def test_no_control_of_a_debugger_lets_a_key_at_the_cells(opened):
     root.get_by_role("tab", name="Tensor", exact=True).click()
     root.locator("[data-pane=tensor] [type=range]").wait_for()
     try_each_kind(page, seen, "[data-pane=tensor] input")
-    try_each_tab(page, seen)
-    assert {kind.split()[0] for kind in seen} >= set(DOCKS) - set(WIDE)
-    for control in (
-        "select-one",
-        "checkbox",
-        "range",
-        "number",
-        "search",
-        "SUMMARY",
-        "stepper-expression",
-        "grip",
-        "heat",
-        "canvas",
-    ):
-        assert any(control in kind for kind in seen), control
+    controls = "select-one checkbox range number search SUMMARY stepper-expression grip heat canvas"
+    try_each_tab(page, seen, [*(f"^{pane} " for pane in set(DOCKS) - set(WIDE)), *controls.split()])
 
 
 @pytest.mark.slow
@@ -154,8 +151,7 @@ def test_nor_does_one_of_the_other_panes(opened, pane):
     page, _ = opened(VIEWS[pane])
     page.evaluate(LISTEN)
     try_each_kind(page, seen := [])
-    try_each_tab(page, seen)
-    assert any(kind.startswith(f"{pane} BUTTON") for kind in seen)
+    try_each_tab(page, seen, [f"^{pane} BUTTON"])
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ _SATURATES = re.compile(
     r"|swish|mish|soft(plus|max)|attention|lstm|gru|rnn|entropy|loss|^fused(conv|gemm)"
 )
 # Their very definitions add or subtract one, as in `exp(x) - 1`. That error is plain rounding, at any scale.
-_CANCELS = re.compile(r"[cs]?elu|\w*gelu|softplus|mish|logsigmoid")
+_CANCELS = re.compile(r"[cs]?elu|\w*gelu|softplus|mish|logsigmoid|logsoftmax")
 # Any of them is right if it is exact for operands that differ by rounding, however much that changes its result.
 _SOLVES = re.compile(
     r"cholesky|solve|inverse|^(linalg)?(p?inv|s?(log)?det|lstsq|lu|qr|svd|eig|matrixpower|cond)"
