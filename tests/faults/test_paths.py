@@ -79,14 +79,14 @@ def test_a_backend_may_print_accents_in_an_ascii_locale(here, monkeypatch):
 
 @pytest.mark.slow
 def test_the_magic(here):
-    from IPython.core.interactiveshell import InteractiveShell
+    from widgets.driving import ipython
 
     (here / "a b.mlir").write_text(TEXT)
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "irrun")
-    shell.run_line_magic("irrun", f"{str(here / 'a b.mlir')!r} -o opened")
-    assert len(shell.user_ns["opened"].program.nodes) == 6
-    shell.user_ns.pop("opened").close()
+    with ipython(here) as shell:
+        shell.run_line_magic("load_ext", "irrun")
+        shell.run_line_magic("irrun", f"{str(here / 'a b.mlir')!r} -o opened")
+        assert len(shell.user_ns["opened"].program.nodes) == 6
+        shell.user_ns.pop("opened").close()
 
 
 @pytest.fixture
