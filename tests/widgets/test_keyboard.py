@@ -84,18 +84,19 @@ def opened(lab):
         page.close()
 
 
-def heard(page, *keys):
-    """The commands for these keys. Saving comes last, and so shows that all before it have been dealt with."""
+def heard(page, *keys, awaited=()):
+    """The commands for these keys. Saving is pressed last, but Jupyter defers commands, so their order is not kept."""
     for key in (*keys, "Control+s"):
         page.keyboard.press(key)
-    page.wait_for_function("name => window.heard.includes(name)", arg=SAVE)
-    return page.evaluate("window.heard.splice(0)")[:-1]
+    page.wait_for_function("names => names.every((name) => window.heard.includes(name))", arg=[SAVE, *awaited])
+    page.evaluate("new Promise((done) => setTimeout(done, 30))")  # After any that is still deferred.
+    return [name for name in page.evaluate("window.heard.splice(0)") if name != SAVE]
 
 
 def try_each_kind(page, seen, controls=CONTROLS):
     while kind := page.evaluate(NEXT_KIND, [controls, seen]):
         seen.append(kind)
-        assert heard(page, "Shift+Enter") == ["runmenu:run"], kind
+        assert heard(page, "Shift+Enter", awaited=["runmenu:run"]) == ["runmenu:run"], kind
         if "INPUT text" in kind or "INPUT search" in kind:
             page.keyboard.type("qx")
             assert "qx" in page.evaluate("document.activeElement.value"), kind
