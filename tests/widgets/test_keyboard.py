@@ -184,11 +184,12 @@ def test_a_click_anywhere_takes_the_keys_and_one_outside_gives_them_back(opened)
     page.get_by_role("tab", name="Op", exact=True).click()
     for part in (".irrun-grip", ".irrun-table-row[data-row]", ".irrun-head-sign", ".node", "[aria-disabled=true]"):
         page.locator(".jp-InputPrompt").nth(1).click()
-        assert heard(page, "x") == ["notebook:cut-cell"]
+        assert heard(page, "x", awaited=["notebook:cut-cell"]) == ["notebook:cut-cell"]
         page.locator(f".irrun {part}:visible").first.click(force=True)
         assert heard(page, *CELL_KEYS) == [], part
     page.locator(".irrun-head-sign").click()
-    assert heard(page, "Control+Shift+C") == ["apputils:activate-command-palette"]
+    palette = ["apputils:activate-command-palette"]
+    assert heard(page, "Control+Shift+C", awaited=palette) == palette
     page.get_by_label("Find", exact=True).press_sequentially("stablehlo")
     assert heard(page, "Shift+Enter") == []  # It goes to the previous match.
 
