@@ -133,3 +133,14 @@ def test_a_write_through_a_view_is_followed():
     args = (torch.arange(4.0),)
     assert irrun.diff(Writes(1), Writes(1), args).changes == []
     assert irrun.diff(Writes(1), Writes(2), args).first_mismatch.op == "aten.add_.Tensor"
+
+
+def test_dynamic_shapes_are_for_the_side_that_is_not_exported_yet():
+    import torch
+
+    module, args, shapes = torch.nn.Linear(3, 2), (torch.ones(4, 3),), ({0: torch.export.Dim("batch")},)
+    exported = torch.export.export(module, args, dynamic_shapes=shapes)
+    irrun.diff(module, exported, args, dynamic_shapes=shapes).assert_ok()
+    irrun.diff(exported, module, args, dynamic_shapes=shapes).assert_ok()
+    with pytest.raises(irrun.IrrunError, match="these sources have their shapes already"):
+        irrun.diff(exported, exported, args, dynamic_shapes=shapes)

@@ -9,7 +9,7 @@ from typing import Any
 from .._errors import IrrunError
 from .._formats.hlo.format import HloFormat
 from .._formats.inputs import arguments_of
-from .._formats.load import is_module, load
+from .._formats.load import is_module, load, needs_export
 from .._formats.mlir.format import MlirFormat
 from .._formats.notes import is_truncated
 from .._graph.checks import observable
@@ -49,16 +49,16 @@ def diff(
     if len(entries) != 2:
         raise IrrunError(f"entry= takes one entry, or a pair for before and after, not {len(entries)}.")
     shapes = options.pop("dynamic_shapes", None)
-    if shapes is not None and not (is_module(before) or is_module(after)):
+    if shapes is not None and not (needs_export(before) or needs_export(after)):
         raise IrrunError("dynamic_shapes= applies when a module is exported; these sources have their shapes already.")
-    old = load(before, args, entry=entries[0], dynamic_shapes=shapes if is_module(before) else None, **options)
+    old = load(before, args, entry=entries[0], dynamic_shapes=shapes if needs_export(before) else None, **options)
     if not callable(after):  # Only a module or a function needs arguments to be loaded.
         args, options["kwargs"] = None, None
     elif not callable(before):
         args, options["kwargs"] = arguments_of(old), None
     if is_module(after):
         args, options["kwargs"] = _in_floats_of(after, (args, options.get("kwargs")))
-    new = load(after, args, entry=entries[1], dynamic_shapes=shapes if is_module(after) else None, **options)
+    new = load(after, args, entry=entries[1], dynamic_shapes=shapes if needs_export(after) else None, **options)
     return Diff(old, new, _Study(old, new).findings(tolerance))
 
 

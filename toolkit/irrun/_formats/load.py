@@ -97,6 +97,12 @@ def is_module(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.nn.Module | torch.export.ExportedProgram)
 
 
+def needs_export(value: Any) -> bool:
+    """Whether it is an `nn.Module`, which `load` exports."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
 def _placing(device: Any) -> Callable[[Program], Program]:
     """A GPU that is not there is reported at once, since an export can take minutes."""
     if str(device) == "cpu":
@@ -137,8 +143,7 @@ def _open(
     if not isinstance(kwargs, Mapping | None):
         raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
     name = None if entry in (None, 0) else str(entry)
-    torch = sys.modules.get("torch")  # Whoever holds a module has imported torch.
-    if torch is not None and isinstance(source, torch.nn.Module):
+    if needs_export(source):
         from .aten.export import from_module
 
         return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name, copy), None, None)
