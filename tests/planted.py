@@ -71,3 +71,10 @@ def faulty(program, example_inputs):
         return program(*inputs)
 
     return run
+
+
+def without_clones(program, _):
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default):
+        node.target, node.kwargs = torch.ops.aten.alias.default, {}
+    program.recompile()
+    return program

@@ -13,7 +13,7 @@ from torch import nn
 import irrun
 import subtle
 from irrun._cli.main import main
-from planted import Lambda
+from planted import Lambda, without_clones
 
 X = torch.randn(6, 8, generator=torch.Generator().manual_seed(0))
 
@@ -137,13 +137,6 @@ def test_a_programs_own_checks_are_put_to_the_backend():
 def in_place_relu(program, _):
     for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.relu.default):
         node.target = torch.ops.aten.relu_.default
-    program.recompile()
-    return program
-
-
-def without_clones(program, _):
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default):
-        node.target, node.kwargs = torch.ops.aten.alias.default, {}
     program.recompile()
     return program
 

@@ -14,7 +14,7 @@ import torch
 
 import irrun
 from irrun._backends.worker import POOL
-from planted import Lambda, Unary, chain, faulty, targets
+from planted import Lambda, Unary, chain, faulty, targets, without_clones
 
 
 def run_script(path):
@@ -108,19 +108,13 @@ def test_a_backend_without_source_says_that_its_reproducer_cannot_stand_alone(tm
 
 
 def test_a_write_that_is_no_ancestor_of_the_wrong_output_is_kept():
-    def forgets_to_copy(program, inputs):
-        for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default):
-            node.target = torch.ops.aten.alias.default
-        program.recompile()
-        return program
-
     def model(x, y):
         state = x.exp()
         snapshot = state.clone()
         state.zero_()
         return snapshot, y.sin()
 
-    (culprit,) = irrun.find_culprits(Lambda(model), (torch.ones(3), torch.ones(3)), backend=forgets_to_copy)
+    (culprit,) = irrun.find_culprits(Lambda(model), (torch.ones(3), torch.ones(3)), backend=without_clones)
     assert (culprit.ops, culprit.confirmed) == (["aten.clone.default", "aten.zero_.default"], True)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import irrun
 from irrun import IrrunError
 from irrun._backends.spec import resolve
-from irrun._compare.overrides import Tolerances, checked
+from irrun._compare.overrides import Tolerances
 from irrun._formats.load import is_module, read
+from irrun._judge.given import checked
 
 from ._dumps import dumps_of, has_dumps
 from ._search import BackgroundSearch

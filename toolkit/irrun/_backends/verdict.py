@@ -8,6 +8,7 @@ from typing import Any
 
 from .._engine.evaluator import Check
 from .._formats.inputs import arguments_of
+from .._formats.source import listed
 from .._graph.checks import checks_itself
 from .._graph.program import Program
 from .._graph.types import type_of
@@ -115,21 +116,21 @@ class Verdict:
         share = f"{judged} of " * (judged < reference.output_count)
         yield f"{share}{count(reference.output_count, 'output')} against {reference.name}"
         if reference.state:
-            yield f"the writes to {_listed([value.name for value in reference.state])}"
+            yield f"the writes to {listed([value.name for value in reference.state], _MOST_LISTED)}"
         if effects.shared:
             yield "shared memory" + " and strides" * bool(effects.strides)
         if checks_itself(self.program):
             yield "the program's own checks"
 
     def _labels(self, positions: set[int]) -> str:
-        return _listed([self.reference.label(position) for position in sorted(positions)])
+        return listed([self.reference.label(position) for position in sorted(positions)], _MOST_LISTED)
 
 
 def tried(program: Program, backend: Backend, has_run: bool) -> tuple[str, ...]:
     """The route and the call, for `Outcome.covered`."""
     source = "the exported graph" if program.format == "aten" else f"the {program.format} program"
     sizes = [str(type_of(each)) for each in tensors_in(arguments_of(program)) if hasattr(each, "shape")]
-    inputs = f"{'generated ' * program.inputs_generated}{_listed(sizes)}" if sizes else "no inputs"
+    inputs = f"{'generated ' * program.inputs_generated}{listed(sizes, _MOST_LISTED)}" if sizes else "no inputs"
     call = f"one forward call on {inputs}" if has_run else f"no call, only a compile for {inputs}"
     has_grad = backend.options.get("grad") and backend._function is None
     mode = [f"gradients {'enabled' if has_grad else 'off'}, no backward pass"] * (program.format == "aten")
@@ -145,7 +146,3 @@ def _why_open(reference: Reference, positions: set[int]) -> str:
     if positions & reference.random:
         return "as it hangs on random numbers"
     return "as it hangs on an op that leaves its result open"
-
-
-def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items[:_MOST_LISTED]) + f" and {len(items) - _MOST_LISTED} more" * (len(items) > _MOST_LISTED)

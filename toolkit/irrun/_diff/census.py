@@ -61,17 +61,17 @@ def _facts(program: Program, graph: Graph) -> dict[str, Any]:
     unused = [each for name, each in constants.items() if name not in used]
     facts: dict[str, Any] = {"the number of named constants": len(constants)}
     facts |= {f"unused constant {index}": each for index, each in enumerate(unused)}
-    called = {region.name for node in program.entry.walk() for region in node.regions} | {program.entry.name}
     if isinstance(program._format, HloFormat):
         module = program._format._transcript.module
         facts |= {name: "".join(each.text.split()) for name, each in module.attributes.items()}
         for each in program.entry._native.instructions:
             if each.number >= 0:
                 facts |= {f"{name} of parameter {each.number}": text for name, text in _attributes(each).items()}
-        text = program._format._transcript.text
-        idle = sorted(_listing(each, text) for each in module.computations if each.name not in called)
+        text, uncalled = program._format._transcript.text, set(program._format.uncalled(program))
+        idle = sorted(_listing(each, text) for each in module.computations if each.name in uncalled)
     elif program.format == "onnx":
         facts |= {f"the opset of {n.op.rpartition('.')[0]}": n.opset for n in program.entry.walk() if n.opset}
+        called = {region.name for node in program.entry.walk() for region in node.regions} | {program.entry.name}
         idle = sorted(_onnx_listing(each) for each in program._format.model.functions if each.name not in called)  # type: ignore[attr-defined]
     else:
         idle = []

@@ -15,6 +15,7 @@ from .._formats.notes import is_truncated
 from .._graph.checks import observable
 from .._graph.constant import is_missing
 from .._graph.program import Program
+from .._judge.choices import is_random
 from .._judge.given import checked
 from .._judge.tolerance import Tolerance
 from . import ports
@@ -29,7 +30,7 @@ from .numbering import Numbering, content
 from .result import Diff, Findings
 from .runs import Run
 from .symbols import Symbols
-from .values import Values, draws
+from .values import Values
 from .wording import Wording
 
 _SIDES = ("before", "after")
@@ -183,7 +184,7 @@ class _Study:
             self.gaps.append(f"They cannot run on the same inputs. {error}")
             return Values(before, after, tolerance), False
         missing = [[op.outputs[0] for op in graph.walk() if _is_missing(op)] for graph in self.graphs]
-        is_open = any(missing) or any(map(draws, self.graphs[0].ops))
+        is_open = any(missing) or any(is_random(op.node) for op in self.graphs[0].ops)
         twins = list(self._unchanged()) if is_open else []
         stand_ins = [
             (old, new)
@@ -192,7 +193,7 @@ class _Study:
             if old.is_literal and new.is_literal and (_is_missing(old.op) or _is_missing(new.op))
             if not type_change(old, new)
         ]
-        drawing = [each for each in twins if draws(each[0]) and not each[0].node.writes]
+        drawing = [each for each in twins if is_random(each[0].node) and not each[0].node.writes]
         drawn = [pair for old, new, _ in drawing for pair in zip(old.outputs, new.outputs, strict=False)]
         if self.results:  # What goes into a random op no longer shows in what comes out.
             self.results += [pair for _, _, operands in drawing for pair in operands]
@@ -217,7 +218,9 @@ class _Study:
         alignment = self._align(None)
         for old in self.graphs[0].ops:
             new = alignment.twin.get(old)
-            if not new or self.numbers.label[old] != self.numbers.label[new] or (draws(old) and self.numbers.loosely):
+            if not new or self.numbers.label[old] != self.numbers.label[new]:
+                continue
+            if self.numbers.loosely and is_random(old.node):
                 continue
             if (pairs := alignment.operand_pairs(old, new)) is not None:
                 yield old, new, pairs

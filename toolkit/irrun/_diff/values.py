@@ -11,6 +11,7 @@ import numpy as np
 from .._graph.types import TensorType, is_inexact
 from .._judge.assess import Assessment, settle
 from .._judge.budgets import Budget, budget_of, plain_budget, unit
+from .._judge.choices import is_random
 from .._judge.opinions import Opinions
 from .._judge.tolerance import Difference, Tolerance, judge
 from .graph import Graph, Op, Slot
@@ -113,10 +114,6 @@ def real(slot: Slot, value: Any) -> Any:
     return np.asarray((value.astype(np.float64) - zeros) * scales, np.float32)
 
 
-def draws(op: Op) -> bool:
-    return op.node.unstable == "random" or any(draws(inner) for region in op.regions for inner in region.ops)
-
-
 def _item(pick: Pick, index: int) -> Pick:
     return lambda values: (
         items[index] if isinstance(items := pick(values), list | tuple) and index < len(items) else None
@@ -133,6 +130,6 @@ def _random(graph: Graph, shared: Collection[Op]) -> set[Slot]:
     """Uninitialised memory is meant to be overwritten, so what follows from it is still compared."""
     tainted: set[Slot] = set()
     for op in graph.ops:
-        if (draws(op) and op not in shared) or not tainted.isdisjoint(op.inputs):
+        if (is_random(op.node) and op not in shared) or not tainted.isdisjoint(op.inputs):
             tainted.update(op.outputs)
     return tainted | {slot for op in graph.ops if op.node.unstable == "uninitialised" for slot in op.outputs}

@@ -15,6 +15,7 @@ import numpy as np
 
 from .._engine.evaluator import Step
 from .._graph.model import Node, Operand
+from .._graph.roles import with_inner
 from .._graph.types import is_float
 from .budgets import family_of, kind_of
 
@@ -27,8 +28,7 @@ _CHANCE = 1e-9  # Of taking a sound sample for a wrong one.
 
 
 def is_random(node: Node) -> bool:
-    inner = (each for region in node.regions for each in region.walk())
-    return any(each.unstable == "random" for each in (node, *inner))
+    return any(each.unstable == "random" for each in with_inner(node))
 
 
 def may_choose(node: Node) -> bool:

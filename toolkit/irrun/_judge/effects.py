@@ -10,7 +10,6 @@ import numpy as np
 
 from .._formats.inputs import arguments_of
 from .._graph import storage
-from .._graph.analysis import Dependencies
 from .metrics import distance, index_of
 from .reference import Reference, Wrong
 from .tolerance import Difference
@@ -60,7 +59,7 @@ def _overwritten(before: np.ndarray, after: np.ndarray) -> Difference:
 
 def _may_share(reference: Reference, position: int, owner: str | int) -> bool:
     """By the ops' schemas, or because the reference's tensors do."""
-    program, base = reference.program, Dependencies(reference.program.entry).base
+    program, base = reference.program, reference.dependencies.base
     given = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
     given.update(program.constants)
     value, content = reference.result(position)

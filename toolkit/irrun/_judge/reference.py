@@ -71,7 +71,7 @@ class Reference:
 
     def __init__(self, program: Program, watched: Collection[str]) -> None:
         self.program, entry = program, program.entry
-        self._dependencies = dependencies = Dependencies(entry)
+        self.dependencies = dependencies = Dependencies(entry)
         state = (value for value in (*entry.inputs, *entry.captures) if value.name in watched)
         self.state = [value for value in state if dependencies.base(value.name) in dependencies.writers]
         self.name = reference_name(program)
@@ -112,9 +112,9 @@ class Reference:
             if len(tensors := list(tensors_in(values.get(theirs.name)))) == self.widths[ours.name]:
                 found.update(enumerate(tensors, start))
             start += self.widths[ours.name]
-        base = self._dependencies.base
+        base = self.dependencies.base
         for position, value in enumerate(self.state, start):  # As its last writer leaves it, if that writes it whole.
-            last = self.program.nodes[self._dependencies.writers[base(value.name)][-1]]
+            last = self.program.nodes[self.dependencies.writers[base(value.name)][-1]]
             shown = (values.get(key) for key, each in slots(last).items() if base(each.name) == base(value.name))
             shape = np.shape(self.expected[position])
             found.update((position, each) for each in shown if each is not None and each.shape == shape)
@@ -147,6 +147,11 @@ class Reference:
             for step in Evaluator(program, reference_for(program), record=note).steps(arguments_of(program)):
                 note(step)
         return choosing
+
+    @cached_property
+    def _chosen(self) -> set[int]:
+        """The results that hang on such a choice."""
+        return self._after(self._choosing.values())
 
     def wrong(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False) -> list[Wrong]:
         return self.judge(actual, tolerance, any_width).wrong
@@ -191,7 +196,7 @@ class Reference:
             return False
         if position in self.random:
             return not any(specials(difference.actual)) or position in self._may_be_special
-        return position in self._after(self._choosing.values())
+        return position in self._chosen
 
     def _showing_choices(self, flat: Program, actual: Sequence[Any]) -> dict[str, Any] | None:
         """The outputs by name, if they show what each op has chosen. That saves a second compile."""
@@ -224,8 +229,8 @@ class Reference:
         return settled
 
     def _after(self, positions: Iterable[int]) -> set[int]:
-        tainted = self._dependencies.tainted_from(positions=positions)
-        return {index for index, value in enumerate(self.values) if self._dependencies.base(value.name) in tainted}
+        tainted = self.dependencies.tainted_from(positions=positions)
+        return {index for index, value in enumerate(self.values) if self.dependencies.base(value.name) in tainted}
 
     @cached_property
     def _may_be_special(self) -> set[int]:
