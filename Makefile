@@ -4,6 +4,7 @@ PYTHON ?= python3
 # Extra flags: `make lab LAB_FLAGS="--no-browser --port 8890"`, `make test PYTEST_FLAGS=-x`.
 LAB_FLAGS ?=
 PYTEST_FLAGS ?=
+JOBS ?= 1
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
@@ -59,9 +60,9 @@ test-with:
 	.venv-with/bin/python -m pip install -e ".[lab,onnx,xla,iree,dask,dev]" $(foreach each,$(WITH),"$(each)")
 	PATH="$(CURDIR)/.venv-with/bin:$$PATH" python -m pytest -n 2 --dist worksteal $(PYTEST_FLAGS)
 
-# In the Python that has CuPy and a CUDA build of torch, which .venv is not: `make test-gpu PARTS="kernels benchmark"`.
+# In the Python that has CuPy and a CUDA build of torch, which .venv is not: `make test-gpu PARTS="aten benchmark" JOBS=8`.
 test-gpu:
-	$(PYTHON) tests/gpu/check.py $(PARTS)
+	$(PYTHON) tests/gpu/check.py --jobs $(JOBS) $(PARTS)
 
 # The stamp is written last, so that an interrupted install is taken up again.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -9,6 +9,8 @@ import importlib.util
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -51,17 +53,24 @@ def outcome(name, device):
     paths = os.pathsep.join([str(ROOT / "toolkit"), str(ROOT / "tests"), *sys.path[1:]])
     environment = {**os.environ, "PYTHONPATH": paths, "IRRUN_TEST_DEVICE": device, "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, *arguments, *(["--device", device] if name == "benchmark" else [])]
+    start = time.monotonic()
     try:
-        status = subprocess.run(command, cwd=ROOT, env=environment, timeout=LIMIT).returncode
-    except subprocess.TimeoutExpired:
-        return "FAILED: out of time. CuPy keeps the kernels that it has compiled, so a second run gets further."
-    return "FAILED" if status else "passed"
+        run = subprocess.run(
+            command, cwd=ROOT, env=environment, timeout=LIMIT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        output, text = run.stdout, f"{'FAILED' if run.returncode else 'passed'} in {time.monotonic() - start:.0f} s"
+    except subprocess.TimeoutExpired as error:
+        output = error.stdout or b""
+        text = "FAILED: out of time. CuPy keeps the kernels that it has compiled, so a second run gets further."
+    print(f"\n== {name}: {text}\n{output.decode(errors='replace')}", flush=True)
+    return text
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The parts: {' '.join(PARTS)}")
     parser.add_argument("parts", nargs="*", help="names, or their beginnings")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N or stand-in")
+    parser.add_argument("--jobs", type=int, default=1, help="parts at once; the benchmark still runs alone")
     options = parser.parse_args()
     if unknown := [each for each in options.parts if not any(name.startswith(each) for name in PARTS)]:
         parser.error(f"there is no part {', '.join(unknown)}")
@@ -74,10 +83,11 @@ def main():
             find(options.device)
         except IrrunError as error:
             parser.exit(2, f"{error}\n")
-    outcomes = {}
-    for name in (name for name in PARTS if name.startswith(tuple(options.parts or [""]))):
-        print(f"\n== {name}", flush=True)
-        outcomes[name] = outcome(name, options.device)
+    names = [name for name in PARTS if name.startswith(tuple(options.parts or [""]))]
+    outcomes = {name: outcome(name, options.device) for name in names if name == "benchmark"}
+    with ThreadPoolExecutor(options.jobs) as pool:
+        rest = [name for name in names if name not in outcomes]
+        outcomes |= zip(rest, pool.map(lambda name: outcome(name, options.device), rest), strict=True)
     print("", *(f"{name}: {text}" for name, text in outcomes.items()), sep="\n")
     return any(text.startswith("FAILED") for text in outcomes.values())
 
