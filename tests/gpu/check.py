@@ -7,6 +7,7 @@ reported as not run. Each part is stopped short of ten minutes.
 import argparse
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LIMIT = 570  # Seconds.
+LIMIT, GRACE = 570, 15  # Seconds.
 
 
 def pytest(folder, names):
@@ -46,7 +47,17 @@ PARTS = {
 }
 
 
-def outcome(name, device):
+def interrupted(run: subprocess.Popen[bytes]) -> bytes:
+    """Its output. Unlike a kill, an interrupt lets it report what it has found so far."""
+    run.send_signal(signal.SIGINT)
+    try:
+        return run.communicate(timeout=GRACE)[0]
+    except subprocess.TimeoutExpired:
+        run.kill()
+        return run.communicate()[0]
+
+
+def outcome(name: str, device: str, limit: float) -> str:
     needs, arguments = PARTS[name]
     if missing := [package for package in needs.split() if not importlib.util.find_spec(package)]:
         return f"not run: it needs {', '.join(missing)}"
@@ -54,14 +65,13 @@ def outcome(name, device):
     environment = {**os.environ, "PYTHONPATH": paths, "IRRUN_TEST_DEVICE": device, "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, *arguments, *(["--device", device] if name == "benchmark" else [])]
     start = time.monotonic()
-    try:
-        run = subprocess.run(
-            command, cwd=ROOT, env=environment, timeout=LIMIT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-        output, text = run.stdout, f"{'FAILED' if run.returncode else 'passed'} in {time.monotonic() - start:.0f} s"
-    except subprocess.TimeoutExpired as error:
-        output = error.stdout or b""
-        text = "FAILED: out of time. CuPy keeps the kernels that it has compiled, so a second run gets further."
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+        try:
+            output = run.communicate(timeout=limit)[0]
+            text = f"{'FAILED' if run.returncode else 'passed'} in {time.monotonic() - start:.0f} s"
+        except subprocess.TimeoutExpired:
+            output = interrupted(run)
+            text = "FAILED: out of time. CuPy keeps the kernels that it has compiled, so a second run gets further."
     print(f"\n== {name}: {text}\n{output.decode(errors='replace')}", flush=True)
     return text
 
@@ -71,6 +81,7 @@ def main():
     parser.add_argument("parts", nargs="*", help="names, or their beginnings")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N or stand-in")
     parser.add_argument("--jobs", type=int, default=1, help="parts at once; the benchmark still runs alone")
+    parser.add_argument("--limit", type=float, default=LIMIT, help="seconds for each part; default: %(default)s")
     options = parser.parse_args()
     if unknown := [each for each in options.parts if not any(name.startswith(each) for name in PARTS)]:
         parser.error(f"there is no part {', '.join(unknown)}")
@@ -84,10 +95,10 @@ def main():
         except IrrunError as error:
             parser.exit(2, f"{error}\n")
     names = [name for name in PARTS if name.startswith(tuple(options.parts or [""]))]
-    outcomes = {name: outcome(name, options.device) for name in names if name == "benchmark"}
+    outcomes = {name: outcome(name, options.device, options.limit) for name in names if name == "benchmark"}
     with ThreadPoolExecutor(options.jobs) as pool:
         rest = [name for name in names if name not in outcomes]
-        outcomes |= zip(rest, pool.map(lambda name: outcome(name, options.device), rest), strict=True)
+        outcomes |= zip(rest, pool.map(lambda name: outcome(name, options.device, options.limit), rest), strict=True)
     print("", *(f"{name}: {text}" for name, text in outcomes.items()), sep="\n")
     return any(text.startswith("FAILED") for text in outcomes.values())
 
