@@ -18,7 +18,6 @@ sys.path[:0] = [str(ROOT / "toolkit"), str(ROOT / "tests")]
 
 import irrun  # noqa: E402
 from gpu import switch  # noqa: E402
-from irrun._engine.aten.eager import _without_tf32  # noqa: E402
 from irrun._engine.devices.device import find  # noqa: E402
 
 MODELS = {
@@ -43,7 +42,7 @@ def measure(name: str, device: str, options: argparse.Namespace) -> tuple[str, b
     model.to(place)
 
     def eager() -> list[np.ndarray]:
-        with torch.no_grad(), _without_tf32():
+        with torch.no_grad():
             return [x.cpu().numpy() for x in model(**{key: x.to(place) for key, x in inputs.items()}).to_tuple()]
 
     trace = irrun.run(program, device=device)
@@ -66,6 +65,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"there is no model {', '.join(unknown)}")
+    torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "ieee"
     transformers.logging.set_verbosity_error()
     device = switch.select(pytest.MonkeyPatch(), options.device)
     try:

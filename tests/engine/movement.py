@@ -5,6 +5,7 @@ import torch
 from torch.utils import _pytree
 
 from engine.differential import run
+from gpu import switch
 from irrun._formats.aten.tensors import to_numpy
 from irrun._graph import storage
 
@@ -23,7 +24,11 @@ def check(function, *tensors, how="kernel"):
     trace = run(function, *tensors)
     hows = {step.op: step.how for step in trace._steps if step.how not in ("kernel", "host")}
     assert set(hows.values()) == {how} - {"kernel"}, hows
-    assert_same(trace.outputs, _pytree.tree_leaves(function(*tensors)))
+    if how == "delegated":  # What is left to torch is torch's answer where the engine runs.
+        tensors = [tensor.to(switch.torch_place()) for tensor in tensors]
+    assert_same(
+        trace.outputs, _pytree.tree_leaves(_pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, function(*tensors)))
+    )
 
 
 def check_dtypes(function, shape, dtypes=DTYPES):

@@ -143,7 +143,8 @@ def _case(entry, sample):
         expected = _arrays(outputs)
     except irrun.IrrunError as error:
         return Result("not exportable", _line(error))
-    uninitialised = entry.has_nondeterministic_output or entry.name in ("resize_", "resize_as_")
+    uninitialised = getattr(entry, "has_nondeterministic_output", "empty" in entry.name)  # Torch 2.11 lacks it.
+    uninitialised = uninitialised or entry.name in ("resize_", "resize_as_")
     is_random = any(node.unstable == "random" for node in program.nodes)
     return Case(program, args, kwargs, expected, exact, not uninitialised and not is_random)
 

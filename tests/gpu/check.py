@@ -79,13 +79,13 @@ def outcome(name: str, device: str, limit: float) -> str:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The parts: {' '.join(PARTS)}")
     parser.add_argument("parts", nargs="*", help="names, or their beginnings")
-    parser.add_argument("--device", default="cuda", help="cuda, cuda:N or stand-in")
+    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, stand-in, or cpu to see what fails anyway")
     parser.add_argument("--jobs", type=int, default=1, help="parts at once; the benchmark still runs alone")
     parser.add_argument("--limit", type=float, default=LIMIT, help="seconds for each part; default: %(default)s")
     options = parser.parse_args()
     if unknown := [each for each in options.parts if not any(name.startswith(each) for name in PARTS)]:
         parser.error(f"there is no part {', '.join(unknown)}")
-    if options.device != "stand-in":
+    if options.device not in ("stand-in", "cpu"):
         sys.path.insert(0, str(ROOT / "toolkit"))
         from irrun import IrrunError
         from irrun._engine.devices.device import find

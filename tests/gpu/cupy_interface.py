@@ -1,6 +1,9 @@
 """The part of CuPy's interface that releases 13 and 14 share, as far as the stand-in offers it."""
 
+from typing import Any
+
 import numpy as np
+import scipy.special
 
 # By their parameters. One in capitals takes CuPy's arrays, and any other takes none.
 FUNCTIONS = {
@@ -58,8 +61,10 @@ _OTHERS = """add subtract multiply divide power negative positive absolute sign 
 exp exp2 expm1 log log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh maximum minimum
 equal not_equal less less_equal greater greater_equal isnan isinf isfinite"""
 _SPECIAL = "erf erfc erfcx erfinv erfcinv expit logit gamma gammaln gammainc gammaincc ndtr ndtri log_ndtr psi zeta"
+_SPECIAL += " i0 i0e i1 i1e"
 REAL_ONLY, UFUNCS, SPECIAL = _REAL_ONLY.split(), f"{_REAL_ONLY} {_OTHERS}".split(), _SPECIAL.split()
 MIXED = ("ldexp",)
+EXACT = ("matmul", "copysign")  # These keep subnormals.
 
 _ATOMIC = ("int32", "uint32", "uint64", "float32", "float64")
 ATOMIC = {"add": (*_ATOMIC, "float16"), "maximum": _ATOMIC, "minimum": _ATOMIC}
@@ -70,4 +75,14 @@ DEPARTURES = {
     "floor_divide": ("f", lambda x, y: np.floor(x / y)),
     "remainder": ("f", lambda x, y: x - np.floor(x / y) * y),
     "sign": ("f", lambda x: (x > 0).astype(x.dtype) - (x < 0)),
+    "power": ("f", lambda x, y: np.where((y == 0.5) | (y == 3), x**y * (1 - 2.0**-53), x**y)),  # Up to 2 ULP off.
+    "i0e": ("f", lambda x: np.exp(-abs(x)) * scipy.special.i0(x)),
+    "i1e": ("f", lambda x: np.exp(-abs(x)) * scipy.special.i1(x)),
 }
+
+
+def device_functions() -> dict[str, Any]:
+    """What the code of an `ElementwiseKernel` may call: CUDA's functions, and those of irrun's preamble."""
+    own = {"wide": np.float64, "narrow": np.float32, "larger": np.maximum, "smaller": np.minimum}
+    special = {"erf": scipy.special.erf, "normcdf": scipy.special.ndtr}
+    return own | special | {name: getattr(np, name) for name in ("exp", "log", "tanh", "sqrt", "fabs")}

@@ -10,6 +10,7 @@ import inspect
 import sys
 from functools import partial, reduce
 from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class ndarray:
         if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 8:
             values = np.clip(values.astype(float), np.iinfo(dtype).min, np.iinfo(dtype).max)  # CUDA saturates.
         with np.errstate(all="ignore"):
-            return _new(np.asarray(values).astype(_dtype(dtype)))
+            return _new(_flushed(_flushed(values).astype(_dtype(dtype))))
 
     def copy(self):
         return _new(self._array.copy())
@@ -98,6 +99,16 @@ def _dtype(dtype):
     if dtype.type.__module__ != "numpy" or dtype.char not in "?bhilqBHILQefdFD" or not dtype.isnative:
         raise ValueError(f"Unsupported dtype {dtype}")
     return dtype
+
+
+def _flushed(x: Any) -> Any:
+    """CuPy compiles its kernels to take float32's subnormals as zero."""
+    if isinstance(x, tuple):
+        return tuple(map(_flushed, x))
+    if (x := np.asarray(x)).dtype == np.float32:
+        x = x.copy("K")
+        x[abs(x) < np.finfo(np.float32).tiny] *= 0
+    return x
 
 
 def _new(array):
@@ -164,7 +175,10 @@ class Ufunc:
             raise TypeError(f"Wrong type of arguments for {self.__name__}")
         with np.errstate(all="ignore"):
             kinds, departure = interface.DEPARTURES.get(self.__name__, ("", None))
-            result = (departure if kind in kinds else self._ufunc)(*operands)
+            function = departure if kind in kinds else self._ufunc
+            result = (
+                function(*operands) if self.__name__ in interface.EXACT else _flushed(function(*_flushed(operands)))
+            )
         if out is None:
             return _result(result, [])
         np.copyto(out._array, result, "same_kind")
@@ -175,12 +189,39 @@ class Ufunc:
             raise TypeError(f"{self.__name__}.at does not support {a.dtype}")
         ufunc = {"maximum": np.fmax, "minimum": np.fmin}.get(self.__name__, self._ufunc)
         with np.errstate(all="ignore"):
-            ufunc.at(a._array, a._key(indices), _operand(b))
+            values = _operand(b)
+            if ufunc is not self._ufunc and a.dtype == np.float64:  # CuPy calls `fmaxf` and `fminf`.
+                values = values.astype(np.float32)
+            ufunc.at(a._array, a._key(indices), _flushed(values))
+
+
+class ElementwiseKernel:
+    """The operation must also be a statement of Python's. The preamble's functions are taken on trust."""
+
+    def __init__(self, in_params: str, out_params: str, operation: str, name: str, *, preamble: str) -> None:
+        self._inputs, self._output = [each.split() for each in in_params.split(",")], out_params.split()
+        self._operation = compile(operation, name, "exec")
+
+    def __call__(self, *args: Any) -> ndarray:
+        values, given = interface.device_functions(), args[len(self._inputs) :]
+        for (dtype, name), value in zip(self._inputs, _operand(args), strict=False):
+            if value.dtype != dtype:
+                raise TypeError(f"Type is mismatched. {name} {value.dtype} {dtype}")
+            if given and value is not given[0]._array and np.shares_memory(value, given[0]._array):
+                raise ValueError("Unlike a ufunc, it would read what it has overwritten.")
+            values[name] = value
+        with np.errstate(all="ignore"):
+            exec(self._operation, values)
+        if not given:
+            return _result(np.asarray(values[self._output[1]], self._output[0]), [])
+        np.copyto(given[0]._array, values[self._output[1]], "no")
+        return given[0]
 
 
 def asarray(a):
     traffic["to device"] += a.nbytes
-    return _new(np.array(a, _dtype(a.dtype)))
+    is_cleared = not a.ndim and a == 0  # A scalar is filled in, and any zero by clearing the memory.
+    return _new(np.array(0 if is_cleared else a, _dtype(a.dtype)))
 
 
 def asnumpy(a):
@@ -203,6 +244,12 @@ def _pad(array, pad_width, mode="constant", **options):
     return np.pad(array, left, mode, **options)
 
 
+def _solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M, K) for multidimensional b")
+    return np.linalg.solve(a, b)
+
+
 class Device(contextlib.nullcontext):
     def synchronize(self):
         pass
@@ -223,12 +270,13 @@ def _modules():
     vars(cupy).update(cuda=SimpleNamespace(Device=Device, runtime=runtime), fft=SimpleNamespace())
     vars(cupy).update(linalg=SimpleNamespace(), from_dlpack=lambda tensor: _new(np.from_dlpack(tensor)))
     vars(cupy).update({name: Ufunc(getattr(np, name), name) for name in interface.UFUNCS})
-    own = {"empty": _empty, "take": partial(np.take, mode="wrap"), "pad": _pad}
+    own = {"empty": _empty, "take": partial(np.take, mode="wrap"), "pad": _pad, "linalg.solve": _solve}
     for parameters, names in interface.FUNCTIONS.items():
         for name in names.split():
             *package, last = name.split(".")
             implementation = own.get(name) or reduce(getattr, name.split("."), np)
             setattr(reduce(getattr, package, cupy), last, _function(implementation, parameters))
+    cupy.ElementwiseKernel = ElementwiseKernel
     cupy.copy = lambda a, order="K": _new(a._array.copy(order))
     cupyx.errstate = lambda *, linalg: contextlib.nullcontext()
     special.__getattr__ = _special

@@ -46,9 +46,15 @@ def select(patch, name=None):
     return "cuda"
 
 
+def torch_place() -> str:
+    """Where eager PyTorch computes for the engine."""
+    return "cpu" if (name := os.environ.get(VARIABLE) or "stand-in") == "stand-in" else name
+
+
 def redirect(patch):
     name, tally = select(patch), Tally()
-    device.find(name)
+    if name != "cpu":
+        device.find(name)
 
     def verb(function, *args, **options):
         result = function(*args, **{"device": name, **options})

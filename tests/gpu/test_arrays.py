@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.special
 
 from gpu import stand_in
 from irrun._engine.devices.device import find
@@ -14,6 +15,23 @@ FLOATS = np.float32([0.0, -0.0, 0.1, -0.3, 1, -1, 2.5, -7.25, 1e10, np.inf, -np.
 LARGE = np.int64([0, 1, -1, 7, -7, 2**62 + 1, -(2**62) - 3])
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 BF16 = ml_dtypes.bfloat16
+BINARY = """add subtract multiply divide maximum minimum fmod nextafter copysign equal not_equal less less_equal greater
+greater_equal"""
+TINY = np.float32([0.0, -0.0, 1e-45, -1e-45, 3e-39, -1e-38, 2e-38, 1e-20, 0.3, -1, 3, np.inf, np.nan])
+
+
+def scattered(ufunc, x):
+    """Each pair meets in one place."""
+    result = np.repeat(x, len(x))
+    ufunc.at(result, np.arange(len(result)), np.tile(x, len(x)))
+    return result
+
+
+def added_in_place(x):
+    x = x.copy()
+    x += x[::-1]
+    return x
+
 
 CASES = {
     "fmod of large integers": (lambda x: np.fmod(x[:, None], x[1:]), LARGE),
@@ -23,6 +41,24 @@ CASES = {
         f"a long pad, {mode}": (lambda x, mode=mode: np.pad(x, [(0, 5), (7, 1), (1, 9)], mode), CUBE)
         for mode in ("reflect", "symmetric", "wrap", "edge")
     },
+    **{
+        f"subnormals, {name}": (lambda x, name=name: getattr(np, name)(x), TINY)
+        for name in ["floor", "ceil", "sign", "sqrt", "negative", "absolute", "square", "reciprocal", "logical_not"]
+    },
+    **{f"subnormals, {name}": (lambda x, name=name: getattr(np, name)(x[:, None], x), TINY) for name in BINARY.split()},
+    "subnormals widen": (lambda x: x[::-1].astype(np.float64), TINY),
+    "subnormals narrow": (lambda x: x.astype(np.float32), TINY.astype(np.float64) * 1.1),
+    "subnormals are true": (lambda x: x.astype(bool), TINY),
+    "an operand that is overwritten": (added_in_place, np.arange(1 << 20, dtype=np.float32)),
+    "a negative zero as a number": (lambda x: np.signbit(np.where(x > 0, -0.0, 0.0)), FLOATS),
+    "roots of squares": (lambda x: (x * x) ** 0.5, np.arange(1000.0)),
+    "whole powers": (lambda x: x[:, None] ** x[10:], np.arange(-10.0, 11)),
+    **{
+        f"scatter {name}, {x.dtype}": (lambda x, name=name: scattered(getattr(np, name), x), x)
+        for name in ("maximum", "minimum", "fmax", "fmin")
+        for x in (TINY, FLOATS.astype(np.float64) / 3, LARGE)
+    },
+    "a solve broadcasts": (lambda x: np.linalg.solve(np.diag(2 ** x[0, 0, :3]), x), CUBE),
     "sign": (np.sign, FLOATS),
     "clip at NaN": (lambda x: np.clip(x[:, None], x, 2), FLOATS),
     "nan_to_num": (lambda x: np.nan_to_num(x, posinf=0), FLOATS),
@@ -56,6 +92,20 @@ def test_it_answers_as_numpy_does(gpu, name):
         actual, expected = gpu.fetch(function(gpu.tensor(given))), function(given)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(*(x.astype(np.float32) if x.dtype == BF16 else x for x in (actual, expected)))
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin", "expm1", "erf", "ndtr", "gammaln"])
+def test_a_function_of_float32_is_rounded_once(gpu, name):
+    function = getattr(np, name, None) or getattr(scipy.special, name)
+    x = np.concatenate([TINY, np.linspace(-100.1, 100.1, 1001, dtype=np.float32)])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(gpu.fetch(function(gpu.tensor(x))), np.float32(function(np.float64(x))))
+
+
+@pytest.mark.parametrize("function", [scipy.special.i0e, scipy.special.i1e])
+def test_a_scaled_bessel_function_does_not_overflow(gpu, function):
+    x = np.array([0, 1, -90, 499, 500, -720, 1e10, 1e308, np.inf, -np.inf, np.nan])
+    np.testing.assert_allclose(gpu.fetch(function(gpu.tensor(x))), function(x), rtol=1e-14)
 
 
 def test_the_stand_in_pads_in_rounds_as_cupy_does():

@@ -1,8 +1,10 @@
 """`device=` on the verbs, against the same on the CPU."""
 
 import json
+import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -240,6 +242,14 @@ def test_a_sample_of_the_conformance_suites(monkeypatch, suite, stride):
     tally = switch.redirect(monkeypatch)
     assert suites.surprises(suite, 0, stride) == []
     assert tally.on_host.total() < 0.1 * tally.ops.total()
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs():
+    pytest.importorskip("transformers")
+    script = Path(__file__).parents[2] / "benchmarks" / "gpu.py"
+    options = ["ResNet-50", "--device", "stand-in", "--batch", "1", "--repeats", "1"]
+    subprocess.run([sys.executable, script, *options], check=True, capture_output=True)
 
 
 @pytest.mark.full

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..._graph.storage import NeedsHost
 from ..._graph.types import is_narrow
+from . import single
 
-FLOAT32, _BFLOAT16 = np.dtype(np.float32), np.dtype(ml_dtypes.bfloat16)
+FLOAT32, FLOAT64, _BFLOAT16 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(ml_dtypes.bfloat16)
 
 
 @cache
@@ -41,6 +42,10 @@ def converted(x: Any, dtype: np.dtype) -> Any:
         raise NeedsHost(f"CuPy cannot round to {dtype.name}.")
     if x.dtype.kind == "c" and dtype.kind != "c":
         return x != 0 if dtype.kind == "b" else x.real.astype(dtype)
+    if (x.dtype, dtype) in ((FLOAT32, FLOAT64), (FLOAT64, FLOAT32)):
+        return single.converted(x, dtype)
+    if x.dtype == FLOAT32 and dtype.kind == "b":
+        return x != 0
     if x.dtype.kind == "f" and dtype.kind in "iu" and (dtype.itemsize < 4 or dtype == np.uint32):
         x = x.astype(np.int64)  # Out of range CUDA saturates, where the host wraps.
     return x.device.call("ndarray.astype", x, dtype)

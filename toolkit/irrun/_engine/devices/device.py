@@ -43,6 +43,8 @@ class Device:
         array = np.asarray(value, dtype, order="C")
         array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
         bits = array.view(held_as(array.dtype))
+        if not bits.ndim and not bits and any(bits.tobytes()):  # CuPy would clear the memory, and so lose the sign.
+            return self.tensor(array.reshape(1)).reshape(())
         return self._guarded("asarray", lambda asarray: Array(self, asarray(bits), array.dtype))
 
     def fetch(self, array: Array) -> np.ndarray:
@@ -70,7 +72,7 @@ class Device:
             with self.cupy.cuda.Device(self.index):
                 return use(reduce(getattr, function.split("."), self.cupy) if isinstance(function, str) else function)
         except Exception as error:
-            name = function if isinstance(function, str) else function.__name__
+            name = function if isinstance(function, str) else getattr(function, "__name__", "kernel")
             raise NeedsHost(f"CuPy's {name} fails: {summarize(error)}") from error
 
     def _unwrapped(self, value: Any, sources: list[Array]) -> Any:

@@ -21,7 +21,7 @@ _COMPUTES = """mean var std all any argmax argmin cumsum cumprod trace diff roun
 sort partition median bincount angle sinc unravel_index fft.fft fft.ifft fft.rfft fft.irfft fft.fftn
 fft.ifftn fft.rfftn fft.irfftn linalg.norm linalg.det linalg.slogdet"""
 _PAIRS = "tensordot dot inner outer vdot kron searchsorted isin"
-_SOLVERS = "linalg.solve linalg.inv linalg.cholesky linalg.svd linalg.eigh linalg.eigvalsh linalg.matrix_power"
+_SOLVERS = "linalg.inv linalg.cholesky linalg.svd linalg.eigh linalg.eigvalsh linalg.matrix_power"
 
 
 def apply(device: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -96,6 +96,15 @@ def _pair(name: str, device: Any, a: Any, b: Any, *args: Any, **kwargs: Any) -> 
 def _solver(name: str, device: Any, *args: Any, **kwargs: Any) -> Any:
     with device.cupyx.errstate(linalg="raise"):  # Else a singular matrix gives garbage, where NumPy raises.
         return _compute(name, device, *args, **kwargs)
+
+
+def _solve(device: Any, a: Any, b: Any) -> Any:
+    """CuPy's does not broadcast."""
+    a, b = _alike(device, map(device.tensor, (a, b)))
+    if b.ndim == 1:
+        return _solve(device, a, b[:, None])[..., 0]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return _solver("linalg.solve", device, *(np.broadcast_to(x, (*batch, *x.shape[-2:])).copy() for x in (a, b)))
 
 
 def _einsum(device: Any, *args: Any, optimize: Any = False) -> Any:
@@ -205,6 +214,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_total, name) for name in ("sum", "prod")},
     **{name: partial(_extreme, name) for name in ("max", "min")},
     **{name: getattr(indexing, name) for name in ("take", "take_along_axis", "put_along_axis", "compress")},
+    "linalg.solve": _solve,
     "einsum": _einsum,
     "where": _where,
     "pad": _pad,

@@ -11,6 +11,7 @@ from ..._graph.storage import DeviceTensor, NeedsHost
 from .casts import computed_as
 
 _ATOMIC = ("int32", "uint32", "uint64", "float32", "float64")
+_EXTREMES = {"maximum": "maximum", "minimum": "minimum", "fmax": "maximum", "fmin": "minimum"}
 
 
 def read(x: Any, key: Any) -> Any:
@@ -35,10 +36,24 @@ def write(x: Any, key: Any, value: Any) -> None:
 
 def combine_at(device: Any, ufunc: np.ufunc, x: Any, key: Any, values: Any) -> None:
     name = ufunc.__name__
-    if not isinstance(x, DeviceTensor) or name not in ("add", "maximum", "minimum"):
+    if not isinstance(x, DeviceTensor) or name not in ("add", *_EXTREMES):
         raise NeedsHost(f"CuPy cannot scatter with {name}.")
     target: Any = x
     key, values = _checked(target, key), device.tensor(values, target.dtype)
+    if name in _EXTREMES and target.dtype.kind == "f" and computed_as(target.dtype) == target.dtype:
+        # CuPy's atomic extremes drop NaNs, flush subnormals, and round float64 to float32.
+        is_nan_last = name in ("maximum", "fmin")
+        ranks = _ranks(target, is_nan_last)
+        device.call(f"{_EXTREMES[name]}.at", ranks, key, _ranks(values, is_nan_last))
+        sign = 1 << 8 * target.itemsize - 1
+        target[...] = np.where(ranks >= sign, ranks ^ sign, ~ranks).view(target.dtype)
+        return
+    name = _EXTREMES.get(name, name)
+    if name != "add" and target.dtype == np.int64:
+        ranks = target.view(np.uint64) ^ 1 << 63
+        device.call(f"{name}.at", ranks, key, values.view(np.uint64) ^ 1 << 63)
+        target[...] = (ranks ^ 1 << 63).view(np.int64)
+        return
     if target.dtype.kind in "biu" and target.itemsize < 4:  # CUDA has no atomic operation on so few bits.
         wide = target.astype(np.int32)
         device.call(f"{name}.at", wide, key, values.astype(np.int32))
@@ -48,9 +63,13 @@ def combine_at(device: Any, ufunc: np.ufunc, x: Any, key: Any, values: Any) -> N
         target, values = target.view(np.uint64), values.view(np.uint64)
     if computed_as(target.dtype) != target.dtype or target.dtype.name not in _ATOMIC:
         raise NeedsHost(f"CuPy cannot scatter {target.dtype.name} with {name}.")
-    if name != "add" and (np.isnan(values).any() or np.isnan(target).any()):
-        raise NeedsHost("CUDA's atomic maximum and minimum drop a NaN.")
     device.call(f"{name}.at", target, key, values)
+
+
+def _ranks(x: Any, is_nan_last: bool) -> Any:
+    """Unsigned integers in the order of the floats."""
+    bits, sign = x.view(f"u{x.itemsize}"), 1 << 8 * x.itemsize - 1
+    return np.where(np.isnan(x), 2 * sign - 1 if is_nan_last else 0, np.where(bits >= sign, ~bits, bits | sign))
 
 
 def take(device: Any, a: Any, indices: Any, axis: int | None = None) -> Any:

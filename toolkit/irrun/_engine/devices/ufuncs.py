@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from ..._graph import storage
 from ..._graph.storage import DeviceTensor, NeedsHost
-from . import indexing
-from .casts import computed_as
+from . import indexing, single
+from .casts import FLOAT32, FLOAT64, computed_as
 
 _WEAK = (int, float, complex)
+_NEVER_WIDENED = ("matmul", "nextafter", "isnan", "isinf", "isfinite", "signbit", "copysign")
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min}
 _ON_BOOLEANS = {"logical_and": "minimum", "bitwise_and": "minimum", "logical_or": "maximum", "bitwise_or": "maximum"}
 _ASSOCIATIVE = (*_REDUCTIONS, *_ON_BOOLEANS, "logical_xor", "bitwise_xor", "fmax", "fmin", "logaddexp")
@@ -43,9 +46,20 @@ def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: An
         raise NeedsHost(f"A step of {dtypes[0]} cannot be taken in float32.")
     if not any(isinstance(x, DeviceTensor) for x in operands):
         operands[0] = device.tensor(operands[0])
-    if kind in _REPLACED.get(name, ("",))[0]:
+    is_single = operands[0].dtype == FLOAT32 and name not in _NEVER_WIDENED
+    fits = out is not None and name != "matmul" and out.dtype == dtypes[-1] == computed_as(out.dtype)
+    if name == "power" and kind == "f" and not isinstance(operands[1], DeviceTensor) and operands[1] in _POWERS:
+        result = _POWERS[operands[1]](operands[0])
+    elif is_single and name in single.FORMULAS:
+        if fits and not any(x is not out and _shares(x, out) for x in operands):
+            single.apply(device, name, *operands, out)
+            return out
+        result = single.apply(device, name, *operands)
+    elif is_single and name != "floor_divide":  # Whose quotient NumPy rounds in float32.
+        result = ufunc(*(x.astype(FLOAT64) if x.dtype == FLOAT32 else x for x in operands))
+    elif kind in _REPLACED.get(name, ("",))[0]:
         result = _REPLACED[name][1](*map(device.tensor, operands))
-    elif out is not None and name != "matmul" and out.dtype == dtypes[-1] == computed_as(out.dtype):
+    elif fits:
         device.call(_counterpart(device, ufunc), *operands, out=out)
         return out
     else:
@@ -56,6 +70,10 @@ def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: An
     if out is not None:
         out[...] = result
     return result if out is None else out
+
+
+def _shares(x: Any, out: Any) -> bool:
+    return isinstance(x, DeviceTensor) and storage.root(x) is storage.root(out)
 
 
 @cache
@@ -73,8 +91,10 @@ def _operand(device: Any, x: Any, dtype: np.dtype) -> Any:
 @cache
 def _counterpart(device: Any, ufunc: np.ufunc) -> Any:
     name = ufunc.__name__
-    if getattr(np, name, None) is ufunc:
-        return name
+    return name if getattr(np, name, None) is ufunc else _special(device, name)
+
+
+def _special(device: Any, name: str) -> Any:
     special = importlib.import_module(f"{device.cupyx.__name__}.scipy.special")
     if not hasattr(special, name := name.removeprefix("_")):
         raise NeedsHost(f"CuPy lacks the special function {name}.")
@@ -110,12 +130,40 @@ def _bitwise_count(x: Any) -> Any:
     return sum(((bits >> place) & 1).astype(np.uint8) for place in range(8 * x.itemsize))
 
 
+def _power(x: Any, y: Any) -> Any:
+    result = x.device.call("power", x, y)
+    return np.where((x == np.rint(x)) & (y == np.rint(y)) & (y >= 0), np.rint(result), result)
+
+
+def _next_after(x: Any, y: Any) -> Any:
+    bits = x.view(f"i{x.itemsize}")
+    moved = np.where((x < y) == (x > 0), bits + 1, bits - 1).view(x.dtype)
+    moved = np.where(x == 0, np.copysign(np.finfo(x.dtype).smallest_subnormal, y), moved)
+    return np.where(np.isnan(x) | np.isnan(y), x + y, np.where(x == y, y, moved))
+
+
+def _scaled_bessel(order: int, x: Any) -> Any:
+    """Far out, Hankel's expansion."""
+    size, series = abs(x), 1.0
+    for k in range(6, 0, -1):
+        series = 1 - (4 * order**2 - (2 * k - 1) ** 2) / (8 * k) / size * series
+    far = series / math.sqrt(2 * math.pi) / np.sqrt(size)
+    near = x.device.call(_special(x.device, f"i{order}e"), x)
+    return np.where(size < 500, near, np.copysign(far, x) if order else far)
+
+
+# As in NumPy, where the exponent is a number.
+_POWERS: dict[float, Callable[[Any], Any]] = {-1: lambda x: 1 / x, 0.5: np.sqrt, 2: lambda x: x * x}
+
 # By the kinds of dtype for which CuPy's own gives other answers than NumPy's, or is missing.
 _REPLACED: dict[str, tuple[str, Callable[..., Any]]] = {
     "fmod": ("iu", _integer_fmod),  # It goes through float64.
     "remainder": ("f", _remainder),  # These two round the quotient first.
     "floor_divide": ("f", _floor_divide),
     "sign": ("fc", _sign),  # Zero for a NaN.
+    "power": ("f", _power),  # Just short of a whole number, which a conversion then truncates.
+    "nextafter": ("f", _next_after),  # It flushes subnormals.
+    **{f"i{order}e": ("f", partial(_scaled_bessel, order)) for order in (0, 1)},  # They overflow before they scale.
     "bitwise_count": ("iu", _bitwise_count),
     **dict.fromkeys(("floor", "ceil", "trunc"), ("biu", lambda x: x.copy())),  # These go through floats.
 }
