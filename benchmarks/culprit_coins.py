@@ -12,8 +12,8 @@ from collections.abc import Callable
 from unittest import mock
 
 import irrun
-from irrun._backends.outcome import Outcome
-from irrun._backends.session import Session
+from irrun._runner.outcome import Outcome
+from irrun._runner.session import Session
 
 OPS = ["abs", "tanh", "sine", "negate", "cosine", "exponential", "floor", "ceil"]
 # What the coin says when it fails on a program of these ops. The last never fails where there is no op.

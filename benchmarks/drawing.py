@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import irrun
-from irrun._draw import process
-from irrun._draw.explorer import Explorer
+from irrun._views.drawing import process
+from irrun._views.drawing.explorer import Explorer
 
 TYPE = "tensor<8x8xf32>"
 UNARY = ("tanh", "abs", "negate", "sine", "cosine", "exponential")

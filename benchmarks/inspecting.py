@@ -8,8 +8,8 @@ import tracemalloc
 
 import numpy as np
 
-from irrun._compare.tables import table_of
-from irrun._inspect.inspection import Inspection
+from irrun._verbs.compare.tables import table_of
+from irrun._views.heatmaps.inspection import Inspection
 from irrun_widgets._panes.comparison.plot import error_plot
 from irrun_widgets._panes.comparison.sheet import Sheet
 from irrun_widgets._panes.tensor import TensorPane

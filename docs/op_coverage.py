@@ -18,14 +18,14 @@ import torch
 from jaxlib._hlo import HloOpcode
 
 from irrun import IrrunError
-from irrun._backends.spec import for_format
-from irrun._engine.aten import control as aten_control
-from irrun._engine.aten.decompose import has_decomposition
-from irrun._engine.aten.executor import functional_op
-from irrun._engine.hlo import executor as hlo
-from irrun._engine.kernels.registry import KERNELS
-from irrun._engine.onnx import executor as onnx_executor
-from irrun._engine.torch_mlir import structure
+from irrun._compilers.backend import for_format
+from irrun._dialects.aten import control as aten_control
+from irrun._dialects.aten.decompose import has_decomposition
+from irrun._dialects.aten.executor import functional_op
+from irrun._dialects.hlo import executor as hlo
+from irrun._dialects.onnx import executor as onnx_executor
+from irrun._dialects.registry import KERNELS
+from irrun._dialects.torch_mlir import structure
 
 PAGE = Path(__file__).with_name("coverage.md")
 PACKAGES = ("torch", "onnx", "jaxlib")

@@ -7,7 +7,7 @@ import pytest
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(request, tmp_path_factory):
     """Tests leave nothing in the user's cache, but for environments, which take minutes to build."""
-    from irrun._files import cache_folder
+    from irrun._support.files import cache_folder
 
     folder = tmp_path_factory.mktemp("cache")
     (environments := cache_folder() / "environments").mkdir(parents=True, exist_ok=True)

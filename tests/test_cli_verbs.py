@@ -65,7 +65,7 @@ def test_an_interrupt_gives_the_best_result_so_far(monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("irrun._reduce.culprits.minimize", interrupt)
+    monkeypatch.setattr("irrun._search.culprits.minimize", interrupt)
     assert main(["culprits", "suite/bad.mlir", *TOOL]) == 1
     printed = capsys.readouterr().out
     assert "Interrupted" in printed

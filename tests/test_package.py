@@ -46,7 +46,7 @@ def test_every_public_name_resolves():
 
 def test_no_op_has_two_kernels():
     script = """if True:
-        from irrun._engine.kernels import registry
+        from irrun._dialects import registry
 
         class Once(dict):
             def __setitem__(self, op, kernel):
@@ -54,7 +54,7 @@ def test_no_op_has_two_kernels():
                 super().__setitem__(op, kernel)
 
         registry.KERNELS = Once()
-        from irrun._engine.kernels import aten, onnx, stablehlo
+        import irrun._dialects.aten.kernels, irrun._dialects.onnx.kernels, irrun._dialects.stablehlo.kernels
         print(*{op.partition(".")[0] for op in registry.KERNELS})"""
     assert {"aten", "onnx", "stablehlo"} <= set(python(script))
 
@@ -62,7 +62,7 @@ def test_no_op_has_two_kernels():
 def test_an_interrupt_while_the_kernels_are_imported_costs_one_call():
     script = """if True:
         import irrun
-        from irrun._engine.kernels import registry
+        from irrun._dialects import registry
 
         class Interrupting(dict):
             def __setitem__(self, op, kernel):

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from irrun._backends import environments
+from irrun._runner import environments
 
 from .cases import LITERT, POLYGRAPHY, Case
 from .planted import LOG

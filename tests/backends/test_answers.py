@@ -295,8 +295,8 @@ def test_inductor_keeps_strides_state_numbers_and_its_own_random_numbers():
 def test_strides_count_only_where_the_backend_promises_them():
     from dataclasses import replace
 
-    from irrun._backends.session import Session
-    from irrun._backends.spec import resolve
+    from irrun._compilers.backend import resolve
+    from irrun._runner.session import Session
 
     program = irrun.load(Lambda(lambda x: x.t().sin()), (X,))
     lax = resolve(mapping(torch.Tensor.contiguous), program)

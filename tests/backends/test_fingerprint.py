@@ -1,6 +1,6 @@
 import pytest
 
-from irrun._backends.fingerprint import headline, mask, of_crash, of_tool
+from irrun._runner.fingerprint import headline, mask, of_crash, of_tool
 
 SAME = [
     ("Node number 7 (STABLEHLO_SCATTER) failed", "Node number 112 (STABLEHLO_SCATTER) failed"),

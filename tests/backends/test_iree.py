@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends.environments import completed
-from irrun._backends.session import Session
-from irrun._backends.spec import resolve
+from irrun._compilers.backend import resolve
+from irrun._runner.environments import completed
+from irrun._runner.session import Session
 
 pytest.importorskip("iree.compiler")
 

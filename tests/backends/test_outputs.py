@@ -11,10 +11,10 @@ from onnx import numpy_helper
 from torch import nn
 
 import irrun
-from irrun._backends.session import Session
-from irrun._backends.spec import resolve
+from irrun._compilers.backend import resolve
 from irrun._engine.store import Stored
 from irrun._guest.blobs import Blobs
+from irrun._runner.session import Session
 
 N = 300_001  # More than a chunk of the pipe, and no multiple of a page.
 TEXT = """
@@ -128,9 +128,9 @@ def test_each_run_starts_from_the_original_inputs_buffers_and_weights(backend):
 
 
 def test_onnx_weights_travel_once_for_all_candidates():
-    from irrun._backends.payload import Packer
     from irrun._graph.edit import Cut
-    from irrun._reduce.scope import scope_of
+    from irrun._runner.payload import Packer
+    from irrun._search.scope import scope_of
 
     whole = irrun.load(scaled(), (rand(0),))
     part, packer, weights = scope_of(whole).apply(Cut(frozenset({0})), ()), Packer(), []

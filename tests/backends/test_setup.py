@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends import environments, installing
+from irrun._runner import environments, installing
 
 jax = pytest.importorskip("jax")
 
@@ -22,8 +22,8 @@ SPLIT, WHOLE = jax.sharding.PartitionSpec("i"), jax.sharding.PartitionSpec()
 
 
 def outputs_on_xla(program):
-    from irrun._backends.session import Session
-    from irrun._backends.spec import resolve
+    from irrun._compilers.backend import resolve
+    from irrun._runner.session import Session
 
     with Session(resolve("xla", program), program) as session:
         return session.outputs(program, [(X,)])[1][0][0]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from irrun._backends.standalone import NotStandalone, factory
+from irrun._runner.standalone import NotStandalone, factory
 
 TABLE = {"op": torch.ops.aten.add.Tensor, "types": (torch.float16,), "limit": float("inf"), "path": Path("a b")}
 CALLS = 0

@@ -9,7 +9,7 @@ import filelock
 import pytest
 
 import irrun
-from irrun._backends.environments import build, clear_environments, list_environments
+from irrun._runner.environments import build, clear_environments, list_environments
 
 
 @pytest.fixture

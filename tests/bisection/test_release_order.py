@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import irrun
-from irrun._bisect import versions
-from irrun._bisect.gallop import Gallop
+from irrun._verbs.releases import versions
+from irrun._verbs.releases.gallop import Gallop
 
 
 def searched(history, start=None, **options):

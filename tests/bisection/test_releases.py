@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends import environments
+from irrun._runner import environments
 
 PROGRAM = """
 func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
@@ -120,7 +120,7 @@ def test_a_package_that_pip_does_not_know_is_an_error(index):
 def test_an_environment_with_a_session_is_kept(index):
     outcome = irrun.check(PROGRAM, backend=irrun.backend(toy, requires=["toycc==1.13"]))
     held = environments.build(sys.executable, ["toycc==1.13"], ["numpy"], lambda: None)
-    script = "from irrun._backends.environments import *; print(*map(len, clear_environments('toycc==1.13')))"
+    script = "from irrun._runner.environments import *; print(*map(len, clear_environments('toycc==1.13')))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0 1\n"
     assert outcome.ok and Path(held).exists()
     del held

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 import irrun
+from irrun._dialects.aten import kernels as _registered  # noqa: F401
+from irrun._dialects.registry import KERNELS
 from irrun._engine.evaluator import Evaluator
 from irrun._engine.executors import reference_for
-from irrun._engine.kernels import aten as _registered  # noqa: F401
-from irrun._engine.kernels.registry import KERNELS
 from planted import Unary, chain, triple
 
 

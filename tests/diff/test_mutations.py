@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._diff.study import structure_of
+from irrun._verbs.diff.study import structure_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

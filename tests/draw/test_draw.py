@@ -11,11 +11,11 @@ from torch import nn
 
 import irrun
 from draw.reading import SVG, groups, lines, texts
-from irrun._draw import draw, layout
-from irrun._draw.wording import TIMES
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._graph.types import TensorType
+from irrun._views.drawing import draw, layout
+from irrun._views.drawing.wording import TIMES
 
 TYPE = TensorType("float32", (2, 3))
 HOSTILE = [

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 import irrun
 from draw.programs import TYPE, layered
 from draw.reading import groups, lines, texts
-from irrun._draw.explorer import Explorer
-from irrun._draw.marks import SIGNS, Marks
-from irrun._draw.process import Graphviz
-from irrun._draw.repeats import stretches
-from irrun._draw.wording import TIMES
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
+from irrun._views.drawing.explorer import Explorer
+from irrun._views.drawing.marks import SIGNS, Marks
+from irrun._views.drawing.process import Graphviz
+from irrun._views.drawing.repeats import stretches
+from irrun._views.drawing.wording import TIMES
 
 LOOP = """
 func.func @main(%x: tensor<f32>) -> tensor<f32> {

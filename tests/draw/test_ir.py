@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import irrun
 from draw.reading import SVG, groups, lines, texts
-from irrun._draw import draw
-from irrun._draw.index import index_of
-from irrun._draw.process import Graphviz
 from irrun._graph.constant import Constant, Constants
 from irrun._graph.model import ABSENT, Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._graph.types import OpaqueType, ScalarType, TensorType, TupleType, UnrankedType
+from irrun._views.drawing import draw
+from irrun._views.drawing.index import index_of
+from irrun._views.drawing.process import Graphviz
 
 TYPE = TensorType("float32", (2,))
 X = Value("x", TYPE)

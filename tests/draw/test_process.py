@@ -7,7 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from irrun._draw.process import Graphviz
+from irrun._views.drawing.process import Graphviz
 
 
 def names(answer):

@@ -206,7 +206,7 @@ def test_random_walks_see_the_same_however_little_is_remembered(monkeypatch, see
 
 
 def test_a_check_written_as_a_custom_call_is_a_mismatch_and_starts_no_compiler(monkeypatch):
-    monkeypatch.setattr("irrun._compare.verb.compare", pytest.fail)
+    monkeypatch.setattr("irrun._verbs.compare.verb.compare", pytest.fail)
     check = "  stablehlo.custom_call @check.expect_eq(%1, %2) : (tensor<2xf32>, tensor<2xf32>) -> ()\n"
     stepper = irrun.step(CALLS.replace("  return %2", f"{check}  return %2"), X)
     stepper.add_breakpoint(mismatch=True)

@@ -8,9 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import irrun
 from engine.differential import Function, arrays, difference, run
-from irrun._engine.aten import decompose
-from irrun._engine.aten.executor import functional_op
-from irrun._engine.kernels.registry import KERNELS, Kernel
+from irrun._dialects.aten import decompose
+from irrun._dialects.aten.executor import functional_op
+from irrun._dialects.registry import KERNELS, Kernel
 from irrun._formats.aten import schema
 
 aten = torch.ops.aten

@@ -6,7 +6,7 @@ import torch
 from scipy import special as exact
 
 import irrun
-from irrun._engine.kernels import contraction, special
+from irrun._dialects.maths import contraction, special
 
 FUNCTIONS = pytest.mark.parametrize(("ours", "theirs"), [(special.erf, exact.erf), (special.normal_cdf, exact.ndtr)])
 

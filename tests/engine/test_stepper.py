@@ -181,7 +181,7 @@ def test_a_failing_op_leaves_the_stepper_before_it():
 
 
 def test_a_mismatch_breakpoint_compares_with_eager(programs, monkeypatch):
-    from irrun._engine.aten.executor import AtenEngine
+    from irrun._dialects.aten.executor import AtenEngine
 
     def wrong(self, node, operands, context, right=AtenEngine.__call__):
         results, how = right(self, node, operands, context)

@@ -15,7 +15,7 @@ from irrun._engine.store import Store, Stored, parse_size, restored
 from irrun._graph import storage
 from irrun._graph.edit import Cut
 from irrun._graph.types import dtype_named
-from irrun._reduce.scope import scope_of
+from irrun._search.scope import scope_of
 
 T = "tensor<200x100xf32>"
 LOOP = f"""

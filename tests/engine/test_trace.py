@@ -7,7 +7,7 @@ from torch._higher_order_ops import while_loop
 
 import irrun
 from formats.zoo import Fn
-from irrun._engine.aten import control
+from irrun._dialects.aten import control
 
 X = np.array([-1, 0, 1, 4], np.float32)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from engine.differential import run
 from engine.layers import assert_agrees, aten, table
-from irrun._engine.kernels import convolution
+from irrun._dialects.maths import convolution
 
 # Without shrinking, which costs an export a step and would take minutes.
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=15, phases=[Phase.generate])

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends.outcome import Outcome
-from irrun._explain.dtypes import retyped
-from irrun._explain.lowering import named_node
-from irrun._markdown import inline, spans
+from irrun._runner.outcome import Outcome
+from irrun._search.explain.dtypes import retyped
+from irrun._search.explain.lowering import named_node
+from irrun._support.markdown import inline, spans
 
 X = np.array([[1, -2], [3, 4]], np.float32)
 ONNX = '<ir_version: 10, opset_import: ["" : 18]>\n'

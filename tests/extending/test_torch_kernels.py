@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import irrun
-from irrun._engine.kernels import aten, onnx, registry, stablehlo  # noqa: F401
+from irrun._dialects import registry
+from irrun._dialects.stablehlo import kernels as stablehlo  # noqa: F401
 
 X = torch.tensor([-2.5, 0.25, 3.0])
 

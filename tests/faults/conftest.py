@@ -7,7 +7,7 @@ import pytest
 
 import irrun
 from faults.stage import Compiler, fails_on_large_tensors, large
-from irrun._backends.worker import POOL
+from irrun._runner.worker import POOL
 
 
 @pytest.fixture(scope="session")

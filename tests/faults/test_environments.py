@@ -11,7 +11,7 @@ import pytest
 
 import irrun
 from faults.stage import AWKWARD, SlowPackage, until_gone, wheel
-from irrun._backends import environments, installing, process
+from irrun._runner import environments, installing, process
 from triage.suites import until
 
 
@@ -72,7 +72,7 @@ def test_an_interrupt_leaves_no_process_folder_or_download(package, tmp_path, te
 
 @pytest.mark.slow
 def test_one_who_waits_takes_over_from_a_builder_that_is_killed(package, capsys):
-    script = "import sys; from irrun._backends.environments import build; build(sys.executable, sys.argv[1:], [], int)"
+    script = "import sys; from irrun._runner.environments import build; build(sys.executable, sys.argv[1:], [], int)"
     with subprocess.Popen([sys.executable, "-c", script, package.requirement]) as other, ThreadPoolExecutor() as pool:
         try:
             until(lambda: package.builds)

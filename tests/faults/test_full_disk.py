@@ -10,9 +10,9 @@ import pytest
 
 import irrun
 from faults.stage import TEXT, contents, large, wheel
-from irrun._backends import environments
 from irrun._cli.main import main
-from irrun._records import Records
+from irrun._runner import environments
+from irrun._support.records import Records
 from triage.suites import X, chain, mlir, stages, write_mlir
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from faults.stage import AWKWARD, SlowPackage, until_gone
-from irrun._scratch import scratch_folder
+from irrun._support.scratch import scratch_folder
 from triage.suites import until
 
 START = """
@@ -56,7 +56,7 @@ def test_nothing_outlives_the_kernel_and_the_search_goes_on_in_the_next(kernel, 
     compiler.at("hold", 3)
     work = f"""
 import threading
-from irrun._backends.environments import build
+from irrun._runner.environments import build
 threading.Thread(target=build, args=(sys.executable, [{package.requirement!r}], [], int), daemon=True).start()
 next(compiler.search(checkpoint="search.jsonl"))
 """
@@ -80,7 +80,7 @@ assert [each.resumed for each in search.history[:3]] == [True, True, False], sea
 
 
 def test_only_the_folders_of_dead_processes_are_swept(tmp_path, temporary_folder):
-    from irrun import _scratch
+    from irrun._support import scratch as _scratch
 
     temporary_folder(tmp_path)
     with scratch_folder() as live:

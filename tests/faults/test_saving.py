@@ -9,7 +9,7 @@ import pytest
 
 import irrun
 from faults.stage import TEXT, contents
-from irrun._files import DAY, replacing
+from irrun._support.files import DAY, replacing
 from triage.suites import X, chain, mlir
 
 SAVES = {
@@ -45,7 +45,7 @@ def test_a_file_is_replaced_only_if_it_is_an_earlier_save(tmp_path, kind):
 
 def test_an_earlier_save_is_known_after_a_restart_and_without_a_cache(tmp_path, monkeypatch):
     irrun.load(TEXT).save(tmp_path / "a")
-    monkeypatch.setattr("irrun._overwriting._stamps", {})
+    monkeypatch.setattr("irrun._support.overwriting._stamps", {})
     irrun.load(mlir("abs")).save(tmp_path / "a")
     monkeypatch.setenv("IRRUN_CACHE", str(tmp_path / "a" / "no folder"))
     for text in (TEXT, mlir("negate")):

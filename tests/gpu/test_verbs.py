@@ -17,12 +17,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import irrun
 from gpu import stand_in, suites, switch
 from irrun._cli.main import main
+from irrun._dialects.aten import kernels as _registered  # noqa: F401
+from irrun._dialects.registry import KERNELS, Kernel
 from irrun._engine.devices import device as devices
 from irrun._engine.devices.placement import resident
 from irrun._engine.evaluator import Evaluator
 from irrun._engine.executors import reference_for
-from irrun._engine.kernels import aten as _registered  # noqa: F401
-from irrun._engine.kernels.registry import KERNELS, Kernel
 from planted import Lambda, triple
 
 STATISTICS = ["min", "max", "mean", "std", "nans", "infs"]

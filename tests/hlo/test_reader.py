@@ -7,10 +7,10 @@ import pytest
 import irrun
 from hlo import oracle
 from hlo.samples import BOUNDED, LOOP, module
-from irrun._errors import ParseError
 from irrun._formats.hlo.reader import read
 from irrun._formats.source import Source
 from irrun._graph.types import Dim, TensorType
+from irrun._support.errors import ParseError
 
 
 def load(text):
@@ -183,7 +183,7 @@ def mutated(text, rng):
 
 @pytest.mark.parametrize("text", [LOOP, BOUNDED], ids=["loop", "bounded"])
 def test_damaged_text_gives_a_program_or_an_irrun_error(text, monkeypatch):
-    monkeypatch.setattr("irrun._engine.kernels.stablehlo.control.MAX_ITERATIONS", 10)
+    monkeypatch.setattr("irrun._dialects.stablehlo.kernels.control.MAX_ITERATIONS", 10)
     rng, ran = random.Random(0), 0
     for _ in range(250):
         try:

@@ -65,7 +65,7 @@ def test_no_example_hides_in_a_block_without_a_language():
 
 def test_the_kernel_that_the_architecture_quotes_is_real():
     (block,) = Page(ROOT / "docs" / "architecture.md").blocks
-    assert any(block.code in path.read_text() for path in (ROOT / "toolkit").rglob("kernels/aten/*.py"))
+    assert any(block.code in path.read_text() for path in (ROOT / "toolkit").rglob("aten/kernels/*.py"))
 
 
 @pytest.mark.parametrize(

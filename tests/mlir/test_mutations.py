@@ -39,7 +39,7 @@ def use(text):
 @pytest.fixture(autouse=True)
 def short_loops(monkeypatch):
     """A mutation may make a loop endless."""
-    monkeypatch.setattr("irrun._engine.kernels.stablehlo.control.MAX_ITERATIONS", 50)
+    monkeypatch.setattr("irrun._dialects.stablehlo.kernels.control.MAX_ITERATIONS", 50)
 
 
 @pytest.mark.parametrize("count", [150, pytest.param(1000, marks=pytest.mark.full)])

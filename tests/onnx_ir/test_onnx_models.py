@@ -11,11 +11,11 @@ from google.protobuf import json_format, text_format
 from onnx import helper, numpy_helper
 
 import irrun
-from irrun._errors import ParseError
 from irrun._formats.onnx import native, writer
 from irrun._formats.onnx.reader import from_proto, read, read_binary
 from irrun._formats.source import Source
 from irrun._graph.edit import Cut, Cutter
+from irrun._support.errors import ParseError
 
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
 RICH = (
@@ -202,7 +202,7 @@ def test_inconsistent_nodes_load_with_their_problems():
     ids=lambda value: value[:20],
 )
 def test_impossible_models_are_refused(text, message, monkeypatch):
-    monkeypatch.setattr("irrun._engine.onnx.control.MAX_ITERATIONS", 50)
+    monkeypatch.setattr("irrun._dialects.onnx.control.MAX_ITERATIONS", 50)
     with pytest.raises(irrun.IrrunError, match=message):
         irrun.run(loaded(HEADER + text))
 
@@ -266,7 +266,7 @@ def test_generated_inputs_are_valid_in_onnxruntime(graph):
 @pytest.mark.parametrize("count", [100, pytest.param(1500, marks=pytest.mark.full)])
 @pytest.mark.parametrize("form", ["binary", "text", "protobuf", "json"])
 def test_damaged_models_give_a_program_or_an_irrun_error(form, count, monkeypatch):
-    monkeypatch.setattr("irrun._engine.onnx.control.MAX_ITERATIONS", 50)
+    monkeypatch.setattr("irrun._dialects.onnx.control.MAX_ITERATIONS", 50)
     model, rng = onnx.parser.parse_model(RICH), random.Random(0)
     texts = {"text": RICH, "protobuf": text_format.MessageToString(model), "json": json_format.MessageToJson(model)}
     whole = texts[form].encode() if form in texts else model.SerializeToString()

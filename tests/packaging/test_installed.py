@@ -23,7 +23,7 @@ model, x = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 1), torch.nn.Tanh()).double
 """
 SHOW = """
 import irrun, json
-from irrun._draw import layout
+from irrun._views.drawing import layout
 layout._column = None  # The fallback for a Graphviz that fails.
 debugger = irrun.debug("filter.onnxtxt", wait=True)
 print(json.dumps({**debugger._repr_mimebundle_()[0], "script": debugger._esm, "styles": debugger._css}))

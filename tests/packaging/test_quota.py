@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from irrun import _quota
+from irrun._support import quota as _quota
 
 GIB = 1 << 30
 

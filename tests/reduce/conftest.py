@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from irrun._backends.outcome import Outcome
-from irrun._backends.session import Session
+from irrun._runner.outcome import Outcome
+from irrun._runner.session import Session
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 import irrun
-from irrun._backends.outcome import Outcome
-from irrun._backends.session import Session
 from irrun._graph.roles import essential_nodes
+from irrun._runner.outcome import Outcome
+from irrun._runner.session import Session
 from planted import Unary
 from reduce.toy import toy
 from triage.suites import X, mlir

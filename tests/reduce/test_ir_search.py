@@ -6,9 +6,9 @@ import pytest
 
 import irrun
 from hlo import oracle as hlo_oracle
-from irrun._backends.outcome import Outcome
-from irrun._backends.session import Session
 from irrun._engine.observer import Observer
+from irrun._runner.outcome import Outcome
+from irrun._runner.session import Session
 from mlir import oracle as mlir_oracle
 
 T = "tensor<4xf32>"

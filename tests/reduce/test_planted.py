@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import irrun
-from irrun._backends.worker import POOL
+from irrun._runner.worker import POOL
 from planted import Lambda, Unary, chain, faulty, targets, without_clones
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends.outcome import Outcome, unknown
-from irrun._backends.session import Session
+from irrun._runner.outcome import Outcome, unknown
+from irrun._runner.session import Session
 from triage.suites import mlir
 
 pytestmark = pytest.mark.filterwarnings("ignore:The failure is flaky")

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends.session import Session
-from irrun._backends.spec import resolve
+from irrun._compilers.backend import resolve
 from irrun._formats.npz import read_npz, write_npz
-from irrun._reduce import literals
-from irrun._reduce.reproducer import Maker, directly
+from irrun._runner.session import Session
+from irrun._search import literals
+from irrun._search.reproducer import Maker, directly
 
 HOSTILE = '""" + str(1 / 0) + """ \\N{ \'\'\' ``` <img src=x> sys.exit( torch.x \\'
 TEXT = """\

@@ -12,11 +12,11 @@ import irrun
 from irrun._formats.hollow import hollow
 from irrun._formats.hollow.base import Tensor
 from irrun._graph.types import ordinary
-from irrun._redact import redacted, redacted_log, rounded
-from irrun._reduce import stand_ins
-from irrun._reduce.ir_script import IrScript
-from irrun._reduce.stand_ins import stand_in_for, tells_nothing
-from irrun._reduce.values import Values
+from irrun._search import stand_ins
+from irrun._search.ir_script import IrScript
+from irrun._search.stand_ins import stand_in_for, tells_nothing
+from irrun._search.values import Values
+from irrun._support.redact import redacted, redacted_log, rounded
 
 RANDOM = np.random.default_rng(0)
 DTYPES = ["bool", "int8", "uint8", "int64", "uint64", "float16", "float32", "float64", "complex64"]
@@ -117,9 +117,9 @@ def constants_of_every_kind():
 
 @pytest.mark.parametrize("text", list(constants_of_every_kind()), ids=["mlir", "hlo", "onnx"])
 def test_a_script_puts_the_same_constants_into_its_model(text, tmp_path):
-    from irrun._backends.outcome import Outcome
-    from irrun._backends.spec import resolve
+    from irrun._compilers.backend import resolve
     from irrun._judge.reference import Reference
+    from irrun._runner.outcome import Outcome
 
     program = irrun.load(text)
     values, real = Values.of(hollow(program)), irrun.run(program).outputs

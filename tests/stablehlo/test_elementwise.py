@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import irrun
-from irrun._engine.kernels import stablehlo  # noqa: F401
-from irrun._engine.kernels.registry import KERNELS
+from irrun._dialects.registry import KERNELS
+from irrun._dialects.stablehlo import kernels as stablehlo  # noqa: F401
 from irrun._graph.types import TensorType, dtype_named
 
 INTEGERS = [f"{sign}int{width}" for width in (2, 4, 8, 16, 32, 64) for sign in ("", "u")]

@@ -239,7 +239,7 @@ def test_what_cannot_run_is_refused(op, args, attrs, message):
 
 
 def test_an_endless_loop_is_stopped(monkeypatch):
-    monkeypatch.setattr("irrun._engine.kernels.stablehlo.control.MAX_ITERATIONS", 5)
+    monkeypatch.setattr("irrun._dialects.stablehlo.kernels.control.MAX_ITERATIONS", 5)
     forever = "{ ^bb0(%x: tensor<i1>): stablehlo.return %x : tensor<i1> }"
     with pytest.raises(irrun.IrrunError, match="not ended after 5 iterations"):
         run("while", [True], "tensor<i1>", "", f"({forever}, {forever})")

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import irrun
 from irrun._formats.folders import read_case
-from irrun._limits import MAX_TEXT_BYTES
+from irrun._support.limits import MAX_TEXT_BYTES
 from text.pastes import LANGUAGES, MLIR, ONNX, X, Y, function
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._backends import environments
 from irrun._formats.tflite import flat
 from irrun._formats.tflite.reader import read_binary
 from irrun._graph.model import ABSENT, Region
 from irrun._graph.types import Dim, Quantization
+from irrun._runner import environments
 
 schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 Interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter

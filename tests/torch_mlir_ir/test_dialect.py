@@ -54,7 +54,7 @@ def test_a_loop_holding_a_branch():
 
 
 def test_an_endless_loop_is_stopped(monkeypatch):
-    monkeypatch.setattr("irrun._engine.torch_mlir.structure.MAX_ITERATIONS", 10)
+    monkeypatch.setattr("irrun._dialects.torch_mlir.structure.MAX_ITERATIONS", 10)
     text = function("""
       %n = torch.constant.int 9223372036854775807
       %r = torch.prim.Loop %n, %true, init(%x) {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from irrun._engine.torch_mlir import enums, script
+from irrun._dialects.torch_mlir import enums, script
 
 SAMPLES = {
     "int": [-7, -1, 0, 2, 3],

@@ -13,7 +13,7 @@ def signals(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def fresh(signals):
-    from irrun._files import cache_folder
+    from irrun._support.files import cache_folder
 
     for path in (*signals.iterdir(), *cache_folder().glob("triage/*")):
         path.unlink()

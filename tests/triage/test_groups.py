@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import irrun
-from irrun._triage import cases as finding
+from irrun._verbs.triage import cases as finding
 from triage.suites import X, calls, chain, faulty, mlir, onnx_case, stages, toy, write
 
 

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import irrun
-from irrun._engine.aten import decompose
+from irrun._dialects.aten import decompose
 from irrun._formats.aten import apart
 from irrun._graph import storage
 from safety.test_snapshots import wrong_tanh

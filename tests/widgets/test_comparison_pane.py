@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import irrun
-from irrun._compare.tables import table_of
+from irrun._verbs.compare.tables import table_of
 from irrun_widgets._panes.comparison import ComparisonPane
 from irrun_widgets._panes.comparison.plot import error_plot
 from irrun_widgets._panes.comparison.sheet import Sheet

@@ -17,7 +17,7 @@ from torch import nn
 import irrun
 import irrun_widgets
 from irrun._cli.main import main
-from irrun._engine.aten.executor import AtenEngine
+from irrun._dialects.aten.executor import AtenEngine
 from irrun_widgets._values import summarize
 from widgets.driving import call, click_node, current, eventually, move, state, static_svg
 from widgets.harness import HOSTILE
@@ -305,7 +305,7 @@ def test_closing_ends_a_run_that_would_never_end():
 
 
 def test_a_module_can_be_exported_while_another_debugger_compares():
-    from irrun._engine.aten import decompose
+    from irrun._dialects.aten import decompose
 
     class Composite(nn.Module):
         def forward(self, x):

@@ -7,9 +7,9 @@ from playwright.sync_api import expect
 import irrun
 from draw.programs import TYPE, layered
 from draw.reading import texts
-from irrun._draw.wording import TIMES
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
+from irrun._views.drawing.wording import TIMES
 from irrun_widgets._panes.graph import GraphPane
 from irrun_widgets._workspace import Workspace
 from widgets.harness import HOSTILE, opened

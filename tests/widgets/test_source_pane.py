@@ -12,7 +12,7 @@ import irrun
 from engine.test_breakpoints import BRANCHING
 from engine.test_stepping_ir import CALLS, X, loop
 from hlo import samples as hlo
-from irrun._source.ir import listing_of
+from irrun._views.listings.ir import listing_of
 from irrun_widgets._panes.source import SourcePane
 from irrun_widgets._workspace import Workspace
 from mlir import samples as mlir

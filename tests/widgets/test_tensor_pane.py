@@ -12,7 +12,7 @@ import pytest
 import irrun
 import irrun_widgets
 from irrun._graph.types import dtype_named
-from irrun._inspect.inspection import Inspection
+from irrun._views.heatmaps.inspection import Inspection
 from irrun_widgets._panes.tensor import TensorPane
 from irrun_widgets._stepping import Stepping
 from irrun_widgets._workspace import Inspected, Workspace

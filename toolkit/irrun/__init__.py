@@ -8,94 +8,94 @@ from __future__ import annotations
 import importlib as _importlib
 import typing as _typing
 
-from ._errors import IrrunError
+from ._support.errors import IrrunError
 
 if _typing.TYPE_CHECKING:
     from irrun_widgets import debug
 
-    from ._backends.outcome import Outcome
-    from ._backends.spec import Backend, backend, register_backend
-    from ._bisect.found import FoundPass
-    from ._bisect.passes import find_pass
-    from ._bisect.release_result import ReleaseFinding
-    from ._bisect.releases import find_release
-    from ._compare.comparison import Comparison
-    from ._compare.tensors import Tensors
-    from ._compare.verb import compare
-    from ._diff.result import Diff
-    from ._diff.study import diff
+    from ._compilers.backend import Backend, backend, register_backend
     from ._engine.added.table import register_kernel
-    from ._engine.breakpoints import Breakpoint, Execution
     from ._engine.evaluator import Check
     from ._engine.places import Level
     from ._engine.saved_trace import load_trace
-    from ._engine.stepper import Stepper, step
     from ._engine.trace import Trace, run
-    from ._explain.explanation import Explanation
     from ._formats.load import load, load_all
     from ._graph.model import Function, Node, Origin, Value
     from ._graph.program import Program
-    from ._numerics.nan_result import NanFinding
-    from ._numerics.nans import find_nan
-    from ._numerics.ranking import rank_precision
-    from ._numerics.ranking_result import PrecisionRanking
-    from ._reduce.culprit import Culprit
-    from ._reduce.culprits import Culprits
-    from ._reduce.find import find_culprits
-    from ._reduce.places import Place
-    from ._reduce.progress import Attempt, Progress
-    from ._triage.result import Triage
-    from ._triage.run import triage
-    from ._verbs import check
+    from ._runner.outcome import Outcome
+    from ._search.culprit import Culprit
+    from ._search.culprits import Culprits
+    from ._search.explain.explanation import Explanation
+    from ._search.find import find_culprits
+    from ._search.places import Place
+    from ._search.progress import Attempt, Progress
+    from ._verbs.check import check
+    from ._verbs.compare.comparison import Comparison
+    from ._verbs.compare.tensors import Tensors
+    from ._verbs.compare.verb import compare
+    from ._verbs.diff.result import Diff
+    from ._verbs.diff.study import diff
+    from ._verbs.numerics.nan_result import NanFinding
+    from ._verbs.numerics.nans import find_nan
+    from ._verbs.numerics.ranking import rank_precision
+    from ._verbs.numerics.ranking_result import PrecisionRanking
+    from ._verbs.passes.found import FoundPass
+    from ._verbs.passes.verb import find_pass
+    from ._verbs.releases.result import ReleaseFinding
+    from ._verbs.releases.verb import find_release
+    from ._verbs.step.breakpoints import Breakpoint, Execution
+    from ._verbs.step.stepper import Stepper, step
+    from ._verbs.triage.result import Triage
+    from ._verbs.triage.run import triage
 
 __version__ = "0.1.0"
 
 # Everything is imported on first use, so that `import irrun` loads no torch, pandas or widget code.
 _HOMES = {
-    "Attempt": "_reduce.progress",
-    "Backend": "_backends.spec",
-    "Breakpoint": "_engine.breakpoints",
+    "Attempt": "_search.progress",
+    "Backend": "_compilers.backend",
+    "Breakpoint": "_verbs.step.breakpoints",
     "Check": "_engine.evaluator",
-    "Comparison": "_compare.comparison",
-    "Culprit": "_reduce.culprit",
-    "Culprits": "_reduce.culprits",
-    "Diff": "_diff.result",
-    "Execution": "_engine.breakpoints",
-    "Explanation": "_explain.explanation",
-    "FoundPass": "_bisect.found",
+    "Comparison": "_verbs.compare.comparison",
+    "Culprit": "_search.culprit",
+    "Culprits": "_search.culprits",
+    "Diff": "_verbs.diff.result",
+    "Execution": "_verbs.step.breakpoints",
+    "Explanation": "_search.explain.explanation",
+    "FoundPass": "_verbs.passes.found",
     "Function": "_graph.model",
     "Level": "_engine.places",
-    "NanFinding": "_numerics.nan_result",
+    "NanFinding": "_verbs.numerics.nan_result",
     "Node": "_graph.model",
     "Origin": "_graph.model",
-    "Outcome": "_backends.outcome",
-    "Place": "_reduce.places",
-    "PrecisionRanking": "_numerics.ranking_result",
+    "Outcome": "_runner.outcome",
+    "Place": "_search.places",
+    "PrecisionRanking": "_verbs.numerics.ranking_result",
     "Program": "_graph.program",
-    "Progress": "_reduce.progress",
-    "ReleaseFinding": "_bisect.release_result",
-    "Stepper": "_engine.stepper",
-    "Tensors": "_compare.tensors",
+    "Progress": "_search.progress",
+    "ReleaseFinding": "_verbs.releases.result",
+    "Stepper": "_verbs.step.stepper",
+    "Tensors": "_verbs.compare.tensors",
     "Trace": "_engine.trace",
-    "Triage": "_triage.result",
+    "Triage": "_verbs.triage.result",
     "Value": "_graph.model",
-    "backend": "_backends.spec",
-    "check": "_verbs",
-    "compare": "_compare.verb",
-    "diff": "_diff.study",
-    "find_culprits": "_reduce.find",
-    "find_nan": "_numerics.nans",
-    "find_pass": "_bisect.passes",
-    "find_release": "_bisect.releases",
+    "backend": "_compilers.backend",
+    "check": "_verbs.check",
+    "compare": "_verbs.compare.verb",
+    "diff": "_verbs.diff.study",
+    "find_culprits": "_search.find",
+    "find_nan": "_verbs.numerics.nans",
+    "find_pass": "_verbs.passes.verb",
+    "find_release": "_verbs.releases.verb",
     "load": "_formats.load",
     "load_all": "_formats.load",
     "load_trace": "_engine.saved_trace",
-    "rank_precision": "_numerics.ranking",
-    "register_backend": "_backends.spec",
+    "rank_precision": "_verbs.numerics.ranking",
+    "register_backend": "_compilers.backend",
     "register_kernel": "_engine.added.table",
     "run": "_engine.trace",
-    "step": "_engine.stepper",
-    "triage": "_triage.run",
+    "step": "_verbs.step.stepper",
+    "triage": "_verbs.triage.run",
 }
 
 __all__ = [

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from irrun._text import count, escape
+from irrun._support.text import count, escape
 
 from ._frame import Frame
 from ._judge import Judge

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from irrun._text import count, shorten
+from irrun._support.text import count, shorten
 
 from ._judge import first_trouble
 from ._search import BackgroundSearch

@@ -6,7 +6,7 @@ import difflib
 from dataclasses import asdict
 
 from irrun import IrrunError
-from irrun._text import escape
+from irrun._support.text import escape
 
 from ._finding import finding
 from ._judge import Judge

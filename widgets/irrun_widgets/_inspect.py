@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from irrun._inspect.inspection import Inspection
+from irrun._views.heatmaps.inspection import Inspection
 
 from ._frame import Frame
 from ._view import View

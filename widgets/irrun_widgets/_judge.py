@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from irrun._abandon import Abandoned, checkpoint
-from irrun._backends.spec import resolve
-from irrun._draw.marks import WORTH_A_VISIT, rank_of
+from irrun._compilers.backend import resolve
 from irrun._engine.trace import Trace
+from irrun._support.cancel import Abandoned, checkpoint
+from irrun._views.drawing.marks import WORTH_A_VISIT, rank_of
 
 from ._search import BackgroundSearch
 from ._survey import survey
@@ -88,11 +88,11 @@ class Judge:
         self._adopt(comparison)
 
     def _compared(self, **options: Any) -> Comparison:
-        from irrun._compare.verb import Comparison, compared
+        from irrun._verbs.compare.verb import Comparison, compared
 
         if (bound := self._workspace.bound) is None:
             return compared([self._workspace.program], self._backend, poll=checkpoint, sought=self._sought, **options)
-        from irrun._compare.provenance import compare_with_module
+        from irrun._verbs.compare.provenance import compare_with_module
 
         overall, tolerances = options["overall"], options["tolerances"]
         return Comparison._of([compare_with_module(bound, self._backend, overall, tolerances, None, checkpoint)])

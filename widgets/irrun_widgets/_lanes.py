@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
-from irrun._abandon import SIGNAL, Abandoned
+from irrun._support.cancel import SIGNAL, Abandoned
 
 _Job = tuple[Hashable, Callable[[], Any], Future[Any]]
 _ALL: weakref.WeakSet[Lanes] = weakref.WeakSet()

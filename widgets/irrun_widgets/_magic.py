@@ -14,8 +14,8 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
 from irrun import Backend, IrrunError
-from irrun._errors import ParseError
 from irrun._formats.input_words import Word, is_word, read_words
+from irrun._support.errors import ParseError
 
 from ._debugger import Debugger, debug
 from ._kernel import cell_and_run

@@ -6,10 +6,10 @@ from typing import Any
 
 import irrun
 from irrun import IrrunError
-from irrun._backends.spec import resolve
-from irrun._compare.overrides import Tolerances
+from irrun._compilers.backend import resolve
 from irrun._formats.load import is_module, read
 from irrun._judge.given import checked
+from irrun._verbs.compare.overrides import Tolerances
 
 from ._dumps import dumps_of, has_dumps
 from ._search import BackgroundSearch
@@ -48,7 +48,7 @@ def workspace_of(source: Any, args: Any, backend: Any, options: dict[str, Any]) 
     Tolerances(program, overall, options.get("tolerances"))  # A mistake in them is for the cell to show.
     workspace = Workspace(program, backend, dumps)
     if is_module(reference):
-        from irrun._compare.provenance import bind
+        from irrun._verbs.compare.provenance import bind
 
         workspace.bound = bind(program, reference, None, None)  # It exports, which no background job may do.
     workspace.comparing = {"reference": reference, "overall": overall, "tolerances": options.get("tolerances")}

@@ -6,16 +6,16 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 import irrun
-from irrun._abandon import SIGNAL
-from irrun._backends.spec import has_backend, resolve
-from irrun._reduce.trials import Stopped
+from irrun._compilers.backend import has_backend, resolve
+from irrun._search.trials import Stopped
+from irrun._support.cancel import SIGNAL
 
 from ._text import one_line
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
     from irrun import Culprit, Program
-    from irrun._reduce.progress import Attempt
+    from irrun._search.progress import Attempt
 
 
 class BackgroundSearch:

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any
 
 from irrun import Diff, IrrunError, Program
-from irrun._diff.align import Alignment
-from irrun._diff.changes import Change
-from irrun._diff.graph import Op
-from irrun._diff.study import structure_of
-from irrun._draw import draw
-from irrun._text import escape, shorten
+from irrun._support.text import escape, shorten
+from irrun._verbs.diff.align import Alignment
+from irrun._verbs.diff.changes import Change
+from irrun._verbs.diff.graph import Op
+from irrun._verbs.diff.study import structure_of
+from irrun._views.drawing import draw
 
 from ._static import image
 from ._text import one_line

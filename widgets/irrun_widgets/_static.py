@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from irrun._files import replacing
 from irrun._graph.program import Program
-from irrun._redact import redacted, rounded, without_notes
-from irrun._reduce.values import integers_in
-from irrun._text import escape
+from irrun._search.values import integers_in
+from irrun._support.files import replacing
+from irrun._support.redact import redacted, rounded, without_notes
+from irrun._support.text import escape
 
 from . import _bundle
 

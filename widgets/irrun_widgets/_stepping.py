@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from irrun import Breakpoint, IrrunError, Stepper
-from irrun._engine.breakpoints import Faults, faults_in
-from irrun._engine.cursor import Interrupted
 from irrun._graph.checks import checks_itself
+from irrun._verbs.step.breakpoints import Faults, faults_in
+from irrun._verbs.step.cursor import Interrupted
 
 from ._judge import Judge
 from ._stops import standing, unreached

@@ -6,11 +6,11 @@ import re
 from typing import Any, NamedTuple
 
 from irrun import IrrunError, Node, Stepper
-from irrun._draw.facts import attributes, is_combining
-from irrun._engine.cursor import Interrupted
 from irrun._engine.evaluator import Step
-from irrun._source.python import cell_label
-from irrun._text import count, shorten
+from irrun._support.text import count, shorten
+from irrun._verbs.step.cursor import Interrupted
+from irrun._views.drawing.facts import attributes, is_combining
+from irrun._views.listings.python import cell_label
 
 from ._text import one_line
 from ._workspace import Stop

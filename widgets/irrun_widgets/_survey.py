@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError, Node, Program
-from irrun._draw.marks import Marks
 from irrun._engine.evaluator import Check, Evaluator
 from irrun._engine.executors import engine_for
 from irrun._engine.records import Latest
 from irrun._formats.inputs import arguments_of
 from irrun._graph.types import type_of
-from irrun._text import count, shorten
+from irrun._support.text import count, shorten
+from irrun._views.drawing.marks import Marks
 
 from ._text import one_line
 from ._values import summarize

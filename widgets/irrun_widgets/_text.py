@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from irrun._errors import IrrunError, summarize
+from irrun._support.errors import IrrunError, summarize
 
 
 def one_line(error: Exception) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from irrun._graph.model import ABSENT, Value
 from irrun._graph.types import is_float, ordinary, type_of
-from irrun._text import count, shorten
+from irrun._support.text import count, shorten
 
 _MOST_VALUES = 24
 _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.

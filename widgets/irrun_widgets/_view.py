@@ -12,8 +12,8 @@ import traitlets
 from IPython.display import display
 
 from irrun import IrrunError
-from irrun._draw import draw
-from irrun._overwriting import saving
+from irrun._support.overwriting import saving
+from irrun._views.drawing import draw
 
 from ._finding import finding
 from ._frame import Frame
@@ -26,7 +26,7 @@ from ._stepping import Stepping
 
 if TYPE_CHECKING:
     from irrun import Comparison, Culprit, Program, Stepper
-    from irrun._reduce.progress import Attempt
+    from irrun._search.progress import Attempt
 
     from ._dumps import Dump
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from irrun import Breakpoint, IrrunError, Node, Program, Stepper
-from irrun._engine.cursor import move
-from irrun._engine.editing import changes_with
 from irrun._engine.evaluator import Step
-from irrun._engine.replay import Replay
+from irrun._verbs.step.cursor import move
+from irrun._verbs.step.editing import changes_with
+from irrun._verbs.step.replay import Replay
 
 from ._stops import Seen, not_run, standing
 

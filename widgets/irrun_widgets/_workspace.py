@@ -36,7 +36,7 @@ from ._text import one_line
 
 if TYPE_CHECKING:
     from irrun import Comparison, Culprit, Node, Program
-    from irrun._compare.provenance.binding import Bound
+    from irrun._verbs.compare.provenance.binding import Bound
 
     from ._survey import Survey
 
@@ -70,7 +70,7 @@ class Inspected:
 class Workspace:
     """`result` is what was opened, if not a plain source: a Comparison, Trace, Culprit, Diff, FoundPass, Triage, or a
     list of Programs (pass dumps). A Diff, FoundPass or Triage has no `program`, and dumps may have none.
-    `comparing` holds further arguments for `_compare.verb.compared`, and `bound` the export of a module
+    `comparing` holds further arguments for `compare`, and `bound` the export of a module
     that was given as the reference.
 
     Ops go by name in Python, and by position in `nodes` (`entry.walk()`) in the browser.
@@ -232,7 +232,7 @@ def _import_libraries(nodes: Sequence[Node]) -> None:
     if any(node.unstable == "random" for node in nodes):
         names.append("scipy.stats")
     if any(node.op.startswith("torch.aten.") for node in nodes):
-        names.append("irrun._engine.torch_mlir.aten")
+        names.append("irrun._dialects.torch_mlir.aten")
     for name in names:
         with contextlib.suppress(ImportError):  # The job that needs it says so.
             importlib.import_module(name)

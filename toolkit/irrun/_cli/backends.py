@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import irrun
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 
 if TYPE_CHECKING:
-    from .._backends.spec import Backend
+    from .._compilers.backend import Backend
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
 
 def backend_of(options: argparse.Namespace, format: str | None = None) -> Backend | None:
     """None if nothing was said of the backend. Settings without a name are for the default backend of `format`."""
-    from .._backends.options import list_options
-    from .._backends.spec import for_format, recipes_of, unconfigured
+    from .._compilers.backend import for_format, recipes_of, unconfigured
+    from .._compilers.options import list_options
 
     name = options.backend
     common = {key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None}

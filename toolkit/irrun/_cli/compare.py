@@ -6,7 +6,7 @@ import argparse
 
 import irrun
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from .backends import add_backend, backend_of
 from .report import Report, describe_node, records, status_of
 from .sources import add_device, add_inputs, add_source, loading

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import irrun
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from .backends import add_backend, backend_of
 from .report import Report, Status, describe_node, describe_outcome, reworded
 from .sources import add_inputs, add_source, loading
 
 if TYPE_CHECKING:
-    from .._reduce.culprit import Culprit
+    from .._search.culprit import Culprit
 
 _MOST_LINES = 60  # Of a culprit's program.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .report import Report, Status
 
 if TYPE_CHECKING:
-    from .._backends.environments import Environment
+    from .._runner.environments import Environment
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    from .._backends.environments import clear_environments, list_environments
+    from .._runner.environments import clear_environments, list_environments
 
     if options.clear is None:
         found = list_environments()

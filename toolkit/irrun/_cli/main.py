@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
 from .. import __version__
-from .._errors import IrrunError, summarize
+from .._support.errors import IrrunError, summarize
 from . import check, compare, culprits, diff, envs, nan, passes, precision, release, run, show, triage
 from .report import Report, Status, describe_error, reworded
 from .sources import Once

@@ -6,7 +6,7 @@ import argparse
 
 import irrun
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from .report import Report, Status, describe_node, records, strict
 from .sources import add_inputs, add_source, loading
 

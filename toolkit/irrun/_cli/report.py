@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
-from .._errors import IrrunError, ParseError
+from .._support.errors import IrrunError, ParseError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .._backends.outcome import Outcome
-    from .._compare.comparison import Comparison
     from .._graph.model import Node
     from .._graph.program import Program
+    from .._runner.outcome import Outcome
+    from .._verbs.compare.comparison import Comparison
 
 _FLAGS = {
     "entry= picks another, and load_all gives": "--entry picks another, and --all takes",

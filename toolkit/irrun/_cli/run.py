@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import irrun
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from .report import Report, Status, describe_error, describe_program
 from .sources import add_device, add_inputs, add_source, source_of, spare_sources
 

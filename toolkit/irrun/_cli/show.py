@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import irrun
 
-from .._errors import IrrunError
-from .._files import replacing
+from .._support.errors import IrrunError
+from .._support.files import replacing
 from .report import Report, describe_program
 from .sources import add_inputs, add_source, source_of, spare_sources
 

@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from .._errors import IrrunError
-from .._limits import MAX_TEXT_BYTES
+from .._support.errors import IrrunError
+from .._support.limits import MAX_TEXT_BYTES
 
 
 class Once(argparse.Action):

@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    from .._triage.rows import NO_FAILURE
+    from .._verbs.triage.rows import NO_FAILURE
 
     found = irrun.triage(
         options.paths,

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
 from .._formats.npz import write_npz
 from .._graph.types import ordinary, type_of
 from .._judge.tolerance import judge
+from .._support.errors import IrrunError
 from .report import strict
 
 _MOST_VALUES = 100_000  # Of one output in JSON.

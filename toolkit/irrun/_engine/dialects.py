@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError, RunError
+from .._dialects.registry import NoKernel
+from .._dialects.torch_mlir.declared import as_meant
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.room import require_room
+from .._support.errors import IrrunError, RunError
 from .added import arguments, table
 from .added.call import call
 from .evaluator import Context, How
-from .kernels.registry import NoKernel
 from .results import as_declared
-from .torch_mlir.declared import as_meant
 
 # The package whose `executor.execute` serves a dialect, or one op of it. It is imported when the first such op runs.
 _PACKAGES = {
@@ -86,7 +86,7 @@ def _package_of(node: Node) -> str | None:
 
 @cache
 def _executor(package: str) -> Any:
-    return importlib.import_module(f".{package}.executor", __package__).execute
+    return importlib.import_module(f"irrun._dialects.{package}.executor").execute
 
 
 def has_kernels(dialect: str) -> bool:

@@ -16,12 +16,12 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from .._abandon import checkpoint
-from .._errors import IrrunError, RunError, summarize
 from .._graph import storage
 from .._graph.model import ABSENT, Function, Node, Origin
 from .._graph.program import Program
 from .._graph.storage import NeedsHost, Tensor
+from .._support.cancel import checkpoint
+from .._support.errors import IrrunError, RunError, summarize
 
 How = Literal["kernel", "decomposed", "delegated", "host"]
 Path = tuple[int, ...]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._errors import IrrunError
 from .._graph.program import Program
+from .._support.errors import IrrunError
 from .devices.placement import executing, is_resident
 from .evaluator import Executor
 from .witness import Lenient, Precise
@@ -12,7 +12,7 @@ from .witness import Lenient, Precise
 def engine_for(program: Program) -> Executor:
     """irrun's own kernels."""
     if program.format == "aten":
-        from .aten.executor import AtenEngine
+        from .._dialects.aten.executor import AtenEngine
 
         return executing(program, AtenEngine())
     if program.format == "tflite":
@@ -28,7 +28,7 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
     `precise` computes in float64; `seed` varies uninitialised values.
     """
     if program.format == "aten":
-        from .aten.eager import Eager, require_cuda
+        from .._dialects.aten.eager import Eager, require_cuda
 
         if is_resident(program):
             require_cuda(program._placement.device.torch_name)

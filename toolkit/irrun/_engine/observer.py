@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._errors import IrrunError
 from .._formats.inputs import arguments_of
 from .._graph.model import Node
 from .._graph.program import Program
+from .._support.errors import IrrunError
 from .evaluator import Context, Evaluator, How
 from .executors import engine_for
 from .witness import Lenient

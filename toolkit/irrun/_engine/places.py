@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from .._errors import IrrunError
 from .._formats.inputs import spelled
 from .._graph.model import Function, Node
 from .._graph.program import Program
+from .._support.errors import IrrunError
 from .evaluator import Step
 from .trace import UnknownName
 

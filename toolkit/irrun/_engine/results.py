@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
 from .._graph import storage
 from .._graph.model import Node
 from .._graph.storage import Tensor, as_tensor
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_narrow, type_of
+from .._support.errors import IrrunError
 
 _NUMBERS = {"int": int, "float": float, "bool": bool}
 

@@ -16,13 +16,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from .._errors import IrrunError, summarize
 from .._formats.archive import Archive, Damaged
 from .._formats.npz import numeric_dtype
 from .._graph.model import Node, Origin
 from .._graph.room import require_room
 from .._graph.types import TensorType, leaves
-from .._limits import MAX_RANK
+from .._support.errors import IrrunError, summarize
+from .._support.limits import MAX_RANK
 from .evaluator import Check, How, Step
 from .store import Stored, restored
 from .trace import Trace, as_output

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._files import explained
 from .._guest.pages import mapped
+from .._support.files import explained
 
 _LEAST_MAPPED = 1 << 16  # A process may have only some 65,000 maps.
 

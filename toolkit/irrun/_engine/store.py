@@ -18,8 +18,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .._errors import IrrunError
 from .._graph import storage
+from .._support.errors import IrrunError
 from .spool import Block, Spool
 
 DEFAULT_MEMORY = 512_000_000

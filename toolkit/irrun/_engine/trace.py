@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._errors import IrrunError
 from .._formats.inputs import arguments_of, spelled
 from .._formats.load import load
 from .._formats.source import listed
@@ -22,7 +21,8 @@ from .._graph.constant import Constants
 from .._graph.model import ABSENT
 from .._graph.program import Program
 from .._graph.types import leaves
-from .._overwriting import saving
+from .._support.errors import IrrunError
+from .._support.overwriting import saving
 from .columns import first_array, identify, statistics_of
 from .devices.placement import resident, step_on_host, to_host
 from .dialects import refuse_other_dialects

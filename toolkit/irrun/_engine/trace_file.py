@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._errors import IrrunError
-from .._files import replacing
 from .._graph import storage
 from .._graph.model import Node
+from .._support.errors import IrrunError
+from .._support.files import replacing
 from .devices.transfer import Transfer
 from .evaluator import Step
 from .store import Stored, bytes_of, offset_of

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError, summarize
 from .._graph.model import Node
 from .._graph.room import zeros
 from .._graph.storage import Tensor
 from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
+from .._support.errors import IrrunError, summarize
 from .evaluator import Context, Executor, How
 
 # These mean something else in another type.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
-from .._files import replacing
 from .._graph.model import Value
 from .._graph.program import Program
+from .._support.errors import IrrunError
+from .._support.files import replacing
 from .coerce import coerced, grouped, may_be_left_out
 from .generate import generate_inputs
 from .inputs import in_order
@@ -19,7 +19,7 @@ from .inputs import in_order
 
 class BaseFormat:
     def to_svg(self, program: Program) -> str:
-        from .._draw import draw
+        from .._views.drawing import draw
 
         return draw(program)
 

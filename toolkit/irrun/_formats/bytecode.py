@@ -8,8 +8,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from .._errors import IrrunError
-from .._guarded import Guarded
+from .._support.errors import IrrunError
+from .._support.guarded import Guarded
 
 _BINDINGS = ("jaxlib", "iree")
 _PRINTER = Path(__file__).with_name("print_bytecode.py")

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
 from .._graph.model import Value
 from .._graph.types import (
     OpaqueType,
@@ -25,6 +24,7 @@ from .._graph.types import (
     leaves,
     type_of,
 )
+from .._support.errors import IrrunError
 
 _WRAPPED = re.compile(r"(seq|optional)\((.*)\)")
 _DTYPES = {abbreviate(name): name for name in map(str, map(np.dtype, "?bhiqBHIQefdFDO"))} | {"bf16": "bfloat16"}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from .source import quote
 
 

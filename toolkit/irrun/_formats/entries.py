@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
 
-from .._errors import IrrunError
 from .._graph.program import Program
+from .._support.errors import IrrunError
 from .parts import Part
 from .source import listed
 

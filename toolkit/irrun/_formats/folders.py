@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
 from .._graph.model import Value
 from .._graph.program import Program
 from .._graph.types import TensorType, dtype_named
+from .._support.errors import IrrunError
 from . import entries, iree_flags, parts
 from .coerce import as_stored
 from .confined import inside

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError, summarize
-from .._files import explained
 from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named
-from .._limits import MAX_TEXT_BYTES
+from .._support.errors import IrrunError, summarize
+from .._support.files import explained
+from .._support.limits import MAX_TEXT_BYTES
 from . import iree_flags
 from .archive import Damaged, Unsafe
 from .confined import inside

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from . import iree_flags
 from .coerce import Signless
 from .input_files import SUFFIXES, Contents, Labelled, read_file

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError
 from .._graph import storage
 from .._graph.model import Value
 from .._graph.program import Program
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
+from .._support.errors import IrrunError
 from .input_words import Word, is_word, ordered, read_words
 
 _LINEAR = re.compile(r"(?:([1-9]\d*)\*)?(\w+)( [+-] \d+)?")  # A size that follows from another, such as `2*s0 + 1`.

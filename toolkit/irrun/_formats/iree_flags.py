@@ -12,10 +12,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .._errors import IrrunError, summarize
-from .._files import explained
 from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named, is_integer
+from .._support.errors import IrrunError, summarize
+from .._support.files import explained
 from .coerce import Signless, as_stored
 from .confined import inside
 from .npz import read_npy

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IrrunError, summarize
+from .._support.errors import IrrunError, summarize
 from .input_words import ordered, ordered_for
 
 

@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._errors import IrrunError
 from .._graph.program import Program
+from .._support.errors import IrrunError
 from . import confined, entries, folders, jax, parts
 from .hollow import with_real_constants
 from .inputs import normalize_args, with_args

@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._errors import IrrunError, summarize
-from .._files import explained, replacing
 from .._graph import storage
 from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named
+from .._support.errors import IrrunError, summarize
+from .._support.files import explained, replacing
 from .archive import Archive, Damaged
 from .source import quote
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .._errors import IrrunError
 from .._graph.program import Program
 from .._graph.room import require_room
 from .._graph.types import TensorType
-from .._limits import MAX_TEXT_BYTES
+from .._support.errors import IrrunError
+from .._support.limits import MAX_TEXT_BYTES
 from .source import Document
 from .text.decode import decode
 from .text.sections import Section, sections

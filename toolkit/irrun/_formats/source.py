@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .._errors import ParseError
 from .._graph.constant import is_missing
 from .._graph.model import Function
 from .._graph.program import Program
+from .._support.errors import ParseError
 
 _SHOWN = 60  # Characters on each side of a caret.
 

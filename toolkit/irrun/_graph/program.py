@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from .._overwriting import saving
-from .._text import count
+from .._support.overwriting import saving
+from .._support.text import count
 from .constant import Constants, is_missing
 from .model import Function, Node, Value
 

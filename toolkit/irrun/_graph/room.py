@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _quota
-from .._errors import IrrunError
+from .._support import quota as _quota
+from .._support.errors import IrrunError
 from .types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named
 
 _memory = cache(_quota.memory)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 
 
 class DeviceTensor:

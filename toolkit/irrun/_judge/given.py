@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import IrrunError
+from .._support.errors import IrrunError
 from .tolerance import Tolerance
 
 

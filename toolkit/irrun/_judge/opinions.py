@@ -14,7 +14,6 @@ from .._engine.devices.placement import on_host
 from .._engine.evaluator import Context, Evaluator, Executor, How
 from .._engine.executors import reference_for
 from .._engine.witness import as_declared_type, is_tied_to_type, to_float64
-from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.analysis import Dependencies
@@ -22,6 +21,7 @@ from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.storage import Tensor
 from .._graph.types import is_inexact
+from .._support.errors import RunError
 from .budgets import saturates
 from .jitter import Jittered, Saturated, Shaker, Ties
 from .tolerance import Tolerance

@@ -12,13 +12,13 @@ import numpy as np
 from .._engine.evaluator import Evaluator, Executor, Step
 from .._engine.executors import reference_for, reference_name
 from .._engine.witness import Lenient
-from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.model import Node, Value, original_name
 from .._graph.program import Program
 from .._graph.roles import with_inner
 from .._graph.types import ScalarType, is_inexact
+from .._support.errors import RunError
 from .assess import Assessment, settle
 from .budgets import Budget, budget_of, plain_budget, unit
 from .choices import has_choice, is_random, may_choose

@@ -15,11 +15,11 @@ from .._engine.devices.placement import fallbacks_of, is_resident, to_device, to
 from .._engine.evaluator import Evaluator, InPlace, Step
 from .._engine.executors import reference_for
 from .._engine.witness import Lenient
-from .._errors import RunError
 from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.program import Program
 from .._graph.storage import Tensor, as_tensor
+from .._support.errors import RunError
 from .choices import adopted, is_random, may_choose
 from .opinions import tensors_in
 from .spans import Span, Spans

@@ -11,11 +11,11 @@ import numpy as np
 from .._engine.columns import identify
 from .._engine.evaluator import Path
 from .._engine.witness import to_float64
-from .._errors import RunError
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.storage import as_tensor
 from .._graph.types import is_inexact, is_narrow
+from .._support.errors import RunError
 from .assess import Assessment, settle
 from .budgets import Budget, budget_of, family_of, unit
 from .metrics import Errors, lean, left_range, measure, specials

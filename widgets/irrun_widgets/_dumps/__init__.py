@@ -9,10 +9,10 @@ from typing import Any
 
 import irrun
 from irrun import FoundPass, IrrunError, Program
-from irrun._bisect import mlir_log, xla_dump
-from irrun._bisect.dump_files import saved_dumps
 from irrun._formats.notes import is_truncated
 from irrun._formats.text.decode import decode
+from irrun._verbs.passes import mlir_log, xla_dump
+from irrun._verbs.passes.dump_files import saved_dumps
 
 from .._sides import Reading
 from .dump import Dump

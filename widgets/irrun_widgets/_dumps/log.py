@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from irrun import IrrunError, Program
-from irrun._bisect import mlir_log
-from irrun._bisect.mlir_log import Entry
 from irrun._formats import parts
 from irrun._formats.inputs import with_args
+from irrun._verbs.passes import mlir_log
+from irrun._verbs.passes.mlir_log import Entry
 
 from .._sides import Reading
 from .dump import Dump

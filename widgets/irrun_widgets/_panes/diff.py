@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from irrun import Diff
-from irrun._draw.marks import spell
 from irrun._graph.types import abbreviate
-from irrun._text import escape
+from irrun._support.text import escape
+from irrun._views.drawing.marks import spell
 
 from .._pane import Pane, call
 from .._sides import Reading, Sides

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from irrun import IrrunError
-from irrun._draw import draw
-from irrun._draw.explorer import Explorer
-from irrun._draw.marks import Marks
+from irrun._views.drawing import draw
+from irrun._views.drawing.explorer import Explorer
+from irrun._views.drawing.marks import Marks
 
 from .._judge import Judge
 from .._pane import Pane, call

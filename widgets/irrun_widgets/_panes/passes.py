@@ -12,7 +12,7 @@ from typing import Any
 
 import irrun
 from irrun import Diff, FoundPass, IrrunError, Program
-from irrun._text import count, escape, shorten
+from irrun._support.text import count, escape, shorten
 
 from .._dumps import Dump, dumps_of
 from .._opener import Opener

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from irrun import IrrunError
-from irrun._backends.spec import backends_for
-from irrun._draw import draw
+from irrun._compilers.backend import backends_for
 from irrun._graph.roles import essential_nodes
-from irrun._markdown import spans
-from irrun._reduce import report
-from irrun._text import count, escape, shorten
+from irrun._search import report
+from irrun._support.markdown import spans
+from irrun._support.text import count, escape, shorten
+from irrun._views.drawing import draw
 
 from .._pane import Pane, call
 from .._search import BackgroundSearch
@@ -24,7 +24,7 @@ from .._workspace import Workspace
 
 if TYPE_CHECKING:
     from irrun import Culprit, Node, Program
-    from irrun._reduce.progress import Attempt
+    from irrun._search.progress import Attempt
 
 _MOST_OPS = 12
 _MOST_ATTEMPTS = 500  # The latest.

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from irrun import IrrunError, Node
-from irrun._draw.marks import WORTH_A_VISIT
-from irrun._source.ir import listing_of
-from irrun._source.listing import Listing
-from irrun._source.python import python_files, python_listing, title_of
-from irrun._text import escape, printable, shorten
+from irrun._support.text import escape, printable, shorten
+from irrun._views.drawing.marks import WORTH_A_VISIT
+from irrun._views.listings.ir import listing_of
+from irrun._views.listings.listing import Listing
+from irrun._views.listings.python import python_files, python_listing, title_of
 
 from .._pane import Pane, call
 from .._workspace import Workspace

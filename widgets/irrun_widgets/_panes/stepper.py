@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from irrun import Breakpoint, IrrunError
-from irrun._draw.marks import WORTH_A_VISIT, spell
-from irrun._engine.editing import changed
-from irrun._engine.expressions import compiled, evaluate
-from irrun._errors import summarize
 from irrun._graph.model import Value
-from irrun._text import escape
+from irrun._support.errors import summarize
+from irrun._support.text import escape
+from irrun._verbs.step.editing import changed
+from irrun._verbs.step.expressions import compiled, evaluate
+from irrun._views.drawing.marks import WORTH_A_VISIT, spell
 
 from .._pane import Pane, call
 from .._stepping import Stepping

@@ -7,11 +7,11 @@ from typing import Any
 
 import irrun
 from irrun import IrrunError, Program
-from irrun._backends.fingerprint import headline
-from irrun._backends.outcome import UNKNOWN
-from irrun._backends.spec import resolve
-from irrun._text import escape, shorten
-from irrun._triage.rows import SKIPPED
+from irrun._compilers.backend import resolve
+from irrun._runner.fingerprint import headline
+from irrun._runner.outcome import UNKNOWN
+from irrun._support.text import escape, shorten
+from irrun._verbs.triage.rows import SKIPPED
 
 from .._opener import Opener
 from .._pane import call
@@ -100,7 +100,7 @@ class TriagePane(Opener):
 
 def _program(path: Path, entry: str) -> Program:
     """Of a file with several programs, the one that the row is about."""
-    from irrun._triage.job import _sections
+    from irrun._verbs.triage.job import _sections
 
     program = irrun.load(path)
     if not entry:

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._errors import IrrunError, ParseError
 from ..._formats.mlir.attributes import AttributeParser
 from ..._formats.source import Source
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Operand, Region, Token
 from ..._graph.types import TensorType, dtype_named, leaves
+from ..._support.errors import IrrunError, ParseError
 from ..evaluator import Context
 from .table import TARGETS, Function
 

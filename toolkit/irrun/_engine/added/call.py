@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError, RunError, summarize
+from ..._dialects.registry import NAMESPACE
+from ..._dialects.torch_mlir.declared import as_meant
 from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost, Tensor, as_tensor
 from ..._graph.types import ScalarType, TensorType, TupleType, Type, UnrankedType, is_float, is_narrow
+from ..._support.errors import IrrunError, RunError, summarize
 from ..devices.placement import to_host
 from ..evaluator import Context
-from ..kernels.registry import NAMESPACE
 from ..results import as_declared, widen
-from ..torch_mlir.declared import as_meant
 from .arguments import Arguments, for_call
 from .table import Function, label
 

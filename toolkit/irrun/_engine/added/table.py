@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
 
-from ..._errors import IrrunError
 from ..._graph.model import Node
 from ..._graph.program import Program
-from ..._plugins import DECORATE, Table, calling_package
+from ..._support.errors import IrrunError
+from ..._support.plugins import DECORATE, Table, calling_package
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -124,7 +124,7 @@ def _spelled(op: str) -> str:
 def _is_built_in(op: str) -> bool:
     packages = [home for home, prefixes in _HOMES.items() if op.startswith(prefixes)] or ["stablehlo", "hlo"]
     try:
-        return any(importlib.import_module(f"..{each}.executor", __package__).has_kernel(op) for each in packages)
+        return any(importlib.import_module(f"irrun._dialects.{each}.executor").has_kernel(op) for each in packages)
     except (ModuleNotFoundError, IrrunError):  # Without its framework, irrun has no kernel for that dialect.
         return False
 

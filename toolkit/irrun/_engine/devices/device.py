@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError, summarize
 from ..._graph import storage
 from ..._graph.storage import NeedsHost
+from ..._support.errors import IrrunError, summarize
 from .array import Array
 from .casts import held_as
 from .namespace import Namespace

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError, RunError, summarize
+from ..._dialects.registry import NAMESPACE
 from ..._graph import storage
 from ..._graph.checks import is_check
 from ..._graph.model import Node
 from ..._graph.storage import NeedsHost
+from ..._support.errors import IrrunError, RunError, summarize
 from ..evaluator import Context, Executor, How
-from ..kernels.registry import NAMESPACE
 from .transfer import Moved, Transfer
 
 

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._errors import IrrunError
 from ..._formats.inputs import arguments_of
 from ..._graph.program import Program
 from ..._graph.storage import NeedsHost
+from ..._support.errors import IrrunError
 from ..evaluator import Executor, Step
 from .executor import OnDevice
 from .transfer import Moved, Transfer

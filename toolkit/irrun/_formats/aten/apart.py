@@ -20,10 +20,10 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..._abandon import SIGNAL
-from ..._errors import IrrunError, summarize
 from ..._graph import storage
-from ..._guarded import Guarded
+from ..._support.cancel import SIGNAL
+from ..._support.errors import IrrunError, summarize
+from ..._support.guarded import Guarded
 
 _Result = TypeVar("_Result")
 _IDLE_SECONDS = 30

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..._errors import IrrunError
 from ..._graph import storage
 from ..._graph.model import Value
+from ..._support.errors import IrrunError
 from .expressions import guard_fails
 from .tensors import Bridge
 

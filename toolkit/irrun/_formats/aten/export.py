@@ -15,10 +15,10 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree
 
-from ..._errors import IrrunError, summarize
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
+from ..._support.errors import IrrunError, summarize
 from ..generate import generate_inputs
 from ..input_words import ordered_for
 from ..inputs import checked_args

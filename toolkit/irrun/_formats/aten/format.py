@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._errors import IrrunError, summarize
-from ..._files import replacing
 from ..._graph.model import Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
+from ..._support.errors import IrrunError, summarize
+from ..._support.files import replacing
 from ..base import BaseFormat
 from ..inputs import arguments_of, checked_args, in_order
 from . import apart

@@ -16,10 +16,10 @@ from typing import Any, BinaryIO
 import torch
 from torch._export.serde import schema, serialize
 
-from ..._errors import IrrunError, summarize
 from ..._graph import storage
 from ..._graph.program import Program
 from ..._graph.types import dtype_named
+from ..._support.errors import IrrunError, summarize
 from ..archive import Archive, Damaged, Unsafe
 from ..source import quote
 from . import apart

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import torch
 
-from ..._errors import IrrunError
 from ..._graph.analysis import Dependencies
 from ..._graph.model import Function, Node, Operand, Origin, Region, Token, Value
 from ..._graph.types import Dim, OpaqueType, ScalarType, TensorType, Type, type_of
 from ..._guest.fx import PYTHON_OPS
+from ..._support.errors import IrrunError
 from . import schema
 from .autocast import casts
 from .origins import origin_of

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._errors import IrrunError
 from ..._graph import storage
 from ..._graph.types import dtype_named
+from ..._support.errors import IrrunError
 
 
 def dtype_name(dtype: torch.dtype) -> str:

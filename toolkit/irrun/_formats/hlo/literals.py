@@ -10,9 +10,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_inexact
+from ..._support.errors import IrrunError
 from ..source import Source
 from .scanner import Scanner
 from .shapes import ARRAY, TOKEN, extents

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType
-from ..._limits import MAX_NESTING
+from ..._support.limits import MAX_NESTING
 from ..names import Names
 from ..notes import Partial, Truncated
 from ..source import Document, Source, listed, missing_values

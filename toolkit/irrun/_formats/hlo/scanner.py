@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NoReturn
 
-from ..._errors import ParseError
 from ..._graph.types import OpaqueType, TupleType
-from ..._limits import MAX_NESTING
+from ..._support.errors import ParseError
+from ..._support.limits import MAX_NESTING
 from ..source import Source
 from .shapes import ARRAY, Shape, array_shape
 

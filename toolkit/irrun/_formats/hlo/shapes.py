@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..._errors import IrrunError
 from ..._graph.types import Dim, OpaqueType, TensorType, TupleType, Type
-from ..._limits import MAX_RANK
+from ..._support.errors import IrrunError
+from ..._support.limits import MAX_RANK
 
 _SMALL_FLOATS = {
     4: ("e2m1fn",),

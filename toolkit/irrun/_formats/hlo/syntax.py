@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..._limits import MAX_OPS
+from ..._support.limits import MAX_OPS
 from ..source import Source
 from .scanner import NAME, SPACE, STRING, CutShort, Scanner
 from .shapes import Shape

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._errors import IrrunError
 from ..._graph.program import Program
+from ..._support.errors import IrrunError
 from ..confined import inside
 from ..npz import read_npz
 from .base import Hollow

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
 
 from ..._graph.program import Program
-from ..._redact import without_directories
+from ..._support.redact import without_directories
 from ..onnx.writer import to_proto
 from .base import Arrays, IrHollow, Tensor
 

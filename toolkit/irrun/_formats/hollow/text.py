@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError
 from ..._graph.program import Program
 from ..._graph.types import TensorType, dtype_named
-from ..._redact import without_directories, without_locations, without_metadata, without_notes
+from ..._support.errors import IrrunError
+from ..._support.redact import without_directories, without_locations, without_metadata, without_notes
 from ..hlo import literals, scanner, syntax
 from ..mlir import elements
 from ..mlir.scanner import STRING

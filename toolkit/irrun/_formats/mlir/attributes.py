@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import ParseError
 from ..._graph.constant import Constant
 from ..._graph.room import require_room
 from ..._graph.types import OpaqueType, TensorType, dtype_named, is_float
+from ..._support.errors import ParseError
 from ..source import Source
 from . import elements
 from .scanner import QUOTED, STRING, SYMBOL, WORD, CutShort, Scanner, TooLarge, unquote

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._graph.model import ABSENT, Function, Node, Value
-from ..._limits import MAX_NESTING
+from ..._support.limits import MAX_NESTING
 from ..notes import Partial
 from ..source import listed
 from . import torch_effects, torch_symbols, verify

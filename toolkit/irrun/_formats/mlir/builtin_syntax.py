@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..._errors import ParseError
 from ..._graph.types import TensorType
+from ..._support.errors import ParseError
 from .attributes import integer
 from .loose_syntax import loose
 from .parser import Parser, Syntax

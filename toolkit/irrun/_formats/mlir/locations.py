@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..._limits import MAX_NESTING
+from ..._support.limits import MAX_NESTING
 from ..scopes import is_torchs, module_in
 from .scanner import STRING, unquote
 

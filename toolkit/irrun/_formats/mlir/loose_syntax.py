@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from ..._errors import ParseError
+from ..._support.errors import ParseError
 from .parser import RESULTS, Parser
 from .scanner import STRING, VALUE, CutShort, TooLarge
 from .tree import UNKNOWN, Argument, Op, Spelled, Use

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from ..._graph.constant import Constant
-from ..._limits import MAX_OPS, MAX_RESULTS
+from ..._support.limits import MAX_OPS, MAX_RESULTS
 from ..source import Source
 from .attributes import AttributeParser, Resource
 from .scanner import QUOTED, STRING, SUFFIX, VALUE, WORD, CutShort, unquote

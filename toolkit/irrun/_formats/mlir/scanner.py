@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from ..._errors import ParseError
-from ..._limits import MAX_NESTING
+from ..._support.errors import ParseError
+from ..._support.limits import MAX_NESTING
 from ..source import Source
 
 _T = TypeVar("_T")

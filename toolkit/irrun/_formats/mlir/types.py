@@ -4,17 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..._graph.types import (
-    Dim,
-    OpaqueType,
-    Quantization,
-    ScalarType,
-    TensorType,
-    TupleType,
-    Type,
-    UnrankedType,
-)
-from ..._limits import MAX_NESTING, MAX_RANK
+from ..._graph.types import Dim, OpaqueType, Quantization, ScalarType, TensorType, TupleType, Type, UnrankedType
+from ..._support.limits import MAX_NESTING, MAX_RANK
 
 _WIDTHS = (2, 4, 8, 16, 32, 64)
 _SMALL_FLOATS = "8E3M4 8E4M3 8E4M3FN 8E4M3FNUZ 8E4M3B11FNUZ 8E5M2 8E5M2FNUZ 8E8M0FNU 6E2M3FN 6E3M2FN 4E2M1FN"

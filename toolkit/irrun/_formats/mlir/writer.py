@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError
 from ..._graph.model import Function, Node, Value, original_name
 from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import TensorType
+from ..._support.errors import IrrunError
 from . import elements
 from .builder import Body
 from .module import Definition, Module

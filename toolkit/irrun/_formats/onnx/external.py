@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from ..._errors import IrrunError
+from ..._support.errors import IrrunError
 from ..source import quote
 from .types import dtype_of, text
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
-from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Region, Value
 from ..._graph.types import OpaqueType, TensorType, Type, UnrankedType
-from ..._limits import MAX_NESTING, MAX_OPS, MAX_RESULTS
+from ..._support.errors import IrrunError
+from ..._support.limits import MAX_NESTING, MAX_OPS, MAX_RESULTS
 from ..names import Names
 from .order import in_order
 from .origins import origin_of

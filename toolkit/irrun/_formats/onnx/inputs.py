@@ -13,12 +13,12 @@ import numpy as np
 
 from ..._engine.dialects import DialectEngine
 from ..._engine.evaluator import Evaluator
-from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value
 from ..._graph.program import Program
 from ..._graph.room import require_room
 from ..._graph.types import Dim, TensorType, dtype_named, is_integer
+from ..._support.errors import IrrunError
 from ..generate import generate_inputs
 from .demands import DEMANDS, Use
 

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..._guarded import Guarded
+    from ..._support.guarded import Guarded
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
 _SECONDS, _START_SECONDS = 20, 60
@@ -41,7 +41,7 @@ def call(job: str, data: Any) -> Any:
 
 def _ask(job: str, data: Any) -> tuple[bool, Any] | None:
     """None if someone else killed the process, which says nothing of the model."""
-    from ..._guarded import KILLED
+    from ..._support.guarded import KILLED
 
     was_running, stalled = os.getpid() in _processes, threading.Event()
     process = _process()
@@ -69,7 +69,7 @@ def _ask(job: str, data: Any) -> tuple[bool, Any] | None:
 
 
 def _process() -> subprocess.Popen[bytes]:
-    from ..._guarded import Guarded
+    from ..._support.guarded import Guarded
 
     if (child := _processes.get(os.getpid())) and child.process.poll() is None:
         return child.process

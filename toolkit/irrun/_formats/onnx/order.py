@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 
 from onnx import GraphProto, NodeProto
 
-from ..._errors import IrrunError
+from ..._support.errors import IrrunError
 from .walk import subgraphs
 
 

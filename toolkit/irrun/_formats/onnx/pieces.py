@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
-from ..._errors import IrrunError
 from ..._graph.program import Program
+from ..._support.errors import IrrunError
 from .rebuild import format_of, model_of
 from .walk import tensors_in
 from .writer import MAX_INLINE_BYTES, inline

@@ -8,7 +8,7 @@ import uuid
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
-from ..._errors import IrrunError
+from ..._support.errors import IrrunError
 from . import native
 from .tensors import Tensors
 from .types import dtype_of

@@ -8,9 +8,9 @@ from pathlib import Path
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
-from ..._errors import IrrunError, summarize
 from ..._graph.constant import Constants
 from ..._graph.program import Program
+from ..._support.errors import IrrunError, summarize
 from ..notes import Truncated
 from ..source import Document, Source
 from .format import OnnxFormat

@@ -25,12 +25,12 @@ from onnx import (
 
 from ..._engine.dialects import DialectEngine
 from ..._engine.evaluator import Evaluator
-from ..._errors import IrrunError, RunError
 from ..._graph.constant import Constants
 from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import TensorType, UnrankedType
+from ..._support.errors import IrrunError, RunError
 from ..inputs import arguments_of
 from .format import OnnxFormat
 from .order import free_names

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from ..._errors import IrrunError, summarize
 from ..._graph.constant import Constant
 from ..._graph.room import require_room
 from ..._graph.types import TensorType, dtype_named
-from ..._limits import MAX_RANK
+from ..._support.errors import IrrunError, summarize
+from ..._support.limits import MAX_RANK
 from .. import confined
 from .external import Extent, extent_of, location_of, raw_size
 from .types import dtype_of, text

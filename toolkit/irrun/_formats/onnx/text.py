@@ -9,8 +9,8 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import IR_VERSION, ModelProto
 
-from ..._errors import summarize
-from ..._limits import MAX_NESTING
+from ..._support.errors import summarize
+from ..._support.limits import MAX_NESTING
 from ..source import Source
 from . import native
 from .schemas import NEWEST

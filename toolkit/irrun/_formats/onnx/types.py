@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper
 
-from ..._errors import IrrunError
 from ..._graph.storage import Tensor
 from ..._graph.types import Dim, OpaqueType, TensorType, Type, UnrankedType, dtype_named
-from ..._limits import MAX_RANK
+from ..._support.errors import IrrunError
+from ..._support.limits import MAX_RANK
 
 
 def text(field: str | bytes) -> str:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import OptionalProto, SequenceProto, TensorProto, numpy_helper
 
-from ..._errors import IrrunError, summarize
+from ..._support.errors import IrrunError, summarize
 from ..coerce import SequenceOrOptional
 from ..source import listed, quote
 from .tensors import Tensors

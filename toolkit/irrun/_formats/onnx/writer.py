@@ -8,10 +8,10 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from ... import _overwriting
-from ..._errors import IrrunError
-from ..._files import remove, replacing
 from ..._graph.program import Program
+from ..._support import overwriting as _overwriting
+from ..._support.errors import IrrunError
+from ..._support.files import remove, replacing
 from . import printer
 from .format import OnnxFormat
 from .rebuild import SMALL, format_of, model_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError, summarize
+from ..._support.errors import IrrunError, summarize
 
 
 @cache

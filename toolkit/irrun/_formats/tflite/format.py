@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._errors import IrrunError
-from ..._files import replacing
 from ..._graph.model import ABSENT, Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
+from ..._support.errors import IrrunError
+from ..._support.files import replacing
 from ..base import BaseFormat
 
 _SHOWN = 100  # Characters of a name.

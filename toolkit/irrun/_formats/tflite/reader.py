@@ -6,9 +6,9 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from ..._errors import IrrunError
 from ..._graph.constant import Constants
 from ..._graph.program import Program
+from ..._support.errors import IrrunError
 from ..source import Document
 from .flat import Flat, schema
 from .format import TfliteFormat

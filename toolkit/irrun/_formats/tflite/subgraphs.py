@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError
 from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Region, Value
 from ..._graph.types import TensorType
-from ..._limits import MAX_NESTING, MAX_OPS
+from ..._support.errors import IrrunError
+from ..._support.limits import MAX_NESTING, MAX_OPS
 from ..names import Names
 from .flat import Flat, members
 from .options import read_options

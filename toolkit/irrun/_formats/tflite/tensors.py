@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import IrrunError, summarize
 from ..._graph.constant import Constant
 from ..._graph.types import Dim, OpaqueType, Quantization, TensorType, dtype_named
-from ..._limits import MAX_RANK
+from ..._support.errors import IrrunError, summarize
+from ..._support.limits import MAX_RANK
 from .flat import Flat, members
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from irrun._backends.spec import backends_for
-from irrun._draw.marks import WORTH_A_VISIT, spell
-from irrun._text import escape
+from irrun._compilers.backend import backends_for
+from irrun._support.text import escape
+from irrun._views.drawing.marks import WORTH_A_VISIT, spell
 
 from ..._judge import Judge
 from ..._pane import Pane, call

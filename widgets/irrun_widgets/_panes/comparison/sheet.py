@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irrun import IrrunError
-from irrun._draw.marks import WORTH_A_VISIT, rank_of, spell
 from irrun._graph.types import abbreviate
-from irrun._text import shorten
+from irrun._support.text import shorten
+from irrun._views.drawing.marks import WORTH_A_VISIT, rank_of, spell
 
 if TYPE_CHECKING:
     import pandas as pd

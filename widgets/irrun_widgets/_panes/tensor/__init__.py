@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from irrun import IrrunError, Node
 from irrun._graph.checks import is_check
-from irrun._inspect.inspection import Inspection
-from irrun._inspect.view import View
+from irrun._views.heatmaps.inspection import Inspection
+from irrun._views.heatmaps.view import View
 
 from ..._pane import Pane, call
 from ..._stepping import Stepping
@@ -20,7 +20,7 @@ from .picture import picture, reading, still
 from .values import Choice, References, choices, nearest
 
 if TYPE_CHECKING:
-    from irrun._compare.comparison import Tensors
+    from irrun._verbs.compare.comparison import Tensors
 
 _AGAINST = ("isolated", "accumulated", "nothing")
 

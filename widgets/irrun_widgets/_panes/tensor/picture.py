@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from irrun._graph.types import type_of
-from irrun._inspect.elements import brief, is_text
-from irrun._inspect.field import Field, Index, Window
-from irrun._inspect.inspection import Inspection
-from irrun._inspect.scale import BEYOND, INFINITE, NAN, SHADES
-from irrun._inspect.view import View
-from irrun._text import count, escape
+from irrun._support.text import count, escape
+from irrun._views.heatmaps.elements import brief, is_text
+from irrun._views.heatmaps.field import Field, Index, Window
+from irrun._views.heatmaps.inspection import Inspection
+from irrun._views.heatmaps.scale import BEYOND, INFINITE, NAN, SHADES
+from irrun._views.heatmaps.view import View
 
 _MOST_NUMBERS = 600
 

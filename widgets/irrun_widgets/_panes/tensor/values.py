@@ -13,7 +13,7 @@ from irrun._engine.executors import reference_name
 from irrun._graph.analysis import Dependencies
 from irrun._graph.model import ABSENT, Node, Value
 from irrun._graph.types import OpaqueType, leaves, type_of
-from irrun._inspect.elements import tensors_within
+from irrun._views.heatmaps.elements import tensors_within
 
 from ..._text import one_line
 from ..._workspace import Inspected, Stop

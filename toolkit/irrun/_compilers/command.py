@@ -1,0 +1,108 @@
+"""Any tool, given the program as a file. No shell is involved."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .._graph.program import Program
+from .._graph.types import TensorType, dtype_named, leaves
+from .._support.errors import IrrunError
+from .compiler import Recipe, Steps, dynamic_shapes, listed, strings
+
+SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
+
+_PREPARE = """\
+argv = {argv}
+tool = shutil.which(argv[0]) or shutil.which(argv[0], path=os.path.dirname(sys.executable))
+if tool is None:
+    raise FileNotFoundError(f"{{argv[0]}} is not an executable file, nor a command on the PATH")
+scratch = tempfile.TemporaryDirectory()
+files = {{name: pathlib.Path(scratch.name, file) for name, file in {files}.items()}}
+argv = [re.sub("{{(program|inputs|outputs)}}", lambda match: str(files[match[1]]), each) for each in argv]"""
+
+# `numpy.savez` stores a dtype that NumPy lacks as raw bytes, and so does this for torch's.
+_TORCH_TO_NUMPY = """\
+def to_numpy(x):
+    x = torch.as_tensor(x).contiguous()
+    if hasattr(numpy, str(x.dtype).removeprefix("torch.")):
+        return x.numpy()
+    return x.reshape(-1).view(torch.uint8).numpy().view(f"V{x.itemsize}").reshape(x.shape)
+numpy.savez(files["inputs"], *map(to_numpy, inputs))"""
+
+_READ = """\
+assert files["outputs"].exists(), "the command succeeded, but wrote nothing to {outputs}"
+with numpy.load(files["outputs"]) as archive:
+    names = [name for name in archive.files if name != "manifest"]
+    ordered = [f"arr_{index}" for index in range(len(names))]
+    outputs = [archive[name] for name in (ordered if set(names) == set(ordered) else names)]"""
+
+
+def steps(program: Program, *, argv: Sequence[str] = ()) -> Steps:
+    argv = _checked(argv)
+    is_torch = program.format == "aten"
+    prepare = [_PREPARE.format(argv=listed(argv), files=_files("model" + SUFFIXES.get(program.format, ".mlir")))]
+    if is_torch:
+        prepare.append(
+            f'torch.export.save(torch.export.export(model, inputs{dynamic_shapes(program)}), files["program"])'
+        )
+    else:
+        prepare.append('files["program"].write_bytes(model if isinstance(model, bytes) else model.encode())')
+    if any("{inputs}" in each for each in argv):
+        prepare.append(
+            _TORCH_TO_NUMPY if is_torch else 'numpy.savez(files["inputs"], *(x for x in inputs if x is not None))'
+        )
+    run = "subprocess.run([tool, *argv[1:]], check=True)"
+    if not any("{outputs}" in each for each in argv):
+        return [("prepare", "\n".join(prepare)), ("compile", run)]
+    return [("prepare", "\n".join(prepare)), ("run", run), ("prepare", "\n".join([_READ, *_raw_outputs(program)]))]
+
+
+def command(program: Program, file: str, *, argv: Sequence[str] = ()) -> list[str]:
+    filled = _checked(argv)
+    for name, path in _files(file).items():
+        filled = [each.replace(f"{{{name}}}", path) for each in filled]
+    return filled
+
+
+def _files(program: str) -> dict[str, str]:
+    return {"program": program, "inputs": "inputs.npz", "outputs": "outputs.npz"}
+
+
+def _checked(argv: Sequence[str]) -> list[str]:
+    given = strings("argv", argv, "{program}")
+    if not any("{program}" in each for each in given[1:]):
+        raise IrrunError("argv lists a tool and its arguments, one of which holds {program}: ['my-tool', '{program}'].")
+    return given
+
+
+def _raw_outputs(program: Program) -> list[str]:
+    """Raw bytes mean the dtype that the program declares."""
+    lines = []
+    for index, type in enumerate(leaves(value.type for value in program.entry.outputs)):
+        if isinstance(type, TensorType) and (dtype := dtype_named(type.dtype)).isbuiltin != 1:
+            output = f"outputs[{index}]"
+            typed = f"{output}.view(__import__('ml_dtypes').{dtype.name})"
+            if program.format == "aten":
+                typed = f"torch.from_numpy({output}.view('i{dtype.itemsize}')).view(torch.{dtype.name})"
+            lines.append(f"if len(outputs) > {index} and {output}.dtype.kind == 'V':\n    {output} = {typed}")
+    return lines
+
+
+_MODULES = ("numpy", "os", "pathlib", "re", "shutil", "subprocess", "sys", "tempfile")
+_IMPORTS = "\n".join(f"import {name}" for name in _MODULES)
+_IR = ("stablehlo", "hlo", "torch-mlir", "mlir", "onnx", "tflite")
+_RECIPE = Recipe(
+    "command",
+    steps,
+    _IR,
+    _IMPORTS,
+    packages=("numpy",),
+    install="pip install numpy",
+    command=command,
+    may_only_compile=True,
+)
+RECIPES = (
+    _RECIPE,
+    replace(_RECIPE, formats=("aten",), packages=("torch", "numpy"), install="pip install torch"),
+)

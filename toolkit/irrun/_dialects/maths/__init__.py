@@ -1,0 +1,1 @@
+"""The maths that the dialects' kernels share."""

@@ -1,1 +1,0 @@
-"""Kernels by dialect, with the maths that dialects share beside them."""

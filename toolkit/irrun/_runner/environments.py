@@ -1,0 +1,239 @@
+"""The Python environments that workers run in."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import hashlib
+import json
+import os
+import re
+import shutil
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from .._support.errors import IrrunError
+from .._support.files import cache_folder, explained, replacing
+from .._support.guarded import GUEST
+from . import process
+from .installing import completed, install, project
+from .worker import POOL
+
+_READY = "ready.json"  # Written last. Whoever uses the environment holds a shared lock on it, and touches it.
+_NAME = re.compile(r"[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A cached environment. `size` is in bytes. `state` is "ready", "in use", "building" or "incomplete"."""
+
+    name: str
+    path: Path
+    requirements: tuple[str, ...]
+    size: int
+    last_used: datetime
+    state: str
+
+
+class _Held(str):
+    """An interpreter's path. As long as anything refers to it, its environment cannot be cleared."""
+
+
+def find_python(python: str | os.PathLike[str]) -> str:
+    """An interpreter, from its path, its name, or the folder of its environment."""
+    path = Path(python).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if found is None:
+        raise IrrunError(f"python={os.fspath(python)!r} is not a Python interpreter or the folder of an environment.")
+    return os.path.abspath(found)  # Not resolved: a virtual environment is known by the link's own place.
+
+
+def _limits_of_dask(environ: Mapping[str, str]) -> list[str]:
+    """The variables with which a cluster has held this process to one thread. That hides some of inductor's bugs."""
+    config = sys.modules.get("dask.config") if "distributed" in sys.modules else None
+    given = config.get("distributed.nanny.pre-spawn-environ", {}) if config else {}
+    is_applied = all(environ.get(name) == str(value) for name, value in given.items())
+    return [name for name in given if is_applied and name.endswith("_NUM_THREADS") and environ[name] == "1"]
+
+
+def variables(python: str) -> dict[str, str]:
+    """The environment variables for a process of `python`."""
+    environ = dict(os.environ)
+    environ.pop("MPLBACKEND", None)  # Jupyter's choice, which needs a kernel.
+    for name in _limits_of_dask(environ):
+        del environ[name]
+    if python != sys.executable:
+        for name in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
+            environ.pop(name, None)
+        environ["PATH"] = os.pathsep.join((os.path.dirname(python), environ.get("PATH", os.defpath)))
+    # A pool of compile processes would hide a crash, and takes longer to start than a small graph takes to compile.
+    defaults = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    # Inductor's cache leaves these out of its keys, and code for one vector width gives garbage when built for another.
+    unkeyed = [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]
+    if "TORCHINDUCTOR_CACHE_DIR" in environ:  # Machines with other CPUs may share that folder.
+        unkeyed += np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    if unkeyed:
+        defaults["TORCH_COMPILE_CACHE_KEY_TAG"] = ",".join(unkeyed)
+    return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+
+
+def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: process.Poll) -> str:
+    """The interpreter of a cached environment that holds `requires`, and those of `needs` that they leave unnamed."""
+    requirements = completed(requires, needs)
+    identity = json.dumps([os.path.realpath(base), requirements])
+    folder = _root() / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    lock, has_waited = filelock.FileLock(folder.with_suffix(".lock")), False
+    with explained(f"Cannot build an environment in {folder}", "IRRUN_CACHE sets the place."):
+        while (held := _held(folder)) is None:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                if not _acquired(lock):
+                    if not has_waited:
+                        print(f"irrun: waiting for another process, which is building {folder}.", file=sys.stderr)
+                    has_waited = True
+                    poll()
+                    continue
+                if not ((folder / _READY).exists() and (folder / "bin" / "python").exists()):
+                    (folder / _READY).unlink(missing_ok=True)
+                    install(base, folder, requirements, variables(str(folder / "bin" / "python")), poll)
+                    with replacing(folder / _READY) as file:
+                        file.write(identity.encode())
+                if (held := _held(folder)) is None:
+                    raise OSError("it cannot be locked, or has no interpreter")
+                break
+            finally:
+                lock.release()
+    return held
+
+
+def installed(python: str, poll: process.Poll) -> dict[str, list[str]]:
+    """The version of each package that `python` has, and a digest of its files."""
+    status, log = process.run([python, str(GUEST / "inventory.py")], variables(python), poll)
+    with contextlib.suppress(ValueError, IndexError, AttributeError):
+        if not status:
+            return {project(name): facts for name, facts in json.loads(log.strip().splitlines()[-1]).items()}
+    raise IrrunError(f"Cannot list the packages of {python}:\n{log.strip()[-1000:]}")
+
+
+def list_environments() -> list[Environment]:
+    """The cached environments, the one last used first."""
+    found = []
+    for folder in _root().iterdir() if _root().is_dir() else ():
+        if _NAME.fullmatch(folder.name) and folder.is_dir() and not folder.is_symlink():
+            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
+                state = _claim(folder, stack)
+                stack.close()  # Measuring takes a while, and nobody should wait for it.
+                used = (folder / _READY if (folder / _READY).exists() else folder).stat().st_mtime
+                facts = _requirements(folder), _size(folder), datetime.fromtimestamp(int(used))
+                found.append(Environment(folder.name, folder, *facts, state))
+    return sorted(found, key=lambda each: each.last_used, reverse=True)
+
+
+def clear_environments(which: str | Sequence[str] | None = None) -> tuple[list[Environment], list[Environment]]:
+    """Remove all cached environments, or those that `which` picks by name, by package or by requirement.
+
+    Returns those removed, and those kept because they are in use or being built.
+    """
+    POOL.clear()  # This process's own idle workers and finished sessions are no reason to keep one.
+    gc.collect()
+    found = list_environments()
+    if which is not None:
+        picks = [which] if isinstance(which, str) else list(which)
+        for pick in picks:
+            if not any(_answers_to(each, pick) for each in found):
+                raise IrrunError(f"No cached environment is named {pick!r} or holds such a package.")
+        found = [each for each in found if any(_answers_to(each, pick) for pick in picks)]
+    removed, kept = [], []
+    for each in found:
+        with explained(f"Cannot remove {each.path}"), contextlib.ExitStack() as stack:
+            if _claim(each.path, stack) in ("in use", "building"):
+                kept.append(each)
+                continue
+            (each.path / _READY).unlink(missing_ok=True)  # First, so that half of one is never taken for ready.
+            if each.path.exists():
+                shutil.rmtree(each.path)
+            removed.append(each)
+    return removed, kept
+
+
+def _root() -> Path:
+    return (cache_folder() / "environments").resolve()
+
+
+def _held(folder: Path) -> _Held | None:
+    """None unless it is ready. This writes nothing that matters, so a read-only cache serves too."""
+    held, ready = _Held(folder / "bin" / "python"), folder / _READY
+    with contextlib.suppress(OSError):
+        weakref.finalize(held, os.close, descriptor := _locked(ready, exclusive=False))
+        if os.path.samestat(os.fstat(descriptor), ready.stat()) and os.path.exists(held):  # Not cleared meanwhile.
+            with contextlib.suppress(OSError):
+                os.utime(ready)
+            return held
+    return None
+
+
+def _locked(ready: Path, *, exclusive: bool) -> int:
+    """A descriptor that holds the lock until it is closed. Raises `BlockingIOError` rather than wait."""
+    import fcntl  # Windows has none, and builds no environments.
+
+    # NFS locks a file exclusively only if it is open for writing.
+    descriptor = os.open(ready, os.O_RDWR if exclusive and os.access(ready, os.W_OK) else os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_NB | (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH))
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _claim(folder: Path, stack: contextlib.ExitStack) -> str:
+    """The environment's state. If nobody builds or uses it, nobody can until `stack` closes."""
+    lock = filelock.FileLock(folder.with_suffix(".lock"))
+    stack.callback(lock.release)
+    with contextlib.suppress(OSError):  # A read-only cache, in which we cannot remove anything either.
+        if not _acquired(lock):
+            return "building"
+    try:
+        stack.callback(os.close, _locked(folder / _READY, exclusive=True))
+    except BlockingIOError:
+        return "in use"
+    except FileNotFoundError:
+        return "incomplete"
+    return "ready"
+
+
+def _requirements(folder: Path) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, json.loads((folder / _READY).read_bytes())[1]))
+    except (OSError, ValueError, LookupError, TypeError):
+        return ()
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # An install may be under way.
+                size += os.lstat(os.path.join(parent, name)).st_size
+    return size
+
+
+def _answers_to(environment: Environment, pick: str) -> bool:
+    if pick in (environment.name, *environment.requirements):
+        return True
+    return bool(re.fullmatch(r"[\w.-]+", pick)) and project(pick) in map(project, environment.requirements)
+
+
+def _acquired(lock: filelock.BaseFileLock) -> bool:
+    try:
+        lock.acquire(timeout=process.TICK)
+    except filelock.Timeout:
+        return False
+    return True

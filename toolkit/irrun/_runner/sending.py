@@ -1,0 +1,190 @@
+"""A function of the user's on its way to another process, and digests that tell when it has changed."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import hashlib
+import io
+import os
+import pickletools
+import pkgutil
+import re
+import sys
+import sysconfig
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from .._support.errors import IrrunError, summarize
+
+ADAPTERS = weakref.WeakSet[FunctionType]()
+
+
+def is_installed(module: Any) -> bool:
+    """Whether a module is the standard library's or a package's, so that another process can import it."""
+    file = getattr(module, "__file__", None)
+    if module is None or module.__name__ == "__main__":
+        return False
+    if file is None:
+        return module.__name__ in sys.builtin_module_names or module.__name__.startswith("torch")
+    return _is_library_path(file)
+
+
+def note_adapter(function: Any, owner: str) -> None:
+    """An installed package's own function that it registered. The compiler's environment may lack that package."""
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    if isinstance(function, FunctionType) and is_installed(module) and function.__module__.split(".")[0] == owner:
+        ADAPTERS.add(function)
+
+
+def is_adapter(value: Any) -> bool:
+    return isinstance(value, FunctionType) and value in ADAPTERS
+
+
+def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes]:
+    """What a worker needs to rebuild `function`, and its pickle."""
+    try:
+        pickled = pickle_of(function)
+    except Exception as error:
+        raise IrrunError(
+            f"The backend {name} runs in another process, but cannot be sent there: {summarize(error)}. "
+            "Have it create such objects itself, when it is called."
+        ) from error
+    description = {
+        "digest": hashlib.sha256(pickled).hexdigest(),
+        "cloudpickle": cloudpickle.__file__,
+        "python": list(sys.version_info[:2]),
+        "path": [os.path.abspath(entry) for entry in map(str, sys.path) if not _is_library_path(entry)],
+    }
+    return description, pickled
+
+
+def pickle_of(function: Callable[..., Any]) -> bytes:
+    """An adapter is imported where it can be, since its package may be the very one whose releases are tried."""
+    with _by_value(function):
+        _Pickler(buffer := io.BytesIO()).dump(function)
+    if is_adapter(function):
+        with contextlib.suppress(Exception), _by_value(function, even_installed=True):
+            _Pickler(whole := io.BytesIO()).dump(function)
+            return cloudpickle.dumps(_Either(buffer.getvalue(), whole.getvalue()))
+    return buffer.getvalue()
+
+
+def lasting_digest(function: Callable[..., Any]) -> str:
+    """The same for the same function in another process, which a digest of its pickle is not."""
+    with _by_value(function):
+        _CanonicalPickler(buffer := io.BytesIO()).dump(function)
+    return hashlib.sha256(buffer.getvalue()).hexdigest()
+
+
+def helper_digests(given: Any) -> list[str]:
+    """Digests of the user's other modules that a function draws on: its pickle holds only their names."""
+    own = getattr(getattr(given, "func", given), "__module__", None)
+    waiting = [text for _, text, _ in pickletools.genops(pickle_of(given)) if isinstance(text, str)]
+    files: dict[str, str] = {}
+    while waiting:
+        name = waiting.pop()
+        module = sys.modules.get(name)
+        file = getattr(module, "__file__", None) or ""
+        is_ours = name in (own, "__main__") or name.partition(".")[0] == "irrun"
+        if name in files or is_ours or not os.path.isfile(file) or is_installed(module):
+            continue
+        files[name] = file_digest(file)
+        for value in list(vars(module).values()):
+            home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+            if isinstance(home, str):
+                waiting.append(home)
+    return sorted(files.values())
+
+
+def file_digest(path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise IrrunError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def op_path(value: Any) -> str | None:
+    """`ops.aten.add.Tensor` for that op, and likewise for the namespaces above it; None for anything else."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return None
+    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return f"ops.{value}"
+    if isinstance(value, torch._ops.HigherOrderOperator):
+        return f"ops.higher_order.{value.name()}"
+    is_namespace = isinstance(value, ModuleType) and f"{value.__name__}.".startswith("torch.ops.")
+    return value.__name__.removeprefix("torch.") if is_namespace else None
+
+
+class _Either:
+    """Unpickles as the first of two pickles, or as the second where the first cannot be imported."""
+
+    def __init__(self, *pickles: bytes) -> None:
+        self._pickles = pickles
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        def load(first: bytes, second: bytes) -> Any:  # Local, so that it is sent along: the worker has no irrun.
+            import pickle
+
+            try:
+                return pickle.loads(first)
+            except ImportError:
+                return pickle.loads(second)
+
+        return load, self._pickles
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Torch's ops do not pickle, and most backends mention some."""
+
+    def reducer_override(self, value: Any) -> Any:
+        path = op_path(value)
+        reduced: Any = (pkgutil.resolve_name, (f"torch:{path}",)) if path else super().reducer_override(value)
+        if isinstance(value, FunctionType) and reduced is not NotImplemented:
+            names = sorted(set(_read_by_classes(value.__code__)) & value.__globals__.keys())
+            reduced[2][1]["__globals__"].update((name, value.__globals__[name]) for name in names)
+        return reduced
+
+
+def _read_by_classes(code: CodeType) -> Iterator[str]:
+    """The globals that the body of a class in a function reads, as for an annotation. Cloudpickle misses them."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_NAME")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _read_by_classes(constant)
+
+
+class _CanonicalPickler(_Pickler):
+    """Leaves out the order of sets, which strings are shared, the random ids of classes, and a kernel's own number."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is str:
+            is_id = value in getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())
+            return ascii("" if is_id else re.sub(r"ipykernel_\d+", "", value)).encode()
+        return [type(value), *sorted(value, key=repr)] if type(value) in (set, frozenset) else None
+
+
+def _is_library_path(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
+
+
+@contextlib.contextmanager
+def _by_value(function: Any, even_installed: bool = False) -> Iterator[None]:
+    """The user's module may not be importable in the worker, may have changed on disk, or may do work on import."""
+    module: Any = sys.modules.get(getattr(getattr(function, "func", function), "__module__", ""))
+    stays = module is None or (is_installed(module) and not even_installed)
+    if stays or module.__name__ in cloudpickle.list_registry_pickle_by_value():
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)

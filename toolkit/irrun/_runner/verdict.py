@@ -1,0 +1,148 @@
+"""From the results of a run to its `Outcome`: right, wrong or not known, and what that covers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._compilers.backend import Backend
+from .._engine.evaluator import Check
+from .._formats.inputs import arguments_of
+from .._formats.source import listed
+from .._graph.checks import checks_itself
+from .._graph.program import Program
+from .._graph.types import type_of
+from .._judge.effects import Effects, wrong_effects
+from .._judge.opinions import tensors_in
+from .._judge.own_checks import checked
+from .._judge.reference import Judgement, Reference, Watch
+from .._support.text import count
+from .outcome import Outcome, failure_of, unknown
+
+_MOST_LISTED = 6
+_EXCUSES = {
+    "choice": "Where there are random numbers or several right results, its own were followed: {}.",
+    "tie": "Rounding let a tie fall the other way in {}.",
+    "nearer": "It differs from {reference} in {}, but is nearer to a run in float64.",
+    "noise": "It differs from {reference} in {}, but is about as near to a run in float64.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`program` is as the user has it, with its checks, and `reference` is for what the backend was given.
+
+    `watch` gives the values of a second run with all of them exposed, if there can be one. `unseen` are sentences on
+    the results that this backend does not give.
+    """
+
+    program: Program
+    reference: Reference
+    backend: Backend
+    watch: Watch
+    unseen: Sequence[str] = ()
+
+    def on(self, results: Sequence[Any], effects: Effects) -> Outcome:
+        reference, backend = self.reference, self.backend
+        if len(results) != len(reference.expected):
+            if reference.failed:
+                return unknown(f"{backend.name} ran the program. {not_compared(reference, 'Its results')}")
+            actual = len(results) - len(reference.state)
+            return Outcome(
+                "mismatch", f"expected {reference.output_count} output(s), actual {actual}", "mismatch | count"
+            )
+        found = reference.judge(results, backend._tolerance, backend._recipe.narrows, self.watch)
+        wrong = (*found.wrong, *wrong_effects(effects, results, reference))
+        unjudged = reference.unknown | {each.position for each in found.open}
+        if wrong:
+            outcome = Outcome("mismatch", _wrong=wrong)._led_by(wrong[0])
+        else:
+            outcome, unjudged = self._without_wrong(found, results, unjudged)
+        doubted = {reference.result(position)[0].name for position in (*unjudged, *(each.position for each in wrong))}
+        return replace(
+            outcome,
+            covered=tuple(self._compared(effects, unjudged)),
+            _right=frozenset(value.name for value in reference.values) - doubted,
+            _unjudged={position: results[position] for position in unjudged & reference.unknown},
+        )
+
+    def _without_wrong(self, found: Judgement, results: Sequence[Any], unjudged: set[int]) -> tuple[Outcome, set[int]]:
+        """The outcome where no result is seen to differ, and those that the program's own checks leave unjudged too."""
+        reference, name, gaps = self.reference, self.backend.name, list(self.unseen)
+        if checks_itself(self.program):
+            own = checked(self.program, self._by_name(results))
+            if own.failed:
+                return self._failed_checks(own.failed), unjudged
+            unjudged = {position for position in unjudged if reference.values[position].name not in own.passed}
+            gaps += [
+                f"Its own check {node.describe()} could not be put to {name}'s values." for node in own.untried[:1]
+            ]
+        if positions := unjudged & reference.unknown:
+            gaps.insert(0, not_compared(reference, self._labels(positions)))
+        if positions := unjudged - reference.unknown:
+            gaps.append(f"{self._labels(positions)} could not be compared, {_why_open(reference, positions)}.")
+        if gaps:
+            rest = [f"The rest agrees with {reference.name}."] * (len(unjudged) < len(results))
+            return unknown(" ".join([f"{name} ran the program.", *gaps, *rest])), unjudged
+        right = "the program's own checks" if reference.unknown else reference.name
+        sentences = [f"{name} agrees with {right}."]
+        for excuse, sentence in _EXCUSES.items():
+            if positions := {position for position, each in found.excuses.items() if each == excuse}:
+                sentences.append(sentence.format(self._labels(positions), reference=reference.name))
+        return Outcome("ok", " ".join(sentences)), unjudged
+
+    def _failed_checks(self, checks: Sequence[Check]) -> Outcome:
+        if self.reference.unknown:
+            return failure_of(checks)
+        failing = {check.node.name for check in checked(self.program, {}).failed}
+        if all(check.node.name in failing for check in checks):
+            return failure_of(checks)._noting("It fails on irrun's engine too, so the check may be at fault.")
+        return failure_of(checks)._noting(
+            "The result is within rounding of irrun's engine, so the check may be too strict."
+        )
+
+    def _by_name(self, results: Sequence[Any]) -> dict[str, Any]:
+        """In the program's own dtypes, where the backend narrows them."""
+        reference = self.reference
+        found = zip(reference.values, reference.expected, results, strict=True)
+        return {
+            value.name: actual.astype(ours.dtype) for value, ours, actual in found if reference.widths[value.name] == 1
+        }
+
+    def _compared(self, effects: Effects, unjudged: set[int]) -> Iterator[str]:
+        reference = self.reference
+        judged = sum(position not in unjudged for position in range(reference.output_count))
+        share = f"{judged} of " * (judged < reference.output_count)
+        yield f"{share}{count(reference.output_count, 'output')} against {reference.name}"
+        if reference.state:
+            yield f"the writes to {listed([value.name for value in reference.state], _MOST_LISTED)}"
+        if effects.shared:
+            yield "shared memory" + " and strides" * bool(effects.strides)
+        if checks_itself(self.program):
+            yield "the program's own checks"
+
+    def _labels(self, positions: set[int]) -> str:
+        return listed([self.reference.label(position) for position in sorted(positions)], _MOST_LISTED)
+
+
+def tried(program: Program, backend: Backend, has_run: bool) -> tuple[str, ...]:
+    """The route and the call, for `Outcome.covered`."""
+    source = "the exported graph" if program.format == "aten" else f"the {program.format} program"
+    sizes = [str(type_of(each)) for each in tensors_in(arguments_of(program)) if hasattr(each, "shape")]
+    inputs = f"{'generated ' * program.inputs_generated}{listed(sizes, _MOST_LISTED)}" if sizes else "no inputs"
+    call = f"one forward call on {inputs}" if has_run else f"no call, only a compile for {inputs}"
+    has_grad = backend.options.get("grad") and backend._function is None
+    mode = [f"gradients {'enabled' if has_grad else 'off'}, no backward pass"] * (program.format == "aten")
+    return f"{source} on {backend.name}", call, *mode
+
+
+def not_compared(reference: Reference, what: str) -> str:
+    node, cause = next(iter(reference.failed.items()))
+    return f"{what} could not be compared, since {reference.name} cannot run {node.name} ({node.op}): {cause}"
+
+
+def _why_open(reference: Reference, positions: set[int]) -> str:
+    if positions & reference.random:
+        return "as it hangs on random numbers"
+    return "as it hangs on an op that leaves its result open"

@@ -1,0 +1,199 @@
+"""irrun's side of a worker process, and the pool that keeps workers warm between calls."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import selectors
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._engine.store import Store
+from .._guest import wire
+from .._support import quota as _quota
+from .._support.guarded import GUEST
+from .process import TICK, Child, Log, Poll
+from .receiver import CHUNK, Receiver
+
+# Stages that are irrun's own work. A backend's time limit does not count them, and their failures are not its bugs.
+SETUP = ("start", "import", "unpickle", "prepare")
+_SETUP_SECONDS = 900
+_STORE_BYTES = 2 << 30
+_MOST_IDLE = max(1, min(3, _quota.memory() >> 31))  # One for each 2 GiB.
+_IDLE_SECONDS = 900
+
+
+@dataclass
+class Reply:
+    """How a request ended: with a `header`, with the process's death (`status`), or with neither, in a timeout."""
+
+    stage: str = "start"
+    header: dict[str, Any] | None = None
+    runs: list[list[Any]] = field(default_factory=list)  # The results of each, as a `Store` gives them.
+    effects: list[dict[str, Any]] = field(default_factory=list)  # What else was seen of each.
+    status: int | None = None
+    log: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    value: Any = None  # Of the expression that the request named.
+    was_warm: bool = False  # Whether the worker had served a request before.
+
+
+class Worker:
+    def __init__(self, python: str, environ: Mapping[str, str]) -> None:
+        requests, self._requests = os.pipe()
+        self._replies, replies = os.pipe()
+        self._close_pipes = weakref.finalize(self, _close, self._requests, self._replies)
+        try:
+            self._child = Child([python, str(GUEST), str(requests), str(replies)], environ, (requests, replies))
+        finally:
+            _close(requests, replies)
+        os.set_blocking(self._requests, False)
+        os.set_blocking(self._replies, False)
+        _widen(self._requests)
+        _widen(self._replies)
+        self._held: dict[str, int] = {}
+        self._is_warm = False
+
+    @property
+    def alive(self) -> bool:
+        return self._close_pipes.alive and self._child.process.poll() is None
+
+    def request(
+        self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, poll: Poll, store: Store
+    ) -> Reply:
+        """`blobs` go by digest, and only those that the worker does not hold yet are sent. Results go to `store`."""
+        new = {digest: blob for digest, blob in blobs.items() if digest not in self._held}
+        self._held.update((digest, memoryview(blob).nbytes) for digest, blob in new.items())
+        forget = [digest for digest in self._held if digest not in blobs] * (sum(self._held.values()) > _STORE_BYTES)
+        for digest in forget:
+            del self._held[digest]
+        message = wire.encode({**header, "digests": list(new), "forget": forget}, list(new.values()))
+        self._child.drain()
+        self._child.log = Log()
+        reply, self._is_warm = Reply(was_warm=self._is_warm), True
+        try:
+            self._exchange(deque(part for part in message if part.nbytes), Receiver(store), reply, timeout, poll)
+        finally:
+            if reply.header is None:
+                self.close()
+        if reply.header is not None:
+            self._child.drain()
+        reply.log = str(self._child.log)
+        return reply
+
+    def close(self) -> None:
+        self._child.close()
+        self._close_pipes()
+
+    def _exchange(
+        self, outgoing: deque[memoryview], incoming: Receiver, reply: Reply, timeout: float | None, poll: Poll
+    ) -> None:
+        timing = False
+        deadline: float | None = time.monotonic() + _SETUP_SECONDS
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._requests, selectors.EVENT_WRITE)
+            selector.register(self._replies, selectors.EVENT_READ)
+            selector.register(self._child.output, selectors.EVENT_READ)
+            while deadline is None or time.monotonic() < deadline:
+                poll()
+                status = self._child.process.poll()  # Before reading, so that its last words are not missed.
+                for key, _ in selector.select(TICK):
+                    if not self._transfer(key.fd, outgoing, incoming):
+                        selector.unregister(key.fd)
+                while incoming.messages:
+                    header, content = incoming.messages.popleft()
+                    if "dtype" in header:
+                        reply.runs[-1].append(content)
+                    elif "run" in header:  # Each run has the time limit to itself, and our disk is not on its clock.
+                        reply.runs.append([])
+                        reply.effects.append(header["effects"])
+                        timing, deadline = False, time.monotonic() + _SETUP_SECONDS
+                    elif "stage" in header:
+                        reply.stage, reply.versions = header["stage"], header.get("versions", reply.versions)
+                        if not timing and reply.stage not in SETUP:
+                            timing, deadline = True, None if timeout is None else time.monotonic() + timeout
+                    else:
+                        reply.header = header
+                        if kind := header.get("value"):
+                            reply.value = (bytes if kind == "bytes" else json.loads)(content)
+                        return
+                if status is not None:
+                    reply.status = status
+                    return
+
+    def _transfer(self, descriptor: int, outgoing: deque[memoryview], incoming: Receiver) -> bool:
+        """Serve a pipe that is ready. False once there is nothing more to do with it."""
+        if descriptor == self._child.output:
+            return self._child.drain()
+        if descriptor == self._replies:
+            return incoming.read(descriptor)
+        with contextlib.suppress(BlockingIOError):
+            try:
+                while outgoing:
+                    outgoing[0] = outgoing[0][os.write(descriptor, outgoing[0]) :]
+                    if not outgoing[0].nbytes:
+                        outgoing.popleft()
+            except BrokenPipeError:
+                outgoing.clear()
+        return bool(outgoing)
+
+
+def _close(*pipes: int) -> None:
+    for pipe in pipes:
+        os.close(pipe)
+
+
+def _widen(pipe: int) -> None:
+    """A pipe holds 64 KiB unless told otherwise, and each time that it fills costs a switch of process."""
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+
+
+class Pool:
+    """Idle workers, by what they were started for. The oldest make way, and none waits for ever."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Worker, tuple[Hashable, threading.Timer]] = {}
+        self._lock = threading.RLock()
+
+    def take(self, key: Hashable) -> Worker | None:
+        with self._lock:
+            for worker in [worker for worker, (its, _) in self._idle.items() if its == key]:
+                self._idle.pop(worker)[1].cancel()
+                if worker.alive:
+                    return worker
+                worker.close()
+        return None
+
+    def put(self, key: Hashable, worker: Worker) -> None:
+        timer = threading.Timer(_IDLE_SECONDS, self._retire, (worker,))
+        timer.daemon = True
+        with self._lock:
+            self._idle[worker] = key, timer
+            timer.start()
+            for oldest in list(self._idle)[:-_MOST_IDLE]:
+                self._retire(oldest)
+
+    def clear(self, key: Hashable = None) -> None:
+        with self._lock:
+            for worker in [worker for worker, (its, _) in self._idle.items() if key in (None, its)]:
+                self._retire(worker)
+
+    def _retire(self, worker: Worker) -> None:
+        with self._lock:
+            if worker in self._idle:
+                self._idle.pop(worker)[1].cancel()
+                worker.close()
+
+
+POOL = Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.__init__)  # type: ignore[misc]  # A fork's parent still owns the workers.

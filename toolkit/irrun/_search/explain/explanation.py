@@ -1,0 +1,135 @@
+"""What a failure depends on, in sentences."""
+
+from __future__ import annotations
+
+import base64
+import html
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..._graph.model import Node
+from ..._graph.program import Program
+from ..._graph.roles import essential_nodes
+from ..._runner.outcome import Outcome
+from ..._support.markdown import inline, spans
+from . import lowering
+from .probe import Finding
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LONGEST_QUOTE = 200
+_LOWERING_RANK = 6  # Unless the error names one of its nodes: then only a workaround is more useful.
+
+
+class Explanation(str):
+    """Plain sentences, one to a line and the most useful first. `attempts` counts the backend calls that they took."""
+
+    attempts: int
+    _findings: Sequence[Finding]
+    _lowered: Program | None
+    _node: Node | None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each valid neighbour: its change, its stage, whether that cured the failure, and its message."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows(), columns=["change", "stage", "cured", "message"]).astype({"cured": bool})
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        def cells(*texts: str, tag: str = "td") -> str:
+            return "".join(f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>' for text in texts)
+
+        rows = "".join(
+            f"<tr>{cells(change, stage, 'yes' if cured else 'no', _shortened(message))}</tr>"
+            for change, stage, cured, message in self._rows()
+        )
+        head = f"<tr>{cells('change', 'stage', 'cured', 'message', tag='th')}</tr>"
+        parts = [f"<ul>{''.join(f'<li>{_marked_up(line)}</li>' for line in self.splitlines())}</ul>"]
+        parts += [f"<details><summary>What was tried</summary><table>{head}{rows}</table></details>"] * bool(rows)
+        if self._drawing:
+            image = f'<img alt="What the culprit was lowered to" style="max-width: 100%" src="{self._drawing}">'
+            parts.append(f'<div style="max-height: 640px; overflow: auto">{image}</div>')
+        return "".join(parts)
+
+    @cached_property
+    def _drawing(self) -> str:
+        """Of the lowered program, as the address of an image: an untrusted notebook loses inline SVG."""
+        from ..._views.drawing import draw
+
+        if self._lowered is None:
+            return ""
+        svg = draw(self._lowered, culprit=[self._node.name] if self._node else ())
+        return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+
+    def _rows(self) -> list[tuple[str, str, bool, str]]:
+        return [
+            ("".join(spans(each.neighbour.change)), each.outcome.stage, each.is_cured, each.outcome._headline())
+            for each in self._findings
+        ]
+
+
+def explained(
+    program: Program,
+    findings: Sequence[Finding],
+    instead: Outcome | None,
+    lowered: Program | None,
+    node: Node | None,
+    attempts: int,
+) -> Explanation:
+    """`instead` is what the culprit itself gave, where that was no longer its failure."""
+    ranked = list(_sentences(program, findings)) if instead is None else [(0, _gone(instead))]
+    if lowered and (sentence := lowering.describe(program, lowered, node)):
+        ranked.append((2 if node else _LOWERING_RANK, sentence))
+        ranked += [(2, loss) for loss in lowering.losses(program, lowered)]
+    explanation = Explanation("\n".join(sentence for _, sentence in sorted(ranked, key=lambda each: each[0])))
+    explanation.attempts, explanation._findings = attempts, findings
+    explanation._lowered, explanation._node = lowered, node
+    return explanation
+
+
+def _sentences(program: Program, findings: Sequence[Finding]) -> Iterator[tuple[int, str]]:
+    parts = [each for each in findings if each.neighbour.is_part]
+    changes = [each for each in findings if not each.neighbour.is_part]
+    yield from ((each.neighbour.rank, each.neighbour.cure) for each in changes if each.is_cured)
+    ops = essential_nodes(program)
+    if len(parts) == len(ops) > 1 and all(each.is_cured for each in parts):
+        yield 4, f"Each op passes on its own; it takes {_listed([inline(node.op) for node in ops], 'and')} together."
+    if not any(each.is_cured for each in changes):
+        yield 7, "No change that was tried makes it pass." if changes else "There was no valid change to try."
+    if same := [each.neighbour.change for each in findings if each.is_same]:
+        yield 7, f"It fails in the same way with {_listed(same, 'or')}."
+    others: dict[str, list[Finding]] = {}
+    for each in findings:
+        if not each.is_same and each.outcome._failed:
+            others.setdefault(each.outcome.fingerprint, []).append(each)
+    for group in others.values():
+        changed, outcome = _listed([each.neighbour.change for each in group], "or"), group[0].outcome
+        yield 9, f"With {changed} it fails differently, at stage {outcome.stage}: {_quoted(outcome)}"
+
+
+def _gone(instead: Outcome) -> str:
+    now = f"fails at stage {instead.stage} with {_quoted(instead)}" if instead._failed else "passes"
+    return f"The failure did not repeat, so nothing can be said of its causes: the same program now {now}."
+
+
+def _listed(items: Sequence[str], word: str) -> str:
+    return f" {word} ".join(items) if len(items) < 3 else f"{', '.join(items[:-1])}, {word} {items[-1]}"
+
+
+def _quoted(outcome: Outcome) -> str:
+    return inline(_shortened(outcome._headline()))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def _marked_up(sentence: str) -> str:
+    escaped = enumerate(map(html.escape, spans(sentence)))
+    return "".join(f"<code>{text}</code>" if index % 2 else text for index, text in escaped)

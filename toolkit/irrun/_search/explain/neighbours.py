@@ -1,0 +1,201 @@
+"""Programs and settings that differ from a culprit's in one way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._compilers.backend import Backend
+from ..._engine.retype import with_static_sizes, with_types
+from ..._formats.inputs import arguments_of
+from ..._graph import storage
+from ..._graph.edit import Cut, is_bounded
+from ..._graph.model import Value
+from ..._graph.program import Program
+from ..._graph.roles import essential_nodes
+from ..._graph.types import TensorType, Type, abbreviate, dtype_named, is_inexact
+from ..._runner.outcome import Outcome
+from ..._support.markdown import inline
+from ..scope import Scope, scope_of
+from .dtypes import ALTERNATIVES, dtypes_in, retyped
+from .operands import first_use
+from .switches import switches
+
+_MOST_OF_A_KIND = 8
+# How much further out of tolerance a wrong number must be for a narrower dtype still to show it.
+_COARSER = {"float32": 1e4, "float16": 4e2}
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """`change` goes after "with". `cure` is what to say if it passes, and a low `rank` says that first."""
+
+    change: str
+    cure: str
+    rank: int
+    make: Callable[[], Program]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    is_part: bool = False  # One op of several. It is no news that it passes.
+
+
+def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Collection[str]) -> Iterator[Neighbour]:
+    scope = scope_of(program)
+
+    def cut(wanted: Cut) -> Callable[[], Program]:
+        return lambda: scope.apply(scope.closed(wanted), watched)
+
+    yield from _inputs_as_constants(program)
+    yield from _constants_as_inputs(scope)
+    cure = "Fails only while shapes are dynamic; making them static cures it."
+    if program.format != "aten":
+        if static := with_static_sizes(program):
+            yield Neighbour("static shapes", cure, 1, lambda: static)
+    elif any(isinstance(value.type, TensorType) and value.type.is_dynamic for value in program.entry.inputs):
+        yield Neighbour("static shapes", cure, 1, cut(replace(scope.whole, static=True)))
+    yield from _layouts(program)
+    yield from _dtypes(program, outcome)
+    for what, options in switches(backend._recipe.name, program, backend.options) if backend._function is None else ():
+        setting = inline(", ".join(f"{name}={value!r}" for name, value in options.items()))
+        yield Neighbour(f"{what} off", f"Turning {what} off cures it: {setting}.", 1, lambda: program, options)
+    yield from _intermediates(program)
+    ops = essential_nodes(program)
+    positions = [position for position, node in enumerate(program.nodes) if node in ops]
+    for position in positions if 1 < len(positions) <= _MOST_OF_A_KIND else ():
+        node, alone = program.nodes[position], scope.whole.only([position])
+        if set(positions) & scope.closed(alone).keep == {position}:
+            yield Neighbour(f"{inline(node.op)} ({inline(node.name)}) alone", "", 9, cut(alone), is_part=True)
+
+
+def _inputs_as_constants(program: Program) -> Iterator[Neighbour]:
+    entry, args = program.entry, arguments_of(program)
+    written = {node.inputs[index].name for node in entry.nodes for index in node.writes}
+
+    def make(index: int) -> Program:
+        value, content = entry.inputs[index], args[index]
+        body = with_types(program, lambda each: _sized(each.type, content) if each == value else each.type).entry
+        inputs, rest = (each[:index] + each[index + 1 :] for each in (body.inputs, args))
+        constants = {**_constants(program), value.name: content}
+        return replace(program, entry=replace(body, inputs=inputs), constants=constants, _args=rest, _native={})
+
+    # A constant has its sizes, so one in place of dynamic data would be two changes.
+    fit = [
+        (index, value, content)
+        for index, (value, content) in enumerate(zip(entry.inputs, args, strict=True))
+        if isinstance(content, np.ndarray | int | float) and value.name not in written and not is_bounded(value)
+        if first_use(entry, value.name) and (_is_integral(content) or _sized(value.type, content) == value.type)
+    ]
+    for index, value, content in _likeliest(fit):
+        name, whose = _named(program, value)
+        cure, rank = f"Fails only while {name} is a run-time input{whose}; making it a constant cures it.", 0
+        if not _is_integral(content):
+            rank = 3
+            if len(entry.inputs) == 1:
+                why = "perhaps only because the whole program can then be folded"
+                cure, rank = f"It passes with no run-time input at all, {why}.", 8
+        yield Neighbour(f"{name}{whose} as a constant", cure, rank, partial(make, index))
+
+
+def _constants_as_inputs(scope: Scope) -> Iterator[Neighbour]:
+    program, entry = scope.program, scope.program.entry
+
+    def make(value: Value, content: np.ndarray) -> Program:
+        nodes = tuple(node for node in entry.nodes if value not in node.outputs)
+        constants = {name: each for name, each in _constants(program).items() if name != value.name}
+        body, args = replace(entry, inputs=(*entry.inputs, value), nodes=nodes), (*arguments_of(program), content)
+        return replace(program, entry=body, constants=constants, _args=args, _native={})
+
+    found = [(value, program.constants[value.name]) for value in entry.captures]
+    for node, results in zip(entry.nodes, scope.results, strict=True):
+        found += zip(node.outputs, results, strict=True) if node.role == "constant" else ()
+    fit = [
+        (index, value, content)
+        for index, (value, content) in enumerate(found)
+        if isinstance(content, np.ndarray) and first_use(entry, value.name)
+    ]
+    for _, value, content in _likeliest(fit):
+        name, whose = _named(program, value)
+        cure = f"Fails only while {name} is a constant{whose}; making it a run-time input cures it."
+        yield Neighbour(f"{name}{whose} as a run-time input", cure, 3, partial(make, value, content))
+
+
+def _layouts(program: Program) -> Iterator[Neighbour]:
+    """Only PyTorch hands strides and shared storage to a compiler."""
+    args = arguments_of(program) if program.format == "aten" else ()
+    arrays = [each for each in args if isinstance(each, np.ndarray) and each.size]
+    roots = [id(storage.root(each)) for each in arrays]
+    for index, array in enumerate(args):
+        if not any(array is each for each in arrays):
+            continue
+        is_shared = roots.count(id(storage.root(array))) > 1
+        name, whose = _named(program, program.entry.inputs[index])
+        make = partial(replace, program, _args=(*args[:index], array.copy(), *args[index + 1 :]))
+        if not array.flags.c_contiguous:
+            state = f"has the strides {storage.strides(array)}{whose}"
+            yield Neighbour(
+                f"{name}{whose} contiguous", f"Fails only while {name} {state}; making it contiguous cures it.", 1, make
+            )
+        elif is_shared or storage.offset(array):
+            state = "shares its storage with another input" if is_shared else "starts inside its storage"
+            yield Neighbour(
+                f"{name}{whose} cloned",
+                f"Fails only while {name} {state}{whose}; a contiguous clone cures it.",
+                1,
+                make,
+            )
+
+
+def _dtypes(program: Program, outcome: Outcome) -> Iterator[Neighbour]:
+    excess = outcome._wrong[0].difference.excess if outcome._wrong else np.inf
+    for old in dtypes_in(program):
+        for new in ALTERNATIVES[old]:
+            if dtype_named(new).itemsize < dtype_named(old).itemsize and excess < _COARSER.get(new, 0):
+                continue
+            cure = f"Depends on the dtype {old} ({abbreviate(old)}); {new} ({abbreviate(new)}) in its place cures it."
+            rank = 5 if old in ("float32", "int32") else 2  # That a rare dtype takes another path says little.
+            yield Neighbour(f"{new} in place of {old}", cure, rank, partial(retyped, program, old, new))
+
+
+def _intermediates(program: Program) -> Iterator[Neighbour]:
+    entry, ops = program.entry, essential_nodes(program)
+    read = {value.name for node in entry.nodes for value in node.reads}
+    hidden = [
+        value
+        for node in entry.nodes
+        for value in node.outputs
+        if node in ops and value.name in read and value not in entry.outputs and isinstance(value.type, TensorType)
+    ]
+    if hidden:
+        make = partial(replace, program, entry=replace(entry, outputs=(*entry.outputs, *hidden)), _native={})
+        cure = "Returning the values between the ops too cures it, which points to a fusion or a rewrite of them."
+        yield Neighbour("every intermediate returned", cure, 4, make)
+
+
+def _sized(type: Type, content: Any) -> Type:
+    return replace(type, shape=content.shape) if isinstance(type, TensorType) else type
+
+
+def _constants(program: Program) -> dict[str, Any]:
+    return {value.name: program.constants[value.name] for value in program.entry.captures}
+
+
+def _is_integral(content: Any) -> bool:
+    return not is_inexact(np.asarray(content).dtype)
+
+
+def _likeliest(found: list[tuple[int, Value, Any]]) -> list[tuple[int, Value, Any]]:
+    """Axes, sizes and indices are what compilers need to know ahead of time."""
+    return sorted(found, key=lambda each: (not _is_integral(each[2]), np.size(each[2])))[:_MOST_OF_A_KIND]
+
+
+def _named(program: Program, value: Value) -> tuple[str, str]:
+    """The value's name in its op's specification, and an aside that says which value that is."""
+    node, operand = first_use(program.entry, value.name) or (None, "")
+    if node is None:
+        return inline(value.name), ""
+    if operand in ("", value.name):
+        return inline(value.name), f" (an operand of {inline(node.op)})"
+    return inline(operand), f" ({inline(value.name)}, an operand of {inline(node.op)})"

@@ -1,0 +1,111 @@
+"""Which nodes does an error point to? A guess only orders the candidates: each is still put to the backend."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import PurePath
+
+from .._formats.mlir.format import MlirFormat
+from .._graph import roles
+from .._graph.model import Node
+from .._graph.program import Program
+from .._runner.fingerprint import headline
+from .._runner.outcome import Outcome
+from .scope import Scope
+from .weights import is_named
+
+_POSITION = re.compile(r"""([^\s"'(\[]{0,300})"?:(\d{1,9}):\d+""")
+_QUOTED = re.compile(r"""["']([^"'\n]{1,300})["']""")
+_DEFINED = re.compile(r"\s*(?:ROOT\s+)?%?([\w.$-]+)(?::\d+)?\s*[=,]")
+_MOST_CHARACTERS = 20_000
+
+
+def suspects(scope: Scope, among: Collection[int], outcome: Outcome, program: Program) -> list[list[int]]:
+    """Groups of positions, likeliest first. `program` is the candidate that `outcome` is about."""
+    if outcome.stage == "mismatch":
+        return []
+    is_ir = program.format != "aten"
+
+    def nodes_at(position: int) -> Iterable[Node]:
+        node = scope.nodes[position]
+        return roles.with_inner(node) if is_ir and roles.holds_code(node) else [node]
+
+    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome, program)
+    groups = ([position for position in sorted(among) if any(map(test, nodes_at(position)))] for test in tests)
+    return [group for group in groups if group]
+
+
+def quotes_shape(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
+    """Whether the message has the shape of something that the node at a position reads or gives."""
+    lists = re.findall(r"(?<![\w.])\d{1,12}(?:(?:, ?|x)\d{1,12})+", headline(outcome.message))
+    shapes = {tuple(map(int, re.findall(r"\d+", each))) for each in lists}
+
+    def is_quoted(position: int) -> bool:
+        contents = (*scope.reads._items[position], *scope.results._items[position])
+        return any(getattr(content, "shape", None) in shapes for content in contents)
+
+    return is_quoted
+
+
+def _in_pytorch(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
+    """Nodes that the message leads to, then those of a weight or an op that it names, then of a line it traces."""
+    message = outcome.message
+    quoted = {*outcome._clues, *re.findall(r"(?:While executing|translating node) %(\w+)", message)}
+    text = f"{headline(message)} {' '.join(re.findall(r'target: (.*)', message))}"
+    words = {word.removeprefix("node_") for word in re.findall(r"\w+", text)}
+    lines = set(re.findall(r'File "(.+)", line (\d+)', message))
+    spelled = {roles.letters(word) for word in words}
+    # A bare `add` or `to` may be the op's name or plain English; `add_7` can only be a node.
+    yield lambda node: node.name in quoted or (node.name in words and node.name != roles.kind(node))
+    named = is_named(outcome, program)
+    yield lambda node: any(map(named, node.inputs))
+    yield lambda node: roles.letters(kind := roles.kind(node)) in spelled and (len(kind) > 2 or f".{kind}" in text)
+    # An op that the program lacks came of a decomposition, often of one with a longer name: `prod` of `cumprod`.
+    kinds = {roles.letters(roles.kind(node)) for node in program.nodes}
+    lacking = set(map(roles.letters, re.findall(r"\b(?:aten|prims)[.:]+(\w{3,})", text))) - kinds
+    yield lambda node: any(word in roles.letters(roles.kind(node)) for word in lacking)
+    yield lambda node: (node.origin.file, str(node.origin.line)) in lines
+
+
+def _in_ir(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
+    """Nodes at the place that the error gives, then those that it names, then those of an op that it names."""
+    message = outcome.message[:_MOST_CHARACTERS]
+    text = " ".join(
+        [headline(message), *re.findall(r".*\berror\b.*", f"{message}\n{outcome.log[:_MOST_CHARACTERS]}")[:2]]
+    )
+    places = {(PurePath(file).name, int(line)) for file, line in _POSITION.findall(text)}
+    if places and program.format != "onnx":
+        # A location that the text itself carries is a line of the user's source; any other is a line of that text.
+        written = program._format.for_compiler(program).decode(errors="replace")
+        lines = written.split("\n")
+        carried = {place for place in places if re.search(rf'{re.escape(place[0])}":{place[1]}:', written)}
+        named = [lines[line - 1][:1000] for _, line in places - carried if 0 < line <= len(lines)]
+        yield lambda node: any(_is_at(node, line) for line in named)
+        yield lambda node: (PurePath(node.origin.file).name, node.origin.line) in carried
+    names = {*_QUOTED.findall(text), *re.findall(r"[\w./:-]*[\d_/][\w./:-]*\w|%[\w.-]*\w", text)}
+    yield lambda node: any(name in names and not name.isdigit() for name in _names(node, program))
+    words = {roles.letters(word) for pattern in (r"[\w-]+", r"\w+") for word in re.findall(pattern, text)}
+    yield (
+        lambda node: (
+            roles.letters(kind := roles.kind(node)) in words
+            and (len(kind) > 3 or not kind.islower() or f".{kind}" in text)
+        )
+    )
+
+
+def _is_at(node: Node, line: str) -> bool:
+    defined = _DEFINED.match(line)
+    is_same_op = roles.kind(node) in line
+    return is_same_op and (defined[1] == _plain(node.name) if defined else not node.outputs)
+
+
+def _names(node: Node, program: Program) -> Iterator[str]:
+    """Its own, its results' and that in its `loc`."""
+    yield from (node.name, _plain(node.name), f"%{_plain(node.name)}", *(value.name for value in node.outputs))
+    if isinstance(program._format, MlirFormat) and node._native:
+        yield program._format.module.locations.resolve(node._native.location).name
+
+
+def _plain(name: str) -> str:
+    return name.rpartition("%")[2].partition("~")[0]

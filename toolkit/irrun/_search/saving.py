@@ -1,0 +1,114 @@
+"""A culprit as a folder of files, none of which takes the place of one of the user's."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._compilers.command import SUFFIXES
+from .._support import overwriting as _overwriting
+from .._support.errors import IrrunError
+from .._support.files import NoRoom, explained, partial_in, replacing
+from .._support.redact import without_locations
+from . import report
+
+if TYPE_CHECKING:
+    from .culprit import Culprit
+    from .reproducer import Reproducer
+
+_SCRIPT, _REPORT, _KIND = "repro.py", "report.md", "reproducer"
+_PROGRAMS = tuple(f"program{suffix}" for suffix in (*SUFFIXES.values(), ".mlir", ".onnxtxt"))
+_TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz")
+_FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
+_SIGNATURE = b"# A reproducer made by irrun."
+
+
+def save(culprit: Culprit, reproducer: Reproducer, folder: Path, overwrite: bool) -> None:
+    """All files are written aside first, so that a save which fails or is refused changes nothing."""
+    with explained(f"Cannot save into {folder}"), contextlib.ExitStack() as on_failure:
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+            on_failure.callback(_remove_if_empty, folder)
+        with partial_in(folder) as draft:
+            draft.mkdir()
+            try:
+                remarks = _write(culprit, reproducer, draft)
+            except IrrunError as error:
+                raise type(error)(str(error).replace(str(draft), str(folder))) from error
+            kept = [] if overwrite else _to_keep(culprit, reproducer, draft, folder)
+            _move(draft, folder, kept, overwrite)
+        on_failure.pop_all()
+    if changed := [name for name in kept if name != _REPORT]:
+        remarks.append(f"Kept {', '.join(changed)} in {folder}, which may hold your changes. overwrite=True would not.")
+    for remark in remarks:
+        warnings.warn(remark.replace(str(draft), str(folder)), stacklevel=3)
+
+
+def _write(culprit: Culprit, reproducer: Reproducer, folder: Path) -> list[str]:
+    """Gives what the user should be warned of."""
+    reproducer.script.write(folder)
+    program = reproducer.values.public
+    with replacing(folder / _REPORT) as file:
+        file.write(_encoded(report.markdown(culprit, reproducer, culprit._explanation)))
+    try:
+        if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(program.format):
+            program._format.save(program, folder / other)
+        if report.compiles_lowered(culprit, reproducer) and (lowered := culprit._lower(program)) is not None:
+            with replacing(folder / report.LOWERED_FILE) as file:
+                file.write(without_locations(lowered.decode()).encode())
+    except IrrunError as error:
+        if isinstance(error, NoRoom) and str(folder) in str(error):
+            raise
+        return [f"{error} The other files were saved, and repro.py has the program."]
+    return []
+
+
+def _to_keep(culprit: Culprit, reproducer: Reproducer, draft: Path, folder: Path) -> list[str]:
+    """The files of this same failure that the user has changed. Raises if the folder holds another's."""
+    taken = [name for name in _FILES if os.path.lexists(folder / name) and not _is_same(draft / name, folder / name)]
+    if taken and not _is_same(draft / _SCRIPT, folder / _SCRIPT):
+        raise IrrunError(f"{folder} already holds {', '.join(taken)}. Choose another folder, or pass overwrite=True.")
+
+    def may_go(path: Path) -> bool:
+        if path.name != _REPORT:
+            return _overwriting.is_replaceable(path, _KIND)
+        # One with an explanation, which took many compiles, stays.
+        return _is_plain(path) and path.read_bytes() == _encoded(report.markdown(culprit, reproducer, None))
+
+    return [name for name in taken if (draft / name).exists() and not may_go(folder / name)]
+
+
+def _move(draft: Path, folder: Path, kept: list[str], overwrite: bool) -> None:
+    """The script goes first and comes last, so that it is never beside the files of another."""
+    names = sorted((path.name for path in draft.iterdir() if path.name not in kept), key=_SCRIPT.__eq__)
+    if blocked := [name for name in names if (folder / name).is_dir() and not (folder / name).is_symlink()]:
+        raise IrrunError(f"Cannot write {folder / blocked[0]}: it is a folder.")
+    if overwrite and _is_plain(folder / _SCRIPT) and (folder / _SCRIPT).read_bytes().startswith(_SIGNATURE):
+        for name in _FILES:  # `load` would take what is left of the earlier reproducer for part of this one.
+            if name == _SCRIPT or (name not in names and _is_plain(folder / name)):
+                (folder / name).unlink()
+    for name in names:
+        (draft / name).replace(folder / name)
+        _overwriting.note(folder / name, _KIND)
+
+
+def _is_same(ours: Path, theirs: Path) -> bool:
+    return ours.exists() and _is_plain(theirs) and filecmp.cmp(ours, theirs, shallow=False)
+
+
+def _is_plain(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _encoded(text: str) -> bytes:
+    """A path that is not in the locale's encoding holds surrogates."""
+    return text.encode(errors="backslashreplace")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

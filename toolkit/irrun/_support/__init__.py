@@ -1,0 +1,1 @@
+"""Errors, files, limits and plug-ins. Nothing here knows of graphs."""

@@ -1,0 +1,1 @@
+"""What users call. Each verb composes the layers below."""

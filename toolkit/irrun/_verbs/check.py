@@ -1,0 +1,17 @@
+"""`check`: one run of a program on a backend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._compilers.backend import resolve
+from .._formats.load import borrow
+from .._runner.outcome import Outcome
+from .._runner.session import Session
+
+
+def check(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> Outcome:
+    """Compile and run `source` on a backend, in a worker process, and say how far it got. `options` are `load`'s."""
+    program = borrow(source, args, **options)
+    with Session(resolve(backend, program), program) as session:
+        return session.check(program)

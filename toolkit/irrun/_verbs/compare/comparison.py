@@ -1,0 +1,182 @@
+"""The result of `compare`: a table with a verdict in each row."""
+
+from __future__ import annotations
+
+import copy
+import html
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..._graph.model import Node, original_name
+from ..._graph.program import Program
+from ..._graph.roles import with_inner
+from ..._judge.rows import FAULTS, Row
+from ..._support.errors import IrrunError
+from ..._support.text import rows_left_out
+from .findings import VERDICTS, Findings
+from .tables import styled, table_of
+from .tensors import Tensors, tensors_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..._runner.outcome import Outcome
+    from ..._search.culprit import Culprit
+
+_MOST_ROWS = 60
+_SHOWN = ["name", "op", "shape", "dtype", "verdict", "error", "accumulated", "module", "source", "note"]
+
+
+class Comparison:
+    """`table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far.
+
+    `outcome` is a backend's on the untouched program, and `culprit` what the search found, where one was needed.
+    """
+
+    def __init__(self, program: Program, rows: Iterable[dict[str, Any]], sides: str, failure: str = "") -> None:
+        self.program = program
+        self.inputs_generated = program.inputs_generated
+        self.table = table_of(rows)
+        self.outcome: Outcome | None = None
+        self.culprit: Culprit | None = None
+        self._runs: list[Comparison] = []
+        self._sides, self._failure = sides, failure
+        self._findings: Findings | None = None
+
+    @classmethod
+    def _of(cls, runs: Sequence[Findings]) -> Comparison:
+        """Of several runs, the first that fails leads, and each op has its worst row."""
+        lead = min(runs, key=lambda each: (not (each.failure or each.first_fault), not each.unknown))
+        rows = [_cells(row) for row in lead.by_node()]
+        if len(runs) > 1:
+            others = [
+                {row.node.name: {**_cells(row), "input": i} for row in run.by_node()} for i, run in enumerate(runs)
+            ]
+            others.insert(0, others.pop(runs.index(lead)))
+            rows = [min((run[row["name"]] for run in others if row["name"] in run), key=_milder) for row in rows]
+        comparison = cls(lead.program, rows, str(lead.sides), lead.failure)
+        comparison._findings, comparison.outcome, comparison.culprit = lead, lead.outcome, lead.culprit
+        if len(runs) > 1:
+            comparison._runs = [cls._of([each]) for each in runs]
+        return comparison
+
+    @property
+    def runs(self) -> list[Comparison]:
+        """A comparison for each of several inputs."""
+        return list(self._runs or [self])
+
+    @property
+    def ok(self) -> bool:
+        return not self._failed and not self._unknown
+
+    @property
+    def _failed(self) -> bool:
+        return bool(self._failure) or self.first_mismatch is not None
+
+    @property
+    def _unknown(self) -> str:
+        """What could not be compared, where nothing is seen to be wrong."""
+        return "" if self._failed or self._findings is None else self._findings.unknown
+
+    @cached_property
+    def first_mismatch(self) -> Node | None:
+        """The node to blame. It may be inside a call, a branch or a loop."""
+        if self._findings is not None:
+            return self._findings.first_mismatch
+        verdicts = zip(self.program.nodes, self.table["verdict"], strict=True)
+        return next((node for node, verdict in verdicts if verdict in FAULTS), None)
+
+    @cached_property
+    def expanded(self) -> pd.DataFrame:
+        """The table with the ops of each called function in place of the call. `call` names that call."""
+        if (findings := self._findings) is None:
+            return self.table.assign(call="")
+        calls = [
+            "" if owner == row.node.name else owner for owner, row in zip(findings.owners, findings.rows, strict=True)
+        ]
+        return table_of({**_cells(row), "name": original_name(row.node.name)} for row in findings.rows).assign(
+            call=calls
+        )
+
+    @property
+    def summary(self) -> str:
+        counts = ", ".join(f"{verdict}: {count}" for verdict, count in Counter(self.table["verdict"]).most_common())
+        if (node := self.first_mismatch) is not None:
+            finding = f"{node.describe()} is at fault: {self._note_on(node)}"
+        elif self._unknown:
+            finding = f"not known whether it is right. {self._unknown}"
+        else:
+            finding = self._failure or "no op is at fault"
+        inputs = ", on generated inputs" if self.inputs_generated else ""
+        if len(self.runs) > 1:
+            failing = [str(index) for index, run in enumerate(self.runs) if not run.ok]
+            inputs = (
+                f", on input {', '.join(failing)} of {len(self.runs)}" if failing else f", on {len(self.runs)} inputs"
+            )
+        sentence = f"{self._sides}{inputs}: {finding.removesuffix('.')}" + (f" ({counts})." if counts else ".")
+        return " ".join([sentence, *(self._findings.all_remarks if self._findings else ())])
+
+    @property
+    def style(self) -> Any:
+        """The whole table as a pandas `Styler`, coloured by verdict."""
+        return styled(self.table)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError`, naming the op, unless `ok`."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(self.summary)
+
+    def tensors(self, name: str) -> list[Tensors]:
+        """The values behind a row, for each result of the op. It runs the program up to there again."""
+        if self._findings is None:
+            raise IrrunError("This comparison has no intermediate values.")
+        return tensors_of(self._findings, name)
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {self.summary.removesuffix('.')}>"
+
+    def _repr_html_(self) -> str:
+        """A long table is shown from just before the first fault."""
+        start = max(0, self._row_at_fault - 5) if self.first_mismatch and len(self.table) > _MOST_ROWS else 0
+        shown = self.table[start : start + _MOST_ROWS][_SHOWN]
+        shown = shown if any(shown["note"]) else shown.drop(columns="note")
+        more = rows_left_out(len(shown), len(self.table), ".table", ".style")
+        return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more}"
+
+    def _without_values(self) -> Comparison:
+        light = copy.copy(self)
+        light._findings = self._findings and replace(self._findings, replay=None)
+        light._runs = [run._without_values() for run in self._runs]
+        return light
+
+    def _note_on(self, node: Node) -> str:
+        rows = self._findings.rows if self._findings else ()
+        own = (row.note for row in rows if row.is_fault and original_name(row.node.name) == node.name)
+        return next(own, None) or self.table["note"][self._row_at_fault]
+
+    @cached_property
+    def _row_at_fault(self) -> int:
+        """The row of the first mismatch, or of the node that holds it."""
+        faults = [position for position, verdict in enumerate(self.table["verdict"]) if verdict in FAULTS]
+
+        def holds(node: Node) -> bool:
+            return any(each is self.first_mismatch for each in with_inner(node))
+
+        return next(
+            (position for position in faults if holds(self.program.nodes[position])), faults[0] if faults else 0
+        )
+
+
+def _cells(row: Row) -> dict[str, Any]:
+    return {**row.cells, "verdict": row.verdict, "note": row.note}
+
+
+def _milder(cells: dict[str, Any]) -> tuple[int, float]:
+    return (0, 0) if cells["verdict"] in FAULTS else (VERDICTS.index(cells["verdict"]), -cells.get("relative", 0))

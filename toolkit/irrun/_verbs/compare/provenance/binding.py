@@ -1,0 +1,203 @@
+"""Give a file and the module that it was exported from the same inputs, and say so if they do not fit each other."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+from ...._formats.inputs import arguments_of, normalize_args, with_args
+from ...._formats.load import load
+from ...._graph.analysis import Dependencies
+from ...._graph.model import Value
+from ...._graph.program import Program
+from ...._graph.types import OpaqueType, ScalarType, TensorType, UnrankedType
+from ...._support.errors import IrrunError
+
+_NOT_A_FILE = (
+    "A module is the reference only for ONNX or MLIR that was exported from it. "
+    "A PyTorch source has eager PyTorch as its reference; to compare two of them, use irrun.diff."
+)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """`inputs` and `outputs` have names in the file, with those in the module."""
+
+    file: Program
+    module: Program
+    inputs: Mapping[str, str]
+    outputs: Sequence[tuple[str, str]]
+
+
+def bind_each(
+    source: Any, reference: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]
+) -> Iterator[Bound]:
+    """`options` are those of `load`."""
+    if isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
+        raise IrrunError(_NOT_A_FILE)
+    file = load(source, **{key: value for key, value in options.items() if key not in ("kwargs", "dynamic_shapes")})
+    for index, each in enumerate(inputs or [args]):
+        try:
+            yield bind(file, reference, each, options.get("kwargs"))
+        except IrrunError as error:
+            if inputs is None:
+                raise
+            raise IrrunError(f"inputs[{index}]: {error}") from error
+
+
+def bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Bound:
+    if file.format == "aten":
+        raise IrrunError(_NOT_A_FILE)
+    is_exported = isinstance(reference, torch.export.ExportedProgram)
+    module = reference.module() if is_exported else getattr(reference, "_orig_mod", reference)
+    args, weights, generated = normalize_args(args), _weights(file, module), False
+    if _are_for_file(file, module, args, kwargs):
+        file = with_args(file, args, kwargs)
+        generated = file.inputs_generated
+        given = dict(zip((value.name for value in file.entry.inputs), arguments_of(file), strict=True))
+        weights = weights if generated else {name: given[name] for name in weights}
+        given = {name: value for name, value in given.items() if name not in weights}
+        args, kwargs = ((), given) if given.keys() <= _parameters(module).keys() else (tuple(given.values()), None)
+    try:
+        program = load(reference, args, kwargs=kwargs)
+    except IrrunError as error:
+        raise IrrunError(f"The reference cannot run on these arguments. {error}") from error
+    keywords = [*(args if isinstance(args, Mapping) else ()), *(kwargs or ())]
+    offers = _offers(file, program, keywords if file.format != "onnx" else [], set(weights))
+    held = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
+    values = {name: held[offer.name] if isinstance(offer, Value) else offer for name, offer in offers.items()}
+    file = replace(with_args(file, weights | values, None), inputs_generated=generated)
+    _check_mode(file, program, module)
+    inputs = {name: offer.name for name, offer in offers.items() if isinstance(offer, Value)}
+    return Bound(file, program, inputs, _outputs(file, program))
+
+
+def _parameters(module: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(module.forward).parameters
+
+
+def _are_for_file(file: Program, module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> bool:
+    """Whether the arguments are missing, or written as the file takes them: by its names, or with its weights."""
+    if args is None and not kwargs:
+        return True
+    names = {value.name.removeprefix("%") for value in file.entry.inputs}
+    keywords = {**(args if isinstance(args, Mapping) else {}), **(kwargs or {})}
+    if keywords.keys() - _parameters(module).keys():
+        return {str(key).removeprefix("%") for key in keywords} <= names
+    try:
+        inspect.signature(module.forward).bind_partial(*(() if isinstance(args, Mapping) else args or ()))
+    except TypeError:
+        return len(args) == len(names) and bool(_weights(file, module))
+    return False
+
+
+def _weights(file: Program, module: torch.nn.Module) -> dict[str, Any]:
+    """The file's inputs that are the module's weights: by their names, or else in front, as export puts them."""
+    named: dict[str, Any] = {}
+    for prefix, state in (("p", module.named_parameters), ("b", module.named_buffers)):
+        for path, tensor in state(remove_duplicate=False):
+            named[path] = named[f"{prefix}_{re.sub(r'[^a-z0-9]', '_', path.lower())}"] = tensor.detach()
+    inputs = [value for value in file.entry.inputs if value.name not in _parameters(module)]
+    if found := {value.name: named[value.name] for value in inputs if value.name in named}:
+        return found
+    tensors = [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
+    types = [TensorType(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for tensor in tensors]
+    if len(inputs) > len(tensors) and all(map(_fits, inputs, (Value("", type) for type in types))):
+        has_own = any(node.op == "torch.vtensor.literal" for node in file.nodes) or file.format == "onnx"
+        return {} if has_own else {value.name: tensor for value, tensor in zip(inputs, tensors, strict=False)}
+    return {}
+
+
+def _offers(file: Program, module: Program, keywords: Sequence[str], weights: set[str]) -> dict[str, Any]:
+    """For each of the file's inputs, the module's input or the number that it was called with.
+
+    Exporters may drop numbers and unused inputs. `torch.export` keeps keyword arguments in the order given.
+    """
+    wanted = [value for value in file.entry.inputs if value.name not in weights]
+    call = module._native["signature"]
+    trees = call._by_name(call.leaves)
+    trees = {key: trees[key] for key in (*(key for key in trees if key not in keywords), *keywords)}
+    leaves = [leaf for leaf in _pytree.tree_leaves(trees) if isinstance(leaf, Value | int | float)]
+    named: dict[str, Any] = {key: tree for key, tree in trees.items() if isinstance(tree, int | float)}
+    named |= {value.name: value for value in module.entry.inputs}
+    used = {value.name for node in module.nodes for value in node.reads} | {v.name for v in module.entry.outputs}
+
+    choices = [[named[value.name] for value in wanted]] if all(value.name in named for value in wanted) else []
+    for numbers, unused in ((True, True), (False, True), (False, False), (True, False)):
+        choices.append([x for x in leaves if ((unused or x.name in used) if isinstance(x, Value) else numbers)])
+    for choice in choices:
+        is_whole = all(value in choice for value in module.entry.inputs if value.name in used)
+        if is_whole and len(choice) == len(wanted) and all(map(_fits, wanted, choice)):
+            return {value.name: offer for value, offer in zip(wanted, choice, strict=True)}
+    raise IrrunError(
+        f"The file takes {_listed(wanted)}, but with these arguments {module.entry.name} takes "
+        f"{_listed(module.entry.inputs)}. Pass the module that the file was exported from, and arguments like those "
+        "of the export."
+    )
+
+
+def _fits(value: Value, offer: Any) -> bool:
+    ours = value.type
+    if not isinstance(offer, Value):
+        return isinstance(ours, ScalarType | OpaqueType) or getattr(ours, "shape", None) == ()
+    if not isinstance(offer.type, TensorType):
+        return True
+    if isinstance(ours, UnrankedType):
+        return ours.dtype in (None, offer.type.dtype)
+    shape: Any = offer.type.shape
+    return isinstance(ours, TensorType) and ours.dtype == offer.type.dtype and ours.admits(shape)
+
+
+def _outputs(file: Program, module: Program) -> list[tuple[str, str]]:
+    ours = [value for value in file.entry.outputs if "none" not in str(value.type).lower()]
+    theirs = list(module.entry.outputs)
+    if len(ours) > len(theirs) and any(node.writes for node in module.nodes):
+        # A functionalized program first returns the new contents of what it would have written to.
+        outside = {*module.constants, *(value.name for value in module.entry.inputs)}
+        if len(ours) - len(theirs) <= len(outside & Dependencies(module.entry).writers.keys()):
+            ours = ours[len(ours) - len(theirs) :]
+    if len(ours) < len(theirs):
+        theirs = [value for value in theirs if isinstance(value.type, TensorType)]
+    if len(ours) != len(theirs):
+        raise IrrunError(
+            f"The file returns {_listed(ours)}, but {module.entry.name} returns {_listed(module.entry.outputs)}. "
+            "Pass the module that the file was exported from, with any wrapper that the export had."
+        )
+    return [(one.name, other.name) for one, other in zip(ours, theirs, strict=True)]
+
+
+def _check_mode(file: Program, program: Program, module: torch.nn.Module) -> None:
+    """Exporters switch to evaluation by themselves, so the module in hand may still be training."""
+    training = [node for node in program.nodes if True in (node.attrs.get("train"), node.attrs.get("training"))]
+    if not any(each.training for each in module.modules()):
+        return
+    for node in training:
+        is_random = node.unstable == "random"
+        if is_random and not any(each.unstable == "random" or "ropout" in each.op for each in file.entry.walk()):
+            raise _training(node.describe())
+        if node.writes and not is_random and file.format == "onnx" and not _trains_norms(file):
+            raise _training(node.describe())
+
+
+def _trains_norms(file: Program) -> bool:
+    from ...._formats.onnx.origins import fx_node_of
+
+    made_for = (fx_node_of(node._native) for node in file.nodes if node._native is not None)
+    return any(node.attrs.get("training_mode") for node in file.nodes) or any(
+        each and "batch_norm" in each[1] and "no_training" not in each[1] for each in made_for
+    )
+
+
+def _training(place: str) -> IrrunError:
+    return IrrunError(f"The reference is in training mode at {place}, and the file is not. Call .eval() on it.")
+
+
+def _listed(values: Sequence[Value]) -> str:
+    shown = [f"{value.name}: {value.type}" for value in values[:8]] + ["..."] * (len(values) > 8)
+    return f"({', '.join(shown)})"

@@ -1,0 +1,185 @@
+"""From verdicts on the module's ops to rows for the file's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...._engine.columns import identify
+from ...._graph import roles
+from ...._graph.model import Node, original_name
+from ...._graph.program import Program
+from ...._judge.metrics import measure
+from ...._judge.rows import Row
+from ..findings import VERDICTS, unobserved
+from .flow import Flow
+from .kinds import KEEP_ORDER, kind_of
+from .repairs import Repairs
+from .trial import Trial
+
+_MOST_NAMED = 24
+_MOST_REPAIRED = 3
+
+
+class FileRows:
+    """`checks` are the copies of the module's outputs, and `backend_faults` the nodes where the engine disagrees.
+
+    `counterparts` has the module's node for each aligned one, and `failure` a fault that no node can take.
+    """
+
+    def __init__(
+        self, file: Program, flow: Flow, trial: Trial, checks: Mapping[str, str], backend_faults: Mapping[str, Row]
+    ) -> None:
+        self._file, self._flow, self._trial = file, flow, trial
+        self._checks, self._backend_faults = checks, backend_faults
+        self._aligned = set(trial.shown.values())
+        self._repaired = 0
+        self._proven: set[Node] = set()
+        self.counterparts: dict[str, str] = {}
+        self.failure = ""
+
+    def rows(self) -> list[Row]:
+        file, trial = self._file, self._trial
+        rows = {node: self._unaligned(node) for node in file.nodes}
+        judged: dict[Node, list[tuple[Row, str]]] = {}
+        for theirs, row in trial.rows.items():
+            row, position = self._for_result(row, theirs), file.entry.producers.get(trial.shown[theirs])
+            if position is not None:
+                judged.setdefault(file.nodes[position], []).append((row, theirs))
+            elif row.is_fault and not self.failure:
+                self.failure = f"{trial.shown[theirs]} is not the module's {row.node.name}: {_difference(row)}"
+        for node in filter(judged.__contains__, file.nodes):
+            row, theirs = min(judged[node], key=lambda pair: VERDICTS.index(pair[0].verdict))
+            self.counterparts[node.name] = row.node.name
+            cells = row.cells | identify(node, [np.asarray(trial.read(trial.shown[theirs]))])
+            rows[node] = Row(node, row.verdict, row.note, cells | {"reference": self._counterpart(row).name})
+            if row.is_fault:
+                self._blame(rows, node, row, theirs)
+        return list(rows.values())
+
+    def _unaligned(self, node: Node) -> Row:
+        row = unobserved(node, "not aligned")
+        if any(value.name in self._trial.withdrawn for value in node.outputs):
+            row.note = "it differs from its place in the module, but the ops after it make up for that"
+        elif roles.is_op(node):
+            row.note = "no value of the module is known to be this one, so only what follows from it is checked"
+        row.cells["reference"] = ""
+        return row
+
+    def _counterpart(self, row: Row) -> Node:
+        entry = self._trial.module.entry
+        position = entry.producers.get(row.node.inputs[0].name) if row.node.name in self._checks else None
+        return row.node if position is None else entry.nodes[position]
+
+    def _for_result(self, row: Row, theirs: str) -> Row:
+        """An op with several results has one verdict, but each result may have a node of its own in the file."""
+        trial = self._trial
+        names = [value.name for value in row.node.outputs if value.name in trial.expected]
+        if row.verdict != "at fault" or len(names) < 2 or theirs not in names:
+            return row
+        errors = {name: measure(np.asarray(trial.read(trial.shown[name])), trial.expected[name]) for name in names}
+        if errors[theirs].relative >= max(each.relative for each in errors.values()) / 16:
+            return row
+        cells = {name: cell for name, cell in row.cells.items() if not name.startswith("accumulated")}
+        return replace(row, verdict="agrees", note="", cells=cells | errors[theirs]._asdict() | {"bad": 0.0})
+
+    def _blame(self, rows: dict[Node, Row], node: Node, row: Row, theirs: str) -> None:
+        """`node` makes a wrong value from right ones, so the fault is in its span."""
+        span = self._span(node)
+        ops = [each for each in span if roles.is_op(each)] or [node]
+        against = f"{_difference(row)}, against {self._against(row)}"
+        found: dict[Node, tuple[str, str]] = {
+            each: (fault.verdict, f"the backend disagrees with irrun's engine on this op: {fault.note}")
+            for each in ops
+            if (fault := self._backend_faults.get(each.name))
+        }
+        if not found and (earlier := next((each for each in ops if each in self._proven), None)):
+            rows[node].verdict, rows[node].note = "inherited", f"from {original_name(earlier.name)}"
+            return
+        if not found and (cause := self._cause(span, row, theirs)):
+            found[cause[0]] = row.verdict, f"{cause[1]}: {against}"
+            self._proven.add(cause[0])
+        if not found:
+            within = f"; the fault is in one of {_named(ops)}" * (len(ops) > 1)
+            found[self._before_reshapes(node, ops) if row.verdict == "at fault" else node] = (
+                row.verdict,
+                against + within,
+            )
+        aligned = rows[node]
+        aligned.verdict, aligned.note = "inherited", f"from {original_name(next(iter(found)).name)}"
+        for each, (verdict, note) in found.items():
+            fault = self._backend_faults.get(each.name)
+            errors = {} if each is node else fault.cells if fault else {**aligned.cells, **rows[each].cells}
+            cells: dict[str, Any] = {**rows[each].cells, **errors, "reference": aligned.cells["reference"]}
+            rows[each] = Row(each, verdict, note, cells)
+            self.counterparts.setdefault(each.name, row.node.name)
+
+    def _against(self, row: Row) -> str:
+        before = [each for each in row.span if each is not self._counterpart(row) and not each.is_view]
+        text = self._counterpart(row).describe() + f", after {_named(before, 4)}" * bool(before)
+        return (
+            f"the module's {row.node.name}, which is {text}"
+            if row.node.name in self._checks
+            else f"the module's {text}"
+        )
+
+    def _span(self, node: Node) -> list[Node]:
+        """The nodes between the last aligned values and `node`, which ends it."""
+        entry = self._file.entry
+        positions, pending = {entry.nodes.index(node)}, list(node.reads)
+        while pending:
+            name = pending.pop().name
+            if (position := entry.producers.get(name)) is not None and name not in self._aligned:
+                pending += () if position in positions else entry.nodes[position].reads
+                positions.add(position)
+        return [entry.nodes[position] for position in sorted(positions)]
+
+    def _before_reshapes(self, node: Node, ops: Sequence[Node]) -> Node:
+        """A reshape to the right shape cannot have changed anything."""
+        makers = {value.name: each for each in ops for value in each.outputs}
+        while kind_of(node.op) in KEEP_ORDER and node.inputs and node.inputs[0].name in makers:
+            node = makers[node.inputs[0].name]
+        return node
+
+    def _cause(self, span: Sequence[Node], row: Row, theirs: str) -> tuple[Node, str] | None:
+        trial = self._trial
+        if row.verdict != "at fault" or theirs not in trial.expected or self._repaired == _MOST_REPAIRED:
+            return None
+        self._repaired += 1
+        repairs = Repairs(self._file, span, trial.read, trial.shown[theirs], trial.expected[theirs])
+        read, constants = (value.name for node in (*row.span, row.node) for value in node.reads), trial.module.constants
+        weights = {name: constants[name] for name in read if name in constants}
+        if weight := repairs.changed_weight(self._flow.varying, weights):
+            return self._reader(span, weight[0]) or span[-1], f"its weight {weight[0]} is not the module's {weight[1]}"
+        # Nodes that do not say where they came from are the likeliest to have been added.
+        ops = sorted(filter(roles.is_op, span[:-1]), key=self._is_marked)
+        needless = repairs.needless(ops)
+        return (needless, f"without this op, {original_name(span[-1].name)} would be right") if needless else None
+
+    def _is_marked(self, node: Node) -> bool:
+        marks = (self._flow.marks.get(value.name) for value in node.outputs)
+        return any(mark and (mark.module is not None or mark.line) for mark in marks)
+
+    def _reader(self, span: Sequence[Node], weight: str) -> Node | None:
+        """The first op that applies it to data, perhaps after a transpose."""
+        derived = {weight}
+        for node in span:
+            if any(value.name in derived for value in node.reads):
+                if any(value.name in self._flow.varying for value in node.outputs) and roles.is_op(node):
+                    return node
+                derived.update(value.name for value in node.outputs)
+        return None
+
+
+def _difference(row: Row) -> str:
+    return row.difference or row.note
+
+
+def _named(nodes: Sequence[Node], most: int = _MOST_NAMED) -> str:
+    names = [f"{original_name(node.name)} ({node.op})" for node in nodes]
+    if len(names) > most:
+        names[most // 2 : -most // 2] = [f"{len(names) - most} more"]
+    return ", ".join(names)

@@ -1,0 +1,174 @@
+"""Run the file, align its values with the module's, and judge the module's ops with those values as the subject's."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...._compilers.backend import resolve
+from ...._engine.evaluator import Evaluator, Executor
+from ...._engine.executors import engine_for, reference_for
+from ...._engine.store import Store, restored
+from ...._formats.inputs import arguments_of
+from ...._graph.model import Node, Value, original_name
+from ...._graph.program import Program
+from ...._graph.types import TensorType, dtype_named, type_of
+from ...._judge.exposure import flattened
+from ...._judge.rows import Row
+from ...._judge.subjects import Observed
+from ...._judge.tolerance import Tolerance
+from ...._runner.process import Poll
+from ..findings import Findings, Sides
+from ..on_backend import on_backend
+from ..overrides import Tolerances
+from .align import Read, align, fold_batch_norms
+from .binding import Bound
+from .blame import FileRows
+from .flow import flow_of, widen
+from .marks import file_marks, module_marks
+from .trial import Trial, with_checked_outputs
+
+
+def compare_with_module(
+    bound: Bound, backend: Any, overall: Tolerance, tolerances: Mapping[str, Any] | None, memory: Any, poll: Poll
+) -> Findings:
+    file = bound.file
+    both = replace(file, entry=replace(file.entry, nodes=file.nodes + bound.module.nodes))
+    if backend is None:
+        return _compared(bound, "the engine", None, Tolerances(both, overall, tolerances), memory, poll)
+    chosen = resolve(backend, file)._with_tolerance(overall)
+    given = Tolerances(both, chosen._tolerance, tolerances)
+    [found] = on_backend([file], chosen, given, memory, poll, lazily=True)
+    try:
+        return _compared(bound, chosen.name, found, given, memory, poll)
+    finally:
+        found.unjudged = None  # It refers to `found`, and so would keep the values until the collector runs.
+
+
+def _compared(
+    bound: Bound, runner: str, found: Findings | None, given: Tolerances, memory: Any, poll: Poll
+) -> Findings:
+    file, remarks = bound.file, []
+    read: Read
+    subject = found.replay.subject if found and found.replay else None
+    if found and found.replay and isinstance(subject, Observed) and not found.watching_broke:
+        flat, owners, read, narrows = found.replay.program, found.owners, subject.values.get, subject.narrows
+    else:
+        flat, positions = flattened(file)
+        owners, narrows = [file.nodes[each].name for each in positions], False
+        read = _values(flat, engine_for(flat), memory, poll)
+        if found:
+            remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
+    read = _with_given(flat, read)
+
+    is_onnx = any(node.op.startswith("onnx.") for node in flat.nodes)
+    holders = {node.name: node for node in file.nodes}
+    theirs = module_marks(bound.module)
+    ours = file_marks(flat, [holders.get(owner) for owner in owners], theirs.values())
+    file_flow = flow_of(flat, bound.inputs, ours or module_marks(flat), lambda value: _type(value, read))
+    pairs = dict(bound.inputs)
+    module_flow = flow_of(bound.module, [value.name for value in bound.module.entry.inputs], theirs, _declared)
+    if narrow := widen(file_flow, module_flow):
+        narrows = True
+        remarks.append(f"The file computes in {narrow}, so each op is judged at that width.")
+    outputs = [(one, other) for one, other in bound.outputs if other in module_flow.results]
+    if ours is None:
+        pairs.update((one, other) for one, other in outputs if other not in module_flow.stale)
+        remarks.append("The file does not say where its ops came from, so only the outputs are aligned.")
+    else:
+        if is_onnx:
+            fold_batch_norms(file_flow, module_flow)
+        eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory, poll))
+        pairs = align(file_flow, module_flow, bound.inputs, outputs, (read, lambda name: eager()(name)))
+        eager.cache_clear()
+
+    shown = {other: one for one, other in pairs.items() if one not in bound.inputs and read(one) is not None}
+    module, checks = with_checked_outputs(bound, shown, module_flow.stale, read)
+
+    def tolerance_for(node: Node) -> Tolerance:
+        made = (flat.entry.producers.get(shown.get(value.name, "")) for value in node.outputs)
+        own = (given.own(flat.nodes[position]) for position in made if position is not None)
+        # The ONNX exporters write plain numbers in float32, also for a module that computes in float64.
+        return replace(next(filter(None, own), None) or given(node), rounds_numbers=is_onnx)
+
+    width = dtype_named(narrow) if narrow else None
+    trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll, width).settled()
+    if found and found.unjudged and any(row.is_fault for row in trial.rows.values()):
+        found.unjudged()  # Only now does it matter whether the file or the backend is wrong.
+        if found.watching_broke:
+            return _compared(bound, runner, found, given, memory, poll)
+    blamer = FileRows(flat, file_flow, trial, checks, _faults(found))
+    rows = blamer.rows()
+    sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch")
+    findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
+    findings.counterparts, findings.unknown = blamer.counterparts, _not_compared(bound, trial, runner)
+    if found:
+        _keep_failure(findings, found)
+    return findings
+
+
+def _not_compared(bound: Bound, trial: Trial, runner: str) -> str:
+    """A sentence on the first thing that the outputs hang on, and that nothing has checked."""
+    for theirs, row in trial.rows.items():
+        if row.unchecked:
+            return f"{trial.shown[theirs]} could not be compared with the module's {row.node.name}: {row.note}."
+    absent = [name for name, _ in bound.outputs if trial.read(name) is None]
+    return f"Output {absent[0]} was not compared, as {runner} gave no value for it." if absent else ""
+
+
+def _values(program: Program, executor: Executor, memory: Any, poll: Poll) -> Read:
+    store, args = Store(memory), arguments_of(program)
+    values: dict[str, Any] = {}
+    store.exempt([*args, *program.constants.values()])
+    for step in Evaluator(program, executor, record=False).steps(args):
+        poll()
+        values.update(zip((value.name for value in step.node.outputs), map(store.put, step.outputs), strict=True))
+    return lambda name: restored(values.get(name))
+
+
+def _with_given(program: Program, read: Read) -> Read:
+    args = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
+    given = ChainMap[str, Any](args, program.constants)  # type: ignore[arg-type]
+    return lambda name: given[name] if name in given else read(name)
+
+
+def _declared(value: Value) -> object:
+    return value.type
+
+
+def _type(value: Value, read: Read) -> object:
+    """A backend may narrow the dtype, so only the sizes that the file leaves open come from the run."""
+    declared = value.type
+    if isinstance(declared, TensorType) and declared.binding and not declared.is_dynamic:
+        return declared
+    content = read(value.name)
+    if not isinstance(content, np.ndarray):
+        return None
+    return TensorType(declared.dtype, content.shape) if isinstance(declared, TensorType) else type_of(content)
+
+
+def _faults(found: Findings | None) -> dict[str, Row]:
+    return {row.node.name: row for row in found.rows if row.is_fault} if found else {}
+
+
+def _keep_failure(findings: Findings, found: Findings) -> None:
+    """What only the untouched program shows: it does not compile, or goes wrong in a fusion."""
+    findings.outcome, findings.culprit = found.outcome, found.culprit
+    findings.remarks += found.remarks
+    findings.unknown = findings.unknown or found.unknown
+    faults = _faults(found)
+    if found.failure:
+        findings.failure, is_first = found.failure, findings.first_fault is None
+        for row in findings.rows:
+            if row.node.name in faults and not row.is_fault:
+                row.verdict, row.note = faults[row.node.name].verdict, faults[row.node.name].note
+        has_run = found.outcome is None or found.outcome.stage == "mismatch"
+        findings.blamed = found.blamed if is_first or not has_run else None
+    elif found.blamed and (first := findings.first_fault):  # The search went inside a branch or a loop.
+        inner = (original_name(node.name) for body in first.node.regions for node in body.walk())
+        findings.blamed = found.blamed if found.blamed.name in inner else None

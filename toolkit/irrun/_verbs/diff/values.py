@@ -1,0 +1,135 @@
+"""Judge one program's values by the other's, by the rule of `check` and `compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ..._graph.types import TensorType, is_inexact
+from ..._judge.assess import Assessment, settle
+from ..._judge.budgets import Budget, budget_of, plain_budget, unit
+from ..._judge.choices import is_random
+from ..._judge.opinions import Opinions
+from ..._judge.tolerance import Difference, Tolerance, judge
+from .graph import Graph, Op, Slot
+from .narrowing import Narrowing
+from .opinions import OtherRuns, SlotOpinions
+from .runs import Run
+
+Pick = Callable[[Mapping[Slot, Any]], Any]
+
+
+class Values:
+    """Both runs. `values` has the slots of both graphs, but for those in `random` and those that were not computed.
+
+    The random ops in `shared` gave the same numbers on both sides.
+    """
+
+    def __init__(
+        self,
+        before: Run,
+        after: Run,
+        tolerance: Tolerance,
+        args: Sequence[Any] = (),
+        narrowing: Narrowing | None = None,
+        shared: Collection[Op] = (),
+    ) -> None:
+        self._before, self._args, self.tolerance, self.narrowing = before, args, tolerance, narrowing
+        self.random = _random(before.graph, shared) | _random(after.graph, shared)
+        self.everything = before.values | after.values
+        self.values = {slot: value for slot, value in self.everything.items() if slot not in self.random}
+        self._others = OtherRuns(before, args)
+        self._judged: dict[tuple[Slot, Slot], Difference | None] = {}
+
+    def comparable(self, old: Slot, new: Slot) -> bool:
+        return old in self.values and new in self.values
+
+    def agree(self, old: Slot, new: Slot) -> bool:
+        return self.comparable(old, new) and not self.difference(old, new)
+
+    def difference(self, old: Slot, new: Slot) -> Difference | None:
+        """None unless they are known to differ. Random values can differ only in type."""
+        if (old, new) not in self._judged and old in self.everything and new in self.everything:
+            found = self.judged(old, new, self.everything[old])
+            is_known = found and (self.comparable(old, new) or found.kind in ("shape", "dtype"))
+            self._judged[old, new] = found if is_known else None
+        return self._judged.get((old, new))
+
+    def judged(self, old: Slot, new: Slot, expected: Any, reshaped: bool = False) -> Difference | None:
+        """How the value of `new` differs from `expected`, which `old` has held in some run."""
+        actual = real(new, self.everything[new])
+        actual = np.reshape(actual, np.shape(expected)) if reshaped else actual
+        return self._judge(old, new, actual, real(old, expected), lambda values: real(old, values.get(old)))
+
+    def is_narrowed(self, *slots: Slot) -> bool:
+        """Whether a conversion to narrower floats has had a part in one of them."""
+        return self.narrowing is not None and not self.narrowing.slots.isdisjoint(slots)
+
+    def rerun(self, forced: Mapping[Slot, Any]) -> dict[Slot, Any]:
+        """The values of `before`, had some of its slots held others."""
+        forced = {slot: _as_type_of(self.everything.get(slot), value) for slot, value in forced.items()}
+        return Run(self._before.program, self._before.graph, forced).execute(self._args).values
+
+    def _judge(self, old: Slot, new: Slot, actual: Any, expected: Any, pick: Pick) -> Difference | None:
+        if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
+            if len(actual) != len(expected):
+                return Difference("shape", np.empty(len(expected)), np.empty(len(actual)))
+            items = enumerate(zip(actual, expected, strict=True))
+            return next(filter(None, (self._judge(old, new, *pair, _item(pick, index)) for index, pair in items)), None)
+        if any(isinstance(each, list | tuple | dict | str) for each in (actual, expected)):
+            return judge(np.array(repr(actual), object), np.array(repr(expected), object))
+        is_number = not (isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray))  # It has no width.
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        if actual.dtype == expected.dtype and np.array_equal(actual, expected):
+            return None
+        are_floats = is_inexact(actual.dtype) and is_inexact(expected.dtype)
+        narrowing = self.narrowing if self.is_narrowed(old, new) else None
+        narrow = narrowing.dtype if narrowing and narrowing.side else None
+        if narrowing and narrowing.side and are_floats and actual.shape == expected.shape:
+            expected = narrowing.in_range(actual, expected)
+        dtypes = actual.dtype, expected.dtype, *([narrowing.dtype] if narrowing else [])
+        budget = self._budget(old, expected, max(dtypes, key=unit)) if are_floats else None
+        # The user's tolerance is meant for what is computed.
+        tolerance = replace(self.tolerance, rtol=None, atol=None) if old.is_literal else self.tolerance
+        assessment = Assessment(actual, expected, budget, tolerance, is_number or (are_floats and bool(narrowing)))
+        if not (old.is_literal or tolerance.is_own or old.op is None or old in self.random):
+            settle([assessment], cast(Opinions, SlotOpinions(self._others, pick, expected, narrow)))
+        return assessment.difference
+
+    def _budget(self, slot: Slot, expected: np.ndarray, dtype: np.dtype) -> Budget:
+        if slot.op is None or slot.is_literal:
+            return plain_budget(dtype)
+        return budget_of(slot.op.node, [self.everything.get(each) for each in slot.op.inputs], expected, dtype)
+
+
+def real(slot: Slot, value: Any) -> Any:
+    """The numbers that a quantized tensor stands for."""
+    if not isinstance(slot.type, TensorType) or not (how := slot.type.quantization) or value is None:
+        return value
+    shape = [-1 if axis == how.axis else 1 for axis in range(value.ndim)]
+    scales, zeros = (np.reshape(each, shape) for each in (how.scales, how.zero_points))
+    return np.asarray((value.astype(np.float64) - zeros) * scales, np.float32)
+
+
+def _item(pick: Pick, index: int) -> Pick:
+    return lambda values: (
+        items[index] if isinstance(items := pick(values), list | tuple) and index < len(items) else None
+    )
+
+
+def _as_type_of(model: Any, value: Any) -> Any:
+    are_floats = all(isinstance(each, np.ndarray) and is_inexact(each.dtype) for each in (model, value))
+    with np.errstate(all="ignore"):
+        return value.astype(model.dtype, copy=False) if are_floats else value
+
+
+def _random(graph: Graph, shared: Collection[Op]) -> set[Slot]:
+    """Uninitialised memory is meant to be overwritten, so what follows from it is still compared."""
+    tainted: set[Slot] = set()
+    for op in graph.ops:
+        if (is_random(op.node) and op not in shared) or not tainted.isdisjoint(op.inputs):
+            tainted.update(op.outputs)
+    return tainted | {slot for op in graph.ops if op.node.unstable == "uninitialised" for slot in op.outputs}

@@ -1,0 +1,190 @@
+"""`rank_precision`: two runs in step, one as declared and one at low precision, and each op alone beside them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._engine.columns import identify
+from ..._engine.dialects import refuse_other_dialects
+from ..._engine.evaluator import Evaluator, Executor, Path, Step
+from ..._engine.executors import engine_for
+from ..._engine.trace import warn_of_stand_ins
+from ..._formats.inputs import arguments_of
+from ..._formats.load import load
+from ..._graph import storage
+from ..._graph.model import Node
+from ..._graph.roles import is_plumbing
+from ..._support.errors import IrrunError, RunError, summarize
+from . import ops
+from .errors import Error, measure
+from .lowering import HALVES, Lowered, data_operands, exceeds, precision, rounded, widened
+from .masks import Masks
+from .nesting import Watcher
+from .probes import Call, made_by
+from .ranking_result import PrecisionRanking
+
+_INNER_BYTES = 256 << 20  # Of the low run's values inside one call or loop. Later ones get no accumulated error.
+_LARGE = 1 << 20
+
+
+def rank_precision(source: Any, args: Any = None, *, dtype: Any = "float16", **options: Any) -> PrecisionRanking:
+    """Rank the ops by the error that each adds in `dtype`, float16 or bfloat16. `options` are those of `load`."""
+    chosen = precision(dtype, HALVES)
+    original = load(source, args, **options)
+    refuse_other_dialects(original)
+    engine = engine_for(original)
+    warn_of_stand_ins(original)
+    program, originals = widened(original)
+    inputs = arguments_of(program)
+    meter = _Meter(engine, chosen)
+    for array in ops.floats([inputs, [program.constants[value.name] for value in program.entry.captures]]):
+        meter.given(array)
+    full, low = Evaluator(program, meter, record=False), Evaluator(program, Lowered(engine, chosen), meter.keep)
+    full_steps, notes = full.steps(inputs), list[str]()
+    for _ in _until_it_fails(low.steps(inputs), meter, notes):
+        next(full_steps)
+    meter.forget()
+    for _ in full_steps:
+        pass
+    with np.errstate(all="ignore"):
+        pairs = zip(low.outputs, full.outputs, strict=False)
+        outputs = [meter.drift([ours], [theirs]) for ours, theirs in pairs] or [math.nan] * len(full.outputs)
+    rows = [(originals.get(node, node), row.as_dict()) for node, row in meter.rows.items()]
+    return PrecisionRanking(original, chosen.name, rows, outputs, notes)
+
+
+def _until_it_fails(steps: Iterator[Step], meter: _Meter, notes: list[str]) -> Iterator[None]:
+    try:
+        for step in steps:
+            meter.keep(step)
+            yield
+            meter.forget()
+    except RunError as error:
+        notes.append(f"The run at low precision stopped early: {' '.join(str(error).split())}")
+
+
+@dataclass
+class _Row:
+    """The worst of an op's executions."""
+
+    identity: dict[str, Any]
+    error: Error
+    note: str
+    accumulated: float = math.nan
+
+    def as_dict(self) -> dict[str, Any]:
+        counts = {key: getattr(self.error, key) for key in ("overflows", "nans", "underflows")}
+        return {**self.identity, "error": self.error.size, "accumulated": self.accumulated, **counts, "note": self.note}
+
+
+class _Meter(Watcher):
+    """Runs the program as declared, and measures each op against the low run, which is one step ahead."""
+
+    def __init__(self, engine: Executor, dtype: np.dtype) -> None:
+        super().__init__(engine)
+        self.rows: dict[Node, _Row] = {}
+        self._dtype, self._masks = dtype, Masks()
+        self._low: dict[Path, tuple[Node, Sequence[Any]]] = {}
+        self._bytes = 0
+        self._given: dict[int, np.ndarray] = {}  # The storages of inputs and weights that are beyond the range.
+
+    def given(self, array: np.ndarray) -> None:
+        self._masks.learn_from(array)
+        if exceeds(array, self._dtype):
+            self._given[id(storage.root(array))] = array
+
+    def keep(self, step: Step) -> None:
+        if len(step.path) == 1 or self._bytes < _INNER_BYTES:
+            self._low[step.path] = step.node, step.outputs
+            self._bytes += sum(each.nbytes + 1000 for each in ops.arrays(step.outputs))
+
+    def forget(self) -> None:
+        self._low, self._bytes = {}, 0
+
+    def drift(self, low: Sequence[Any], full: Sequence[Any]) -> float:
+        return measure(ops.arrays(self._rounded(low)), ops.arrays(full), self._dtype, self._masks).size
+
+    def look(self, call: Call, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        node, made = call.node, made_by(call.node, operands, results)
+        if node.role == "constant":
+            for array in ops.floats(results):
+                self.given(array)
+        if is_plumbing(node) or not made:
+            return
+        self._masks.learn_at(node, call.operands, made[0])
+        error, note = self._alone(call, made)
+        row = self.rows.setdefault(node, _Row(identify(node, made), error, note))
+        if error > row.error:
+            row.error, row.note = error, note
+        twin, low = self._low.get(call.context.path, (None, ()))
+        if twin is node and not self._is_weight(call, made):
+            row.accumulated = float(np.fmax(row.accumulated, self.drift(low, results)))
+
+    def _is_weight(self, call: Call, made: Sequence[np.ndarray]) -> bool:
+        """A view of a large one is the same memory in both runs, and measuring it would copy it several times."""
+        low = ops.arrays(self._low[call.context.path][1])
+        return any(
+            each.size > _LARGE and np.may_share_memory(each, twin) for each, twin in zip(made, low, strict=False)
+        )
+
+    def _alone(self, call: Call, full: list[np.ndarray]) -> tuple[Error, str]:
+        node, tensors, dtype = call.node, ops.floats(call.operands), self._dtype
+        moves = ops.moves_data(node, call.operands)
+        if not tensors and not ops.floats(full):
+            return Error(), ""
+        if moves and not node.writes and {*map(_root, full)} <= {*map(_root, tensors)}:
+            return Error(), ""
+        spoiled = [self._overflowed(each) for each in tensors]
+        inherits = any(each is not None for each in spoiled)
+        note = "an operand has already overflowed" * inherits
+        if moves:
+            fits = inherits or not any(exceeds(each, dtype) for each in full)
+            error = Error() if fits else measure(self._rounded(full), full, dtype, self._masks)
+            return (error, self._describe(error, tensors)) if error.overflows else (Error(), note)
+        # What an earlier op could not hold stays exact here, for that error is the earlier op's.
+        count = len(ops.floats(call.operands[: data_operands(node, call.operands)]))
+        read = [*self._rounded(tensors[:count]), *tensors[count:]]
+        read = [a if at is None else np.where(at, b, a) for a, b, at in zip(read, tensors, spoiled, strict=True)]
+        try:
+            low = self._rounded(call.on(read))
+        except Exception as failure:
+            reason = str(failure) if isinstance(failure, IrrunError) else summarize(failure)
+            return Error(math.inf), f"fails on rounded operands: {reason}"
+        excused = None
+        if inherits:
+            hidden = [np.zeros((), bool) if at is None else at for at in spoiled]
+            alone = self._rounded(call.without(hidden, ops.floats(low)))
+            excused = [~np.isfinite(a) & np.isfinite(b) for a, b in zip(ops.floats(low), alone, strict=True)]
+        error = measure(low, full, dtype, self._masks, excused)
+        if error.size and not ops.floats(full):
+            return error, "the error is the share of elements that change"
+        return error, "; ".join(filter(None, (self._describe(error, tensors), note)))
+
+    def _overflowed(self, array: np.ndarray) -> np.ndarray | None:
+        """The elements that the op which made `array` could not hold. Inputs and weights have no such op."""
+        if _root(array) in self._given or not exceeds(array, self._dtype):
+            return None
+        where = np.isinf(rounded(array, self._dtype)) & np.isfinite(array) & ~self._masks.of(array)
+        return where if where.any() else None
+
+    def _describe(self, error: Error, operands: Sequence[np.ndarray]) -> str:
+        counts = {"overflow": error.overflows, "become NaN": error.nans, "underflow to zero": error.underflows}
+        parts = [f"{count:,} element(s) {what}" for what, count in counts.items() if count]
+        if error.size == math.inf:
+            if any(_root(each) in self._given and np.isinf(rounded(each, self._dtype)).any() for each in operands):
+                parts.append("an input or weight does not fit")
+            elif any(((rounded(each, self._dtype) == 0) & (each != 0)).any() for each in operands):
+                parts.append("part of an operand underflows to zero")
+        return "; ".join(parts)
+
+    def _rounded(self, values: Sequence[Any]) -> list[Any]:
+        return ops.mapped(lambda array: rounded(array, self._dtype), list(values))
+
+
+def _root(array: np.ndarray) -> int:
+    return id(storage.root(array))

@@ -1,0 +1,113 @@
+"""Inductor, through the switches of torch's own `CompilerBisector`.
+
+Its loop would run inside one process and take any failure for the one sought. So irrun sets its variables one compile
+at a time, judges each as it does any other, and survives a crash. That also leaves no state of it on the disk.
+"""
+
+from __future__ import annotations
+
+import bisect
+import json
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ..._compilers.compiler import Steps
+from ..._graph.program import Program
+from ..._runner.outcome import Outcome
+from ..._runner.session import Session
+from ..._support.scratch import require_room
+from .found import FoundPass
+from .live import Live
+
+_LIST = """\
+from torch._inductor.compiler_bisector import BACKENDS
+result = {backend: [vars(each) for each in subsystems] for backend, subsystems in BACKENDS.items()}"""
+
+_SWITCH = """\
+import json, os
+from torch._inductor import compiler_bisector as bisector
+os.environ.update({variables})
+bisector.get_env_val.cache_clear()
+bisector.subsystem_call_counter.clear()
+disable = vars(bisector).setdefault("_unrecorded", bisector.CompilerBisector.disable_subsystem)
+
+def recorded(backend, subsystem, debug_info=None):
+    with open({record!r}, "a") as file:
+        print(json.dumps([subsystem, debug_info() if debug_info else ""]), file=file)
+    return disable(backend, subsystem, debug_info)
+
+bisector.CompilerBisector.disable_subsystem = staticmethod(recorded)"""
+
+_STAGES = {
+    "eager": "Dynamo's tracing",
+    "aot_eager": "AOTAutograd",
+    "inductor": "Inductor's scheduling or code generation",
+}
+
+
+def search(live: Live) -> FoundPass:
+    ladder, outcome = live.session.evaluate(live.program, [("compile", _LIST)])
+    if not outcome.ok:
+        return live.unnamed("This release of torch has no CompilerBisector.")
+    right = ""
+    for backend, subsystems in ladder.items():
+        if backend.endswith("crossref"):  # It only checks fake tensors, and has failures of its own.
+            continue
+        outcome, applied = _compile(live, backend)
+        if outcome._clears(live.outcome):
+            right = f"It is right with backend={backend!r}. "
+        elif outcome.stage == live.outcome.stage or backend == "inductor":
+            found = next(filter(None, (_in_subsystem(live, backend, each, applied) for each in subsystems)), None)
+            reason = f"{right}It fails with backend={backend!r}, and no switch of torch's bisector cures that"
+            return found or live.unnamed(
+                f"{reason}, which leaves {_STAGES.get(backend, 'its partitioner')}.", [backend]
+            )
+    return live.unnamed("The failure goes away under torch's bisector, which bypasses Inductor's caches.")
+
+
+def _in_subsystem(live: Live, backend: str, subsystem: dict[str, Any], applied: list[list[str]]) -> FoundPass | None:
+    if field := subsystem.get("config_field"):
+        config = {**(live.session.backend.options.get("config") or {}), field: subsystem["config_value"]}
+        if backend == "inductor" and not live.session.backend.options.get("mode") and live.is_cured(config=config):
+            return FoundPass(field, f"config={config} cures it.", live.outcome)
+        return None
+    name = subsystem["name"]
+    steps = [step for owner, step in applied if owner == name]
+
+    @cache
+    def up_to(last: int) -> Outcome:
+        return _compile(live, backend, name, last)[0]
+
+    if not steps or not up_to(-1)._clears(live.outcome):
+        return None
+    last = bisect.bisect_left(range(len(steps) - 1), True, key=lambda index: not up_to(index)._clears(live.outcome))
+    reason = (
+        f"Disabling this part of {backend} cures it. The program is right up to its step {steps[last]} "
+        f"(number {last} of {len(steps)}, from 0) and wrong with it."
+    )
+    if name == "lowerings":
+        reason += " An op that is not lowered is not fused either, so the fault may be in a fusion with it."
+    return FoundPass(name, reason, live.outcome)
+
+
+def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tuple[Outcome, list[list[str]]]:
+    """With `subsystem` disabled after its step number `last`. Also gives the steps of all subsystems, in order."""
+    chosen, record = live.session.backend, live.scratch / "steps.jsonl"
+    variables = {"TORCH_BISECT_BACKEND": backend, "TORCH_BISECT_SUBSYSTEM": subsystem, "TORCH_BISECT_MAX": str(last)}
+    switch = _SWITCH.format(variables=variables, record=str(record))
+
+    def steps(program: Program, **options: Any) -> Steps:
+        return [("prepare", switch), *chosen._recipe.steps(program, **options)]
+
+    # A worker that starts with this variable has the bisector on, and is never shared with an ordinary compile.
+    recipe = replace(chosen._recipe, steps=steps, environ=lambda **_: {"TORCH_BISECT_BACKEND": "inductor"})
+    options = {
+        name: value for name, value in chosen.options.items() if backend == "inductor" or name not in ("config", "mode")
+    }
+    record.write_text("")
+    with Session(replace(chosen, options=options, _recipe=recipe), live.program, live.session.poll) as session:
+        session.on_retry = lambda: record.write_text("")
+        outcome = session.check(live.program)
+    require_room()
+    return outcome, [json.loads(line) for line in record.read_text().splitlines()]

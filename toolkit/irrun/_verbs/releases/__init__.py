@@ -1,0 +1,1 @@
+"""`find_release`: the release of a package in which a failure came or went."""

@@ -1,0 +1,1 @@
+"""`step`: a run that can be walked op by op."""

@@ -1,0 +1,251 @@
+"""`step`: a run that can be walked op by op, backwards too, and whose values can be changed on the way."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ..._engine.evaluator import Step
+from ..._engine.places import Iterations, Level, names_of
+from ..._engine.trace import warn_of_stand_ins
+from ..._formats.load import load
+from ..._graph.model import Node
+from ..._graph.program import Program
+from ..._support.errors import IrrunError, RunError
+from .breakpoints import Breakpoint, Execution, Predicate, Tests, checked
+from .cursor import Cursor, move
+from .editing import changes_with, copies
+from .replay import Replay
+
+
+class Stepper(Cursor):
+    """Stands on one op, which has been executed: `inputs` and `outputs` are its values.
+
+    Each move returns the new `node`. Past the last op `node` is None, `done` is true, and `outputs` are the program's.
+    A call or a loop that fails can be entered, and walked as far as the op that fails in it.
+    """
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._breakpoints: tuple[Breakpoint, ...] = ()
+        self._tests = Tests(program)
+        self._start()
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The current op's operands, as they were before it ran."""
+        step = self._replay.with_values(self._path)
+        return copies(step.inputs if step else self._replay.arguments)
+
+    @property
+    def outputs(self) -> list[Any]:
+        step = self._replay.with_values(self._path)
+        if step and not step.finished:
+            raise RunError(self._replay.failure)
+        return copies(step.outputs if step else self._replay.results)
+
+    @property
+    def done(self) -> bool:
+        return self.node is None
+
+    @property
+    def depth(self) -> int:
+        """How many calls, branches and loop bodies the current op is inside."""
+        return len(self._path) - 1
+
+    @property
+    def stack(self) -> list[Level]:
+        """Those calls, branches and loops, outermost first: each `node`, `function`, `iteration` and `iterations`."""
+        return self._stack(self._path)
+
+    @property
+    def iteration(self) -> int | None:
+        """That of the innermost loop, counting from 1. None outside any loop."""
+        numbers = [loop.number(position) for _, loop, position in self._holders(self._path) if loop.starts]
+        return numbers[-1] if numbers else None
+
+    @property
+    def breakpoints(self) -> tuple[Breakpoint, ...]:
+        return self._breakpoints
+
+    @property
+    def hit(self) -> Breakpoint | None:
+        """The breakpoint that `resume` stopped at, until the next move."""
+        return self._stop[0] if self._stop else None
+
+    @property
+    def edited(self) -> list[str]:
+        """The names of the values that have been set."""
+        changes = (*self._replay.edits.values(), *self._replay.overrides.values())
+        return list(dict.fromkeys(name for each in changes for name in each))
+
+    @move
+    def next(self) -> Node | None:
+        """Go to the next op, over any call, branch or loop."""
+        path = self._following(self._path)
+        if (step := self._replay.at(path)) and not step.finished:
+            raise RunError(self._replay.failure)
+        return self._go(path)
+
+    @move
+    def back(self) -> Node | None:
+        """Go to the previous op, or from the start of a call, branch or loop to the op that holds it."""
+        return self._go(self._previous(self._path))
+
+    @move
+    def into(self) -> Node | None:
+        """Enter the current op's call, branch or loop; where it has none, as `next`."""
+        return self._go(self._deeper(self._path))
+
+    @move
+    def out(self) -> Node | None:
+        """Return to the op that holds this call, branch or loop; outside any, run to the end."""
+        return self._go(self._path[:-1] or (len(self.program.nodes),))
+
+    @move
+    def next_iteration(self) -> Node | None:
+        """Go to this op in the innermost loop's next iteration, or after the last to the op that follows the loop."""
+        holder, iterations, number = self._required_loop()
+        return self.go_to_iteration(number + 1) if number < iterations.count else self._go(self._following(holder.path))
+
+    @move
+    def previous_iteration(self) -> Node | None:
+        """Go to this op in the iteration before, or from the first to the loop itself."""
+        holder, _, number = self._required_loop()
+        return self.go_to_iteration(number - 1) if number > 1 else self._go(holder.path)
+
+    @move
+    def go_to_iteration(self, number: int) -> Node | None:
+        """Go to this op in an iteration of the innermost loop, counting from 1."""
+        holder, iterations, _ = self._required_loop()
+        if not hasattr(number, "__index__") or not 1 <= number <= len(iterations.starts):
+            raise IrrunError(f"{holder.name} runs {iterations.count:,} time(s), so it has no iteration {number!r}.")
+        return self._stand_on(self._counterpart(iterations.steps(holder, number)))
+
+    @move
+    def go_to(self, node: Node | str) -> Node | None:
+        """Go forwards or back to a node: in this call or iteration if it runs there, else where it first runs."""
+        node = self._directory.node(node)
+        if step := self._nearest(node):
+            return self._stand_on(step)
+        raise IrrunError(self._replay.failure or f"{node.describe()} does not run as a step on these inputs.")
+
+    @move
+    def run_until(self, target: str | Predicate) -> Node | None:
+        """Go on to the next op that matches, also inside calls, branches and loops, or else to the end.
+
+        `target` is the name of a node, a value, an op or a called function, or a function of an `Execution`.
+        """
+        if not callable(target) and not isinstance(target, str):
+            raise IrrunError(f"run_until takes a name or a function, not a {type(target).__name__}.")
+        name = None if callable(target) else self._directory.known(target)
+        is_here = self.node is not None and not self.depth and self.node.name == name
+        for step in self._onward(from_here=is_here or not self._moved):
+            full = self._replay.with_values(step.path) if callable(target) and step.finished else None
+            if callable(target) and full and target(Execution._of(full, self.iteration)):
+                break
+            if name is not None and name in names_of(step.node):
+                break
+        return self.node
+
+    @move
+    def resume(self) -> Node | None:
+        """Go on to the next breakpoint, also inside calls, branches and loops, or else to the end.
+
+        If a condition raises, so does this, and the stepper stands on the op where it did.
+        """
+        tests = [(point, self._tests.of(point, self._replay)) for point in self._breakpoints if point.enabled]
+        if not tests and not self._replay.reached((len(self.program.nodes),)) and not self._replay.failure:
+            return self._go((len(self.program.nodes),))
+        for step in self._onward(from_here=not self._moved):
+            iteration = self.iteration
+            for point, test in tests:
+                if reason := test(step, iteration):
+                    self._stop = point, reason
+                    return self.node
+        return None
+
+    @move
+    def restart(self) -> Node | None:
+        """Go back to the first op and drop all edits. The breakpoints stay."""
+        replay = Replay(self.program, self._tick, {}, {}) if self.edited else self._replay
+        replay.at((0,))
+        self._switch_to(replay)
+        self._path, self._moved = (0,), False
+        return self.node
+
+    def interrupt(self) -> None:
+        """From another thread, stop the move in progress after the op that it is at. That move then raises."""
+        self._interrupted = True
+
+    @move
+    def set(self, name: str, array: Any, index: Any = None) -> None:
+        """Replace a value from here on, or its part at a NumPy `index`. `array` may be a function of what was there.
+
+        If the current op reads the value, the op is executed again. Where the program changes the value's storage in
+        place, so does this, and its views see the change.
+        """
+        step = self._replay.at(self._path)
+        if step is None:
+            raise IrrunError("The program has ended. Go back before changing a value.")
+        changes = changes_with(self._replay, step, self._directory.home(step.node), name, array, index)
+        replay = Replay(self.program, self._tick, *changes, self._path)
+        replay.at(self._path)
+        if replay.fails_within(self._path) and not self._replay.fails_within(self._path):
+            raise RunError(replay.failure)
+        self._switch_to(replay)
+
+    def add_breakpoint(
+        self,
+        node: Node | str | None = None,
+        *,
+        op: str | None = None,
+        nan: bool = False,
+        mismatch: Any = False,
+        condition: str | Predicate | None = None,
+    ) -> Breakpoint:
+        """Make `resume` stop at each op of which all that is given holds.
+
+        `node` is named as for `run_until`. `op` is an op type, whole or in part: `aten.add.Tensor`, `aten.add`, `add`.
+        `nan` is for an op that makes a NaN or an infinity. `mismatch` is a `Comparison`, or True for that of `compare`.
+        `condition` is a predicate as for `run_until`, or an expression over `name`, `op`, `node`, `origin`, `inputs`,
+        `outputs`, `output` (the first) and `iteration`.
+        """
+        point = checked(Breakpoint(node, op, nan, mismatch, condition), self._directory)  # type: ignore[arg-type]
+        points = [point if each == point else each for each in self._breakpoints]
+        self._set_breakpoints(points + [point] * (point not in points))
+        return point
+
+    def enable_breakpoint(self, breakpoint: Breakpoint, enabled: bool = True) -> None:
+        """Switch a breakpoint on or off."""
+        self._require(breakpoint)
+        self._set_breakpoints([replace(p, enabled=enabled) if p == breakpoint else p for p in self._breakpoints])
+
+    def remove_breakpoint(self, breakpoint: Breakpoint) -> None:
+        self._require(breakpoint)
+        self._set_breakpoints([point for point in self._breakpoints if point != breakpoint])
+
+    def __repr__(self) -> str:
+        return f"<Stepper at {self.node.describe() if self.node else 'the end'}>"
+
+    def _start(self) -> None:
+        self._replay.at(self._path)
+
+    def _set_breakpoints(self, points: list[Breakpoint]) -> None:
+        self._breakpoints = tuple(points)
+
+    def _require(self, breakpoint: Breakpoint) -> None:
+        if breakpoint not in self._breakpoints:
+            raise IrrunError(f"{breakpoint!r} is not one of this stepper's `breakpoints`.")
+
+    def _required_loop(self) -> tuple[Step, Iterations, int]:
+        if loop := self._loop():
+            return loop
+        raise IrrunError(f"{self.node.describe() if self.node else 'The end of the program'} is in no loop.")
+
+
+def step(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Stepper:
+    """Start stepping through `source` on irrun's own engine, at its first op. `options` are those of `load`."""
+    program = load(source, args, device=device, **options)
+    warn_of_stand_ins(program)
+    return Stepper(program)

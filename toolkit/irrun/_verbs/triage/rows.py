@@ -1,0 +1,96 @@
+"""What became of one case, and which op that is about."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ..._graph.analysis import Dependencies
+from ..._graph.program import Program
+from ..._graph.roles import essential_ops
+from ..._runner.diagnostics import unquoted
+from ..._runner.fingerprint import headline
+from ..._runner.outcome import UNKNOWN, Outcome
+
+SKIPPED = "skipped"
+NO_FAILURE = ("ok", SKIPPED, UNKNOWN)  # The stages of a row at which the compiler is not at fault.
+_KEPT = 4000  # Characters of a message, and of a log.
+_QUOTED_OP = re.compile(r"""['"]([a-z_][a-z\d_]*(?:\.\w+)+)['"] op\b|\bop(?:eration)?:? ['"](\w+(?:\.\w+)+)['"]""")
+# They hold or end a body, or stand for another op, so a message that names one says nothing of what failed.
+_STRUCTURE = ("builtin.", "func.", "util.", "hal.executable", "vm.module", "torch.operator", "torch.constant.")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`setup` is the digest of the backend as it was installed for programs of `format`."""
+
+    stage: str
+    fingerprint: str = ""
+    op: str = ""
+    message: str = ""
+    log: str = ""
+    ops: int = 0
+    seconds: float = 0.0
+    reference: str = ""
+    inputs_generated: bool = False
+    entry: str = ""
+    format: str = ""
+    setup: str = ""
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Row | None:
+        blank = cls("")
+        values: dict[str, Any] = {field.name: record.get(field.name) for field in fields(cls)}
+        is_whole = all(type(value) is type(getattr(blank, name)) for name, value in values.items())
+        return cls(**values) if is_whole else None
+
+
+def row_of(program: Program, outcome: Outcome, reference: str) -> Row:
+    op = _op(program, outcome) if outcome._failed else ""
+    # A wrong number comes with no words of the compiler's, so only its op tells it from an unrelated one.
+    fingerprint = f"{outcome.fingerprint} | {op}" if op and outcome.stage == "mismatch" else outcome.fingerprint
+    return Row(
+        outcome.stage,
+        fingerprint,
+        op,
+        _shortened(outcome.message),
+        _shortened(outcome.log) if outcome._failed else "",
+        ops=len(essential_ops(program)),
+        reference=reference,
+        inputs_generated=program.inputs_generated,
+        format=program.format,
+    )
+
+
+def _op(program: Program, outcome: Outcome) -> str:
+    """The op that the message names, or the only kind that can be at fault. Nothing, rather than a guess."""
+    if outcome._wrong:
+        needed = Dependencies(program.entry).ancestors({outcome._wrong[0].value.name})
+        nodes = tuple(node for position, node in enumerate(program.nodes) if position in needed)
+        program = replace(program, entry=replace(program.entry, nodes=nodes))
+    kinds = set(essential_ops(program))
+    if outcome.stage != "mismatch":
+        text = _said(outcome.message)
+        quoted = ("".join(match) for match in _QUOTED_OP.findall(text))
+        if named := next((op for op in quoted if not op.startswith(_STRUCTURE)), None):
+            return named
+        kinds = {op for op in kinds if _is_named(op, text)} or kinds
+    return kinds.pop() if len(kinds) == 1 else ""
+
+
+def _is_named(op: str, text: str) -> bool:
+    """A bare `add` may be plain English. Within a sentence, ONNX's capitals set its names apart."""
+    short = op.rpartition(".")[2]
+    bare = rf"|(?<=[\w,] ){re.escape(short)}\b|\b{re.escape(short)}\(\d" if op.startswith("onnx.") else ""
+    return bool(re.search(rf"\b{re.escape(op)}(?!\.?\w){bare}", text))
+
+
+def _said(message: str) -> str:
+    """The first complaint alone, without the lines of the program that it quotes."""
+    return unquoted(re.split(r"(?<=\S) \S+:\d+:\d+: error: ", headline(message))[0], message)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _KEPT else f"{text[: _KEPT * 3 // 4]}\n[...]\n{text[-_KEPT // 4 :]}"

@@ -1,0 +1,181 @@
+"""`triage`: hand the cases to an executor, a few at a time, and journal each result as it comes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
+from pathlib import Path
+from typing import Any
+
+from ..._runner.plan import Plan, Unusable
+from ..._search.progress import Printer, Progress
+from ..._support import quota as _quota
+from ..._support.errors import IrrunError, summarize
+from ..._support.files import NoRoom, cache_folder
+from . import cases, job
+from .journal import VERSION, Journal
+from .result import Triage
+from .rows import NO_FAILURE, SKIPPED, Row
+
+_MOST_THREADS = 4  # Compilers start threads of their own.
+_RULE = "r2"  # Names the cache's journals, so that no answer is taken from another rule of what is right.
+
+
+def triage(
+    paths: Any,
+    *,
+    backend: Any,
+    executor: Any = None,
+    workers: int | None = None,
+    journal: str | os.PathLike[str] | None = None,
+    resume: bool = True,
+    progress: bool | Callable[[Progress], None] = True,
+) -> Triage:
+    """Check every case in `paths` on a backend, and group the failures.
+
+    `paths` is a folder, a glob or a list of those. `executor` is any `concurrent.futures` executor or a Dask `Client`;
+    `workers` is how many cases run at a time. Results go to `journal`, a file in irrun's cache unless named, and the
+    same call goes on from there unless `resume=False`. An interrupt returns what is done, marked `partial`.
+    """
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise IrrunError(f"workers is a positive number, or None; not {workers!r}.")
+    if not (executor is None or hasattr(executor, "submit")):
+        raise IrrunError(f"executor is a concurrent.futures executor or a Dask Client; not {repr(executor)[:80]}.")
+    if not isinstance(journal, str | os.PathLike | None):
+        raise IrrunError(f"journal is the path of a file; not {journal!r}.")
+    plan, found = Plan.of(backend), cases.find(paths)
+    path = cache_folder() / "triage" / f"{plan.digest}.{_RULE}.v{VERSION}.jsonl" if journal is None else Path(journal)
+    tell = progress if callable(progress) else Printer() if progress else lambda _: None
+    run = _Run(plan, found, Journal(path.expanduser().absolute(), journal is not None), resume, tell)
+    stopped = ""
+    try:
+        with _executor(executor, workers) as (chosen, width):
+            run.through(chosen, width)
+    except KeyboardInterrupt:
+        stopped = "interrupted"
+    except (BrokenExecutor, CancelledError, NoRoom) as error:
+        is_full = isinstance(error, NoRoom)
+        if is_full and not run.rows:
+            raise
+        stopped = f"the disk is full ({error})" if is_full else f"the executor gave up ({summarize(error)})"
+        warnings.warn(f"triage stopped early: {stopped}. Call it again to go on.", stacklevel=2)
+    except Unusable as error:
+        raise IrrunError(str(error)) from None
+    label = plan.name or "each format's default backend"
+    result = Triage(found, run.rows, run.reused, label, run.journal.path, stopped, backend)
+    run.report(result.summary, final=True)
+    return result
+
+
+@contextlib.contextmanager
+def _executor(given: Any, workers: int | None) -> Iterator[tuple[Executor, int]]:
+    """The executor, and how many cases it may hold at once: with one waiting for each that runs, it never idles."""
+    cores = _quota.workers()
+    if given is None:
+        with ThreadPoolExecutor(count := workers or min(cores, _MOST_THREADS), "irrun-triage") as pool:
+            yield pool, count
+        return
+    executor = given.get_executor(pure=False) if hasattr(given, "get_executor") else given
+    if workers is None and (nthreads := getattr(getattr(executor, "_client", None), "nthreads", None)):
+        with _refusals():
+            cores = max(cores, sum(nthreads().values()))
+    yield executor, workers or 2 * getattr(executor, "_max_workers", cores)
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    """Each kind of executor has its own exception for having been shut down."""
+    try:
+        yield
+    except Exception as error:
+        raise BrokenExecutor(str(error)) from error
+
+
+class _Run:
+    def __init__(
+        self, plan: Plan, found: Mapping[str, Path], journal: Journal, resume: bool, tell: Callable[[Progress], None]
+    ) -> None:
+        self.journal = journal
+        self.rows: dict[str, Row] = {}
+        self.reused: set[str] = set()
+        self._plan, self._cases, self._resume, self._tell = plan, found, resume, tell
+        self._pending: dict[Future[Row], tuple[str, str]] = {}
+        self._setups: dict[str, str] = {}
+        self._started = time.monotonic()
+
+    def through(self, executor: Executor, width: int) -> None:
+        try:
+            for name, path in self._cases.items():
+                while len(self._pending) >= width:
+                    self._collect()
+                self._start(executor, name, path)
+            while self._pending:
+                self._collect()
+        finally:
+            job.ENDED.add(self._plan.run)
+            for future in list(self._pending):
+                if not future.cancel() and future.done() and future.exception() is None:
+                    self._record(future, future.result())
+
+    def report(self, text: str, final: bool = False) -> None:
+        self._tell(Progress(text, len(self.rows) - len(self.reused), time.monotonic() - self._started, final))
+
+    def _start(self, executor: Executor, name: str, path: Path) -> None:
+        try:
+            parcel = cases.pack(path)
+        except IrrunError as error:
+            self.rows[name] = job.skipped(error)
+            return
+        for row in self.journal.rows(parcel.digest) if self._resume else ():
+            if row.setup == self._setup(executor, row.format):
+                self.rows[name] = row
+                self.reused.add(name)
+                return
+        with _refusals():
+            self._pending[executor.submit(job.examine, self._plan, parcel)] = name, parcel.digest
+
+    def _setup(self, executor: Executor, format: str) -> str:
+        """It is the executor's machines that have the compiler, so they say which release it is."""
+        if format not in self._setups:
+            with _refusals():
+                future = executor.submit(job.setup, self._plan, format)
+            try:
+                self._setups[format] = future.result()
+            except Unusable:
+                raise
+            except IrrunError:  # The row is another backend's, and this one does not take the format.
+                self._setups[format] = "none"
+        return self._setups[format]
+
+    def _collect(self) -> None:
+        # With a time limit, since `wait` does not wake for a future that an executor cancels as it shuts down.
+        wait(self._pending, 1, FIRST_COMPLETED)
+        for future in [future for future in self._pending if future.done()]:
+            try:
+                row = future.result()
+            except (Unusable, NoRoom, BrokenExecutor, CancelledError):
+                raise
+            except Exception as error:  # Dask gives up on a case under which several of its workers died.
+                row = job.skipped(error)
+            self._record(future, row)
+        failed = sum(row.stage not in NO_FAILURE for row in self.rows.values())
+        self.report(f"{len(self.rows)} of {len(self._cases)} cases, {failed} failed")
+
+    def _record(self, future: Future[Row], row: Row) -> None:
+        name, digest = self._pending[future]
+        self.rows[name] = row
+        if row.stage != SKIPPED:  # What stopped irrun may be gone next time.
+            self.journal.add(digest, row)
+        del self._pending[future]

@@ -1,0 +1,1 @@
+"""Drawings of graphs, heatmaps of tensors, and listings of source."""

@@ -1,0 +1,44 @@
+"""Draw a program: fold it, choose its boxes and edges, have Graphviz place them, and write the SVG.
+
+`index` sorts the ops into `groups`, and `folding` says which are open. `scene` makes boxes of those, and `wiring`
+edges; `layout` places them, and `svg` writes them. `draw` does all that once, and `explorer` for a live view.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+
+from ..._graph.program import Program
+from .folding import Outline
+from .index import index_of
+from .layout import lay_out
+from .marks import Marks
+from .process import Graphviz
+from .scene import Composer
+from .svg import render
+
+
+def draw(
+    program: Program,
+    *,
+    focus: Sequence[str] = (),
+    verdicts: Mapping[str, str] | None = None,
+    culprit: Collection[str] = (),
+    limit: int = 40,
+    seconds: float = 5.0,
+) -> str:
+    """The program as an SVG of about `limit` ops and folded groups. Nodes are given by name.
+
+    The nodes in `focus` and `culprit` stay unfolded; without any, the first that fails verification does. After
+    `seconds`, Graphviz gives way to a plain column.
+
+    An op's box has `data-op`, its position in `entry.walk()`; a folded group has `data-opens`, the op to see in it.
+    """
+    wanted = [*focus, *culprit] or [node.name for node in program.entry.walk() if node.problems][:1]
+    index = index_of(program, boxed=set(wanted), whole=limit * 3 // 2)
+    outline = Outline(index, Marks(verdicts or {}, frozenset(culprit)))
+    outline.begin([index.positions[name] for name in wanted if name in index.positions], limit)
+    scene = Composer(outline).whole()
+    with closing(Graphviz(seconds)) as graphviz:
+        return render(scene, lay_out(scene, graphviz))

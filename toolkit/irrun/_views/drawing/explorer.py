@@ -1,0 +1,176 @@
+"""A drawing that changes as its reader folds, searches and selects. It knows nothing of widgets."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
+
+from ..._graph.program import Program
+from ..._support.text import shorten
+from .constants import may_be_inlined
+from .finding import Finder
+from .folding import Outline
+from .groups import Group
+from .heat import Heat
+from .index import index_of
+from .layout import lay_out
+from .marks import SIGNS, WORTH_A_VISIT, Marks, css_class, spell
+from .neighbours import neighbourhood
+from .process import Graphviz
+from .scene import Composer
+from .svg import render, swatch
+from .wording import title, within
+
+_FIRST_BOXES = 32
+_USUAL_BOXES = 64  # More would make a step that needs a new layout feel slow.
+_WHOLE = 20  # A program of so few ops is drawn with all its repeats.
+
+
+class Explorer:
+    """`svg` is drawn when it is asked for, and stays the same object until something in it has to change."""
+
+    def __init__(self, program: Program, selected: str | None = None, marks: Marks | None = None) -> None:
+        self._graphviz = Graphviz()
+        self._graphviz.start()
+        self._program, self._selected = program, selected
+        self._marks = marks or Marks({}, frozenset())
+        self.repeats, self.depth = True, 0
+        self._numbers: tuple[Literal["error", "time"], Mapping[str, float]] | None = None
+        self._groups: dict[str, Group] = {}
+        self._svg = ""
+        self._build()
+
+    @property
+    def svg(self) -> str:
+        if not self._svg:
+            composer, centre = Composer(self.outline, self._heat, live=True), self.outline.current
+            if self.depth and centre >= 0:
+                scene = neighbourhood(composer, self.index, self.index.host(centre), self.depth)
+            else:
+                scene = composer.whole()
+            self._groups = {group.key: group for group, _ in self.outline.shown(self.index.root)}
+            self._svg = render(scene, lay_out(scene, self._graphviz))
+        return self._svg
+
+    @property
+    def host(self) -> list[int]:
+        """The position of the selected op, and that of the op whose box shows it."""
+        return [self.outline.current, self.index.host(self.outline.current)]
+
+    @property
+    def can_fold(self) -> bool:
+        return any(group.children for group in self.index.root.children)
+
+    @property
+    def has_repeats(self) -> bool:
+        return not self.repeats or self.index.has_repeats
+
+    def trail(self) -> list[dict[str, str]]:
+        """The open frames around the selected op, outermost first, whose headings are often out of sight."""
+        frames, outer = [], ""
+        for group, is_open in self.outline.shown(self.index.root):
+            if is_open and self.outline.current in group:
+                text = within(group.module, outer) or title(group, self.index)
+                frames.append({"key": group.key, "text": shorten(text, 40)})
+                outer = group.module or outer
+        return frames
+
+    def legend(self) -> list[dict[str, str]]:
+        """For each colour, a small SVG and its meaning."""
+        if self._heat:
+            if self._heat.of(0, len(self.index.nodes)) is None:
+                return [{"text": "Not measured yet"}]
+            return [{"swatch": swatch(f"heat-{i}"), "text": text} for i, text in enumerate(self._heat.legend)]
+        marks = [mark for mark in SIGNS if self._counts[mark]]
+        if not marks:
+            return [{"text": "No op is marked"}]
+        return [{"swatch": swatch(css_class(m)), "text": f"{spell(m)} {self._counts[m]:,}", "mark": m} for m in marks]
+
+    def select(self, name: str | None) -> None:
+        position = -1 if name is None else self.index.positions[name]
+        self._selected, moved = name, position != self.outline.current
+        self.outline.current = position
+        if position >= 0 and not self.outline.shows(position):
+            self.outline.reveal(position, _USUAL_BOXES)
+            self._svg = ""
+        elif self.depth and moved:
+            self._svg = ""
+
+    def mark(self, marks: Marks) -> None:
+        if marks == self._marks:
+            return
+        news, self._marks = marks.culprit - self._marks.culprit, marks
+        if self._blamed_constants() != self._boxed:
+            return self._build()
+        self.outline.mark(marks)
+        self._recount()
+        if news:
+            self.outline.begin(self._focus(), 0)
+
+    def colour(self, kind: Literal["error", "time"] | None, values: Mapping[str, float]) -> None:
+        """Without a `kind`, by verdict."""
+        self._numbers = (kind, values) if kind else None
+        self._heat, self._svg = Heat(kind, self.index, values) if kind else None, ""
+
+    def unfold(self, key: str) -> str:
+        """Returns the key of the frame that opened, or nothing for a key of an earlier drawing."""
+        if key not in self._groups:
+            return ""
+        self._svg = ""
+        return self.outline.unfold(self._groups[key]).key
+
+    def fold(self, key: str) -> str:
+        """Returns the key of the box that takes the frame's place: a twin joins its neighbours."""
+        if (group := self._groups.get(key)) is None:
+            return ""
+        self.outline.fold(group)
+        self._svg = ""
+        boxes = (each for each, is_open in self.outline.shown(self.index.root) if not is_open and group.start in each)
+        return next(boxes, group).key
+
+    def fold_all(self) -> None:
+        self.outline.fold(self.index.root)
+        while len(shown := [group for group, is_open in self.outline.shown(self.index.root) if not is_open]) == 1:
+            if shown[0].kind != "holder":  # A main function that only calls another would be one box.
+                break
+            self.outline.opened.add(shown[0])
+        self._svg = ""
+
+    def show_repeats(self, once: bool) -> None:
+        self.repeats = once
+        self._build()
+
+    def show_neighbours(self, depth: int) -> None:
+        """Only the ops within `depth` edges of the selected one, or with 0 the whole graph."""
+        self.depth, self._svg = depth, ""
+        self.select(self._selected)
+
+    def find(self, query: str) -> list[int]:
+        return self._finder.find(query, self._marks)
+
+    def close(self) -> None:
+        self._graphviz.close()
+
+    def _build(self) -> None:
+        self._boxed = self._blamed_constants()
+        self.index = index_of(self._program, self._boxed, _WHOLE if self.repeats else float("inf"))
+        self.outline, self._finder = Outline(self.index, self._marks), Finder(self.index)
+        self.outline.current = -1 if self._selected is None else self.index.positions[self._selected]
+        self.outline.begin(self._focus(), _FIRST_BOXES)
+        self.colour(*self._numbers or (None, {}))
+        self._recount()
+
+    def _recount(self) -> None:
+        self._counts, self._svg = Counter(map(self._marks.of, self.index.nodes)), ""
+
+    def _focus(self) -> list[int]:
+        blamed = sorted(self.index.positions[name] for name in self._marks.culprit if name in self.index.positions)
+        return [self.outline.current] * (self.outline.current >= 0) + blamed
+
+    def _blamed_constants(self) -> set[str]:
+        """A constant has a box, and so a mark, only if something is wrong with it."""
+        names = {name for name, verdict in self._marks.verdicts.items() if verdict in WORTH_A_VISIT}
+        names |= self._marks.culprit
+        nodes = self._program.entry.walk() if names else ()
+        return {node.name for node in nodes if node.name in names and may_be_inlined(node)}
