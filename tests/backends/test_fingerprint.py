@@ -1,6 +1,6 @@
 import pytest
 
-from irrun._runner.fingerprint import headline, mask, of_crash, of_tool
+from irrun._runner.diagnostics import headline, mask, of_crash, of_tool
 
 SAME = [
     ("Node number 7 (STABLEHLO_SCATTER) failed", "Node number 112 (STABLEHLO_SCATTER) failed"),
@@ -98,6 +98,6 @@ def test_a_tools_crashes_differ_by_their_top_native_frame():
     def fingerprint(function):
         frames = ["llvm::sys::PrintStackTrace(int)", "(/lib/libc.so.6+0x3c050)", f"{function}(int) A.cpp:0:0", "main"]
         dump = "".join(f" #{index} 0x7f0{index} {frame}\n" for index, frame in enumerate(frames))
-        return of_crash("SIGSEGV", "compile", f"Stack dump:\n0.\tProgram arguments: tool\n{dump}")
+        return of_crash("SIGSEGV", "compile", f"Stack dump:\n0.\tProgram arguments: tool\n{dump}").fingerprint
 
     assert fingerprint("mlir::fold") == "crash | SIGSEGV | compile | mlir::fold"

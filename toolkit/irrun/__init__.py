@@ -22,7 +22,7 @@ if _typing.TYPE_CHECKING:
     from ._formats.load import load, load_all
     from ._graph.model import Function, Node, Origin, Value
     from ._graph.program import Program
-    from ._runner.outcome import Outcome
+    from ._judge.outcome import Outcome
     from ._search.culprit import Culprit
     from ._search.culprits import Culprits
     from ._search.explain.explanation import Explanation
@@ -68,7 +68,7 @@ _HOMES = {
     "NanFinding": "_verbs.numerics.nan_result",
     "Node": "_graph.model",
     "Origin": "_graph.model",
-    "Outcome": "_runner.outcome",
+    "Outcome": "_judge.outcome",
     "Place": "_search.places",
     "PrecisionRanking": "_verbs.numerics.ranking_result",
     "Program": "_graph.program",

@@ -1,8 +1,15 @@
-"""What MLIR, XLA, ONNX Runtime and other tools print when they fail, without the program that they quote."""
+"""Read what compilers print when they fail, and make a `Failure` of it.
+
+The same bug must read the same in a model of a thousand ops and in one of a single op, so whatever a message quotes
+of the program is left out.
+"""
 
 from __future__ import annotations
 
+import os
 import re
+
+from .._judge.failure import Failure, Raised
 
 # The likeliest first.
 _ERROR_LINES = [
@@ -56,6 +63,74 @@ _MALFORMED = re.compile(
 _NATIVE_FRAME = re.compile(r"^ *#?\d+ +(?:\S+ +)?0x[0-9a-f]+ +(?!\(/)(\S.*)", re.MULTILINE)
 _HANDLING = re.compile(r"^llvm::sys::|SignalHandler|^_*(?:GI_|pthread_kill|restore_rt|sigtramp|g?signal|raise|abort)")
 
+# From here on a message quotes the graph or gives advice, and no longer says what went wrong.
+_BOILERPLATE = re.compile(
+    r"While executing |Original traceback|Set TORCHDYNAMO_VERBOSE|from user code|Traceback \(most recent call last\)"
+    r"|^\s*(?:Command:|Output:|args\[\d+\]:|graph\(\):|def forward\()",
+    re.MULTILINE,
+)
+_FAILED_CHECK = re.compile(
+    r"Check failed|Assertion|assert|what\(\):|LLVM ERROR|UNREACHABLE|panicked|\bFATAL\b|^F\d{4} "
+)
+_STACK = re.compile(r"Fatal Python error|Check failure stack trace|^Stack dump", re.MULTILINE)
+_TOP_FRAME = re.compile(r'^Current thread .*\n\s+File "(.+)", line \d+ in (\S+)', re.MULTILINE)
+_GENERATED = re.compile(r"^<|torchinductor|ipykernel_\d+")
+
+_MASKS = [
+    (re.compile(pattern), mask)
+    for pattern, mask in (
+        (r"(?<![\w.])(?:\.{0,2}/[\w.+@-]+){2,}", "<path>"),
+        (r"\b0x[0-9a-fA-F]+\b|\b(?=[a-z]*\d)[0-9a-z]{24,}\b", "#"),
+        (r"loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)", "loc"),
+        (r"%[\w.#]+|\b(?:node|p|b|c)_\w+", "<name>"),
+        (r"""(?i)\b((?:name|input|operand|tensor)[:=]? ?)(['"]).*?\2""", r"\1<name>"),
+        (r"\b(?:n|s|u|x|in_ptr|out_ptr|buf|tmp|arg|args_|op|val_|primals_|output_|input_)\d+(?:_\d+)*\b", "<name>"),
+        (r"(?<=[A-Za-z_])(?:_\d+)+\b", ""),  # `add_12` is another `add`.
+        (r"(?<=<)(?:(?:\d+|\?)x)+", ""),  # The sizes in `tensor<2x3xf32>`.
+        (r"(?<![\w.])[-+]?\d+(?:x\d+)+\b", "#"),
+        (r"(?<![A-Za-z_\d])[-+]?\d+(?:\.\d+)*(?:[eE][-+]?\d+)?", "#"),
+        (r"[\[({](?:\s|[,*?+]|#|<name>)*[\])}]", "[]"),  # A shape of any rank.
+        (r"\s+", " "),
+        (r"(?<![^\s\[({])([^\s,]+)(?:, ?\1(?![\w.]))+", r"\1"),  # A list that names an op once for each use.
+    )
+]
+
+
+def of_error(stage: str, cause: Raised, clues: tuple[str, ...] = ()) -> Failure:
+    """`cause` is the innermost exception: those that wrap it quote the whole graph."""
+    said = mask(unquoted(headline(cause.message), cause.message))
+    identity = " | ".join(filter(None, (_frame(cause.file, cause.function), said or cause.code)))
+    return Failure(stage, cause.types[0], identity, cause=cause, clues=clues)
+
+
+def of_tool(stage: str, ending: str, output: str) -> Failure:
+    line, _, rest = from_error_line(output).partition("\n")
+    return Failure(stage, ending, mask(unquoted(line[:20_000], rest))[:2000])
+
+
+def of_crash(ending: str, stage: str, log: str, status: int | None = None) -> Failure:
+    frame = _TOP_FRAME.search(log)
+    place = _frame(*frame.groups()) if frame else top_native_frame(log)
+    return Failure("crash", ending, mask(unquoted(failed_check(log))) or place, during=stage, status=status)
+
+
+def headline(message: str) -> str:
+    """The lines of a message that say what went wrong."""
+    cut = _BOILERPLATE.search(message)
+    lines = [line.strip() for line in message[: cut.start() if cut else None].splitlines() if line.strip()]
+    if not lines:
+        return ""
+    details = [line for line in lines[1:] if re.search(r"\berror:|^target:", line)]
+    details = details or lines[1:2] * lines[0].endswith(":")
+    return " ".join([lines[0], *details[:1]])[:2000]
+
+
+def mask(text: str) -> str:
+    """Hide what differs between two programs that fail alike: paths, names, numbers and shapes."""
+    for pattern, replacement in _MASKS:
+        text = pattern.sub(replacement, text)
+    return text.strip()
+
 
 def from_error_line(output: str) -> str:
     """A tool's output, from the line that says what went wrong."""
@@ -82,3 +157,13 @@ def top_native_frame(output: str) -> str:
     frames = (match[1] for match in _NATIVE_FRAME.finditer(output.partition("Stack dump")[2]))
     frame = next((each for each in frames if not _HANDLING.search(each)), "")
     return re.split(r"[(<]| \+ \d| \S+:\d+:\d+", frame.replace("(anonymous namespace)::", ""))[0].strip()
+
+
+def failed_check(log: str) -> str:
+    """The line of a dead process's output in which it said why, if any."""
+    lines = _STACK.split(log, 1)[0].splitlines()[-60:]
+    return next((line.strip()[:2000] for line in reversed(lines) if _FAILED_CHECK.search(line)), "")
+
+
+def _frame(file: str, function: str) -> str:
+    return function if _GENERATED.search(file) else f"{os.path.basename(file)}:{function}"

@@ -17,7 +17,7 @@ from .._support.errors import IrrunError, summarize
 from .._support.files import replacing
 from .._support.scratch import scratch_folder
 from .plan import Plan
-from .process import TICK, Poll
+from .process import TICK
 from .session import Session, working_folder
 from .worker import Reply
 
@@ -43,7 +43,7 @@ def width_of(executor: Any) -> int:
 class RemoteSession(Session):
     """The compiler need be installed only where the executor runs. Each call takes its tensors along."""
 
-    def __init__(self, backend: Backend, original: Program, poll: Poll, executor: Any, *, runs: bool = True) -> None:
+    def __init__(self, backend: Backend, original: Program, poll: Any, executor: Any, *, runs: bool = True) -> None:
         super().__init__(backend, original, poll, runs=runs)
         self._executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
         self._plan, self._format = Plan.of(backend), original.format

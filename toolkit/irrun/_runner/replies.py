@@ -16,11 +16,12 @@ from .._engine.executors import engine_for
 from .._engine.store import Store
 from .._formats.inputs import arguments_of
 from .._formats.load import read
+from .._judge.failure import Failure, Raised
 from .._judge.opinions import tensors_in
+from .._judge.outcome import Outcome, failed
 from .._judge.reference import Reference
 from .._support.errors import IrrunError
-from . import diagnostics, fingerprint
-from .outcome import Outcome
+from . import diagnostics
 from .process import TRIES, plain
 from .worker import SETUP, Reply
 
@@ -35,12 +36,11 @@ def failure(reply: Reply, backend: Backend, python: str) -> Outcome | None:
         doing = "compiling or running" if backend._recipe.stages else _DOING[reply.stage]
         if reply.status is None:
             message = f"{backend.name} was still {doing} after {backend.timeout:g} s."
-            return Outcome("timeout", message, f"timeout | {reply.stage}", reply.log)
+            return failed(Failure("timeout", during=reply.stage), message, reply.log)
         ending = _ending(reply.status)
-        why = fingerprint.failed_check(reply.log) or _KILLED * (reply.status == -signal.SIGKILL)
+        why = diagnostics.failed_check(reply.log) or _KILLED * (reply.status == -signal.SIGKILL)
         message = f"{backend.name} ended its process with {ending} while {doing}. {why}"
-        identity = fingerprint.of_crash(ending, reply.stage, reply.log)
-        return Outcome("crash", message.strip(), identity, reply.log, _status=reply.status)
+        return failed(diagnostics.of_crash(ending, reply.stage, reply.log, reply.status), message.strip(), reply.log)
     if "tool" in reply.header:
         return _tool_failure(reply, reply.header["tool"], reply.header["status"], backend)
     return _failure(reply, reply.header["errors"], backend) if "errors" in reply.header else None
@@ -78,8 +78,8 @@ def _failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend
     recipe = backend._recipe
     _refuse_bad_setup(message, backend)
     stage = next((recipe.stages[kind] for kind in errors[0]["types"] if kind in recipe.stages), reply.stage)
-    identity, clues = fingerprint.of_error(stage, errors), tuple((reply.header or {}).get("clues", ()))
-    return Outcome(stage, message, identity, reply.log, _cause=errors[-1], _clues=clues)
+    cause = Raised(tuple(errors[-1]["types"]), errors[-1]["message"], *errors[-1]["frame"])
+    return failed(diagnostics.of_error(stage, cause, tuple((reply.header or {}).get("clues", ()))), message, reply.log)
 
 
 def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Outcome:
@@ -87,13 +87,12 @@ def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Out
     ending = _ending(status)
     if status < 0:
         frame = diagnostics.top_native_frame(reply.log)
-        why = fingerprint.failed_check(reply.log) or (frame and f"It was in {frame}.")
+        why = diagnostics.failed_check(reply.log) or (frame and f"It was in {frame}.")
         why = why or _KILLED * (status == -signal.SIGKILL)
         message = f"{tool} ended with {ending} during {reply.stage}. {why}"
-        identity = fingerprint.of_crash(ending, reply.stage, reply.log)
-        return Outcome("crash", message.strip(), identity, reply.log, _status=status)
+        return failed(diagnostics.of_crash(ending, reply.stage, reply.log, status), message.strip(), reply.log)
     message = diagnostics.from_error_line(reply.log) or f"{tool} ended with {ending} and printed nothing."
-    return Outcome(reply.stage, message, fingerprint.of_tool(reply.stage, ending, reply.log), reply.log)
+    return failed(diagnostics.of_tool(reply.stage, ending, reply.log), message, reply.log)
 
 
 def _refuse_bad_setup(message: str, backend: Backend) -> None:
@@ -127,7 +126,7 @@ def _setup_error(reply: Reply, backend: Backend, python: str) -> IrrunError:
         ending = "\n".join(reply.log.strip().splitlines()[-15:])
         return IrrunError(f"The worker for {backend.name} ({python}) {how} before it reached the compiler.\n{ending}")
     _refuse_bad_setup(_message(reply.header["errors"][:1]), backend)
-    cause = fingerprint.headline(plain(_message(reply.header["errors"])))
+    cause = diagnostics.headline(plain(_message(reply.header["errors"])))
     if reply.stage == "import":
         recipe = backend._recipe
         is_variable = backend.name == getattr(backend._function, "__name__", None)

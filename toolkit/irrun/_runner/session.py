@@ -26,6 +26,7 @@ from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
 from .._judge.opinions import tensors_in
 from .._judge.reference import Reference
+from .._support.cancel import Token, checkpoint
 from .._support.errors import IrrunError
 from .._support.files import NoRoom
 from . import aliases, environments, mishaps, process, sending
@@ -59,10 +60,10 @@ class Session:
     """
 
     def __init__(
-        self, backend: Backend, original: Program | None, poll: Poll = lambda: None, *, runs: bool = True
+        self, backend: Backend, original: Program | None, token: Token | Poll | None = None, *, runs: bool = True
     ) -> None:
         self.backend = backend
-        self.poll = poll
+        self.token = token if isinstance(token, Token) else Token(token)
         self.on_retry: Callable[[], object] = lambda: None
         # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
         inputs = original.entry.inputs if original and backend._recipe.sees_inputs else ()
@@ -74,6 +75,10 @@ class Session:
         self._crew: Crew | None = None
         self._lock = threading.Lock()
         self._function = sending.ship(backend._function, backend.name) if backend._function else None
+
+    def poll(self) -> None:
+        self.token.check()
+        checkpoint()
 
     @cached_property
     def python(self) -> str:

@@ -14,11 +14,12 @@ from .._graph.checks import checks_itself
 from .._graph.program import Program
 from .._graph.types import type_of
 from .._judge.effects import Effects, wrong_effects
+from .._judge.failure import Failure
 from .._judge.opinions import tensors_in
+from .._judge.outcome import Outcome, failed, failed_checks, noted, unknown
 from .._judge.own_checks import checked
 from .._judge.reference import Judgement, Reference, Watch
 from .._support.text import count
-from .outcome import Outcome, failure_of, unknown
 
 _MOST_LISTED = 6
 _EXCUSES = {
@@ -49,14 +50,12 @@ class Verdict:
             if reference.failed:
                 return unknown(f"{backend.name} ran the program. {not_compared(reference, 'Its results')}")
             actual = len(results) - len(reference.state)
-            return Outcome(
-                "mismatch", f"expected {reference.output_count} output(s), actual {actual}", "mismatch | count"
-            )
+            return failed(Failure("mismatch", "count"), f"expected {reference.output_count} output(s), actual {actual}")
         found = reference.judge(results, backend._tolerance, backend._recipe.narrows, self.watch)
         wrong = (*found.wrong, *wrong_effects(effects, results, reference))
         unjudged = reference.unknown | {each.position for each in found.open}
         if wrong:
-            outcome = Outcome("mismatch", _wrong=wrong)._led_by(wrong[0])
+            outcome = failed(Failure.of_wrong(*wrong))
         else:
             outcome, unjudged = self._without_wrong(found, results, unjudged)
         doubted = {reference.result(position)[0].name for position in (*unjudged, *(each.position for each in wrong))}
@@ -94,12 +93,12 @@ class Verdict:
 
     def _failed_checks(self, checks: Sequence[Check]) -> Outcome:
         if self.reference.unknown:
-            return failure_of(checks)
+            return failed_checks(checks)
         failing = {check.node.name for check in checked(self.program, {}).failed}
         if all(check.node.name in failing for check in checks):
-            return failure_of(checks)._noting("It fails on irrun's engine too, so the check may be at fault.")
-        return failure_of(checks)._noting(
-            "The result is within rounding of irrun's engine, so the check may be too strict."
+            return noted(failed_checks(checks), "It fails on irrun's engine too, so the check may be at fault.")
+        return noted(
+            failed_checks(checks), "The result is within rounding of irrun's engine, so the check may be too strict."
         )
 
     def _by_name(self, results: Sequence[Any]) -> dict[str, Any]:

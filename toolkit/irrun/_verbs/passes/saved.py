@@ -10,9 +10,10 @@ from typing import Any
 from ..._formats.inputs import with_args
 from ..._formats.source import listed
 from ..._graph.program import Program
+from ..._judge.failure import Failure
+from ..._judge.outcome import Outcome, failed, failed_checks, unknown
 from ..._judge.tolerance import Tolerance
-from ..._runner import fingerprint
-from ..._runner.outcome import Outcome, failure_of, unknown
+from ..._runner import diagnostics
 from ..._support.errors import IrrunError
 from .found import FoundPass
 from .history import Narrowed, first_wrong, names
@@ -44,10 +45,10 @@ class Misfit(IrrunError):
 
 
 def in_log(entries: Sequence[Entry], request: Request) -> FoundPass:
-    failed = next((index for index, each in enumerate(entries) if each.dump and each.dump.failed), len(entries))
+    end = next((index for index, each in enumerate(entries) if each.dump and each.dump.failed), len(entries))
     complete = _shows_every_pass(entries)
-    snapshots = snapshots_of(entries[:failed], complete=complete)
-    stopped = _failed(entries, failed, request) if failed < len(entries) else _ended(entries, complete, request)
+    snapshots = snapshots_of(entries[:end], complete=complete)
+    stopped = _failed(entries, end, request) if end < len(entries) else _ended(entries, complete, request)
     try:
         found = _earliest(snapshots, request)
     except Misfit:
@@ -94,7 +95,7 @@ def _in_module(module: Module, request: Request) -> FoundPass:
             f"{found.reason} The dumps end before the compile does, with {module.next_pass} due next. They do not show "
             "whether that pass stopped it or a later one; find_pass on the program itself can tell."
         )
-        outcome = Outcome("compile", "The folder has no dump of the optimized module.", "compile | unfinished")
+        outcome = failed(Failure("compile", "unfinished"), "The folder has no dump of the optimized module.")
         return FoundPass(None, reason, outcome, suspects=(module.next_pass,))
     return found
 
@@ -142,7 +143,7 @@ def _follow(snapshots: Sequence[Snapshot], start: int, name: str, program: Progr
     narrowed = first_wrong(snapshots, judge, start)
     if narrowed.found.outcome._failed or not (judge.failed_checks or program.problems):
         return narrowed
-    outcome = failure_of(judge.failed_checks) if judge.failed_checks else Outcome("compile", program.problems[0])
+    outcome = failed_checks(judge.failed_checks) if judge.failed_checks else Outcome("compile", program.problems[0])
     by, place = snapshots[start].by, snapshots[start].place
     reason = "The program is already broken in the first dump" + (
         f", after {by}. Whether it was right before that is not in the log; add --mlir-print-ir-before-all."
@@ -164,7 +165,7 @@ def _failed(entries: Sequence[Entry], position: int, request: Request) -> FoundP
     entry = entries[position]
     errors = _ERROR.findall(entries[position - 1].text) or [e for each in entries for e in _ERROR.findall(each.text)]
     message = errors[0] if errors else f"{entry.name} failed."
-    outcome = Outcome("compile", message, fingerprint.of_tool("compile", "", message))
+    outcome = failed(diagnostics.of_tool("compile", "", message), message)
     after = entry.program(request.entry)
     before = None
     if after and (snapshots := snapshots_of(entries[:position], complete=True)):
@@ -187,7 +188,7 @@ def _ended(entries: Sequence[Entry], complete: bool, request: Request) -> FoundP
     if not (sign := crash or error):
         return None
     stage = "crash" if crash else "compile"
-    outcome = Outcome(stage, sign[0], f"{stage} | {fingerprint.mask(sign[0])}")
+    outcome = failed(Failure(stage, identity=diagnostics.mask(sign[0])), sign[0])
     last = entries[-1]
     before = _given(last.program(request.entry), request)
     has_afters = any(each.dump and not each.is_before for each in entries)

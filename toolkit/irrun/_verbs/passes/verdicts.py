@@ -15,10 +15,12 @@ from ..._formats.source import Document, listed
 from ..._graph.checks import checks_itself
 from ..._graph.program import Program
 from ..._graph.types import leaves
+from ..._judge import outcome as outcomes
+from ..._judge.failure import Failure
 from ..._judge.opinions import tensors_in
+from ..._judge.outcome import Outcome, failed
 from ..._judge.reference import Reference
 from ..._judge.tolerance import Tolerance
-from ..._runner.outcome import Outcome, failure_of
 from ..._support.errors import IrrunError
 from .stand_ins import align, parts_played
 
@@ -90,7 +92,7 @@ class Judge:
         """Raises an `IrrunError` where it cannot tell."""
         program = snapshot.program(self.entry)
         if (problems := program.problems) and not self.original.problems:
-            return Outcome("compile", "\n".join(problems[:20]), "compile | verification")
+            return failed(Failure("compile", "verification"), "\n".join(problems[:20]))
         if self._reference is None:
             return RIGHT
         results, failed_checks = self._run(program)
@@ -106,7 +108,7 @@ class Judge:
             return RIGHT
         if program.missing if self._filled else parts_played(program) != parts_played(self.original):
             raise OtherConstants
-        outcome = Outcome("mismatch", _wrong=wrong)._led_by(wrong[0]) if wrong else failure_of(failed_checks)
+        outcome = failed(Failure.of_wrong(*wrong)) if wrong else outcomes.failed_checks(failed_checks)
         return replace(outcome, inputs_generated=self.original.inputs_generated)
 
     def restarted(self, snapshot: Snapshot) -> Judge:

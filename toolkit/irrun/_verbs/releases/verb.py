@@ -13,9 +13,9 @@ from packaging.version import Version
 from ..._compilers.backend import Backend, resolve
 from ..._formats.load import load
 from ..._graph.program import Program
+from ..._judge.outcome import UNKNOWN, Outcome, failure_of
 from ..._runner import environments, process
 from ..._runner.fingerprint import headline
-from ..._runner.outcome import UNKNOWN, Outcome
 from ..._runner.session import Session
 from ..._search.progress import Printer, Progress
 from ..._support.errors import IrrunError
@@ -101,10 +101,10 @@ def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
 
 def _is_other_interface(outcome: Outcome, backend: Backend) -> bool:
     """Whether irrun's own lines called something that this release lacks."""
-    cause = outcome._cause
+    cause = failure.cause if (failure := failure_of(outcome)) else None
     if cause is None or backend._function:
         return False
-    return cause["frame"][0] == "<backend>" and cause["types"][0] in ("AttributeError", "TypeError")
+    return cause.file == "<backend>" and cause.types[0] in ("AttributeError", "TypeError")
 
 
 def _import_failure(outcome: Outcome, package: str, python: str) -> str:

@@ -1,0 +1,192 @@
+"""What a backend made of a program: the public `Outcome`, and the functions by which irrun itself asks about one."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._engine.evaluator import Check
+from .failure import OWN_CHECK, Failure, Raised
+from .reference import Wrong
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcome:
+    """What a backend made of a program.
+
+    `stage` is "ok"; "unknown", if some result could not be judged; or a failure: "convert", "compile", "load", "run",
+    "crash", "timeout" or "mismatch". It is true only when it is `ok`, and `covered` says what was tried. `log` holds
+    what the worker printed, native code included. Two outcomes with equal `fingerprint`s are the same failure.
+    """
+
+    stage: str
+    message: str = ""
+    _failure: Failure | None = None
+    log: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    inputs_generated: bool = False
+    covered: tuple[str, ...] = ()
+    _right: frozenset[str] = frozenset()
+    _unjudged: Mapping[int, Any] = field(default_factory=dict)
+    _note: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        failure = failure_of(self)
+        return failure.fingerprint if failure else self.stage
+
+    @property
+    def ok(self) -> bool:
+        return self.stage == "ok"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError`, with the stage and the message, unless `ok`."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(f"stage {self.stage}: {self.message.strip()}")
+
+    # OLD: until their last users have gone.
+    @property
+    def _failed(self) -> bool:
+        return failure_of(self) is not None
+
+    @property
+    def _wrong(self) -> tuple[Wrong, ...]:
+        return wrong_in(self)
+
+    @property
+    def _cause(self) -> Any:
+        cause = self._failure and self._failure.cause
+        return cause and {"types": cause.types, "message": cause.message}
+
+    @property
+    def _status(self) -> int | None:
+        return self._failure.status if self._failure else None
+
+    @property
+    def _clues(self) -> tuple[str, ...]:
+        return self._failure.clues if self._failure else ()
+
+    def _clears(self, failure: Outcome) -> bool:
+        return clears(self, failure)
+
+    def _led_by(self, first: Wrong) -> Outcome:
+        return showing(self, Failure.of_wrong(first), lambda each: each is first)  # type: ignore[return-value]
+
+    def _noting(self, note: str) -> Outcome:
+        return noted(self, note)
+
+    def _headline(self) -> str:
+        return first_line(self)
+
+    # END OLD
+    def __repr__(self) -> str:
+        note = " (on generated inputs)" if self.inputs_generated else ""
+        return f"<Outcome {self.stage}{note}: {first_line(self)}>"
+
+    def _repr_html_(self) -> str:
+        note = " on generated inputs" if self.inputs_generated else ""
+        rest = f"{self.message}\n\n{self.log}".strip()
+        details = f"<details><summary>Whole message and log</summary><pre>{html.escape(rest)}</pre></details>"
+        return (
+            f"<p>Stage <b>{self.stage}</b>{note}</p>"
+            f'<pre style="white-space: pre-wrap">{html.escape(first_line(self))}</pre>{"" if self.ok else details}'
+            + f"<p>Covered: {html.escape('; '.join(self.covered))}.</p>"
+            * bool(self.covered)
+        )
+
+
+def failed(failure: Failure, message: str = "", log: str = "") -> Outcome:
+    """The outcome of a failure. For wrong results, the message is theirs unless one is given."""
+    return Outcome(failure.stage, message or "\n".join(map(str, failure.wrong[:20])), failure, log)
+
+
+def failed_checks(checks: Sequence[Check]) -> Outcome:
+    return failed(OWN_CHECK, "\n".join(f"{each.node.op}: {each.message}" for each in checks))
+
+
+def unknown(message: str, log: str = "") -> Outcome:
+    """The outcome where nothing was seen to fail, but something could not be judged."""
+    return Outcome(UNKNOWN, message, log=log)
+
+
+def noted(outcome: Outcome, note: str) -> Outcome:
+    """With a last line added to its message."""
+    return replace(outcome, message=f"{outcome.message.rstrip()}\n{note}", _note=note) if note else outcome
+
+
+def failure_of(outcome: Outcome | None) -> Failure | None:
+    """None unless the compiler is at fault. What is not `ok` may also be unknown."""
+    if outcome is None or outcome.stage in ("ok", UNKNOWN):
+        return None
+    return outcome._failure or Failure(outcome.stage)
+
+
+def wrong_in(outcome: Outcome) -> tuple[Wrong, ...]:
+    """The results that are wrong, first the one that the failure is named after."""
+    return outcome._failure.wrong if outcome._failure else ()
+
+
+def right_in(outcome: Outcome) -> frozenset[str]:
+    """The names of the results that were compared and found right."""
+    return outcome._right
+
+
+def unjudged_in(outcome: Outcome) -> Mapping[int, Any]:
+    """The backend's results that the reference lacks, by position."""
+    return outcome._unjudged
+
+
+def note_of(outcome: Outcome) -> str:
+    return outcome._note
+
+
+def first_line(outcome: Outcome) -> str:
+    first = outcome.message.strip().partition("\n")[0]
+    return first if len(first) <= 400 else first[:400] + "..."
+
+
+def showing(
+    outcome: Outcome | None, failure: Failure, among: Callable[[Wrong], bool] = lambda _: True
+) -> Outcome | None:
+    """`outcome`, if it shows `failure`.
+
+    Each wrong result is a failure of its own, and any `among` them will do. The outcome is then named after that one.
+    """
+    theirs = failure_of(outcome)
+    if outcome is None or theirs is None or not failure.wrong:
+        return outcome if failure.same_as(theirs) else None
+    for wrong in theirs.wrong:
+        if failure.same_as(Failure.of_wrong(wrong)) and among(wrong):
+            led = failed(Failure.of_wrong(wrong, *(each for each in theirs.wrong if each is not wrong)))
+            return noted(replace(outcome, message=led.message, _failure=led._failure), outcome._note)
+    return None
+
+
+def clears(outcome: Outcome, before: Outcome) -> bool:
+    """Whether `outcome` shows the failure of `before` to be gone. A wrong result must have been judged anew."""
+    if outcome.stage != UNKNOWN or before.stage != "mismatch":
+        return failure_of(outcome) is None
+    return bool(wrong_in(before)) and all(each.value.name in outcome._right for each in wrong_in(before))
+
+
+# OLD: until their last users have gone.
+def _init(self: Outcome, stage: str, message: str = "", _failure: Any = None, *args: Any, **fields: Any) -> None:
+    given = fields.pop("fingerprint", _failure)
+    evidence = {key: fields.pop(f"_{key}") for key in ("wrong", "cause", "status", "clues") if f"_{key}" in fields}
+    if cause := evidence.get("cause"):
+        evidence["cause"] = Raised(tuple(cause["types"]), cause["message"])
+    if isinstance(given, str) or evidence:
+        given = Failure.read(given or stage, **evidence)
+    _new_init(self, stage, message, given, *args, **fields)
+
+
+_new_init, Outcome.__init__ = Outcome.__init__, _init  # type: ignore[method-assign]
+# END OLD
