@@ -11,6 +11,7 @@ from torch.utils import _pytree
 
 import irrun
 from engine.opinfo_invariants import invariants
+from gpu import switch
 from irrun._formats.aten.tensors import to_numpy, to_torch
 
 DTYPES = ("float32", "int64", "bfloat16")
@@ -28,6 +29,9 @@ TOLERANCES = {
 }
 # Where the two disagree, float64 decides: our error may be this many times eager's own.
 ERROR_RATIO = 4
+
+# The engine leaves a choice among equal elements to torch, which on a GPU makes another.
+_TIES = ("sort", "argsort", "mode")
 
 # An entry takes the first of these that any of its samples has.
 STATUSES = ("WRONG", "error", "delegated", "not exportable", "native", "no ops", "no samples")
@@ -71,6 +75,7 @@ class Case:
     expected: list
     exact: list | None
     values_defined: bool
+    module: Call
 
 
 def entries():
@@ -146,7 +151,7 @@ def _case(entry, sample):
     uninitialised = getattr(entry, "has_nondeterministic_output", "empty" in entry.name)  # Torch 2.11 lacks it.
     uninitialised = uninitialised or entry.name in ("resize_", "resize_as_")
     is_random = any(node.unstable == "random" for node in program.nodes)
-    return Case(program, args, kwargs, expected, exact, not uninitialised and not is_random)
+    return Case(program, args, kwargs, expected, exact, not uninitialised and not is_random, module)
 
 
 def _fails_its_own_assertion(program, module, tensors):
@@ -184,6 +189,10 @@ def _arrays(outputs):
     return [np.array(leaf) for leaf in to_numpy(leaves)]
 
 
+def _tensors(args: tuple, kwargs: dict) -> list[torch.Tensor]:
+    return [leaf for leaf in _pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+
+
 def judge(name, case):
     try:
         trace = irrun.run(case.program)
@@ -193,6 +202,8 @@ def judge(name, case):
     delegated, decomposed = ({step.op for step in steps if step.how == how} for how in ("delegated", "decomposed"))
     result = Result("delegated" if delegated else "native" if steps else "no ops", "", delegated, decomposed, 0, 1)
     actual, expected, exact = trace.outputs, case.expected, case.exact
+    if name in _TIES and delegated and not trace._fallbacks and (place := switch.torch_place()) != "cpu":
+        expected = _arrays(case.module(*(x.to(place) for x in _tensors(case.args, case.kwargs))))
     difference = _type_difference(actual, expected)
     if not difference and case.values_defined:
         if name in invariants:

@@ -56,14 +56,15 @@ FUNCTIONS = {
 
 _REAL_ONLY = """arctan2 hypot deg2rad rad2deg degrees radians rint floor ceil trunc logaddexp logaddexp2 cbrt copysign
 ldexp frexp modf nextafter signbit fmod remainder floor_divide gcd lcm heaviside fabs invert left_shift right_shift
-bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor logical_not log2 log10 fmax fmin"""
+bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor logical_not log10 fmax fmin"""
 _OTHERS = """add subtract multiply divide power negative positive absolute sign conjugate reciprocal square sqrt matmul
-exp exp2 expm1 log log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh maximum minimum
+exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh maximum minimum
 equal not_equal less less_equal greater greater_equal isnan isinf isfinite"""
 _SPECIAL = "erf erfc erfcx erfinv erfcinv expit logit gamma gammaln gammainc gammaincc ndtr ndtri log_ndtr psi zeta"
-_SPECIAL += " i0 i0e i1 i1e"
+_SPECIAL += " i0 i0e i1 i1e j0 j1 y0 y1 k0 k0e k1 k1e"
 REAL_ONLY, UFUNCS, SPECIAL = _REAL_ONLY.split(), f"{_REAL_ONLY} {_OTHERS}".split(), _SPECIAL.split()
 MIXED = ("ldexp",)
+FLUSHING = ("all", "any", "argmax", "argmin", "nonzero", "argwhere", "flatnonzero")  # As seen; sums do too.
 EXACT = ("matmul", "copysign")  # These keep subnormals.
 
 _ATOMIC = ("int32", "uint32", "uint64", "float32", "float64")
@@ -76,6 +77,14 @@ DEPARTURES = {
     "remainder": ("f", lambda x, y: x - np.floor(x / y) * y),
     "sign": ("f", lambda x: (x > 0).astype(x.dtype) - (x < 0)),
     "power": ("f", lambda x, y: np.where((y == 0.5) | (y == 3), x**y * (1 - 2.0**-53), x**y)),  # Up to 2 ULP off.
+    "logaddexp2": ("f", lambda x, y: np.maximum(x, y) + np.log2(1 + np.exp2(-abs(x - y)))),
+    "expm1": ("c", lambda x: np.exp(x) - 1),
+    "divide": ("c", lambda x, y: np.where(y == 0, complex(np.nan, np.nan), x / y)),
+    "lcm": ("i", lambda x, y: abs(np.lcm(x, y))),
+    "left_shift": ("i", lambda x, y: x << y.astype(np.int32).astype(x.dtype)),
+    "j0": ("f", lambda x: np.where(np.isinf(x), 0, scipy.special.j0(x))),
+    "k0e": ("f", lambda x: np.exp(x) * scipy.special.k0(x)),
+    "k1e": ("f", lambda x: np.exp(x) * scipy.special.k1(x)),
     "i0e": ("f", lambda x: np.exp(-abs(x)) * scipy.special.i0(x)),
     "i1e": ("f", lambda x: np.exp(-abs(x)) * scipy.special.i1(x)),
 }

@@ -271,12 +271,15 @@ def _modules():
     vars(cupy).update(linalg=SimpleNamespace(), from_dlpack=lambda tensor: _new(np.from_dlpack(tensor)))
     vars(cupy).update({name: Ufunc(getattr(np, name), name) for name in interface.UFUNCS})
     own = {"empty": _empty, "take": partial(np.take, mode="wrap"), "pad": _pad, "linalg.solve": _solve}
+    for name in interface.FLUSHING:
+        own[name] = lambda a, *args, name=name, **kwargs: getattr(np, name)(_flushed(a), *args, **kwargs)
     for parameters, names in interface.FUNCTIONS.items():
         for name in names.split():
             *package, last = name.split(".")
             implementation = own.get(name) or reduce(getattr, name.split("."), np)
             setattr(reduce(getattr, package, cupy), last, _function(implementation, parameters))
     cupy.ElementwiseKernel = ElementwiseKernel
+    cupy.copyto = lambda dst, src: np.copyto(dst._array, src._array, "no")
     cupy.copy = lambda a, order="K": _new(a._array.copy(order))
     cupyx.errstate = lambda *, linalg: contextlib.nullcontext()
     special.__getattr__ = _special

@@ -49,6 +49,16 @@ CASES = {
     "subnormals widen": (lambda x: x[::-1].astype(np.float64), TINY),
     "subnormals narrow": (lambda x: x.astype(np.float32), TINY.astype(np.float64) * 1.1),
     "subnormals are true": (lambda x: x.astype(bool), TINY),
+    **{
+        f"subnormals, {name}": (lambda x, name=name: getattr(np, name)(np.stack([x[:1].repeat(len(x)), x]), 0), TINY)
+        for name in ("any", "argmax", "argmin")
+    },
+    "subnormals are found": (np.flatnonzero, TINY),
+    "subnormals are sought": (lambda x: np.searchsorted(np.sort(x[:-1]), x[:-1]), TINY),
+    "lcm overflows": (lambda x: np.lcm(x[:, None], x), np.int8([0, 2, -7, 32, 63, 100, 127, -128])),
+    "a long shift": (lambda x: np.stack([x[:, None] << x, x[:, None] >> x]), LARGE),
+    "a long exponent": (lambda x: np.ldexp(1.5, x), LARGE),
+    "a complex number by zero": (lambda x: (x[:, None] / x[:2]).view(np.float32), np.complex64([0, 2, 1j, 3 - 1j])),
     "an operand that is overwritten": (added_in_place, np.arange(1 << 20, dtype=np.float32)),
     "a negative zero as a number": (lambda x: np.signbit(np.where(x > 0, -0.0, 0.0)), FLOATS),
     "roots of squares": (lambda x: (x * x) ** 0.5, np.arange(1000.0)),
@@ -102,10 +112,25 @@ def test_a_function_of_float32_is_rounded_once(gpu, name):
         np.testing.assert_array_equal(gpu.fetch(function(gpu.tensor(x))), np.float32(function(np.float64(x))))
 
 
-@pytest.mark.parametrize("function", [scipy.special.i0e, scipy.special.i1e])
-def test_a_scaled_bessel_function_does_not_overflow(gpu, function):
-    x = np.array([0, 1, -90, 499, 500, -720, 1e10, 1e308, np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("name", ["i0e", "i1e", "k0e", "k1e"])
+def test_a_scaled_bessel_function_does_not_overflow(gpu, name):
+    function = getattr(scipy.special, name)
+    x = np.array([0, 1, -90, 499, 500, 720, -720, 1e10, 1e308, np.inf, -np.inf, np.nan])
     np.testing.assert_allclose(gpu.fetch(function(gpu.tensor(x))), function(x), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: np.logaddexp2(x[:, None], x), [0, -89, 3, np.inf, -np.inf, np.nan]),
+        (np.expm1, [1e-9, 1e-9 + 1e-9j, 2 - 3j]),
+        (lambda x: np.log2(x).view(float), [0, 2 - 3j]),
+        (scipy.special.j0, [1, np.inf, -np.inf]),
+    ],
+)
+def test_the_edges_of_a_function(gpu, function, x):
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(gpu.fetch(function(gpu.tensor(x))), function(np.array(x)), rtol=1e-14)
 
 
 def test_the_stand_in_pads_in_rounds_as_cupy_does():

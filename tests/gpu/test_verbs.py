@@ -127,6 +127,17 @@ def test_a_write_is_made_once_and_reaches_views_when_its_op_falls_back(device, m
     assert list(trace.to_frame().query("how == 'host'").op) == ["aten.mul_.Tensor"]
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_complex_number_of_halves_is_held_as_bits(device):
+    program = irrun.load(
+        Lambda(lambda x: (x.chalf().T, x.chalf().real, x.chalf().cfloat())), (torch.randn(2, 3) * 1j + 1,)
+    )
+    for ours, theirs in zip(
+        irrun.run(program, device=device).outputs, irrun.run(program, device="cpu").outputs, strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
 def test_an_error_is_the_cpus(device):
     program = irrun.load(Lambda(lambda x, i: x[i]), (torch.ones(2), torch.tensor([2])))
     with pytest.raises(irrun.IrrunError, match="Index 2 is out of bounds"):

@@ -58,7 +58,7 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
 
     @property
     def real(self) -> Array:
-        return self.device.call("real", self) if self.dtype.kind == "c" else self
+        return self.device.call("real", self) if self._has_parts() else self
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -66,11 +66,15 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
 
     @property
     def imag(self) -> Any:
-        return self.device.call("imag", self) if self.dtype.kind == "c" else np.zeros_like(self)
+        return self.device.call("imag", self) if self._has_parts() else np.zeros_like(self)
 
     @imag.setter
     def imag(self, value: Any) -> None:
         self.imag[...] = value
+
+    def _has_parts(self) -> bool:
+        """Raises for `complex32`, whose bits CuPy would take for one integer."""
+        return self.dtype.kind == "c" and casts.computed_as(self.dtype).kind == "c"
 
     def window(self, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Any:
         if 0 in shape:
@@ -85,6 +89,8 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
         return result if order == "K" else result.copy(order)
 
     def copy(self, order: str = "C") -> Array:
+        if order == "C" or (order == "K" and self.raw.flags.c_contiguous):
+            return self.device.copy(self)
         return self.device.call("copy", self, order, gives=self.dtype)
 
     def view(self, dtype: Any = None) -> Array:
@@ -92,10 +98,13 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
         return self.device.call("ndarray.view", self, casts.held_as(dtype), gives=dtype)
 
     def reshape(self, *shape: Any) -> Any:
-        return functions.moved("reshape", self, shape[0] if len(shape) == 1 else shape)
+        return self._viewed("reshape", shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return functions.moved("transpose", self, (axes[0] if len(axes) == 1 else axes) if axes else None)
+        return self._viewed("transpose", (axes[0] if len(axes) == 1 else axes) if axes else None)
+
+    def _viewed(self, name: str, numbers: Any) -> Any:
+        return self.device.call(name, self, functions.plain(numbers), gives=self.dtype)
 
     def ravel(self, order: str = "C") -> Any:
         if order == "K":
@@ -112,7 +121,7 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
         return np.clip(self, min, max)
 
     def conj(self) -> Any:
-        return np.conjugate(self) if self.dtype.kind == "c" else self
+        return np.conjugate(self) if self._has_parts() else self
 
     sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
     max, min, argmax, argmin, all, any = map(_method, (np.max, np.min, np.argmax, np.argmin, np.all, np.any))

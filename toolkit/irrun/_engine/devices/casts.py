@@ -17,7 +17,7 @@ FLOAT32, FLOAT64, _BFLOAT16 = np.dtype(np.float32), np.dtype(np.float64), np.dty
 
 @cache
 def held_as(dtype: np.dtype) -> np.dtype:
-    if dtype.type.__module__ != "numpy" and dtype.itemsize <= 2:
+    if dtype.type.__module__ != "numpy" and dtype.itemsize <= 4:
         return np.dtype(f"u{dtype.itemsize}")
     if dtype.type.__module__ != "numpy" or dtype.kind not in "biufc":
         raise NeedsHost(f"A GPU holds no tensors of {'strings' if dtype.kind in 'OSU' else dtype.name}.")
@@ -53,6 +53,8 @@ def converted(x: Any, dtype: np.dtype) -> Any:
 
 def _decoded(x: Any) -> Any:
     """As float32, which holds every value of these types."""
+    if x.itemsize > 2:
+        raise NeedsHost(f"CuPy cannot convert {x.dtype.name}.")
     bits = x.view(held_as(x.dtype))
     if x.dtype == _BFLOAT16:
         return (bits.astype(np.uint32) << 16).view(FLOAT32)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,27 @@ class Device:
     def __init__(self, index: int, cupy: Any, cupyx: Any, torch_name: str) -> None:
         self.index, self.torch_name = index, torch_name
         self.cupy, self.cupyx = cupy, cupyx
+        self._current = cupy.cuda.runtime.getDevice
         self.xp = Namespace(self)
 
     def call(self, function: str | Callable[..., Any], /, *args: Any, gives: Any = None, **kwargs: Any) -> Any:
         """A function of CuPy's, by its dotted name or itself. `gives` is the dtype whose bits the result holds."""
         sources: list[Array] = []
-        args = self._unwrapped(args, sources)
-        kwargs = {name: self._unwrapped(value, sources) for name, value in kwargs.items()}
-        return self._guarded(function, lambda target: self._wrapped(target(*args, **kwargs), sources, gives))
+        given = self._unwrapped(args, sources)
+        if kwargs:
+            kwargs = {name: self._unwrapped([value], sources)[0] for name, value in kwargs.items()}
+        return self._wrapped(self._guarded(function, *given, **kwargs), sources, gives)
+
+    def launch(self, kernel: Callable[..., Any], *operands: Any) -> Array:
+        """`call`, but quicker, for a kernel of arrays and scalars that makes one new array."""
+        raw = self._guarded(kernel, *[each.raw if type(each) is Array else each for each in operands])
+        return Array(self, raw, raw.dtype)
+
+    def copy(self, array: Array) -> Array:
+        """Row-major. CuPy's own `copy` moves an element at a time even where this moves the memory."""
+        raw = self._guarded("empty", array.shape, array.raw.dtype)
+        self._guarded("copyto", raw, array.raw)
+        return Array(self, raw, array.dtype)
 
     def tensor(self, value: Any, dtype: Any = None) -> Array:
         """As `np.asarray`."""
@@ -45,58 +59,64 @@ class Device:
         bits = array.view(held_as(array.dtype))
         if not bits.ndim and not bits and any(bits.tobytes()):  # CuPy would clear the memory, and so lose the sign.
             return self.tensor(array.reshape(1)).reshape(())
-        return self._guarded("asarray", lambda asarray: Array(self, asarray(bits), array.dtype))
+        return Array(self, self._guarded("asarray", bits), array.dtype)
 
     def fetch(self, array: Array) -> np.ndarray:
         """Its values, on the host and row-major."""
-        return self._guarded("asnumpy", lambda asnumpy: asnumpy(array.raw)).view(array.dtype)
+        return self._guarded("asnumpy", array.raw).view(array.dtype)
 
     def window(self, array: Any, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int], start: int) -> Array:
         """A view of the memory of `array`, from `start` bytes past its first element."""
         arguments = tuple(shape), held_as(dtype), array.raw.data + start, tuple(strides)
-        return Array(self, self._guarded("ndarray", lambda ndarray: ndarray(*arguments)), dtype, storage.root(array))
+        return Array(self, self._guarded("ndarray", *arguments), dtype, storage.root(array))
 
     def borrow(self, tensor: Any) -> Array:
         """A vector of bytes that another library holds on this device, by DLPack."""
-        return self._guarded("from_dlpack", lambda from_dlpack: Array(self, from_dlpack(tensor), _BYTE))
+        return Array(self, self._guarded("from_dlpack", tensor), _BYTE)
 
     def lend(self, array: Array, from_dlpack: Callable[[Any], Any]) -> Any:
-        return self._guarded(from_dlpack, lambda target: target(array.raw))
+        return self._guarded(from_dlpack, array.raw)
 
     def wait(self) -> None:
         """Until all that has been launched is done."""
         self.cupy.cuda.Device(self.index).synchronize()
 
-    def _guarded(self, function: str | Callable[..., Any], use: Callable[[Any], Any]) -> Any:
+    def _guarded(self, function: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
+            target = attrgetter(function)(self.cupy) if isinstance(function, str) else function
+            if self._current() == self.index:
+                return target(*args, **kwargs)
             with self.cupy.cuda.Device(self.index):
-                return use(reduce(getattr, function.split("."), self.cupy) if isinstance(function, str) else function)
+                return target(*args, **kwargs)
         except Exception as error:
             name = function if isinstance(function, str) else getattr(function, "__name__", "kernel")
             raise NeedsHost(f"CuPy's {name} fails: {summarize(error)}") from error
 
-    def _unwrapped(self, value: Any, sources: list[Array]) -> Any:
-        if isinstance(value, tuple | list):
-            return type(value)([self._unwrapped(item, sources) for item in value])
-        if isinstance(value, np.ndarray):
-            value = self.tensor(value)
-        if isinstance(value, Array):
-            sources.append(value)
-            return value.raw
-        return value
+    def _unwrapped(self, values: Sequence[Any], sources: list[Array]) -> list[Any]:
+        items = []
+        for value in values:
+            if (kind := type(value)) is int:
+                pass
+            elif kind is Array or isinstance(value, np.ndarray):
+                sources.append(array := self.tensor(value))
+                value = array.raw
+            elif kind is tuple or kind is list:
+                value = kind(self._unwrapped(value, sources))
+            items.append(value)
+        return items
 
     def _wrapped(self, result: Any, sources: Sequence[Any], dtype: Any) -> Any:
-        if isinstance(result, tuple | list):
+        if not isinstance(result, self.cupy.ndarray):
+            if not isinstance(result, tuple | list):
+                return result
             items = [self._wrapped(item, sources, dtype) for item in result]
             return items if isinstance(result, list) else tuple(items)
-        if not isinstance(result, self.cupy.ndarray):
-            return result
         dtype = result.dtype if dtype is None else dtype
         for source in sources:
             if source.raw.data.mem is result.data.mem:
                 return Array(self, result, dtype, storage.root(source))
         # A root must fill its memory, and a part of one of CuPy's temporaries does not.
-        return Array(self, result if _is_dense(result) else result.copy(), dtype)
+        return Array(self, result if _is_dense(result) else self._guarded("copy", result, "C"), dtype)
 
 
 def _is_dense(raw: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,19 @@ import numpy as np
 from ..._graph.storage import DeviceTensor, NeedsHost
 from ..._graph.types import is_narrow
 from . import indexing
-from .casts import FLOAT32, computed_as
+from .casts import FLOAT32, FLOAT64, computed_as
 
 # These only move the elements of their first argument, so they serve every dtype.
 _MOVES = """reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to flip roll rot90 tile repeat diagonal
 diag tril triu split array_split hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d fft.fftshift fft.ifftshift"""
 _JOINS = "concatenate stack vstack hstack dstack column_stack"
-_COMPUTES = """mean var std all any argmax argmin cumsum cumprod trace diff round nonzero argwhere flatnonzero argsort
-sort partition median bincount angle sinc unravel_index fft.fft fft.ifft fft.rfft fft.irfft fft.fftn
-fft.ifftn fft.rfftn fft.irfftn linalg.norm linalg.det linalg.slogdet"""
-_PAIRS = "tensordot dot inner outer vdot kron searchsorted isin"
+_COMPUTES = """mean var std cumsum cumprod trace diff round sort partition median bincount angle sinc unravel_index
+fft.fft fft.ifft fft.rfft fft.irfft fft.fftn fft.ifftn fft.rfftn fft.irfftn linalg.norm linalg.det linalg.slogdet"""
+# These give positions or truths, which a subnormal that is taken as zero would change outright.
+_DECISIONS = ("all", "any", "argmax", "argmin", "nonzero", "argwhere", "flatnonzero", "argsort", "searchsorted", "isin")
+_PAIRS = "tensordot dot inner outer vdot kron"
 _SOLVERS = "linalg.inv linalg.cholesky linalg.svd linalg.eigh linalg.eigvalsh linalg.matrix_power"
+_SEQUENCES, _TENSORS = (tuple, list, range), (np.ndarray, np.generic, DeviceTensor)
 
 
 def apply(device: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -33,11 +35,9 @@ def apply(device: Any, function: Callable[..., Any], args: Sequence[Any], kwargs
 
 def plain(value: Any) -> Any:
     """Sizes, axes and counts as Python numbers."""
-    if isinstance(value, tuple | list | range):
-        return tuple(map(plain, value))
-    if isinstance(value, np.ndarray | np.generic | DeviceTensor):
-        return plain(value.tolist())
-    return value
+    if isinstance(value, _SEQUENCES):
+        return tuple([each if type(each) is int else plain(each) for each in value])
+    return plain(value.tolist()) if isinstance(value, _TENSORS) else value
 
 
 def moved(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -93,6 +93,14 @@ def _pair(name: str, device: Any, a: Any, b: Any, *args: Any, **kwargs: Any) -> 
     return _compute(name, device, *_alike(device, map(device.tensor, (a, b))), *args, **kwargs)
 
 
+def _decide(name: str, device: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    given = [a]
+    if name in ("searchsorted", "isin"):
+        given, args = _alike(device, map(device.tensor, (a, args[0]))), args[1:]
+    wide = (x.astype(FLOAT64) if computed_as(x.dtype) == FLOAT32 else x for x in given)
+    return _compute(name, device, *wide, *args, **kwargs)
+
+
 def _solver(name: str, device: Any, *args: Any, **kwargs: Any) -> Any:
     with device.cupyx.errstate(linalg="raise"):  # Else a singular matrix gives garbage, where NumPy raises.
         return _compute(name, device, *args, **kwargs)
@@ -119,13 +127,18 @@ def _einsum(device: Any, *args: Any, optimize: Any = False) -> Any:
 def _total(
     name: str, device: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None
 ) -> Any:
-    x, wanted = _widened(a), np.sum(np.empty(0, a.dtype), dtype=dtype).dtype
+    x, wanted = _widened(a), _summed_as(a.dtype, dtype)
     if not np.can_cast(x.dtype, wanted):
         x = _widened(x.astype(wanted))
     result = device.call(name, x, plain(axis), computed_as(wanted), keepdims=keepdims)
     if initial is not None:
         result = (np.add if name == "sum" else np.multiply)(result, device.tensor(initial, wanted))
     return result.astype(wanted, copy=False)
+
+
+@cache
+def _summed_as(given: np.dtype, dtype: Any) -> np.dtype:
+    return np.sum(np.empty(0, given), dtype=dtype).dtype
 
 
 def _extreme(name: str, device: Any, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
@@ -209,6 +222,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_move, name) for name in _MOVES.split()},
     **{name: partial(_join, name) for name in _JOINS.split()},
     **{name: partial(_compute, name) for name in _COMPUTES.split()},
+    **{name: partial(_decide, name) for name in _DECISIONS},
     **{name: partial(_pair, name) for name in _PAIRS.split()},
     **{name: partial(_solver, name) for name in _SOLVERS.split()},
     **{name: partial(_total, name) for name in ("sum", "prod")},

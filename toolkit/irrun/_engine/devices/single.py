@@ -40,19 +40,24 @@ FORMULAS = {
 
 def apply(device: Any, name: str, *operands: Any) -> Any:
     """One of `FORMULAS`. An operand more than it takes receives the result."""
+    return device.launch(_formula(device, name), *operands)
+
+
+@cache
+def _formula(device: Any, name: str) -> Any:
     formula = FORMULAS[name]
     inputs = "float32 x, float32 y" if "(y)" in formula else "float32 x"
     output, value = ("bool z", formula) if name in _COMPARISONS else ("float32 z", f"narrow({formula})")
-    return device.call(_kernel(device, name, inputs, output, value), *operands)
+    return _kernel(device, name, inputs, output, value)
 
 
 def converted(x: Any, dtype: np.dtype) -> Any:
     """Between float32 and float64, with the axes in the same order in memory."""
-    name = "wide" if dtype == np.float64 else "narrow"
-    kernel = _kernel(x.device, name, f"{x.dtype.name} x", f"{dtype.name} z", f"{name}(x)")
+    name, source, target = ("wide", 32, 64) if dtype == np.float64 else ("narrow", 64, 32)
+    kernel = _kernel(x.device, name, f"float{source} x", f"float{target} z", f"{name}(x)")
     if x.flags.c_contiguous:
-        return x.device.call(kernel, x)
-    x.device.call(kernel, x, result := np.empty_like(x, dtype))
+        return x.device.launch(kernel, x)
+    x.device.launch(kernel, x, result := np.empty_like(x, dtype))
     return result
 
 

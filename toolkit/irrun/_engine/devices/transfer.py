@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,8 @@ class Transfer:
 
     def to_device(self, value: Any) -> Any:
         """Strings stay on the host."""
+        if isinstance(value, DeviceTensor):
+            return value
         if isinstance(value, tuple | list):
             return _mapped(self.to_device, value)
         if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
@@ -32,22 +35,23 @@ class Transfer:
         return self._across(value, value.device.fetch) if isinstance(value, DeviceTensor) else value
 
     def _across(self, array: Any, copy: Callable[[Any], Any]) -> Any:
+        """Once for each array, since a program asks for every weight on every run."""
+        key = -id(array)  # Apart from the roots, whose twins are bytes.
+        if key not in self._twins:
+            self._twins[key] = array, self._twin(array, copy)
+        return self._twins[key][1]
+
+    def _twin(self, array: Any, copy: Callable[[Any], Any]) -> Any:
         owner = storage.root(array)
         if not array.size:
             return copy(array)
         if not (self._whole or owner.nbytes < array.nbytes) or not storage.is_window(array):
-            return self._alone(array, copy)
+            return copy(array)
         if id(owner) not in self._twins:
             memory = storage.storage(array)
             twin = copy(memory)
             self._twins[id(owner)], self._twins[id(storage.root(twin))] = (owner, twin), (storage.root(twin), memory)
         return storage.relocate(array, self._twins[id(owner)][1])
-
-    def _alone(self, array: Any, copy: Callable[[Any], Any]) -> Any:
-        key = -id(array)  # Apart from the roots, whose twins are bytes.
-        if key not in self._twins:
-            self._twins[key] = array, copy(array)
-        return self._twins[key][1]
 
 
 class Moved(Mapping[str, Any]):
@@ -72,4 +76,4 @@ class Moved(Mapping[str, Any]):
 def _mapped(function: Any, items: Any) -> Any:
     """The same object where nothing changes: a TorchScript list is changed in place later."""
     results = list(map(function, items))
-    return items if all(new is old for new, old in zip(results, items, strict=True)) else type(items)(results)
+    return items if all(map(operator.is_, results, items)) else type(items)(results)

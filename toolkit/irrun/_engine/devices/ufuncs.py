@@ -23,6 +23,8 @@ _ASSOCIATIVE = (*_REDUCTIONS, *_ON_BOOLEANS, "logical_xor", "bitwise_xor", "fmax
 
 
 def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if method == "__call__" and not options and ufunc.__name__ in single.FORMULAS and (operands := _singles(inputs)):
+        return single.apply(device, ufunc.__name__, *operands)
     out = options.pop("out", None)
     if method not in _METHODS or "where" in options or (out and not isinstance(out[0], DeviceTensor)):
         raise NeedsHost(f"CuPy has no such form of {ufunc.__name__}.")
@@ -32,6 +34,18 @@ def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], opti
     if out:
         out[0][...] = result
     return out[0] if out else result
+
+
+def _singles(inputs: Sequence[Any]) -> list[Any] | None:
+    """The usual operands, which are quick to tell: a GPU's tensors of float32, and Python's numbers."""
+    operands = []
+    for x in inputs:
+        if type(x) is float or type(x) is int:
+            x = np.float32(x)
+        elif not isinstance(x, DeviceTensor) or x.dtype != FLOAT32:
+            return None
+        operands.append(x)
+    return operands
 
 
 def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None) -> Any:
@@ -142,14 +156,57 @@ def _next_after(x: Any, y: Any) -> Any:
     return np.where(np.isnan(x) | np.isnan(y), x + y, np.where(x == y, y, moved))
 
 
-def _scaled_bessel(order: int, x: Any) -> Any:
+def _scaled_bessel(name: str, x: Any) -> Any:
     """Far out, Hankel's expansion."""
-    size, series = abs(x), 1.0
+    size, series, order, is_first_kind = abs(x), 1.0, int(name[1]), name[0] == "i"
     for k in range(6, 0, -1):
-        series = 1 - (4 * order**2 - (2 * k - 1) ** 2) / (8 * k) / size * series
-    far = series / math.sqrt(2 * math.pi) / np.sqrt(size)
-    near = x.device.call(_special(x.device, f"i{order}e"), x)
-    return np.where(size < 500, near, np.copysign(far, x) if order else far)
+        term = (4 * order**2 - (2 * k - 1) ** 2) / (8 * k)
+        series = 1 + (-term if is_first_kind else term) / size * series
+    far = series * math.sqrt(0.5 / math.pi if is_first_kind else math.pi / 2) / np.sqrt(size)
+    near = x.device.call(_special(x.device, name), x)
+    return np.where((size if is_first_kind else x) < 500, near, np.copysign(far, x) if name == "i1e" else far)
+
+
+def _bessel(name: str, x: Any) -> Any:
+    return np.where(np.isinf(x), np.nan, x.device.call(_special(x.device, name), x))
+
+
+def _logaddexp2(x: Any, y: Any) -> Any:
+    return np.where(x == y, x + 1, np.maximum(x, y) + np.log1p(np.exp2(-abs(x - y))) / math.log(2))
+
+
+def _lcm(x: Any, y: Any) -> Any:
+    a, b = (abs(each).view(f"u{each.itemsize}") for each in (x, y))
+    return (a // np.maximum(np.gcd(a, b), 1) * b).view(x.dtype)
+
+
+def _shift(name: str, x: Any, count: Any) -> Any:
+    limited = count if count.itemsize < 8 else np.minimum(count.view(np.uint64), 64).view(count.dtype)
+    return x.device.call(name, x, limited)
+
+
+def _ldexp(x: Any, exponent: Any) -> Any:
+    return x.device.call("ldexp", x, np.clip(exponent, -(1 << 16), 1 << 16))
+
+
+def _complex(real: Any, imag: Any, dtype: np.dtype) -> Any:
+    result = np.empty_like(real, dtype)
+    result.real, result.imag = real, imag
+    return result
+
+
+def _complex_divide(x: Any, y: Any) -> Any:
+    return np.where(y == 0, _complex(x.real / 0.0, x.imag / 0.0, x.dtype), x.device.call("divide", x, y))
+
+
+def _complex_expm1(x: Any) -> Any:
+    real = np.expm1(x.real) * np.cos(x.imag) - 2 * np.sin(x.imag / 2) ** 2
+    return _complex(real, np.exp(x.real) * np.sin(x.imag), x.dtype)
+
+
+def _complex_log2(x: Any) -> Any:
+    natural = np.log(x)
+    return _complex(natural.real / math.log(2), natural.imag / math.log(2), x.dtype)
 
 
 # As in NumPy, where the exponent is a number.
@@ -163,7 +220,16 @@ _REPLACED: dict[str, tuple[str, Callable[..., Any]]] = {
     "sign": ("fc", _sign),  # Zero for a NaN.
     "power": ("f", _power),  # Just short of a whole number, which a conversion then truncates.
     "nextafter": ("f", _next_after),  # It flushes subnormals.
-    **{f"i{order}e": ("f", partial(_scaled_bessel, order)) for order in (0, 1)},  # They overflow before they scale.
+    # These overflow before they scale.
+    **{name: ("f", partial(_scaled_bessel, name)) for name in ("i0e", "i1e", "k0e", "k1e")},
+    **{name: ("f", partial(_bessel, name)) for name in ("i0", "i1", "j0", "j1", "y0", "y1")},  # A limit at infinity.
+    "logaddexp2": ("f", _logaddexp2),  # These two cancel.
+    "expm1": ("c", _complex_expm1),
+    "divide": ("c", _complex_divide),  # NaN at zero, in these two.
+    "log2": ("c", _complex_log2),
+    "lcm": ("i", _lcm),  # Another sign on overflow.
+    "ldexp": ("f", _ldexp),  # These read only 32 bits of the count.
+    **{name: ("iu", partial(_shift, name)) for name in ("left_shift", "right_shift")},
     "bitwise_count": ("iu", _bitwise_count),
     **dict.fromkeys(("floor", "ceil", "trunc"), ("biu", lambda x: x.copy())),  # These go through floats.
 }
