@@ -43,9 +43,9 @@ def main() -> None:
     seconds: dict[str, list[float]] = {"text": [], "difflib": [], "graphs": []}
     for index in changed[:: max(1, len(changed) // options.stops)]:
         dump = pane.dumps[index]
-        assert dump._previous is not None
+        assert dump._context.previous is not None
         seconds["text"].append(timed(partial(pane.lines, index)))
-        seconds["difflib"].append(timed(partial(with_difflib, dump._previous.text(), dump.text)))
+        seconds["difflib"].append(timed(partial(with_difflib, dump._context.previous.text(), dump.text)))
         seconds["graphs"].append(timed(partial(pane.graphs, index)))
     for name, each in seconds.items() if changed else ():
         print(f"{name}: median {1000 * statistics.median(each):.1f} ms, worst {1000 * max(each):.1f} ms")

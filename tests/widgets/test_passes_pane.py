@@ -6,8 +6,10 @@ from playwright.sync_api import expect
 
 import irrun
 from bisection.dumps import iree_opt, planted, split
-from irrun_widgets._dumps import dumps_of, log
+from irrun._formats.dumps import mlir
+from irrun_widgets._dumps import dumps_of
 from irrun_widgets._panes.passes import PassesPane
+from irrun_widgets._sides import Sides
 from irrun_widgets._workspace import Workspace
 from widgets.harness import HOSTILE
 
@@ -31,7 +33,7 @@ def test_a_lone_function_is_compared_with_its_own_last_state(text):
     changed = [(dump.name, dump.function) for dump in pane.dumps if dump.changed]
     assert changed[0] == ("cse", "main") and changed[-1] == ("inline", "")
     assert all(function != "square" and name != "strip-debuginfo" for name, function in changed)
-    assert pane.dumps[place(pane, "canonicalize", "square")]._since == 0
+    assert pane.dumps[place(pane, "canonicalize", "square")]._context.since == 0
     cse = place(pane, "cse", "main")
     assert pane.dumps[cse].program.problems == []  # It has the function that it calls.
     (change,) = pane.graphs(cse)["changes"]
@@ -42,12 +44,12 @@ def test_a_lone_function_is_compared_with_its_own_last_state(text):
 def test_only_the_dump_in_view_is_parsed(text, monkeypatch):
     read = []
     monkeypatch.setattr(
-        log.Entry, "read", lambda entry, *more, real=log.Entry.read: read.append(entry) or real(entry, *more)
+        mlir.Entry, "read", lambda entry, *more, real=mlir.Entry.read: read.append(entry) or real(entry, *more)
     )
     pane = pane_of(dumps_of(text * 60))
     assert len(pane.dumps) > 600 and not read
     pane.lines(500), pane.graphs(500)
-    assert set(read) == {pane.dumps[500]._source}
+    assert set(read) == {pane.dumps[500]._context.source}
 
 
 def test_a_found_pass_opens_on_its_own_dump_with_the_callers_inputs(text):
@@ -72,7 +74,7 @@ def test_a_pass_found_on_a_live_compiler_has_its_two_sides_or_says_that_it_has_n
 def test_programs_from_load_all_are_named_by_their_passes(text):
     pane = pane_of(irrun.load_all(text))
     cse = place(pane, "cse", "main")
-    assert pane.dumps[pane.dumps[cse]._since].name == "canonicalize" and pane.graphs(cse)["count"] == 1
+    assert pane.dumps[pane.dumps[cse]._context.since].name == "canonicalize" and pane.graphs(cse)["count"] == 1
     with pytest.raises(irrun.IrrunError, match="list of pass dumps"):
         pane_of(["a.mlir"])
 
@@ -119,3 +121,43 @@ def test_the_slider_in_a_browser_and_dumps_that_are_damaged(text, show):
     shown.get_by_role("button", name="Text", exact=True).click()
     expect(shown.locator(".irrun-sides-text")).to_contain_text("= = %")
     assert shown.locator("img").count() == 0 and "<img src=x" not in pane.static_html()
+
+
+def test_each_initializer_of_a_log_follows_itself(tmp_path):
+    def initializer(name, number):
+        return f"util.initializer {{\n  %c = arith.constant {number} : i32\n  util.global.store %c, @{name} : i32\n}}"
+
+    module = "module {\n  " + "\n".join([initializer("a", 1), initializer("b", 2)]).replace("\n", "\n  ") + "\n}"
+    texts = [module, initializer("b", 2), initializer("a", 3), module.replace("constant 1", "constant 3")]
+    (log := tmp_path / "log.txt").write_text(
+        "".join(f"// -----// IR Dump After P (p) //----- //\n{x}\n\n" for x in texts)
+    )
+    dumps = dumps_of(log)
+    assert [dump.changed for dump in dumps] == [None, False, True, False]
+    (change,) = Sides(dumps[2]._context.previous, dumps[2]._context.own).graphs.changes
+    assert "from 1 to 3" in change.sentence
+
+
+@pytest.mark.slow
+def test_in_irees_log_of_all_passes(cases, tmp_path):
+    import subprocess
+
+    from iree.compiler.tools.binaries import find_tool
+
+    flags = ["--iree-hal-target-backends=llvm-cpu", "--mlir-print-ir-after-all", "--mlir-disable-threading"]
+    command = [find_tool("iree-compile"), cases / "faults" / "mlp.mlir", *flags, "-o", tmp_path / "out"]
+    (log := tmp_path / "log.txt").write_bytes(subprocess.run(command, capture_output=True, check=True).stderr)
+    dumps = dumps_of(log)
+
+    def changes(dump):
+        return [each.sentence for each in Sides(dump._context.previous, dump._context.own).graphs.changes]
+
+    verifiers = [dump for dump in dumps if "verify" in dump.title and dump._context.previous]
+    assert len(verifiers) > 5
+    assert not any(dump.changed or changes(dump) for dump in verifiers)
+    lowering = next(dump for dump in dumps if "stablehlo-preprocessing" in dump.title and dump.changed)
+    assert changes(lowering) == ["%0 (stablehlo.dot_general) changed to %0 (stablehlo.dot)."]
+    initializers = [dump for dump in dumps if dump._context.own.text().startswith("util.initializer")]
+    assert len(initializers) > 20
+    assert all(dump._context.previous.text().startswith("util.initializer") for dump in initializers)
+    assert not any(dump.changed for dump in initializers if "elide-redundant-commands" in dump.title)

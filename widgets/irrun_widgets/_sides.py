@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from irrun import Diff, IrrunError, Program
+from irrun._formats.dumps.model import LazyProgram
 from irrun._support.text import escape, shorten
 from irrun._verbs.diff.align import Alignment
 from irrun._verbs.diff.changes import Change
@@ -27,22 +28,10 @@ _MOST_FOCUS = 6
 _MOST_LINKS = 20
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A program's text. `program` parses it, and raises an `IrrunError` where it cannot be read."""
-
-    text: Callable[[], str]
-    program: Callable[[], Program]
-
-    @classmethod
-    def of(cls, program: Program) -> Reading:
-        return cls(program.to_text, lambda: program)
-
-
 class Side:
     """`marks` and `links` go by name. An op's links are what stands for it on the other side."""
 
-    def __init__(self, reading: Reading | None) -> None:
+    def __init__(self, reading: LazyProgram | None) -> None:
         self.program: Program | None = None
         self.error = ""
         try:
@@ -69,7 +58,7 @@ class Side:
 class Graphs:
     """Without a `diff`, only their structure is compared. `first` has the ops to open on, for each side."""
 
-    def __init__(self, before: Reading | None, after: Reading, diff: Diff | None) -> None:
+    def __init__(self, before: LazyProgram | None, after: LazyProgram, diff: Diff | None) -> None:
         old, new = self.sides = Side(before), Side(after)
         self.changes: list[Change] = []
         self.note = ""
@@ -143,7 +132,7 @@ class Graphs:
 class Sides:
     """Each part is worked out when it is first asked for. `before` is None for the first dump of a log."""
 
-    def __init__(self, before: Reading | None, after: Reading, diff: Diff | None = None) -> None:
+    def __init__(self, before: LazyProgram | None, after: LazyProgram, diff: Diff | None = None) -> None:
         self.before, self.after, self.diff = before, after, diff
 
     @cached_property

@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from irrun import Diff
+from irrun._formats.dumps.model import LazyProgram
 from irrun._graph.types import abbreviate
 from irrun._support.text import escape
 from irrun._views.drawing.marks import spell
 
 from .._pane import Pane, call
-from .._sides import Reading, Sides
+from .._sides import Sides
 from .._workspace import Workspace
 
 
@@ -21,7 +22,7 @@ class DiffPane(Pane):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         diff: Diff = workspace.result
-        self._sides = Sides(Reading.of(diff.before), Reading.of(diff.after), diff)
+        self._sides = Sides(LazyProgram.of(diff.before), LazyProgram.of(diff.after), diff)
         titles = [f"{each.format} {each.title or each.entry.name}" for each in (diff.before, diff.after)]
         self.push(verdict=diff.verdict, summary=diff.summary, titles=titles)
 

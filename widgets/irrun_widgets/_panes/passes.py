@@ -12,12 +12,13 @@ from typing import Any
 
 import irrun
 from irrun import Diff, FoundPass, IrrunError, Program
+from irrun._formats.dumps.model import LazyProgram, context_of
 from irrun._support.text import count, escape, shorten
 
 from .._dumps import Dump, dumps_of
 from .._opener import Opener
 from .._pane import call
-from .._sides import Reading, Sides
+from .._sides import Sides
 from .._workspace import Workspace
 
 _REMEMBERED = 4
@@ -121,11 +122,13 @@ class PassesPane(Opener):
 
     def _sides_of(self, index: int) -> Sides:
         dump, found, compared = self.dumps[index], self._found, self._diff
-        before, after = dump._previous, dump._own
+        before, after = context_of(dump).previous, context_of(dump).own
         if found is not None and index == self._blamed and found.before and found.after:
             # These have the caller's inputs, and the functions that a lone one calls.
-            before = Reading(before.text if before else found.before.to_text, Reading.of(found.before).program)
-            after = Reading(after.text if dump._previous else found.after.to_text, Reading.of(found.after).program)
+            before = LazyProgram(before.text if before else found.before.to_text, LazyProgram.of(found.before).program)
+            after = LazyProgram(
+                after.text if context_of(dump).previous else found.after.to_text, LazyProgram.of(found.after).program
+            )
         return Sides(before, after, compared[1] if compared and compared[0] == index else None)
 
 
@@ -134,7 +137,9 @@ def _place_of(found: FoundPass | None, dumps: list[Dump]) -> int | None:
         return None
     if not found._dumps:
         return len(dumps) - 1
-    return next((index for index, dump in enumerate(dumps) if found._place and dump._source == found._place), None)
+    return next(
+        (index for index, dump in enumerate(dumps) if found._place and context_of(dump).source == found._place), None
+    )
 
 
 def _finding(found: FoundPass) -> dict[str, Any]:
@@ -155,9 +160,12 @@ def _described(dump: Dump) -> dict[str, Any]:
     facts = {
         "title": shorten(dump.title, 120),
         "of": shorten(dump.function, 120),
-        "place": dump._place,
+        "place": context_of(dump).place,
         "failed": dump.failed,
         "cut": dump.cut,
         "messages": [shorten(message, 600) for message in dump.messages],
     }
-    return {name: fact for name, fact in facts.items() if fact} | {"since": dump._since, "changed": dump.changed}
+    return {name: fact for name, fact in facts.items() if fact} | {
+        "since": context_of(dump).since,
+        "changed": dump.changed,
+    }

@@ -10,7 +10,7 @@ from ..notes import Partial
 from ..source import Source
 from .decode import STRING, plain, unescaped
 from .draft import Draft, Standing
-from .dumps import Dump, between_headers
+from .headers import Header, between_headers
 from .lines import Language
 from .scan import Scanner
 
@@ -33,7 +33,7 @@ class Section:
 
     source: Source
     language: Language
-    dump: Dump | None = None
+    dump: Header | None = None
     excerpt: bool = False
     cut: bool = False
     notes: tuple[str, ...] = ()
@@ -85,7 +85,7 @@ def _ranked(text: str, file: str, in_string: bool = False) -> list[tuple[Standin
     return found
 
 
-def _section(draft: Draft, everything: Source, dump: Dump | None) -> Section:
+def _section(draft: Draft, everything: Source, dump: Header | None) -> Section:
     assert draft.language
     first_line = everything.line_at(draft.spans[0][0])
     source = Source(draft.assemble(everything.text), everything.file, first_line, dump.title if dump else "")

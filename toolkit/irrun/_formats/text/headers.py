@@ -1,4 +1,4 @@
-"""The headers of pass dumps."""
+"""Find the headers with which MLIR announces each pass dump in a log."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _ARGUMENT = re.compile(r"(?::| \() ?([a-zA-Z][\w.-]*)(?:[){]| |$)")
 
 
 @dataclass(frozen=True)
-class Dump:
+class Header:
     """`name` is the pass's class, such as `Canonicalizer`, and `argument` its flag, such as `canonicalize`."""
 
     title: str
@@ -24,7 +24,7 @@ class Dump:
     failed: bool
 
 
-def between_headers(text: str) -> Iterator[tuple[Dump | None, int, int]]:
+def between_headers(text: str) -> Iterator[tuple[Header | None, int, int]]:
     """Each header with the span that follows it. A header may stand in the middle of a line that was cut short."""
     dump, start, position = None, 0, 0
     while (found := text.find("IR Dump ", position)) >= 0:
@@ -33,7 +33,7 @@ def between_headers(text: str) -> Iterator[tuple[Dump | None, int, int]]:
         header = _HEADER.search(text, max(line, found - 16), min(position, found + _LONGEST))
         if header and _is_meant(text[line : header.start()], header[2]):
             yield dump, start, header.start()
-            dump, start = _dump(header[1], header[2]), position
+            dump, start = _header(header[1], header[2]), position
     yield dump, start, len(text)
 
 
@@ -44,11 +44,11 @@ def _is_meant(before: str, rest: str) -> bool:
     return '"' not in before or rest.rstrip().endswith("//")
 
 
-def _dump(when: str, rest: str) -> Dump:
+def _header(when: str, rest: str) -> Header:
     """From `CSE Failed (cse) ('func.func' operation: @f) //----- //`, or `CSEPass: cse{options} //----- //`."""
     subject = _CLOSER.split(rest)[0].strip()
     name = match[1] if (match := _NAME.match(subject)) else ""
     after = subject[len(name) :]
     argument = _ARGUMENT.match(after.removeprefix(" Failed"))
     failed = after.startswith(" Failed") or after.endswith(" Failed")
-    return Dump(f"IR Dump {when} {subject}", when == "Before", name, argument[1] if argument else "", failed)
+    return Header(f"IR Dump {when} {subject}", when == "Before", name, argument[1] if argument else "", failed)

@@ -70,32 +70,34 @@ class Unit:
 
 
 class State:
+    """The module as the dumps so far have shown it."""
+
     def __init__(self) -> None:
         self._root = Unit("module", "", "", None)
-        self._strays: list[Unit] = []  # Those that no dump of the module has shown yet.
+        self._outside: list[Unit] = []  # Those that no dump of the module has shown yet.
         self._index: dict[tuple[str, str], list[Unit]] | None = None
 
-    def update(self, dumped: Unit) -> tuple[int | None, str, bool]:
-        """Where the op was last seen to change and how it stood then, and whether it is the whole module."""
+    def update(self, dumped: Unit) -> tuple[int | None, str]:
+        """Take in a dump, and return where its op was last seen to change and how it stood then."""
         found = self._find(dumped)
         if found is None:
-            self._strays.append(dumped)
+            self._outside.append(dumped)
             self._index = None
-            return None, "", False
+            return None, ""
         is_root = found is self._root
-        seen = [*found.walk(), *(self._strays if is_root else ())]
+        seen = [*found.walk(), *(self._outside if is_root else ())]
         since = max((each.place for each in seen if each.place is not None), default=None)
-        text = found.now() or "\n".join(each.now() for each in self._strays)
+        text = found.now() or "\n".join(each.now() for each in self._outside)
         found.become(dumped)
         self._index = self._index if found.is_leaf else None
-        self._strays = [] if is_root else self._strays
-        return since, text, is_root
+        self._outside = [] if is_root else self._outside
+        return since, text
 
     def _find(self, dumped: Unit) -> Unit | None:
         """A header does not say which initializer, or which inner module, it is about: the likest one is."""
         if self._index is None:
             self._index = defaultdict(list)
-            for unit in (each for top in (self._root, *self._strays) for each in top.walk()):
+            for unit in (each for top in (self._root, *self._outside) for each in top.walk()):
                 self._index[unit.op, unit.name * (unit.op != "module")].append(unit)
         rivals = self._index[dumped.op, dumped.name * (dumped.op != "module")]
         if len(rivals) < 2:
