@@ -11,7 +11,8 @@ import numpy as np
 
 from .._graph import storage
 from .._graph.model import Value
-from .._graph.program import Program
+from .._graph.program import Program, signature_of
+from .._graph.program import arguments_of as arguments_of
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
 from .._support.errors import IrrunError
 from .input_words import Word, is_word, ordered, read_words
@@ -37,7 +38,8 @@ def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> 
         if program._args is not None:
             return program
         return replace(program, inputs_generated=bool(program.entry.inputs))
-    parameters = getattr(program._native.get("signature"), "parameters", ())  # A PyTorch program's `forward` has these.
+    call = signature_of(program).call
+    parameters = call.arguments if call else ()
     args = ordered(args, {*parameters, *(value.name for value in program.entry.inputs)})
     flat = program._format.flatten_args(program, () if args is None else args, kwargs)
     return replace(program, _args=checked_args(program, flat), inputs_generated=False)
@@ -81,10 +83,6 @@ def _checked(inputs: Sequence[Value], flat: Sequence[Any]) -> tuple[Any, ...]:
     values = [_coerce(value, given) for value, given in zip(inputs, flat, strict=True)]
     _check_sizes(inputs, values)
     return tuple(storage.copy_all(values))
-
-
-def arguments_of(program: Program) -> tuple[Any, ...]:
-    return program._format.generate_inputs(program) if program._args is None else program._args
 
 
 def _coerce(value: Value, given: Any) -> Any:

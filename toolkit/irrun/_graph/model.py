@@ -163,6 +163,11 @@ class Function:
                     yield from region._walk(seen)
 
 
+def native(item: Node | Function) -> Any:
+    """The format's own record of a node or function as it was read, or None if an edit made it."""
+    return item._native
+
+
 def map_attribute(attribute: Any, leaf: Callable[[Any], Any]) -> Any:
     """Apply `leaf` to everything inside nested tuples."""
     if isinstance(attribute, tuple):

@@ -1,45 +1,22 @@
-"""A whole program: its functions, its constants, and the inputs that it is to be run on."""
+"""A whole program: its functions, its constants, and the inputs that it is to be run on.
+
+`Program` is public, so its internal fields begin with an underscore. The rest of irrun uses the functions below it.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from .._support.overwriting import saving
 from .._support.text import count
 from .constant import Constants, is_missing
+from .format import Format
 from .model import Function, Node, Value
-
-
-class Format(Protocol):
-    """What a program needs from the format that it was read from."""
-
-    name: str
-
-    def to_text(self, program: Program) -> str: ...
-
-    def save(self, program: Program, path: Path) -> None: ...
-
-    def to_svg(self, program: Program) -> str: ...
-
-    def describe(self, program: Program) -> dict[str, Any]:
-        """The program as JSON data for a worker. `constants` lists, by `name`, the tensors that go with it."""
-
-    def for_compiler(self, program: Program) -> bytes:
-        """The native file's content, with stand-ins for missing constants."""
-
-    def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
-        """Whether it can be written as a constant, or else as an input or output, with its type unchanged."""
-
-    def generate_inputs(self, program: Program) -> tuple[Any, ...]:
-        """Seeded values for the entry function's inputs, valid where they are indices, axes or sizes."""
-
-    def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
-        """One value for each input of the entry function, from arguments as the format's users write them."""
+from .signature import Role, Signature
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +35,7 @@ class Program:
     inputs_generated: bool = False
     notes: tuple[str, ...] = ()
     title: str = ""
+    _signature: Signature = field(default_factory=Signature)
     _placement: Any = None  # The GPU that it is to run on, if any.
 
     @property
@@ -105,3 +83,54 @@ class Program:
         outputs = ", ".join(str(value.type) for value in self.entry.outputs)
         head = f"{self.format} {self.entry.name}({inputs}) -> ({outputs}), {count(len(self.nodes), 'op')}"
         return f"<Program {'. '.join(filter(None, (head, self.title, ' '.join(self.notes))))}>"
+
+
+def format_of(program: Program) -> Format:
+    """The program's format, to ask what it can do. `program.format` is only its name."""
+    return program._format
+
+
+def signature_of(program: Program) -> Signature:
+    """The call and the roles of the weights, as far as they still hold after any edits."""
+    return program._signature.fitted_to(program.entry)
+
+
+def role_of(program: Program, value: Value) -> Role:
+    """Whether one of the program's inputs or constants is an input, a parameter, a buffer or a plain constant."""
+    return program._signature.role(value, program.entry)
+
+
+def arguments_of(program: Program) -> tuple[Any, ...]:
+    """A value for each input: those that the program holds, or else seeded ones, made anew at each call."""
+    return program._format.generate_inputs(program) if program._args is None else program._args
+
+
+def held_arguments(program: Program) -> tuple[Any, ...] | None:
+    """The arguments that the program holds, or None if they have yet to be generated."""
+    return program._args
+
+
+def derive(
+    program: Program,
+    *,
+    entry: Function | None = None,
+    constants: Mapping[str, Any] | None = None,
+    args: Iterable[Any] | None = None,
+    format: Format | None = None,
+    signature: Signature | None = None,
+) -> Program:
+    """The program with these parts replaced. `args` has one value for each input, and is neither checked nor copied."""
+    parts = {
+        "entry": entry,
+        "constants": constants,
+        "_args": None if args is None else tuple(args),
+        "_format": format,
+        "_signature": signature,
+    }
+    changed: dict[str, Any] = {name: part for name, part in parts.items() if part is not None}
+    return replace(program, **changed)
+
+
+def with_fixed_arguments(program: Program) -> Program:
+    """The program holding its arguments, so that its edits run on the same values."""
+    return derive(program, args=arguments_of(program))

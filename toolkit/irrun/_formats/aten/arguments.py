@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch.utils import _pytree
 
 from ..._graph import storage
 from ..._graph.model import Value
+from ..._graph.signature import Call
 from ..._support.errors import IrrunError
 from .expressions import guard_fails
 from .tensors import Bridge
@@ -21,41 +21,41 @@ def as_torch(value: Any) -> Any:
     return Bridge().to_torch(storage.adopt(value)) if isinstance(value, np.ndarray) else value
 
 
-@dataclass(frozen=True)
-class Signature:
+def call_of(exported: torch.export.ExportedProgram, leaves: Sequence[Any]) -> Call:
     """How the module was called at export. A leaf is an input, or the constant that export fixed it to."""
+    positional, keywords = _pytree.tree_unflatten(leaves, exported.call_spec.in_spec)
+    calls = exported.module_call_graph
+    names = (getattr(calls[0].signature, "forward_arg_names", None) or [])[: len(positional)] if calls else []
+    if len(names) != len(positional):
+        names = [f"argument {i}" for i in range(len(positional))]
+    arguments = {**dict(zip(names, positional, strict=True)), **keywords}
+    guards = tuple(getattr(exported, "_guards_code", ()))
+    return Call(tuple(filter(_is_input, leaves)), arguments, len(positional), guards)
 
-    structure: Any
-    leaves: tuple[Any, ...]
-    parameters: tuple[str, ...]
-    guards: tuple[str, ...] = ()  # What export assumed of the dynamic sizes, beyond their ranges.
 
-    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        expected = self._by_name(self.leaves)
-        if len(args) > len(expected):
-            raise IrrunError(f"The program takes {len(expected)} argument(s) ({', '.join(expected)}), not {len(args)}.")
-        given = dict(zip(expected, args, strict=False))
-        if twice := [name for name in kwargs if name in given]:
-            raise IrrunError(f"Argument {twice[0]} was given both by position and by name.")
-        # An argument that export fixed need not be repeated.
-        fixed = {key: tree for key, tree in expected.items() if not _pytree.tree_any(_is_input, tree)}
-        found: list[Any] = []
-        _match(expected, {**fixed, **given, **kwargs}, "", found)
-        return found
+def flatten(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """One value for each of the program's inputs, from arguments that are nested as they were at export."""
+    expected = call.arguments
+    if len(args) > len(expected):
+        raise IrrunError(f"The program takes {len(expected)} argument(s) ({', '.join(expected)}), not {len(args)}.")
+    given = dict(zip(expected, args, strict=False))
+    if twice := [name for name in kwargs if name in given]:
+        raise IrrunError(f"Argument {twice[0]} was given both by position and by name.")
+    # An argument that export fixed need not be repeated.
+    fixed = {key: tree for key, tree in expected.items() if not _pytree.tree_any(_is_input, tree)}
+    found: list[Any] = []
+    _match(expected, {**fixed, **given, **kwargs}, "", found)
+    return found
 
-    def broken_guard(self, flat: Sequence[Any]) -> str | None:
-        """On sizes that break a guard the module would take another path, and the graph would be silently wrong."""
-        sizes = (getattr(value, "shape", value) for value in flat)
-        arguments = self._by_name([next(sizes, None) if _is_input(leaf) else leaf for leaf in self.leaves])
-        # Export assumes `!= 1` of every size that might broadcast, and its graphs hold without.
-        return next((each for each in self.guards if not each.endswith("!= 1") and guard_fails(each, arguments)), None)
 
-    def _by_name(self, leaves: Sequence[Any]) -> dict[str, Any]:
-        positional, keywords = _pytree.tree_unflatten(leaves, self.structure)
-        names = self.parameters[: len(positional)]
-        if len(names) != len(positional):
-            names = tuple(f"argument {i}" for i in range(len(positional)))
-        return {**dict(zip(names, positional, strict=True)), **keywords}
+def broken_guard(call: Call, flat: Sequence[Any]) -> str | None:
+    """A guard that these inputs break: the module would take another path, and the graph would be silently wrong."""
+    if not call.guards:
+        return None
+    sizes = {value.name: getattr(given, "shape", given) for value, given in zip(call.inputs, flat, strict=False)}
+    arguments = _pytree.tree_map_only(Value, lambda value: sizes.get(value.name), call.arguments)
+    # Export assumes `!= 1` of every size that might broadcast, and its graphs hold without.
+    return next((each for each in call.guards if not each.endswith("!= 1") and guard_fails(each, arguments)), None)
 
 
 def _is_input(leaf: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,15 +10,23 @@ import numpy as np
 import torch
 
 from ..._graph import storage
-from ..._graph.model import Function, Node, Operand, Region, Token, Value
-from ..._graph.program import Program
+from ..._graph.model import Function, Node, Operand, Region, Token, Value, original_name
+from ..._graph.program import Program, signature_of
 from ..._graph.types import Dim, TensorType, is_inexact
 from ..._guest import fx
 from . import schema
 from .tensors import Bridge
 
 
-def describe(function: Function, constants: Mapping[str, Any], *, bare: bool = False) -> dict[str, Any]:
+def parameters_of(program: Program) -> set[str]:
+    """The names of the constants that are parameters, which compilers may treat otherwise than buffers."""
+    weights = signature_of(program).weights
+    return {name for name in program.constants if weights.get(original_name(name)) == "parameter"}
+
+
+def describe(
+    function: Function, constants: Mapping[str, Any], parameters: Container[str] = (), *, bare: bool = False
+) -> dict[str, Any]:
     """Scalar constants are written in place. `bare` returns the one result itself, and not in a tuple."""
     literals = {value.name: constants[value.name] for value in function.captures}
     tensors = [value for value in function.captures if isinstance(literals[value.name], np.ndarray)]
@@ -50,7 +58,8 @@ def describe(function: Function, constants: Mapping[str, Any], *, bare: bool = F
             "outputs": [_value(value) for value in node.outputs],
             "packed": schema.is_packed(node),
             "regions": [
-                describe(region, constants, bare=returns_bare(node, index)) for index, region in enumerate(node.regions)
+                describe(region, constants, parameters, bare=returns_bare(node, index))
+                for index, region in enumerate(node.regions)
             ],
             "origin": asdict(node.origin),
         }
@@ -58,7 +67,7 @@ def describe(function: Function, constants: Mapping[str, Any], *, bare: bool = F
     return {
         "name": function.name,
         "inputs": [_value(value) for value in function.inputs],
-        "constants": [_constant(value, constants[value.name]) for value in tensors],
+        "constants": [_constant(value, constants[value.name], value.name in parameters) for value in tensors],
         "nodes": [call(node) for node in function.nodes],
         "outputs": [reference(value) for value in function.outputs],
         "bare": bare,
@@ -69,17 +78,19 @@ def returns_bare(node: Node, region: int) -> bool:
     return node.op.startswith("higher_order.while_loop") and region == 0
 
 
-def to_module(function: Function, constants: Mapping[str, Any], *, bare: bool = False) -> torch.fx.GraphModule:
+def to_module(
+    function: Function, constants: Mapping[str, Any], parameters: Container[str] = (), *, bare: bool = False
+) -> torch.fx.GraphModule:
     """The function as a torch module, on its own copy of the constants."""
     names = [value.name for value in function.captures]
     tensors = map(Bridge().to_torch, storage.copy_all(constants[name] for name in names))
-    return fx.build(describe(function, constants, bare=bare), dict(zip(names, tensors, strict=True)))
+    return fx.build(describe(function, constants, parameters, bare=bare), dict(zip(names, tensors, strict=True)))
 
 
 def to_exported(program: Program, args: tuple[Any, ...]) -> torch.export.ExportedProgram:
     inputs = tuple(map(Bridge().to_torch, storage.copy_all(args)))
     shapes = fx.dynamic_shapes(describe(program.entry, program.constants))
-    module = to_module(program.entry, program.constants)
+    module = to_module(program.entry, program.constants, parameters_of(program))
     if not program.entry.outputs:  # Torch can save a program that returns None, but not one that returns ().
         module.graph.output_node().args = (None,)
         module.recompile()
@@ -100,11 +111,10 @@ def _value(value: Value) -> dict[str, Any]:
     }
 
 
-def _constant(value: Value, array: np.ndarray) -> dict[str, Any]:
-    """Export prefixes the names of parameters with `p_`; compilers may treat those and buffers differently."""
+def _constant(value: Value, array: np.ndarray, is_parameter: bool) -> dict[str, Any]:
     clashes = hasattr(torch.fx.GraphModule, value.name) or value.name in ("training", "meta")
     return {
         **_value(value),
         "attribute": f"{value.name}_" if clashes else value.name,
-        "parameter": value.name.startswith("p_") and is_inexact(array.dtype),
+        "parameter": is_parameter and is_inexact(array.dtype),
     }

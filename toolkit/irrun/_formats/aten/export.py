@@ -17,12 +17,13 @@ from torch.utils import _pytree
 
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program
+from ..._graph.signature import Role, Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..generate import generate_inputs
 from ..input_words import ordered_for
 from ..inputs import checked_args
-from .arguments import Signature, as_torch
+from .arguments import as_torch, call_of, flatten
 from .examples import traced_arguments
 from .format import AtenFormat
 from .indices import integer_ranges
@@ -33,6 +34,7 @@ from .tensors import Bridge, to_numpy
 from .tracing import recording_origins, restoring
 
 _WRITTEN_BACK = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
+_ROLES: dict[InputKind, Role] = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}
 _PRODUCTS = {f"aten.{name}.default" for name in ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot")}
 
 
@@ -84,6 +86,7 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
     state = {**exported.constants, **exported.state_dict}
     bound: list[Any] = []
     leaves: list[Any] = []
+    weights: dict[str, Role] = {}
     targets: dict[tuple[bool, str], Value] = {}  # A buffer may have the name of an input.
     written = {spec.target for spec in signature.output_specs if spec.kind.name in _WRITTEN_BACK}
     for node, spec in zip(module.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
@@ -93,6 +96,8 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
         elif isinstance(state.get(spec.target), torch.Tensor):
             is_used = node.users or spec.target in written
             bound.append(reader.constant(node.name, state[spec.target]) if is_used else None)
+            if is_used and spec.kind in _ROLES:
+                weights[bound[-1].name] = _ROLES[spec.kind]
         else:
             raise IrrunError(f"Input {node.name} of {name} is a {spec.kind.name.lower()}; irrun handles tensors only.")
         targets[spec.kind == InputKind.USER_INPUT, spec.target or node.name] = bound[-1]
@@ -107,13 +112,21 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
     _check_products(entry)
 
     constants = {value.name: reader.constants[value.name] for value in entry.captures}
-    guards = tuple(getattr(exported, "_guards_code", ()))
-    call = Signature(exported.call_spec.in_spec, tuple(leaves), _parameter_names(exported), guards)
-    program = Program(entry, constants, AtenFormat(), _native={"signature": call})
-    examples = call.flatten(*exported.example_inputs) if exported.example_inputs else None
+    call = call_of(exported, leaves)
+    program = Program(entry, constants, AtenFormat(), _signature=Signature(call, _with_inner_weights(entry, weights)))
+    examples = flatten(call, *exported.example_inputs) if exported.example_inputs else None
     if examples is None or any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):
         return _with_generated_tensors(program)
     return replace(program, _args=checked_args(program, to_numpy(examples)))
+
+
+def _with_inner_weights(entry: Function, weights: dict[str, Role]) -> dict[str, Role]:
+    """The roles, also under the names that weights have inside regions. A region takes its op's last operands."""
+    for node in entry.walk():
+        for region in node.regions:
+            pairs = zip(reversed(region.inputs), reversed(node.inputs), strict=False)
+            weights |= {inner.name: weights[outer.name] for inner, outer in pairs if outer.name in weights}
+    return weights
 
 
 def _with_generated_tensors(program: Program) -> Program:
@@ -179,11 +192,6 @@ def _write_back(target: Value, value: Value) -> Node:
     name = f"{target.name}_update"
     attrs = {"self": Operand(0), "src": Operand(1)}
     return Node("aten.copy_.default", name, (target, value), (Value(name, target.type),), attrs, (), (0,), ((0, 0),))
-
-
-def _parameter_names(exported: torch.export.ExportedProgram) -> tuple[str, ...]:
-    calls = exported.module_call_graph
-    return tuple(getattr(calls[0].signature, "forward_arg_names", None) or ()) if calls else ()
 
 
 def _split_arguments(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple, dict]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ..._graph.model import Function
-from ..._graph.program import Program
+from ..._graph.program import Program, derive
 from ..base import BaseFormat
+from .syntax import Module
 from .writer import Transcript, write
 
 
@@ -12,6 +15,7 @@ class HloFormat(BaseFormat):
     """`verbatim` is the entry function that the text stands for as it is, if it needed no repair."""
 
     name = "hlo"
+    suffix = ".hlo"
 
     def __init__(self, transcript: Transcript, verbatim: Function | None) -> None:
         self._transcript, self._verbatim = transcript, verbatim
@@ -22,9 +26,31 @@ class HloFormat(BaseFormat):
 
     def holds_more(self, program: Program) -> bool:
         """Whether a compiler gets other computations with the program."""
-        return program.entry is self._verbatim and not program.missing and bool(self.uncalled(program))
+        return program.entry is self._verbatim and not program.missing and bool(self.uncalled_names(program))
 
-    def uncalled(self, program: Program) -> list[str]:
+    @property
+    def source_text(self) -> str:
+        return self._transcript.text
+
+    @property
+    def module(self) -> Module:
+        """The syntax tree of the text that was read."""
+        return self._transcript.module
+
+    def read_back(self, program: Program) -> Program:
+        from ..load import read
+
+        return read(self.for_compiler(program))
+
+    def entry_alone(self, program: Program) -> Program | None:
+        return derive(program, format=self.alone()) if self.holds_more(program) else None
+
+    def uncalled(self, program: Program) -> Iterator[Program]:
+        from .reader import read
+
+        return map(read(self._transcript.source).build, self.uncalled_names(program))
+
+    def uncalled_names(self, program: Program) -> list[str]:
         called = {program.entry.name, *(region.name for node in program.entry.walk() for region in node.regions)}
         return [each.name for each in self._transcript.module.computations if each.name not in called]
 

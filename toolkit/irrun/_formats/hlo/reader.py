@@ -40,8 +40,7 @@ def read(source: Source) -> Document:
 
 def uncalled(program: Program) -> Iterator[Program]:
     """Each computation of its text that the entry does not lead to, alone."""
-    assert isinstance(program._format, HloFormat)
-    return map(read(program._format._transcript.source).build, program._format.uncalled(program))
+    return program._format.uncalled(program)
 
 
 class _Builder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.model import Value, original_name
-from ..._graph.program import Program
+from ..._graph.program import Program, derive
 from ..._graph.types import ScalarType, TensorType
 from ..base import BaseFormat
 from ..generate import FREE_SIZE, generate_inputs
@@ -22,8 +22,14 @@ from .writer import whole_text, write
 class MlirFormat(BaseFormat):
     """Holds what the program was read from, so that any cut of it can be written in the same words."""
 
+    suffix = ".mlir"
+    language = "mlir"
+    names_entry = True
+
     def __init__(self, module: Module, types: Mapping[str, Spelled], *, is_alone: bool = False) -> None:
         self.name = module.format
+        self.has_views = self.name == "torch-mlir"
+        self.is_signless = self.name != "torch-mlir"
         self.module, self.types, self._is_alone = module, types, is_alone
 
     def alone(self) -> MlirFormat:
@@ -36,6 +42,23 @@ class MlirFormat(BaseFormat):
         has_others = any(each is not home for each in self.module.roots.values())
         has_others = has_others or any(op.regions and any(op.children()) for op in self.module.beside(home))
         return has_others and self._whole(program, bool(program.missing)) is not None
+
+    @property
+    def source_text(self) -> str:
+        return self.module.source.text
+
+    def read_back(self, program: Program) -> Program:
+        from ..load import read
+
+        return read(self.for_compiler(program), entry=program.entry.name)
+
+    def entry_alone(self, program: Program) -> Program | None:
+        return derive(program, format=self.alone()) if self.holds_more(program) else None
+
+    def uncalled(self, program: Program) -> Iterator[Program]:
+        from .reader import uncalled
+
+        return uncalled(program)
 
     def to_text(self, program: Program) -> str:
         return self._whole(program) or write(program, self.module, self.types)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,33 @@ class OnnxFormat(BaseFormat):
     model: ModelProto
     tensors: Tensors
     opaque: Mapping[Type, TypeProto]
-    name: str = "onnx"
+
+    name = "onnx"
+    suffix = ".onnx"
+    is_binary = True
+    declares_types = False
+    names_inputs = True
+    names_outputs = True
+
+    @property
+    def data_files(self) -> list[str]:
+        return list(self.tensors.files)
+
+    def pieces(self, program: Program) -> list[Any]:
+        from .pieces import pieces
+
+        return pieces(program)
+
+    def read_back(self, program: Program) -> Program:
+        from .reader import read_binary
+
+        return read_binary(self.for_compiler(program), None)
+
+    def entry_alone(self, program: Program) -> Program | None:
+        from .rebuild import has_uncalled_functions
+
+        is_as_read = program._native.get("entry") is program.entry
+        return replace(program, _native={}) if is_as_read and has_uncalled_functions(program) else None
 
     def to_text(self, program: Program) -> str:
         from .writer import to_text

@@ -22,7 +22,11 @@ class TfliteFormat(BaseFormat):
     data: bytes
     functions: Collection[Function]
     indices: Mapping[str, int]
-    name: str = "tflite"
+
+    name = "tflite"
+    suffix = ".tflite"
+    is_binary = True
+    names_entry = True
 
     def save(self, program: Program, path: Path) -> None:
         data = self.for_compiler(program)

@@ -67,7 +67,7 @@ def _facts(program: Program, graph: Graph) -> dict[str, Any]:
         for each in program.entry._native.instructions:
             if each.number >= 0:
                 facts |= {f"{name} of parameter {each.number}": text for name, text in _attributes(each).items()}
-        text, uncalled = program._format._transcript.text, set(program._format.uncalled(program))
+        text, uncalled = program._format._transcript.text, set(program._format.uncalled_names(program))
         idle = sorted(_listing(each, text) for each in module.computations if each.name in uncalled)
     elif program.format == "onnx":
         facts |= {f"the opset of {n.op.rpartition('.')[0]}": n.opset for n in program.entry.walk() if n.opset}

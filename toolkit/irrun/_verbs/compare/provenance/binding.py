@@ -15,7 +15,7 @@ from ...._formats.inputs import arguments_of, normalize_args, with_args
 from ...._formats.load import load
 from ...._graph.analysis import Dependencies
 from ...._graph.model import Value
-from ...._graph.program import Program
+from ...._graph.program import Program, signature_of
 from ...._graph.types import OpaqueType, ScalarType, TensorType, UnrankedType
 from ...._support.errors import IrrunError
 
@@ -120,8 +120,8 @@ def _offers(file: Program, module: Program, keywords: Sequence[str], weights: se
     Exporters may drop numbers and unused inputs. `torch.export` keeps keyword arguments in the order given.
     """
     wanted = [value for value in file.entry.inputs if value.name not in weights]
-    call = module._native["signature"]
-    trees = call._by_name(call.leaves)
+    call = signature_of(module).call
+    trees = call.arguments if call else {value.name: value for value in module.entry.inputs}
     trees = {key: trees[key] for key in (*(key for key in trees if key not in keywords), *keywords)}
     leaves = [leaf for leaf in _pytree.tree_leaves(trees) if isinstance(leaf, Value | int | float)]
     named: dict[str, Any] = {key: tree for key, tree in trees.items() if isinstance(tree, int | float)}

@@ -1,0 +1,132 @@
+"""The questions that a program's format answers, so that no other code need know which format it is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._support.errors import IrrunError
+from .._support.files import replacing
+from .model import Node, Value
+
+if TYPE_CHECKING:
+    from .program import Program
+
+_LONG_LINE = 1 << 16  # Bytes. Such a line is a weight.
+
+
+class Format(ABC):
+    """What a format can express, and how its programs are written. The defaults are those of a typed, textual IR.
+
+    An instance belongs to one source, and holds whatever is needed to write any edit of it in the same words.
+    """
+
+    name: str
+    suffix: str  # Of the file that `save` writes.
+    language = "text"  # Of `to_text`, as a Markdown code block names it.
+    is_binary = False  # The file is no text.
+
+    # The framework that runs these programs op by op, and so defines the right answer. Without one, the engine does.
+    framework: str | None = None
+    # Compilers take a live module, which `describe` specifies, and no file.
+    is_module = False
+    # Compilers see the strides of tensors, and which tensors share memory.
+    has_strides = False
+    # A result may be a view of an operand, which a later write then changes.
+    has_views = False
+    # The file declares the type of every value. Otherwise types are inferred, and a function takes its caller's.
+    declares_types = True
+    # The user chose the names of the inputs, or of the outputs, so that two programs can be matched by them.
+    names_inputs = False
+    names_outputs = False
+    # A file has several functions that may be the entry, told apart by name. Otherwise it has one, under any name.
+    names_entry = False
+
+    # Writing.
+
+    @abstractmethod
+    def to_text(self, program: Program) -> str:
+        """The program in the format's own text form."""
+
+    @abstractmethod
+    def to_svg(self, program: Program) -> str:
+        """The program's graph, drawn."""
+
+    def save(self, program: Program, path: Path) -> None:
+        """Write the native file."""
+        with replacing(path.expanduser()) as file:
+            file.write(self.to_text(program).encode())
+
+    def for_compiler(self, program: Program) -> bytes:
+        """The native file's content, with stand-ins for missing constants."""
+        return self.to_text(program).encode()
+
+    def pieces(self, program: Program) -> list[Any]:
+        """`for_compiler` in pieces, of which each large weight is one. An array stands for its row-major bytes."""
+        data = self.for_compiler(program)
+        if self.is_binary:
+            return [data]
+        whole, found, done, start = memoryview(data), list[Any](), 0, 0
+        while (end := data.find(b"\n", start)) >= 0:
+            if end - start > _LONG_LINE:
+                found += [whole[done:start], whole[start:end]]
+                done = end
+            start = end + 1
+        return [*found, whole[done:]]
+
+    def describe(self, program: Program) -> dict[str, Any]:
+        """For `is_module`, the program as JSON data. `constants` lists, by `name`, the tensors that go with it."""
+        raise IrrunError(f"A {self.name} program cannot be made into a module.")
+
+    def read_back(self, program: Program) -> Program:
+        """The program as read again from what a compiler is given, so that its `problems` are those of the edits.
+
+        Raises `IrrunError` if it cannot be written.
+        """
+        return program
+
+    # Editing.
+
+    def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
+        """Whether it can be written as a constant, or else as an input or output, with its type unchanged."""
+        if isinstance(content, tuple):
+            return all(self.can_hold(value, item, constant=constant) for item in content)
+        return isinstance(content, np.ndarray) or (isinstance(content, list) and not constant)
+
+    def copy_of(self, value: Value, name: str) -> Node | None:
+        """A node whose result, called `name`, is a copy that later writes leave alone. None if it has no such op."""
+        return None
+
+    # The source.
+
+    @property
+    def source_text(self) -> str:
+        """The text that was read, if it was text."""
+        return ""
+
+    @property
+    def data_files(self) -> list[str]:
+        """The files that the source keeps its weights in, relative to its own folder."""
+        return []
+
+    def entry_alone(self, program: Program) -> Program | None:
+        """The entry with only what it refers to, or None if that is all that a compiler is given anyway."""
+        return None
+
+    def uncalled(self, program: Program) -> Iterator[Program]:
+        """Each function of the source that nothing calls, as a program of its own, where that is possible."""
+        return iter(())
+
+    # Arguments.
+
+    @abstractmethod
+    def generate_inputs(self, program: Program) -> tuple[Any, ...]:
+        """Seeded values for the entry function's inputs, valid where they are indices, axes or sizes."""
+
+    @abstractmethod
+    def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
+        """One value for each input of the entry function, from arguments as the format's users write them."""

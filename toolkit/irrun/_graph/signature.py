@@ -1,0 +1,50 @@
+"""How a program is called, and what its weights are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .model import Function, Value, original_name
+
+Role = Literal["input", "parameter", "buffer", "constant"]
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The user's own call, from which a program's flat inputs were made.
+
+    `arguments` holds each argument by name, nested as it was given, and the first `positional` of them were given by
+    position. A leaf is one of `inputs`, or the constant that tracing fixed it to. `guards` are the Python expressions
+    that tracing assumed to be true of the arguments' sizes, beyond their ranges.
+    """
+
+    inputs: tuple[Value, ...]
+    arguments: Mapping[str, Any]
+    positional: int = 0
+    guards: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """What a program's graph does not say about its inputs and weights.
+
+    `call` is None where the entry function's inputs are all that there is to know. `weights` gives the role of each
+    parameter and buffer, by the name of its value.
+    """
+
+    call: Call | None = None
+    weights: Mapping[str, Role] = field(default_factory=dict)
+
+    def role(self, value: Value, entry: Function) -> Role:
+        """The role of an input of `entry`, or of a constant that it reads."""
+        if any(each.name == value.name for each in entry.inputs):
+            return "input"
+        return self.weights.get(original_name(value.name), "constant")
+
+    def fitted_to(self, entry: Function) -> Signature:
+        """What still holds of an edited function: the roles, and the call if the function takes the same inputs."""
+        if self.call is None or self.call.inputs == entry.inputs:
+            return self
+        return Signature(None, self.weights)
