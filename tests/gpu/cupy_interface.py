@@ -1,5 +1,6 @@
 """The part of CuPy's interface that releases 13 and 14 share, as far as the stand-in offers it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,7 @@ equal not_equal less less_equal greater greater_equal isnan isinf isfinite"""
 _SPECIAL = "erf erfc erfcx erfinv erfcinv expit logit gamma gammaln gammainc gammaincc ndtr ndtri log_ndtr psi zeta"
 _SPECIAL += " i0 i0e i1 i1e j0 j1 y0 y1 k0 k0e k1 k1e"
 REAL_ONLY, UFUNCS, SPECIAL = _REAL_ONLY.split(), f"{_REAL_ONLY} {_OTHERS}".split(), _SPECIAL.split()
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
 MIXED = ("ldexp",)
 FLUSHING = ("all", "any", "argmax", "argmin", "nonzero", "argwhere", "flatnonzero")  # As seen; sums do too.
 EXACT = ("matmul", "copysign")  # These keep subnormals.
@@ -93,5 +95,6 @@ DEPARTURES = {
 def device_functions() -> dict[str, Any]:
     """What the code of an `ElementwiseKernel` may call: CUDA's functions, and those of irrun's preamble."""
     own = {"wide": np.float64, "narrow": np.float32, "larger": np.maximum, "smaller": np.minimum}
+    own |= {f"{name[:3]}_rn": partial(getattr(np, name), dtype=np.float32) for name in _ARITHMETIC}
     special = {"erf": scipy.special.erf, "normcdf": scipy.special.ndtr}
     return own | special | {name: getattr(np, name) for name in ("exp", "log", "tanh", "sqrt", "fabs")}

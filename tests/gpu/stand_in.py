@@ -6,6 +6,7 @@ It says nothing of CUDA's rounding, of streams, or of speed.
 """
 
 import contextlib
+import ctypes
 import inspect
 import sys
 from functools import partial, reduce
@@ -250,7 +251,21 @@ def _solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.linalg.solve(a, b)
 
 
+def _batched_product(handle: int, transa: int, transb: int, m: int, n: int, k: int, *arguments: int) -> None:
+    """cuBLAS's, on column-major matrices that are each an address, a leading dimension and a stride."""
+    alpha, *operands, beta, c, ldc, stride, count = arguments
+
+    def matrices(address: int, leading: int, stride: int, rows: int, columns: int) -> np.ndarray:
+        first = np.ctypeslib.as_array((ctypes.c_float * 1).from_address(address))
+        return np.lib.stride_tricks.as_strided(first, (count, rows, columns), (4 * stride, 4, 4 * leading))
+
+    assert (transa, transb, *(ctypes.c_float.from_address(each).value for each in (alpha, beta))) == (0, 0, 1, 0)
+    matrices(c, ldc, stride, m, n)[...] = matrices(*operands[:3], m, k) @ matrices(*operands[3:], k, n)
+
+
 class Device(contextlib.nullcontext):
+    cublas_handle = 0
+
     def synchronize(self):
         pass
 
@@ -278,6 +293,7 @@ def _modules():
             *package, last = name.split(".")
             implementation = own.get(name) or reduce(getattr, name.split("."), np)
             setattr(reduce(getattr, package, cupy), last, _function(implementation, parameters))
+    cupy.cuda.cublas = SimpleNamespace(sgemmStridedBatched=_batched_product)
     cupy.ElementwiseKernel = ElementwiseKernel
     cupy.copyto = lambda dst, src: np.copyto(dst._array, src._array, "no")
     cupy.copy = lambda a, order="K": _new(a._array.copy(order))

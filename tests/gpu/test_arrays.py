@@ -6,6 +6,7 @@ import pytest
 import scipy.special
 
 from gpu import stand_in
+from irrun._dialects.registry import fusible
 from irrun._engine.devices.device import find
 from irrun._engine.devices.transfer import Transfer
 from irrun._graph import storage
@@ -81,6 +82,8 @@ CASES = {
     "narrow sum": (lambda x: x.astype(np.float16).sum((0, 2)), CUBE),
     "empty maximum": (lambda x: x[:, :0].max(1, initial=-1), CUBE),
     "running maximum": (lambda x: np.maximum.accumulate(x[::-1][1:]), FLOATS),
+    "a shared left side": (lambda x: x[:1, :2, :3].copy() @ x[:, None], CUBE),
+    "a shared left side, transposed": (lambda x: x[0, :, :2].T @ x, CUBE),
     "integer product": (lambda x: x.astype(np.int32) @ x.astype(np.int32).mT, CUBE),
     "mask beside an array": (lambda x: x[np.array([True, False]), :, [3]], CUBE),
     "lexsort": (lambda x: np.lexsort((x[0] % 3, x[1] % 2 > 0), axis=1), CUBE),
@@ -131,6 +134,21 @@ def test_a_scaled_bessel_function_does_not_overflow(gpu, name):
 def test_the_edges_of_a_function(gpu, function, x):
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(gpu.fetch(function(gpu.tensor(x))), function(np.array(x)), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shift", [None, 0.1])
+def test_a_fused_function_rounds_after_each_step(gpu, dtype, shift):
+    @fusible
+    def function(xp, x, y, shift):
+        result = x * y - 0.7 / xp.sqrt(abs(y))
+        result *= x
+        return result if shift is None else result + shift
+
+    x = np.concatenate([TINY, np.linspace(-3, 3, 50)]).astype(dtype)
+    with np.errstate(all="ignore"):
+        actual = function(gpu.xp, gpu.tensor(x[:, None]), gpu.tensor(x), shift)
+        np.testing.assert_array_equal(gpu.fetch(actual), function(np, x[:, None], x, shift), strict=True)
 
 
 def test_the_stand_in_pads_in_rounds_as_cupy_does():

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -51,6 +52,19 @@ class Kernel:
 
 
 KERNELS: dict[str, Kernel] = {}
+
+
+def fusible(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For `function(xp, *operands)` that is only elementwise arithmetic: a GPU then takes one kernel, and rounds alike.
+
+    An operand is an array, None, or a number that is only ever combined with an array.
+    """
+
+    @wraps(function)
+    def call(xp: Namespace, *operands: Any) -> Array:
+        return function(xp, *operands) if xp is np else xp.fused(function, operands)
+
+    return call
 
 
 def kernel(*ops: str, widen: bool = True, random: bool = False) -> Callable[[_F], _F]:

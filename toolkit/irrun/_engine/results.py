@@ -66,7 +66,7 @@ def _is_ready(result: Any, declared: Any, operands: Sequence[Any]) -> bool:
     if not (_is_exactly(result, declared) and result.base is None and result.flags.carray):
         return False
     for operand in operands:
-        if operand is result or (type(operand) is np.ndarray and storage.root(operand) is result):
+        if operand is result or (isinstance(operand, Tensor) and storage.root(operand) is result):
             return False
     return declared.layout == _row_major(result.ndim)
 
@@ -78,7 +78,7 @@ def _row_major(rank: int) -> tuple[int, ...]:
 
 def _is_exactly(result: Any, declared: Type) -> bool:
     return (
-        type(result) is np.ndarray
+        (type(result) is np.ndarray or isinstance(result, storage.DeviceTensor))
         and type(declared) is TensorType
         and result.shape == declared.shape
         and result.dtype == dtype_named(declared.dtype)

@@ -24,6 +24,10 @@ class Flags(NamedTuple):
     writeable: bool = True
     aligned: bool = True
 
+    @property
+    def carray(self) -> bool:
+        return self.c_contiguous
+
 
 def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
@@ -46,7 +50,8 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
 
     @property
     def flags(self) -> Flags:
-        return Flags(self.raw.flags.c_contiguous, self.raw.flags.f_contiguous)
+        flags = self.raw.flags
+        return Flags(flags.c_contiguous, flags.f_contiguous)
 
     @property
     def T(self) -> Array:

@@ -20,6 +20,7 @@ from .namespace import Namespace
 
 _OLDEST = 13
 _BYTE = np.dtype(np.uint8)
+_ZERO, _ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 
 
 class Device:
@@ -47,6 +48,23 @@ class Device:
         raw = self._guarded("empty", array.shape, array.raw.dtype)
         self._guarded("copyto", raw, array.raw)
         return Array(self, raw, array.dtype)
+
+    def matmul(self, lhs: Array, rhs: Array) -> Array:
+        """Of float32. For a left side that a batch shares, as in a convolution, CuPy's launches seven kernels."""
+        is_shared = 2 <= lhs.ndim <= rhs.ndim > 2 and lhs.shape[-1] == rhs.shape[-2] and set(lhs.shape[:-2]) <= {1}
+        if not (is_shared and all(0 < x.size < 1 << 31 and x.raw.flags.c_contiguous for x in (lhs, rhs))):
+            return self.call("matmul", lhs, rhs)
+        result = self._guarded("empty", (*rhs.shape[:-2], lhs.shape[-2], rhs.shape[-1]), lhs.dtype)
+        self._guarded(self._gemm, lhs.raw, rhs.raw, result)
+        return Array(self, result, lhs.dtype)
+
+    def _gemm(self, lhs: Any, rhs: Any, result: Any) -> None:
+        """To cuBLAS, whose matrices are column-major, this is the transposes' product in the other order."""
+        (m, k), n, cuda = lhs.shape[-2:], rhs.shape[-1], self.cupy.cuda
+        operands = rhs.data.ptr, n, k * n, lhs.data.ptr, k, 0
+        target = result.data.ptr, n, m * n, rhs.size // (k * n)
+        handle = cuda.Device(self.index).cublas_handle
+        cuda.cublas.sgemmStridedBatched(handle, 0, 0, n, m, k, _ONE.ctypes.data, *operands, _ZERO.ctypes.data, *target)
 
     def tensor(self, value: Any, dtype: Any = None) -> Array:
         """As `np.asarray`."""
@@ -165,5 +183,5 @@ def _tried(index: int, cupy: Any, cupyx: Any, torch_name: str) -> Device:
     """CuPy loads its compiler and cuBLAS on first use. Without them every op would end up on the host."""
     device = Device(index, cupy, cupyx, torch_name)
     ones = device.tensor(np.ones((2, 2), np.float32))
-    device.fetch(ones @ ones + ones)
+    device.fetch(ones @ ones + ones @ ones[None])
     return device

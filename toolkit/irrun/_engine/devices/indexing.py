@@ -11,6 +11,7 @@ from ..._graph.storage import DeviceTensor, NeedsHost
 from .casts import computed_as
 
 _ATOMIC = ("int32", "uint32", "uint64", "float32", "float64")
+_BOUNDS = (int, type(None))
 _EXTREMES = {"maximum": "maximum", "minimum": "minimum", "fmax": "maximum", "fmin": "minimum"}
 
 
@@ -100,6 +101,8 @@ def _along(device: Any, shape: tuple[int, ...], indices: Any, axis: int) -> tupl
 
 def _checked(x: Any, key: Any) -> tuple[Any, ...]:
     """With int64 arrays for every mask and list, since CuPy takes only one mask, and no arrays beside it."""
+    if type(key) is tuple and all(map(_is_basic, key)):
+        return key
     items: list[Any] = []
     sizes: dict[int, int] = {}
     for item in key if isinstance(key, tuple) else (key,):
@@ -119,6 +122,12 @@ def _checked(x: Any, key: Any) -> tuple[Any, ...]:
     if any(isinstance(item, DeviceTensor) for item in items):
         _require_fit(x.shape, items, sizes)
     return tuple(items)
+
+
+def _is_basic(item: Any) -> bool:
+    if type(item) is slice:
+        return type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS and type(item.step) in _BOUNDS
+    return item is ... or type(item) in _BOUNDS
 
 
 def _require_fit(shape: tuple[int, ...], items: list[Any], masked: dict[int, int]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from . import single
 from .array import Array
 from .casts import computed_as, held_as
 from .functions import plain
@@ -69,6 +71,9 @@ class Namespace:
 
     def tri(self, rows: int, columns: int | None = None, k: int = 0, dtype: Any = float) -> Array:
         return self.asarray(self.arange(rows)[:, None] + k >= self.arange(rows if columns is None else columns), dtype)
+
+    def fused(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        return single.fused(self, function, operands)
 
     def _as_strided(self, x: Any, shape: Any, strides: Any, writeable: bool = True) -> Array:
         return self.asarray(x).window(x.dtype, shape, strides)

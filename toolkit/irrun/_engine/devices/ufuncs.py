@@ -23,9 +23,12 @@ _ASSOCIATIVE = (*_REDUCTIONS, *_ON_BOOLEANS, "logical_xor", "bitwise_xor", "fmax
 
 
 def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    if method == "__call__" and not options and ufunc.__name__ in single.FORMULAS and (operands := _singles(inputs)):
-        return single.apply(device, ufunc.__name__, *operands)
     out = options.pop("out", None)
+    is_usual = method == "__call__" and not options and not out
+    if is_usual and ufunc.__name__ in single.FORMULAS and (operands := single.operands_of(inputs)):
+        return single.apply(device, ufunc.__name__, *operands)
+    if is_usual and ufunc is np.matmul and all(isinstance(x, DeviceTensor) and x.dtype == FLOAT32 for x in inputs):
+        return device.matmul(*inputs)
     if method not in _METHODS or "where" in options or (out and not isinstance(out[0], DeviceTensor)):
         raise NeedsHost(f"CuPy has no such form of {ufunc.__name__}.")
     if out and method == "__call__":
@@ -34,18 +37,6 @@ def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], opti
     if out:
         out[0][...] = result
     return out[0] if out else result
-
-
-def _singles(inputs: Sequence[Any]) -> list[Any] | None:
-    """The usual operands, which are quick to tell: a GPU's tensors of float32, and Python's numbers."""
-    operands = []
-    for x in inputs:
-        if type(x) is float or type(x) is int:
-            x = np.float32(x)
-        elif not isinstance(x, DeviceTensor) or x.dtype != FLOAT32:
-            return None
-        operands.append(x)
-    return operands
 
 
 def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None) -> Any:
@@ -87,7 +78,7 @@ def _call(device: Any, ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: An
 
 
 def _shares(x: Any, out: Any) -> bool:
-    return isinstance(x, DeviceTensor) and storage.root(x) is storage.root(out)
+    return isinstance(x, storage.Tensor) and storage.root(x) is storage.root(out)
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...maths.normalization import center, mean, scale_and_shift
 from ...maths.windows import Sizes, along
-from ...registry import Array, Namespace, Updated, kernel
+from ...registry import Array, Namespace, Updated, fusible, kernel
 
 
 def _by_channel(vector: Array | None, like: Array) -> Array | None:
@@ -17,6 +17,25 @@ def _by_channel(vector: Array | None, like: Array) -> Array | None:
 
 def _trailing(normalized_shape: Sizes) -> Sizes:
     return tuple(range(-len(normalized_shape), 0))
+
+
+@fusible
+def _inverse_deviation(xp: Namespace, variance: Array, eps: float, weight: Array | None) -> Array:
+    return scale_and_shift(1 / xp.sqrt(variance + eps), weight, None)
+
+
+@fusible
+def _normalized(xp: Namespace, input: Array, average: Array, scale: Array, bias: Array | None) -> Array:
+    result = input - average
+    result *= scale
+    if bias is not None:
+        result += bias
+    return result
+
+
+@fusible
+def _rescaled(xp: Namespace, centered: Array, inverse: Array, weight: Array | None, bias: Array | None) -> Array:
+    return scale_and_shift(centered * inverse, weight, bias)
 
 
 def _normalize_channels(
@@ -34,11 +53,8 @@ def _normalize_channels(
     """The result, the mean and the inverse deviation. On the CPU the last two are empty unless training."""
     if not training:
         assert running_mean is not None and running_var is not None
-        scale = scale_and_shift(1 / xp.sqrt(running_var + eps), weight, None)
-        result = input - _by_channel(running_mean, input)
-        result *= _by_channel(scale, input)
-        if bias is not None:
-            result += _by_channel(bias, input)
+        scale = _inverse_deviation(xp, running_var, eps, weight)
+        result = _normalized(xp, input, *(_by_channel(each, input) for each in (running_mean, scale, bias)))
         return Updated((result, xp.empty(0, input.dtype), xp.empty(0, input.dtype)), {})
     centered, average, variance = center(xp, input, axes)
     inverse = 1 / xp.sqrt(variance + eps)
@@ -117,8 +133,8 @@ def native_layer_norm(
     centered, average, variance = center(xp, input, _trailing(normalized_shape))
     if 0 in normalized_shape:
         average = xp.zeros_like(average)
-    inverse = 1 / xp.sqrt(variance + eps)
-    return scale_and_shift(centered * inverse, weight, bias), average, inverse
+    inverse = _inverse_deviation(xp, variance, eps, None)
+    return _rescaled(xp, centered, inverse, weight, bias), average, inverse
 
 
 @kernel("aten.layer_norm.default")
