@@ -113,12 +113,26 @@ def test_ops_that_only_look_alike_are_not_blamed():
 def test_an_output_that_was_not_compared_is_not_ok():
     class Noisy(nn.Module):
         def forward(self, x):
-            return x.sin(), x + torch.rand_like(x)
+            return x.sin(), x + torch.multinomial(x, 1)
 
-    args = (torch.ones(4),)
+    args = (torch.ones(4, 4),)
     comparison = irrun.compare(export("script", Noisy(), args), args, reference=Noisy())
     assert (comparison.ok, comparison.first_mismatch) == (False, None)
     assert "could not be compared" in comparison.summary
+
+
+@pytest.mark.parametrize("draw, is_right", [(torch.rand_like, True), (torch.randn_like, False)])
+def test_a_files_random_numbers_are_judged_by_their_spread(draw, is_right):
+    class Noisy(nn.Module):
+        def __init__(self, draw):
+            super().__init__()
+            self.draw = draw
+
+        def forward(self, x):
+            return x.sin(), x + self.draw(x)
+
+    args = (torch.ones(2000),)
+    assert irrun.compare(export("script", Noisy(draw), args), args, reference=Noisy(torch.rand_like)).ok == is_right
 
 
 class Encoder(nn.Module):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib as _importlib
 import typing as _typing
 
+from . import _dialects  # noqa: F401  Declares what every op is.
 from ._support.errors import IrrunError
 
 if _typing.TYPE_CHECKING:

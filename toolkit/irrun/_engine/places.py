@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,10 @@ from functools import cached_property
 from .._formats.inputs import spelled
 from .._graph.model import Function, Node
 from .._graph.program import Program
+from .._graph.roles import is_loop
 from .._support.errors import IrrunError
 from .evaluator import Step
 from .trace import UnknownName
-
-_LOOP = re.compile(r"\.(?:while|while_loop|loop|scan|sequencemap)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Iterations:
     def of(cls, holder: Step) -> Iterations:
         children, regions = holder.children, holder.node.regions
         starts = [position for position, child in enumerate(children) if child.node is children[0].node]
-        if len(starts) < 2 and not _LOOP.search(holder.op):
+        if len(starts) < 2 and not is_loop(holder):
             return cls([], 0)
         ends_on_test = bool(starts) and holder.finished and "while" in holder.op and bool(regions[0].nodes)
         return cls(starts, len(starts) - ends_on_test)

@@ -10,24 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._graph.model import Node
+from .._graph.ops import info
 from .._graph.room import zeros
 from .._graph.storage import Tensor
 from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
 from .._support.errors import IrrunError, summarize
 from .evaluator import Context, Executor, How
-
-# These mean something else in another type.
-_TIED_TO_TYPE = (
-    "bitcast",
-    "BitCast",
-    "next_after",
-    "nextafter",
-    "reduce_precision",
-    "reduce-precision",
-    "rng",
-    "uantize",
-    "view.dtype",
-)
 
 
 @dataclass
@@ -65,7 +53,7 @@ class Precise:
 
 
 def is_tied_to_type(node: Node) -> bool:
-    return any(word in node.op for word in _TIED_TO_TYPE)
+    return info(node).tied_to_type
 
 
 def to_float64(value: Any) -> Any:

@@ -5,43 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from .model import Function, Node, Value
+from .ops import info
 from .program import Program
 
-_PACKERS = frozenset(
-    (
-        *("hlo.tuple", "stablehlo.tuple", "mhlo.tuple"),
-        *("torch.prim.ListConstruct", "torch.prim.TupleConstruct", "torch.derefine"),
-    )
-)
-_UNPACKERS = frozenset(
-    (
-        *("hlo.get-tuple-element", "stablehlo.get_tuple_element", "mhlo.get_tuple_element"),
-        *("torch.prim.ListUnpack", "torch.prim.TupleUnpack"),
-    )
-)
-_ANNOTATIONS = ("torch.symbolic_int", "torch.bind_symbolic_shape")
-_SIZE_QUERIES = frozenset(
-    (
-        *("onnx.Shape", "onnx.Size", "hlo.get-dimension-size", "stablehlo.get_dimension_size"),
-        *("torch.aten.size", "torch.aten.size.int", "torch.aten.numel", "torch.aten.dim"),
-        *("shape.shape_of", "tensor.dim"),
-    )
-)
-_CONTROL = frozenset(
-    (
-        *(f"{dialect}.{kind}" for dialect in ("stablehlo", "mhlo") for kind in ("while", "if", "case")),
-        *("hlo.while", "hlo.conditional", "torch.prim.If", "torch.prim.Loop", "scf.if", "scf.for", "scf.while"),
-        *("onnx.If", "onnx.Loop", "onnx.Scan", "onnx.SequenceMap"),
-    )
-)
+_HOLDS_CODE = ("call", "branch", "loop", "block")
 
 
 def is_packer(node: Node) -> bool:
-    return node.op in _PACKERS
+    return info(node).structure == "packs"
 
 
 def is_unpacker(node: Node) -> bool:
-    return node.op in _UNPACKERS
+    return info(node).structure == "unpacks"
 
 
 def is_plumbing(node: Node) -> bool:
@@ -51,21 +26,30 @@ def is_plumbing(node: Node) -> bool:
 
 def asks_size(node: Node) -> bool:
     """It reads the shape of its first operand, and not the values."""
-    return node.op in _SIZE_QUERIES and bool(node.inputs)
+    return info(node).structure == "measures" and bool(node.inputs)
 
 
 def is_call(node: Node) -> bool:
     """It means what its one region means, on its operands."""
-    return len(node.regions) == 1 and (node.role == "wrapper" or node.op == "stablehlo.composite")
+    return len(node.regions) == 1 and (node.role == "wrapper" or info(node).structure == "call")
 
 
 def holds_code(node: Node) -> bool:
     """Its regions are parts of the program, where those of a `reduce` or a `sort` only say which one it is."""
-    return is_call(node) or node.op in _CONTROL
+    return is_call(node) or info(node).structure in _HOLDS_CODE
+
+
+def is_combining(node: Node) -> bool:
+    """Its regions only say what to do with single elements."""
+    return bool(node.regions) and info(node).structure == "combines"
+
+
+def is_loop(node: Node) -> bool:
+    return info(node).structure == "loop"
 
 
 def is_op(node: Node) -> bool:
-    return node.role == "op" and not is_plumbing(node) and node.op not in _ANNOTATIONS
+    return node.role == "op" and not is_plumbing(node) and info(node).structure != "annotates"
 
 
 def with_inner(node: Node) -> Iterator[Node]:
@@ -97,7 +81,7 @@ def essential_nodes(program: Program) -> list[Node]:
         for node in function.nodes:
             if is_op(node):
                 yield node
-            for region in node.regions if program.format == "aten" or holds_code(node) else ():
+            for region in node.regions if holds_code(node) else ():
                 yield from () if region in seen else within(region)
 
     return list(within(program.entry))
@@ -108,9 +92,12 @@ def essential_ops(program: Program) -> list[str]:
 
 
 def kind(node: Node) -> str:
-    """`sum`, of `aten.sum.default` or `torch.aten.sum.dim_IntList`."""
-    parts = node.op.removeprefix("torch.").removeprefix("com.").split(".")
-    return parts[min(1, len(parts) - 1)]
+    """The op's own word, as a compiler's message would have it: `sum`, of `torch.aten.sum.dim_IntList`.
+
+    That is only a spelling. `ops.info` says what the op is.
+    """
+    parts = node.op.removeprefix("torch.").split(".")
+    return parts[-1] if node.opset else parts[min(1, len(parts) - 1)]
 
 
 def letters(word: str) -> str:

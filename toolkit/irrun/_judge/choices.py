@@ -15,15 +15,14 @@ import numpy as np
 
 from .._engine.evaluator import Step
 from .._graph.model import Node, Operand
+from .._graph.ops import info
 from .._graph.roles import with_inner
 from .._graph.types import is_float
-from .budgets import family_of, kind_of
+from .budgets import family_of
 
 # They pick elements along an axis, and give their values and indices. Each with the position of `dim` in its schema.
-_PICKERS = {"topk": 2, "sort": 1, "argsort": 1, "kthvalue": 2, "median": 1, "nanmedian": 1, "mode": 1}
-_GENERATORS = re.compile(
-    r"rand(n|int|perm)?(like)?|random\w*|rng|normal|uniform|bernoulli|exponential|cauchy|geometric|lognormal|poisson"
-)
+_PICKERS = {"topk": 2, "sort": 1, "argsort": 1, "kthvalue": 2, "median": 1, "mode": 1}
+_GENERATORS = ("rand", "rand_like", "rng")
 _CHANCE = 1e-9  # Of taking a sound sample for a wrong one.
 
 
@@ -46,9 +45,9 @@ def has_choice(step: Step) -> bool:
         return np.unique(places).size < places.size
     if not (_sorts_by_comparator(node) or _picks(node)) or not np.ndim(step.inputs[0]):
         return False
-    if kind_of(node) == "topk" and not _setting(step, "sorted", 4, True):
+    if info(node).name == "topk" and not _setting(step, "sorted", 4, True):
         return True
-    if node.op.startswith("onnx.") or (kind_of(node) == "sort" and len(node.outputs) == 1):
+    if node.op.startswith("onnx.") or (info(node).name == "sort" and len(node.outputs) == 1):
         return False
     ordered = np.sort(_wide(step.inputs[0]), _axis(step))
     return _sorts_by_comparator(node) or bool((np.diff(ordered, axis=_axis(step)) == 0).any())
@@ -64,7 +63,7 @@ def adopted(step: Step, actual: Sequence[Any], rerun: Callable[[Sequence[Any]], 
     if len(actual) != len(expected) or not shown or not all(_is_alike(*pair) for pair in shown):
         return None
     if node.unstable == "random":
-        return _dropped(step, actual) if kind_of(node) in ("dropout", "nativedropout") else _drawn(step, actual)
+        return _dropped(step, actual) if info(node).name == "dropout" else _drawn(step, actual)
     if not may_choose(node) or all(np.array_equal(*pair) for pair in shown) or not has_choice(step):
         return None
     if family_of(node) == "casts":
@@ -96,7 +95,7 @@ def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
     """A generator's numbers are right if they are spread as the reference's are."""
     from scipy.stats import ks_2samp
 
-    if not _GENERATORS.fullmatch(kind_of(step.node)) or len(actual) != 1 or actual[0].dtype.kind == "c":
+    if info(step.node).name not in _GENERATORS or len(actual) != 1 or actual[0].dtype.kind == "c":
         return None
     ours, theirs = _wide(step.outputs[0]).ravel(), _wide(actual[0]).ravel()
     is_sound = np.isfinite(theirs).all() or not np.isfinite(ours).all()
@@ -107,7 +106,7 @@ def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
 def _picked(step: Step, actual: Sequence[Any]) -> list[Any] | None:
     """Its indices must be distinct, and point at the values that the reference's point at."""
     x, axis, ours, theirs = step.inputs[0], _axis(step), step.outputs[-1], actual[-1]
-    is_ordered = kind_of(step.node) != "topk" or _setting(step, "sorted", 4, True)
+    is_ordered = info(step.node).name != "topk" or _setting(step, "sorted", 4, True)
     if theirs is None:  # Only values are shown. They are the reference's, in the backend's order.
         ranks = np.argsort(np.argsort(_wide(actual[0]), axis), axis)
         order = np.take_along_axis(np.argsort(_wide(step.outputs[0]), axis), ranks, axis)
@@ -149,17 +148,17 @@ def _with_writes_kept(step: Step, actual: np.ndarray) -> np.ndarray:
 
 def _writes(step: Step) -> tuple[np.ndarray, np.ndarray]:
     """The flat place and the value of each write of a scatter."""
-    kind, target, values = kind_of(step.node), step.inputs[0], step.inputs[len(step.node.inputs) - 1]
+    kind, target, values = info(step.node).name, step.inputs[0], step.inputs[len(step.node.inputs) - 1]
     numbers, index = np.arange(target.size).reshape(target.shape), step.inputs[1]
-    if kind == "indexput":
+    if kind == "index_put":
         indices = step.node.attrs["indices"]
         places = numbers[tuple(slice(None) if each is None else step.inputs[each.index] for each in indices)]
         values = values.reshape(values.shape[max(values.ndim - places.ndim, 0) :])
-    elif kind == "scatternd":
+    elif step.op == "onnx.ScatterND":
         places = numbers[tuple(np.moveaxis(index, -1, 0))]
     else:
         axis = step.node.attrs.get("dim", step.node.attrs.get("axis", 0))
-        if kind == "indexcopy":
+        if kind == "index_copy":
             places = np.take(np.atleast_1d(numbers), np.atleast_1d(index), axis)
         else:
             grid: list[Any] = list(np.indices(np.atleast_1d(index).shape, sparse=True))
@@ -178,7 +177,8 @@ def _overwrites(node: Node) -> bool:
 
 def _out_of_range(step: Step) -> Any:
     """Where a cast takes a float to an integer type that cannot hold it."""
-    source = step.inputs[kind_of(step.node) == "copy"] if len(step.inputs) > (kind_of(step.node) == "copy") else None
+    position = 1 if info(step.node).name == "copy" else 0
+    source = step.inputs[position] if position < len(step.inputs) else None
     result = step.outputs[0] if step.outputs else None
     if not (isinstance(source, np.ndarray) and isinstance(result, np.ndarray)):
         return False
@@ -189,20 +189,20 @@ def _out_of_range(step: Step) -> Any:
 
 
 def _sorts_by_comparator(node: Node) -> bool:
-    return kind_of(node) == "sort" and bool(node.regions) and not node.attrs.get("is_stable")
+    return info(node).name == "sort" and bool(node.regions) and not node.attrs.get("is_stable")
 
 
 def _picks(node: Node) -> bool:
     is_open = "aten." in node.op or node.op == "onnx.TopK"
-    has_indices = len(node.outputs) == 2 or kind_of(node) == "argsort"
-    return is_open and kind_of(node) in _PICKERS and has_indices and not (node.attrs.get("stable") or node.writes)
+    has_indices = len(node.outputs) == 2 or info(node).name == "argsort"
+    return is_open and info(node).name in _PICKERS and has_indices and not (node.attrs.get("stable") or node.writes)
 
 
 def _axis(step: Step) -> int:
     attrs = step.node.attrs
     if step.node.regions:
         return int(attrs["dimensions"][0] if "dimensions" in attrs else attrs.get("dimension", -1))
-    return int(_setting(step, "axis" if step.op.startswith("onnx.") else "dim", _PICKERS[kind_of(step.node)], -1))
+    return int(_setting(step, "axis" if step.op.startswith("onnx.") else "dim", _PICKERS[info(step.node).name], -1))
 
 
 def _setting(step: Step, name: str, position: int, default: Any) -> Any:

@@ -1,1 +1,6 @@
-"""How ATen nodes are evaluated: by our kernels, by decomposition, or by eager PyTorch."""
+"""PyTorch's ops. A node is evaluated by our kernel, by its decomposition, or by eager PyTorch."""
+
+from ..._graph.ops import Dialect
+from . import ops
+
+DIALECT = Dialect(ops.NAMESPACES, ops.info, __name__)

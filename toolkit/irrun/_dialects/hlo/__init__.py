@@ -1,1 +1,6 @@
-"""Runs HLO, mostly on the StableHLO kernels."""
+"""XLA's HLO."""
+
+from ..._graph.ops import Dialect
+from . import ops
+
+DIALECT = Dialect(("hlo",), ops.info, __name__)

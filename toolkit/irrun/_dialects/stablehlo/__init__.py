@@ -1,1 +1,7 @@
-"""Runs StableHLO, and the dialects that come with it."""
+"""StableHLO, and the dialects that its checks, shardings and shape computations are written in."""
+
+from ..._graph.ops import Dialect
+from . import ops
+
+_OWN = ("stablehlo", "chlo", "mhlo", "custom_call", "check", "interpreter", "sdy")
+DIALECT = Dialect((*_OWN, "arith", "shape", "tensor", "builtin", "util.unfoldable_constant"), ops.OPS.get, __name__)

@@ -1,1 +1,6 @@
-"""torch-mlir's `torch` and `torch_c` dialects."""
+"""The torch dialect of torch-mlir."""
+
+from ..._graph.ops import Dialect
+from . import ops
+
+DIALECT = Dialect(("torch", "torch_c"), ops.info, __name__)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._dialects.hlo.attributes import TRANSLATIONS
 from ..._graph.model import Operand, Region, Token, map_attribute
+from ..._graph.ops import info
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
 from .graph import Graph, Op, Slot, Tree, slots_in
@@ -55,16 +56,7 @@ _NEUTRAL: dict[str, Any] = {
     "precision_config": "DEFAULT",
 }
 
-# Across families: the names that differ by more than case, and the attributes that mean the same.
-_SYNONYMS = """
-    sub=subtract mul=multiply div=divide neg=negate exp=exponential pow=power sin=sine cos=cosine logistic=sigmoid
-    max=maximum min=minimum cat=concat concatenate=concat mm=matmul bmm=matmul dot=matmul dotgeneral=matmul
-    linear=gemm addmm=gemm conv1d=conv conv2d=conv conv3d=conv convolution=conv view=reshape unsafeview=reshape
-    permute=transpose t=transpose layernorm=layernormalization batchnorm=batchnormalization maxpool2d=maxpool
-    avgpool2d=averagepool clamp=clip hardtanh=clip convert=cast to=cast tocopy=cast sum=reducesum mean=reducemean
-    amax=reducemax amin=reducemin embedding=gather gt=greater lt=less eq=equal ge=greaterorequal le=lessorequal
-"""
-_COMMON_NAMES = dict(entry.split("=") for entry in _SYNONYMS.split())
+# Across families, the attributes that mean the same.
 _COMMON_ATTRIBUTES = {
     **dict.fromkeys(("dim", "dimension", "axis"), "axis"),
     **dict.fromkeys(("stride", "window_strides", "strides"), "strides"),
@@ -75,7 +67,6 @@ _COMMON_ATTRIBUTES = {
     **dict.fromkeys(("eps", "epsilon"), "epsilon"),
     **dict.fromkeys(("negative_slope", "alpha"), "alpha"),
 }
-_COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "xor", "equal", "multiply", "maximum", "minimum"}
 
 
 def family(op: Op) -> str:
@@ -85,9 +76,7 @@ def family(op: Op) -> str:
 
 def common_name(op: Op) -> str:
     """The same for `aten.mul.Tensor`, `onnx.Mul` and `stablehlo.multiply`."""
-    parts = op.kind.split(".")
-    name = (parts[1] if parts[0] == "aten" else parts[-1]).replace("_", "").lower()
-    return _COMMON_NAMES.get(name, name)
+    return "constant" if op.is_literal else info(op.node).name
 
 
 def common_attributes(op: Op) -> dict[str, Any]:
@@ -103,7 +92,7 @@ def is_same_axis(name: str, first: Any, second: Any, *ops: Op) -> bool:
 
 
 def commutes(op: Op) -> bool:
-    return len(op.inputs) == 2 and not op.attrs and common_name(op) in _COMMUTATIVE
+    return len(op.inputs) == 2 and not op.attrs and info(op.node).commutes
 
 
 def interpret(graph: Graph, translate: bool) -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _COLUMNS = ["name", "op", "after", "after_op", "change", "shape", "dtype", "verdict", "error", "source", "note"]
-_CONTROL_FLOW = ("while", "case", "if", "loop", "scan", "cond", "whileloop")
+_CONTROL_FLOW = ("while_loop", "for_loop", "scan", "cond")
 _MOST_SHOWN = 40
 
 

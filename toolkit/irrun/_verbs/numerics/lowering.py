@@ -19,6 +19,7 @@ from ..._formats.inputs import arguments_of
 from ..._graph.bodies import rebuilt
 from ..._graph.constant import Constant
 from ..._graph.model import Function, Node, Token, map_attribute
+from ..._graph.ops import info
 from ..._graph.program import Program
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named
 from ..._support.errors import IrrunError
@@ -118,7 +119,7 @@ def widened(program: Program) -> tuple[Program, dict[Node, Node]]:
 
 
 def _reads_bits(node: Node) -> bool:
-    return node.op == "aten.view.dtype" or (node.op != "hlo.bitcast" and ops.stem(node.op).startswith("bitcast"))
+    return info(node).name == "bitcast"
 
 
 def _wide(type: Type) -> Type:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.model import Node
+from ..._graph.ops import info
 from . import ops
 from .causes import LEAST_MASK
 
@@ -37,7 +38,7 @@ class Masks:
                 self.learn([least])
 
     def learn_at(self, node: Node, operands: Sequence[Any], result: np.ndarray) -> None:
-        scales = ops.stem(node.op) in ("mul", "multiply", "div", "divide")
+        scales = info(node).name in ("mul", "div")
         numbers = [each for each in ops.literals(node, operands) if each < _LEAST_INDEX]
         tensors = ops.floats(operands)
         if numbers and (not scales or all(np.isin(ops.numbers(each), (-1, 0, 1)).all() for each in tensors)):

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._engine.evaluator import Context, Executor, How
 from ..._graph.model import Node
+from ..._graph.roles import is_loop
 from . import ops
 from .events import Within
 from .probes import Call, before_writes
@@ -59,7 +60,7 @@ class Watcher:
         self, node: Node, entered: list[int], index: int, run: Callable[..., list[Any]], *args: Any
     ) -> list[Any]:
         entered[index] += 1
-        outer, self.within = self.within, (*self.within, (node, entered[index] if ops.is_loop(node) else None))
+        outer, self.within = self.within, (*self.within, (node, entered[index] if is_loop(node) else None))
         try:
             results = run(*args)
         finally:

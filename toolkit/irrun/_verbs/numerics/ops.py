@@ -1,85 +1,45 @@
-"""Families of ops, by the name that is left once the dialect's spelling is taken off."""
+"""What a node does with the floats that it is given."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..._graph.constant import Constant
 from ..._graph.model import Node
-from ..._graph.roles import is_plumbing
+from ..._graph.ops import info
+from ..._graph.roles import is_combining, is_plumbing
 from ..._graph.types import flattened, is_float, is_inexact, is_narrow
-
-_CAST = re.compile(r"to|tocopy|typeas|cast|castlike|convert|convertelementtype|truncf|extf|fptosi|copy")
-_MOVES = re.compile(
-    r"(view|unsafeview|reshape|expand|permute|transpose|t|swapaxes|movedim|(un)?squeeze|(un)?flatten|alias|detach"
-    r"|slice|select|narrow|unbind|unfold|diagonal|(unsafe|tensor|[hvd])?split(withsizes|tosequence)?|chunk|asstrided"
-    r"|liftfresh)(as|copy|scatter)?"
-    r"|clone|contiguous|identity|cat|concat(enate|fromsequence)?|[hvd]?stack|tile|repeat(interleave)?|flip|rev(erse)?"
-    r"|roll|tri[lu]|trilu|where|masked(fill|select|scatter)|fill|(constant|dynamic|reflection|replication)?pad(nd|\dd)?"
-    r"|(dynamic)?(broadcast(indim|to)?|reshape|gather)|(real)?dynamic(update)?slice|gather(elements|nd)|embedding"
-    r"|(unsafe)?index(select|copy|fill)?|take(alongdim)?|compress|pixel(un)?shuffle|depthtospace|spacetodepth|im2col"
-    r"|bitcast(convert)?|opt(imization)?barrier|sequence(at|insert|erase|construct)|optional(getelement)?"
-)
-_SCATTERS = re.compile(r"(unsafe)?indexput|scatter(nd|elements)?")
-_COMBINES = re.compile(r"(all)?reduce(window)?|sort|scatter|selectandscatter|map|customcall")
-_LOOPS = re.compile(r"while(loop)?|loop|scan|for|sequencemap")
-_TAKES_MASKS = re.compile(r"softmax|attention|logsumexp|logaddexp|crossentropy|^exp(2|onential)?$|max|topk|sort")
-_MIXES = re.compile(
-    r"matmul|mm$|mv$|linear|conv(?!ert)|dot|einsum|norm|attention|sum|mean|prod|reduce(?!precision)|var|std|pool|loss"
-    r"|linalg|cholesky|solve|inverse|det$|fft|dist|similarity|lstm|gru|rnn|entropy|scatter|customcall"
-)
-
-
-@cache
-def stem(op: str) -> str:
-    """`maskedfill` for `aten.masked_fill_.Scalar`, and `reducemax` for `onnx.ReduceMax`."""
-    parts = op.removeprefix("torch.").removeprefix("chlo.broadcast_").split(".")
-    name = parts[1] if parts[0] in ("aten", "prims", "prim") and len(parts) > 1 else parts[-1]
-    return re.sub(r"[-_]", "", name.removeprefix("special_")).lower()
 
 
 def is_cast(node: Node) -> bool:
-    return bool(_CAST.fullmatch(stem(node.op)))
+    return info(node).family == "casts"
 
 
 def moves_data(node: Node, operands: Sequence[Any]) -> bool:
-    """Each element of its results is one that it was given."""
-    name = stem(node.op)
+    """Each element of its results is one that it was given, with these attributes and operands."""
+    op = info(node)
     if is_cast(node):
         types = (getattr(value.type, "dtype", None) or "float" for value in node.outputs)
         return all(is_float(each.dtype) for each in arrays(operands)) and all("float" in each for each in types)
-    if _SCATTERS.fullmatch(name):
+    if op.name in ("index_put", "scatter"):
         folds = (
             node.attrs.get("accumulate") or node.attrs.get("reduce") or node.attrs.get("reduction", "none") != "none"
         )
         return not folds and not any(region.nodes for region in node.regions)
-    return (
-        is_plumbing(node) or bool(_MOVES.fullmatch(name)) or (node.is_view and not node.regions and not node.unstable)
-    )
+    return is_plumbing(node) or op.moves_data or (node.is_view and not node.regions and not node.unstable)
 
 
 def holds_steps(node: Node) -> bool:
     """Its regions are code to look into, where those of a `reduce` are part of the op."""
-    return bool(node.regions) and not _COMBINES.fullmatch(stem(node.op))
-
-
-def is_loop(node: Node) -> bool:
-    return bool(_LOOPS.fullmatch(stem(node.op)))
+    return bool(node.regions) and not is_combining(node)
 
 
 def takes_masks(node: Node) -> bool:
-    """To this op, `-inf` means "leave this element out"."""
-    return any(_TAKES_MASKS.search(stem(each.op)) for each in (node, *(n for r in node.regions for n in r.nodes)))
-
-
-def mixes_elements(node: Node) -> bool:
-    """An element of its result has no one counterpart in each operand."""
-    return bool(_MIXES.search(stem(node.op)))
+    """To this op, or to its combiner, `-inf` means "leave this element out"."""
+    return any(info(each).takes_masks for each in (node, *(n for r in node.regions for n in r.nodes)))
 
 
 def arrays(values: Iterable[Any]) -> list[np.ndarray]:

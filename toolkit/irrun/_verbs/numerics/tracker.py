@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..._engine.evaluator import Context, Executor, How
 from ..._graph.model import Node
+from ..._graph.ops import info
 from ..._graph.roles import asks_size
 from ..._graph.types import is_integer
 from . import causes, ops, probes
@@ -21,7 +21,6 @@ from .nesting import Watcher
 from .probes import Call
 
 _MOST_PROBES = 6  # Past so many different labels in one op's operands, the rest are followed as one.
-_SELECTS = re.compile(r"max|min|clamp|clip|relu|nantonum|nan(sum|mean)|topk|sort|like$|^new|zero")
 
 
 class Tracker(Watcher):
@@ -122,7 +121,7 @@ class Tracker(Watcher):
         if not is_clean:
             self._spread(call, made, handed, present)
         passed = self.labels.within(made)
-        selects = ops.moves_data(node, operands) or bool(made and _SELECTS.search(ops.stem(node.op)))
+        selects = ops.moves_data(node, operands) or bool(made and info(node).selects)
         for event in self.labels.events(present) - passed:
             if not event.absorbed:
                 event.end, event.absorbed = node, not selects
@@ -206,4 +205,4 @@ def by_kind(array: np.ndarray, where: np.ndarray) -> Iterator[np.ndarray]:
 
 def _starts_from_infinity(node: Node) -> bool:
     """As a maximum does, which gives it back for a window or an axis with nothing in it."""
-    return bool(re.fullmatch(r"(reduce|a)?(max|min)(pool.*)?", ops.stem(node.op)))
+    return info(node).name in ("amax", "amin", "maximum", "minimum", "max_pool")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ..._graph.constant import Constant, Constants
 from ..._graph.model import Node, Value
+from ..._graph.ops import info
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..._support.text import shorten
@@ -16,11 +17,10 @@ from .shapes import Box, Cluster, Line
 _MOST_WEIGHTS = 4
 _MOST_IN_STUB = 8
 _LONGEST_NAME = 18
-_LISTS = ("torch.prim.ListConstruct",)
 
 
 def may_be_inlined(node: Node) -> bool:
-    return node.role == "constant" or node.op in _LISTS
+    return node.role == "constant" or info(node).name == "list"
 
 
 def inlined(nodes: Sequence[Node], outputs: Sequence[Value], boxed: Collection[str]) -> frozenset[int]:
@@ -78,7 +78,7 @@ class ConstantLines:
         return Line(_with_value(name + kind, content), "faint", position)
 
     def _literal(self, node: Node) -> str:
-        if node.op not in _LISTS:
+        if info(node).name != "list":
             return literal(node)
         items = [literal(self._ops[value.name][1]) or "·" for value in node.inputs[:_MOST_IN_STUB]]
         return f"[{', '.join(items)}{', …' * (len(node.inputs) > len(items))}]"

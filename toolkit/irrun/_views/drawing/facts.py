@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..._graph.constant import Constant, is_missing
 from ..._graph.model import Node, Operand, Region
+from ..._graph.roles import is_combining
 from ..._graph.types import ordinary
 from ..._support.errors import IrrunError
 from ..._support.text import shorten
@@ -18,12 +18,6 @@ _MOST_ITEMS = 16
 _MOST_OPS = 3
 # The attributes without which an op's name says little.
 _TELLING = ("call_target_name", "custom_call_target", "comparison_direction", "direction", "index")
-_COMBINING = re.compile(r"[._-](reduce|reduce[_-]window|scatter|sort|map|generic)$", re.IGNORECASE)
-
-
-def is_combining(node: Node) -> bool:
-    """Whether its regions only say what to do with single elements."""
-    return bool(node.regions and _COMBINING.search(node.op))
 
 
 def gist(nodes: Sequence[Node]) -> str:
