@@ -23,7 +23,7 @@ def test_node_suite(stride):
 def write_back_faults(case):
     """Through the path that an edited program takes, then through text and onnx's own parser."""
     program = from_proto(onnx_node.tests()[case].model)
-    edited = replace(program, _native={})
+    edited = replace(program, entry=replace(program.entry))
     model = onnx.parser.parse_model(edited.to_text())
     for each in (to_proto(edited), model):
         onnx.checker.check_model(each)

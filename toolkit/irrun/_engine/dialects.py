@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from .._dialects.executor import Context, Executor, How, executor_of
 from .._dialects.registry import NoKernel
+from .._dialects.results import as_declared
 from .._dialects.torch_mlir.declared import as_meant
-from .._graph.model import Node
+from .._graph.model import Node, native
+from .._graph.ops import Dialect, dialect_of
 from .._graph.program import Program
 from .._graph.room import require_room
 from .._support.errors import IrrunError, RunError
 from .added import arguments, table
 from .added.call import call
-from .evaluator import Context, How
-from .results import as_declared
 
-# The package whose `executor.execute` serves a dialect, or one op of it. It is imported when the first such op runs.
-_PACKAGES = {
-    **dict.fromkeys(("stablehlo", "chlo", "mhlo", "check", "interpreter", "sdy"), "stablehlo"),
-    **dict.fromkeys(("arith", "shape", "tensor", "builtin"), "stablehlo"),  # What shape computations are written in.
-    **dict.fromkeys(("torch", "torch_c"), "torch_mlir"),
-    "util.unfoldable_constant": "stablehlo",
-    "hlo": "hlo",
-    "onnx": "onnx",
-}
 _CALLS = ("func.call", "util.call")
 _LOOSE = "irrun cannot tell its operands in this syntax, so its kernel is not called. Use --mlir-print-op-generic."
 
@@ -39,7 +30,7 @@ class DialectEngine:
     def __init__(self, program: Program | None = None) -> None:
         # An ONNX domain may have any name.
         self._is_torch_mlir = program is not None and program.format == "torch-mlir"
-        self._default = "onnx" if program is not None and program.format == "onnx" else None
+        self._default = dialect_of("onnx") if program is not None and program.format == "onnx" else None
 
     @np.errstate(all="ignore")
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
@@ -47,7 +38,7 @@ class DialectEngine:
             require_room(value.type)
         kernel = table.kernel_for(node)
         if node.refusal:
-            is_loose = kernel is not None and getattr(node._native, "form", "") == "loose"
+            is_loose = kernel is not None and getattr(native(node), "form", "") == "loose"
             raise IrrunError(_LOOSE if is_loose else node.refusal)
         if kernel is not None:
             return call(kernel, arguments.of_ir(node, operands), node, operands, context), "kernel"
@@ -60,17 +51,17 @@ class DialectEngine:
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.op in _CALLS and context.regions:
             return context.regions[0](*operands), "kernel"
-        package = self._default or _package_of(node)
-        if package is None:
+        dialect = self._default or _dialect_for(node.op)
+        if dialect is None:
             raise NoKernel(f"It has no kernel for {node.op}.")
-        return _executor(package)(node, operands, context)
+        return executor_of(dialect).execute(node, operands, context)
 
 
 def refuse_other_dialects(program: Program) -> None:
     """Before a run that is bound to fail. What would stop it first is often an input's type, which tells less."""
 
     def is_foreign(node: Node) -> bool:
-        return node.op not in _CALLS and _package_of(node) is None and not table.serves_any([node])
+        return node.op not in _CALLS and _dialect_for(node.op) is None and not table.serves_any([node])
 
     if program.format == "mlir" and (first := next(filter(is_foreign, program.nodes), None)):
         ops = list(dict.fromkeys(node.op for node in program.entry.walk() if is_foreign(node)))
@@ -80,14 +71,24 @@ def refuse_other_dialects(program: Program) -> None:
         )
 
 
-def _package_of(node: Node) -> str | None:
-    return _PACKAGES.get(node.op) or _PACKAGES.get(node.op.partition(".")[0])
+def has_kernels(dialect: str) -> bool:
+    is_built_in = _dialect_for(dialect) is not None or any(op.startswith(f"{dialect}.") for op in _CALLS)
+    return is_built_in or table.has_dialect(dialect)
+
+
+def engine(program: Program) -> Executor:
+    """irrun's own kernels, for the programs of one format."""
+    if program.format == "aten":
+        from .._dialects.aten.executor import AtenEngine
+
+        return AtenEngine()
+    if program.format == "tflite":
+        raise IrrunError("A TFLite model can be loaded and drawn, but irrun's engine does not run it.")
+    return DialectEngine(program)
 
 
 @cache
-def _executor(package: str) -> Any:
-    return importlib.import_module(f"irrun._dialects.{package}.executor").execute
-
-
-def has_kernels(dialect: str) -> bool:
-    return dialect in _PACKAGES or any(op.startswith(f"{dialect}.") for op in _CALLS) or table.has_dialect(dialect)
+def _dialect_for(op: str) -> Dialect | None:
+    """The dialect that runs an op of a compiler's IR. There, ATen's ops are those of the torch dialect."""
+    dialect = dialect_of(op)
+    return dialect if dialect and dialect.package and dialect is not dialect_of("aten") else None

@@ -12,19 +12,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal, Protocol
+from typing import Any
 
 import numpy as np
 
+from .._dialects.executor import Check, Context, Executor, How, Path
 from .._graph import storage
 from .._graph.model import ABSENT, Function, Node, Origin
 from .._graph.program import Program
 from .._graph.storage import NeedsHost, Tensor
 from .._support.cancel import checkpoint
 from .._support.errors import IrrunError, RunError, summarize
-
-How = Literal["kernel", "decomposed", "delegated", "host"]
-Path = tuple[int, ...]
 
 
 @dataclass(slots=True, eq=False)  # Never changed, but not frozen: that would add a tenth to the time of a small op.
@@ -64,45 +62,6 @@ class Step:
         yield self
         for child in self.children:
             yield from child.walk()
-
-
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Check:
-    """The verdict of one of a program's own `check.*` ops. `message` says how a failed one differs."""
-
-    node: Node
-    passed: bool
-    message: str
-    actual: Any
-    expected: Any
-
-    def __repr__(self) -> str:
-        return f"<Check {self.node.describe()} {'passed' if self.passed else f'failed: {self.message}'}>"
-
-
-@dataclass(slots=True)
-class Context:
-    """What an executor gets besides the operands. Each of `regions` maps a region's inputs to its outputs.
-
-    `scope` holds the live values by name, for an executor that evaluates a region in its own way. A `check.*` op
-    appends its verdict to `checks`, and an `interpreter.probe` its value to `probes`.
-    """
-
-    regions: tuple[Callable[..., list[Any]], ...]
-    constants: Mapping[str, Any]
-    path: Path
-    scope: Mapping[str, Any] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
-    probes: dict[str, list[Any]] = field(default_factory=dict)
-
-
-class Executor(Protocol):
-    @property
-    def name(self) -> str:
-        """Who it is, for error messages."""
-
-    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        """The node's results. Operands that it declares as written are the executor's to change in place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,7 +171,7 @@ class Evaluator:
         regions = self._regions(node, frame, path, children) if node.regions else ()
         checked, started = len(self.checks), time.perf_counter()
         try:
-            context = Context(regions, self.program.constants, path, frame.values, self.checks, self.probes)
+            context = Context(regions, self.program.constants, path, Evaluator, frame.values, self.checks, self.probes)
             results, how = self.executor(node, operands[: len(node.inputs)], context)
         except Exception as error:
             if self.unfinished and self.unfinished.path == (*path, len(children)):

@@ -1,9 +1,9 @@
-"""Which executors serve a format."""
+"""Who computes a program's nodes: irrun's engine, or the reference that defines the right answer."""
 
 from __future__ import annotations
 
-from .._graph.program import Program
-from .._support.errors import IrrunError
+from .._graph.program import Program, format_of
+from . import dialects
 from .devices.placement import executing, is_resident
 from .evaluator import Executor
 from .witness import Lenient, Precise
@@ -11,15 +11,7 @@ from .witness import Lenient, Precise
 
 def engine_for(program: Program) -> Executor:
     """irrun's own kernels."""
-    if program.format == "aten":
-        from .._dialects.aten.executor import AtenEngine
-
-        return executing(program, AtenEngine())
-    if program.format == "tflite":
-        raise IrrunError("A TFLite model can be loaded and drawn, but irrun's engine does not run it.")
-    from .dialects import DialectEngine
-
-    return executing(program, DialectEngine(program))
+    return executing(program, dialects.engine(program))
 
 
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:
@@ -27,7 +19,7 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
 
     `precise` computes in float64; `seed` varies uninitialised values.
     """
-    if program.format == "aten":
+    if format_of(program).framework:
         from .._dialects.aten.eager import Eager, require_cuda
 
         if is_resident(program):
@@ -37,4 +29,4 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
 
 
 def reference_name(program: Program) -> str:
-    return "eager PyTorch" if program.format == "aten" else "irrun's engine"
+    return format_of(program).framework or dialects.DialectEngine.name

@@ -53,7 +53,7 @@ class OpInfo:
     tied_to_type: bool = False  # It would mean something else in another dtype.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dialect:
     """The ops under some `namespaces`, such as `onnx` and `com.microsoft`.
 

@@ -31,7 +31,8 @@ def asks_size(node: Node) -> bool:
 
 def is_call(node: Node) -> bool:
     """It means what its one region means, on its operands."""
-    return len(node.regions) == 1 and (node.role == "wrapper" or info(node).structure == "call")
+    structure = info(node).structure
+    return len(node.regions) == 1 and (structure == "call" or (node.role == "wrapper" and structure != "block"))
 
 
 def holds_code(node: Node) -> bool:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._engine.evaluator import Context
 from ..._graph.model import Node, Operand, Region, map_attribute
 from ..._graph.storage import Tensor
 from ..._guest.fx import PYTHON_OPS
 from ..._support.errors import IrrunError
 from ..._support.limits import MAX_ITERATIONS
+from ..executor import Context
 
 Body = Callable[..., list[Any]]
 
@@ -28,12 +28,12 @@ def while_loop(condition: Body, body: Body, carried: Sequence[Any], extra: Seque
     raise IrrunError(f"The loop did not end within irrun's limit of {MAX_ITERATIONS:,} iterations.")
 
 
-_CONTROL: dict[str, Callable[..., Any]] = {"higher_order.cond": cond, "higher_order.while_loop": while_loop}
+OPS: dict[str, Callable[..., Any]] = {"higher_order.cond": cond, "higher_order.while_loop": while_loop}
 
 
 def evaluate(node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any] | None:
     """The node's results, or None if it is not one of these ops."""
-    if node.op not in PYTHON_OPS and node.op not in _CONTROL:
+    if node.op not in PYTHON_OPS and node.op not in OPS:
         return None
 
     def leaf(item: Any) -> Any:
@@ -44,8 +44,8 @@ def evaluate(node: Node, operands: Sequence[Any], context: Context) -> Sequence[
     if node.op in PYTHON_OPS:
         function = math.sqrt if node.op == "torch.sym_sqrt" else PYTHON_OPS[node.op]
         return [function(*map_attribute(node.attrs["args"], leaf))]
-    if node.op in _CONTROL and not node.writes:
-        results = _CONTROL[node.op](*map_attribute(node.attrs["args"], leaf))
+    if node.op in OPS and not node.writes:
+        results = OPS[node.op](*map_attribute(node.attrs["args"], leaf))
         # A loop that never ran hands its operands on, but its results are new tensors.
         return [r.copy("K") if isinstance(r, Tensor) and any(r is o for o in operands) else r for r in results]
     return None

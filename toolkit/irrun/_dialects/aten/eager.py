@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from ..._engine.evaluator import Context, How
 from ..._formats.aten import schema
 from ..._formats.aten.describe import returns_bare
 from ..._formats.aten.tensors import Bridge, dtype_name
@@ -19,6 +18,7 @@ from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Region, Token
 from ..._guest.fx import resolve, resolve_token
 from ..._support.errors import IrrunError
+from ..executor import Context, How
 from ..registry import NAMESPACE
 from . import control
 from .modes import Seeded, WithoutTf32

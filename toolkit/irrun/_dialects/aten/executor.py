@@ -12,15 +12,15 @@ import numpy as np
 
 from ..._engine.added import arguments, table
 from ..._engine.added.call import call
-from ..._engine.evaluator import Context, Evaluator, How, Path
-from ..._engine.results import Nonconforming, conform, widen, write_back
 from ..._formats.aten import schema
 from ..._graph.model import Node, Operand, Token, map_attribute
 from ..._graph.program import Program
 from ..._graph.storage import Tensor
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import RunError
+from ..executor import Context, How, Path
 from ..registry import KERNELS, NAMESPACE, Delegate, Kernel, Unsupported, Updated
+from ..results import Nonconforming, conform, widen, write_back
 from . import control, decompose
 from . import kernels as _registered  # noqa: F401
 from .eager import Eager
@@ -71,13 +71,15 @@ class Native:
             inner = replace(self, within=(*self.within, node.op), path=path)
             for program in decompose.programs(node, given):
                 with contextlib.suppress(RunError, Nonconforming):
-                    return inner._run(program, node, given, operands), "decomposed"
+                    return inner._run(program, node, given, operands, context), "decomposed"
         raise Unsupported(node.op)
 
-    def _run(self, program: Program, node: Node, given: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    def _run(
+        self, program: Program, node: Node, given: Sequence[Any], operands: Sequence[Any], context: Context
+    ) -> list[Any]:
         """The evaluator writes only to copies, so a program that stops halfway leaves the operands as they were."""
         positions = [index for index, operand in enumerate(operands) if isinstance(operand, Tensor)]
-        evaluator = Evaluator(program, self, record=False)
+        evaluator = context.evaluator(program, self, record=False)
         results = evaluator.run([given[index] for index in positions])[: len(node.outputs)]
         with np.errstate(all="ignore"):
             if not node.writes:
@@ -115,9 +117,7 @@ def functional_op(op: str) -> str | None:
 
 def has_kernel(op: str) -> bool:
     full = op if op.count(".") > 1 else f"{op}.default"
-    return op in ("higher_order.cond", "higher_order.while_loop") or (
-        full.count(".") == 2 and functional_op(full) is not None
-    )
+    return op in control.OPS or (full.count(".") == 2 and functional_op(full) is not None)
 
 
 def _added(kernel: table.Function, node: Node, operands: Sequence[Any], context: Context) -> list[Any]:

@@ -157,7 +157,13 @@ _QUANTIZED = spelled(
     """,
 )
 
-_HIGHER_ORDER = spelled("", "cond while_loop scan=scan,associative_scan,map_impl")
+_HIGHER_ORDER = spelled(
+    "",
+    """
+    cond while_loop scan=scan,associative_scan,map_impl flex_attention
+    mode_block=wrap_with_autocast,wrap_with_set_grad_enabled
+    """,
+)
 _TABLES = {"aten": _ATEN, "prims": _ATEN | _PRIMS, "quantized_decomposed": _ATEN | _QUANTIZED}
 NAMESPACES = (*_TABLES, "higher_order")
 

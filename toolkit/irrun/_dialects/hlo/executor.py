@@ -11,15 +11,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..._engine.evaluator import Context, How
-from ..._engine.results import widen
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value, map_attribute
 from ..._graph.room import require_room
 from ..._graph.storage import as_tensor
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer, leaves
 from ..._support.errors import IrrunError
+from ..executor import Context, How
 from ..registry import NoKernel
+from ..results import widen
 from ..stablehlo import executor as stablehlo
 from ..stablehlo.formulas import untupled
 from . import bounds, layouts

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.evaluator import Context, How
-from ..._engine.results import widen
 from ..._formats.onnx.schemas import NEWEST, schema_of
 from ..._graph.constant import Constant
 from ..._graph.model import Node, map_attribute
 from ..._graph.storage import as_tensor
 from ..._support.errors import IrrunError
+from ..executor import Context, How
 from ..registry import KERNELS, NAMESPACE, Delegate, Kernel, NoKernel, Unsupported
+from ..results import widen
 from . import control, fallback
 from . import kernels as _kernels  # noqa: F401
 from .constraints import result_dtypes
@@ -46,7 +46,7 @@ def _compute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Seq
         pass
     if schema_of(node.op, node.opset) is None and node.op not in KERNELS:
         raise NoKernel(f"It has no kernel for {node.op}.")
-    return fallback.decompose(node, operands) or (fallback.delegate(node, operands), "delegated")
+    return fallback.decompose(node, operands, context) or (fallback.delegate(node, operands), "delegated")
 
 
 def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:

@@ -9,7 +9,6 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from ..._engine.dialects import DialectEngine
-from ..._engine.evaluator import Evaluator, How
 from ..._formats.onnx import native
 from ..._formats.onnx.graphs import Findings, bound
 from ..._formats.onnx.order import free_names
@@ -18,13 +17,15 @@ from ..._formats.onnx.reader import transcribe
 from ..._formats.onnx.schemas import NEWEST, schema_of
 from ..._formats.onnx.types import type_for
 from ..._formats.onnx.walk import tensors_in
+from ..._graph import model
 from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost
 from ..._support.errors import IrrunError, RunError
+from ..executor import Context, How
 from ..registry import NAMESPACE
 
 
-def decompose(node: Node, operands: Sequence[Any]) -> tuple[Sequence[Any], How] | None:
+def decompose(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How] | None:
     """Run the function by which the standard defines the op, if it has one."""
     function = _definition(node, operands)
     if function is None:
@@ -37,7 +38,7 @@ def decompose(node: Node, operands: Sequence[Any]) -> tuple[Sequence[Any], How] 
         program = transcribe(ModelProto(graph=graph, opset_import=opsets), None, Findings())
     except IrrunError:  # Some definitions leave an optional result out.
         return None
-    evaluator = Evaluator(program, DialectEngine(program))
+    evaluator = context.evaluator(program, DialectEngine(program))
     try:
         delegated = [step.delegated for step in evaluator.steps([*operands, *[None] * len(inputs)][: len(inputs)])]
     except RunError as error:  # The user's node is the one to name.
@@ -99,7 +100,7 @@ def _narrowed(result: Any, value: Value) -> Any:
 def _stands_alone(node: Node) -> bool:
     """Whether onnx knows the op, and the node can be shown to it without the graph around it."""
     return schema_of(node.op, node.opset) is not None and all(
-        isinstance(graph := region._native, GraphProto)
+        isinstance(graph := model.native(region), GraphProto)
         and not free_names(graph)
         and not any(tensor.external_data for tensor in tensors_in(ModelProto(graph=graph)))
         for region in node.regions

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._engine.added.table import serves_any
 from ..._engine.dialects import DialectEngine
-from ..._engine.evaluator import Context
 from ..._graph.model import Function
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import IrrunError
+from ..executor import Context
 from ..registry import NAMESPACE
 from .formulas import Formula, Term, formula_of, untupled
 from .kernels.elements import convert, kind_of, width_of

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.evaluator import Context, How
-from ..._engine.results import widen
 from ..._graph.constant import Constant
 from ..._graph.model import Node
 from ..._graph.types import TensorType, TupleType
 from ..._support.errors import IrrunError
+from ..executor import Context, How
 from ..registry import KERNELS, NAMESPACE, Kernel, NoKernel, Unsupported
+from ..results import widen
 from . import kernels as _kernels  # noqa: F401  Importing them registers them.
 from . import quantized
 from .bodies import Body

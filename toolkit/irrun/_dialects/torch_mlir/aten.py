@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._engine.evaluator import Context, How
 from ..._formats.aten import apart, schema
 from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
@@ -24,6 +23,7 @@ from ..._support.errors import IrrunError
 from ..aten.decompose import torch_argument
 from ..aten.executor import AtenEngine
 from ..aten.modes import Seeded
+from ..executor import Context, How
 from ..registry import NoKernel
 from .departures import in_atens_terms
 from .enums import token

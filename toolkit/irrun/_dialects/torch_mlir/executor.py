@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._engine.evaluator import Context, How
 from ..._graph.model import Node
+from ..executor import Context, How
 from . import script, structure
 
 

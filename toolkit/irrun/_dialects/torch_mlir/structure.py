@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.evaluator import Context
 from ..._graph.model import Node, Token
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import IrrunError
 from ..._support.limits import MAX_ITERATIONS
+from ..executor import Context
 from .enums import token
 
 Rule = Callable[[Node, Sequence[Any], Context], Sequence[Any]]

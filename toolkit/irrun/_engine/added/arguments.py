@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..._dialects.executor import Context
 from ..._formats.mlir.attributes import AttributeParser
 from ..._formats.source import Source
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Operand, Region, Token
+from ..._graph.ops import CALL_TARGETS
 from ..._graph.types import TensorType, dtype_named, leaves
 from ..._support.errors import IrrunError, ParseError
-from ..evaluator import Context
-from .table import TARGETS, Function
+from .table import Function
 
 # These say nothing of what an op computes.
 _BOOKKEEPING = frozenset(
@@ -41,7 +42,7 @@ def of_ir(node: Node, operands: Sequence[Any]) -> Arguments:
     found = Arguments([operand for position, operand in enumerate(operands) if position not in shapes], {})
     for key, value in node.attrs.items():
         name = key.removeprefix("torch.onnx.")
-        if node.op in TARGETS and name in _CONFIGS:
+        if node.op in CALL_TARGETS and name in _CONFIGS:
             found.attributes.update(_options(value, node.op.startswith("hlo.")))
         elif name not in _BOOKKEEPING or node.opset is not None:
             # A name with a dot is some tool's note, such as `mhlo.sharding`.

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._dialects.executor import Context
 from ..._dialects.registry import NAMESPACE
+from ..._dialects.results import as_declared, widen
 from ..._dialects.torch_mlir.declared import as_meant
 from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost, Tensor, as_tensor
 from ..._graph.types import ScalarType, TensorType, TupleType, Type, UnrankedType, is_float, is_narrow
 from ..._support.errors import IrrunError, RunError, summarize
-from ..devices.placement import to_host
-from ..evaluator import Context
-from ..results import as_declared, widen
 from .arguments import Arguments, for_call
 from .table import Function, label
 
@@ -58,9 +57,13 @@ def _guarded(kernel: Function, args: list[Any], keywords: dict[str, Any], is_vie
     if is_view:
         return result
     for original, after in zip(_tensors(originals), before, strict=True):
-        if original.shape != after.shape or to_host(widen(original)).tobytes() != to_host(after).tobytes():
+        if original.shape != after.shape or _bytes(widen(original)) != _bytes(after):
             raise IrrunError("wrote to an operand. It must leave them as they are, and return new arrays.")
     return _mapped(lambda array: as_tensor(array).copy(), result)  # It may fill the same buffer at its next call.
+
+
+def _bytes(tensor: Any) -> bytes:
+    return (tensor if isinstance(tensor, np.ndarray) else tensor.device.fetch(tensor)).tobytes()
 
 
 def _one_for_each(result: Any, wanted: Sequence[Value]) -> list[Any]:

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
 
+from ..._dialects.executor import executor_of
 from ..._graph.model import Node
-from ..._graph.program import Program
+from ..._graph.ops import CALL_TARGETS, call_target, dialect_of
+from ..._graph.program import Program, format_of
 from ..._support.errors import IrrunError
 from ..._support.plugins import DECORATE, Table, calling_package
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
-# The attribute that holds the target of a custom call.
-TARGETS = {
-    "stablehlo.custom_call": "call_target_name",
-    "mhlo.custom_call": "call_target_name",
-    "hlo.custom-call": "custom_call_target",
-}
-# The executors that import a framework, and so are asked only about the names that may be theirs.
-_HOMES = {
-    "aten": ("aten.", "prims.", "higher_order."),
-    "torch_mlir": ("torch.", "torch_c."),
-    "onnx": ("onnx.", "ai.onnx.", "com.microsoft."),
-}
 # In an executor's process, the kernels of whoever submitted the job take the place of the table.
 SENT: ContextVar[Mapping[str, Function] | None] = ContextVar("sent", default=None)
 
@@ -76,7 +65,7 @@ def has_dialect(dialect: str) -> bool:
 
 def name_of(node: Node) -> str:
     """What to register a kernel for the node under."""
-    return str(node.attrs.get(TARGETS[node.op], "")).removeprefix("@") if node.op in TARGETS else node.op
+    return call_target(node) if node.op in CALL_TARGETS else node.op
 
 
 def label(kernel: Function) -> str:
@@ -94,7 +83,7 @@ def advice(node: Node) -> str:
 
 def credit(program: Program) -> str:
     """A sentence for whoever reads the engine's values as the right ones, if not all of its kernels were irrun's."""
-    if program.format == "aten":  # Its reference is eager PyTorch.
+    if format_of(program).framework:  # That is its reference.
         return ""
     used = {name_of(node): kernel for node in program.entry.walk() if (kernel := kernel_for(node)) is not None}
     listed = ", ".join(f"{label(kernel)} for {name}" for name, kernel in used.items())
@@ -108,7 +97,7 @@ def _register(op: str, kernel: Any, owner: str, replace: bool = False) -> Any:
         inspect.signature(kernel).bind_partial(None)
     except (TypeError, ValueError):
         raise IrrunError(f"The kernel for {op} must be a function that takes (xp, *operands, **attributes).") from None
-    if op in TARGETS:
+    if op in CALL_TARGETS:
         raise IrrunError(f"Register the kernel under the name of the call's target, not under {op}.")
     if not replace and _is_built_in(_spelled(op)):
         raise IrrunError(f"irrun has a kernel of its own for {op}. Pass replace=True to take its place.")
@@ -122,9 +111,10 @@ def _spelled(op: str) -> str:
 
 
 def _is_built_in(op: str) -> bool:
-    packages = [home for home, prefixes in _HOMES.items() if op.startswith(prefixes)] or ["stablehlo", "hlo"]
+    """For an op, or the target of a custom call, which has no dialect of its own."""
+    dialects = [dialect_of(op)] if dialect_of(op) else map(dialect_of, CALL_TARGETS)
     try:
-        return any(importlib.import_module(f"irrun._dialects.{each}.executor").has_kernel(op) for each in packages)
+        return any(each and each.package and executor_of(each).has_kernel(op) for each in dialects)
     except (ModuleNotFoundError, IrrunError):  # Without its framework, irrun has no kernel for that dialect.
         return False
 

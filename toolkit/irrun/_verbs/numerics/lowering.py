@@ -15,12 +15,11 @@ import numpy as np
 
 from ..._engine.evaluator import Context, Executor, How
 from ..._engine.retype import with_types
-from ..._formats.inputs import arguments_of
 from ..._graph.bodies import rebuilt
 from ..._graph.constant import Constant
 from ..._graph.model import Function, Node, Token, map_attribute
 from ..._graph.ops import info
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive, with_fixed_arguments
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named
 from ..._support.errors import IrrunError
 from . import ops
@@ -103,7 +102,7 @@ class Lowered:
 
 def widened(program: Program) -> tuple[Program, dict[Node, Node]]:
     """With float32 for float16 and bfloat16, and for each of its nodes the original. Its inputs are settled."""
-    program = replace(program, _args=arguments_of(program))
+    program = with_fixed_arguments(program)
     wide = with_types(program, lambda value: _wide(value.type))
     pairs = list(zip(program.entry.walk(), wide.entry.walk(), strict=True))
     if wide is program or any(_reads_bits(old) and old is not new for old, new in pairs):
@@ -114,7 +113,7 @@ def widened(program: Program) -> tuple[Program, dict[Node, Node]]:
 
     entry = rebuilt(wide.entry, with_attributes)
     constants = {value.name: ops.mapped(_float32, program.constants[value.name]) for value in entry.captures}
-    wide = replace(wide, entry=entry, constants=constants, _args=ops.mapped(_float32, program._args))
+    wide = derive(wide, entry=entry, constants=constants, args=ops.mapped(_float32, arguments_of(program)))
     return wide, dict(zip(entry.walk(), program.entry.walk(), strict=True))
 
 

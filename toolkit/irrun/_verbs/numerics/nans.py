@@ -12,11 +12,10 @@ from ..._engine.dialects import refuse_other_dialects
 from ..._engine.evaluator import Evaluator, Executor
 from ..._engine.executors import engine_for
 from ..._engine.trace import Trace, warn_of_stand_ins
-from ..._formats.inputs import arguments_of
 from ..._formats.load import load
 from ..._graph.checks import is_check
 from ..._graph.model import Node
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, with_fixed_arguments
 from ..._support.errors import IrrunError, RunError
 from . import ops
 from .events import origins
@@ -54,7 +53,7 @@ def _on_backend(original: Program, engine: Executor, backend: Any) -> NanFinding
     from ..._runner.session import Session
     from .shown import BackendTracker
 
-    program = replace(original, _args=arguments_of(original))
+    program = with_fixed_arguments(original)
     with Session(resolve(backend, program), program) as session:
         tracker = BackendTracker(engine, program, session)
         outputs, notes = _follow(tracker.program, tracker)

@@ -14,10 +14,10 @@ from ..._engine.dialects import refuse_other_dialects
 from ..._engine.evaluator import Evaluator, Executor, Path, Step
 from ..._engine.executors import engine_for
 from ..._engine.trace import warn_of_stand_ins
-from ..._formats.inputs import arguments_of
 from ..._formats.load import load
 from ..._graph import storage
 from ..._graph.model import Node
+from ..._graph.program import arguments_of
 from ..._graph.roles import is_plumbing
 from ..._support.errors import IrrunError, RunError, summarize
 from . import ops

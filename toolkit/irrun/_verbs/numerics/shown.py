@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..._engine.evaluator import Context, Executor, How
-from ..._formats.inputs import arguments_of
 from ..._graph.analysis import Dependencies
 from ..._graph.checks import observable
 from ..._graph.model import Node, original_name
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of
 from ..._graph.roles import is_call
 from ..._judge.exposure import exposed, flattened
 from ..._judge.subjects import slots

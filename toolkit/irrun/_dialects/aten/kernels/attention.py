@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ...._engine.results import widen
 from ...maths import normalization
 from ...maths.contraction import matmul
 from ...registry import Array, Namespace, kernel
+from ...results import widen
 from .dropout import drop
 from .promotion import cast
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...._engine.results import widen
 from ...registry import Array, Namespace, kernel
+from ...results import widen
 
 _SELU_FLOOR = -1.7580993408473766  # What SELU tends to at minus infinity, and what alpha dropout drops to.
 

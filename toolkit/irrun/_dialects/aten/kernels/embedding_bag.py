@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ...._engine.results import widen
 from ...registry import Array, Namespace, Unsupported, kernel
+from ...results import widen
 
 _SUM, _MEAN, _MAX = range(3)
 

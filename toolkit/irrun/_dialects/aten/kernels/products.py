@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from ...._engine.results import widen
 from ...maths import contraction
 from ...registry import Array, Namespace, Unsupported, kernel
+from ...results import widen
 from .promotion import cast, promote
 
 _INTERMEDIATE_LIMIT = 1 << 30  # Elements. By default NumPy's einsum would rather loop than outgrow its operands.

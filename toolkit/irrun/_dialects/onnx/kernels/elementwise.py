@@ -8,12 +8,12 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from ...._engine.results import widen
 from ...._graph.room import allocatable
 from ...._graph.types import is_float
 from ...._support.errors import IrrunError
 from ...maths import arithmetic, special
 from ...registry import Array, Namespace, kernel
+from ...results import widen
 
 _UNARY = {
     "Abs": "abs",

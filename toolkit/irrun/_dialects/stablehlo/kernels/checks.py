@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...._engine.evaluator import Check
 from ...._graph.model import Node
 from ...._graph.types import is_inexact, type_of
 from ...._support.errors import IrrunError
+from ...executor import Check
 from ...registry import Array, Namespace, kernel
 from .elements import convert, double, native, to_bits
 
