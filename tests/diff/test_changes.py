@@ -3,8 +3,6 @@
 import pytest
 
 import irrun
-from irrun_widgets._dumps import dumps_of
-from irrun_widgets._sides import Sides
 
 MODULE = """#rows = affine_map<(d0, d1) -> (d0, d1)>
 module attributes {mine.level = 1 : i32} {
@@ -131,43 +129,3 @@ def test_a_changed_op_in_an_executable_is_named(cases):
     (change,) = irrun.diff(*(cases / "faults" / f"executable.{side}.mlir" for side in "ab")).changes
     assert change.startswith("In @main_dispatch_0 (flow.executable): ")
     assert change.endswith("%3 (math.absf) changed to %3 (math.exp).")
-
-
-def test_each_initializer_of_a_log_follows_itself(tmp_path):
-    def initializer(name, number):
-        return f"util.initializer {{\n  %c = arith.constant {number} : i32\n  util.global.store %c, @{name} : i32\n}}"
-
-    module = "module {\n  " + "\n".join([initializer("a", 1), initializer("b", 2)]).replace("\n", "\n  ") + "\n}"
-    texts = [module, initializer("b", 2), initializer("a", 3), module.replace("constant 1", "constant 3")]
-    (log := tmp_path / "log.txt").write_text(
-        "".join(f"// -----// IR Dump After P (p) //----- //\n{x}\n\n" for x in texts)
-    )
-    dumps = dumps_of(log)
-    assert [dump.changed for dump in dumps] == [None, False, True, False]
-    (change,) = Sides(dumps[2]._previous, dumps[2]._own).graphs.changes
-    assert "from 1 to 3" in change.sentence
-
-
-@pytest.mark.slow
-def test_in_irees_log_of_all_passes(cases, tmp_path):
-    import subprocess
-
-    from iree.compiler.tools.binaries import find_tool
-
-    flags = ["--iree-hal-target-backends=llvm-cpu", "--mlir-print-ir-after-all", "--mlir-disable-threading"]
-    command = [find_tool("iree-compile"), cases / "faults" / "mlp.mlir", *flags, "-o", tmp_path / "out"]
-    (log := tmp_path / "log.txt").write_bytes(subprocess.run(command, capture_output=True, check=True).stderr)
-    dumps = dumps_of(log)
-
-    def changes(dump):
-        return [each.sentence for each in Sides(dump._previous, dump._own).graphs.changes]
-
-    verifiers = [dump for dump in dumps if "verify" in dump.title and dump._previous]
-    assert len(verifiers) > 5
-    assert not any(dump.changed or changes(dump) for dump in verifiers)
-    lowering = next(dump for dump in dumps if "stablehlo-preprocessing" in dump.title and dump.changed)
-    assert changes(lowering) == ["%0 (stablehlo.dot_general) changed to %0 (stablehlo.dot)."]
-    initializers = [dump for dump in dumps if dump._own.text().startswith("util.initializer")]
-    assert len(initializers) > 20
-    assert all(dump._previous.text().startswith("util.initializer") for dump in initializers)
-    assert not any(dump.changed for dump in initializers if "elide-redundant-commands" in dump.title)

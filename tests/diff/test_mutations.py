@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._verbs.diff.study import structure_of
+from irrun._judge.changes import changes_between
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -107,7 +107,7 @@ def mutations(text):
 
 
 def changes(before, after):
-    return [change.sentence for change in structure_of(before, irrun.load(after))[1]]
+    return [change.sentence for change in changes_between(before, irrun.load(after)).changes]
 
 
 def missed(kind, count):

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .align import Alignment, Pair
-from .graph import Op, Slot, upstream
+from ..._judge.alignment.graph import Op, Pair, Slot, upstream
+from ..._judge.alignment.structure import Structure
 from .values import Values
 
 _MOST_RERUNS = 24
@@ -31,11 +31,12 @@ class Fault:
 
 
 class Blame:
-    def __init__(self, alignment: Alignment, values: Values) -> None:
-        self.alignment, self.values = alignment, values
+    def __init__(self, structure: Structure, values: Values) -> None:
+        self.structure, self.values = structure, values
+        self.alignment = alignment = structure.alignment
         self._reruns = 0
         self._visited: set[Pair] = set()
-        numbers = alignment.numbers.of
+        numbers = structure.numbers.of
         settled = {new: old for new, old in alignment.source.items() if self._holds_same(old, new)}
         # A duplicate is as right as its original.
         known = {numbers.get(slot) for pair in settled.items() for slot in pair}
@@ -75,14 +76,14 @@ class Blame:
 
     def _masked(self) -> Iterator[Pair]:
         """Values that differ though no result does, with nothing changed after them that could make up for it."""
-        alignment, label, narrowing = self.alignment, self.alignment.numbers.label, self.values.narrowing
-        if alignment.numbers.loosely:
+        alignment, label, narrowing = self.alignment, self.structure.numbers.label, self.values.narrowing
+        if self.structure.numbers.loosely:
             return
         changed = [op for graph in (alignment.before, alignment.after) for op in graph.ops if op not in alignment.twin]
         changed = [op for op in changed if not (narrowing and op in narrowing.casts)]
         twins = [(op, alignment.twin[op]) for op in alignment.before.ops if op in alignment.twin]
         for old, new in twins:
-            operands = alignment.operand_pairs(old, new)
+            operands = self.structure.operand_pairs(old, new)
             if label[old] != label[new] or operands is None or not all(map(self._is_linked, operands)):
                 changed += [old, new]
         repaired = set(upstream(slot for op in changed for slot in op.inputs))
@@ -136,14 +137,14 @@ class Blame:
         old, new = pair[0].op, pair[1].op
         if not old or not new or pair[0].index != pair[1].index:
             return []
-        label = self.alignment.numbers.label
+        label = self.structure.numbers.label
         is_twin = self.alignment.twin.get(old) is new or (
-            label[old] == label[new] and not self.alignment.numbers.loosely
+            label[old] == label[new] and not self.structure.numbers.loosely
         )
-        return self.alignment.operand_pairs(old, new) or [] if is_twin else []
+        return self.structure.operand_pairs(old, new) or [] if is_twin else []
 
     def _is_unchanged(self, pair: Pair) -> bool:
-        old, new, numbers = pair[0].op, pair[1].op, self.alignment.numbers
+        old, new, numbers = pair[0].op, pair[1].op, self.structure.numbers
         if not old or not new or numbers.loosely or not self._operands(pair):
             return False
         # An operand of another shape gives a result of another shape, which is no change to the op.
@@ -152,7 +153,7 @@ class Blame:
         return numbers.label[old] == numbers.label[new] or (is_reshaped and any(d and d.kind == "shape" for d in found))
 
     def _is_linked(self, pair: Pair) -> bool:
-        return self.alignment.number(pair[0]) == self.alignment.number(pair[1]) or self.values.agree(*pair)
+        return self.structure.number(pair[0]) == self.structure.number(pair[1]) or self.values.agree(*pair)
 
     def _explained(self, pair: Pair) -> Pair | None:
         if self._reruns >= _MOST_RERUNS:
@@ -224,7 +225,7 @@ class Blame:
         """The ops that start from what `after` starts from. Fusions compute values twice, and one may be wrong."""
         if pair[1] in self._settled:
             return []
-        number = self.alignment.number
+        number = self.structure.number
         read = {number(slot) for op in upstream([pair[1]], self._settled) for slot in op.inputs}
         start = {slot for slot in self._settled if number(slot) in read}
         ops = upstream([pair[0]], start)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..._graph.types import is_float
+from ..._judge.alignment.graph import Graph, Op, Slot
 from ..._judge.budgets import family_of, unit
 from ..._judge.metrics import limits
-from .graph import Graph, Op, Slot
 
 _MASK = -1e8  # What is further down is there to be ignored, whatever its size.
 

@@ -12,12 +12,12 @@ import numpy as np
 from ..._engine.evaluator import Executor
 from ..._engine.executors import engine_for
 from ..._graph.types import is_inexact
+from ..._judge.alignment.graph import Slot
 from ..._judge.budgets import saturates
 from ..._judge.jitter import Jittered, Saturated, Shaker
 from ..._judge.narrowed import Narrowed, jittered_as, within_range
 from ..._judge.opinions import in_float64
 from ..._judge.tolerance import Tolerance
-from .graph import Slot
 from .runs import Run
 
 _MOST_PAIRS = 4  # Each run holds every intermediate.

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..._engine.columns import first_array
 from ..._graph.model import Node
 from ..._graph.program import Program
+from ..._judge.alignment.graph import Op, Slot
+from ..._judge.alignment.meaning import common_name
+from ..._judge.changes import Change, Changes
+from ..._judge.changes.ops import listed
 from ..._judge.tolerance import largest_error
 from ..._support.text import count, rows_left_out
-from .align import Alignment
 from .blame import Fault
-from .changes import Change, listed
-from .graph import Op, Slot
-from .meaning import common_name
 from .values import Values
 
 if TYPE_CHECKING:
@@ -33,14 +33,20 @@ _MOST_SHOWN = 40
 class Findings:
     """`unmatched` says that the numbers of results differ, and `gaps` why some results could not be compared."""
 
-    alignment: Alignment
+    changes: Changes
     values: Values
-    changes: list[Change]
     faults: list[Fault]
     unmatched: str
     gaps: list[str]
     notes: list[str]
     inputs_generated: bool
+
+    # OLD
+    @property
+    def alignment(self) -> Any:
+        from .align import Alignment
+
+        return Alignment(self.changes.structure)
 
 
 class Diff:
@@ -52,14 +58,14 @@ class Diff:
     def __init__(self, before: Program, after: Program, findings: Findings) -> None:
         self.before, self.after = before, after
         self.inputs_generated = findings.inputs_generated
-        self.changes = list(dict.fromkeys(change.sentence for change in findings.changes))
+        self.changes = list(dict.fromkeys(change.sentence for change in findings.changes.changes))
         self.notes = [*findings.gaps, *findings.notes]
         self.verdict: Literal["same", "different", "unknown"] = (
             "different" if findings.faults or findings.unmatched else "unknown" if findings.gaps else "same"
         )
         self._findings = findings
         self._changes_of: dict[Op, list[Change]] = defaultdict(list)
-        for change in findings.changes:
+        for change in findings.changes.changes:
             for op in (*change.old, *change.new):
                 self._changes_of[op].append(change)
 
@@ -85,7 +91,7 @@ class Diff:
         if findings.faults:
             finding = self._finding(findings.faults[0])
         elif self.verdict == "unknown":
-            is_partial = any(findings.values.comparable(*pair) for pair in findings.alignment.results)
+            is_partial = any(findings.values.comparable(*pair) for pair in findings.changes.alignment.results)
             finding = "Some results could not be compared." if is_partial else "Only the structure was compared."
         else:
             finding = findings.unmatched or "No result differs."
@@ -132,7 +138,8 @@ class Diff:
         return f"{subject} is at fault. {seen}" + f" The op is from {origin}." * bool(origin)
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        alignment, faults = self._findings.alignment, self._findings.faults
+        alignment, faults = self._findings.changes.alignment, self._findings.faults
+        counterpart = self._findings.changes.structure.counterpart
         blamed = {op: fault for fault in faults[::-1] for op in fault.suspects}
         affected = {fault.pair[0] for fault in faults}
         for op in alignment.before.ops:
@@ -146,7 +153,7 @@ class Diff:
             if fault := blamed.get(op):
                 row["verdict"] = "at fault" if len(fault.suspects) == 1 else "suspect"
                 row["note"] = f"{self._findings.values.difference(*fault.pair)}. {row['note']}".rstrip()
-            other = twin or next((alignment.counterpart[x].op for x in op.outputs if x in alignment.counterpart), None)
+            other = twin or next((counterpart[slot].op for slot in op.outputs if slot in counterpart), None)
             yield row | {"name": op.node.name, "op": op.node.op, "change": change} | _as_after(other)
         for op in alignment.after.ops:
             if op not in alignment.twin and not op.is_literal:
@@ -162,11 +169,11 @@ class Diff:
         }
 
     def _verdict(self, op: Op, is_affected: bool) -> dict[str, Any]:
-        alignment, values = self._findings.alignment, self._findings.values
-        twin = alignment.twin.get(op)
-        pairs = [(slot, alignment.counterpart[slot]) for slot in op.outputs if slot in alignment.counterpart]
+        structure, values = self._findings.changes.structure, self._findings.values
+        twin = structure.alignment.twin.get(op)
+        pairs = [(slot, structure.counterpart[slot]) for slot in op.outputs if slot in structure.counterpart]
         if not op.outputs and twin:  # A check is as right as what it looks at.
-            pairs = alignment.operand_pairs(op, twin) or []
+            pairs = structure.operand_pairs(op, twin) or []
         if not pairs:
             return {"verdict": "not aligned"}
         if not all(slot in values.everything for pair in pairs for slot in pair):
@@ -202,6 +209,11 @@ class Diff:
         rows = styled(shown).to_html() if len(shown) else ""
         more = rows_left_out(len(shown), len(table), ".table", ".changes")
         return f"<p>{html.escape(self.summary)}</p><ul>{items}</ul>{rows}{more}"
+
+
+def changes_of(diff: Diff) -> Changes:
+    """Its changes with the ops that they are about, and its alignment."""
+    return diff._findings.changes
 
 
 def _as_after(op: Op | None) -> dict[str, str]:

@@ -1,16 +1,21 @@
-"""Run a program on the engine for the value of every slot."""
+"""Run both programs on the engine, on one set of arguments, for the value of every slot."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
+from ..._formats.coerce import is_token
+from ..._formats.inputs import arguments_of, checked_args
 from ..._graph.program import Program
-from ..._graph.types import TupleType, Type
+from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_float
+from ..._judge.alignment.graph import Graph, Pair, Slot, Tree
 from ..._support.errors import IrrunError, summarize
-from .graph import Graph, Slot, Tree
 
 
 class Run:
@@ -70,3 +75,43 @@ class Run:
 
 def _nothing(type: Type) -> Any:
     return tuple(map(_nothing, type.items)) if isinstance(type, TupleType) else None
+
+
+def shared_arguments(
+    programs: Sequence[Program], graphs: Sequence[Graph], inputs: Sequence[Pair]
+) -> tuple[list[Sequence[Any]], bool]:
+    """Arguments for each program, and whether they were generated. Given ones come first, then those of `before`."""
+    given = [side for side in (0, 1) if programs[side]._args is not None and not programs[side].inputs_generated]
+    errors = []
+    for side in given[:1] or (0, 1):  # One may have static shapes where the other's are dynamic.
+        try:
+            args = arguments_of(programs[side])
+            values = dict(_leaves(graphs[side].parameters, args))
+            values = {pair[1 - side]: values[pair[side]] for pair in inputs}
+            others = checked_args(programs[1 - side], _filled(graphs[1 - side].parameters, values))
+            return ([others, args] if side else [args, others]), not given and bool(args)
+        except IrrunError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _leaves(tree: Tree, value: Any) -> Iterator[tuple[Slot, Any]]:
+    if isinstance(tree, tuple):
+        for item, part in zip(tree, value, strict=True):
+            yield from _leaves(item, part)
+    else:
+        yield tree, value
+
+
+def _filled(tree: Tree, values: Mapping[Slot, Any]) -> Any:
+    if isinstance(tree, tuple):
+        return tuple(_filled(item, values) for item in tree)
+    if tree not in values and not is_token(tree.type):
+        raise IrrunError(f"Input {tree.name} has no counterpart in the other program.")
+    value = values.get(tree)
+    if isinstance(tree.type, TensorType) and value is not None:
+        with contextlib.suppress(TypeError, ValueError), np.errstate(all="ignore"):
+            cast = np.asarray(value).astype(dtype_named(tree.type.dtype), copy=False)
+            is_rounded = is_float(cast.dtype) and is_float(np.asarray(value).dtype)
+            return cast if cast is value or is_rounded or np.array_equal(cast, value) else value
+    return value

@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from ..._graph.types import TensorType, is_inexact
+from ..._judge.alignment.graph import Graph, Op, Slot
 from ..._judge.assess import Assessment, settle
 from ..._judge.budgets import Budget, budget_of, plain_budget, unit
 from ..._judge.choices import is_random
 from ..._judge.opinions import Opinions
 from ..._judge.tolerance import Difference, Tolerance, judge
-from .graph import Graph, Op, Slot
 from .narrowing import Narrowing
 from .opinions import OtherRuns, SlotOpinions
 from .runs import Run
@@ -67,6 +67,10 @@ class Values:
     def is_narrowed(self, *slots: Slot) -> bool:
         """Whether a conversion to narrower floats has had a part in one of them."""
         return self.narrowing is not None and not self.narrowing.slots.isdisjoint(slots)
+
+    def narrowed_to(self, old: Slot, new: Slot) -> np.dtype | None:
+        """The narrower floats that a conversion has had one of them computed in, if any."""
+        return self.narrowing.dtype if self.narrowing and self.is_narrowed(old, new) else None
 
     def rerun(self, forced: Mapping[Slot, Any]) -> dict[Slot, Any]:
         """The values of `before`, had some of its slots held others."""

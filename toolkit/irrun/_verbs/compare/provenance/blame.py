@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,11 @@ from ...._engine.columns import identify
 from ...._graph import roles
 from ...._graph.model import Node, original_name
 from ...._graph.program import Program
+from ...._judge.alignment.graph import Mark
+from ...._judge.alignment.marks import KEEP_ORDER, kind_of
 from ...._judge.metrics import measure
 from ...._judge.rows import Row
 from ..findings import VERDICTS, unobserved
-from .flow import Flow
-from .kinds import KEEP_ORDER, kind_of
 from .repairs import Repairs
 from .trial import Trial
 
@@ -31,9 +31,15 @@ class FileRows:
     """
 
     def __init__(
-        self, file: Program, flow: Flow, trial: Trial, checks: Mapping[str, str], backend_faults: Mapping[str, Row]
+        self,
+        file: Program,
+        varying: Collection[str],
+        marks: Mapping[Node, Mark],
+        trial: Trial,
+        checks: Mapping[str, str],
+        backend_faults: Mapping[str, Row],
     ) -> None:
-        self._file, self._flow, self._trial = file, flow, trial
+        self._file, self._varying, self._marks, self._trial = file, varying, marks, trial
         self._checks, self._backend_faults = checks, backend_faults
         self._aligned = set(trial.shown.values())
         self._repaired = 0
@@ -152,7 +158,7 @@ class FileRows:
         repairs = Repairs(self._file, span, trial.read, trial.shown[theirs], trial.expected[theirs])
         read, constants = (value.name for node in (*row.span, row.node) for value in node.reads), trial.module.constants
         weights = {name: constants[name] for name in read if name in constants}
-        if weight := repairs.changed_weight(self._flow.varying, weights):
+        if weight := repairs.changed_weight(self._varying, weights):
             return self._reader(span, weight[0]) or span[-1], f"its weight {weight[0]} is not the module's {weight[1]}"
         # Nodes that do not say where they came from are the likeliest to have been added.
         ops = sorted(filter(roles.is_op, span[:-1]), key=self._is_marked)
@@ -160,15 +166,14 @@ class FileRows:
         return (needless, f"without this op, {original_name(span[-1].name)} would be right") if needless else None
 
     def _is_marked(self, node: Node) -> bool:
-        marks = (self._flow.marks.get(value.name) for value in node.outputs)
-        return any(mark and (mark.module is not None or mark.line) for mark in marks)
+        return self._marks[node].module is not None or bool(self._marks[node].line)
 
     def _reader(self, span: Sequence[Node], weight: str) -> Node | None:
         """The first op that applies it to data, perhaps after a transpose."""
         derived = {weight}
         for node in span:
             if any(value.name in derived for value in node.reads):
-                if any(value.name in self._flow.varying for value in node.outputs) and roles.is_op(node):
+                if any(value.name in self._varying for value in node.outputs) and roles.is_op(node):
                     return node
                 derived.update(value.name for value in node.outputs)
         return None

@@ -12,6 +12,8 @@ from ...._engine.evaluator import Step
 from ...._graph.model import Node, Operand, Origin, Token, Value
 from ...._graph.program import Program
 from ...._graph.types import TensorType
+from ...._judge.alignment.marks import module_marks
+from ...._judge.alignment.origins import regrouped
 from ...._judge.exposure import snapshot
 from ...._judge.narrowed import NarrowedOpinions
 from ...._judge.opinions import Opinions
@@ -22,8 +24,6 @@ from ...._judge.subjects import slots
 from ...._judge.tolerance import Tolerance
 from ...._runner.process import Poll
 from .binding import Bound
-from .flow import Flow, flow_of
-from .marks import module_marks
 
 _MOST_KEPT = 16
 _MADE_UP = 16  # How much nearer to the module's own value a result is, when its op makes up for its operands.
@@ -99,11 +99,13 @@ class Trial:
         self._judge()
         if not any(row.is_fault for row in self.rows.values()):
             return self
-        flow = flow_of(self.module, (), module_marks(self.module), lambda _: None)
-        doubted = self._made_up_for(flow)
+        graph = regrouped(self.module, (), module_marks(self.module)).graph
+        sources = {op.outputs[0].name: [slot.name for slot in op.inputs] for op in graph.ops}
+        users = {slot.name: [op.outputs[0].name for op in ops] for slot, ops in graph.readers.items()}
+        doubted = self._made_up_for(sources)
         for name, row in self.rows.items():
             if row.is_fault and name not in doubted and not _is_right_as_a_whole(row):
-                if not self._is_absorbed(name, doubted, flow):
+                if not self._is_absorbed(name, doubted, users):
                     break
                 doubted.add(name)
         if not doubted:
@@ -131,7 +133,7 @@ class Trial:
     def _without(self, names: Collection[str]) -> Trial:
         return replace(self, shown={name: one for name, one in self.shown.items() if name not in names})
 
-    def _made_up_for(self, flow: Flow) -> set[str]:
+    def _made_up_for(self, sources: Mapping[str, Sequence[str]]) -> set[str]:
         """The wrong values behind an op that seems wrong on them, and yet gives the module's own result.
 
         An optimizer has moved work between them, or they were paired amiss. After a real fault the next op seems
@@ -142,17 +144,17 @@ class Trial:
         seen = {*pending, *right}
         found: set[str] = set()
         while pending:
-            fresh = set(flow.sources.get(pending.pop(), ())) - seen
+            fresh = set(sources.get(pending.pop(), ())) - seen
             seen |= fresh
             found |= fresh
             pending += fresh
         return (found & self.shown.keys()) - self._outputs
 
-    def _is_absorbed(self, name: str, doubted: set[str], flow: Flow) -> bool:
+    def _is_absorbed(self, name: str, doubted: set[str], users: Mapping[str, Sequence[str]]) -> bool:
         """Whether a value stands for something else: its readers are not aligned, and what follows them is right."""
-        if self.rows[name].verdict == "at fault" and not self.shown.keys().isdisjoint(flow.users[name]):
+        if self.rows[name].verdict == "at fault" and not self.shown.keys().isdisjoint(users.get(name, ())):
             return False
-        after = self._next_shown({name}, flow.users)
+        after = self._next_shown({name}, users)
         return bool(after) and name not in self._outputs and self._without({name, *doubted})._agrees_on(after)
 
     @property
@@ -162,7 +164,7 @@ class Trial:
     def _next_shown(self, names: set[str], users: Mapping[str, Sequence[str]]) -> set[str]:
         seen, pending = set(names), list(names)
         while pending:
-            fresh = set(users[pending.pop()]) - seen
+            fresh = set(users.get(pending.pop(), ())) - seen
             seen |= fresh
             pending += fresh - self.shown.keys()
         return (seen - names) & self.shown.keys()

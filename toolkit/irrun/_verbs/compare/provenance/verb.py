@@ -17,7 +17,9 @@ from ...._engine.store import Store, restored
 from ...._formats.inputs import arguments_of
 from ...._graph.model import Node, Value, original_name
 from ...._graph.program import Program
-from ...._graph.types import TensorType, dtype_named, type_of
+from ...._graph.types import TensorType, Type, dtype_named, type_of
+from ...._judge.alignment.marks import file_marks, module_marks
+from ...._judge.alignment.origins import Read, by_origins, by_ports, fold_batch_norms, regrouped, widen
 from ...._judge.exposure import flattened
 from ...._judge.rows import Row
 from ...._judge.subjects import Observed
@@ -26,11 +28,8 @@ from ...._runner.process import Poll
 from ..findings import Findings, Sides
 from ..on_backend import on_backend
 from ..overrides import Tolerances
-from .align import Read, align, fold_batch_norms
 from .binding import Bound
 from .blame import FileRows
-from .flow import flow_of, widen
-from .marks import file_marks, module_marks
 from .trial import Trial, with_checked_outputs
 
 
@@ -70,25 +69,25 @@ def _compared(
     holders = {node.name: node for node in file.nodes}
     theirs = module_marks(bound.module)
     ours = file_marks(flat, [holders.get(owner) for owner in owners], theirs.values())
-    file_flow = flow_of(flat, bound.inputs, ours or module_marks(flat), lambda value: _type(value, read))
-    pairs = dict(bound.inputs)
-    module_flow = flow_of(bound.module, [value.name for value in bound.module.entry.inputs], theirs, _declared)
-    if narrow := widen(file_flow, module_flow):
+    marks = ours or module_marks(flat)
+    exported = regrouped(flat, bound.inputs, marks, lambda value: _type(value, read))
+    original = regrouped(bound.module, [value.name for value in bound.module.entry.inputs], theirs)
+    if narrow := widen(original.graph, exported.graph):
         narrows = True
         remarks.append(f"The file computes in {narrow}, so each op is judged at that width.")
-    outputs = [(one, other) for one, other in bound.outputs if other in module_flow.results]
+    inputs, outputs = ([(old, new) for new, old in pairs] for pairs in (bound.inputs.items(), bound.outputs))
     if ours is None:
-        pairs.update((one, other) for one, other in outputs if other not in module_flow.stale)
+        alignment = by_ports(original, exported, inputs, outputs)
         remarks.append("The file does not say where its ops came from, so only the outputs are aligned.")
     else:
         if is_onnx:
-            fold_batch_norms(file_flow, module_flow)
+            fold_batch_norms(original.graph, exported.graph)
         eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory, poll))
-        pairs = align(file_flow, module_flow, bound.inputs, outputs, (read, lambda name: eager()(name)))
+        alignment = by_origins(original, exported, inputs, outputs, (lambda name: eager()(name), read))
         eager.cache_clear()
 
-    shown = {other: one for one, other in pairs.items() if one not in bound.inputs and read(one) is not None}
-    module, checks = with_checked_outputs(bound, shown, module_flow.stale, read)
+    shown = {old.name: new.name for new, old in alignment.source.items() if new.op and read(new.name) is not None}
+    module, checks = with_checked_outputs(bound, shown, original.stale, read)
 
     def tolerance_for(node: Node) -> Tolerance:
         made = (flat.entry.producers.get(shown.get(value.name, "")) for value in node.outputs)
@@ -102,7 +101,7 @@ def _compared(
         found.unjudged()  # Only now does it matter whether the file or the backend is wrong.
         if found.watching_broke:
             return _compared(bound, runner, found, given, memory, poll)
-    blamer = FileRows(flat, file_flow, trial, checks, _faults(found))
+    blamer = FileRows(flat, exported.varying, marks, trial, checks, _faults(found))
     rows = blamer.rows()
     sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch")
     findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
@@ -137,11 +136,7 @@ def _with_given(program: Program, read: Read) -> Read:
     return lambda name: given[name] if name in given else read(name)
 
 
-def _declared(value: Value) -> object:
-    return value.type
-
-
-def _type(value: Value, read: Read) -> object:
+def _type(value: Value, read: Read) -> Type | None:
     """A backend may narrow the dtype, so only the sizes that the file leaves open come from the run."""
     declared = value.type
     if isinstance(declared, TensorType) and declared.binding and not declared.is_dynamic:

@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ...._formats.scopes import is_torchs
-from ...._graph.model import Node
-from ...._graph.program import Program
-from .kinds import FOLDED, kind_of
+from ..._formats.scopes import is_torchs
+from ..._graph.model import Node
+from ..._graph.ops import info_named
+from ..._graph.program import Program
+from .graph import Mark
 
 _CALL_NUMBER = re.compile(r"_\d+(?=\.|$)")
+# Canonical ops that exporters and decompositions turn into each other.
+_LOWERED = {
+    **dict.fromkeys(("identity", "dropout", "random_dropout"), "copy_of"),
+    "conv_transpose": "conv",
+    "upsample_nearest": "upsample",
+}
+
+FOLDED = "folded_batch_norm"
+# Given the shape of the result, these cannot be wrong.
+KEEP_ORDER = frozenset(("reshape", "copy_of"))
+# Every lowering adds these, and optimizers merge them.
+MOVE = KEEP_ORDER | {"transpose", "expand", "cast"}
 
 
-@dataclass(frozen=True)
-class Mark:
-    """What a node says of the op that it was made for. `call` is shared by all the nodes made for that one op."""
-
-    kind: str
-    module: str | None = None
-    line: str | None = None
-    call: str | None = None
+def kind_of(op: str) -> str:
+    """One word for an op of a module and for what exporters make of it."""
+    name = info_named(op).name
+    if op.endswith("_mode"):  # A division that rounds is lowered to a division and more.
+        return f"{name}_mode"
+    return _LOWERED.get(name, name)
 
 
 def module_marks(module: Program) -> dict[Node, Mark]:
@@ -35,7 +46,7 @@ def file_marks(program: Program, holders: Sequence[Node | None], theirs: Collect
     """
     marks = {node: Mark(kind_of(node.op), node.origin.module, _line(node)) for node in program.nodes}
     if program.format == "onnx":
-        from ...._formats.onnx.origins import fx_node_of, scoped_op_of
+        from ..._formats.onnx.origins import fx_node_of, scoped_op_of
 
         known = False
         for (node, mark), holder in zip(marks.items(), holders, strict=True):

@@ -12,8 +12,8 @@ from ..._formats.mlir import tree
 from ..._formats.mlir.builtin_syntax import is_function
 from ..._formats.mlir.format import MlirFormat
 from ..._formats.mlir.scanner import STRING, SUFFIX, SYMBOL, VALUE, Scanner, unquote
-from .graph import Graph, Op
-from .meaning import family
+from ..alignment.graph import Graph, Op
+from ..alignment.meaning import family
 
 Words = list[str]
 

@@ -43,8 +43,8 @@ class Numbering:
         return tuple(self.of.get(slot, -1) for slot in graph.outputs)
 
     def operands(self, op: Op) -> list[Slot]:
-        """One family's constant operand is another's attribute."""
-        return [] if op.is_literal else [slot for slot in op.inputs if not (self.loosely and slot.is_literal)]
+        """The inputs that count. Between families constants do not, since one's operand is another's attribute."""
+        return [] if op.is_literal else op.variables if self.loosely else op.inputs
 
     def key(self, op: Op, operands: list[int]) -> Hashable:
         return self.label[op], *(sorted(operands) if commutes(op) else operands)

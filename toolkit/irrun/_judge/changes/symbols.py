@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,8 @@ from ..._formats.mlir.format import MlirFormat
 from ..._formats.mlir.module import Definition, Module
 from ..._formats.mlir.tree import Op
 from ..._graph.program import Program
-from .changes import Change, differences
+from ..alignment.matching import grouped
+from .ops import Change, differences
 from .wording import Wording
 
 _MODULE = "builtin.module"
@@ -79,24 +79,21 @@ class Symbols:
     def _paired(
         self, olds: Sequence[Op], news: Sequence[Op], parents: tuple[Op | None, Op | None], place: str = ""
     ) -> Iterator[_Item]:
-        def blind(op: Op, side: int) -> Hashable:
-            return tuple(word[0] if word[0] in "%@^" else word for word in self._wordings[side].whole(op))
+        def blind(op: Op) -> Hashable:
+            return tuple(word[0] if word[0] in "%@^" else word for word in self._wordings[op in later].whole(op))
 
         olds, news = ([op for op in ops if op not in self._covered or is_function(op.name)] for ops in (olds, news))
+        later = set(news)
         twins: dict[Op, Op] = {}
-        keys: tuple[Callable[[Op, int], Hashable], ...] = (
-            lambda op, _: (_name(op), op.name if not _name(op) else ""),
-            lambda op, _: op if op not in self._covered else op.name,
+        keys: tuple[Callable[[Op], Hashable], ...] = (
+            lambda op: (_name(op), op.name if not _name(op) else ""),
+            lambda op: op if op not in self._covered else op.name,
             blind,
-            lambda op, _: op.name,
+            lambda op: op.name,
         )
         for key in keys:
-            groups: dict[Hashable, tuple[list[Op], list[Op]]] = defaultdict(lambda: ([], []))
-            for side, ops in enumerate((olds, news)):
-                for op in ops:
-                    if op not in twins:
-                        groups[key(op, side)][side].append(op)
-            for ours, theirs in groups.values():
+            left, right = ([op for op in ops if op not in twins] for ops in (olds, news))
+            for ours, theirs in grouped(left, right, key):
                 if len(ours) == len(theirs) or key is blind:
                     twins.update(pair for a, b in zip(ours, theirs, strict=False) for pair in ((a, b), (b, a)))
         for old in olds:

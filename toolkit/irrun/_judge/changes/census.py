@@ -11,9 +11,9 @@ from ..._formats.hlo.syntax import CALLEES, Computation
 from ..._graph.constant import Constants
 from ..._graph.model import Function, Node
 from ..._graph.program import Program
-from .changes import differences
-from .graph import Graph, is_dissolved
-from .numbering import frozen
+from ..alignment.graph import Graph, is_dissolved
+from ..alignment.numbering import frozen
+from .ops import differences
 
 _NAMES = ("callee", "metadata", "origin", "original_value", *CALLEES)
 
