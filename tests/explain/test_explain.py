@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import irrun
+from irrun._graph.program import format_of
 from irrun._runner.outcome import Outcome
-from irrun._search.explain.dtypes import retyped
 from irrun._search.explain.lowering import named_node
 from irrun._support.markdown import inline, spans
 
@@ -149,7 +149,7 @@ SUMMED = "main (int64[2, 2] x) => (int64[2] y) <int64[1] axes = {1}> { y = Reduc
 )
 def test_another_dtype_means_the_same(source, old, new):
     program = irrun.load(source)
-    changed = retyped(program, old, new)
+    changed = format_of(program).with_dtype(program, old, new)
     before, after = irrun.run(program).outputs, irrun.run(changed).outputs
     assert not changed.problems and [each.tolist() for each in after] == [each.tolist() for each in before]
     assert [each.dtype.name for each in after] == [each.dtype.name.replace(old, new) for each in before]
@@ -157,8 +157,9 @@ def test_another_dtype_means_the_same(source, old, new):
 
 
 def test_values_that_do_not_fit_make_no_neighbour():
+    program = irrun.load(HLO, np.full((2, 2), 2**40))
     with pytest.raises(irrun.IrrunError, match="do not fit"):
-        retyped(irrun.load(HLO, np.full((2, 2), 2**40)), "int64", "int32")
+        format_of(program).with_dtype(program, "int64", "int32")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import pytest
 from onnx import helper
 
 import irrun
-from irrun._formats.onnx.reader import from_proto
 
 onnxruntime = pytest.importorskip("onnxruntime")
 onnxruntime.set_default_logger_severity(4)
@@ -27,7 +26,7 @@ def model_of(op, opset, operands, attributes, results=1):
 
 def ours(*case):
     model, feeds = model_of(*case)
-    trace = irrun.run(from_proto(model), feeds)
+    trace = irrun.run(irrun.load(model), feeds)
     assert not any(step.delegated for step in trace._steps)
     return trace.outputs
 
@@ -129,7 +128,7 @@ def test_random_ops_repeat_and_follow_their_distribution():
     case = "RandomNormal", 13, [], {"shape": [4000], "mean": 3.0, "scale": 2.0}
     (first,), (second,) = ours(*case), ours(*case)
     assert (first == second).all() and abs(first.mean() - 3) < 0.15 and abs(first.std() - 2) < 0.15
-    assert from_proto(model_of(*case)[0]).nodes[0].unstable == "random"
+    assert irrun.load(model_of(*case)[0]).nodes[0].unstable == "random"
     (classes,) = ours("Multinomial", 13, [np.log(np.float32([[1, 3]]))], {"sample_size": 4000})
     assert abs(classes.mean() - 0.75) < 0.03
     assert abs(ours("Bernoulli", 15, [np.full(4000, 0.2)], {})[0].mean() - 0.2) < 0.03
@@ -155,7 +154,7 @@ def test_what_the_standard_does_not_define_is_refused(case, message):
 def test_other_ops_run_by_their_definition_or_are_labelled_as_delegated():
     def how(*case):
         model, feeds = model_of(*case)
-        trace = irrun.run(from_proto(model), feeds)
+        trace = irrun.run(irrun.load(model), feeds)
         return trace._steps[0].how, trace.outputs[0].tolist()
 
     assert how("SwiGLU", 28, [[800.0], [2.0]], {}) == ("decomposed", [1600.0])

@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,9 +11,10 @@ from onnx import helper, numpy_helper
 
 import irrun
 from irrun._formats.onnx import native, writer
-from irrun._formats.onnx.reader import from_proto, read, read_binary
+from irrun._formats.onnx.reader import read, read_binary
 from irrun._formats.source import Source
 from irrun._graph.edit import Cut, Cutter
+from irrun._graph.program import arguments_of
 from irrun._support.errors import ParseError
 
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
@@ -68,7 +68,7 @@ def assert_same(actual, expected):
 def test_functions_subgraphs_and_unsorted_nodes_run_as_in_onnxruntime(flag):
     model, args = onnx.parser.parse_model(RICH), (X, np.array(flag))
     before = model.SerializeToString()
-    program = from_proto(model)
+    program = irrun.load(model)
     assert_same(irrun.run(program, args).outputs, in_onnxruntime(model, args))
     assert model.SerializeToString() == before == writer.to_proto(program).SerializeToString()
     assert program.problems == [] and program.nodes[0].origin.module == "block"
@@ -77,7 +77,7 @@ def test_functions_subgraphs_and_unsorted_nodes_run_as_in_onnxruntime(flag):
 
 
 @pytest.mark.parametrize(
-    "spell", [lambda model: from_proto(model).to_text(), text_format.MessageToString, json_format.MessageToJson]
+    "spell", [lambda model: irrun.load(model).to_text(), text_format.MessageToString, json_format.MessageToJson]
 )
 def test_every_text_form_reads_alike(spell):
     model, args = onnx.parser.parse_model(RICH), (X, np.array(True))
@@ -85,7 +85,7 @@ def test_every_text_form_reads_alike(spell):
 
 
 def test_every_cut_is_a_valid_model_that_gives_the_recorded_values():
-    program = replace(loaded(RICH), _args=(X, np.array(True)))
+    program = irrun.load(RICH, (X, np.array(True)))
     trace = irrun.run(program)
     cutter = Cutter(program, [step.inputs for step in trace._steps], [step.outputs for step in trace._steps])
     for first in range(len(program.nodes)):
@@ -111,12 +111,12 @@ def test_text_keeps_every_element_type_and_odd_names():
     dtypes = map(helper.tensor_dtype_to_np_dtype, helper.get_all_tensor_dtypes())
     arrays = [np.array([1 / 3, 1, 1.5]).astype(dtype) for dtype in dtypes if dtype.kind != "O"]
     arrays.append(np.array(['a "b"\n', "é\\"], object))
-    assert_same(irrun.run(loaded(from_proto(with_constants(*arrays)).to_text())).outputs, arrays)
+    assert_same(irrun.run(loaded(irrun.load(with_constants(*arrays)).to_text())).outputs, arrays)
     model = helper.make_model(
         helper.make_graph([], "g", [], [onnx.ValueInfoProto(name=str(n)) for n in range(len(arrays))])
     )
     model.graph.initializer.extend(numpy_helper.from_array(array, str(n)) for n, array in enumerate(arrays))
-    assert_same(irrun.run(loaded(from_proto(model).to_text())).outputs, arrays)
+    assert_same(irrun.run(loaded(irrun.load(model).to_text())).outputs, arrays)
 
 
 def test_text_keeps_overloads_and_the_defaults_of_functions():
@@ -131,7 +131,7 @@ def test_sparse_initializers_and_those_that_are_inputs_too_are_constants():
     )
     values, indices = numpy_helper.from_array(np.float32([7]), "s"), numpy_helper.from_array(np.int64([1]))
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [3]))
-    for program in (from_proto(model), loaded(from_proto(model).to_text())):
+    for program in (irrun.load(model), loaded(irrun.load(model).to_text())):
         assert irrun.run(program, (np.ones(3, "float32"),)).outputs[0].tolist() == [2, 10, 4]
 
 
@@ -217,11 +217,11 @@ def test_calls_that_multiply_and_subgraphs_that_nest_past_the_limits_are_refused
     for _ in range(2000):
         graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type="GRAPH").g
     with pytest.raises(irrun.IrrunError):
-        from_proto(model)
+        irrun.load(model)
 
 
 def test_a_region_is_written_as_a_model_of_its_own():
-    program = replace(loaded(RICH), _args=(X, np.array(True)))
+    program = irrun.load(RICH, (X, np.array(True)))
     trace = irrun.run(program)
     cutter = Cutter(program, [step.inputs for step in trace._steps], [step.outputs for step in trace._steps])
     for position, name in ((0, "scaled"), (4, "chosen")):
@@ -258,8 +258,8 @@ def test_loading_outlives_the_process_that_runs_onnxs_own_code():
 def test_generated_inputs_are_valid_in_onnxruntime(graph):
     model = onnx.parser.parse_model(f"{HEADER} g {graph}")
     model.graph.initializer.extend(numpy_helper.from_array(np.int64([n]), name) for name, n in (("k", 2), ("flat", -1)))
-    program = from_proto(model)
-    (expected,) = in_onnxruntime(model, program._format.generate_inputs(program))
+    program = irrun.load(model)
+    (expected,) = in_onnxruntime(model, arguments_of(program))
     np.testing.assert_allclose(irrun.run(program).outputs[0], expected, 1e-5, strict=True)
 
 

@@ -8,7 +8,9 @@ from typing import Any
 from .._graph.format import Format
 from .._graph.program import Program
 from .coerce import coerced, grouped, may_be_left_out
+from .entries import reread
 from .generate import generate_inputs
+from .hollow.base import Hollow, Opaque
 from .inputs import in_order
 
 
@@ -21,6 +23,13 @@ class BaseFormat(Format):
         from .._views.drawing import draw
 
         return draw(program)
+
+    def read_back(self, program: Program) -> Program:
+        return reread(program, self.for_compiler(program))
+
+    def hollow(self, program: Program, *, clean: bool) -> Hollow:
+        """The program taken apart into its tensors and the rest. If `clean`, the rest has no comments or metadata."""
+        return Opaque(program)
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         return generate_inputs(program)

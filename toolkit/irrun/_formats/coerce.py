@@ -178,3 +178,17 @@ def _from_python(given: Any, dtype: np.dtype | None, name: str) -> np.ndarray:
     if lost.any():
         raise IrrunError(f"Input {name} has dtype {dtype}, which cannot hold {array[lost].flat[0]}.")
     return cast
+
+
+def converted(value: Any, old: str, new: str) -> Any:
+    """With each array of dtype `old` as one of `new`, inside tuples and lists too. Raises if a value is lost."""
+    if isinstance(value, tuple | list):
+        return type(value)(converted(item, old, new) for item in value)
+    if not isinstance(value, np.ndarray) or value.dtype.name != old:
+        return value
+    with np.errstate(all="ignore"):
+        result = value.astype(dtype_named(new))
+        lost = np.isfinite(result) != np.isfinite(value) if is_float(value.dtype) else result != value
+    if lost.any():
+        raise IrrunError(f"The values do not fit in {new}.")
+    return result

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
 
-from .._graph.program import Program
+from .._graph.program import Program, in_place_of
 from .._support.errors import IrrunError
-from .parts import Part
+from .parts import Part, of_bytes
 from .source import listed
 
 OTHERS = "entry= picks another, and load_all gives them all."
@@ -32,7 +32,7 @@ def every(parts: Sequence[Part]) -> list[Program]:
     if not programs:
         raise errors[0]
     if errors:
-        warnings.warn(LeftOut(errors), stacklevel=3)
+        warnings.warn(LeftOut(errors), stacklevel=4)
     return programs
 
 
@@ -53,6 +53,13 @@ def choose(parts: Sequence[Part], entry: str | int | None) -> Program:
     if entry.removeprefix("-").isdecimal() and len(entry) < 10:
         return _at(parts, int(entry))
     raise IrrunError(f"There is no function or pass named {entry!r}. {_contents(parts)}")
+
+
+def reread(program: Program, data: bytes) -> Program:
+    """The same entry function in `data`, which is a file that was written of `program`. It has no arguments."""
+    parts = of_bytes(data)
+    name = program.entry.name.partition("~")[0] if len(parts[0].read().entries) > 1 else None
+    return in_place_of(program, choose(parts, name))
 
 
 def _programs(parts: Sequence[Part], errors: list[IrrunError]) -> Iterator[Program]:

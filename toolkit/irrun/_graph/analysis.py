@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from .model import Function
+from .types import TensorType, UnrankedType
 
 
 class Dependencies:
@@ -64,3 +65,14 @@ class Dependencies:
                 for value in (*node.outputs, *(node.inputs[operand] for operand in node.writes)):
                     since.setdefault(self.base(value.name), position)
         return since
+
+
+def dtypes_in(function: Function) -> list[str]:
+    """The dtypes of its tensors, in order of appearance, but for those that are part of a quantized type."""
+    values = (*function.inputs, *function.captures, *(value for node in function.walk() for value in node.outputs))
+    types = [value.type for value in values if isinstance(value.type, TensorType | UnrankedType)]
+    quantized = [
+        (each.dtype, each.quantization) for each in types if isinstance(each, TensorType) and each.quantization
+    ]
+    tied = {dtype for stored, quantization in quantized for dtype in (stored, quantization.expressed)}
+    return list(dict.fromkeys(each.dtype for each in types if each.dtype and each.dtype not in tied))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 _LONG_LINE = 1 << 16  # Bytes. Such a line is a weight.
 
 
+class Located(NamedTuple):
+    """A program's text, and the characters of it that each node was written as. `first_line` numbers it in its file."""
+
+    text: str
+    spans: Mapping[Node, range]
+    first_line: int = 1
+
+
 class Format(ABC):
     """What a format can express, and how its programs are written. The defaults are those of a typed, textual IR.
 
@@ -26,7 +34,9 @@ class Format(ABC):
     """
 
     name: str
+    title: str  # The name as people write it.
     suffix: str  # Of the file that `save` writes.
+    second_suffix = ""  # Of a file that a saved culprit also has: one to read, or one for `load`.
     language = "text"  # Of `to_text`, as a Markdown code block names it.
     is_binary = False  # The file is no text.
 
@@ -40,6 +50,10 @@ class Format(ABC):
     has_views = False
     # The file declares the type of every value. Otherwise types are inferred, and a function takes its caller's.
     declares_types = True
+    # The inputs of every region are the last operands of its node. Otherwise each op has its own rule.
+    regions_take_operands = False
+    # Where the entry's last node gives a tuple, the node has that tuple's items as its outputs.
+    spreads_result = False
     # The user chose the names of the inputs, or of the outputs, so that two programs can be matched by them.
     names_inputs = False
     names_outputs = False
@@ -82,12 +96,20 @@ class Format(ABC):
         """For `is_module`, the program as JSON data. `constants` lists, by `name`, the tensors that go with it."""
         raise IrrunError(f"A {self.name} program cannot be made into a module.")
 
+    @abstractmethod
     def read_back(self, program: Program) -> Program:
         """The program as read again from what a compiler is given, so that its `problems` are those of the edits.
 
         Raises `IrrunError` if it cannot be written.
         """
-        return program
+
+    def locate(self, program: Program) -> Located | None:
+        """The text to show of the program, with the place of each node. None if its text is not fit for reading."""
+        return None
+
+    def operand_names(self, node: Node) -> list[str] | None:
+        """What the op's schema calls its operands, if the format has one. The last may stand for any number."""
+        return None
 
     # Editing.
 
@@ -101,6 +123,13 @@ class Format(ABC):
         """A node whose result, called `name`, is a copy that later writes leave alone. None if it has no such op."""
         return None
 
+    def with_dtype(self, program: Program, old: str, new: str) -> Program:
+        """The program and its arguments with `new` in place of `old`, wherever an op allows a choice.
+
+        Raises `IrrunError` where that is no valid program, or its values do not fit.
+        """
+        raise IrrunError(f"irrun cannot change the dtypes of a {self.name} program.")
+
     # The source.
 
     @property
@@ -112,6 +141,14 @@ class Format(ABC):
     def data_files(self) -> list[str]:
         """The files that the source keeps its weights in, relative to its own folder."""
         return []
+
+    def location_name(self, node: Node) -> str:
+        """The name in the node's debug location, by which a compiler's messages may call it."""
+        return ""
+
+    def base_name(self, name: str) -> str:
+        """A constant's name without what is added to it each time that the program is traced."""
+        return name
 
     def entry_alone(self, program: Program) -> Program | None:
         """The entry with only what it refers to, or None if that is all that a compiler is given anyway."""

@@ -6,17 +6,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from .._support.errors import RunError
 from .._support.overwriting import saving
 from .._support.text import count
 from .constant import Constants, is_missing
 from .format import Format
 from .model import Function, Node, Value
 from .signature import Role, Signature
+
+DryRun = Callable[["Program", Sequence[Any]], Iterable[tuple[Node, Sequence[Any]]]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +39,7 @@ class Program:
     notes: tuple[str, ...] = ()
     title: str = ""
     _signature: Signature = field(default_factory=Signature)
+    _dry_run: DryRun | None = None  # `load` puts the engine here, for what a format can learn only from a run.
     _placement: Any = None  # The GPU that it is to run on, if any.
 
     @property
@@ -134,3 +138,15 @@ def derive(
 def with_fixed_arguments(program: Program) -> Program:
     """The program holding its arguments, so that its edits run on the same values."""
     return derive(program, args=arguments_of(program))
+
+
+def dry_run(program: Program, args: Sequence[Any]) -> Iterable[tuple[Node, Sequence[Any]]]:
+    """Each node of the entry function with its results on `args`, as they are computed. Raises where an op fails."""
+    if program._dry_run is None:
+        raise RunError("The program was not made by irrun.load, so there is no engine to run it on.")
+    return program._dry_run(program, args)
+
+
+def in_place_of(original: Program, program: Program) -> Program:
+    """`program`, which was read from a rewritten file of `original`, with the same engine."""
+    return replace(program, _dry_run=original._dry_run)

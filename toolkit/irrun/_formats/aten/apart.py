@@ -21,7 +21,7 @@ import torch
 from torch.utils import _pytree
 
 from ..._graph import storage
-from ..._support.cancel import SIGNAL
+from ..._support.cancel import in_background
 from ..._support.errors import IrrunError, summarize
 from ..._support.guarded import Guarded
 
@@ -32,7 +32,7 @@ _OP_LIBRARIES = ("torchvision", "torch.ao.quantization.fx._decomposed")
 
 def call(function: Callable[..., _Result], *args: Any) -> _Result:
     """`function(*args)`, in the helper if this is a background job. Only an `IrrunError` is raised as it is."""
-    if SIGNAL.get() is None:
+    if not in_background():
         return function(*args)
     libraries = [name for name in _OP_LIBRARIES if name in sys.modules]
     result = _HELPER.ask((libraries, torch.get_default_dtype(), function, args))

@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._graph.model import Node, Operand, Value
+from ..._graph.format import Located
+from ..._graph.model import Function, Node, Operand, Value
 from ..._graph.program import Program, arguments_of, signature_of
 from ..._graph.signature import Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import replacing
 from ..base import BaseFormat
+from ..hollow.base import Hollow
 from ..inputs import checked_args, in_order
+from ..located import of_lines
 from . import apart
 from .arguments import broken_guard, flatten
 from .describe import describe, parameters_of, to_exported
+from .dtypes import with_dtype
+from .hollow import AtenHollow
 from .quiet import quietly
+from .schema import operands_in
 from .source import module_source
 from .tensors import dtype_name, to_numpy
 
 
 class AtenFormat(BaseFormat):
     name = "aten"
-    suffix = ".pt2"
+    title = "ATen"
+    suffix = second_suffix = ".pt2"
     language = "python"
     framework = "eager PyTorch"
     is_module = True
     has_strides = True
     has_views = True
+    regions_take_operands = True
     names_inputs = True
 
     def __init__(self) -> None:
@@ -52,6 +61,42 @@ class AtenFormat(BaseFormat):
         roles = Signature(None, signature_of(program).weights)  # The call may hold objects that cannot be pickled.
         alone = Program(program.entry, dict(program.constants), self, arguments_of(program), _signature=roles)
         apart.call(_save, alone, path)
+
+    def read_back(self, program: Program) -> Program:
+        return program
+
+    def locate(self, program: Program) -> Located:
+        def written(function: Function) -> Iterator[Node]:
+            for node in function.nodes:
+                for region in node.regions:
+                    yield from written(region)
+                yield node
+
+        lines = self.to_text(program).split("\n")
+        start = next(row for row, line in enumerate(lines) if line.startswith("    def forward("))
+        rows = [row for row in range(start, len(lines)) if not re.match(r" *(?:#|def |return |$)", lines[row])]
+        nodes = dict(zip(rows, written(program.entry), strict=True))
+        return of_lines((line, nodes.get(row)) for row, line in enumerate(lines))
+
+    def operand_names(self, node: Node) -> list[str]:
+        """A node keeps its operands under their schema's names. Those of a Python function have none."""
+        names = {index: name for name, value in node.attrs.items() for index in operands_in(value) if name != "args"}
+        return [names.get(index, "") for index in range(len(node.inputs))]
+
+    def hollow(self, program: Program, *, clean: bool) -> Hollow:
+        return AtenHollow(program)
+
+    def with_dtype(self, program: Program, old: str, new: str) -> Program:
+        return with_dtype(program, old, new)
+
+    def base_name(self, name: str) -> str:
+        return re.sub(r"\A([pbc]_)+", "", name)
+
+    def can_hold(self, value: Value, content: Any, *, constant: bool) -> bool:
+        """A number is written in place. One that varies is a size, and stays tied to its dimension."""
+        if isinstance(content, bool | int | float | complex | None):
+            return constant
+        return super().can_hold(value, content, constant=constant)
 
     def copy_of(self, value: Value, name: str) -> Node:
         return Node("aten.clone.default", name, (value,), (Value(name, value.type),), {"self": Operand(0)})

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from ..._graph.format import Located
 from ..._graph.model import Function
-from ..._graph.program import Program, derive
+from ..._graph.program import Program, arguments_of, derive
+from ..._graph.types import abbreviate
 from ..base import BaseFormat
+from ..coerce import converted
+from ..entries import reread
+from ..hollow.base import Hollow
+from ..inputs import with_args
+from ..located import as_read, as_written
 from .syntax import Module
 from .writer import Transcript, write
 
@@ -15,7 +23,9 @@ class HloFormat(BaseFormat):
     """`verbatim` is the entry function that the text stands for as it is, if it needed no repair."""
 
     name = "hlo"
+    title = "HLO"
     suffix = ".hlo"
+    spreads_result = True
 
     def __init__(self, transcript: Transcript, verbatim: Function | None) -> None:
         self._transcript, self._verbatim = transcript, verbatim
@@ -37,10 +47,18 @@ class HloFormat(BaseFormat):
         """The syntax tree of the text that was read."""
         return self._transcript.module
 
-    def read_back(self, program: Program) -> Program:
-        from ..load import read
+    def locate(self, program: Program) -> Located:
+        return as_read(program) if program.entry is self._verbatim else as_written(program)
 
-        return read(self.for_compiler(program))
+    def hollow(self, program: Program, *, clean: bool) -> Hollow:
+        from .hollow import HloHollow
+
+        return HloHollow(program, clean)
+
+    def with_dtype(self, program: Program, old: str, new: str) -> Program:
+        before, after = (re.sub("^i", "s", abbreviate(dtype)) for dtype in (old, new))
+        text = re.sub(rf"\b{before}(?=\[)", after, self.for_compiler(program).decode())
+        return with_args(reread(program, text.encode()), converted(arguments_of(program), old, new), None)
 
     def entry_alone(self, program: Program) -> Program | None:
         return derive(program, format=self.alone()) if self.holds_more(program) else None

@@ -7,32 +7,26 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of, held_arguments
 from ..._support.errors import IrrunError
 from ..confined import inside
 from ..npz import read_npz
 from .base import Hollow
+
+if TYPE_CHECKING:
+    from ..base import BaseFormat
 
 CONSTANTS = "constants.npz"
 VERSION = 2
 
 
 def hollow(program: Program, *, clean: bool = True) -> Hollow:
-    """Unless `clean`, IR keeps its comments and metadata."""
-    if program.format == "aten":
-        from .aten import AtenHollow
-
-        return AtenHollow(program)
-    if program.format == "onnx":
-        from .onnx import OnnxHollow
-
-        return OnnxHollow(program, clean)
-    from .text import HloHollow, MlirHollow
-
-    return (HloHollow if program.format == "hlo" else MlirHollow)(program, clean)
+    """The program taken apart into its tensors and the rest. Unless `clean`, IR keeps its comments and metadata."""
+    return cast("BaseFormat", format_of(program)).hollow(program, clean=clean)
 
 
 def with_real_constants(program: Program, folder: Path) -> Program:
@@ -52,4 +46,4 @@ def with_real_constants(program: Program, folder: Path) -> Program:
             array.reshape(-1)[members.get(f"at_{number}", slice(None))] = real
     except (ValueError, TypeError, IndexError) as error:
         raise IrrunError(f"Cannot load {path}: it does not fit the program beside it: {error}.") from error
-    return replace(parts.filled(arrays), _args=program._args)
+    return replace(parts.filled(arrays), _args=held_arguments(program))

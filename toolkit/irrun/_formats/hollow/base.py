@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
@@ -10,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive, format_of
 from ..._graph.types import flattened
-from .. import entries, parts
-from ..inputs import arguments_of
+from ..._support.redact import without_directories, without_notes
+from ..entries import reread
 
 Arrays = Mapping[int, np.ndarray]  # New values for some of the tensors, by their numbers.
 
@@ -30,6 +31,9 @@ class Tensor:
     is_input: bool = False
     visible: np.ndarray | None = None
     spelling: str = ""
+
+
+Span = tuple[int, int, Tensor]  # Where a constant starts and ends in a text.
 
 
 class Hollow(ABC):
@@ -63,13 +67,37 @@ class IrHollow(Hollow):
     def filled(self, arrays: Arrays) -> Program:
         numbers = itertools.count(self.first_input)
         args = map_tensors(self._args, lambda array: arrays.get(next(numbers), array))
-        return replace(self._read(arrays), _args=args, inputs_generated=self.program.inputs_generated)
+        return replace(derive(self._read(arrays), args=args), inputs_generated=self.program.inputs_generated)
 
     def _read(self, arrays: Arrays) -> Program:
         (data,) = self.pieces(arrays)
         assert isinstance(data, bytes)
-        found, name = parts.of_bytes(data), self.program.entry.name.partition("~")[0]
-        return entries.choose(found, name if len(found[0].read().entries) > 1 else None)
+        return reread(self.program, data)
+
+
+class TextHollow(IrHollow):
+    """A text with the place of each constant in it. A subclass finds those, and spells new values."""
+
+    def __init__(self, program: Program, text: str, spans: list[Span]) -> None:
+        super().__init__(program, [tensor for _, _, tensor in spans])
+        self._text, self._spans = text, spans
+
+    @abstractmethod
+    def spell(self, tensor: Tensor, array: np.ndarray) -> str:
+        """The text for other values of one of the constants."""
+
+    def pieces(self, arrays: Arrays, holes: Container[int] = ()) -> list[bytes | int]:
+        parts, done = list[Any](), 0
+        for number, (start, end, tensor) in enumerate(self._spans):
+            if number in arrays:
+                own = number if number in holes else self.spell(tensor, arrays[number])
+                parts += [self._text[done:start], own]
+                done = end
+        runs = itertools.groupby([*parts, self._text[done:]], type)
+        pieces: list[bytes | int] = []
+        for kind, run in runs:
+            pieces += ["".join(run).encode()] if kind is str else list(map(int, run))
+        return pieces
 
 
 class Opaque(IrHollow):
@@ -81,7 +109,7 @@ class Opaque(IrHollow):
         super().__init__(program, [])
 
     def pieces(self, arrays: Arrays, holes: Container[int] = ()) -> list[bytes | int]:
-        return [self.program._format.for_compiler(self.program)]
+        return [format_of(self.program).for_compiler(self.program)]
 
     def _read(self, arrays: Arrays) -> Program:
         return self.program
@@ -92,3 +120,18 @@ def map_tensors(value: Any, change: Callable[[np.ndarray], Any]) -> Any:
     if isinstance(value, tuple | list):
         return type(value)(map_tensors(item, change) for item in value)
     return change(value) if isinstance(value, np.ndarray) else value
+
+
+def without(pattern: str, string: str, text: str) -> str:
+    """The text less what matches `pattern` outside strings, which match `string`."""
+    return re.sub(rf"({string})|{pattern}", lambda found: found[1] or "", text)
+
+
+def cleaned(text: str, string: str) -> str:
+    """The text without notes, empty lines, or directories in its strings."""
+
+    def redacted(found: re.Match[str]) -> str:
+        return without_directories(found[0]) if "/" in found[0] or ":\\" in found[0] else found[0]
+
+    text = without_notes(re.sub(string, redacted, text))
+    return "".join(f"{line.rstrip()}\n" for line in text.split("\n") if line.strip())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
@@ -9,14 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.model import Value, original_name
-from ..._graph.program import Program, derive
-from ..._graph.types import ScalarType, TensorType
+from ..._graph.format import Located
+from ..._graph.model import Node, Value, native, original_name
+from ..._graph.program import Program, arguments_of, derive
+from ..._graph.types import ScalarType, TensorType, dtype_named
+from ..._support.errors import IrrunError
 from ..base import BaseFormat
+from ..coerce import converted
+from ..entries import reread
 from ..generate import FREE_SIZE, generate_inputs
+from ..hollow.base import Hollow
+from ..inputs import with_args
+from ..located import as_read, as_written
+from ..onnx import operands
+from . import elements
 from .module import Module
 from .tree import UNKNOWN, Spelled
+from .types import spell
 from .writer import whole_text, write
+
+_TITLES = {"stablehlo": "StableHLO", "torch-mlir": "Torch-MLIR", "mlir": "MLIR"}
 
 
 class MlirFormat(BaseFormat):
@@ -28,6 +42,7 @@ class MlirFormat(BaseFormat):
 
     def __init__(self, module: Module, types: Mapping[str, Spelled], *, is_alone: bool = False) -> None:
         self.name = module.format
+        self.title = _TITLES[self.name]
         self.has_views = self.name == "torch-mlir"
         self.is_signless = self.name != "torch-mlir"
         self.module, self.types, self._is_alone = module, types, is_alone
@@ -47,10 +62,34 @@ class MlirFormat(BaseFormat):
     def source_text(self) -> str:
         return self.module.source.text
 
-    def read_back(self, program: Program) -> Program:
-        from ..load import read
+    def locate(self, program: Program) -> Located:
+        """An unedited program is shown as it was read, which `to_text` may repair or cut down."""
+        body = native(program.entry)
+        if body.whole is not program.entry or body.is_region:
+            return as_written(program)
+        return as_read(program, self.module.source.first_line)
 
-        return read(self.for_compiler(program), entry=program.entry.name)
+    def operand_names(self, node: Node) -> list[str] | None:
+        if node.op.startswith("torch.aten.") and "torch" in sys.modules:  # The engine has imported it to run the op.
+            from ..aten.schema import schema_of
+
+            op = node.op.removeprefix("torch.")
+            found = schema_of(op if op.count(".") == 2 else f"{op}.default")
+            return [each.name for each in found.arguments] if found else []
+        return operands.names(node)
+
+    def hollow(self, program: Program, *, clean: bool) -> Hollow:
+        from .hollow import MlirHollow
+
+        return MlirHollow(program, clean)
+
+    def with_dtype(self, program: Program, old: str, new: str) -> Program:
+        changed = reread(program, _with_dtype(self.for_compiler(program).decode(), old, new).encode())
+        operands.require_allowed(changed, new)
+        return with_args(changed, converted(arguments_of(program), old, new), None)
+
+    def location_name(self, node: Node) -> str:
+        return self.module.locations.resolve(op.location).name if (op := native(node)) else ""
 
     def entry_alone(self, program: Program) -> Program | None:
         return derive(program, format=self.alone()) if self.holds_more(program) else None
@@ -102,3 +141,25 @@ def _dimension_variables(program: Program) -> dict[str, range]:
     if not any(isinstance(value.type, TensorType) and value.type.is_dynamic for value in inputs):
         return {}
     return {each.name: range(FREE_SIZE, FREE_SIZE + 1) for each in takewhile(lambda each: each.type in sizes, inputs)}
+
+
+def _with_dtype(text: str, old: str, new: str) -> str:
+    """The text with another element type in its tensors. Attributes but for a constant's value keep theirs."""
+    before, after = (spell(TensorType(dtype, ()))[len("tensor<") : -1] for dtype in (old, new))
+    element = rf"(?P<head>tensor<(?:(?:[\d?*]+x)*|(?:\*|\[[^\]]*\]),\s*)s?){before}(?=[,>])"
+    dense = r"(?:(?P<key>[\w.]+) = )?dense<(?P<literal>[^<>]*)> : "
+
+    def swapped(found: re.Match[str]) -> str:
+        key, literal, head = found["key"], found["literal"], found["head"]
+        if literal is None:
+            return f"{head}{after}"
+        if key is not None and not key.endswith("value"):
+            return found[0]
+        shape = [int(size) for size in re.findall(r"\d+", head)]
+        try:  # It may be in hexadecimal, which only the old dtype gives a meaning.
+            content = converted(elements.from_literal(literal, dtype_named(old), shape), old, new)
+        except ValueError as error:
+            raise IrrunError(f"Cannot read the constant {literal[:40]}: {error}") from error
+        return f"{f'{key} = ' if key else ''}dense<{elements.to_literal(content)}> : {head}{after}"
+
+    return re.sub(f"(?:{dense})?{element}", swapped, text)

@@ -9,9 +9,14 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto
 
-from ..._graph.program import Program
+from ..._graph.model import Node
+from ..._graph.program import Program, arguments_of, in_place_of
 from ..._graph.types import Type
 from ..base import BaseFormat
+from ..coerce import converted
+from ..hollow.base import Hollow
+from ..inputs import with_args
+from . import operands
 from .tensors import Tensors
 
 
@@ -24,7 +29,9 @@ class OnnxFormat(BaseFormat):
     opaque: Mapping[Type, TypeProto]
 
     name = "onnx"
+    title = "ONNX"
     suffix = ".onnx"
+    second_suffix = ".onnxtxt"
     is_binary = True
     declares_types = False
     names_inputs = True
@@ -39,10 +46,24 @@ class OnnxFormat(BaseFormat):
 
         return pieces(program)
 
-    def read_back(self, program: Program) -> Program:
-        from .reader import read_binary
+    def operand_names(self, node: Node) -> list[str] | None:
+        return operands.names(node)
 
-        return read_binary(self.for_compiler(program), None)
+    def hollow(self, program: Program, *, clean: bool) -> Hollow:
+        from .hollow import OnnxHollow
+
+        return OnnxHollow(program, clean)
+
+    def with_dtype(self, program: Program, old: str, new: str) -> Program:
+        from .reader import from_proto
+        from .writer import to_proto_with_dtype
+
+        kept = operands.pinned(program)
+        changed = in_place_of(program, from_proto(to_proto_with_dtype(program, old, new, kept)))
+        operands.require_allowed(changed, new)
+        pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
+        args = tuple(given if value.name in kept else converted(given, old, new) for value, given in pairs)
+        return with_args(changed, args, None)
 
     def entry_alone(self, program: Program) -> Program | None:
         from .rebuild import has_uncalled_functions

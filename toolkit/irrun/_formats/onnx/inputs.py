@@ -5,17 +5,16 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._engine.dialects import DialectEngine
-from ..._engine.evaluator import Evaluator
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Value
-from ..._graph.program import Program
+from ..._graph.program import Program, derive, dry_run
 from ..._graph.room import require_room
 from ..._graph.types import Dim, TensorType, dtype_named, is_integer
 from ..._support.errors import IrrunError
@@ -35,7 +34,7 @@ def generate(program: Program) -> tuple[Any, ...]:
     for batch, other in itertools.islice(_sizes(program), _TRIALS):
         with contextlib.suppress(IrrunError):
             args = _generate(program, batch, other)
-            Evaluator(program, DialectEngine(program), record=False).run(args)
+            deque(dry_run(program, args), maxlen=0)
             return args
     return _generate(program, 2, 2)
 
@@ -78,7 +77,7 @@ def _generate(program: Program, batch: int, other: int) -> tuple[Any, ...]:
     for value in inputs:
         require_room(value.type)
     demands = _Demands(program, inputs, sized)
-    drawn = generate_inputs(replace(program, entry=replace(program.entry, inputs=tuple(inputs))), demands.ranges)
+    drawn = generate_inputs(derive(program, entry=replace(program.entry, inputs=tuple(inputs))), demands.ranges)
     return tuple(demands.values.get(value.name, array) for value, array in zip(inputs, drawn, strict=True))
 
 

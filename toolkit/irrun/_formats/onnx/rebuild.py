@@ -23,15 +23,12 @@ from onnx import (
     numpy_helper,
 )
 
-from ..._engine.dialects import DialectEngine
-from ..._engine.evaluator import Evaluator
 from ..._graph.constant import Constants
 from ..._graph.model import Function, Node, Region, Value
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive, dry_run
 from ..._graph.roles import own_captures
 from ..._graph.types import TensorType, UnrankedType
 from ..._support.errors import IrrunError, RunError
-from ..inputs import arguments_of
 from .format import OnnxFormat
 from .order import free_names
 from .types import type_for, write_type
@@ -107,10 +104,9 @@ def _types_in_a_run(program: Program) -> dict[str, TypeProto]:
     note(entry.inputs, args)
     constants = [value for value in entry.outputs if value.name in program.constants]
     note(constants, [program.constants[value.name] for value in constants])
-    evaluator = Evaluator(replace(program, entry=replace(entry, outputs=())), DialectEngine(program), record=False)
     with contextlib.suppress(RunError):  # A runtime may still infer the rest.
-        for step in evaluator.steps(args):
-            note(step.node.outputs, step.outputs)
+        for node, results in dry_run(derive(program, entry=replace(entry, outputs=())), args):
+            note(node.outputs, results)
     return types
 
 

@@ -9,14 +9,16 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from ..._graph.program import Program
+from ..._graph.types import dtype_named
 from ..._support import overwriting as _overwriting
 from ..._support.errors import IrrunError
 from ..._support.files import remove, replacing
+from ..coerce import converted
 from . import printer
 from .format import OnnxFormat
 from .rebuild import SMALL, format_of, model_of
-from .types import dtype_of
-from .walk import tensors_in
+from .types import code_of, dtype_of
+from .walk import graphs_in, nodes_in, tensors_in
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 
@@ -26,6 +28,24 @@ def to_proto(program: Program) -> ModelProto:
     model = model_of(program)
     for tensor in tensors_in(model):
         inline(tensor, format_of(program), stand_in=True)
+    return model
+
+
+def to_proto_with_dtype(program: Program, old: str, new: str, kept: set[str]) -> ModelProto:
+    """`to_proto` with the dtype `new` in place of `old`, but for the values that are `kept`."""
+    model, before, after = to_proto(program), code_of(dtype_named(old)), code_of(dtype_named(new))
+    graphs = graphs_in(model)
+    attributes = [each for node in nodes_in(model) if kept.isdisjoint(node.output) for each in node.attribute]
+    tensors = [each for graph in graphs for each in graph.initializer if each.name not in kept]
+    for tensor in (*tensors, *(each.t for each in attributes if each.HasField("t"))):
+        if tensor.data_type == before:
+            tensor.CopyFrom(numpy_helper.from_array(converted(numpy_helper.to_array(tensor), old, new), tensor.name))
+    for attribute in attributes:
+        if attribute.name in ("to", "dtype", "output_dtype") and attribute.i == before:
+            attribute.i = after
+    for info in (info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)):
+        if info.name not in kept and info.type.tensor_type.elem_type == before:
+            info.type.tensor_type.elem_type = after
     return model
 
 

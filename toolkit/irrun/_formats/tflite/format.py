@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._graph.format import Located
 from ..._graph.model import ABSENT, Function, Node, Region, Value
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
 from ..._support.files import replacing
 from ..base import BaseFormat
+from ..located import of_lines
 
 _SHOWN = 100  # Characters of a name.
 
@@ -24,6 +26,7 @@ class TfliteFormat(BaseFormat):
     indices: Mapping[str, int]
 
     name = "tflite"
+    title = "TFLite"
     suffix = ".tflite"
     is_binary = True
     names_entry = True
@@ -40,27 +43,30 @@ class TfliteFormat(BaseFormat):
         return self.data
 
     def to_text(self, program: Program) -> str:
+        return self.locate(program).text
+
+    def locate(self, program: Program) -> Located:
         functions = dict.fromkeys(
             (program.entry, *(region for node in program.entry.walk() for region in node.regions))
         )
-        return "\n".join(line for function in functions for line in self._function(program, function))
+        return of_lines(line for function in functions for line in self._function(program, function))
 
-    def _function(self, program: Program, function: Function) -> Iterator[str]:
-        yield f"subgraph {function._native} {_quoted(function.name)} {{"
+    def _function(self, program: Program, function: Function) -> Iterator[tuple[str, Node | None]]:
+        yield f"subgraph {function._native} {_quoted(function.name)} {{", None
         for value in function.inputs:
-            yield f"  input {self._declared(value)}  // {_quoted(value.name)}"
+            yield f"  input {self._declared(value)}  // {_quoted(value.name)}", None
         used = [value for node in function.nodes for value in node.inputs] + list(function.outputs)
         for value in {value.name: value for value in used if value.name in program.constants}.values():
-            yield f"  constant {self._declared(value)}  // {_quoted(value.name)}"
+            yield f"  constant {self._declared(value)}  // {_quoted(value.name)}", None
         for node in function.nodes:
             results = ", ".join(map(self._declared, node.outputs)) + " = " * bool(node.outputs)
             options = ", ".join(f"{name}={_option(node, value)}" for name, value in node.attrs.items())
             op = repr(node.op.removeprefix("tflite."))[1:-1]
             line = f"  #{node.name.rpartition('#')[2]} {results}{op}({self._listed(node.inputs)})"
             line += f" {{{options}}}" * bool(options)
-            yield line + (f"  // {_quoted(node.outputs[0].name)}" if node.outputs else "")
-        yield f"  return {self._listed(function.outputs)}"
-        yield "}\n"
+            yield line + (f"  // {_quoted(node.outputs[0].name)}" if node.outputs else ""), node
+        yield f"  return {self._listed(function.outputs)}", None
+        yield "}\n", None
 
     def _listed(self, values: Sequence[Value]) -> str:
         return ", ".join("none" if each is ABSENT else f"%{self.indices.get(each.name, each.name)}" for each in values)

@@ -11,23 +11,30 @@ import numpy as np
 
 from ..._compilers.backend import Backend
 from ..._engine.retype import with_static_sizes, with_types
-from ..._formats.inputs import arguments_of
 from ..._graph import storage
+from ..._graph.analysis import dtypes_in
 from ..._graph.edit import Cut, is_bounded
 from ..._graph.model import Value
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive, format_of
 from ..._graph.roles import essential_nodes
 from ..._graph.types import TensorType, Type, abbreviate, dtype_named, is_inexact
 from ..._runner.outcome import Outcome
 from ..._support.markdown import inline
 from ..scope import Scope, scope_of
-from .dtypes import ALTERNATIVES, dtypes_in, retyped
-from .operands import first_use
+from .operands import first_use, operand_name
 from .switches import switches
 
 _MOST_OF_A_KIND = 8
 # How much further out of tolerance a wrong number must be for a narrower dtype still to show it.
 _COARSER = {"float32": 1e4, "float16": 4e2}
+_ALTERNATIVES = {
+    "float64": ("float32",),
+    "float32": ("float64", "float16"),
+    "float16": ("float32",),
+    "bfloat16": ("float32",),
+    "int64": ("int32",),
+    "int32": ("int64",),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
     yield from _inputs_as_constants(program)
     yield from _constants_as_inputs(scope)
     cure = "Fails only while shapes are dynamic; making them static cures it."
-    if program.format != "aten":
+    if not format_of(program).is_module:
         if static := with_static_sizes(program):
             yield Neighbour("static shapes", cure, 1, lambda: static)
     elif any(isinstance(value.type, TensorType) and value.type.is_dynamic for value in program.entry.inputs):
@@ -79,7 +86,7 @@ def _inputs_as_constants(program: Program) -> Iterator[Neighbour]:
         body = with_types(program, lambda each: _sized(each.type, content) if each == value else each.type).entry
         inputs, rest = (each[:index] + each[index + 1 :] for each in (body.inputs, args))
         constants = {**_constants(program), value.name: content}
-        return replace(program, entry=replace(body, inputs=inputs), constants=constants, _args=rest, _native={})
+        return derive(program, entry=replace(body, inputs=inputs), constants=constants, args=rest)
 
     # A constant has its sizes, so one in place of dynamic data would be two changes.
     fit = [
@@ -106,7 +113,7 @@ def _constants_as_inputs(scope: Scope) -> Iterator[Neighbour]:
         nodes = tuple(node for node in entry.nodes if value not in node.outputs)
         constants = {name: each for name, each in _constants(program).items() if name != value.name}
         body, args = replace(entry, inputs=(*entry.inputs, value), nodes=nodes), (*arguments_of(program), content)
-        return replace(program, entry=body, constants=constants, _args=args, _native={})
+        return derive(program, entry=body, constants=constants, args=args)
 
     found = [(value, program.constants[value.name]) for value in entry.captures]
     for node, results in zip(entry.nodes, scope.results, strict=True):
@@ -123,8 +130,8 @@ def _constants_as_inputs(scope: Scope) -> Iterator[Neighbour]:
 
 
 def _layouts(program: Program) -> Iterator[Neighbour]:
-    """Only PyTorch hands strides and shared storage to a compiler."""
-    args = arguments_of(program) if program.format == "aten" else ()
+    """Each input that is strided or shares its storage as a plain copy, where a compiler can tell the difference."""
+    args = arguments_of(program) if format_of(program).has_strides else ()
     arrays = [each for each in args if isinstance(each, np.ndarray) and each.size]
     roots = [id(storage.root(each)) for each in arrays]
     for index, array in enumerate(args):
@@ -132,7 +139,7 @@ def _layouts(program: Program) -> Iterator[Neighbour]:
             continue
         is_shared = roots.count(id(storage.root(array))) > 1
         name, whose = _named(program, program.entry.inputs[index])
-        make = partial(replace, program, _args=(*args[:index], array.copy(), *args[index + 1 :]))
+        make = partial(derive, program, args=(*args[:index], array.copy(), *args[index + 1 :]))
         if not array.flags.c_contiguous:
             state = f"has the strides {storage.strides(array)}{whose}"
             yield Neighbour(
@@ -150,13 +157,15 @@ def _layouts(program: Program) -> Iterator[Neighbour]:
 
 def _dtypes(program: Program, outcome: Outcome) -> Iterator[Neighbour]:
     excess = outcome._wrong[0].difference.excess if outcome._wrong else np.inf
-    for old in dtypes_in(program):
-        for new in ALTERNATIVES[old]:
+    for old in dtypes_in(program.entry):
+        for new in _ALTERNATIVES.get(old, ()):
             if dtype_named(new).itemsize < dtype_named(old).itemsize and excess < _COARSER.get(new, 0):
                 continue
             cure = f"Depends on the dtype {old} ({abbreviate(old)}); {new} ({abbreviate(new)}) in its place cures it."
             rank = 5 if old in ("float32", "int32") else 2  # That a rare dtype takes another path says little.
-            yield Neighbour(f"{new} in place of {old}", cure, rank, partial(retyped, program, old, new))
+            yield Neighbour(
+                f"{new} in place of {old}", cure, rank, partial(format_of(program).with_dtype, program, old, new)
+            )
 
 
 def _intermediates(program: Program) -> Iterator[Neighbour]:
@@ -169,7 +178,7 @@ def _intermediates(program: Program) -> Iterator[Neighbour]:
         if node in ops and value.name in read and value not in entry.outputs and isinstance(value.type, TensorType)
     ]
     if hidden:
-        make = partial(replace, program, entry=replace(entry, outputs=(*entry.outputs, *hidden)), _native={})
+        make = partial(derive, program, entry=replace(entry, outputs=(*entry.outputs, *hidden)))
         cure = "Returning the values between the ops too cures it, which points to a fusion or a rewrite of them."
         yield Neighbour("every intermediate returned", cure, 4, make)
 
@@ -193,9 +202,9 @@ def _likeliest(found: list[tuple[int, Value, Any]]) -> list[tuple[int, Value, An
 
 def _named(program: Program, value: Value) -> tuple[str, str]:
     """The value's name in its op's specification, and an aside that says which value that is."""
-    node, operand = first_use(program.entry, value.name) or (None, "")
-    if node is None:
+    if (use := first_use(program.entry, value.name)) is None:
         return inline(value.name), ""
+    node, operand = use[0], operand_name(program, *use)
     if operand in ("", value.name):
         return inline(value.name), f" (an operand of {inline(node.op)})"
     return inline(operand), f" ({inline(value.name)}, an operand of {inline(node.op)})"

@@ -1,0 +1,59 @@
+"""Where each node is in the text of its program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from .._graph.format import Located
+from .._graph.model import COPY, Function, Node, native
+from .._graph.program import Program, format_of
+from . import entries, parts
+
+
+def as_read(program: Program, first_line: int = 1) -> Located:
+    """In the text that was read, for a format whose native records have a `start` and an `end`."""
+    text, spans = format_of(program).source_text, {}
+    for node in program.entry.walk():
+        if (op := native(node)) is not None:
+            end = min(op.end, len(text))
+            while end > op.start and text[end - 1].isspace():
+                end -= 1
+            spans[node] = range(op.start, max(end, op.start + 1))
+    return Located(text, spans, first_line)
+
+
+def as_written(program: Program) -> Located:
+    """In the text of an edited program. Its nodes point into the original, so the new text is read again."""
+    again, *_ = entries.every(parts.of_text(program.to_text() + "\n"))
+    text, spans, _ = as_read(again)
+    return Located(text, {ours: spans[twin] for ours, twin in _pairs(program.entry, again.entry) if twin in spans})
+
+
+def of_lines(lines: Iterable[tuple[str, Node | None]]) -> Located:
+    """In a text that has a line for each node."""
+    texts, spans, start = [], {}, 0
+    for line, node in lines:
+        texts.append(line)
+        if node is not None:
+            spans[node] = range(start, start + len(line))
+        start += len(line) + 1
+    return Located("\n".join(texts), spans)
+
+
+def _pairs(ours: Function, theirs: Function, seen: set[Function] | None = None) -> Iterator[tuple[Node, Node]]:
+    """Each node with its twin in the text as read again.
+
+    A writer keeps their order, but adds ops such as constants. Where the counts differ, only the same name will do.
+    """
+    seen = set() if seen is None else seen
+    seen.add(ours)
+    named = {node.name.partition("~")[0]: node for node in theirs.nodes}
+    tail = theirs.nodes[len(theirs.nodes) - len(ours.nodes) :]
+    in_order = [node.op for node in tail] == [node.op for node in ours.nodes]
+    for position, node in enumerate(ours.nodes):
+        twin = tail[position] if in_order else None if COPY in node.name else named.get(node.name.partition("~")[0])
+        if twin is not None and twin.op == node.op:
+            yield node, twin
+            for region, other in zip(node.regions, twin.regions, strict=False):
+                if region not in seen:
+                    yield from _pairs(region, other, seen)

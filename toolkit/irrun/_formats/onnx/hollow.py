@@ -1,0 +1,100 @@
+"""An ONNX model apart from its tensors, in its subgraphs and functions too."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Container, Iterator
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
+
+from ..._graph.program import Program
+from ..._support.redact import without_directories
+from ..hollow.base import Arrays, IrHollow, Tensor
+from .writer import to_proto
+
+FLOAT_TAG = AttributeProto.FLOATS_FIELD_NUMBER << 3 | 5  # Protobuf writes it before each float of an attribute.
+_METADATA = {"doc_string", "metadata_props", "denotation"}
+_OF_THE_MODEL = ("producer_name", "producer_version", "domain", "model_version", "training_info")
+_MOST_SETTINGS = 8  # A longer list of floats in an attribute is weights, as in the ops of `ai.onnx.ml`.
+
+
+class OnnxHollow(IrHollow):
+    def __init__(self, program: Program, clean: bool) -> None:
+        self._model = model = to_proto(program)
+        if clean:
+            model.DiscardUnknownFields()
+            model.graph.name = "main"
+            for field in _OF_THE_MODEL:
+                model.ClearField(field)
+            for message in _messages(model):
+                for field in _METADATA.intersection(message.DESCRIPTOR.fields_by_name):
+                    message.ClearField(field)
+                if isinstance(message, AttributeProto) and b"/" in message.s and message.s.isascii():
+                    message.s = without_directories(message.s.decode()).encode()
+        found = list(_constants(model))
+        self._places = [place for place, _ in found]
+        super().__init__(program, [tensor for _, tensor in found])
+        if any(map(_holds_strings, _messages(model))):
+            self.remains = "the strings among the model's constants"
+
+    def pieces(self, arrays: Arrays, holes: Container[int] = ()) -> list[bytes | int]:
+        model = ModelProto()
+        model.CopyFrom(self._model)
+        messages, marked = list(_messages(model)), []
+        for number, place in enumerate(self._places):
+            if number in holes:
+                marked.append((number, messages[place], _set(messages[place], np.zeros_like(arrays[number]))))
+            elif number in arrays:
+                _set(messages[place], arrays[number])
+        data, pieces, done = model.SerializeToString(), list[bytes | int](), 0
+        for number, message, content in marked:  # They are written in the order of `_messages`.
+            own = message.SerializeToString()
+            start = data.index(own, done) + own.rindex(content)
+            pieces += [data[done:start], number]
+            done = start + len(content)
+        return [*pieces, data[done:]]
+
+
+def _messages(message: Any) -> Iterator[Any]:
+    """It and all those inside it, in the order of the file."""
+    yield message
+    for field in sorted(message.DESCRIPTOR.fields, key=lambda field: field.number):
+        if field.message_type is not None:
+            value = getattr(message, field.name)
+            for inner in value if hasattr(value, "extend") else [value] * message.HasField(field.name):
+                yield from _messages(inner)
+
+
+def _constants(model: ModelProto) -> Iterator[tuple[int, Tensor]]:
+    """Each with its place among the model's messages."""
+    holder = ""
+    for place, message in enumerate(_messages(model)):
+        holder = next(iter(message.output), "") if hasattr(message, "op_type") else holder
+        if isinstance(message, AttributeProto):
+            if len(message.floats) > (0 if message.name == "value_floats" else _MOST_SETTINGS):
+                yield place, Tensor(str(holder), np.array(message.floats, np.float32), spelling="floats")
+        elif isinstance(message, TensorProto) and message.data_type != TensorProto.STRING:
+            with contextlib.suppress(ValueError, TypeError, KeyError):  # Bad data may be just what fails.
+                array = numpy_helper.to_array(message)
+                if array.dtype.isbuiltin != 1 and len(raw := numpy_helper.from_array(array).raw_data) != array.nbytes:
+                    array = np.frombuffer(raw, np.uint8)  # Several elements to a byte.
+                yield place, Tensor(str(message.name or holder), array, spelling="bytes")
+
+
+def _set(message: Any, array: np.ndarray) -> bytes:
+    """Gives the values as the file will have them."""
+    if isinstance(message, AttributeProto):
+        message.floats[:] = array.tolist()
+        return np.insert(array.view(np.uint8).reshape(-1, 4), 0, FLOAT_TAG, 1).tobytes()
+    for field in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "data_location"):
+        message.ClearField(field)
+    message.raw_data = data = array.tobytes()
+    return data
+
+
+def _holds_strings(message: Any) -> bool:
+    if isinstance(message, AttributeProto):
+        return len(message.strings) > _MOST_SETTINGS
+    return isinstance(message, TensorProto) and bool(message.string_data)
