@@ -53,6 +53,12 @@ class ndarray:
     def copy(self):
         return _new(self._array.copy())
 
+    def reshape(self, shape: Any) -> "ndarray":
+        return _result(self._array.reshape(shape), [self])
+
+    def transpose(self, axes: Any) -> "ndarray":
+        return _result(self._array.transpose(axes), [self])
+
     def view(self, dtype):
         return _result(self._array.view(_dtype(dtype)), [self])
 
@@ -255,12 +261,15 @@ def _batched_product(handle: int, transa: int, transb: int, m: int, n: int, k: i
     """cuBLAS's, on column-major matrices that are each an address, a leading dimension and a stride."""
     alpha, *operands, beta, c, ldc, stride, count = arguments
 
-    def matrices(address: int, leading: int, stride: int, rows: int, columns: int) -> np.ndarray:
+    def matrices(address: int, leading: int, stride: int, rows: int, columns: int, is_turned: int = 0) -> np.ndarray:
+        if is_turned:
+            return matrices(address, leading, stride, columns, rows).mT
+        assert leading >= rows
         first = np.ctypeslib.as_array((ctypes.c_float * 1).from_address(address))
         return np.lib.stride_tricks.as_strided(first, (count, rows, columns), (4 * stride, 4, 4 * leading))
 
-    assert (transa, transb, *(ctypes.c_float.from_address(each).value for each in (alpha, beta))) == (0, 0, 1, 0)
-    matrices(c, ldc, stride, m, n)[...] = matrices(*operands[:3], m, k) @ matrices(*operands[3:], k, n)
+    assert [ctypes.c_float.from_address(each).value for each in (alpha, beta)] == [1, 0]
+    matrices(c, ldc, stride, m, n)[...] = matrices(*operands[:3], m, k, transa) @ matrices(*operands[3:], k, n, transb)
 
 
 class Device(contextlib.nullcontext):

@@ -84,6 +84,8 @@ class Store:
         """Whether all are tensors that are known to stay in memory. Far quicker than putting them to find out."""
         for value in values:
             if type(value) is not np.ndarray:
+                if isinstance(value, storage.DeviceTensor):
+                    continue
                 return False
             owner = value if value.base is None else storage.root(value)
             if owner.nbytes >= _SMALL and (id(owner) not in self._known or self._known[id(owner)][1] is not None):

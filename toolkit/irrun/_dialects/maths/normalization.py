@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..registry import Array, Namespace
+from ..registry import Array, Namespace, fusible
 
 
 def mean(xp: Namespace, operand: Array, axes: tuple[int, ...]) -> Array:
@@ -28,7 +28,16 @@ def scale_and_shift(operand: Array, scale: Array | None, shift: Array | None) ->
 def softmax(xp: Namespace, operand: Array, axis: int) -> Array:
     if not operand.size:
         return operand
-    weights = xp.exp(operand - operand.max(axis, keepdims=True))
+    return _softmax(xp, operand, axis, operand.max(axis, keepdims=True))
+
+
+@fusible
+def _exp_below(xp: Namespace, operand: Array, peak: Array) -> Array:
+    return xp.exp(operand - peak)
+
+
+def _softmax(xp: Namespace, operand: Array, axis: int, peak: Array) -> Array:
+    weights = _exp_below(xp, operand, peak)
     weights /= _sum(xp, weights, axis)
     return weights
 
@@ -43,8 +52,10 @@ def log_softmax(xp: Namespace, operand: Array, axis: int) -> Array:
 
 def safe_softmax(xp: Namespace, operand: Array, axis: int) -> Array:
     """A softmax that gives zeros, and not NaN, where every entry is masked with -inf."""
-    masked = (operand == -math.inf).all(axis, keepdims=True)
-    weights = softmax(xp, operand, axis)
+    if not operand.size:
+        return operand
+    peak = operand.max(axis, keepdims=True)
+    masked, weights = peak == -math.inf, _softmax(xp, operand, axis, peak)
     return xp.where(masked, 0, weights) if masked.any() else weights
 
 

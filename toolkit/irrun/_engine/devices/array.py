@@ -103,13 +103,11 @@ class Array(DeviceTensor, NDArrayOperatorsMixin):
         return self.device.call("ndarray.view", self, casts.held_as(dtype), gives=dtype)
 
     def reshape(self, *shape: Any) -> Any:
-        return self._viewed("reshape", shape[0] if len(shape) == 1 else shape)
+        return self.device.view(self, "reshape", functions.plain(shape[0] if len(shape) == 1 else shape))
 
     def transpose(self, *axes: Any) -> Any:
-        return self._viewed("transpose", (axes[0] if len(axes) == 1 else axes) if axes else None)
-
-    def _viewed(self, name: str, numbers: Any) -> Any:
-        return self.device.call(name, self, functions.plain(numbers), gives=self.dtype)
+        order = (axes[0] if len(axes) == 1 else axes) if axes else None
+        return self.device.view(self, "transpose", functions.plain(order))
 
     def ravel(self, order: str = "C") -> Any:
         if order == "K":

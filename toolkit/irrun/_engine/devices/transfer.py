@@ -11,6 +11,8 @@ import numpy as np
 from ..._graph import storage
 from ..._graph.storage import DeviceTensor
 
+_SEQUENCES = (tuple, list)
+
 
 class Transfer:
     """Each storage crosses once. Unless `whole`, a part of a storage crosses alone, and loses its strides."""
@@ -23,14 +25,14 @@ class Transfer:
         """Strings stay on the host."""
         if isinstance(value, DeviceTensor):
             return value
-        if isinstance(value, tuple | list):
+        if isinstance(value, _SEQUENCES):
             return _mapped(self.to_device, value)
         if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
             return value
         return self._across(value, self._device.tensor)
 
     def to_host(self, value: Any) -> Any:
-        if isinstance(value, tuple | list):
+        if isinstance(value, _SEQUENCES):
             return _mapped(self.to_host, value)
         return self._across(value, value.device.fetch) if isinstance(value, DeviceTensor) else value
 

@@ -16,6 +16,7 @@ from . import indexing, single
 from .casts import FLOAT32, FLOAT64, computed_as
 
 _WEAK = (int, float, complex)
+_IN_PLACE = (np.add, np.subtract, np.multiply, np.divide)
 _NEVER_WIDENED = ("matmul", "nextafter", "isnan", "isinf", "isfinite", "signbit", "copysign")
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min}
 _ON_BOOLEANS = {"logical_and": "minimum", "bitwise_and": "minimum", "logical_or": "maximum", "bitwise_or": "maximum"}
@@ -24,10 +25,19 @@ _ASSOCIATIVE = (*_REDUCTIONS, *_ON_BOOLEANS, "logical_xor", "bitwise_xor", "fmax
 
 def apply(device: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     out = options.pop("out", None)
-    is_usual = method == "__call__" and not options and not out
+    is_usual = method == "__call__" and not options
     if is_usual and ufunc.__name__ in single.FORMULAS and (operands := single.operands_of(inputs)):
-        return single.apply(device, ufunc.__name__, *operands)
-    if is_usual and ufunc is np.matmul and all(isinstance(x, DeviceTensor) and x.dtype == FLOAT32 for x in inputs):
+        if not out:
+            return single.apply(device, ufunc.__name__, *operands)
+        if ufunc in _IN_PLACE and out[0] is operands[0] and not _shares(operands[1], out[0]):
+            single.apply(device, ufunc.__name__, *operands, out[0])
+            return out[0]
+    if (
+        is_usual
+        and not out
+        and ufunc is np.matmul
+        and all(isinstance(x, DeviceTensor) and x.dtype == FLOAT32 for x in inputs)
+    ):
         return device.matmul(*inputs)
     if method not in _METHODS or "where" in options or (out and not isinstance(out[0], DeviceTensor)):
         raise NeedsHost(f"CuPy has no such form of {ufunc.__name__}.")
