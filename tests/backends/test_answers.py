@@ -295,12 +295,12 @@ def test_inductor_keeps_strides_state_numbers_and_its_own_random_numbers():
 def test_strides_count_only_where_the_backend_promises_them():
     from dataclasses import replace
 
-    from irrun._compilers.backend import resolve
-    from irrun._runner.session import Session
+    from irrun._compilers.registry import resolve
+    from irrun._compilers.session import Session
 
     program = irrun.load(Lambda(lambda x: x.t().sin()), (X,))
     lax = resolve(mapping(torch.Tensor.contiguous), program)
-    strict = replace(lax, _recipe=replace(lax._recipe, keeps_strides=lambda: True))
+    strict = replace(lax, _compiler=replace(lax._compiler, keeps_strides=lambda: True))
     with Session(lax, program) as first, Session(strict, program) as second:
         assert first.check(program).ok
         assert second.check(program).message.endswith("expected strides [1, 8], actual [6, 1]")

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._compilers.backend import resolve
+from irrun._compilers.backend import compiler_of
+from irrun._compilers.registry import resolve
+from irrun._compilers.session import Session
 from irrun._runner.environments import completed
-from irrun._runner.session import Session
 
 pytest.importorskip("iree.compiler")
 
@@ -60,7 +61,7 @@ def test_a_wrong_option_is_not_the_compilers_bug(options):
 def test_flags_replace_the_defaults_and_show_in_the_command():
     program = irrun.load(SCALARS)
     backend = resolve(irrun.backend("iree", flags=["--iree-llvmcpu-target-cpu=host"]), program)
-    command = backend._recipe.command(program, "model.mlir", **backend.options)
+    command = compiler_of(backend).command(program, "model.mlir", **backend.options)
     assert [flag for flag in command if "target-cpu" in flag] == ["--iree-llvmcpu-target-cpu=host"]
     assert irrun.check(program, backend=irrun.backend("iree", target="vmvx")).ok
 

@@ -11,10 +11,10 @@ from onnx import numpy_helper
 from torch import nn
 
 import irrun
-from irrun._compilers.backend import resolve
+from irrun._compilers.registry import resolve
+from irrun._compilers.session import Session
 from irrun._engine.store import Stored
 from irrun._guest.blobs import Blobs
-from irrun._runner.session import Session
 
 N = 300_001  # More than a chunk of the pipe, and no multiple of a page.
 TEXT = """

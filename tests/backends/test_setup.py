@@ -22,8 +22,8 @@ SPLIT, WHOLE = jax.sharding.PartitionSpec("i"), jax.sharding.PartitionSpec()
 
 
 def outputs_on_xla(program):
-    from irrun._compilers.backend import resolve
-    from irrun._runner.session import Session
+    from irrun._compilers.registry import resolve
+    from irrun._compilers.session import Session
 
     with Session(resolve("xla", program), program) as session:
         return session.outputs(program, [(X,)])[1][0][0]
@@ -178,7 +178,7 @@ def test_a_rebuild_of_an_editable_package_is_another_installation(tmp_path, monk
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
     def mine():
-        return environments.installed(sys.executable, lambda: None)["mine"]
+        return environments.installed(sys.executable)["mine"]
 
     before, again = mine(), mine()
     os.utime(tmp_path / "mine/native.so", (2e9, 2e9))

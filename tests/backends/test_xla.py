@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._compilers.backend import resolve
-from irrun._runner.session import Session
+from irrun._compilers.registry import resolve
+from irrun._compilers.session import Session
 
 pytest.importorskip("jaxlib")
 

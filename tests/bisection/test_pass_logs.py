@@ -8,7 +8,7 @@ import pytest
 
 import irrun
 from bisection.dumps import MODEL, iree_opt, planted, split
-from irrun._verbs.passes import mlir_log
+from irrun._formats.dumps import mlir as mlir_log
 
 AFTER, BEFORE = "--mlir-print-ir-after-all", "--mlir-print-ir-before-all"
 LICM = "loop-invariant-code-motion"

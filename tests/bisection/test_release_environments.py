@@ -38,7 +38,7 @@ def test_environments_are_listed_by_last_use(root):
         (old, ("a==1", "numpy")),
     ]
     assert all(5000 < each.size < 6000 and each.state == "ready" for each in list_environments())
-    assert build(sys.executable, ["a==1"], ["numpy"], lambda: None) == str(old / "bin" / "python")
+    assert build(sys.executable, ["a==1"], ["numpy"]) == str(old / "bin" / "python")
     assert list_environments()[0].path == old
 
 
@@ -60,7 +60,7 @@ def test_clearing_spares_what_is_used_or_built_or_not_an_environment(root, tmp_p
     for link in (root / ("0" * 16), idle / "link"):
         link.symlink_to(outside)
     (root / "notes").mkdir()
-    python = build(sys.executable, ["b"], [], lambda: None)
+    python = build(sys.executable, ["b"], [])
     with filelock.FileLock(building.with_suffix(".lock")):
         removed, kept = clear_environments()
     assert {each.path: each.state for each in removed} == {idle: "ready", incomplete: "incomplete"}

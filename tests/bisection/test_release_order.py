@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import irrun
+from irrun._judge.failure import Failure
 from irrun._verbs.releases import versions
 from irrun._verbs.releases.gallop import Gallop
 
@@ -15,7 +16,7 @@ def searched(history, start=None, **options):
     search = Gallop(len(history), len(history) - 1 if start is None else start, **options)
     for position in search:
         assert position not in search.seen
-        search.seen[position] = {".": "ok", "x": None}.get(history[position], history[position])
+        search.seen[position] = {".": "ok", "x": None}.get(history[position], Failure("run", history[position]))
     return search
 
 
@@ -48,7 +49,7 @@ def test_a_change_next_to_the_start_takes_few_installs():
 
 def test_the_failure_to_follow_can_be_named():
     assert searched("AA..BB").change == (3, 4)
-    assert searched("AA..BB", wanted="A").change == (1, 2)
+    assert searched("AA..BB", wanted=Failure("run", "A")).change == (1, 2)
 
 
 def test_a_long_run_of_unusable_releases_is_not_walked():

@@ -95,7 +95,7 @@ def test_a_regression_is_found_from_the_installed_release(index):
 
         return np.negative if importlib.metadata.version("toycc") == "1.8" else np.positive
 
-    python = environments.build(sys.executable, ["toycc==1.9"], ["numpy"], lambda: None)
+    python = environments.build(sys.executable, ["toycc==1.9"], ["numpy"])
     found = irrun.find_release(
         PROGRAM, backend=irrun.backend(regressed, python=python), package="toycc", versions=["1.8", "1.9"]
     )
@@ -119,7 +119,7 @@ def test_a_package_that_pip_does_not_know_is_an_error(index):
 @pytest.mark.full
 def test_an_environment_with_a_session_is_kept(index):
     outcome = irrun.check(PROGRAM, backend=irrun.backend(toy, requires=["toycc==1.13"]))
-    held = environments.build(sys.executable, ["toycc==1.13"], ["numpy"], lambda: None)
+    held = environments.build(sys.executable, ["toycc==1.13"], ["numpy"])
     script = "from irrun._runner.environments import *; print(*map(len, clear_environments('toycc==1.13')))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0 1\n"
     assert outcome.ok and Path(held).exists()

@@ -12,7 +12,7 @@ import pytest
 import irrun
 from extending.toys import KERNELS, PROGRAM, SCALE, X, chain, compiler, square
 from irrun._cli.main import main
-from irrun._compilers.backend import backends_for
+from irrun._compilers.registry import backends_for
 
 TOOL = "import sys; sys.exit('error: no squares' if 'square' in open(sys.argv[1]).read() else 0)"
 

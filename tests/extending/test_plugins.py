@@ -12,7 +12,7 @@ import pytest
 import irrun
 from bisection.test_releases import PROGRAM, index  # noqa: F401
 from extending.toys import SCALE, X, chain
-from irrun._compilers.backend import backends_for
+from irrun._compilers.registry import backends_for
 
 ADAPTER = """
 import numpy

@@ -12,6 +12,7 @@ import pytest
 import irrun
 from faults.stage import AWKWARD, SlowPackage, until_gone, wheel
 from irrun._runner import environments, installing, process
+from irrun._support.cancel import Token
 from triage.suites import until
 
 
@@ -42,8 +43,9 @@ def without_pip(monkeypatch):
     return folders
 
 
-def build(requirement, poll=lambda: None):
-    return environments.build(sys.executable, [requirement], [], poll)
+def build(requirement, on_wait=None):
+    with Token(on_wait).active():
+        return environments.build(sys.executable, [requirement], [])
 
 
 def is_whole(python):
@@ -72,7 +74,7 @@ def test_an_interrupt_leaves_no_process_folder_or_download(package, tmp_path, te
 
 @pytest.mark.slow
 def test_one_who_waits_takes_over_from_a_builder_that_is_killed(package, capsys):
-    script = "import sys; from irrun._runner.environments import build; build(sys.executable, sys.argv[1:], [], int)"
+    script = "import sys; from irrun._runner.environments import build; build(sys.executable, sys.argv[1:], [])"
     with subprocess.Popen([sys.executable, "-c", script, package.requirement]) as other, ThreadPoolExecutor() as pool:
         try:
             until(lambda: package.builds)

@@ -171,7 +171,7 @@ def test_an_environment_that_does_not_fit(disk, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     requirement = wheel(tmp_path, "bigcc", {"bigcc.bin": bytes(9_000_000)})
     with pytest.raises(irrun.IrrunError, match=f"disk is full.*{re.escape(str(disk.path))}"):
-        environments.build(sys.executable, [requirement], [], lambda: None)
+        environments.build(sys.executable, [requirement], [])
     assert environments.list_environments() == []
 
 

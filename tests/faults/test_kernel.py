@@ -57,7 +57,7 @@ def test_nothing_outlives_the_kernel_and_the_search_goes_on_in_the_next(kernel, 
     work = f"""
 import threading
 from irrun._runner.environments import build
-threading.Thread(target=build, args=(sys.executable, [{package.requirement!r}], [], int), daemon=True).start()
+threading.Thread(target=build, args=(sys.executable, [{package.requirement!r}], []), daemon=True).start()
 next(compiler.search(checkpoint="search.jsonl"))
 """
     execute(kernel, start + work, until_then=lambda: package.builds and len(compiler.calls) == 3)

@@ -33,8 +33,8 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
 
 def backend_of(options: argparse.Namespace, format: str | None = None) -> Backend | None:
     """None if nothing was said of the backend. Settings without a name are for the default backend of `format`."""
-    from .._compilers.backend import for_format, recipes_of, unconfigured
-    from .._compilers.options import list_options
+    from .._compilers.backend import list_options
+    from .._compilers.registry import default_for, unconfigured
 
     name = options.backend
     common = {key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None}
@@ -45,11 +45,10 @@ def backend_of(options: argparse.Namespace, format: str | None = None) -> Backen
     if name is None and (common or options.option):
         if format is None:
             raise IrrunError("Say with --backend which backend these options are for.")
-        name = for_format(None, format).name
+        name = default_for(format)
     if name is None:
         return None
-    base = unconfigured(name)
-    settings = _settings(options.option, list_options(base._function, recipes_of(base)))
+    settings = _settings(options.option, list_options(unconfigured(name)))
     if twice := [key for key in common if key in settings]:
         raise IrrunError(f"The backend's {twice[0]} is given twice, once with --option.")
     return irrun.backend(name, **settings, **common)

@@ -18,9 +18,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
+    from .._compilers.passes.found import title_of
+    from .._judge.outcome import failure_of
+
     found = irrun.find_pass(**loading(options), backend=backend_of(options))
     outcome, ok = describe_outcome(found.outcome), found.outcome.ok and not found
     reason = reworded(found.reason)
     data = {"ok": ok, "name": found.name, "reason": reason, "suspects": list(found.suspects), "outcome": outcome.data}
-    lines = [f"{found._title()}. {reason}", *outcome.lines * found.outcome._failed]
+    lines = [f"{title_of(found)}. {reason}", *(outcome.lines if failure_of(found.outcome) else ())]
     return Report(data, lines, Status.FAILURE if found else outcome.status)

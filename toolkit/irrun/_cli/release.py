@@ -25,6 +25,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
+    from .._verbs.releases.result import is_judged
+
     program = irrun.load(**loading(options))
     found = irrun.find_release(
         program,
@@ -33,8 +35,7 @@ def perform(options: argparse.Namespace) -> Report:
         versions=None if options.versions is None else options.versions.replace(",", " ").split(),
         fingerprint=options.fingerprint,
     )
-    is_judged = len(found.skipped) < len(found.table) and not found._is_unknown
-    status = Status.FAILURE if found.outcome is not None else Status.WELL if is_judged else Status.UNABLE
+    status = Status.FAILURE if found.outcome is not None else Status.WELL if is_judged(found) else Status.UNABLE
     data = {
         "ok": not status,
         "summary": reworded(found.summary),

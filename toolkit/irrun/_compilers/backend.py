@@ -1,207 +1,198 @@
-"""`irrun.backend` and `irrun.register_backend`: which compiler, with which options, in which environment."""
+"""`Backend`, which is a compiler with its options and environment, and what irrun itself asks of one."""
 
 from __future__ import annotations
 
-import difflib
-import os
+import ast
+import inspect
+import keyword
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, overload
+from functools import cached_property
+from inspect import Parameter
+from typing import Any
 
 from .._graph.program import Program
 from .._judge.tolerance import Tolerance
-from .._runner.environments import find_python
-from .._runner.sending import note_adapter
-from .._support.errors import IrrunError
-from .._support.plugins import DECORATE, Table, calling_package
-from . import command, function, inductor, litert, stablehlo_opt
-from .compiler import Recipe
-from .iree import compiler as iree
-from .onnxruntime import compiler as onnxruntime
-from .options import check_function, check_options, missing_options
-from .xla import compiler as xla
+from .._runner.sending import Shipped
+from .._support.errors import IrrunError, Unprepared, Unusable, summarize
+from .compiler import STAGES, Compiler, Step, Switch, specialized
+from .steps import parameters
 
-_RECIPES: dict[str, Sequence[Recipe]] = {
-    "inductor": [inductor.RECIPE],
-    "onnxruntime": onnxruntime.RECIPES,
-    "litert": [litert.RECIPE],
-    "xla": xla.RECIPES,
-    "iree": iree.RECIPES,
-    "stablehlo-opt": [stablehlo_opt.RECIPE],
-    "command": command.RECIPES,
-}
-_DEFAULTS = {"aten": "inductor", "onnx": "onnxruntime", "stablehlo": "xla", "hlo": "xla", "torch-mlir": "iree"}
-
-
-_T = TypeVar("_T", bound="Callable[..., Any] | Backend")
-_TIMEOUT = type("Seconds", (int,), {})(600)  # Told from a 600 that was given, which replaces a registered backend's.
+TIMEOUT = 600
+_COMMON = ("python", "requires", "timeout", "rtol", "atol")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Backend:
     """A compiler with its options and environment. Make one with `irrun.backend`."""
 
-    name: str  # As the user knows it. Which compiler it is, `_recipe.name` says.
-    _recipe: Recipe  # The one for the program at hand, once `resolve` has seen that.
-    _formats: tuple[str, ...]
-    _function: Callable[..., Any] | None = None
+    name: str  # As the user knows it, which may not be its compiler's.
+    _compiler: Compiler
+    _function: Callable[..., Any] | Shipped | None = None  # The user's, if that is what the steps call.
     python: str | None = None
     requires: tuple[str, ...] = ()
-    timeout: float | None = int(_TIMEOUT)
+    timeout: float | None = TIMEOUT
     options: Mapping[str, Any] = field(default_factory=dict)
     _tolerance: Tolerance = field(default_factory=Tolerance)
+    _formats: tuple[str, ...] = ()  # Those of the compiler's that it takes.
+    _format: str = ""  # That of the program at hand, once `for_format` has seen it.
+
+    @cached_property
+    def _specialized(self) -> Compiler:
+        return specialized(self._compiler, self._format or self._compiler.formats[0])
+
+    # OLD: until their last users have gone.
+    @property
+    def _recipe(self) -> Any:
+        return self._specialized
 
     @property
     def _is_exclusive(self) -> bool:
-        """A function or a command, which must not be run twice at once."""
-        return self._function is not None or self._recipe.name == "command"
+        return self._specialized.exclusive
 
     def _with_tolerance(self, tolerance: Tolerance) -> Backend:
-        given = {name: value for name in ("rtol", "atol") if (value := getattr(tolerance, name)) is not None}
-        return replace(self, _tolerance=replace(self._tolerance, **given))
+        return with_tolerance(self, tolerance)
 
+    # END OLD
     def __repr__(self) -> str:
         given = {"python": self.python, "requires": list(self.requires) or None, **self.options}
         return f"irrun.backend({self.name!r}{''.join(f', {k}={v!r}' for k, v in given.items() if v is not None)})"
 
 
-def backend(
-    name: str | Callable[..., Any],
-    *,
-    python: str | os.PathLike[str] | None = None,
-    requires: str | Sequence[str] | None = None,
-    timeout: float | None = _TIMEOUT,
-    rtol: float | None = None,
-    atol: float | None = None,
-    **options: Any,
-) -> Backend:
-    """A backend with options.
-
-    `name` is "inductor", "onnxruntime", "litert", "xla", "iree", "stablehlo-opt", "command", a registered name, or a
-    function `fn(program, example_inputs, **options)`.
-    It runs in the environment of `python`, or in one that irrun builds from the pip requirements `requires` and caches.
-    `timeout` is the seconds that one compile and run may take. `rtol` and `atol` replace the tolerances by dtype.
-    """
-    base = unconfigured(name)
-    options = {**base.options, **options}
-    check_options(base.name, base._function, recipes_of(base), options)
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise IrrunError(f"timeout is a positive number of seconds, or None; not {timeout!r}.")
-    requirements = (requires,) if isinstance(requires, str) else tuple(requires or ())
-    for requirement in requirements:
-        if not isinstance(requirement, str) or requirement.lstrip()[:1] in ("", "-"):
-            raise IrrunError(f"requires= lists pip requirements such as 'onnxruntime==1.22.0', not {requirement!r}.")
-    return replace(
-        base._with_tolerance(Tolerance(rtol, atol)),
-        python=base.python if python is None else find_python(python),
-        requires=base.requires if requires is None else requirements,
-        timeout=base.timeout if timeout is _TIMEOUT else timeout,
-        options=options,
-    )
+def compiler_of(backend: Backend) -> Compiler:
+    """Its compiler, as that is for the format that the backend was resolved for."""
+    return backend._specialized
 
 
-@overload
-def register_backend(
-    name: str, *, formats: str | Sequence[str] | None = None, replace: bool = False
-) -> Callable[[_T], _T]: ...
-@overload
-def register_backend(
-    name: str, backend: _T, *, formats: str | Sequence[str] | None = None, replace: bool = False
-) -> _T: ...
-@overload
-def register_backend(name: str, backend: None, *, replace: bool = False) -> None: ...
-def register_backend(
-    name: str, backend: Any = DECORATE, *, formats: str | Sequence[str] | None = None, replace: bool = False
-) -> Any:
-    """Make a backend known by `name`, wherever a built-in one's name goes. Without `backend`, a decorator.
-
-    `backend` is a function `fn(program, example_inputs, **options)` or an `irrun.backend(...)`. `formats` are the
-    values of `program.format` that it takes; without them, all that it can be given.
-
-    Registering again replaces your own backend; to replace another package's takes `replace=True`.
-    `register_backend(name, None)` undoes your registration.
-    """
-    _check_name(name)
-    owner = calling_package()
-    if backend is None:
-        return _ADDED.remove(name, owner, replace)
-    if backend is DECORATE:
-        return lambda given: _register(name, given, owner, formats, replace)
-    return _register(name, backend, owner, formats, replace)
+def function_of(backend: Backend) -> Callable[..., Any] | None:
+    """The user's function, if the backend is one."""
+    return backend._function if callable(backend._function) else None
 
 
-def unconfigured(choice: Any) -> Backend:
-    """What a name or a function stands for, before `backend` has added options and checked them."""
-    if isinstance(choice, Backend):
-        return choice
-    if not isinstance(choice, str):
-        return Backend(check_function(choice), function.RECIPES[0], _formats_of(function.RECIPES), choice)
-    if choice in _RECIPES:
-        return Backend(choice, _RECIPES[choice][0], _formats_of(_RECIPES[choice]))
-    if found := _ADDED.get(choice, warn=False):
-        return found
-    names = list(dict.fromkeys([*_RECIPES, *_ADDED.names()]))
-    close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(choice, names, 1))
-    unknown = f"There is no backend {choice!r}. Use {', '.join(names)} or a function.{close}"
-    raise IrrunError(_ADDED.problem(choice) or unknown)
+def tolerance_of(backend: Backend) -> Tolerance:
+    return backend._tolerance
 
 
-def has_backend(program: Program) -> bool:
-    """Whether `check`, `compare` and `find_culprits` take the program with no backend named."""
-    return program.format in _DEFAULTS
+def with_tolerance(backend: Backend, tolerance: Tolerance) -> Backend:
+    """With `rtol` and `atol` replaced, where `tolerance` has them."""
+    given = {name: value for name in ("rtol", "atol") if (value := getattr(tolerance, name)) is not None}
+    return replace(backend, _tolerance=replace(backend._tolerance, **given))
 
 
-def backends_for(format: str) -> list[str]:
-    """The compilers that take a format and need no options: its default, the other built-in ones, the registered."""
-    own = [name for name, recipes in _RECIPES.items() if format in _formats_of(recipes)]
-    own = sorted(set(own) - {"command", "stablehlo-opt"}, key=lambda name: (name != _DEFAULTS.get(format), name))
-    added = [each for each in _ADDED.everything().values() if format in each._formats]
-    return own + sorted(each.name for each in added if not missing_options(each._function, each.options))
+def with_options(backend: Backend, **options: Any) -> Backend:
+    return replace(backend, options={**backend.options, **options})
 
 
-def resolve(choice: Any, program: Program) -> Backend:
-    """A `Backend` for the program, from any way that `backend=` may be written."""
-    return for_format(choice, program.format)
+def for_format(backend: Backend, format: str) -> Backend:
+    """The backend for programs of one format. Raises if it does not take them, or not with its options."""
+    if format not in backend._formats:
+        takes = ", ".join(backend._formats).replace("aten", "PyTorch")
+        raise IrrunError(f"The backend {backend.name} does not take {format} programs, only {takes}.")
+    compiler = specialized(backend._compiler, format)
+    tolerance = replace(backend._tolerance, rounds_numbers=compiler.rounds_numbers or compiler.narrows)
+    resolved = replace(backend, _format=format, _tolerance=tolerance)
+    check_options(resolved, f"{backend.name} on {format} programs")
+    return resolved
 
 
-def for_format(choice: Any, format: str) -> Backend:
-    if choice is None and format not in _DEFAULTS:
-        raise IrrunError(f"No backend is the default for {format} programs. Name one with backend=.")
-    chosen = backend(_DEFAULTS[format] if choice is None else choice)
-    if format not in chosen._formats:
-        takes = ", ".join(chosen._formats).replace("aten", "PyTorch")
-        raise IrrunError(f"The backend {chosen.name} does not take {format} programs, only {takes}.")
-    recipe = next(each for each in recipes_of(chosen) if format in each.formats)
-    check_options(f"{chosen.name} on {format} programs", chosen._function, [recipe], chosen.options)
-    tolerance = replace(chosen._tolerance, rounds_numbers=recipe.rounds_numbers or recipe.narrows)
-    return replace(chosen, _recipe=recipe, _tolerance=tolerance)
+def steps_of(backend: Backend, program: Program) -> list[Step]:
+    """The lines that compile and run `program`."""
+    try:
+        steps = [Step(*each) for each in compiler_of(backend).steps(program, **backend.options)]
+    except Unprepared:
+        raise
+    except IrrunError as error:  # An option is wrong.
+        raise Unusable(str(error)) from error
+    except Exception as error:
+        raise IrrunError(f"The steps of {backend.name} cannot be made: {summarize(error)}") from error
+    for step in steps:
+        if step.stage not in STAGES or not isinstance(step.code, str):
+            raise Unusable(f"A step of {backend.name} has one of the stages {', '.join(STAGES)}, and code; not {step}.")
+    return steps
 
 
-def _register(name: str, given: Any, owner: str, formats: Any = None, may_replace: bool = False) -> Any:
-    _check_name(name)
-    if name in _RECIPES:  # A report that names a compiler has to mean that compiler.
-        raise IrrunError(f"{name} is the name of a built-in backend. Register yours under another.")
-    base = unconfigured(given)
-    taken = base._formats if formats is None else tuple(formats) if isinstance(formats, list | tuple) else (formats,)
-    if not taken or not all(each in base._formats for each in taken):
-        raise IrrunError(f"The formats of {name} are some of {', '.join(base._formats)}; not {formats!r}.")
-    _ADDED.add(name, replace(base, name=name, _formats=taken), owner, may_replace)
-    note_adapter(base._function, owner)
-    return given
+def switches_of(backend: Backend, program: Program) -> Iterator[Switch]:
+    """Those that the steps for this program take and that are not set already, with the user's own dicts merged in."""
+    declared, given = compiler_of(backend).switches, backend.options
+    for switch in declared(program, given) if callable(declared) else declared:
+        options = {
+            name: {**(given.get(name) or {}), **value} if isinstance(value, dict) else value
+            for name, value in switch.options.items()
+        }
+        is_new = any(name not in given or given[name] != value for name, value in options.items())
+        if is_new and all(takes_option(backend, name) for name in options):
+            yield Switch(switch.name, **options)
 
 
-def _check_name(name: Any) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
-        raise IrrunError(f"register_backend takes a name first, of letters, digits, _ and -; not {name!r}.")
+def untried_gradients(backend: Backend, program: Program) -> str:
+    """A sentence to add to a clean bill, where the user's own call may have had gradients and this one had none."""
+    if "grad" in backend.options or backend._function or "grad" not in _parameters(backend) or not parameters(program):
+        return ""
+    return " If it fails outside torch.no_grad(), give the backend grad=True."
 
 
-def recipes_of(chosen: Backend) -> Sequence[Recipe]:
-    return function.RECIPES if chosen._function else _RECIPES[chosen._recipe.name]
+def takes_option(backend: Backend, name: str) -> bool:
+    """The options are the keywords of the compiler's steps, or of the user's function."""
+    known = _parameters(backend)
+    if name in known and known[name].kind is not Parameter.VAR_KEYWORD:
+        return True
+    is_word = name.isidentifier() and not keyword.iskeyword(name)  # It is written into the steps.
+    return is_word and any(each.kind is each.VAR_KEYWORD for each in known.values())
 
 
-def _formats_of(recipes: Sequence[Recipe]) -> tuple[str, ...]:
-    return tuple(name for recipe in recipes for name in recipe.formats)
+def check_options(backend: Backend, label: str) -> None:
+    for option, value in backend.options.items():
+        if not takes_option(backend, option):
+            names = [name for name, each in _parameters(backend).items() if each.kind is not each.VAR_KEYWORD]
+            raise IrrunError(f"The backend {label} has no option {option!r}. It takes {', '.join([*names, *_COMMON])}.")
+        try:
+            ast.literal_eval(repr(value))
+        except (ValueError, SyntaxError):
+            raise IrrunError(f"The option {option} must be made of plain numbers, strings, lists and dicts.") from None
+    if lacking := missing_options(backend):
+        alone = "take (program, example_inputs) alone, or " if backend._function else ""
+        raise IrrunError(f"The backend {label} must {alone}be given {lacking[0]}=.")
 
 
-_ADDED = Table[Backend]("irrun.backends", _register)
+def missing_options(backend: Backend) -> list[str]:
+    """Those that have no default, and were not given."""
+    needed = (each for each in _parameters(backend).values() if each.kind is not each.VAR_KEYWORD)
+    return [each.name for each in needed if each.default is each.empty and each.name not in backend.options]
+
+
+def list_options(backend: Backend) -> list[str]:
+    """Those that are lists, by their default or their annotation."""
+    return [
+        name
+        for name, each in _parameters(backend).items()
+        if isinstance(each.default, list | tuple) or re.match(r"(?i)[\w.]*(sequence|list|tuple)", str(each.annotation))
+    ]
+
+
+def _parameters(backend: Backend) -> dict[str, Parameter]:
+    """Before a format is chosen, those for any."""
+    if function := function_of(backend):
+        return _keywords(function, 2)
+    formats = [backend._format] if backend._format else backend._compiler.formats
+    every = (backend._compiler.by_format.get(format, {}).get("steps", backend._compiler.steps) for format in formats)
+    return {name: each for steps in every for name, each in _keywords(steps, 1).items()}
+
+
+def _keywords(function: Callable[..., Any], positional: int) -> dict[str, Parameter]:
+    try:
+        signature = inspect.signature(function)
+        given = signature.bind_partial(*[None] * positional).arguments
+    except (ValueError, TypeError):  # A builtin that has no signature, or steps whose call will say what is wrong.
+        return {}
+    found = (each for each in signature.parameters.values() if each.name not in given)
+    return {each.name: each for each in found if each.kind is not each.VAR_POSITIONAL}
+
+
+# OLD: until their last users have gone.
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda *args: getattr(__import__("irrun._compilers.registry", fromlist=[name]), name)(*args)
+
+
+resolve, backends_for, has_backend = map(_forward, ("resolve", "backends_for", "has_backend"))
+# END OLD

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
-from .._graph.program import Program
+from .._graph.program import Program, format_of
 from .._graph.types import TensorType, dtype_named, leaves
 from .._support.errors import IrrunError
-from .compiler import Recipe, Steps, dynamic_shapes, listed, strings
+from .backend import Backend, compiler_of, with_options
+from .compiler import FORMATS, Compiler, Step
+from .steps import dynamic_shapes, listed, strings
 
-SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}
+SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}  # OLD
 
 _PREPARE = """\
 argv = {argv}
@@ -38,10 +42,10 @@ with numpy.load(files["outputs"]) as archive:
     outputs = [archive[name] for name in (ordered if set(names) == set(ordered) else names)]"""
 
 
-def steps(program: Program, *, argv: Sequence[str] = ()) -> Steps:
+def steps(program: Program, *, argv: Sequence[str] = ()) -> list[Step]:
     argv = _checked(argv)
-    is_torch = program.format == "aten"
-    prepare = [_PREPARE.format(argv=listed(argv), files=_files("model" + SUFFIXES.get(program.format, ".mlir")))]
+    is_torch = format_of(program).is_module
+    prepare = [_PREPARE.format(argv=listed(argv), files=_files("model" + format_of(program).suffix))]
     if is_torch:
         prepare.append(
             f'torch.export.save(torch.export.export(model, inputs{dynamic_shapes(program)}), files["program"])'
@@ -54,8 +58,12 @@ def steps(program: Program, *, argv: Sequence[str] = ()) -> Steps:
         )
     run = "subprocess.run([tool, *argv[1:]], check=True)"
     if not any("{outputs}" in each for each in argv):
-        return [("prepare", "\n".join(prepare)), ("compile", run)]
-    return [("prepare", "\n".join(prepare)), ("run", run), ("prepare", "\n".join([_READ, *_raw_outputs(program)]))]
+        return [Step("prepare", "\n".join(prepare)), Step("compile", run)]
+    return [
+        Step("prepare", "\n".join(prepare)),
+        Step("run", run),
+        Step("prepare", "\n".join([_READ, *_raw_outputs(program)])),
+    ]
 
 
 def command(program: Program, file: str, *, argv: Sequence[str] = ()) -> list[str]:
@@ -63,6 +71,16 @@ def command(program: Program, file: str, *, argv: Sequence[str] = ()) -> list[st
     for name, path in _files(file).items():
         filled = [each.replace(f"{{{name}}}", path) for each in filled]
     return filled
+
+
+def portable(backend: Backend) -> Backend:
+    """The backend for a reproducer: a command's tool goes by its bare name, if that finds the same one."""
+    if compiler_of(backend).name != COMMAND.name:
+        return backend
+    tool, *rest = backend.options["argv"]
+    name = os.path.basename(tool)
+    found = shutil.which(name) or shutil.which(name, path=os.path.dirname(sys.executable))
+    return with_options(backend, argv=[name, *rest]) if found == tool != sys.executable else backend
 
 
 def _files(program: str) -> dict[str, str]:
@@ -83,26 +101,23 @@ def _raw_outputs(program: Program) -> list[str]:
         if isinstance(type, TensorType) and (dtype := dtype_named(type.dtype)).isbuiltin != 1:
             output = f"outputs[{index}]"
             typed = f"{output}.view(__import__('ml_dtypes').{dtype.name})"
-            if program.format == "aten":
+            if format_of(program).is_module:
                 typed = f"torch.from_numpy({output}.view('i{dtype.itemsize}')).view(torch.{dtype.name})"
             lines.append(f"if len(outputs) > {index} and {output}.dtype.kind == 'V':\n    {output} = {typed}")
     return lines
 
 
 _MODULES = ("numpy", "os", "pathlib", "re", "shutil", "subprocess", "sys", "tempfile")
-_IMPORTS = "\n".join(f"import {name}" for name in _MODULES)
-_IR = ("stablehlo", "hlo", "torch-mlir", "mlir", "onnx", "tflite")
-_RECIPE = Recipe(
+COMMAND = Compiler(
     "command",
     steps,
-    _IR,
-    _IMPORTS,
+    formats=(*FORMATS[1:], "aten"),
     packages=("numpy",),
-    install="pip install numpy",
+    imports="\n".join(f"import {name}" for name in _MODULES),
+    exclusive=True,
+    makes_files=True,
+    runs_tools=True,
     command=command,
+    command_runs=True,
     may_only_compile=True,
-)
-RECIPES = (
-    _RECIPE,
-    replace(_RECIPE, formats=("aten",), packages=("torch", "numpy"), install="pip install torch"),
 )

@@ -7,10 +7,10 @@ from typing import Any
 
 from .._graph.program import Program
 from .._runner.payload import written
-from .compiler import Recipe, Steps
+from .compiler import Compiler, Step
 
 
-def steps(program: Program, /, **options: Any) -> Steps:
+def steps(program: Program, /, **options: Any) -> list[Step]:
     if not written(program, (*program.entry.inputs, *program.entry.captures)):
         compile_ = f"compiled = backend(model, list(inputs){_keywords(options)})"
     else:  # A backend may try the program out while it compiles, and that must not count as a run.
@@ -22,18 +22,18 @@ def steps(program: Program, /, **options: Any) -> Steps:
             "        tensor.copy_(state[name])"
         )
     return [
-        ("compile", compile_),
+        Step("compile", compile_),
         _IS_CALLABLE,
-        ("run", "outputs = compiled(*inputs)"),
+        Step("run", "outputs = compiled(*inputs)"),
     ]
 
 
-def ir_steps(program: Program, /, **options: Any) -> Steps:
+def ir_steps(program: Program, /, **options: Any) -> list[Step]:
     return [
-        ("prepare", "program = onnx.load_from_string(model)" if program.format == "onnx" else "program = model"),
-        ("compile", f"compiled = backend(program, [numpy.copy(x) for x in inputs]{_keywords(options)})"),
+        Step("prepare", "program = onnx.load_from_string(model)" if program.format == "onnx" else "program = model"),
+        Step("compile", f"compiled = backend(program, [numpy.copy(x) for x in inputs]{_keywords(options)})"),
         _IS_CALLABLE,
-        ("run", "outputs = compiled(*inputs)"),
+        Step("run", "outputs = compiled(*inputs)"),
     ]
 
 
@@ -42,15 +42,20 @@ def _keywords(options: Mapping[str, Any]) -> str:
     return "".join(f", {name}={value!r}" for name, value in options.items())
 
 
-_IS_CALLABLE = (
+_IS_CALLABLE = Step(
     "prepare",
     'assert callable(compiled), f"the backend must return a function, not {type(compiled).__name__}"',
 )
 _TEXT = ("stablehlo", "hlo", "torch-mlir", "mlir")
-RECIPES = (
-    Recipe("function", steps, probe="import copy", sees_inputs=True, numbers="all"),
-    Recipe("function", ir_steps, _TEXT, "import numpy", packages=("numpy",), install="pip install numpy"),
-    Recipe(
-        "function", ir_steps, ("onnx",), "import numpy\nimport onnx", packages=("onnx",), install="pip install onnx"
-    ),
+FUNCTION = Compiler(
+    "function",
+    ir_steps,
+    formats=("aten", *_TEXT, "onnx"),
+    imports="import numpy",
+    exclusive=True,
+    reruns=True,
+    by_format={
+        "aten": {"steps": steps, "imports": "", "probe": "import copy", "sees_inputs": True, "numbers": "all"},
+        "onnx": {"packages": ("onnx",), "imports": "import numpy\nimport onnx"},
+    },
 )

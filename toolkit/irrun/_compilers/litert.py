@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .._graph.program import Program
-from .compiler import Recipe, Steps, dynamic_shapes, keywords
-from .gradients import with_grad
+from .compiler import Compiler, Step
+from .steps import dynamic_shapes, keywords, with_grad
 
 _LOAD = """\
 interpreter = Interpreter(model_content=flatbuffer, experimental_default_delegate_latest_features=True)
@@ -39,7 +39,7 @@ def steps(
     lightweight_conversion: bool | None = None,
     strict_export: bool | str | None = None,
     grad: bool = False,
-) -> Steps:
+) -> list[Step]:
     options = keywords(
         {"enable_x64": enable_x64, "lightweight_conversion": lightweight_conversion, "strict_export": strict_export}
     )
@@ -47,16 +47,17 @@ def steps(
     run = _RUN
     if any(getattr(value.type, "dtype", "") == "bfloat16" for value in program.entry.inputs):  # NumPy cannot take it.
         run = f"inputs = [x.float() if x.dtype == torch.bfloat16 else x for x in inputs]\n{run}"
-    return [*with_grad(program, grad), ("convert", convert), ("load", _LOAD), ("run", run)]
+    return [*with_grad(program, grad), Step("convert", convert), Step("load", _LOAD), Step("run", run)]
 
 
-RECIPE = Recipe(
+LITERT = Compiler(
     "litert",
     steps,
     imports="import litert_torch\nimport numpy\nfrom ai_edge_litert.interpreter import Interpreter",
-    packages=("torch", "litert-torch"),
-    reported=("ai-edge-litert", "litert-converter"),
-    install="pip install litert-torch",
+    packages=("litert-torch",),
+    versions=("ai-edge-litert", "litert-converter"),
+    self_contained=True,
+    reruns=True,
     narrows=True,
     lowered="flatbuffer",
     marks=_MARKS,

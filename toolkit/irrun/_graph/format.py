@@ -59,6 +59,10 @@ class Format(ABC):
     names_outputs = False
     # A file has several functions that may be the entry, told apart by name. Otherwise it has one, under any name.
     names_entry = False
+    # Nodes have no names of their own. Messages give their numbers, with which their names here end: `#3`.
+    numbers_nodes = False
+    # Another format that spells the same ops, with the same attributes.
+    same_ops_as = ""
 
     # Writing.
 

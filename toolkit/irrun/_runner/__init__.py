@@ -1,1 +1,1 @@
-"""Real compilers, run in worker processes: one small file for each, and the machinery around them."""
+"""Runs a compiler's steps in worker processes, here or on an executor, and returns what came back, unjudged."""

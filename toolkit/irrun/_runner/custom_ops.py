@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from .._graph.program import Program
+from .._graph.program import Program, format_of
 from .._support.errors import IrrunError
 from .sending import is_installed
 from .standalone import NotStandalone, factory
@@ -16,7 +16,7 @@ _BUILT_IN = {"aten", "prims", "higher_order", "operator", "math", "torch", "buil
 
 def definitions(program: Program) -> list[str]:
     """Source that registers each of the program's custom ops."""
-    if program.format != "aten":
+    if not format_of(program).is_module:
         return []
     ops = {tuple(node.op.split(".")[:2]) for node in program.entry.walk() if node.op.split(".")[0] not in _BUILT_IN}
     return [text for text in dict.fromkeys(_definition(*op) for op in sorted(ops)) if text]

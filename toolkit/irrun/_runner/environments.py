@@ -19,6 +19,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
+from .._support.cancel import checkpoint
 from .._support.errors import IrrunError
 from .._support.files import cache_folder, explained, replacing
 from .._support.guarded import GUEST
@@ -84,7 +85,7 @@ def variables(python: str) -> dict[str, str]:
     return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
-def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: process.Poll) -> str:
+def build(base: str, requires: Sequence[str], needs: Sequence[str], *_: object) -> str:
     """The interpreter of a cached environment that holds `requires`, and those of `needs` that they leave unnamed."""
     requirements = completed(requires, needs)
     identity = json.dumps([os.path.realpath(base), requirements])
@@ -98,11 +99,11 @@ def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: proces
                     if not has_waited:
                         print(f"irrun: waiting for another process, which is building {folder}.", file=sys.stderr)
                     has_waited = True
-                    poll()
+                    checkpoint()
                     continue
                 if not ((folder / _READY).exists() and (folder / "bin" / "python").exists()):
                     (folder / _READY).unlink(missing_ok=True)
-                    install(base, folder, requirements, variables(str(folder / "bin" / "python")), poll)
+                    install(base, folder, requirements, variables(str(folder / "bin" / "python")))
                     with replacing(folder / _READY) as file:
                         file.write(identity.encode())
                 if (held := _held(folder)) is None:
@@ -113,9 +114,9 @@ def build(base: str, requires: Sequence[str], needs: Sequence[str], poll: proces
     return held
 
 
-def installed(python: str, poll: process.Poll) -> dict[str, list[str]]:
+def installed(python: str) -> dict[str, list[str]]:
     """The version of each package that `python` has, and a digest of its files."""
-    status, log = process.run([python, str(GUEST / "inventory.py")], variables(python), poll)
+    status, log = process.run([python, str(GUEST / "inventory.py")], variables(python))
     with contextlib.suppress(ValueError, IndexError, AttributeError):
         if not status:
             return {project(name): facts for name, facts in json.loads(log.strip().splitlines()[-1]).items()}

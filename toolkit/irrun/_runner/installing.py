@@ -13,29 +13,27 @@ from pathlib import Path
 from .._support.errors import IrrunError
 from .._support.guarded import KILLED
 from .._support.scratch import scratch_folder
-from . import mishaps, process
+from . import process, retries
 
 _NUMPY_1 = (b"numpy.core._multiarray_umath\0", b"numpy.core.multiarray\0")  # What its C API and pybind11 import.
 
 
-def install(
-    base: str, folder: Path, requirements: Sequence[str], environ: Mapping[str, str], poll: process.Poll
-) -> None:
+def install(base: str, folder: Path, requirements: Sequence[str], environ: Mapping[str, str]) -> None:
     """Unless all goes well, nothing is left in `folder`."""
     wanted = " ".join(requirements)
     print(f"irrun: installing {wanted} into {folder}; this happens once.", file=sys.stderr)
     try:
         for _ in range(process.TRIES):  # Each time afresh: pip takes a package that it half unpacked for installed.
             shutil.rmtree(folder, ignore_errors=True)
-            status, log = _attempt(base, folder, requirements, environ, poll)
+            status, log = _attempt(base, folder, requirements, environ)
             if not status and _needs_older_numpy(folder, requirements):
-                status, log = _attempt(base, folder, [*requirements, "numpy<2"], environ, poll)
+                status, log = _attempt(base, folder, [*requirements, "numpy<2"], environ)
             if not status:
                 return
             # `pip --python` runs a second pip, and exits with that one's negative status.
             if not (was_killed := bool({status, status - 256} & KILLED or re.search(r"exit code: -(9|15)\b", log))):
                 break
-        mishaps.refuse_signs_of_full_disk(status, log, f"pip, building {folder},")
+        retries.refuse_signs_of_full_disk(status, log, f"pip, building {folder},")
         ending = "ERROR: pip was killed; the system may be out of memory." if was_killed else log.strip()
         raise IrrunError("\n".join([f"Cannot build an environment with {wanted}:", *ending.splitlines()[-15:]]))
     except BaseException:
@@ -70,7 +68,7 @@ def has_modern_pip() -> bool:
 
 
 def _attempt(
-    base: str, folder: Path, requirements: Sequence[str], environ: Mapping[str, str], poll: process.Poll
+    base: str, folder: Path, requirements: Sequence[str], environ: Mapping[str, str]
 ) -> tuple[int | None, str]:
     python = str(folder / "bin" / "python")
     create, pip = [base, "-m", "venv", str(folder)], [python, "-m", "pip"]
@@ -78,7 +76,7 @@ def _attempt(
         create, pip = [*create, "--without-pip"], [base, "-m", "pip", "--python", python]
     with scratch_folder() as scratch:  # A pip that is killed leaves its downloads behind.
         for argv in (create, [*pip, "install", "--no-input", "--disable-pip-version-check", *requirements]):
-            status, log = process.run_once(argv, {**environ, "TMPDIR": str(scratch)}, poll)
+            status, log = process.run_once(argv, {**environ, "TMPDIR": str(scratch)})
             if status:
                 break
     return status, log

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._formats.inputs import arguments_of
 from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.checks import observable
 from .._graph.model import Value
-from .._graph.program import Program
+from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.types import ScalarType, TensorType, leaves
-
-_LONG_LINE = 1 << 16
 
 
 def compilable(program: Program, numbers: str = "all") -> Program:
     """Without `check` ops, and for PyTorch without the plain numbers that a backend does not give."""
-    if program.format != "aten":
+    if not format_of(program).is_module:
         return observable(program)
 
     def is_given(value: Value) -> bool:
@@ -32,9 +30,9 @@ def compilable(program: Program, numbers: str = "all") -> Program:
         return numbers == "all" or (numbers == "computed" and value.name not in program.constants)
 
     outputs = tuple(filter(is_given, program.entry.outputs))
-    return (
-        program if outputs == program.entry.outputs else replace(program, entry=replace(program.entry, outputs=outputs))
-    )
+    if outputs == program.entry.outputs:
+        return program
+    return derive(program, entry=replace(program.entry, outputs=outputs))
 
 
 class Packer:
@@ -42,15 +40,17 @@ class Packer:
 
     def __init__(self) -> None:
         self._digests: dict[int, tuple[weakref.ref[np.ndarray], dict[tuple[int, int], str]]] = {}
+        self._lock = threading.Lock()
 
     def pack(self, program: Program, runs: Sequence[Sequence[Any]] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
         """The program's part of a request, and the blobs that it refers to. `runs` replace its own arguments."""
         blobs: dict[str, Any] = {}
-        pack = self._aten if program.format == "aten" else self._ir
-        return pack(program, runs or [arguments_of(program)], blobs), blobs
+        pack = self._module if format_of(program).is_module else self._ir
+        with self._lock:
+            return pack(program, runs or [arguments_of(program)], blobs), blobs
 
-    def _aten(self, program: Program, runs: Sequence[Sequence[Any]], blobs: dict[str, Any]) -> dict[str, Any]:
-        description = program._format.describe(program)
+    def _module(self, program: Program, runs: Sequence[Sequence[Any]], blobs: dict[str, Any]) -> dict[str, Any]:
+        description = format_of(program).describe(program)
         constants = {value["name"]: program.constants[value["name"]] for value in description["constants"]}
         names = [value.name for value in program.entry.inputs]
         named = [*constants.items(), *(pair for args in runs for pair in zip(names, args, strict=True))]
@@ -87,8 +87,8 @@ class Packer:
                 return {"strings": list(map(str, value.flat)), "shape": value.shape}
             return {"digest": self._stored(value, blobs), "dtype": value.dtype.name, "shape": value.shape}
 
-        pieces = [self._stored(piece, blobs) for piece in _pieces(program)]
-        source = {"pieces": pieces, "is_binary": program.format in ("onnx", "tflite")}
+        pieces = [self._stored(piece, blobs) for piece in format_of(program).pieces(program)]
+        source = {"pieces": pieces, "is_binary": format_of(program).is_binary}
         return {"format": "ir", "program": source, "runs": [list(map(entry, leaves(args))) for args in runs]}
 
     def _stored(self, data: Any, blobs: dict[str, Any]) -> str:
@@ -117,20 +117,3 @@ def written(program: Program, values: Sequence[Value]) -> list[Value]:
 def flat_inputs(program: Program) -> list[Any]:
     """As a compiler takes them: a tuple gives its tensors one by one, and a sequence stays a list."""
     return list(leaves(arguments_of(program)))
-
-
-def _pieces(program: Program) -> Iterator[Any]:
-    """The program's file, cut so that each weight is a piece of its own, which a worker is sent only once."""
-    if program.format == "onnx":
-        from .._formats.onnx.pieces import pieces
-
-        yield from pieces(program)
-        return
-    data = program._format.for_compiler(program)
-    whole, done, start = memoryview(data), 0, 0
-    while program.format != "tflite" and (end := data.find(b"\n", start)) >= 0:
-        if end - start > _LONG_LINE:
-            yield from (whole[done:start], whole[start:end])
-            done = end
-        start = end + 1
-    yield whole[done:]

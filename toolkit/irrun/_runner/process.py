@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from .._support.cancel import checkpoint
 from .._support.errors import IrrunError
 from .._support.files import explained
 from .._support.guarded import KILLED, Guarded
@@ -19,8 +20,7 @@ TRIES = 3  # So many kills in a row are the program's own doing, such as by taki
 _HEAD, _TAIL = 32_000, 96_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
-# Called while waiting; it raises to abandon the wait.
-Poll = Callable[[], None]
+Poll = Callable[[], None]  # OLD: until its last users have gone.
 
 
 def plain(text: str) -> str:
@@ -78,26 +78,22 @@ class Child:
             self._guarded.close()
 
 
-def run(
-    argv: Sequence[str], environ: Mapping[str, str], poll: Poll, *, timeout: float | None = None
-) -> tuple[int | None, str]:
+def run(argv: Sequence[str], environ: Mapping[str, str], *, timeout: float | None = None) -> tuple[int | None, str]:
     """As `run_once`, but a command that is killed from outside is started again."""
     for _ in range(TRIES):
-        status, output = run_once(argv, environ, poll, timeout)
+        status, output = run_once(argv, environ, timeout)
         if status not in KILLED:
             break
     return status, output
 
 
-def run_once(
-    argv: Sequence[str], environ: Mapping[str, str], poll: Poll, timeout: float | None = None
-) -> tuple[int | None, str]:
+def run_once(argv: Sequence[str], environ: Mapping[str, str], timeout: float | None = None) -> tuple[int | None, str]:
     """The command's exit status, or None if it timed out; and its output."""
     started = time.monotonic()
     with contextlib.closing(Child(argv, environ)) as child, selectors.DefaultSelector() as selector:
         selector.register(child.output, selectors.EVENT_READ)
         while (status := child.process.poll()) is None and (timeout is None or time.monotonic() - started < timeout):
-            poll()
+            checkpoint()
             if selector.select(TICK) and not child.drain():
                 selector.unregister(child.output)
     return status, str(child.log)

@@ -14,6 +14,7 @@ import sys
 import sysconfig
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -46,8 +47,17 @@ def is_adapter(value: Any) -> bool:
     return isinstance(value, FunctionType) and value in ADAPTERS
 
 
-def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes]:
-    """What a worker needs to rebuild `function`, and its pickle."""
+@dataclass(frozen=True)
+class Shipped:
+    """A function's pickle, and what a worker needs to rebuild it. Only the compiler's own process unpickles it."""
+
+    pickle: bytes
+    digest: str
+    python: tuple[int, int]
+    path: tuple[str, ...]
+
+
+def ship(function: Callable[..., Any], name: str) -> Shipped:
     try:
         pickled = pickle_of(function)
     except Exception as error:
@@ -55,18 +65,16 @@ def ship(function: Callable[..., Any], name: str) -> tuple[dict[str, Any], bytes
             f"The backend {name} runs in another process, but cannot be sent there: {summarize(error)}. "
             "Have it create such objects itself, when it is called."
         ) from error
-    description = {
-        "digest": hashlib.sha256(pickled).hexdigest(),
-        "cloudpickle": cloudpickle.__file__,
-        "python": list(sys.version_info[:2]),
-        "path": [os.path.abspath(entry) for entry in map(str, sys.path) if not _is_library_path(entry)],
-    }
-    return description, pickled
+    path = tuple(os.path.abspath(entry) for entry in map(str, sys.path) if not _is_library_path(entry))
+    return Shipped(pickled, hashlib.sha256(pickled).hexdigest(), sys.version_info[:2], path)
 
 
-def pickle_of(function: Callable[..., Any]) -> bytes:
-    """An adapter is imported where it can be, since its package may be the very one whose releases are tried."""
-    with _by_value(function):
+def pickle_of(function: Any, author: Any = None) -> bytes:
+    """What it takes from its own module goes along. For a record, `author` is a function of the module to go by.
+
+    An adapter is imported where it can be, since its package may be the very one whose releases are tried.
+    """
+    with _by_value(author or function):
         _Pickler(buffer := io.BytesIO()).dump(function)
     if is_adapter(function):
         with contextlib.suppress(Exception), _by_value(function, even_installed=True):
@@ -75,17 +83,17 @@ def pickle_of(function: Callable[..., Any]) -> bytes:
     return buffer.getvalue()
 
 
-def lasting_digest(function: Callable[..., Any]) -> str:
+def lasting_digest(function: Any, author: Any = None) -> str:
     """The same for the same function in another process, which a digest of its pickle is not."""
-    with _by_value(function):
+    with _by_value(author or function):
         _CanonicalPickler(buffer := io.BytesIO()).dump(function)
     return hashlib.sha256(buffer.getvalue()).hexdigest()
 
 
-def helper_digests(given: Any) -> list[str]:
+def helper_digests(given: Any, author: Any = None) -> list[str]:
     """Digests of the user's other modules that a function draws on: its pickle holds only their names."""
-    own = getattr(getattr(given, "func", given), "__module__", None)
-    waiting = [text for _, text, _ in pickletools.genops(pickle_of(given)) if isinstance(text, str)]
+    own = _module_name(author or given)
+    waiting = [text for _, text, _ in pickletools.genops(pickle_of(given, author)) if isinstance(text, str)]
     files: dict[str, str] = {}
     while waiting:
         name = waiting.pop()
@@ -171,6 +179,10 @@ class _CanonicalPickler(_Pickler):
         return [type(value), *sorted(value, key=repr)] if type(value) in (set, frozenset) else None
 
 
+def _module_name(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__module__", None) or ""
+
+
 def _is_library_path(path: str) -> bool:
     return "site-packages" in path or "dist-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
 
@@ -178,7 +190,7 @@ def _is_library_path(path: str) -> bool:
 @contextlib.contextmanager
 def _by_value(function: Any, even_installed: bool = False) -> Iterator[None]:
     """The user's module may not be importable in the worker, may have changed on disk, or may do work on import."""
-    module: Any = sys.modules.get(getattr(getattr(function, "func", function), "__module__", ""))
+    module: Any = sys.modules.get(_module_name(function))
     stays = module is None or (is_installed(module) and not even_installed)
     if stays or module.__name__ in cloudpickle.list_registry_pickle_by_value():
         yield

@@ -8,15 +8,18 @@ import builtins
 import contextlib
 import functools
 import inspect
+import linecache
 import pathlib
+import symtable
 import sys
-from types import FunctionType, MethodType, ModuleType
+import textwrap
+from collections.abc import Container, Iterable, Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy
 
 from .sending import is_adapter, is_installed, op_path
-from .syntax import WithoutGlobals, free_names, methods, quote_annotations, rename_shadowed, syntax_of
 
 _LONGEST_LITERAL = 20_000
 
@@ -124,8 +127,8 @@ class _Writer:
         return name
 
     def _define(self, value: Any) -> str:
-        functions = [value] if isinstance(value, FunctionType) else list(methods(value))
-        tree: Any = syntax_of(value, functions)
+        functions = [value] if isinstance(value, FunctionType) else list(_methods(value))
+        tree: Any = _syntax_of(value, functions)
         if tree is None:
             raise NotStandalone(f"the source of {value.__name__} cannot be found")
         name = getattr(tree, "name", "function")
@@ -139,16 +142,16 @@ class _Writer:
             closure.update(inspect.getclosurevars(function).nonlocals)
         closure.pop("__class__", None)
         if any(each.__code__.co_flags & __future__.annotations.compiler_flag for each in functions):
-            quote_annotations(tree)
+            _quote_annotations(tree)
         if isinstance(value, FunctionType):
             self._flatten(tree, value)
         elif "<locals>" in value.__qualname__:
             self._freeze(tree, value)
-        scope.update({new: scope[old] for new, old in rename_shadowed(tree, scope).items()} | closure)
-        for used in free_names(tree, closure):
+        scope.update({new: scope[old] for new, old in _rename_shadowed(tree, scope).items()} | closure)
+        for used in _free_names(tree, closure):
             if used in scope and used != "__name__":
                 self._bind(used, scope[used])
-        text = ast.unparse(WithoutGlobals().visit(tree))
+        text = ast.unparse(_WithoutGlobals().visit(tree))
         self.lines.append(f"{name} = {text}" if isinstance(tree, ast.Lambda) else text)
         return name
 
@@ -190,3 +193,98 @@ class _Writer:
             raise NotStandalone(f"it uses {name}, which is too large to write out")
         if expression != name:
             self.lines.append(f"{name} = {expression}")
+
+
+class _WithoutGlobals(ast.NodeTransformer):
+    def visit_Global(self, node: ast.Global) -> ast.Nonlocal:
+        return ast.Nonlocal(node.names)
+
+
+def _methods(kind: type) -> Iterator[FunctionType]:
+    for member in vars(kind).values():
+        member = inspect.unwrap(getattr(member, "__func__", member))
+        # Not those that a decorator such as `dataclass` adds.
+        if isinstance(member, FunctionType) and member.__code__.co_qualname.startswith(f"{kind.__qualname__}."):
+            yield member
+
+
+def _syntax_of(value: Any, functions: list[FunctionType]) -> ast.AST | None:
+    """Found through the code's own file and line, which also works for a notebook's cells."""
+    try:
+        if not functions:
+            return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0]
+        code = functions[0].__code__
+        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(code.co_filename, functions[0].__globals__)))))
+    except (OSError, TypeError, SyntaxError):
+        return None
+    if isinstance(value, type):
+        classes = [node for node in nodes if isinstance(node, ast.ClassDef) and node.name == value.__name__]
+        found: list[Any] = [node for node in classes if node.lineno <= code.co_firstlineno <= (node.end_lineno or 0)]
+    else:
+        found = [node for node in nodes if _is_source_of(node, code)]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_source_of(node: ast.AST, code: CodeType) -> bool:
+    if not isinstance(node, ast.FunctionDef | ast.Lambda) or getattr(node, "name", "<lambda>") != code.co_name:
+        return False
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    parameters = tuple(argument.arg for argument in (*node.args.posonlyargs, *node.args.args))
+    return first == code.co_firstlineno and parameters == code.co_varnames[: code.co_argcount]
+
+
+def _free_names(tree: ast.AST, closure: Iterable[str]) -> list[str]:
+    """The names that the definition takes from outside. The compiler knows the scoping rules, so it is asked."""
+    outer = ast.parse(f"def outer({', '.join(closure)}): pass")
+    outer.body[0].body = [tree if isinstance(tree, ast.stmt) else ast.Expr(tree)]  # type: ignore[attr-defined, arg-type]
+    tables, found = symtable.symtable(ast.unparse(outer), "<source>", "exec").get_children(), dict.fromkeys(closure)
+    for table in tables:
+        tables += table.get_children()
+        found.update((symbol.get_name(), None) for symbol in table.get_symbols() if symbol.is_global())
+    return list(found)
+
+
+def _quote_annotations(tree: ast.AST) -> None:
+    """As `from __future__ import annotations` does, which a function cannot say for itself."""
+    for node in ast.walk(tree):
+        for field in ("annotation", "returns"):
+            if annotation := getattr(node, field, None):
+                setattr(node, field, ast.Constant(ast.unparse(annotation)))
+
+
+def _rename_shadowed(tree: ast.AST, outer: Container[str]) -> dict[str, str]:
+    """Where a class body says `size = size`, Python reads a global, and in a factory there are none.
+
+    Such reads get a name of their own. Gives the old name for each new one.
+    """
+    renamed = {}
+    for body in (node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        local = {name for statement in body for name in _bound_by(statement)}
+        unset = {name for name in local if name in outer}
+        for statement in body:
+            for node in _in_same_scope(statement):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in unset:
+                    renamed[f"global_{node.id}"], node.id = node.id, f"global_{node.id}"
+            if not isinstance(statement, ast.AnnAssign) or statement.value:
+                unset -= set(_bound_by(statement))
+    return renamed
+
+
+def _bound_by(statement: ast.AST) -> Iterator[str]:
+    for node in _in_same_scope(statement):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+
+
+def _in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
+    if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
+        inner = node.body if isinstance(node.body, list) else [node.body]
+        children = [child for child in children if child not in inner]
+    elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+        children = [node.generators[0].iter]
+    for child in children:
+        yield from _in_same_scope(child)

@@ -10,20 +10,24 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Generator, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._engine.store import Store
+import numpy as np
+
+from .._engine.store import Store, Stored
+from .._graph.types import dtype_named
 from .._guest import wire
 from .._support import quota as _quota
+from .._support.cancel import checkpoint
 from .._support.guarded import GUEST
-from .process import TICK, Child, Log, Poll
-from .receiver import CHUNK, Receiver
+from .process import TICK, Child, Log
 
 # Stages that are irrun's own work. A backend's time limit does not count them, and their failures are not its bugs.
 SETUP = ("start", "import", "unpickle", "prepare")
 _SETUP_SECONDS = 900
+CHUNK = 1 << 20
 _STORE_BYTES = 2 << 30
 _MOST_IDLE = max(1, min(3, _quota.memory() >> 31))  # One for each 2 GiB.
 _IDLE_SECONDS = 900
@@ -45,6 +49,8 @@ class Reply:
 
 
 class Worker:
+    """A process that runs requests one after the other. It is killed if one ends without an answer."""
+
     def __init__(self, python: str, environ: Mapping[str, str]) -> None:
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
@@ -64,9 +70,7 @@ class Worker:
     def alive(self) -> bool:
         return self._close_pipes.alive and self._child.process.poll() is None
 
-    def request(
-        self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, poll: Poll, store: Store
-    ) -> Reply:
+    def request(self, header: dict[str, Any], blobs: Mapping[str, Any], timeout: float | None, store: Store) -> Reply:
         """`blobs` go by digest, and only those that the worker does not hold yet are sent. Results go to `store`."""
         new = {digest: blob for digest, blob in blobs.items() if digest not in self._held}
         self._held.update((digest, memoryview(blob).nbytes) for digest, blob in new.items())
@@ -78,7 +82,7 @@ class Worker:
         self._child.log = Log()
         reply, self._is_warm = Reply(was_warm=self._is_warm), True
         try:
-            self._exchange(deque(part for part in message if part.nbytes), Receiver(store), reply, timeout, poll)
+            self._exchange(deque(part for part in message if part.nbytes), Receiver(store), reply, timeout)
         finally:
             if reply.header is None:
                 self.close()
@@ -91,9 +95,7 @@ class Worker:
         self._child.close()
         self._close_pipes()
 
-    def _exchange(
-        self, outgoing: deque[memoryview], incoming: Receiver, reply: Reply, timeout: float | None, poll: Poll
-    ) -> None:
+    def _exchange(self, outgoing: deque[memoryview], incoming: Receiver, reply: Reply, timeout: float | None) -> None:
         timing = False
         deadline: float | None = time.monotonic() + _SETUP_SECONDS
         with selectors.DefaultSelector() as selector:
@@ -101,7 +103,7 @@ class Worker:
             selector.register(self._replies, selectors.EVENT_READ)
             selector.register(self._child.output, selectors.EVENT_READ)
             while deadline is None or time.monotonic() < deadline:
-                poll()
+                checkpoint()
                 status = self._child.process.poll()  # Before reading, so that its last words are not missed.
                 for key, _ in selector.select(TICK):
                     if not self._transfer(key.fd, outgoing, incoming):
@@ -155,6 +157,62 @@ def _widen(pipe: int) -> None:
         import fcntl
 
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+
+
+class Receiver:
+    """Reads a worker's messages from a pipe that never blocks, each byte straight to where it will stay.
+
+    `messages` holds each complete one, as its header and its content: a tensor as `store` has it, or bytes.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.messages: deque[tuple[dict[str, Any], Any]] = deque()
+        self._buffers = _buffers(self.messages, store)
+        self._wanted = memoryview(next(self._buffers))
+
+    def read(self, descriptor: int) -> bool:
+        """Take what the pipe holds, but only so much, since the caller has a clock to watch. False at its end."""
+        total = 0
+        while total < 16 * CHUNK:
+            try:
+                count = os.readv(descriptor, [self._wanted])
+            except BlockingIOError:
+                break
+            if not count:
+                return False
+            total, self._wanted = total + count, self._wanted[count:]
+            while not self._wanted.nbytes:
+                self._wanted = memoryview(next(self._buffers))
+        return True
+
+
+def _buffers(messages: deque[tuple[dict[str, Any], Any]], store: Store) -> Iterator[Any]:
+    """The buffers to fill, one after the other."""
+    while True:
+        yield (prefix := bytearray(wire.PREFIX.size))
+        yield (text := bytearray(*wire.PREFIX.unpack(prefix)))
+        header = json.loads(text)
+        size = sum(header["sizes"])
+        if "dtype" in header:
+            content = yield from _tensor(dtype_named(header["dtype"]), tuple(header["shape"]), size, store)
+        else:
+            yield (content := bytearray(size))
+        messages.append((header, content))
+
+
+def _tensor(dtype: np.dtype, shape: tuple[int, ...], size: int, store: Store) -> Generator[Any, None, Any]:
+    if dtype.hasobject:
+        yield (text := bytearray(size))
+        return np.array(json.loads(text), object).reshape(shape)
+    block = store.place(size)
+    yield (memory := np.empty(min(size, CHUNK) if block else size, np.uint8))
+    if block is None:
+        return np.ndarray(shape, dtype, memory.data)
+    block.write(memory)
+    for done in range(CHUNK, size, CHUNK):
+        yield (chunk := memory[: size - done])
+        block.write(chunk, done)
+    return Stored(block, dtype, shape)
 
 
 class Pool:

@@ -11,6 +11,14 @@ class RunError(IrrunError):
     """An op could not be evaluated on the values that reached it."""
 
 
+class Unprepared(IrrunError):
+    """This program cannot be brought as far as the compiler. Another may be."""
+
+
+class Unusable(IrrunError):
+    """A backend can take no program at all: it is not installed, or an option is wrong."""
+
+
 class ParseError(IrrunError):
     """A syntax error. The message quotes the line, with a caret under `column`; both count from 1."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._compilers.backend import resolve
+from .._compilers.registry import resolve
+from .._compilers.session import Session
 from .._formats.load import borrow
-from .._runner.outcome import Outcome
-from .._runner.session import Session
+from .._judge.outcome import Outcome
 
 
 def check(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> Outcome:

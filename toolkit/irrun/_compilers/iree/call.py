@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._graph.model import Value
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._graph.types import OpaqueType, dtype_named, leaves
 
 # The types that NumPy lacks and IREE's runtime has. Not every release's bindings convert them, so they go as bits.
@@ -63,7 +63,7 @@ def call(program: Program) -> str:
 
 def _is_scalar(program: Program, value: Value) -> bool:
     """irrun holds MLIR's `i32` as it does `tensor<i32>`."""
-    spelled = getattr(program._format, "types", {}).get(value.name)
+    spelled = getattr(format_of(program), "types", {}).get(value.name)
     return getattr(value.type, "shape", None) == () and spelled is not None and spelled.text.isalnum()
 
 

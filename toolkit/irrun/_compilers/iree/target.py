@@ -6,8 +6,7 @@ import platform
 import re
 from collections.abc import Sequence
 
-from ..._formats.mlir.format import MlirFormat
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._graph.types import leaves
 
 _CPU, _FEATURES, _TRIPLE = (f"iree-llvmcpu-target-{name}" for name in ("cpu", "cpu-features", "triple"))
@@ -63,7 +62,7 @@ def can_run(program: Program, flags: Sequence[str]) -> bool:
     retyped = {dtype for name, dtype in _RETYPED.items() if given.get(name, ["false"])[-1] not in ("false", "0")}
     if any(getattr(each, "dtype", None) in retyped for each in types):
         return False
-    text = program._format.module.source.text if isinstance(program._format, MlirFormat) else ""
+    text = format_of(program).source_text
     is_local = set(re.findall(r'#hal\.device\.(?:target|alias)<"([\w-]+)', text)) <= {"local", "llvm-cpu", "vmvx"}
     return is_local and _is_native([*given.get(_TRIPLE, []), *re.findall(r'"embedded-elf-(\w+)"', text)])
 

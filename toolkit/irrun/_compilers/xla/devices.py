@@ -8,13 +8,12 @@ import sys
 
 import numpy as np
 
-from ..._formats.hlo.format import HloFormat
-from ..._formats.mlir.format import MlirFormat
 from ..._graph.model import Node
-from ..._graph.program import Program
+from ..._graph.ops import call_target
+from ..._graph.program import Program, format_of
 from ..._graph.roles import kind, letters
 from ..._graph.types import OpaqueType, leaves
-from ..compiler import Unprepared
+from ..._support.errors import Unprepared
 
 _MOST_DEVICES = 256  # Each is a thread.
 _REPLICAS = r"(?:mhlo\.num_replicas = |, replica_count=)(\d{1,9})"
@@ -55,11 +54,6 @@ if {target!r} not in xla_client.custom_call_targets("cpu"):
     raise LookupError({message!r})"""
 
 
-def target(node: Node) -> str:
-    """The name that a custom call has, or nothing."""
-    return str(node.attrs.get("call_target_name") or node.attrs.get("custom_call_target") or "")
-
-
 def grid(program: Program) -> tuple[int, int]:
     """How many replicas and partitions it is to run as. Raises `Unprepared` where irrun cannot provide them."""
     nodes = list(program.entry.walk())
@@ -87,27 +81,27 @@ def grid(program: Program) -> tuple[int, int]:
 def setup(program: Program) -> list[str]:
     """Lines for after `client` and `options` are made. Raises `Unprepared` for a program that is not for the CPU."""
     nodes = list(program.entry.walk())
-    if node := next((each for each in nodes if _ACCELERATOR.match(target(each))), None):
+    if node := next((each for each in nodes if _ACCELERATOR.match(call_target(each))), None):
         raise Unprepared(
-            f"{node.describe()} calls {target(node)}, so the program was lowered for a GPU or TPU, and the backend xla "
-            "has only the CPU. Lower it for the CPU."
+            f"{node.describe()} calls {call_target(node)}, so the program was lowered for a GPU or TPU, and the "
+            "backend xla has only the CPU. Lower it for the CPU."
         )
-    lines = [_handler(name) for name in dict.fromkeys(map(target, nodes)) if _is_registered_here(name)]
-    if any(target(node).startswith(("lapack_", "blas_")) for node in nodes):
+    lines = [_handler(name) for name in dict.fromkeys(map(call_target, nodes)) if _is_registered_here(name)]
+    if any(call_target(node).startswith(("lapack_", "blas_")) for node in nodes):
         lines.append("jaxlib.lapack._lapack.initialize()  # JAX does this while it lowers.")
     replicas, partitions = grid(program)
     if replicas * partitions > 1:
         counts = {"count": replicas * partitions, "replicas": replicas, "partitions": partitions}
-        lines.append(_SEVERAL.format(**counts, is_shardy="sdy." in _text(program)))
+        lines.append(_SEVERAL.format(**counts, is_shardy="sdy." in format_of(program).source_text))
     return lines
 
 
 def arguments(program: Program, source: str) -> str:
     """Those of `compile_and_load`. A function that does nothing stands in for `jax.debug.print` and its like."""
     devices = "client.local_devices()" + "[:1]" * (grid(program) == (1, 1))
-    if not (any(_CALLBACK.fullmatch(target(node)) for node in program.entry.walk()) and can_run(program)):
+    if not (any(_CALLBACK.fullmatch(call_target(node)) for node in program.entry.walk()) and can_run(program)):
         return f"{source}, {devices}, options"
-    count = 1 + max(map(int, re.findall(r"\bindex = (\d+) : ui64", _text(program))), default=0)
+    count = 1 + max(map(int, re.findall(r"\bindex = (\d+) : ui64", format_of(program).source_text)), default=0)
     only_tokens = "lambda *args: tuple(token for token in args if token is None)"
     module = f"ir.Module.parse({source}, mlir.make_ir_context())"
     return (
@@ -127,17 +121,18 @@ def can_run(program: Program) -> bool:
     for node in program.entry.walk():
         is_transfer = kind(node) in ("infeed", "outfeed") or bool(node.attrs.get("is_host_transfer"))
         has_results = not all(isinstance(each, OpaqueType) for each in leaves(value.type for value in node.outputs))
-        if is_transfer or (_CALLBACK.fullmatch(target(node)) and has_results):
+        if is_transfer or (_CALLBACK.fullmatch(call_target(node)) and has_results):
             return False
     return True
 
 
 def _is_collective(node: Node) -> bool:
+    """Narrower than `OpInfo`'s family, which has the ops that only ask for a device's number too."""
     return _COLLECTIVE.fullmatch(letters(kind(node))) is not None
 
 
 def _is_manual(node: Node) -> bool:
-    return node.op == "sdy.manual_computation" or _MANUAL.fullmatch(target(node)) is not None
+    return node.op == "sdy.manual_computation" or _MANUAL.fullmatch(call_target(node)) is not None
 
 
 def _devices_named(node: Node) -> int:
@@ -148,19 +143,11 @@ def _devices_named(node: Node) -> int:
 
 def _declared(program: Program) -> tuple[int, int]:
     """The replicas and partitions that its module names, or the devices of its largest mesh if those are more."""
-    text = _text(program)
+    text = format_of(program).source_text
     replicas, partitions = (re.search(pattern, text) for pattern in (_REPLICAS, _PARTITIONS))
     meshes = re.findall(r"sdy\.mesh(?: @\S+ = )?<\[([^\]]*)\]", text)
     sizes = [math.prod(map(int, re.findall(r'"=(\d+)', each))) for each in meshes]
     return max(int(replicas[1]) if replicas else 1, 1), max(int(partitions[1]) if partitions else 1, 1, *sizes)
-
-
-def _text(program: Program) -> str:
-    """That which it was read from. A cut keeps the attributes of its module."""
-    if isinstance(program._format, HloFormat):
-        return program._format._transcript.text
-    assert isinstance(program._format, MlirFormat)
-    return program._format.module.source.text
 
 
 def _is_registered_here(name: str) -> bool:

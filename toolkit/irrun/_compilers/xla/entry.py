@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..._formats.inputs import arguments_of
 from ..._formats.mlir.types import spell
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of
 from ..._graph.types import Dim, OpaqueType, TensorType, TupleType, Type, UnrankedType, leaves
-from ..compiler import Steps
+from ..compiler import Step
 from . import devices as xla_devices
 
 _RENAME = """\
@@ -31,27 +30,29 @@ refined = jaxlib._jax.mlir.refine_polymorphic_shapes(str(module).encode(), valid
 module = ir.Module.parse(refined, module.context)"""
 
 
-def as_main(program: Program) -> Steps:
+def as_main(program: Program) -> list[Step]:
     name = program.entry.name.partition("~")[0]
     if program.format == "hlo" or name == "main":
         return []
     calls_main = any(region.name == "main" for node in program.entry.walk() for region in node.regions)
     renames = [("main", "called.main")] * calls_main + [(name, "main")]
-    return [("prepare", _RENAME.format(old=old, new=new)) for old, new in renames]
+    return [Step("prepare", _RENAME.format(old=old, new=new)) for old, new in renames]
 
 
-def for_arrays(program: Program) -> Steps:
+def for_arrays(program: Program) -> list[Step]:
     """A new `main` builds the tuples and the dynamic tensors that the program takes, and calls it."""
     entry = program.entry
     inputs, outputs = ([value.type for value in values] for values in (entry.inputs, entry.outputs))
     has_tuples = program.format != "hlo" and any(isinstance(type, TupleType) for type in (*inputs, *outputs))
-    steps: Steps = []
+    steps: list[Step] = []
     if has_tuples or any(map(_is_dynamic, leaves(inputs))) or any(map(_bounded_axes, leaves(outputs))):
         text = _Caller(program).text.replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
-        steps.append(("prepare", f"{_RENAME.format(old='main', new='program.main')}\n{_ADD_CALLER.format(text=text)}"))
+        steps.append(
+            Step("prepare", f"{_RENAME.format(old='main', new='program.main')}\n{_ADD_CALLER.format(text=text)}")
+        )
     values = (*entry.inputs, *(value for node in entry.walk() for value in node.outputs))
     if any(map(_is_unbounded, leaves(value.type for value in values))):
-        steps.append(("compile", _REFINE))
+        steps.append(Step("compile", _REFINE))
     return steps
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._graph.model import Node
 from ..._graph.program import Program
-from ..compiler import Unprepared
+from ..._support.errors import Unprepared
 
 _PRINT = """\
 printing = xla_client.hlo.HloPrintOptions()

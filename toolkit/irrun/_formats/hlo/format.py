@@ -25,6 +25,7 @@ class HloFormat(BaseFormat):
     name = "hlo"
     title = "HLO"
     suffix = ".hlo"
+    same_ops_as = "stablehlo"
     spreads_result = True
 
     def __init__(self, transcript: Transcript, verbatim: Function | None) -> None:

@@ -28,6 +28,7 @@ class TfliteFormat(BaseFormat):
     name = "tflite"
     title = "TFLite"
     suffix = ".tflite"
+    numbers_nodes = True
     is_binary = True
     names_entry = True
 

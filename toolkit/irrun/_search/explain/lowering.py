@@ -6,14 +6,14 @@ import re
 
 from ..._formats.load import read
 from ..._graph.model import Node
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._graph.roles import essential_nodes
-from ..._runner.fingerprint import headline
-from ..._runner.outcome import Outcome
+from ..._judge.changes import changes_between
+from ..._judge.outcome import Outcome
+from ..._runner.diagnostics import headline
 from ..._support.errors import IrrunError
 from ..._support.markdown import inline
 from ..._support.text import count
-from ..._verbs.diff.study import diff
 
 _FORMATS = {"onnx": "ONNX", "tflite": "TFLite", "stablehlo": "StableHLO", "torch-mlir": "torch-mlir"}
 _MOST_LISTED = 6
@@ -62,14 +62,14 @@ def _mention(node: Node) -> str:
 
 
 def losses(program: Program, lowered: Program) -> list[str]:
-    """HLO and StableHLO have the same ops, so an attribute that only one has is the translation's doing."""
-    if program.format != "hlo":
+    """Where both formats have the same ops, an attribute that is gone is the translation's doing."""
+    if format_of(program).same_ops_as != lowered.format:
         return []
     try:
-        changes = diff(program, lowered).changes
+        changes = changes_between(program, lowered).changes
     except IrrunError:
         return []
-    return [f"The translation changed an op: {inline(each.rstrip('.'))}." for each in changes if " lost " in each]
+    return [f"The translation changed an op: {inline(each.sentence.rstrip('.'))}." for each in changes if each.is_loss]
 
 
 def describe(program: Program, lowered: Program, node: Node | None) -> str:
@@ -82,7 +82,7 @@ def describe(program: Program, lowered: Program, node: Node | None) -> str:
     sentence = f"{subject} was lowered to {amount}{listing}."
     if node is None:
         return sentence
-    if lowered.format == "tflite":
-        number, op = node.name.rpartition("#")[2], node.op.removeprefix("tflite.")
+    if format_of(lowered).numbers_nodes:
+        number, op = node.name.rpartition("#")[2], node.op.partition(".")[2]
         return f"{sentence} The error names node number {number}, the {inline(op)}."
     return f"{sentence} The error names {inline(node.name)}, the {inline(node.op)}."

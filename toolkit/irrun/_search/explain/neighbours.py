@@ -22,7 +22,7 @@ from ..._runner.outcome import Outcome
 from ..._support.markdown import inline
 from ..scope import Scope, scope_of
 from .operands import first_use, operand_name
-from .switches import switches
+from .switches import switched
 
 _MOST_OF_A_KIND = 8
 # How much further out of tolerance a wrong number must be for a narrower dtype still to show it.
@@ -65,9 +65,8 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
         yield Neighbour("static shapes", cure, 1, cut(replace(scope.whole, static=True)))
     yield from _layouts(program)
     yield from _dtypes(program, outcome)
-    for what, options in switches(backend._recipe.name, program, backend.options) if backend._function is None else ():
-        setting = inline(", ".join(f"{name}={value!r}" for name, value in options.items()))
-        yield Neighbour(f"{what} off", f"Turning {what} off cures it: {setting}.", 1, lambda: program, options)
+    for change, cure, options in switched(backend, program):
+        yield Neighbour(change, cure, 1, lambda: program, options)
     yield from _intermediates(program)
     ops = essential_nodes(program)
     positions = [position for position, node in enumerate(program.nodes) if node in ops]

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
-from ..._formats.load import read
-from ..._graph.program import Program
-from ..._runner.outcome import Outcome
-from ..._runner.process import Poll
-from ..._runner.session import Session
+from ..._compilers.backend import with_options
+from ..._compilers.session import Session
+from ..._graph.program import Program, format_of
+from ..._judge.outcome import Outcome, clears, failure_of, first_line
+from ..._support.cancel import Token
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
 from .neighbours import Neighbour, neighbours
 
-_DTYPE = re.compile(
-    r"(?<![A-Za-z])(?:[su]?i|b?f|[su]|b?float|u?int)(?:16|32|64)\b|(?i:\b(?:ml)?float\d*\b|\bdouble\b|\bhalf\b)"
-)
 # A verifier knows type constraints that irrun's readers do not check.
 _ILL_TYPED = re.compile(r"' op (?:operand|result) #\d+ must be|INVALID_GRAPH")
 
@@ -33,8 +31,8 @@ class Finding:
 class Probe:
     """`attempts` counts the backend's calls. `like` is the search's session, whose budget does not apply here."""
 
-    def __init__(self, like: Session, program: Program, outcome: Outcome, poll: Poll) -> None:
-        self._like, self._outcome, self._poll = like, outcome, poll
+    def __init__(self, like: Session, program: Program, outcome: Outcome, token: Any = None) -> None:
+        self._like, self._outcome, self._token = like, outcome, token if isinstance(token, Token) else Token(token)
         self._session = self._session_for(program, {})
         self._reference = self._session.reference(program)
         self._program = self._reference.program
@@ -60,12 +58,11 @@ class Probe:
             except IrrunError:  # It is no valid program, or this release has no such switch.
                 continue
             is_same = self._is_same(outcome)
-            if is_same or not _ILL_TYPED.search(outcome._headline()):
-                yield Finding(neighbour, outcome, is_same, outcome._clears(self._outcome))
+            if is_same or not _ILL_TYPED.search(first_line(outcome)):
+                yield Finding(neighbour, outcome, is_same, clears(outcome, self._outcome))
 
     def _session_for(self, program: Program, options: dict[str, object]) -> Session:
-        backend = replace(self._like.backend, options={**self._like.backend.options, **options})
-        session = Session(backend, program, self._poll, runs=self._like._runs)
+        session = self._like.variant(with_options(self._like.backend, **options), program, self._token)
         session.watched = self._like.watched
         return session
 
@@ -77,19 +74,14 @@ class Probe:
 
     def _is_fair(self, program: Program) -> bool:
         """Whether it is another program than the culprit, no less valid, and no less open to comparison."""
-        ours = self._program
-        if program.format != "aten":
-            content = program._format.for_compiler(program)
-            if content == ours._format.for_compiler(ours):
+        ours, format = self._program, format_of(program)
+        if not format.is_module:
+            if format.for_compiler(program) == format_of(ours).for_compiler(ours):
                 return False
-            entry = None if program.format in ("onnx", "hlo") else program.entry.name
-            if len(read(content, entry=entry).problems) > len(ours.problems):
+            if len(format.read_back(program).problems) > len(ours.problems):
                 return False
         return len(self._session.reference(program).failed) <= len(self._reference.failed)
 
     def _is_same(self, outcome: Outcome) -> bool:
-        """A message may quote the dtype, and a wrong number is the same bug whether it is finite or not."""
-        ours = self._outcome
-        if "mismatch" in (outcome.stage, ours.stage):
-            return outcome.stage == ours.stage
-        return _DTYPE.sub("", outcome.fingerprint) == _DTYPE.sub("", ours.fingerprint)
+        ours = failure_of(self._outcome)
+        return ours is not None and ours.same_as(failure_of(outcome), any_dtype=True)

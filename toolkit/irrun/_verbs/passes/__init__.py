@@ -1,6 +1,1 @@
-"""Which pass, and which release.
-
-`passes` is `find_pass`. It hands a `live` session to the module named after the backend, or saved dumps (`mlir_log`,
-`xla_dump`) to `saved`. Most of those turn the pipeline into snapshots, which `history` bisects and `verdicts` judges on
-the engine. `releases` is `find_release`: `gallop` picks the next release, and `versions` says how to install it.
-"""
+"""`find_pass`: the `verb` hands a program to its compiler's own search, and dumps that exist already to `saved`."""

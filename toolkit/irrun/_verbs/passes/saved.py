@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..._compilers.passes.found import FoundPass
+from ..._compilers.passes.history import Narrowed, first_wrong, names
+from ..._compilers.passes.verdicts import Judge
+from ..._engine.dialects import has_kernels
+from ..._formats.dumps.mlir import Entry, shows_every_pass, snapshots_of, unfinished
+from ..._formats.dumps.model import Snapshot
+from ..._formats.dumps.xla import Module
 from ..._formats.inputs import with_args
 from ..._formats.source import listed
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._judge.failure import Failure
-from ..._judge.outcome import Outcome, failed, failed_checks, unknown
+from ..._judge.outcome import failed, failed_checks, failure_of, unknown
 from ..._judge.tolerance import Tolerance
 from ..._runner import diagnostics
 from ..._support.errors import IrrunError
-from .found import FoundPass
-from .history import Narrowed, first_wrong, names
-from .mlir_log import Entry, snapshots_of, unfinished
-from .verdicts import Judge, Snapshot
-from .xla_dump import Module
-
-_ERROR = re.compile(r"(?m)^\S.*(?::\d+|\)): error: .*")
-_CRASH = re.compile(
-    r"(?mi)^(?![ \t%#/]).*(?:Stack dump|Please (?:submit a bug report|report issues)|Segmentation fault|core dumped"
-    r"|Assertion .* failed|LLVM ERROR|UNREACHABLE executed|^Aborted).*"
-)
-_SOME_PASSES = re.compile(r"print-ir-(?:before|after)[= ]")
-_ALL_PASSES = re.compile(r"print-ir-(?:before|after)-(?:all|change)")
 
 
 @dataclass(frozen=True)
@@ -45,9 +38,9 @@ class Misfit(IrrunError):
 
 
 def in_log(entries: Sequence[Entry], request: Request) -> FoundPass:
-    end = next((index for index, each in enumerate(entries) if each.dump and each.dump.failed), len(entries))
-    complete = _shows_every_pass(entries)
-    snapshots = snapshots_of(entries[:end], complete=complete)
+    end = next((index for index, each in enumerate(entries) if each.failed), len(entries))
+    complete = shows_every_pass(entries)
+    snapshots = snapshots_of(entries[:end], complete=complete, runs=has_kernels)
     stopped = _failed(entries, end, request) if end < len(entries) else _ended(entries, complete, request)
     try:
         found = _earliest(snapshots, request)
@@ -80,9 +73,8 @@ def in_folder(modules: Sequence[Module], request: Request) -> FoundPass:
         if module.label in misfits and not any(results.values()):
             results[module.label] = _in_module(module, Request(tolerance=request.tolerance))
     label, found = min(results.items(), key=lambda item: (not item[1], *_severity(item[1]), not item[1].suspects))
-    others = f" Nor was a fault seen in the other {len(results) - 1}." * (
-        not found.outcome._failed and len(results) > 1
-    )
+    is_clean = not failure_of(found.outcome) and len(results) > 1
+    others = f" Nor was a fault seen in the other {len(results) - 1}." if is_clean else ""
     return replace(found, reason=f"In {label}: {found.reason}{others}")
 
 
@@ -90,7 +82,7 @@ def _in_module(module: Module, request: Request) -> FoundPass:
     found = _earliest(module.snapshots(), request)
     if not module.steps:
         return replace(found, reason=f"{found.reason} Add --xla_dump_hlo_pass_re=.* to have each pass dumped.")
-    if not found.outcome._failed and module.next_pass and module.first:
+    if not failure_of(found.outcome) and module.next_pass and module.first:
         reason = (
             f"{found.reason} The dumps end before the compile does, with {module.next_pass} due next. They do not show "
             "whether that pass stopped it or a later one; find_pass on the program itself can tell."
@@ -121,7 +113,7 @@ def _earliest(snapshots: Sequence[Snapshot], request: Request) -> FoundPass:
 
 def _severity(found: FoundPass) -> tuple[bool, bool]:
     """Failures sort first, then what is not known."""
-    return not found.outcome._failed, found.outcome.ok
+    return not failure_of(found.outcome), found.outcome.ok
 
 
 def _bound(programs: Mapping[str, Program], request: Request) -> dict[str, Program]:
@@ -138,12 +130,15 @@ def _bound(programs: Mapping[str, Program], request: Request) -> dict[str, Progr
 
 
 def _follow(snapshots: Sequence[Snapshot], start: int, name: str, program: Program, request: Request) -> Narrowed:
-    # XLA renames its entry computation, but has only one.
-    judge = Judge(program, None if program.format == "hlo" else name, request.tolerance)
+    judge = Judge(program, name if format_of(program).names_entry else None, request.tolerance)
     narrowed = first_wrong(snapshots, judge, start)
-    if narrowed.found.outcome._failed or not (judge.failed_checks or program.problems):
+    if failure_of(narrowed.found.outcome) or not (judge.failed_checks or program.problems):
         return narrowed
-    outcome = failed_checks(judge.failed_checks) if judge.failed_checks else Outcome("compile", program.problems[0])
+    outcome = (
+        failed_checks(judge.failed_checks)
+        if judge.failed_checks
+        else failed(Failure("compile", "verification"), program.problems[0])
+    )
     by, place = snapshots[start].by, snapshots[start].place
     reason = "The program is already broken in the first dump" + (
         f", after {by}. Whether it was right before that is not in the log; add --mlir-print-ir-before-all."
@@ -153,22 +148,15 @@ def _follow(snapshots: Sequence[Snapshot], start: int, name: str, program: Progr
     return Narrowed(FoundPass(None, reason, outcome, None, program, names([by]), _place=place), len(snapshots))
 
 
-def _shows_every_pass(entries: Sequence[Entry]) -> bool:
-    """Unless the log quotes its command line, dumps of a single pass suggest that only that one was asked for."""
-    if _SOME_PASSES.search(entries[0].text) or _ALL_PASSES.search(entries[0].text):
-        return bool(_ALL_PASSES.search(entries[0].text))
-    return len(names(each.name for each in entries)) > 1
-
-
 def _failed(entries: Sequence[Entry], position: int, request: Request) -> FoundPass:
     """The first dump that is marked as failed is the innermost: the passes around it fail because it did."""
     entry = entries[position]
-    errors = _ERROR.findall(entries[position - 1].text) or [e for each in entries for e in _ERROR.findall(each.text)]
+    errors = entries[position - 1].errors or [e for each in entries for e in each.errors]
     message = errors[0] if errors else f"{entry.name} failed."
     outcome = failed(diagnostics.of_tool("compile", "", message), message)
     after = entry.program(request.entry)
     before = None
-    if after and (snapshots := snapshots_of(entries[:position], complete=True)):
+    if after and (snapshots := snapshots_of(entries[:position], complete=True, runs=has_kernels)):
         try:
             before = snapshots[-1].program(after.entry.name)
         except IrrunError:
@@ -184,14 +172,14 @@ def _failed(entries: Sequence[Entry], position: int, request: Request) -> FoundP
 
 def _ended(entries: Sequence[Entry], complete: bool, request: Request) -> FoundPass | None:
     """A crash leaves no dump, and nor does an error unless dumps after passes were asked for."""
-    crash, error = (pattern.search(entries[-1].text) for pattern in (_CRASH, _ERROR))
-    if not (sign := crash or error):
+    crash = entries[-1].crash
+    if not (sign := crash or next(iter(entries[-1].errors), "")):
         return None
     stage = "crash" if crash else "compile"
-    outcome = failed(Failure(stage, identity=diagnostics.mask(sign[0])), sign[0])
+    outcome = failed(Failure(stage, identity=diagnostics.mask(sign)), sign)
     last = entries[-1]
     before = _given(last.program(request.entry), request)
-    has_afters = any(each.dump and not each.is_before for each in entries)
+    has_afters = any(each.header and not each.is_before for each in entries)
     if last.is_before and (complete or has_afters) and unfinished(entries) is last:
         return FoundPass(last.name, "The log ends inside this pass, with the failure.", outcome, before, _place=last)
     reason = (

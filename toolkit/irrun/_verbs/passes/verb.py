@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..._compilers.backend import Backend, resolve
+from ..._compilers.backend import Backend, tolerance_of
+from ..._compilers.compiler import Passes
+from ..._compilers.passes import declared
+from ..._compilers.passes.found import FoundPass
+from ..._compilers.passes.live import Live
+from ..._compilers.registry import resolve
+from ..._compilers.session import Session
+from ..._formats.dumps.read import saved_dumps
 from ..._formats.inputs import normalize_args
 from ..._formats.load import load
+from ..._judge.outcome import failure_of
 from ..._judge.tolerance import Tolerance
-from ..._runner.outcome import FAILED_CHECK
-from ..._runner.session import Session
 from ..._support.errors import IrrunError
 from ..._support.files import explained
 from ..._support.scratch import ADVICE, scratch_folder
-from . import inductor, iree, onnxruntime, saved, stablehlo_opt, xla
-from .dump_files import saved_dumps
-from .found import FoundPass
-from .live import Live
-
-_SEARCHES: dict[str, Callable[[Live], FoundPass]] = {
-    "inductor": inductor.search,
-    "iree": iree.search,
-    "onnxruntime": onnxruntime.search,
-    "stablehlo-opt": stablehlo_opt.search,
-    "xla": xla.search,
-}
+from . import saved
 
 
 def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> FoundPass:
@@ -38,30 +32,31 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
     modules, entries = saved_dumps(source)
     if modules:
         return replace(saved.in_folder(modules, _request(args, backend, **options)), _dumps=modules)
-    is_one_program = len(entries) == 2 and not any(each.dump and each.dump.failed for each in entries)
+    is_one_program = len(entries) == 2 and not any(each.failed for each in entries)
     if len(entries) > 1 and not (is_one_program and backend is not None):
         return replace(saved.in_log(entries, _request(args, backend, **options)), _dumps=entries)
 
     program = load(source, args, **options)
-    chosen = resolve(backend, program)
     with (
-        Session(chosen, program) as session,
+        Session(resolve(backend, program), program) as session,
         scratch_folder() as scratch,
         explained(f"Cannot keep the compiler's dumps in {scratch}", ADVICE),
     ):
-        live = Live(session, program, scratch)
-        search = None if chosen._function else _SEARCHES.get(chosen._recipe.name)
-        if search is stablehlo_opt.search:  # A pass may be at fault though irrun cannot run what the last one leaves.
-            return stablehlo_opt.search(live)
-        if not live.outcome._failed or live.outcome.fingerprint == FAILED_CHECK:  # The engine sees no fault to follow.
-            return FoundPass(None, live.outcome.message, live.outcome)
-        if search is None:
-            return live.unnamed(
-                f"irrun cannot look into the passes of {chosen.name}. If it can dump them, pass the log."
-            )
-        if live.outcome.stage == "convert":
-            return live.unnamed(f"The conversion for {chosen.name} fails, before any of its passes runs.")
-        return search(live)
+        return _search(Live(session, program, scratch))
+
+
+def _search(live: Live) -> FoundPass:
+    name, passes = live.session.backend.name, live.session.compiler.passes
+    if live.session.compiler.rewritten and callable(passes):
+        return passes(live)  # A pass may be at fault though irrun cannot run what the last one leaves.
+    failure = failure_of(live.outcome)
+    if failure is None or failure.is_own_check:  # The engine sees no fault to follow.
+        return FoundPass(None, live.outcome.message, live.outcome)
+    if passes is None:
+        return live.unnamed(f"irrun cannot look into the passes of {name}. If it can dump them, pass the log.")
+    if failure.stage == "convert":
+        return live.unnamed(f"The conversion for {name} fails, before any of its passes runs.")
+    return declared.search(live, passes) if isinstance(passes, Passes) else passes(live)
 
 
 def _request(
@@ -71,5 +66,5 @@ def _request(
         raise IrrunError(f"{unused[0]}= does not apply to saved dumps.")
     if not isinstance(entry, str | None):
         raise IrrunError(f"For saved dumps, entry= names a function or an XLA module; not {entry!r}.")
-    tolerance = backend._tolerance if isinstance(backend, Backend) else Tolerance()
+    tolerance = tolerance_of(backend) if isinstance(backend, Backend) else Tolerance()
     return saved.Request(normalize_args(args, raw=True), kwargs, entry and entry.lstrip("@"), tolerance)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from ..._runner.outcome import UNKNOWN
+from ..._judge.failure import Failure
+from ..._judge.outcome import UNKNOWN
 
 PASSES = "ok"
 _MOST_BLIND = 6  # Tries among releases whose nearest known neighbours were all skipped.
@@ -16,7 +17,7 @@ _MOST_WITNESSES = 2  # Tries to see a failure a second time.
 
 @dataclass
 class Gallop:
-    """`seen` has, in the order tried, `PASSES`, `UNKNOWN`, a fingerprint, or None for an unusable release.
+    """`seen` has, in the order tried, `PASSES`, `UNKNOWN`, a failure, or None for an unusable release.
 
     With `ends_first`, the range is the user's own, so its ends are likely to differ.
     """
@@ -24,22 +25,23 @@ class Gallop:
     count: int
     start: int
     ends_first: bool = False
-    wanted: str | None = None
-    seen: dict[int, str | None] = field(default_factory=dict)
+    wanted: Failure | None = None
+    seen: dict[int, Failure | str | None] = field(default_factory=dict)
 
     @property
-    def failure(self) -> str | None:
+    def failure(self) -> Failure | None:
         """The failure to follow: the one asked for, else the one at the start, else the one met most often."""
-        if self.wanted or self._first not in (None, PASSES, UNKNOWN):
-            return self.wanted or self._first
-        failures = Counter(each for each in self.seen.values() if each not in (None, PASSES, UNKNOWN))
+        for chosen in (self.wanted, self._first):
+            if isinstance(chosen, Failure):
+                return chosen
+        failures = Counter(each for each in self.seen.values() if isinstance(each, Failure))
         return failures.most_common(1)[0][0] if failures else None
 
     @property
     def verdicts(self) -> dict[int, bool]:
         """Whether each release is good, in order, without those that are skipped."""
         # Results that could not be judged show any failure to be gone but a wrong result.
-        good = {PASSES} if (self.failure or "").startswith("mismatch") else {PASSES, UNKNOWN}
+        good = {PASSES} if self.failure and self.failure.stage == "mismatch" else {PASSES, UNKNOWN}
         telling = {*good, self.failure} - {None}
         return {position: each in good for position, each in sorted(self.seen.items()) if each in telling}
 
@@ -72,7 +74,7 @@ class Gallop:
                 return
 
     @property
-    def _first(self) -> str | None:
+    def _first(self) -> Failure | str | None:
         return self.seen.get(self.start)
 
     def _outwards(self) -> int | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 from packaging.version import Version
 
-from ..._runner.outcome import UNKNOWN, Outcome
+from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
 from .gallop import Gallop
 from .versions import name_at
 
@@ -47,16 +47,16 @@ class ReleaseFinding:
             outcome = attempt.outcome
             verdict = "skipped" if position not in verdicts else "good" if verdicts[position] else "bad"
             stage, fingerprint = ("", "") if outcome is None else (outcome.stage, outcome.fingerprint)
-            message = attempt.reason if outcome is None else outcome._headline()
+            message = attempt.reason if outcome is None else first_line(outcome)
             if verdict == "skipped":
-                if outcome is not None and outcome._failed:
+                if failure_of(outcome):
                     message = f"fails differently, at stage {stage}: {message}"
                 self.skipped[versions[position]] = message
             rows.append((versions[position], verdict, stage, message, fingerprint, attempt.seconds, attempt.python))
         columns = ["version", "verdict", "stage", "message", "fingerprint", "seconds", "python"]
         self.table = pd.DataFrame(rows, columns=columns)
         others = (each.outcome for at, each in attempts.items() if at not in verdicts)
-        self._fails_otherwise = any(each is not None and each._failed for each in others)
+        self._fails_otherwise = any(map(failure_of, others))
         self._is_unknown = self.outcome is None and bool((self.table["stage"] == UNKNOWN).any())
         self._between = self.versions[change[0] + 1 : change[1]] if change else []
 
@@ -101,3 +101,8 @@ class ReleaseFinding:
         style = self.table[["version", "verdict", "stage", "message"]].style.format(escape="html").hide(axis="index")
         style = style.set_table_styles([{"selector": "th, td", "props": [("text-align", "left")]}])
         return f"<p>{html.escape(self.summary)}</p>{style.to_html()}"
+
+
+def is_judged(finding: ReleaseFinding) -> bool:
+    """Whether some release was seen to pass or to fail."""
+    return len(finding.skipped) < len(finding.table) and not finding._is_unknown

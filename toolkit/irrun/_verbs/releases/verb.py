@@ -10,13 +10,15 @@ from typing import Any
 
 from packaging.version import Version
 
-from ..._compilers.backend import Backend, resolve
+from ..._compilers.backend import Backend, function_of
+from ..._compilers.registry import resolve
+from ..._compilers.session import Session
 from ..._formats.load import load
 from ..._graph.program import Program
-from ..._judge.outcome import UNKNOWN, Outcome, failure_of
+from ..._judge.failure import Failure
+from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
 from ..._runner import environments, process
-from ..._runner.fingerprint import headline
-from ..._runner.session import Session
+from ..._runner.diagnostics import headline
 from ..._search.progress import Printer, Progress
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
@@ -54,7 +56,8 @@ def find_release(
     installed = None if chosen.requires else _installed(package, python)
     own = installed or releases.pinned(package, chosen.requires)
     listed = releases.in_order(package, given or [*releases.published(package, python), *filter(None, [own])])
-    search = Gallop(len(listed), listed.index(own) if own in listed else len(listed) - 1, bool(given), fingerprint)
+    start = listed.index(own) if own in listed else len(listed) - 1
+    search = Gallop(len(listed), start, bool(given), Failure.read(fingerprint) if fingerprint else None)
 
     tell = progress if callable(progress) else Printer() if progress else lambda _: None
     started = time.monotonic()
@@ -65,7 +68,9 @@ def find_release(
         tell(Progress(f"trying {name} {version}", len(attempts), time.monotonic() - started))
         requires = () if version == installed else releases.requirements(package, version, chosen.requires)
         attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), name)
-        search.seen[position] = None if attempt.outcome is None else attempt.outcome.fingerprint
+        search.seen[position] = (
+            None if attempt.outcome is None else failure_of(attempt.outcome) or attempt.outcome.stage
+        )
     finding = ReleaseFinding(package, list(map(str, listed)), search, attempts)
     tell(Progress(finding.summary, len(attempts), time.monotonic() - started, final=True))
     return finding
@@ -73,7 +78,7 @@ def find_release(
 
 def _installed(package: str, python: str) -> Version | None:
     """A pre-release or a build of one's own counts too, but `2.13.0+cpu` is the release 2.13.0."""
-    present = environments.installed(python, lambda: None)
+    present = environments.installed(python)
     facts = next(filter(None, map(present.get, releases.names_of(package)[::-1])), None)
     version = releases.parsed(facts[0]) if facts else None
     return version and Version(version.public)
@@ -84,15 +89,15 @@ def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
     outcome, reason, python = None, "", ""
     with Session(backend, program) as session:
         try:
-            python = str(session.python)
+            python = str(session.runner.python)
             outcome = session.check(program)
         except NoRoom:
             raise
         except IrrunError as error:
             reason = f"{'cannot be used' if python else 'does not install'}: {_cause(str(error))}"
         if outcome is not None and _is_other_interface(outcome, backend):
-            reason = f"has an interface that irrun does not know: {outcome._headline()}"
-        elif outcome is not None and outcome._failed and (cause := _import_failure(outcome, package, python)):
+            reason = f"has an interface that irrun does not know: {first_line(outcome)}"
+        elif outcome is not None and failure_of(outcome) and (cause := _import_failure(outcome, package, python)):
             reason = f"cannot be imported: {cause}"
         if backend.requires:
             session.kill()  # No release is tried twice, and a warm worker would keep its environment in use.
@@ -102,17 +107,18 @@ def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
 def _is_other_interface(outcome: Outcome, backend: Backend) -> bool:
     """Whether irrun's own lines called something that this release lacks."""
     cause = failure.cause if (failure := failure_of(outcome)) else None
-    if cause is None or backend._function:
+    if cause is None or function_of(backend):
         return False
     return cause.file == "<backend>" and cause.types[0] in ("AttributeError", "TypeError")
 
 
 def _import_failure(outcome: Outcome, package: str, python: str) -> str:
     """A function or a command imports the package only as it compiles, where that would pass for the bug."""
-    if outcome._cause and "ImportError" in outcome._cause["types"]:
-        return outcome._headline()
+    failure = failure_of(outcome)
+    if failure and failure.cause and "ImportError" in failure.cause.types:
+        return first_line(outcome)
     argv = [python, "-c", _IMPORT, package]
-    status, log = process.run(argv, environments.variables(python), lambda: None, timeout=300)
+    status, log = process.run(argv, environments.variables(python), timeout=300)
     return (log.strip().splitlines() or [f"exit status {status}"])[-1][:400] if status else ""
 
 

@@ -56,7 +56,7 @@ def checked(versions: Any) -> list[Version]:
 def published(package: str, python: str) -> list[Version]:
     """The releases that pip offers for this Python, under any of the package's names."""
     if python != sys.executable or not installing.has_modern_pip():
-        python = environments.build(python, ["pip"], [], lambda: None)
+        python = environments.build(python, ["pip"], [])
     found = []
     for name in names_of(package):
         try:
@@ -71,7 +71,7 @@ def _offered(package: str, python: str) -> list[Version]:
     """Pre-releases only if there are no others."""
     for more in ([], ["--pre"]):
         argv = [python, "-m", "pip", "index", "versions", "--no-input", "--disable-pip-version-check", *more, package]
-        _, log = process.run(argv, environments.variables(python), lambda: None)
+        _, log = process.run(argv, environments.variables(python))
         if listed := re.search(r"^Available versions: (.+)", log, re.MULTILINE):
             return [version for text in listed[1].split(",") if (version := parsed(text))]
     ending = "\n".join(log.strip().splitlines()[-5:])

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..._formats.dumps.model import Snapshot
+from ..._formats.dumps.xla import Module, modules_in
 from ..._formats.source import listed
+from ..._judge.outcome import failure_of
 from ..._support.errors import IrrunError
 from ..._support.files import remove
-from ..._support.scratch import require_room
-from .found import FoundPass
-from .history import first_wrong, names
-from .live import Live
-from .verdicts import Snapshot
-from .xla_dump import Module, modules_in
+from ..passes.found import FoundPass
+from ..passes.history import first_wrong, names
+from ..passes.live import Live
+from .steps import DISABLE, without_pass
 
-_DISABLE = "xla_disable_hlo_passes"
 _VERIFIER = re.compile(r"(?:Failed after |during context \[)([\w-]+)")
 _LONGEST_WITH_CONSTANTS = 5_000_000  # Characters of the program. Every dump repeats its constants.
 
@@ -40,12 +40,12 @@ def search(live: Live) -> FoundPass:
     found = narrowed.found
     if found and live.is_explained_by(found):
         return replace(found, outcome=live.outcome)
-    if found.outcome._failed and narrowed.right == 0 and not found.suspects:
+    if failure_of(found.outcome) and narrowed.right == 0 and not found.suspects:
         reason = "The program is already wrong before the first pass, as it was translated to HLO."
         return replace(found, reason=reason, outcome=live.outcome)
 
     # A pass may leave right HLO that XLA then makes wrong code for. Those before it may only prepare the ground.
-    suspects = found.suspects if found.outcome._failed else names(each.by for each in snapshots)
+    suspects = found.suspects if failure_of(found.outcome) else names(each.by for each in snapshots)
     cures = [name for name in suspects if _is_cured(live, name)]
     is_cleared = found.outcome.ok and not narrowed.open and not live.judge.blind
     seen = (
@@ -56,7 +56,7 @@ def search(live: Live) -> FoundPass:
     position = max(index for index, each in enumerate(snapshots) if each.by == cures[-1])
     before, after = (live.judge.shown(each) for each in snapshots[position - 1 : position + 1])
     also = f" So does disabling {listed(cures[:-1])}, earlier in the pipeline." * (len(cures) > 1)
-    return FoundPass(cures[-1], f"--{_DISABLE}={cures[-1]} cures it.{also} {seen}", live.outcome, before, after)
+    return FoundPass(cures[-1], f"--{DISABLE}={cures[-1]} cures it.{also} {seen}", live.outcome, before, after)
 
 
 def _stopped(live: Live, module: Module) -> FoundPass:
@@ -69,7 +69,7 @@ def _stopped(live: Live, module: Module) -> FoundPass:
     if blamed or not name:
         return live.unnamed(f"XLA stops outside its HLO passes, after {module.passes[-1].after}.")
     if _is_cured(live, name):
-        reason = f"XLA enters this pass and never leaves it, and --{_DISABLE}={name} cures that."
+        reason = f"XLA enters this pass and never leaves it, and --{DISABLE}={name} cures that."
     elif live.outcome.stage == "timeout":
         return live.unnamed(f"XLA ran out of time in {name}, but disabling that does not cure it.", [name])
     else:
@@ -80,10 +80,7 @@ def _stopped(live: Live, module: Module) -> FoundPass:
 def _dumped(live: Live, pattern: str, *more: str) -> Module | None:
     folder = Path(tempfile.mkdtemp(dir=live.scratch))
     flags = [*live.option("xla_flags"), f"--xla_dump_to={folder}", f"--xla_dump_hlo_pass_re={pattern}", *more]
-    with live.session_with(xla_flags=flags) as session:
-        session.on_retry = lambda: remove(folder)
-        session.evaluate(live.program, live.steps_until(["run"], xla_flags=flags), "None")
-    require_room()  # Dumps that a full disk cut short would get a pass blamed.
+    live.compile(lambda: remove(folder), xla_flags=flags)
     return next(iter(modules_in(folder)), None)
 
 
@@ -94,9 +91,7 @@ def _has_holes(live: Live, snapshots: Sequence[Snapshot]) -> bool:
 
 
 def _is_cured(live: Live, name: str) -> bool:
-    flags = live.option("xla_flags")
-    disabled = [flag.partition("=")[2] for flag in flags if flag.lstrip("-").startswith(f"{_DISABLE}=")]
     try:
-        return live.is_cured(xla_flags=[*flags, f"--{_DISABLE}={','.join(filter(None, [*disabled[-1:], name]))}"])
+        return live.is_cured(xla_flags=without_pass(live.option("xla_flags"), name))
     except IrrunError:
         return False

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..._engine.evaluator import Check, Evaluator
 from ..._engine.executors import engine_for
 from ..._engine.witness import Lenient
-from ..._formats.inputs import arguments_of, checked_args
-from ..._formats.source import Document, listed
+from ..._formats.dumps.model import Snapshot, Unknown, elided_uses
+from ..._formats.inputs import checked_args
+from ..._formats.source import listed
 from ..._graph.checks import checks_itself
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive
 from ..._graph.types import leaves
 from ..._judge import outcome as outcomes
 from ..._judge.failure import Failure
@@ -22,43 +22,12 @@ from ..._judge.outcome import Outcome, failed
 from ..._judge.reference import Reference
 from ..._judge.tolerance import Tolerance
 from ..._support.errors import IrrunError
-from .stand_ins import align, parts_played
 
 RIGHT = Outcome("ok")
 
 
-class Unknown(IrrunError):
-    """A snapshot cannot be judged. That says nothing against the pass that made it."""
-
-
 class OtherConstants(Unknown):
     """Its results differ, but so may the constants that were left out of it."""
-
-
-@dataclass(eq=False)
-class Snapshot:
-    """The program at one point of a pipeline. `read` parses it, and is called only if it is looked at.
-
-    `by` names the pass that made it from the snapshot before. Without `alone`, others may have run in between.
-    """
-
-    by: str
-    read: Callable[[], Document]
-    alone: bool = True
-    is_source: bool = False  # The caller's own program, whose stand-ins must stay as they are.
-    place: Any = None  # The log's entry, or the file, that it comes from.
-
-    @cached_property
-    def document(self) -> Document:
-        return self.read()
-
-    def program(self, entry: str | None) -> Program:
-        entries = self.document.entries
-        name = entry or ("main" if "main" in entries else entries[0])
-        if name not in self.document.functions:
-            raise Unknown(f"It has no function {name}.")
-        program = self.document.build(name)
-        return program if self.is_source else align(program)
 
 
 class Judge:
@@ -76,7 +45,7 @@ class Judge:
         self.blind = ""  # Why no numbers are compared, if none are.
         self.gap = ""  # A sentence on the results that are not compared, if only some are.
         try:
-            self._reference = reference = Reference(replace(original, _args=self._args), ())
+            self._reference = reference = Reference(derive(original, args=self._args), ())
             if reference.failed and len(reference.unknown) == len(reference.expected):
                 node, cause = next(iter(reference.failed.items()))
                 raise Unknown(f"The engine cannot run {node.op}: {cause}")
@@ -106,7 +75,7 @@ class Judge:
             raise Unknown("Its results have other types than the original's.")
         if not wrong and len(failed_checks) <= len(self.failed_checks):
             return RIGHT
-        if program.missing if self._filled else parts_played(program) != parts_played(self.original):
+        if program.missing if self._filled else elided_uses(program) != elided_uses(self.original):
             raise OtherConstants
         outcome = failed(Failure.of_wrong(*wrong)) if wrong else outcomes.failed_checks(failed_checks)
         return replace(outcome, inputs_generated=self.original.inputs_generated)
@@ -141,7 +110,7 @@ def holding(program: Program, original: Program) -> Program:
         args = _fitted(program, arguments_of(original))
     except IrrunError:
         return replace(program, inputs_generated=bool(program.entry.inputs))
-    return replace(program, _args=args, inputs_generated=original.inputs_generated)
+    return replace(derive(program, args=args), inputs_generated=original.inputs_generated)
 
 
 def _fitted(program: Program, args: Sequence[Any]) -> tuple[Any, ...]:

@@ -6,20 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._compilers.backend import Backend
 from .._engine.evaluator import Check
-from .._formats.inputs import arguments_of
 from .._formats.source import listed
 from .._graph.checks import checks_itself
 from .._graph.program import Program
-from .._graph.types import type_of
-from .._judge.effects import Effects, wrong_effects
-from .._judge.failure import Failure
-from .._judge.opinions import tensors_in
-from .._judge.outcome import Outcome, failed, failed_checks, noted, unknown
-from .._judge.own_checks import checked
-from .._judge.reference import Judgement, Reference, Watch
 from .._support.text import count
+from .effects import Effects, wrong_effects
+from .failure import Failure
+from .outcome import Outcome, failed, failed_checks, noted, unknown
+from .own_checks import checked
+from .reference import Judgement, Reference, Watch
+from .tolerance import Tolerance
 
 _MOST_LISTED = 6
 _EXCUSES = {
@@ -32,26 +29,29 @@ _EXCUSES = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """`program` is as the user has it, with its checks, and `reference` is for what the backend was given.
+    """Judges the results that the backend `name` gave.
 
+    `program` is as the user has it, with its checks, and `reference` is for what the backend was given.
     `watch` gives the values of a second run with all of them exposed, if there can be one. `unseen` are sentences on
     the results that this backend does not give.
     """
 
     program: Program
     reference: Reference
-    backend: Backend
+    name: str
+    tolerance: Tolerance
+    narrows: bool
     watch: Watch
     unseen: Sequence[str] = ()
 
     def on(self, results: Sequence[Any], effects: Effects) -> Outcome:
-        reference, backend = self.reference, self.backend
+        reference = self.reference
         if len(results) != len(reference.expected):
             if reference.failed:
-                return unknown(f"{backend.name} ran the program. {not_compared(reference, 'Its results')}")
+                return unknown(f"{self.name} ran the program. {not_compared(reference, 'Its results')}")
             actual = len(results) - len(reference.state)
             return failed(Failure("mismatch", "count"), f"expected {reference.output_count} output(s), actual {actual}")
-        found = reference.judge(results, backend._tolerance, backend._recipe.narrows, self.watch)
+        found = reference.judge(results, self.tolerance, self.narrows, self.watch)
         wrong = (*found.wrong, *wrong_effects(effects, results, reference))
         unjudged = reference.unknown | {each.position for each in found.open}
         if wrong:
@@ -68,7 +68,7 @@ class Verdict:
 
     def _without_wrong(self, found: Judgement, results: Sequence[Any], unjudged: set[int]) -> tuple[Outcome, set[int]]:
         """The outcome where no result is seen to differ, and those that the program's own checks leave unjudged too."""
-        reference, name, gaps = self.reference, self.backend.name, list(self.unseen)
+        reference, name, gaps = self.reference, self.name, list(self.unseen)
         if checks_itself(self.program):
             own = checked(self.program, self._by_name(results))
             if own.failed:
@@ -123,17 +123,6 @@ class Verdict:
 
     def _labels(self, positions: set[int]) -> str:
         return listed([self.reference.label(position) for position in sorted(positions)], _MOST_LISTED)
-
-
-def tried(program: Program, backend: Backend, has_run: bool) -> tuple[str, ...]:
-    """The route and the call, for `Outcome.covered`."""
-    source = "the exported graph" if program.format == "aten" else f"the {program.format} program"
-    sizes = [str(type_of(each)) for each in tensors_in(arguments_of(program)) if hasattr(each, "shape")]
-    inputs = f"{'generated ' * program.inputs_generated}{listed(sizes, _MOST_LISTED)}" if sizes else "no inputs"
-    call = f"one forward call on {inputs}" if has_run else f"no call, only a compile for {inputs}"
-    has_grad = backend.options.get("grad") and backend._function is None
-    mode = [f"gradients {'enabled' if has_grad else 'off'}, no backward pass"] * (program.format == "aten")
-    return f"{source} on {backend.name}", call, *mode
 
 
 def not_compared(reference: Reference, what: str) -> str:

@@ -12,13 +12,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..._compilers.compiler import Steps
 from ..._graph.program import Program
-from ..._runner.outcome import Outcome
-from ..._runner.session import Session
+from ..._judge.outcome import Outcome, clears
 from ..._support.scratch import require_room
-from .found import FoundPass
-from .live import Live
+from ..compiler import Step
+from ..passes.found import FoundPass
+from ..passes.live import Live
 
 _LIST = """\
 from torch._inductor.compiler_bisector import BACKENDS
@@ -47,7 +46,7 @@ _STAGES = {
 
 
 def search(live: Live) -> FoundPass:
-    ladder, outcome = live.session.evaluate(live.program, [("compile", _LIST)])
+    ladder, outcome = live.session.evaluate(live.program, [Step("compile", _LIST)])
     if not outcome.ok:
         return live.unnamed("This release of torch has no CompilerBisector.")
     right = ""
@@ -55,7 +54,7 @@ def search(live: Live) -> FoundPass:
         if backend.endswith("crossref"):  # It only checks fake tensors, and has failures of its own.
             continue
         outcome, applied = _compile(live, backend)
-        if outcome._clears(live.outcome):
+        if clears(outcome, live.outcome):
             right = f"It is right with backend={backend!r}. "
         elif outcome.stage == live.outcome.stage or backend == "inductor":
             found = next(filter(None, (_in_subsystem(live, backend, each, applied) for each in subsystems)), None)
@@ -79,9 +78,9 @@ def _in_subsystem(live: Live, backend: str, subsystem: dict[str, Any], applied: 
     def up_to(last: int) -> Outcome:
         return _compile(live, backend, name, last)[0]
 
-    if not steps or not up_to(-1)._clears(live.outcome):
+    if not steps or not clears(up_to(-1), live.outcome):
         return None
-    last = bisect.bisect_left(range(len(steps) - 1), True, key=lambda index: not up_to(index)._clears(live.outcome))
+    last = bisect.bisect_left(range(len(steps) - 1), True, key=lambda index: not clears(up_to(index), live.outcome))
     reason = (
         f"Disabling this part of {backend} cures it. The program is right up to its step {steps[last]} "
         f"(number {last} of {len(steps)}, from 0) and wrong with it."
@@ -97,17 +96,17 @@ def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tu
     variables = {"TORCH_BISECT_BACKEND": backend, "TORCH_BISECT_SUBSYSTEM": subsystem, "TORCH_BISECT_MAX": str(last)}
     switch = _SWITCH.format(variables=variables, record=str(record))
 
-    def steps(program: Program, **options: Any) -> Steps:
-        return [("prepare", switch), *chosen._recipe.steps(program, **options)]
+    def steps(program: Program, **options: Any) -> list[Step]:
+        return [Step("prepare", switch), *live.session.compiler.steps(program, **options)]
 
     # A worker that starts with this variable has the bisector on, and is never shared with an ordinary compile.
-    recipe = replace(chosen._recipe, steps=steps, environ=lambda **_: {"TORCH_BISECT_BACKEND": "inductor"})
+    compiler = replace(live.session.compiler, steps=steps, environ=lambda **_: {"TORCH_BISECT_BACKEND": "inductor"})
     options = {
         name: value for name, value in chosen.options.items() if backend == "inductor" or name not in ("config", "mode")
     }
     record.write_text("")
-    with Session(replace(chosen, options=options, _recipe=recipe), live.program, live.session.poll) as session:
-        session.on_retry = lambda: record.write_text("")
+    with live.session.variant(replace(chosen, options=options, _compiler=compiler)) as session:
+        session.runner.on_retry = lambda: record.write_text("")
         outcome = session.check(live.program)
     require_room()
     return outcome, [json.loads(line) for line in record.read_text().splitlines()]

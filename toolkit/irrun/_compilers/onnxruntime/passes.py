@@ -8,18 +8,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
-from ..._compilers.backend import resolve
-from ..._formats.inputs import arguments_of
-from ..._formats.load import load
+from ..._formats.load import read
 from ..._formats.source import listed
-from ..._graph.program import Program
-from ..._runner.outcome import Outcome
-from ..._runner.session import Session
+from ..._graph.program import Program, arguments_of
+from ..._judge.outcome import Outcome, clears
 from ..._support.errors import IrrunError
-from .found import FoundPass
-from .history import names
-from .live import Live
-from .verdicts import holding
+from ..backend import for_format
+from ..compiler import Step
+from ..passes.found import FoundPass
+from ..passes.history import names
+from ..passes.live import Live
+from ..passes.verdicts import holding
 
 # The log names every transformer, but not the rewrite rules inside these two. A rule that is missing here is still
 # found, under the name of its transformer.
@@ -84,7 +83,7 @@ def _among_optimizers(live: Live) -> FoundPass:
     after, log = _optimized(live, all_but(needed))
     name = suspects[0] if len(suspects) == 1 else _last_to_act(suspects, log)
     cures = name is not None and live.is_cured(disabled_optimizers=without([name]))
-    if name is None or not (cures or only(needed - {name})._clears(live.outcome)):
+    if name is None or not (cures or clears(only(needed - {name}), live.outcome)):
         return live.unnamed(f"It takes {listed(suspects)} to fail so, but no one of them was shown to.", suspects)
     others = listed([each for each in suspects if each != name])
     reason = f"It fails with only this optimizer enabled{f', and {others} before it' if others else ''}. " + (
@@ -95,7 +94,7 @@ def _among_optimizers(live: Live) -> FoundPass:
 
 def _optimizers(live: Live) -> list[str]:
     """In their order, from the log of a model that none of them fails on. Unknown names would be ignored silently."""
-    program = load(_HARMLESS)
+    program = read(_HARMLESS)
     with _on_onnx(live, program).session as session:
         _, log = _optimized(Live(session, program, live.scratch), [])
     transformers = names(event[1] or event[2] for event in _EVENT.finditer(log))
@@ -106,12 +105,11 @@ def _optimized(live: Live, disabled: list[str]) -> tuple[Program | None, str]:
     """The model as the optimizers leave it, if they finish; and their log."""
     path = live.scratch / "optimized.onnx"
     path.unlink(missing_ok=True)
-    *steps, (stage, code) = live.steps_until(["run"], disabled_optimizers=disabled)
-    options, _, rest = code.partition("\n")
+    *steps, load = live.steps_until("run", disabled_optimizers=disabled)
     verbose = f"options.log_severity_level = 0\noptions.optimized_model_filepath = {str(path)!r}"
-    _, outcome = live.session.evaluate(live.program, [*steps, (stage, f"{options}\n{verbose}\n{rest}")], "None")
+    _, outcome = live.session.evaluate(live.program, [*steps, Step("load", verbose), load], "None")
     try:
-        return holding(load(path.read_bytes()), live.program), outcome.log
+        return holding(read(path.read_bytes()), live.program), outcome.log
     except (OSError, IrrunError):
         return None, outcome.log
 
@@ -129,7 +127,7 @@ def _last_to_act(suspects: Sequence[str], log: str) -> str | None:
 def _as_onnx(live: Live) -> Live | None:
     model = live.session.lowered(live.program)
     try:
-        program = load(model, arguments_of(live.program))
+        program = read(model, arguments_of(live.program))
     except IrrunError:
         return None
     return _on_onnx(live, program)
@@ -140,6 +138,5 @@ def _on_onnx(live: Live, program: Program) -> Live:
     of_export = ("opset_version", "optimize", "grad")
     options = {name: value for name, value in backend.options.items() if name not in of_export}
     live.session.release()
-    session = Session(resolve(replace(backend, options=options), program), program, live.session.poll)
-    session.python = live.session.python  # An environment that irrun builds depends on the recipe.
+    session = live.session.variant(for_format(replace(backend, options=options, _formats=("onnx",)), "onnx"), program)
     return Live(session, program, live.scratch)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._graph.program import Program
+from ..._engine.dialects import has_kernels
+from ..._formats.dumps.mlir import Entry, entries_of, snapshots_of, unfinished
+from ..._graph.program import Program, format_of
+from ..._judge.outcome import failure_of, first_line
 from ..._support.scratch import require_room
-from .found import FoundPass
-from .history import first_wrong
-from .live import Live
-from .mlir_log import Entry, entries_of, snapshots_of, unfinished
-from .verdicts import holding
+from ..compiler import Step
+from ..passes.found import FoundPass
+from ..passes.history import first_wrong
+from ..passes.live import Live
+from ..passes.verdicts import holding
+from .steps import command
 
 _COMPILE = """\
 source = {source}
@@ -41,10 +45,10 @@ def search(live: Live) -> FoundPass:
 
 
 def _stopped(live: Live, entries: list[Entry], status: int | None) -> FoundPass:
-    failed = next((each for each in entries if each.dump and each.dump.failed), None)
+    failed = next((each for each in entries if each.failed), None)
     entry = failed or unfinished(entries)
     if entry is None:
-        where = f"after its last pass, {entries[-1].name}" if entries[-1].dump else "before its first pass"
+        where = f"after its last pass, {entries[-1].name}" if entries[-1].header else "before its first pass"
         return live.unnamed(f"iree-compile stops {where}.")
     if status is None or live.outcome.stage != ("crash" if status < 0 else "compile"):
         how = "ran out of time in" if status is None else "fails in another way, in"
@@ -53,7 +57,7 @@ def _stopped(live: Live, entries: list[Entry], status: int | None) -> FoundPass:
     entries, _ = _dumps(live, flags, _SHOWN)
     if len(entries) == 1:  # A pass that is not registered cannot be asked for by name.
         entries, _ = _dumps(live, ["--mlir-print-ir-before-all", *flags[1:]], 0)
-    end = next((index for index, each in enumerate(entries) if each.dump and each.dump.failed), len(entries))
+    end = next((index for index, each in enumerate(entries) if each.failed), len(entries))
     started = [each for each in entries[:end] if each.name == entry.name]
     before, after = (_shown(live, each) for each in (started[-1:], entries[end : end + 1]))
     reason = (
@@ -66,20 +70,20 @@ def _miscompiled(live: Live) -> FoundPass:
     """The engine can follow only the input conversion: that ends in linalg."""
     flags = ["--compile-to=input", "--mlir-print-ir-after-all", "--mlir-print-ir-after-change"]
     entries, _ = _dumps(live, flags, _JUDGED)
-    given = live.session.lowered(live.program) or live.judge.original._format.for_compiler(live.judge.original)
+    given = live.session.lowered(live.program) or format_of(live.judge.original).for_compiler(live.judge.original)
     first = replace(entries[0], text=given.decode(), file="<input>")
-    is_imported = bool(live.session.backend._recipe.lowered)
-    snapshots = [live.source] * is_imported + snapshots_of([first, *entries[1:]], complete=True)
+    is_imported = bool(live.session.compiler.lowered)
+    snapshots = [live.source] * is_imported + snapshots_of([first, *entries[1:]], complete=True, runs=has_kernels)
     narrowed = first_wrong(snapshots, live.judge)
     found = narrowed.found
     if found and live.is_explained_by(found):
         return replace(found, outcome=live.outcome)
     if found:
         reason = (
-            f"The engine finds a fault in {found.name}, but not the one that IREE shows: {found.outcome._headline()}"
+            f"The engine finds a fault in {found.name}, but not the one that IREE shows: {first_line(found.outcome)}"
         )
         return FoundPass(None, reason, live.outcome, found.before, found.after, narrowed.open)
-    if found.outcome._failed:
+    if failure_of(found.outcome):
         importer = " That may be the work of IREE's importer." * (is_imported and narrowed.right == 0)
         return replace(found, reason=found.reason + importer, outcome=live.outcome)
     if not narrowed.open or live.judge.blind:
@@ -92,15 +96,17 @@ def _miscompiled(live: Live) -> FoundPass:
 def _dumps(live: Live, flags: list[str], limit: int) -> tuple[list[Entry], int | None]:
     """What `iree-compile` prints with more flags, and its exit status, unless it ran out of time."""
     backend, log = live.session.backend, live.scratch / "iree-compile.log"
-    assert backend._recipe.command
     options = {**backend.options, "flags": [*live.option("flags"), "--mlir-disable-threading", *flags]}
-    arguments = backend._recipe.command(live.program, "-", **options)[1:-2]
-    source = backend._recipe.lowered or "model"
+    arguments = command(live.program, "-", **options)[1:-2]
+    source = live.session.compiler.lowered or "model"
     code = _COMPILE.format(source=source, elide=_ELIDE, limit=limit, log=str(log), arguments=arguments)
     log.touch()
-    status, outcome = live.session.evaluate(live.program, [*live.steps_until(["compile"]), ("compile", code)], "status")
+    status, outcome = live.session.evaluate(
+        live.program, [*live.steps_until("compile"), Step("compile", code)], "status"
+    )
     require_room()
-    return entries_of(log.read_text("utf-8", "replace"), "<iree-compile>"), status if outcome.ok else outcome._status
+    failure = failure_of(outcome)
+    return entries_of(log.read_text("utf-8", "replace"), "<iree-compile>"), failure.status if failure else status
 
 
 def _shown(live: Live, entries: list[Entry]) -> Program | None:

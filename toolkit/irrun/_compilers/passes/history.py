@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ..._formats.dumps.model import Snapshot
 from ..._formats.source import listed
-from ..._runner.outcome import Outcome, unknown
+from ..._judge.outcome import Outcome, unknown
 from ..._support.errors import IrrunError
 from .found import FoundPass
-from .verdicts import RIGHT, Judge, OtherConstants, Snapshot
+from .verdicts import RIGHT, Judge, OtherConstants
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Failures that are the machine's and not the compiler's: a process killed from outside, and a full disk."""
+"""Tell the machine's faults from the compiler's: retry what was killed from outside, and report a full disk."""
 
 from __future__ import annotations
 
@@ -31,30 +31,30 @@ _FULL = re.compile(
 _TORN_LIBRARY = re.compile(r"ImportError: (/.+/\w\w/\w{40,}(?:\.\w+)?\.so): (?:file too short|invalid ELF header)")
 
 
-def steady(ask: Callable[[bool], Reply], name: str) -> Reply:
-    """The first reply that no mishap accounts for. `ask` is told whether it is a repeat."""
-    strikes: Counter[str] = Counter()
-    while strikes.total() < _MOST_TRIES:
-        reply = ask(bool(strikes))
+def request_with_retries(ask: Callable[[bool], Reply], name: str) -> Reply:
+    """The first reply that no fault of the machine accounts for. `ask` is told whether it is a repeat."""
+    failures: Counter[str] = Counter()
+    while failures.total() < _MOST_TRIES:
+        reply = ask(bool(failures))
         status, said = _ending(reply)
         # A worker that died while it was idle, of whatever cause, has not even begun on the request.
         was_dead = reply.was_warm and reply.stage == "start" and status is not None
-        if not (was_dead or _was_killed(status, said) or _mended(said)):
+        if not (was_dead or _was_killed(status, said) or _removed_torn_library(said)):
             return reply
-        strikes[reply.stage] += 1
-        if strikes[reply.stage] == TRIES and reply.stage not in SETUP:
+        failures[reply.stage] += 1
+        if failures[reply.stage] == TRIES and reply.stage not in SETUP:
             return reply
     raise IrrunError(f"The worker for {name} was killed {_MOST_TRIES} times in a row. The system may be out of memory.")
 
 
-def steady_run(run: Callable[[], tuple[int | None, str]], name: str) -> tuple[int | None, str]:
-    """As `steady`, for the exit status and output of a script that uses a compiler."""
+def run_with_retries(run: Callable[[], tuple[int | None, str]], name: str) -> tuple[int | None, str]:
+    """As `request_with_retries`, for the exit status and output of a script that uses a compiler."""
     for _ in range(TRIES):
         status, output = run()
         if status == 0:
             return status, output
         refuse_signs_of_full_disk(status, output, name)
-        if not (_was_killed(status, output) or _mended(output)):
+        if not (_was_killed(status, output) or _removed_torn_library(output)):
             break
     return status, output
 
@@ -94,7 +94,7 @@ def _was_killed(status: int | None, said: str) -> bool:
     return status in KILLED or _CHILD_KILLED.search(said) is not None
 
 
-def _mended(said: str) -> bool:
+def _removed_torn_library(said: str) -> bool:
     """Inductor links straight into its cache. What a killed linker left there would fail every later compile."""
     if found := _TORN_LIBRARY.search(said):
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from ..._graph.program import Program
-from ..._runner.outcome import Outcome
+from ..._judge.outcome import Outcome, failure_of, first_line
 from ..._support.errors import IrrunError
 
 _LINES = 200
@@ -34,19 +34,19 @@ class FoundPass:
     before: Program | None = None
     after: Program | None = None
     suspects: tuple[str, ...] = ()
-    _dumps: Sequence[Any] = ()  # The entries of the saved log, or the modules of the folder, that were searched.
-    _place: Any = None  # The entry or the file that shows the failure.
+    _dumps: Sequence[Any] = ()
+    _place: Any = None
 
     def __bool__(self) -> bool:
         return self.name is not None
 
     def __repr__(self) -> str:
-        failure = f"\n  {self.outcome.stage}: {self.outcome._headline()}" * self.outcome._failed
-        return f"<FoundPass {self._title()}. {self.reason}{failure}>"
+        failure = f"\n  {self.outcome.stage}: {first_line(self.outcome)}" if failure_of(self.outcome) else ""
+        return f"<FoundPass {title_of(self)}. {self.reason}{failure}>"
 
     def _repr_html_(self) -> str:
-        parts = [f"<p><b>{html.escape(self._title())}</b>. {html.escape(self.reason)}</p>"]
-        if self.outcome._failed:
+        parts = [f"<p><b>{html.escape(title_of(self))}</b>. {html.escape(self.reason)}</p>"]
+        if failure_of(self.outcome):
             parts.append(self.outcome._repr_html_())
         before, after = _lines(self.before), _lines(self.after)
         shown = {"Before": before, "After": after}
@@ -59,10 +59,23 @@ class FoundPass:
                 parts.append(f"<details><summary>{label}</summary><pre>{html.escape(text)}</pre></details>")
         return "".join(parts)
 
-    def _title(self) -> str:
-        unnamed = "No failure found" if self.outcome.ok else "No pass named" if self.outcome._failed else "Not judged"
-        title = self.name or unnamed
-        return title + " (on generated inputs)" * self.outcome.inputs_generated
+    def _title(self) -> str:  # OLD: until its last users have gone.
+        return title_of(self)
+
+
+def title_of(found: FoundPass) -> str:
+    unnamed = "No failure found" if found.outcome.ok else "No pass named" if failure_of(found.outcome) else "Not judged"
+    return (found.name or unnamed) + (" (on generated inputs)" if found.outcome.inputs_generated else "")
+
+
+def searched_dumps(found: FoundPass) -> Sequence[Any]:
+    """The entries of the saved log, or the modules of the folder, that were searched. None for a live compiler."""
+    return found._dumps
+
+
+def failing_dump(found: FoundPass) -> Any:
+    """The entry or the file that shows the failure, or None."""
+    return found._place
 
 
 def _lines(program: Program | None) -> list[str]:

@@ -1,0 +1,395 @@
+"""One use of a backend, for a single check or all the candidates of a search: run its steps, and judge the results."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from .._engine.added.table import credit
+from .._engine.store import Restoring, Store
+from .._formats.source import listed
+from .._graph import storage
+from .._graph.model import Value
+from .._graph.program import Program, arguments_of, derive, format_of
+from .._graph.types import ScalarType, type_of
+from .._judge.effects import Effects
+from .._judge.exposure import exposed, flattened
+from .._judge.opinions import tensors_in
+from .._judge.outcome import Outcome, first_line, noted, unknown
+from .._judge.reference import Reference
+from .._judge.verdict import Verdict, not_compared
+from .._runner import sending
+from .._runner.executors import ExecutorRunner
+from .._runner.payload import compilable, written
+from .._runner.runner import Job, Runner, Setup, Watch
+from .._runner.worker import Reply
+from .._support.cancel import Token, checkpoint
+from .._support.errors import IrrunError
+from .._support.files import NoRoom
+from .backend import Backend, compiler_of, steps_of, tolerance_of
+from .compiler import Step
+from .replies import failure_in, rewritten_reference, rewritten_results
+
+_MOST_LISTED = 6
+_GLOBALS = ("ml_program.", "util.global", "torch.global")  # The dialects of state that outlives a call.
+
+# The program with the arguments that it is compiled for, its steps, and the arguments of each run by their position.
+_Batch = tuple[Program, list[Step], dict[int, Sequence[Any]]]
+
+
+@dataclass
+class Watched:
+    """`runs` has the values for each of the inputs; or there are none, and `obstacle` says why."""
+
+    runs: list[Mapping[str, Any]]
+    obstacle: str = ""
+
+
+class Session:
+    """Puts `original`, and programs cut from it, to a backend. It may be called from several threads.
+
+    Its workers run on `executor`, if there is one, and `token` ends a wait for them. Without `runs`, programs are only
+    compiled. `tag` is that of the runner's `Setup`.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        original: Program | None,
+        token: Any = None,
+        *,
+        runs: bool = True,
+        executor: Any = None,
+        tag: str = "",
+    ) -> None:
+        self.backend, self.compiler, self.tolerance = backend, compiler_of(backend), tolerance_of(backend)
+        self.token = token if isinstance(token, Token) else Token(token)
+        self.runs = runs
+        # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
+        inputs = original.entry.inputs if original and self.compiler.sees_inputs else ()
+        outputs = self.compilable(original).entry.outputs if original and format_of(original).is_module else ()
+        self.watched = {value.name for value in (*inputs, *(v for v in outputs if isinstance(v.type, ScalarType)))}
+        self._original, self._executor = original, executor
+        self._lock = threading.RLock()  # Eager runs change torch's global state for a while.
+
+        function = backend._function
+        shipped = sending.ship(function, backend.name) if callable(function) else function
+        variables = dict(self.compiler.environ(**backend.options)) if self.compiler.environ else {}
+        packages = tuple(self.compiler.packages)
+        setup = Setup(backend.name, backend.python, backend.requires, packages, variables, shipped, tag)
+        self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
+
+    def variant(
+        self,
+        backend: Backend | None = None,
+        original: Program | None = None,
+        token: Token | None = None,
+        *,
+        here: bool = False,
+    ) -> Session:
+        """A session like this one, in the same environment, but for what is given. With `here`, on no executor."""
+        executor = None if here else self._executor
+        other = Session(
+            backend or self.backend, original or self._original, token or self.token, runs=self.runs, executor=executor
+        )
+        if executor is self._executor and "python" in vars(self.runner):
+            other.runner.python = self.runner.python
+        return other
+
+    # OLD: until their last users have gone.
+    def poll(self) -> None:
+        self.token.check()
+        checkpoint()
+
+    @property
+    def python(self) -> str:
+        return self.runner.python
+
+    @property
+    def environ(self) -> Any:
+        return self.runner.environ
+
+    @property
+    def _runs(self) -> bool:
+        return self.runs
+
+    @property
+    def _packer(self) -> Any:
+        return self.runner.packer
+
+    def run_script(self, script: Any, timeout: Any) -> Any:
+        return self.runner.run_script(script, timeout)
+
+    def installation(self, format: str) -> str:
+        from .plan import installation_of
+
+        return installation_of(self)
+
+    # END OLD
+    def compilable(self, program: Program) -> Program:
+        """The program as this backend is given it."""
+        return compilable(program, self.compiler.numbers)
+
+    def steps(self, program: Program) -> list[Step]:
+        return steps_of(self.backend, self.compilable(program))
+
+    def reference(self, program: Program) -> Reference:
+        """What the results are held to. Raises `RunError` where the program itself is not valid."""
+        with self._lock:
+            return Reference(self.compilable(program), {value.name for value in self._state(program)})
+
+    def check(
+        self, program: Program, *, fresh: bool = False, is_valid: bool = False, reference: Reference | None = None
+    ) -> Outcome:
+        """Compile, run and judge it, against `reference` if given. A `fresh` worker has compiled nothing yet.
+
+        Where the caller knows that the program `is_valid`, the reference runs only if there are results to judge.
+        """
+        if reference is None and not is_valid:
+            reference = self.reference(program)
+        sent = reference.program if reference else self.compilable(program)
+        reply = self.runner.run(self._judged_job(sent, self.steps(sent)), sent, fresh=fresh)
+        return self._outcome(reply, 0, program, reference)
+
+    def check_each(self, programs: Sequence[Program]) -> list[Outcome]:
+        """`check`, for programs that differ only in their inputs. Those that are alike share a compile."""
+        found: dict[int, Outcome] = {}
+        arguments = [arguments_of(program) for program in programs]
+        for bound, steps, runs in self._batches(self.compilable(programs[0]), arguments):
+            if len(runs) > 1:
+                reply = self.runner.run(self._judged_job(bound, steps), bound, list(runs.values()))
+                if self._failure(reply) is None:
+                    found.update((at, self._outcome(reply, run, programs[at])) for run, at in enumerate(runs))
+        return [found[at] if at in found else self.check(program) for at, program in enumerate(programs)]
+
+    def watch(self, program: Program, arguments: Sequence[Sequence[Any]], memory: Any = None) -> Watched:
+        """Every value of `program` as the backend computes it. Where it cannot return them all, the plain floats."""
+        obstacle, asked = "", None
+        for plain in (False, True):
+            exposure = exposed(program, plain=plain)
+            if exposure.keys == asked or not exposure.keys:
+                break
+            asked = exposure.keys
+            try:
+                outcome, runs = self.outputs(exposure.program, arguments, memory)
+            except NoRoom:
+                raise
+            except IrrunError as error:
+                self.token.check()
+                obstacle = str(error).partition("\n")[0]
+                continue
+            values = [exposure.values(results) for results in runs]
+            if outcome.ok and all(each is not None for each in values):
+                return Watched([each for each in values if each is not None])
+            obstacle = (
+                "it returned too few or too many" if outcome.ok else f"stage {outcome.stage}: {first_line(outcome)}"
+            )
+            if outcome.stage == "timeout":
+                break
+        return Watched([], obstacle)
+
+    def outputs(
+        self, program: Program, arguments: Sequence[Sequence[Any]], memory: int | str | None = None
+    ) -> tuple[Outcome, list[Sequence[np.ndarray]]]:
+        """The program's results, not judged, on each of `arguments`; no run at all where the outcome is a failure.
+
+        Past `memory` bytes they wait on disk, and each is read when it is asked for. Arguments that are alike share
+        one compile. A backend that only compiles gives no runs either.
+        """
+        rewritten, store = self.compiler.rewritten, Store(memory)
+        program, outcome = self.compilable(program), Outcome("ok")
+        found: dict[int, list[Any]] = {}
+        for bound, steps, runs in self._batches(program, arguments):
+            if rewritten:
+                steps = until(steps, "load", "run")
+            reply = self.runner.run(self._job(steps, rewritten), bound, list(runs.values()), store=store)
+            if (failed := self._failure(reply)) is not None:
+                return self._signed(failed, reply.versions, program), []
+            if rewritten:
+                reply.runs = [rewritten_results(reply, self.backend, args, store) for args in runs.values()]
+            found.update(zip(runs, reply.runs, strict=False))
+            outcome = self._signed(Outcome("ok", log=reply.log), reply.versions, program)
+        return outcome, [Restoring(found[position]) for position in sorted(found)]
+
+    def evaluate(self, program: Program, steps: Sequence[Step], value: str = "result") -> tuple[Any, Outcome]:
+        """Run other lines than the compiler's, with its imports, `model` and `inputs`; then evaluate `value`.
+
+        That is bytes or JSON data, and None if a step failed, which the outcome describes. `outputs` are not judged.
+        """
+        reply = self.runner.run(self._job(steps, value), self.compilable(program))
+        failed = self._failure(reply)
+        outcome = Outcome("ok", log=reply.log) if failed is None else failed
+        return reply.value, self._signed(outcome, reply.versions, program)
+
+    def lowered(self, program: Program) -> bytes | None:
+        """What stage `convert` makes of the program. None if there is no such stage, or if it fails."""
+        steps = self.steps(program) if self.compiler.lowered else []
+        ends = [index + 1 for index, step in enumerate(steps) if step.stage == "convert"]
+        value = self.evaluate(program, steps[: ends[-1]], self.compiler.lowered)[0] if ends else None
+        return value.encode() if isinstance(value, str) else value
+
+    def release(self) -> None:
+        """Leave the workers warm for the next call. The session stays usable."""
+        self.runner.release()
+
+    def kill(self) -> None:
+        """Leave no process of this backend behind."""
+        self.runner.kill()
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None or issubclass(kind, Exception):
+            self.release()
+        else:
+            self.kill()
+
+    # What to ask of the runner.
+
+    def _job(self, steps: Sequence[Step], value: str) -> Job:
+        compiler = self.compiler
+        return Job(
+            steps,
+            imports=f"{compiler.imports}\n{compiler.probe}",
+            value=value,
+            versions=[*compiler.packages, *compiler.versions],
+            on_error=compiler.traces,
+            makes_files=compiler.makes_files,
+            timeout=self.backend.timeout,
+        )
+
+    def _judged_job(self, program: Program, steps: Sequence[Step]) -> Job:
+        """One whose results are to be judged, and so with all that can be seen of its effects."""
+        compiler = self.compiler
+        if compiler.marks:
+            steps = [Step("prepare", compiler.marks), *steps]
+        if compiler.rewritten or not (self.runs or compiler.error_stages):
+            steps = until(steps, "load", "run")
+        inputs = program.entry.inputs
+        own = {value.name for value in self._original.entry.inputs} if self._original else set()
+        own -= {value.name for value in written(program, inputs)}
+        names = [
+            value.name for value, given in zip(inputs, arguments_of(program), strict=True) for _ in tensors_in(given)
+        ]
+        watch = Watch(
+            state=[value.name for value in self._state(program)],
+            guarded=[index for index, name in enumerate(names) if name in own],
+            shared=compiler.sees_inputs,
+            strides=bool(compiler.keeps_strides and compiler.keeps_strides(**self.backend.options)),
+        )
+        return replace(self._job(steps, compiler.rewritten), watch=watch)
+
+    def _batches(self, program: Program, arguments: Sequence[Sequence[Any]]) -> list[_Batch]:
+        """The runs that can share one compile."""
+        format = format_of(program)
+        if format.is_module:  # The worker can reset only the state that lies in its own model.
+            has_state = bool(self.backend._function and written(program, program.entry.captures))
+        else:
+            has_state = any(node.op.startswith(_GLOBALS) for node in program.entry.walk())
+        can_repeat = self.compiler.reruns and not has_state
+        found: dict[Any, _Batch] = {}
+        for position, args in enumerate(arguments):
+            bound = derive(program, args=args)
+            steps = self.steps(bound)
+            key = (tuple(steps), _layout(args, {} if format.has_strides else None)) if can_repeat else position
+            found.setdefault(key, (bound, steps, {}))[2][position] = args
+        return list(found.values())
+
+    def _state(self, program: Program) -> list[Value]:
+        """The inputs and buffers whose writes are results."""
+        if not self.compiler.sees_inputs:
+            return []
+        inputs = [value for value in program.entry.inputs if value.name in self.watched]
+        return written(program, [*inputs, *program.entry.captures])
+
+    # What to make of its reply.
+
+    def _failure(self, reply: Reply) -> Outcome | None:
+        return failure_in(reply, self.backend, self.runner.python)
+
+    def _outcome(self, reply: Reply, run: int, program: Program, reference: Reference | None = None) -> Outcome:
+        has_results = self.runs and bool(reply.runs or (self.compiler.rewritten and reply.value))
+        outcome = self._failure(reply)
+        if outcome is None and has_results:
+            outcome = self._judged(reply, run, program, reference or self.reference(program))
+        elif outcome is None:
+            gap = "no result was judged" if reply.runs else "it was not run"
+            message = f"{self.backend.name} compiled the program; {gap}."
+            outcome = unknown(message) if self.runs and not self.compiler.may_only_compile else Outcome("ok", message)
+        covered = (*self._tried(program, has_results or reply.stage == "run"), *outcome.covered)
+        return self._signed(replace(outcome, log=reply.log, covered=covered), reply.versions, program)
+
+    def _judged(self, reply: Reply, run: int, program: Program, reference: Reference) -> Outcome:
+        sent, effects = reference.program, Effects()
+        if self.compiler.rewritten:
+            after = rewritten_reference(reply, self.backend, arguments_of(sent))
+            if after.unknown - reference.unknown:
+                return unknown(f"{self.backend.name} rewrote the program. {not_compared(after, 'Its results')}")
+            results = [np.asarray(each) for each in after.expected]
+        else:
+            results, seen = list(Restoring(reply.runs[run])), reply.effects[run]
+            overwritten = {index: results.pop() for index in reversed(seen["overwritten"])}
+            effects = Effects(overwritten, seen.get("shared", ()), seen.get("strides", ()))
+
+        def watch() -> Mapping[str, Any] | None:
+            return next(iter(self.watch(flattened(sent)[0], [arguments_of(sent)]).runs), None)
+
+        rules = self.backend.name, self.tolerance, self.compiler.narrows
+        return Verdict(program, reference, *rules, watch, self._unseen(program)).on(results, effects)
+
+    def _unseen(self, program: Program) -> list[str]:
+        """Sentences on the results of the user's own program that this backend does not give."""
+        if not format_of(program).is_module or self._original is None or program.entry is not self._original.entry:
+            return []
+        given, name = self.compilable(program).entry.outputs, self.backend.name
+        numbers = [each for each in compilable(program, "computed").entry.outputs if each not in given]
+        buffers = [] if self.compiler.sees_inputs else written(program, program.entry.captures)
+        return [
+            *(f"It is not asked for the plain number {value.name}." for value in numbers[:1]),
+            *(
+                f"The write to the buffer {value.name} could not be compared, as {name} shows none."
+                for value in buffers[:1]
+            ),
+        ]
+
+    def _tried(self, program: Program, has_run: bool) -> list[str]:
+        """The route and the call, for `Outcome.covered`."""
+        is_module, device = format_of(program).is_module, self.compiler.device
+        source = "the exported graph" if is_module else f"the {program.format} program"
+        sizes = [str(type_of(each)) for each in tensors_in(arguments_of(program)) if hasattr(each, "shape")]
+        inputs = f"{'generated ' * program.inputs_generated}{listed(sizes, _MOST_LISTED)}" if sizes else "no inputs"
+        phrases = [
+            f"{source} on {self.backend.name}" + ("" if device == "cpu" else f" ({device})"),
+            f"one forward call on {inputs}" if has_run else f"no call, only a compile for {inputs}",
+        ]
+        if is_module:
+            has_grad = self.backend.options.get("grad") and self.backend._function is None
+            phrases.append(f"gradients {'enabled' if has_grad else 'off'}, no backward pass")
+        return phrases
+
+    def _signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program) -> Outcome:
+        notes = self.compiler.note, credit(program) if outcome.stage == "mismatch" else ""
+        outcome = noted(outcome, " ".join(filter(None, notes)))
+        return replace(outcome, versions=versions, inputs_generated=program.inputs_generated)
+
+
+def until(steps: Sequence[Step], *stages: str) -> list[Step]:
+    """The steps before the first of one of these stages."""
+    return list(takewhile(lambda step: step.stage not in stages, steps))
+
+
+def _layout(value: Any, storages: dict[int, int] | None) -> Any:
+    """All that a compiler may specialise on: sizes and plain numbers, and for PyTorch strides and shared storage."""
+    if isinstance(value, tuple | list):
+        return tuple(_layout(item, storages) for item in value)
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    if storages is None:
+        return value.dtype, value.shape
+    return value.dtype, value.shape, value.strides, storages.setdefault(id(storage.root(value)), len(storages))

@@ -1,0 +1,71 @@
+"""Pieces of Python source, and checks of options, that the steps of several compilers share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._graph.model import Value
+from .._graph.program import Program, role_of
+from .._graph.types import ScalarType, TensorType
+from .._runner.payload import written
+from .._support.errors import IrrunError
+from .compiler import Step
+
+
+def strings(option: str, given: Any, example: str) -> list[str]:
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str) and "\0" not in each for each in given):
+        raise IrrunError(f"{option} is a list of strings such as {example!r}, not {given!r}.")
+    return list(given)
+
+
+def listed(items: Sequence[str]) -> str:
+    """A list as source text, an item to a line where it is long."""
+    return repr(items) if len(repr(items)) < 100 else "[\n" + "".join(f"    {item!r},\n" for item in items) + "]"
+
+
+def keywords(options: Mapping[str, Any]) -> str:
+    """Arguments to append to a call, without those that are None."""
+    return "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
+
+
+def dynamic_axes(program: Program) -> list[list[int]]:
+    types = [value.type for value in program.entry.inputs]
+    shapes = [each.shape if isinstance(each, TensorType) else () for each in types]
+    return [[axis for axis, size in enumerate(shape) if not isinstance(size, int)] for shape in shapes]
+
+
+def dynamic_shapes(program: Program) -> str:
+    """The `dynamic_shapes=` to append to an export of the program, if it has any."""
+    auto = "torch.export.Dim.AUTO"
+    specs = []
+    for value, axes in zip(program.entry.inputs, dynamic_axes(program), strict=True):
+        if value.type == ScalarType("int"):
+            specs.append(auto)
+        else:
+            specs.append(f"{{{', '.join(f'{axis}: {auto}' for axis in axes)}}}" if axes else "None")
+    return f", dynamic_shapes=({', '.join(specs)},)" if set(specs) - {"None"} else ""
+
+
+def with_flag(flags: Sequence[str], flag: str) -> list[str]:
+    """`flag` in place of any other setting of it."""
+    return [*(each for each in flags if flag_name(each) != flag_name(flag)), flag]
+
+
+def flag_name(flag: str) -> str:
+    return flag.lstrip("-").partition("=")[0]
+
+
+def with_grad(program: Program, grad: bool) -> list[Step]:
+    """The option `grad`. Outside `torch.no_grad()`, PyTorch picks other kernels, and compiles a training graph."""
+    if not isinstance(grad, bool):
+        raise IrrunError(f"grad is True or False, not {grad!r}.")
+    if not grad:
+        return []
+    if changed := written(program, parameters(program)):  # The compiler would be blamed for refusing it.
+        raise IrrunError(f"The program writes to {changed[0].name}, which PyTorch allows only without grad=True.")
+    return [Step("prepare", "torch.set_grad_enabled(True)\nmodel.requires_grad_()")]
+
+
+def parameters(program: Program) -> list[Value]:
+    return [value for value in program.entry.captures if role_of(program, value) == "parameter"]

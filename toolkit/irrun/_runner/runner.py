@@ -1,0 +1,211 @@
+"""Run a compiler's steps on a program in worker processes on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from .._engine.store import Store
+from .._graph.program import Program
+from .._guest.wire import encode_path
+from .._support.cancel import Token
+from .._support.errors import IrrunError
+from .._support.scratch import scratch_folder
+from . import aliases, environments, process, retries, sending
+from .custom_ops import definitions
+from .payload import Packer
+from .worker import POOL, Reply, Worker
+
+# They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
+_VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH", "ATEN_")  # Environment variables that steer a compiler.
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a backend's workers are started with. It is plain data, so that it can travel to an executor."""
+
+    name: str
+    python: str | None = None
+    requires: tuple[str, ...] = ()  # If any, an environment is built for them and the `packages`.
+    packages: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    function: sending.Shipped | None = None  # The steps find it as `backend`.
+    tag: str = ""  # Warm workers are shared only under the same tag.
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What to see of a run beyond its outputs."""
+
+    state: Sequence[str] = ()  # The inputs and buffers to return after the outputs.
+    guarded: Sequence[int] = ()  # The inputs, by position, to return too if the run overwrote them.
+    shared: bool = False  # Whose memory each output lies in.
+    strides: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker is to do with a program: the `imports`, the `steps`, and then evaluate `value`."""
+
+    steps: Sequence[tuple[str, str]]
+    imports: str = ""
+    value: str = ""
+    versions: Sequence[str] = ()  # The packages to report.
+    on_error: str = ""  # Lines that leave `clues`.
+    watch: Watch = Watch()
+    makes_files: bool = False  # Its temporary files then go to a folder that is removed afterwards.
+    timeout: float | None = None
+
+
+class Runner:
+    """Gives each call a worker to itself: a warm one where possible, and a new one if it was killed from outside.
+
+    It may be called from several threads. `on_retry` undoes what a killed worker wrote, before its call is made again.
+    """
+
+    def __init__(self, setup: Setup, token: Token) -> None:
+        self.setup, self.token = setup, token
+        self.on_retry: Callable[[], object] = lambda: None
+        self.packer = Packer()
+        self._idle: list[Worker] = []
+        self._has_run = False
+        self._lock = threading.Lock()
+
+    @cached_property
+    def python(self) -> str:
+        """The workers' interpreter. The first use may build its environment."""
+        base = self.setup.python or sys.executable
+        if not self.setup.requires:
+            return base
+        with self.token.active():
+            return environments.build(base, self.setup.requires, self.setup.packages)
+
+    @cached_property
+    def environ(self) -> dict[str, str]:
+        return aliases.variables({**environments.variables(self.python), **self.setup.variables})
+
+    def run(
+        self,
+        job: Job,
+        program: Program,
+        runs: Sequence[Sequence[Any]] = (),
+        *,
+        fresh: bool = False,
+        store: Store | None = None,
+    ) -> Reply:
+        """`runs` are the arguments of each run, in place of the program's own. The results go to `store`.
+
+        A `fresh` worker has compiled nothing yet.
+        """
+        request, blobs = self.packer.pack(program, runs)
+        request.update(definitions=definitions(program), cwd=_working_folder())
+        return self.send(job, request, blobs, fresh, store or Store())
+
+    def send(self, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool, store: Store) -> Reply:
+        """`run`, for a program that is packed already."""
+        request = {
+            **packed,
+            "cwd": encode_path(packed["cwd"] if os.path.isdir(packed["cwd"]) else _working_folder()),
+            "steps": job.steps,
+            "imports": job.imports,
+            "value": job.value,
+            "packages": job.versions,
+            "traces": job.on_error,
+            "watch": vars(job.watch),
+            "callable": None,
+        }
+        if function := self.setup.function:
+            blobs = {**blobs, function.digest: function.pickle}
+            facts = {"digest": function.digest, "python": function.python, "path": function.path}
+            request["callable"] = {**facts, "cloudpickle": cloudpickle.__file__}
+
+        def once(is_retry: bool) -> Reply:
+            if is_retry:
+                self.on_retry()
+            # Only where the steps make files: other compilers keep their caches in the temporary folder.
+            with scratch_folder() if job.makes_files else contextlib.nullcontext() as folder:
+                worker = (not (fresh or is_retry) and self._warm()) or Worker(self._interpreter, self.environ)
+                scratch = folder and encode_path(folder)
+                reply = worker.request({**request, "scratch": scratch}, blobs, job.timeout, store)
+                retries.refuse_full_disk(reply, self.setup.name, job.makes_files)
+            if fresh and self._idle:  # Or each confirmation would leave one more worker in memory.
+                worker.close()
+            elif worker.alive:
+                with self._lock:
+                    self._idle.append(worker)
+            return reply
+
+        with self._lock:  # Threads must not each build the environment.
+            _, self._has_run = self._pool_key, True
+        with self.token.active():
+            return retries.request_with_retries(once, self.setup.name)
+
+    def run_script(self, script: Path, timeout: float | None) -> tuple[int | None, str]:
+        """Its exit status and output, in a fresh process of the workers' environment. It may read its own folder."""
+        argv = [self._interpreter, str(script)]
+        with self.token.active():
+            return retries.run_with_retries(lambda: process.run_once(argv, self.environ, timeout), self.setup.name)
+
+    def inventory(self, only: Collection[str] | None, argv: Sequence[str]) -> tuple[Any, ...]:
+        """What results depend on where the workers run: packages, environment variables, and the files of `argv`."""
+        with self.token.active():
+            packages = environments.installed(self.python)
+        used = [item for item in packages.items() if only is None or item[0] in only]
+        settings = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in _VOLATILE]
+        return sorted(used), sorted(settings), self._file_digests(argv) if argv else []
+
+    def release(self) -> None:
+        """Leave the workers warm for others. The runner stays usable."""
+        with self._lock:
+            while self._idle:
+                POOL.put(self._pool_key, self._idle.pop())
+
+    def kill(self) -> None:
+        """Leave no worker of this setup behind."""
+        self.release()
+        if self._has_run:
+            POOL.clear(self._pool_key)
+
+    @cached_property
+    def _pool_key(self) -> tuple[Any, ...]:
+        """Workers are shared only by the same compiler or function: one may patch what another uses."""
+        setup, environ = self.setup, frozenset(item for item in self.environ.items() if item[0] not in _VOLATILE)
+        return self.python, environ, setup.function.digest if setup.function else setup.name, setup.tag
+
+    @cached_property
+    def _interpreter(self) -> str:
+        return aliases.interpreter(self.python)
+
+    def _warm(self) -> Worker | None:
+        with self._lock:
+            while self._idle:
+                if (worker := self._idle.pop()).alive:
+                    return worker
+                worker.close()
+        return POOL.take(self._pool_key)
+
+    def _file_digests(self, argv: Sequence[str]) -> list[str]:
+        """A command's executable and the files that it names, such as a script, have no version to go by."""
+        tool = shutil.which(argv[0], path=self.environ.get("PATH"))
+        if (tool := tool or shutil.which(argv[0], path=os.path.dirname(self.python))) is None:
+            raise IrrunError(f"{argv[0]} is not an executable file, nor a command on the PATH.")
+        return [sending.file_digest(each) for each in (tool, *argv[1:]) if os.path.isfile(each)]
+
+
+def _working_folder() -> str:
+    """A notebook's may have been deleted under it."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return os.sep
