@@ -21,7 +21,7 @@ from .namespace import Namespace
 _OLDEST = 13
 _BYTE = np.dtype(np.uint8)
 _LARGE = 1 << 31  # cuBLAS counts in 32 bits.
-_FACTORS = np.float32([0, 1])
+_FACTORS = np.array([0, 1], np.float32)
 _ZERO, _ONE = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
 
 
@@ -51,7 +51,7 @@ class Device:
         self._guarded("copyto", raw, array.raw)
         return Array(self, raw, array.dtype)
 
-    def view(self, array: Array, method: str, numbers: Any) -> Array:
+    def view(self, array: Any, method: str, numbers: Any) -> Array:
         """`call`, but quicker, for `reshape` and `transpose`. The first may have to copy."""
         raw = self._guarded(getattr(array.raw, method), numbers)
         return Array(self, raw, array.dtype, storage.root(array) if raw.data.mem is array.raw.data.mem else None)
