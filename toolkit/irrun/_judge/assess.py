@@ -7,7 +7,7 @@ reference's own error against float64, then what added rounding errors do.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ import numpy as np
 from .._engine.devices.placement import to_host
 from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
-from .budgets import Budget, absolute_floor, coarseness, unit
+from .budgets import Budget, Maker, absolute_floor, budget_for, coarseness, unit
 from .metrics import distance, index_of, magnitude, slices, typical
 from .opinions import Opinions
 from .tolerance import Difference, Tolerance, judge, plain_tolerance
@@ -31,12 +31,26 @@ _LINE = 8  # Fewer elements than this tell nothing of their neighbours.
 
 
 class Assessment:
-    """`difference` is None for a right result. `excuse` then says what it took, if more than the budget."""
+    """One result, judged by the rule. Every verb makes these, and then has `settle` get second opinions on them.
+
+    `difference` is None for a right result, and `excuse` then says what it took, if more than the budget. That is the
+    budget of the `maker`, in the floats of `width` if those are narrower. `any_width` lets the dtypes differ in width.
+    Where nothing can be known of the rounding in either value, only a `plain` tolerance applies.
+    """
 
     def __init__(
-        self, actual: Any, expected: Any, budget: Budget | None, tolerance: Tolerance, any_width: bool = False
+        self,
+        actual: Any,
+        expected: Any,
+        tolerance: Tolerance,
+        maker: Maker | None = None,
+        *,
+        any_width: bool = False,
+        width: np.dtype | None = None,
+        plain: bool = False,
     ) -> None:
         self.actual, self.expected = actual, expected = as_tensor(actual), as_tensor(expected)
+        budget = None if plain else budget_for(actual, expected, maker, width)
         self.excuse: Literal["", "nearer", "noise", "saturation", "sensitivity", "tie"] = ""
         if budget and is_inexact(actual.dtype) and (factor := coarseness(actual.dtype, tolerance)) > 1:
             budget = replace(budget, relative=budget.relative * factor, floor=budget.floor * factor)
@@ -201,29 +215,34 @@ class Assessment:
         return replace(found, rtol=rtol * factor, atol=atol * factor)
 
 
-def settle(assessments: Sequence[Assessment | None], opinions: Opinions) -> None:
-    """Get second opinions for those that need them. There is one assessment, or None, for each of the results."""
+def settle(
+    assessments: Sequence[Assessment | None], opinions: Opinions, results_of: Callable[[Any], Sequence[Any]] = list
+) -> None:
+    """Get second opinions for those that need them.
+
+    `results_of` takes the results out of a run. There is one assessment, or None, for each of those.
+    """
 
     def pending() -> list[tuple[int, Assessment]]:
         return [(index, each) for index, each in enumerate(assessments) if each is not None and each.is_open]
 
-    def of(runs: Sequence[Sequence[Any]], index: int) -> list[Any]:
-        return [results[index] for results in runs if len(results) == len(assessments)]
+    def of(runs: Sequence[Any], index: int) -> list[Any]:
+        return [results[index] for results in map(results_of, runs) if len(results) == len(assessments)]
 
     if not pending():
         return
     tolerance = pending()[0][1].tolerance
-    if not tolerance.is_own and opinions.exact is not None:
+    if not tolerance.is_own and opinions.ideal is not None:
         for index, assessment in pending():
-            for exact in of([opinions.exact], index):
-                assessment.consider_exact(exact)
+            for exact in of([opinions.ideal], index):
+                assessment.consider_exact(opinions.in_range(exact))
     if small := [(index, each) for index, each in pending() if each.may_saturate]:
         runs = opinions.saturated(small[0][1].actual.dtype)
         for index, assessment in small:
             assessment.consider_saturated(of(runs, index))
     dtypes = [each.expected.dtype for _, each in pending() if each.overflowed is not None]
     probes = opinions.probes(tolerance)
-    wide_probes: Iterator[list[list[Any]]]
+    wide_probes: Iterator[list[Any]]
     wide_probes = opinions.probes(tolerance, max(dtypes, key=unit)) if dtypes else itertools.repeat([])
     for _ in range(_MOST_PAIRS):
         if not pending():

@@ -28,6 +28,9 @@ _FLOAT64 = 1e-12  # Nothing wider can tell its true error. This is far above tha
 _ROUNDED_NUMBERS = 2000  # So many times float64's plain budget is one rounding to float32.
 _MOST_SUMMED = 4000
 
+NUMBERS = np.dtype("float32")  # The width of a plain number, which compilers may keep in a tensor of this dtype.
+Maker = tuple[Node, Sequence[Any]]  # The node that gave a result, and its operands.
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -51,24 +54,24 @@ def family_of(node: Node) -> Family:
     return "moves" if family == "other" and node.is_view else family
 
 
-def kind_of(node: Node) -> str:
-    return info(node).name.replace("_", "")
-
-
 def unit(dtype: np.dtype) -> float:
     """The largest relative error of one rounding."""
     return max(float(limits(dtype).eps) / 2, _FLOAT64)
 
 
-def plain_budget(dtype: np.dtype) -> Budget:
-    return Budget(_PLAIN[is_narrow(dtype)] * unit(dtype), underflow(dtype))
+def budget_for(actual: Tensor, expected: Tensor, maker: Maker | None, width: np.dtype | None = None) -> Budget | None:
+    """The budget for a pair of floats, at the narrowest of their dtypes and `width`. Other values have none."""
+    if not (is_inexact(actual.dtype) and is_inexact(expected.dtype)):
+        return None
+    dtype = max(actual.dtype, expected.dtype, expected.dtype if width is None else width, key=unit)
+    if maker is None:
+        return Budget(_PLAIN[is_narrow(dtype)] * unit(dtype), underflow(dtype))
+    return budget_of(*maker, expected, dtype)
 
 
-def budget_of(
-    node: Node, operands: Sequence[Any], result: np.ndarray, dtype: np.dtype | None = None, scale: float = 1.0
-) -> Budget:
-    """For one float result of a node. `dtype` is the one that it was computed in, if that is narrower than its own."""
-    family, dtype = family_of(node), dtype or result.dtype
+def budget_of(node: Node, operands: Sequence[Any], result: np.ndarray, dtype: np.dtype) -> Budget:
+    """The budget for one result of a node, which was computed in the floats of `dtype`."""
+    family = family_of(node)
     arrays = [each for each in operands if isinstance(each, Tensor)]
     if family == "casts" and is_narrow(dtype):
         return Budget(1.02 * unit(dtype), underflow(dtype), peak=1)
@@ -82,7 +85,7 @@ def budget_of(
         relative += _ACCURACY_LEVELS.get(node.attrs.get("accuracy_level", 0), 0)
     if info(node).name == "bessel":  # PyTorch's are no better in float64.
         relative = max(relative, _PLAIN[0] * _FLOAT32)
-    floor = floor_of(node, arrays, dtype, scale) if family in ("function", "other") else 0
+    floor = floor_of(node, arrays, dtype) if family in ("function", "other") else 0
     return Budget(relative, max(floor, underflow(dtype)))
 
 
@@ -91,26 +94,14 @@ def coarseness(dtype: np.dtype, tolerance: Tolerance) -> float:
     return _ROUNDED_NUMBERS if tolerance.rounds_numbers and unit(dtype) == _FLOAT64 else 1
 
 
-def saturates(node: Node) -> bool:
-    return info(node).saturates
-
-
-def cancels(node: Node) -> bool:
-    return info(node).cancels
-
-
-def solves(node: Node) -> bool:
-    return info(node).solves
-
-
-def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype, scale: float = 1.0) -> float:
+def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype) -> float:
     """The absolute error that an op may make. Only one that saturates has any."""
     op = info(node)
     if not op.saturates:
         return 0.0
-    if not op.cancels or op.name in ("gelu", "fused_gelu"):  # A GELU multiplies that error by its operand.
-        scale = Tolerance(scale=scale).given(operands).scale
-    return absolute_floor(dtype, scale)
+    if op.cancels and op.name not in ("gelu", "fused_gelu"):  # A GELU multiplies that error by its operand.
+        return absolute_floor(dtype)
+    return absolute_floor(dtype, Tolerance().given(operands).scale)
 
 
 def absolute_floor(dtype: np.dtype, scale: float = 1.0) -> float:

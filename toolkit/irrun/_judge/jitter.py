@@ -1,4 +1,4 @@
-"""Runs in which every op rounds badly on purpose. What they change, a correct backend may change too."""
+"""Executors that round badly on purpose. What they change, a correct backend may change too."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ import numpy as np
 from .._engine.evaluator import Context, Executor, How
 from .._engine.witness import is_tied_to_type
 from .._graph.model import Node
-from .._graph.types import dtype_named, is_inexact, is_narrow
-from .budgets import budget_of, cancels, coarseness, family_of, floor_of, kind_of, solves, unit
+from .._graph.ops import info
+from .._graph.types import dtype_named, is_float, is_inexact, is_narrow
+from .budgets import budget_of, coarseness, family_of, floor_of, unit
 from .metrics import limits, slices, typical
 from .tolerance import Tolerance
 
-# A compiler may multiply by a reciprocal, or take a root by Newton's method, where the result would have been exact.
-_NEVER_EXACT = ("div", "divide", "truedivide", "reciprocal", "sqrt", "mean", "reducemean")
+_SOFTMAXES = ("softmax", "log_softmax", "softmax_backward")
 
 
 @dataclass(frozen=True)
 class Shaker:
-    """Two with the same `seed` and opposite `sign`s make opposite changes, so that a tie falls each way once."""
+    """Seeded small changes to floats. Opposite `sign`s make opposite ones, so that a tie falls each way once."""
 
     seed: tuple[int, ...]
     sign: int
@@ -65,27 +65,23 @@ class Jittered:
     name: str = "The reference, with rounding errors added"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        family, kind, shaker = family_of(node), kind_of(node), self.shaker.within(*context.path)
+        family, op, shaker = family_of(node), info(node), self.shaker.within(*context.path)
         if shaker.sign < 0 and not (node.writes or node.aliases or is_tied_to_type(node)):
             operands = list(map(_flushed, operands))
-        if (
-            (family == "divides" and not _divides_exactly(node, operands))
-            or solves(node)
-            or _may_cancel(node, operands)
-        ):
+        if (family == "divides" and not _divides_exactly(node, operands)) or op.solves or _may_cancel(node, operands):
             operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]
         results, how = self.inner(node, operands, context)
         if family in ("moves", "steps", "divides", "casts") or node.unstable:
             return results, how
-        may_be_exact = family != "function" and kind not in _NEVER_EXACT
+        may_be_exact = family != "function" and not op.approximates
         shaken = list(results)
         for index, result in enumerate(results):
             if _is_floats(result) and not (may_be_exact and is_short(result)):
-                adds_up = family in ("product", "sum", "norm", "other") and "softmax" not in kind
+                adds_up = family in ("product", "sum", "norm", "other") and op.name not in _SOFTMAXES
                 least = typical(result) if adds_up else 0
                 dtype = self.like or result.dtype
                 amount = 2 * budget_of(node, operands, result, dtype).relative * coarseness(dtype, self.tolerance)
-                floor = floor_of(node, operands, dtype) if cancels(node) else 0
+                floor = floor_of(node, operands, dtype) if op.cancels else 0
                 moved = shaker.within(index).shaken(result, min(amount, 0.5), floor / amount or least)
                 if floor and shaker.sign < 0:  # It may cancel altogether.
                     moved[np.abs(result) < floor] = 0
@@ -147,6 +143,39 @@ class Saturated:
                 moved[index] = result if node.writes else result.copy("K")
                 moved[index] += floor if self.rng is None else self.rng.choice([-floor, floor], result.shape)
         return moved, how
+
+
+@dataclass
+class Narrowed:
+    """Rounds the operands of each op to `dtype`, as far as they are in its range. Overflow is no rounding.
+
+    With a `shaker` it moves them at random instead, as do the steps of an op that a converter has taken apart.
+    """
+
+    inner: Executor
+    dtype: np.dtype
+    shaker: Shaker | None = None
+    name: str = "The reference, in narrower floats"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if family_of(node) != "moves":
+            shaker = self.shaker and self.shaker.within(*context.path)
+            operands = [
+                each if index in node.writes else self._rounded(each, shaker and shaker.within(index))
+                for index, each in enumerate(operands)
+            ]
+        return self.inner(node, operands, context)
+
+    def _rounded(self, value: Any, shaker: Shaker | None) -> Any:
+        if not isinstance(value, np.ndarray) or not is_float(value.dtype) or unit(value.dtype) >= unit(self.dtype):
+            return value
+        with np.errstate(all="ignore"):
+            fits = np.abs(value) <= float(limits(self.dtype).max)
+            if shaker is None:
+                return np.where(fits, value.astype(self.dtype).astype(value.dtype), value)
+            if not np.any(value * 16 != np.rint(value * 16), where=fits):  # An exponent or a mask is exact.
+                return value
+            return np.where(fits, shaker.shaken(value, 1.5 * unit(self.dtype)), value)
 
 
 @dataclass

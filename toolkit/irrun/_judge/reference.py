@@ -12,15 +12,14 @@ import numpy as np
 from .._engine.evaluator import Evaluator, Executor, Step
 from .._engine.executors import reference_for, reference_name
 from .._engine.witness import Lenient
-from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.model import Node, Value, original_name
-from .._graph.program import Program
+from .._graph.program import Program, arguments_of
 from .._graph.roles import with_inner
-from .._graph.types import ScalarType, is_inexact
-from .._support.errors import RunError
+from .._graph.types import ScalarType, is_inexact, is_narrow
+from .._support.errors import IrrunError, RunError
 from .assess import Assessment, settle
-from .budgets import Budget, budget_of, plain_budget, unit
+from .budgets import NUMBERS, Maker
 from .choices import has_choice, is_random, may_choose
 from .exposure import flattened
 from .jitter import Redrawn
@@ -46,10 +45,6 @@ class Wrong:
     label: str
     difference: Difference
 
-    @property
-    def fingerprint(self) -> str:
-        return f"mismatch | {self.difference.kind}"
-
     def __str__(self) -> str:
         return f"{self.label}: {self.difference}"
 
@@ -64,9 +59,10 @@ class Judgement:
 
 
 class Reference:
-    """What can be seen of a run: the outputs, then those of the `watched` inputs and buffers that the program writes.
+    """The right results of a program, and the judge of a backend's.
 
-    A tuple or a sequence counts as its tensors. `failed` has the nodes that the engine could not run, with the cause.
+    Results are the outputs, then those of the `watched` inputs and buffers that the program writes. A tuple or a
+    sequence counts as its tensors. `failed` has the nodes that the engine could not run, with the cause.
     """
 
     def __init__(self, program: Program, watched: Collection[str]) -> None:
@@ -79,7 +75,7 @@ class Reference:
         shown = (*entry.outputs, *self.state)
         self._whole = replace(program, entry=replace(entry, outputs=shown)) if self.state else program
         self.opinions = Opinions(self._whole)
-        self._producers: dict[str, Step] = {}
+        self._makers: dict[str, Maker] = {}
         results = self._results()
         self.values = [value for value, result in zip(shown, results, strict=True) for _ in tensors_in(result)]
         self.expected = list(tensors_in(results))
@@ -179,17 +175,30 @@ class Reference:
     ) -> tuple[dict[int, Difference], dict[int, str]]:
         """By position: how results differ from the reference's, and what it took to excuse others."""
         tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
-        assessments: dict[int, Assessment] = {}
-        for position, (ours, theirs) in enumerate(zip(self.expected, actual, strict=True)):
-            if position not in self.unknown:
-                theirs = self._as_meant(position, theirs)
-                assessments[position] = Assessment(theirs, ours, self._budget(position, theirs), tolerance, any_width)
-        steady = [None if index in self.random else assessments.get(index) for index in range(len(actual))]
-        settle(steady, self.opinions)
+        meant = [each if at in self.unknown else self._as_meant(at, each) for at, each in enumerate(actual)]
+        assessments = self._assessments(meant, tolerance, any_width)
         return (
             {position: each.difference for position, each in assessments.items() if each.difference},
             {position: each.excuse for position, each in assessments.items() if each.excuse and not each.difference},
         )
+
+    def _assessments(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool) -> dict[int, Assessment]:
+        pairs = enumerate(zip(actual, self.expected, strict=True))
+        return self._settled({at: pair for at, pair in pairs if at not in self.unknown}, tolerance, any_width)
+
+    def _settled(
+        self, pairs: Mapping[int, tuple[Any, Any]], tolerance: Tolerance, any_width: bool
+    ) -> dict[int, Assessment]:
+        """Judge an actual and an expected value for some of the results, by their ops and this program's other runs."""
+        found = {}
+        for position, pair in pairs.items():
+            value = self.values[position]
+            if isinstance(value.type, ScalarType):
+                found[position] = Assessment(*pair, tolerance, any_width=any_width, width=NUMBERS)
+            else:
+                found[position] = Assessment(*pair, tolerance, self._makers.get(value.name), any_width=any_width)
+        settle([None if at in self.random else found.get(at) for at in range(len(self.expected))], self.opinions)
+        return found
 
     def _is_open(self, position: int, difference: Difference) -> bool:
         if difference.kind in ("shape", "dtype"):
@@ -264,25 +273,69 @@ class Reference:
                 return np.where(unwritten, expected.astype(actual.dtype), actual)
         return actual
 
-    def _budget(self, position: int, actual: np.ndarray) -> Budget | None:
-        """That of the op which gives the result. What the ops before it may add is found by trial."""
-        expected = np.asarray(self.expected[position])
-        if not (is_inexact(expected.dtype) and is_inexact(actual.dtype)):
-            return None
-        if isinstance(self.values[position].type, ScalarType):  # Compilers may keep it in a tensor of float32.
-            return plain_budget(np.dtype("float32"))
-        dtype = max(expected.dtype, actual.dtype, key=unit)
-        step = self._producers.get(self.values[position].name)
-        return budget_of(step.node, step.inputs, expected, dtype) if step else plain_budget(dtype)
-
     def _results(self) -> list[Any]:
         executor = reference_for(self.program)
         evaluator = Evaluator(self._whole, executor, record=False)
         outputs = {value.name for value in self.program.entry.outputs}
         for step in evaluator.steps(arguments_of(self.program)):
-            self._producers.update((value.name, step) for value in step.node.outputs if value.name in outputs)
+            self._makers.update((x.name, (step.node, step.inputs)) for x in step.node.outputs if x.name in outputs)
         self.failed.update(executor.failed if isinstance(executor, Lenient) else {})
         return evaluator.outputs
 
     def _run(self, executor: Executor) -> list[Any]:
         return Evaluator(self._whole, executor, record=False).run(arguments_of(self.program))
+
+
+class Expected(Reference):
+    """A test case's own expected outputs as the reference.
+
+    The engine runs only once a result is in doubt. Where it bears the case out, it lends its budgets and second
+    opinions. Elsewhere nothing is known of how the case was rounded, so the plain tolerance applies.
+    `engine_dissents` is whether the engine sides with a backend that was judged wrong.
+    """
+
+    def __init__(self, program: Program, outputs: Sequence[Any]) -> None:
+        if len(outputs) != len(program.entry.outputs):
+            raise IrrunError(
+                f"The case expects {len(outputs)} output(s), but its model has {len(program.entry.outputs)}."
+            )
+        self._outputs = list(outputs)
+        super().__init__(program, ())
+        self.name = "the expected outputs"
+        self.engine_dissents = False
+
+    def _assessments(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool) -> dict[int, Assessment]:
+        pairs = dict(enumerate(zip(actual, self.expected, strict=True)))
+        found = {at: Assessment(*pair, tolerance, any_width=any_width) for at, pair in pairs.items()}
+        # No op has a smaller budget than that, but for a cast to narrow floats.
+        doubtful = {
+            at: pairs[at]
+            for at, each in found.items()
+            if each.difference or (is_narrow(each.actual.dtype) and not np.array_equal(*pairs[at]))
+        }
+        found |= {at: Assessment(*pair, tolerance, any_width=any_width, plain=True) for at, pair in doubtful.items()}
+        if doubtful and (engine := self._engine):
+            found |= engine._settled(
+                {at: doubtful[at] for at in doubtful if self._is_borne_out(at)}, tolerance, any_width
+            )
+            if any(each.difference for each in found.values()) and not (engine.unknown or engine.random):
+                self.engine_dissents = not engine.wrong(actual, tolerance, any_width)
+        return found
+
+    def _is_borne_out(self, position: int) -> bool:
+        """Whether the engine gives the expected value. If not, its distance from the case would excuse anything."""
+        if (engine := self._engine) is None or position in engine.unknown | engine.random:
+            return False
+        exact = engine.opinions.exact
+        return not judge(self.expected[position], engine.expected[position], exact and exact[position])
+
+    def _results(self) -> list[Any]:
+        return self._outputs
+
+    @cached_property
+    def _engine(self) -> Reference | None:
+        try:
+            engine = Reference(self.program, ())
+        except IrrunError:
+            return None
+        return engine if len(engine.expected) == len(self.expected) else None

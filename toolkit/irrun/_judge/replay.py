@@ -15,9 +15,8 @@ from .._engine.devices.placement import fallbacks_of, is_resident, to_device, to
 from .._engine.evaluator import Evaluator, InPlace, Step
 from .._engine.executors import reference_for
 from .._engine.witness import Lenient
-from .._formats.inputs import arguments_of
 from .._graph import storage
-from .._graph.program import Program
+from .._graph.program import Program, arguments_of, format_of
 from .._graph.storage import Tensor, as_tensor
 from .._support.errors import RunError
 from .choices import adopted, is_random, may_choose
@@ -47,15 +46,20 @@ class Replayed:
 
 @dataclass
 class Replay:
-    """Unless `exacting`, an intermediate of another dtype, or with other axes of length 1, is taken as it is meant."""
+    """Runs the reference op by op, each on the subject's own earlier values.
+
+    Unless `exacting`, an intermediate of another dtype, or with other axes of length 1, is taken as it is meant.
+    `narrow` is for a subject that is the program converted to those floats.
+    """
 
     program: Program
     subject: Subject
     exacting: bool = True
+    narrow: np.dtype | None = None
     spans: Spans = field(init=False)
 
     def __post_init__(self) -> None:
-        self.spans = Spans(self.program)
+        self.spans = Spans(self.program, self.narrow)
 
     def __iter__(self) -> Iterator[Replayed]:
         program, args = self.program, arguments_of(self.program)
@@ -126,7 +130,7 @@ class Replay:
             return None
         with np.errstate(all="ignore"):
             theirs = as_tensor(theirs).astype(ours.dtype, copy=False)
-        if self.program.format != "aten" and not node.writes:
+        if not format_of(self.program).has_strides and not node.writes:
             return theirs
         if np.array_equal(ours, theirs):
             return None
@@ -148,10 +152,11 @@ class _Unwritten:
     """Finds the elements that hang on uninitialised memory, by running the reference on two fillings of it."""
 
     def __init__(self, program: Program, args: Sequence[Any]) -> None:
-        needed = program.format == "aten" and any(node.unstable == "uninitialised" for node in program.nodes)
-        self._runs = [
-            Evaluator(program, reference_for(program, seed=seed), record=False) for seed in (0, 0x7F)
-        ] * needed
+        needed = format_of(program).framework is not None and any(
+            node.unstable == "uninitialised" for node in program.nodes
+        )
+        seeds = (0, 0x7F) if needed else ()
+        self._runs = [Evaluator(program, reference_for(program, seed=seed), record=False) for seed in seeds]
         self._steps = [run.steps(args) for run in self._runs]
 
     def ignored(self, op: Replayed) -> list[Any]:

@@ -14,10 +14,10 @@ from .._engine.witness import to_float64
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.storage import as_tensor
-from .._graph.types import is_inexact, is_narrow
+from .._graph.types import is_narrow
 from .._support.errors import RunError
 from .assess import Assessment, settle
-from .budgets import Budget, budget_of, family_of, unit
+from .budgets import budget_for, family_of
 from .metrics import Errors, lean, left_range, measure, specials
 from .opinions import Opinions, in_float64, tensors_in
 from .replay import Replay, Replayed, pairs
@@ -59,6 +59,7 @@ class Row:
 
 
 def judged(replay: Replay, tolerance_for: Callable[[Node], Tolerance] = lambda _: Tolerance()) -> Iterator[Row]:
+    """Each op's verdict, with its isolated and its accumulated errors."""
     judge, exact_run = _Judge(replay, tolerance_for), _ExactRun(replay.program)
     base = replay.spans.dependencies.base
     spoiled: set[str] = set()
@@ -136,9 +137,7 @@ class _Judge:
         tolerance = max((self._tolerance_for(each) for each in (node, *row.span)), key=lambda each: each.is_own)
         tolerance = tolerance.given(op.step.inputs) if tolerance.is_own else tolerance
         assessments = [
-            None
-            if x is None
-            else Assessment(x, y, _budget(op, x, y, tolerance.scale), tolerance, self._subject.narrows)
+            None if x is None else Assessment(x, y, tolerance, (node, op.step.inputs), any_width=self._subject.narrows)
             for x, y in tensors
         ]
         present = [each for each in assessments if each is not None]
@@ -151,8 +150,9 @@ class _Judge:
         if not op.chose:  # Second opinions would choose otherwise.
             settle(assessments, opinions)
         only_moves = all(family_of(each) == "moves" and not each.regions for each, _ in op.span.values())
-        exact = None if only_moves or op.chose else opinions.exact
-        exact = exact if exact is not None and len(exact) == len(assessments) else [y for _, y in tensors]
+        exact: Any = None if only_moves or op.chose else opinions.exact
+        is_usable = exact is not None and len(exact) == len(assessments)
+        exact = list(map(opinions.in_range, exact)) if is_usable else [y for _, y in tensors]
         measured = [
             (measure(each.actual, _alike(right, each)), each)
             for each, right in zip(assessments, exact, strict=True)
@@ -223,17 +223,11 @@ def _accumulated(op: Replayed, exact: Sequence[Any] | None) -> tuple[Errors, boo
     found = []
     for (actual, expected), right in zip(tensors, exact, strict=True):
         if actual is not None:
-            actual, budget = as_tensor(actual), _budget(op, actual, expected)
+            actual = as_tensor(actual)
+            budget = budget_for(actual, as_tensor(expected), (op.step.node, op.step.inputs))
             errors = measure(actual, as_tensor(right), *(plain_tolerance(actual.dtype) if budget else ()))
             found.append((errors, errors.relative > (budget.relative * budget.peak if budget else 0)))
     return max(found, key=lambda pair: pair[0].relative, default=None)
-
-
-def _budget(op: Replayed, actual: Any, expected: Any, scale: float = 1.0) -> Budget | None:
-    actual, expected = as_tensor(actual), as_tensor(expected)
-    if not (is_inexact(actual.dtype) and is_inexact(expected.dtype)):
-        return None
-    return budget_of(op.step.node, op.step.inputs, expected, max(actual.dtype, expected.dtype, key=unit), scale)
 
 
 def _left_range(assessment: Assessment | None, exact: Any) -> bool:

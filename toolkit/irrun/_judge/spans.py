@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._engine.evaluator import Step
 from .._graph import roles
 from .._graph.analysis import Dependencies
 from .._graph.model import ABSENT, Node, Value
-from .._graph.program import Program
+from .._graph.program import Program, derive
 from .._graph.storage import Tensor
 from .._graph.types import UnrankedType, is_inexact, is_narrow, type_of
 from .jitter import is_short
@@ -26,8 +28,8 @@ _MOST_REOPENED = 6
 class Spans:
     """Mostly a span is one op. An op whose results are not shown stays in the spans of the ops that read them."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, narrow: np.dtype | None = None) -> None:
+        self._program, self._narrow = program, narrow
         self.dependencies = dependencies = Dependencies(program.entry)
         random = (position for position, node in enumerate(program.nodes) if node.unstable)
         self._varying = dependencies.tainted_from((value.name for value in program.entry.inputs), random)
@@ -73,7 +75,7 @@ class Spans:
             self._open.update((value.name, span) for value in step.node.outputs if value.name in self._last)
 
     def opinions(self, span: Span, fuses: bool) -> Opinions:
-        """On the slots of its last op."""
+        """Second opinions on what the last op of a span leaves behind."""
         nodes = tuple(span[position][0] for position in sorted(span))
         made = {value.name for node in nodes for value in node.outputs}
         inputs: dict[str, tuple[Value, Any]] = {}
@@ -92,7 +94,8 @@ class Spans:
         entry = replace(program.entry, inputs=given, nodes=nodes, outputs=tuple(slots(nodes[-1]).values()))
         args = tuple(content for _, content in inputs.values())
         loose = [name for name, (_, content) in inputs.items() if fuses and name in producers and _is_rounded(content)]
-        return Opinions(replace(program, entry=entry, constants=constants, _args=args, _native={}), loose)
+        part = derive(program, entry=entry, constants=constants, args=args)
+        return Opinions(part, loose if self._narrow is None else (), self._narrow)
 
     def _is_constant(self, value: Value, content: Any) -> bool:
         """A computed float is an input even if it never varies, so that it can be nudged."""

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from ..._engine.evaluator import Evaluator
+from ..._engine.executors import engine_for
+from ..._graph.program import derive
 from ..._graph.types import TensorType, is_inexact
 from ..._judge.alignment.graph import Graph, Op, Slot
 from ..._judge.assess import Assessment, settle
-from ..._judge.budgets import Budget, budget_of, plain_budget, unit
+from ..._judge.budgets import NUMBERS
 from ..._judge.choices import is_random
 from ..._judge.opinions import Opinions
 from ..._judge.tolerance import Difference, Tolerance, judge
 from .narrowing import Narrowing
-from .opinions import OtherRuns, SlotOpinions
 from .runs import Run
 
 Pick = Callable[[Mapping[Slot, Any]], Any]
 
 
 class Values:
-    """Both runs. `values` has the slots of both graphs, but for those in `random` and those that were not computed.
+    """The values of both runs, and how any two of them differ.
 
-    The random ops in `shared` gave the same numbers on both sides.
+    `everything` has the slots that were computed, and `values` those of them that are not in `random`. The random ops
+    in `shared` gave the same numbers on both sides.
     """
 
     def __init__(
@@ -41,7 +45,12 @@ class Values:
         self.random = _random(before.graph, shared) | _random(after.graph, shared)
         self.everything = before.values | after.values
         self.values = {slot: value for slot, value in self.everything.items() if slot not in self.random}
-        self._others = OtherRuns(before, args)
+        program, observe = derive(before.program, args=args), partial(_observe, before.graph)
+        self._opinions = Opinions(program, executor_for=engine_for, observe=observe, kept={})
+        self._narrowed_opinions = replace(self._opinions, narrow=narrowing.dtype if narrowing else None, kept={})
+        if tolerance.is_own:
+            given = (value for slot, value in before.values.items() if slot.op is None or slot.is_literal)
+            self.tolerance = tolerance.given(given)
         self._judged: dict[tuple[Slot, Slot], Difference | None] = {}
 
     def comparable(self, old: Slot, new: Slot) -> bool:
@@ -51,7 +60,7 @@ class Values:
         return self.comparable(old, new) and not self.difference(old, new)
 
     def difference(self, old: Slot, new: Slot) -> Difference | None:
-        """None unless they are known to differ. Random values can differ only in type."""
+        """How two values differ, if they are known to. Random values can differ only in type."""
         if (old, new) not in self._judged and old in self.everything and new in self.everything:
             found = self.judged(old, new, self.everything[old])
             is_known = found and (self.comparable(old, new) or found.kind in ("shape", "dtype"))
@@ -91,22 +100,37 @@ class Values:
             return None
         are_floats = is_inexact(actual.dtype) and is_inexact(expected.dtype)
         narrowing = self.narrowing if self.is_narrowed(old, new) else None
-        narrow = narrowing.dtype if narrowing and narrowing.side else None
-        if narrowing and narrowing.side and are_floats and actual.shape == expected.shape:
+        is_converted = narrowing is not None and narrowing.side == 1
+        if narrowing and is_converted and are_floats and actual.shape == expected.shape:
             expected = narrowing.in_range(actual, expected)
-        dtypes = actual.dtype, expected.dtype, *([narrowing.dtype] if narrowing else [])
-        budget = self._budget(old, expected, max(dtypes, key=unit)) if are_floats else None
         # The user's tolerance is meant for what is computed.
         tolerance = replace(self.tolerance, rtol=None, atol=None) if old.is_literal else self.tolerance
-        assessment = Assessment(actual, expected, budget, tolerance, is_number or (are_floats and bool(narrowing)))
-        if not (old.is_literal or tolerance.is_own or old.op is None or old in self.random):
-            settle([assessment], cast(Opinions, SlotOpinions(self._others, pick, expected, narrow)))
+        op = None if old.is_literal else old.op
+        maker = (op.node, [self.everything.get(each) for each in op.inputs]) if op and not is_number else None
+        width = narrowing.dtype if narrowing else NUMBERS if is_number else None
+        any_width = is_number or (are_floats and narrowing is not None)
+        assessment = Assessment(actual, expected, tolerance, maker, any_width=any_width, width=width)
+        if op and old not in self.random and not tolerance.is_own:  # `diff` promises to keep to those, also at a tie.
+            opinions = self._narrowed_opinions if is_converted else self._opinions
+            settle([assessment], opinions, lambda run: _moved(pick(run), pick(self._before.values), expected))
         return assessment.difference
 
-    def _budget(self, slot: Slot, expected: np.ndarray, dtype: np.dtype) -> Budget:
-        if slot.op is None or slot.is_literal:
-            return plain_budget(dtype)
-        return budget_of(slot.op.node, [self.everything.get(each) for each in slot.op.inputs], expected, dtype)
+
+def _observe(graph: Graph, evaluator: Evaluator, args: Sequence[Any]) -> Mapping[Slot, Any]:
+    return Run(evaluator.program, graph).execute(args, evaluator.executor).values
+
+
+def _moved(opinion: Any, own: Any, expected: np.ndarray) -> list[Any]:
+    """An opinion on the value `own`, as one on `expected`, which may be from a rerun. Empty if it is of no use."""
+    if opinion is None or np.shape(opinion) != expected.shape:
+        return []
+    opinion = np.asarray(opinion)
+    if own is expected or np.array_equal(own, expected):
+        return [opinion]
+    if np.shape(own) != expected.shape or not is_inexact(expected.dtype):
+        return []
+    with np.errstate(all="ignore"):
+        return [np.where(opinion == own, expected, expected + (opinion - own))]
 
 
 def real(slot: Slot, value: Any) -> Any:
@@ -131,7 +155,7 @@ def _as_type_of(model: Any, value: Any) -> Any:
 
 
 def _random(graph: Graph, shared: Collection[Op]) -> set[Slot]:
-    """Uninitialised memory is meant to be overwritten, so what follows from it is still compared."""
+    """The slots that hang on random numbers, or are uninitialised. What follows from the latter is still compared."""
     tainted: set[Slot] = set()
     for op in graph.ops:
         if (is_random(op.node) and op not in shared) or not tainted.isdisjoint(op.inputs):

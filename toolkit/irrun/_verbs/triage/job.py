@@ -17,7 +17,7 @@ from ..._formats import entries, folders, parts
 from ..._formats.inputs import with_args
 from ..._formats.load import load
 from ..._graph.program import Program
-from ..._judge.reference import Reference
+from ..._judge.reference import Expected, Reference
 from ..._runner.payload import compilable
 from ..._runner.plan import Plan, Unusable
 from ..._runner.replies import Unprepared, failure
@@ -27,7 +27,6 @@ from ..._support.errors import IrrunError, summarize
 from ..._support.files import NoRoom
 from ..._support.scratch import scratch_folder
 from .cases import Parcel
-from .expected import Expected
 from .rows import NO_FAILURE, SKIPPED, Row, row_of
 
 # The runs of this process that have ended, so that their threads stop waiting for a compiler.

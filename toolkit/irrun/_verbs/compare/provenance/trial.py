@@ -15,11 +15,8 @@ from ...._graph.types import TensorType
 from ...._judge.alignment.marks import module_marks
 from ...._judge.alignment.origins import regrouped
 from ...._judge.exposure import snapshot
-from ...._judge.narrowed import NarrowedOpinions
-from ...._judge.opinions import Opinions
 from ...._judge.replay import Replay
 from ...._judge.rows import Row, faults, judged
-from ...._judge.spans import Span, Spans
 from ...._judge.subjects import slots
 from ...._judge.tolerance import Tolerance
 from ...._runner.process import Poll
@@ -50,17 +47,6 @@ def with_checked_outputs(
         checks[name] = one
     outputs = entry.outputs + tuple(node.outputs[0] for node in nodes)
     return replace(bound.module, entry=replace(entry, nodes=entry.nodes + tuple(nodes), outputs=outputs)), checks
-
-
-class _NarrowedSpans(Spans):
-    """The ops between two aligned values round in the file's floats too."""
-
-    def __init__(self, program: Program, dtype: np.dtype) -> None:
-        super().__init__(program)
-        self._dtype = dtype
-
-    def opinions(self, span: Span, fuses: bool) -> Opinions:
-        return NarrowedOpinions(super().opinions(span, fuses).program, self._dtype)
 
 
 @dataclass
@@ -116,10 +102,7 @@ class Trial:
         return trial
 
     def _replay(self, program: Program) -> Replay:
-        replay = Replay(program, self)
-        if self.narrow is not None:
-            replay.spans = _NarrowedSpans(program, self.narrow)
-        return replay
+        return Replay(program, self, narrow=self.narrow)
 
     def _judge(self) -> None:
         for row in judged(self._replay(self.module), self.tolerance_for):
