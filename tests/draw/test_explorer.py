@@ -93,7 +93,7 @@ def test_repeated_layers_are_one_box_with_a_count_and_open_one_at_a_time(modules
 @pytest.mark.parametrize("difference", ["skip", "width"])
 def test_a_layer_with_other_wiring_or_types_is_no_twin(difference, modules):
     explorer = Explorer(layered(modules=modules, **{difference: lambda layer: 4 if layer == 5 else 3}), "l5_1")
-    repeats = [group for group, _ in explorer.outline.shown(explorer.index.root) if group.kind == "repeat"]
+    repeats = [group for group, _ in explorer.folding.shown(explorer.index.root) if group.kind == "repeat"]
     assert len(repeats) >= 2 and not any(explorer.index.positions["l5_1"] in group for group in repeats)
 
 
@@ -212,7 +212,7 @@ def test_whatever_is_clicked_each_op_is_shown_once_and_no_fault_is_hidden(seed):
     fault = rng.randrange(len(names))
     explorer = Explorer(program, rng.choice(names), Marks({**verdicts, names[fault]: "at fault"}, frozenset()))
     for _ in range(6):
-        shown = list(explorer.outline.shown(explorer.index.root))
+        shown = list(explorer.folding.shown(explorer.index.root))
         covered = Counter(p for group, is_open in shown if not is_open for p in range(group.start, group.stop))
         covered.update(group.start for group, is_open in shown if is_open and group.kind == "holder")
         assert all(covered[p] == 1 for p in range(len(names)) if p not in explorer.index.inlined)

@@ -237,7 +237,7 @@ def test_a_syntax_error_has_a_line_a_column_and_a_caret():
 
 
 def test_loading_outlives_the_process_that_runs_onnxs_own_code():
-    process = native._process()
+    process = native._helper().start()
     process.kill()
     process.wait()
     assert str(loaded(RICH).nodes[0].outputs[0].type) == "f32[N, 3]"

@@ -27,8 +27,8 @@ if _typing.TYPE_CHECKING:
     from ._engine.added.table import register_kernel as register_kernel
     from ._engine.evaluator import Check as Check
     from ._engine.places import Level as Level
-    from ._engine.saved_trace import load_trace as load_trace
     from ._engine.trace import Trace as Trace
+    from ._engine.trace import load_trace as load_trace
     from ._engine.trace import run as run
     from ._formats.load import load as load
     from ._formats.load import load_all as load_all

@@ -1,4 +1,4 @@
-"""`run`, and the record of a run."""
+"""`run` and `load_trace`, and the record of a run that they give."""
 
 from __future__ import annotations
 
@@ -9,28 +9,29 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._formats.inputs import arguments_of, spelled
+from .._formats.inputs import spelled
 from .._formats.load import load
 from .._formats.source import listed
 from .._graph import storage
 from .._graph.constant import Constants
 from .._graph.model import ABSENT
-from .._graph.program import Program
+from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.types import leaves
 from .._support.errors import IrrunError
 from .._support.overwriting import saving
 from .columns import first_array, identify, statistics_of
-from .devices.placement import resident, step_on_host, to_host
+from .devices.placement import is_resident, resident, step_on_host, to_host
 from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
 from .records import Keeper, Latest
 from .store import Store, restored
-from .trace_file import write_trace
+from .trace_file import Contents, read_trace, write_trace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,7 +112,7 @@ class Trace(Mapping[str, Any]):
     __hash__ = object.__hash__
 
     def _fetched(self, value: Any) -> Any:
-        return to_host(value, whole=getattr(self.program, "format", "") == "aten")  # A saved trace has no program.
+        return to_host(value, whole=format_of(self.program).has_strides)
 
     def _own(self, value: Any) -> Any:
         """Views of weights are copied, so that writing to a result cannot reach the caller's module or the program."""
@@ -119,7 +120,7 @@ class Trace(Mapping[str, Any]):
             return type(value)(map(self._own, value))
         if not isinstance(value, np.ndarray):
             return value
-        is_shared = not value.flags.writeable and self.program.format != "aten"  # There, views are part of the result.
+        is_shared = not (value.flags.writeable or format_of(self.program).has_strides)  # Else views are a result too.
         return value.copy("K") if is_shared or id(storage.root(value)) in self._foreign else value
 
     def to_frame(self) -> pd.DataFrame:
@@ -148,8 +149,9 @@ class Trace(Mapping[str, Any]):
 
         Without `overwrite`, it replaces only a trace that irrun saved.
         """
+        contents = Contents(self._values, self._results, self._steps, self.checks, self.missing, self.inputs_generated)
         with saving(path, "trace", overwrite) as file:
-            write_trace(self, file)
+            write_trace(contents, file)
 
     def __repr__(self) -> str:
         outputs = len(list(leaves(self._results)))
@@ -162,6 +164,45 @@ class Trace(Mapping[str, Any]):
         if self.missing:
             note += f", with made-up values for {len(self.missing)} missing constant(s)"
         return f"<Trace of {len(self._steps)} ops, {delegated} delegated, {outputs} output(s){note}>"
+
+
+class _SavedTrace(Trace):
+    def __init__(self, contents: Contents) -> None:
+        self.program = None  # type: ignore[assignment]
+        self.inputs_generated, self.missing = contents.inputs_generated, contents.missing
+        self._values, self._results = contents.values, contents.outputs
+        self._steps, self._checks = contents.steps, contents.checks
+
+    @cached_property
+    def outputs(self) -> list[np.ndarray]:  # type: ignore[override]
+        return [as_output(restored(output)) for output in leaves(self._results)]
+
+    @cached_property
+    def checks(self) -> list[Check]:  # type: ignore[override]
+        return [replace(each, actual=restored(each.actual), expected=restored(each.expected)) for each in self._checks]
+
+    def _fetched(self, value: Any) -> Any:
+        return value
+
+    def _own(self, value: Any) -> Any:
+        return value
+
+
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    """Open what `trace.save` wrote. It needs neither the model nor torch, and its `program` is None."""
+    if not isinstance(path, str | os.PathLike):
+        raise IrrunError(f"load_trace takes the path of a saved trace, not a {type(path).__name__}.")
+    return _SavedTrace(read_trace(Path(path).expanduser()))
+
+
+def steps_of(trace: Trace) -> Sequence[Step]:
+    """The record of each op of the entry function."""
+    return trace._steps
+
+
+def fallbacks_in(trace: Trace) -> Mapping[int, str] | None:
+    """After a run on a GPU, why ops went to the host, by their positions. None after any other run."""
+    return trace._fallbacks
 
 
 def run(
@@ -177,9 +218,9 @@ def run(
     refuse_other_dialects(program)
     warn_of_stand_ins(program)
     inputs = arguments_of(program)  # Generating them can take many trial runs.
-    running = resident(replace(program, _args=inputs))
+    running = resident(derive(program, args=inputs))
     latest, keeper, engine = Latest(), Keeper(store, program, inputs), engine_for(running)
-    kept = keeper if memory is None or program._placement is None else lambda step: keeper(_results_on_host(step))
+    kept = keeper if memory is None or not is_resident(running) else lambda step: keeper(_results_on_host(step))
     evaluator = Evaluator(running, engine, lambda step: latest.keep(kept(step)))
     steps = [latest.attached_to(kept(step)) for step in evaluator.steps(arguments_of(running))]
     trace = Trace(program, steps, evaluator.outputs, evaluator.checks, inputs)

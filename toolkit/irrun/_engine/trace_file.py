@@ -4,45 +4,62 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
+import weakref
 import zipfile
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_args
 
 import numpy as np
 
+from .._formats.archive import Archive, Damaged
+from .._formats.npz import numeric_dtype
 from .._graph import storage
-from .._graph.model import Node
-from .._support.errors import IrrunError
+from .._graph.model import Node, Origin
+from .._graph.room import require_room
+from .._graph.types import TensorType
+from .._support.errors import IrrunError, summarize
 from .._support.files import replacing
+from .._support.limits import MAX_RANK
 from .devices.transfer import Transfer
-from .evaluator import Step
-from .store import Stored, bytes_of, offset_of
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .evaluator import Check, How, Step
+from .store import Stored, bytes_of, offset_of, restored
 
 FORMAT, VERSION = "irrun-trace", 1
 MANIFEST = "manifest.json"
 
 
-def write_trace(trace: Trace, path: Path) -> None:
+@dataclass(frozen=True)
+class Contents:
+    """What a file holds of a run. As read, each tensor is a `Stored`."""
+
+    values: Mapping[str, Any]
+    outputs: Sequence[Any]
+    steps: Sequence[Step]
+    checks: Sequence[Check]
+    missing: list[str]
+    inputs_generated: bool
+
+
+def write_trace(trace: Contents, path: Path) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         writer, values = _Writer(archive), {}
-        for name in trace._values:
+        for name in trace.values:
             with contextlib.suppress(IrrunError):  # A constant with bad data, which no op has read.
-                values[name] = trace._values[name]
+                values[name] = trace.values[name]
         manifest = {
             "format": FORMAT,
             "version": VERSION,
             "inputs_generated": trace.inputs_generated,
             "missing": trace.missing,
             "values": {name: writer.value(value) for name, value in values.items()},
-            "outputs": list(map(writer.value, trace._results)),
-            "steps": list(map(writer.step, trace._steps)),
+            "outputs": list(map(writer.value, trace.outputs)),
+            "steps": list(map(writer.step, trace.steps)),
             "checks": [
                 {
-                    **_node(check.node),
+                    **_entry_of(check.node),
                     "passed": bool(check.passed),
                     "message": check.message,
                     "actual": writer.value(check.actual),
@@ -60,7 +77,7 @@ class _Writer:
         self._numbers: dict[int, tuple[int, Any]] = {}  # With each owner, so that no other gets its id.
 
     def step(self, step: Step) -> dict[str, Any]:
-        facts = {**_node(step.node), "how": step.how, "seconds": step.seconds}
+        facts = {**_entry_of(step.node), "how": step.how, "seconds": step.seconds}
         return {**facts, "outputs": list(map(self.value, step.outputs)), "inner": list(map(self.step, step.children))}
 
     def value(self, value: Any) -> Any:
@@ -98,5 +115,170 @@ class _Writer:
         return {**entry, "storage": self._numbers[id(owner)][0], "strides": tensor.strides, "offset": offset}
 
 
-def _node(node: Node) -> dict[str, Any]:
+def _entry_of(node: Node) -> dict[str, Any]:
     return {"name": node.name, "op": node.op, "origin": {k: v for k, v in asdict(node.origin).items() if v}}
+
+
+def read_trace(path: Path) -> Contents:
+    """Open a saved trace. Nothing in the file is trusted, and a tensor is read only when it is asked for."""
+    with _naming_errors(path):
+        reader = _Reader(path)
+        manifest = reader.manifest()
+        return Contents(
+            {name: reader.value(value) for name, value in manifest["values"].items()},
+            reader.values(manifest["outputs"]),
+            reader.steps(manifest["steps"], ()),
+            list(map(reader.check, _typed(manifest["checks"], list))),
+            [_typed(name, str) for name in _typed(manifest["missing"], list)],
+            _typed(manifest["inputs_generated"], bool),
+        )
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if path.exists() and not path.is_file():  # A pipe would never answer.
+            raise IrrunError(f"{path} is not a saved trace: it is not a file.")
+        try:
+            self._archive = Archive(path)
+        except zipfile.BadZipFile:
+            raise IrrunError(f"{path} is not a saved trace, or it is cut short or damaged.") from None
+        self._size = path.stat().st_size
+        self._members: dict[str, _Member] = {}
+
+    def manifest(self) -> dict[str, Any]:
+        manifest = json.loads(self._member(MANIFEST).read().tobytes()) if MANIFEST in self._archive.members else None
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise IrrunError(f"{self._path} is not a saved trace. Those are written by trace.save(path).")
+        if _count(manifest["version"]) > VERSION:
+            raise IrrunError(
+                f"{self._path} has format version {manifest['version']}; this irrun reads up to {VERSION}. Upgrade it."
+            )
+        return manifest
+
+    def steps(self, entries: Any, parent: tuple[int, ...]) -> tuple[Step, ...]:
+        steps = []
+        for position, entry in enumerate(_typed(entries, list)):
+            if entry["how"] not in get_args(How):
+                raise ValueError(f"{entry['how']!r} is no way to run an op")
+            path, outputs = (*parent, position), tuple(self.values(entry["outputs"]))
+            inner = self.steps(entry["inner"], path)
+            steps.append(Step(_node(entry), path, (), outputs, entry["how"], float(entry["seconds"]), inner))
+        return tuple(steps)
+
+    def check(self, entry: Any) -> Check:
+        verdict = _typed(entry["passed"], bool), _typed(entry["message"], str)
+        return Check(_node(entry), *verdict, self.value(entry["actual"]), self.value(entry["expected"]))
+
+    def values(self, entries: Any) -> list[Any]:
+        return list(map(self.value, _typed(entries, list)))
+
+    def value(self, entry: Any) -> Any:
+        if isinstance(entry, bool | int | str | None):
+            return entry
+        ((kind, content),) = _typed(entry, dict).items()
+        match kind:
+            case "tensor":
+                return self._tensor(content)
+            case "element":
+                return restored(self._tensor({**content, "shape": [], "strides": []}))[()]
+            case "objects" | "texts":
+                items = map(restored, self.values(content["items"]))
+                array = np.fromiter(items, object).reshape(_shape(content["shape"]))
+                return array if kind == "objects" else array.astype(_text_type(array))
+            case "tuple" | "list":
+                return tuple(self.values(content)) if kind == "tuple" else self.values(content)
+            case "dict":
+                return dict(restored(self.values(pair)) for pair in _typed(content, list))
+            case "float" | "complex":
+                return float(content) if kind == "float" else complex(content)
+            case "bytes":
+                return bytes.fromhex(content)
+        raise ValueError(f"{kind!r} is no kind of value")
+
+    def _tensor(self, entry: Any) -> Any:
+        dtype, shape = numeric_dtype(entry["dtype"]), _shape(entry["shape"])
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        member, offset = self._member(f"storage/{_count(entry['storage'])}"), _count(entry["offset"])
+        strides = tuple(_typed(stride, int) for stride in entry["strides"])
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        low, high = offset + sum(min(each, 0) for each in reaches), offset + sum(max(each, 0) for each in reaches)
+        if low < 0 or high + dtype.itemsize > member.size or max(map(abs, (*strides, math.prod(shape)))) >= 1 << 58:
+            raise ValueError(f"shape {shape}, strides {strides} and offset {offset} reach outside the storage")
+        return _Tensor(member, dtype, shape, strides, offset)
+
+    def _member(self, name: str) -> _Member:
+        if name not in self._members:
+            info = self._archive.member(name)
+            # Or a small file could unpack into any size.
+            if info.compress_type != zipfile.ZIP_STORED or not info.file_size == info.compress_size <= self._size:
+                raise ValueError(f"{name} is compressed, or larger than the file")
+            self._members[name] = _Member(self._path, self._archive, name)
+        return self._members[name]
+
+
+class _Tensor(Stored):
+    def read(self) -> np.ndarray:
+        require_room(TensorType(self.dtype.name, self.shape))  # With strides of zero, a few bytes can claim any shape.
+        return super().read()
+
+
+class _Member:
+    """Read and not mapped: that checks its CRC, and a file that shrinks under a map would kill the process."""
+
+    def __init__(self, path: Path, archive: Archive, name: str) -> None:
+        self._path, self._archive, self._name, self.size = path, archive, name, archive.member(name).file_size
+        self._memory: weakref.ref[np.ndarray] | None = None
+
+    def read(self) -> np.ndarray:
+        memory = self._memory() if self._memory else None
+        if memory is None:
+            with _naming_errors(self._path):
+                memory = self._archive.read(self._name)
+            self._memory = weakref.ref(memory)
+        return memory
+
+
+@contextlib.contextmanager
+def _naming_errors(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong into an `IrrunError` that names the file."""
+    try:
+        yield
+    except IrrunError:
+        raise
+    except Damaged as error:
+        raise IrrunError(f"The trace in {path} is damaged: {error}.") from error
+    except OSError as error:
+        raise IrrunError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except Exception as error:  # zipfile, json and NumPy each have their own ways to fail.
+        raise IrrunError(f"The trace in {path} is damaged: {summarize(error)}") from error
+
+
+def _node(entry: Any) -> Node:
+    given = entry["origin"]
+    known = (field.name for field in fields(Origin) if field.name in given)
+    origin = Origin(**{name: _typed(given[name], int if name == "line" else str) for name in known})
+    return Node(_typed(entry["op"], str), _typed(entry["name"], str), origin=origin)
+
+
+def _text_type(array: np.ndarray) -> type:
+    return bytes if array.size and isinstance(array.flat[0], bytes) else str
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    if len(_typed(sizes, list)) > MAX_RANK:
+        raise ValueError(f"a tensor has {len(sizes)} dimensions")
+    return tuple(map(_count, sizes))
+
+
+def _count(value: Any) -> int:
+    if _typed(value, int) < 0:
+        raise ValueError(f"{value} is negative")
+    return int(value)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"a {type(value).__name__} stands where a {kind.__name__} belongs")
+    return value

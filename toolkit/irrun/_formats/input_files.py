@@ -143,7 +143,7 @@ def _torch(path: Path) -> Contents:
 
 def _unpickled(content: bytes) -> Any:
     """What `torch.save` wrote, with arrays for its tensors. They keep their strides and shared storage."""
-    from .aten.pt2_pickle import unpickle
+    from .aten.pt2_zip import unpickle
     from .aten.tensors import Bridge
 
     if not content.startswith((b"PK", b"\x80")):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from .model import Function, Value, original_name
@@ -16,8 +16,8 @@ class Call:
     """The user's own call, from which a program's flat inputs were made.
 
     `arguments` holds each argument by name, nested as it was given, and the first `positional` of them were given by
-    position. A leaf is one of `inputs`, or the constant that tracing fixed it to. `guards` are the Python expressions
-    that tracing assumed to be true of the arguments' sizes, beyond their ranges.
+    position. A leaf is a `Value`, which stands for the input of its name, or the constant that tracing fixed it to.
+    `guards` are the Python expressions that tracing assumed to be true of the arguments' sizes, beyond their ranges.
     """
 
     inputs: tuple[Value, ...]
@@ -44,7 +44,13 @@ class Signature:
         return self.weights.get(original_name(value.name), "constant")
 
     def fitted_to(self, entry: Function) -> Signature:
-        """What still holds of an edited function: the roles, and the call if the function takes the same inputs."""
+        """What still holds of an edited function.
+
+        The roles always do. The call does while the inputs have the same names, and its guards while they have the same
+        types too.
+        """
         if self.call is None or self.call.inputs == entry.inputs:
             return self
-        return Signature(None, self.weights)
+        if [value.name for value in self.call.inputs] != [value.name for value in entry.inputs]:
+            return replace(self, call=None)
+        return replace(self, call=replace(self.call, inputs=entry.inputs, guards=()))

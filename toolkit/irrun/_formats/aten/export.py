@@ -27,11 +27,10 @@ from .arguments import as_torch, call_of, flatten
 from .examples import traced_arguments
 from .format import AtenFormat
 from .indices import integer_ranges
-from .origins import origin_of_error
-from .quiet import quietly
+from .origins import origin_of_error, recording_origins
 from .reader import Reader
 from .tensors import Bridge, to_numpy
-from .tracing import recording_origins, restoring
+from .tracing import quietly, restoring
 
 _WRITTEN_BACK = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 _ROLES: dict[InputKind, Role] = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}

@@ -26,10 +26,10 @@ from .arguments import broken_guard, flatten
 from .describe import describe, parameters_of, to_exported
 from .dtypes import with_dtype
 from .hollow import AtenHollow
-from .quiet import quietly
 from .schema import operands_in
 from .source import module_source
 from .tensors import dtype_name, to_numpy
+from .tracing import quietly
 
 
 class AtenFormat(BaseFormat):

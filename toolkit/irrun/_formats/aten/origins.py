@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import linecache
 import os
 import re
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from types import FrameType
+from typing import Any
 
 import torch
 
 from ..._graph.model import Origin
+from ..._views.listings.python import cell_label
+from .tracing import wrapping_tracer
 
-MODULE_KEY = "irrun_module"  # In a node's meta: the module's path and class, where torch's own record lacks them.
+_MODULE_KEY = "irrun_module"  # In a node's meta: the module's path and class, where torch's own record lacks them.
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in \S+(?:\n {4}(.*))?')
 _LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<(?:eval_with_key|frozen|string)")
@@ -28,16 +35,16 @@ def origin_of(node: torch.fx.Node, fallback: Origin) -> Origin:
     modules = list((node.meta.get("nn_module_stack") or {}).values())
     if modules and str(modules[-1][0]).startswith("_empty_nn_module_stack"):  # Export made this node itself.
         return origin_of(next(iter(node.users)), fallback) if node.users else fallback
-    path, kind = node.meta.get(MODULE_KEY) or (modules[-1] if modules else (fallback.module, fallback.module_type))
+    path, kind = node.meta.get(_MODULE_KEY) or (modules[-1] if modules else (fallback.module, fallback.module_type))
     kind = kind.__name__ if isinstance(kind, type) else "" if _MACHINERY.match(kind) else kind.rpartition(".")[2]
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    known = [frame for frame in frames if is_users(frame[0])]
+    known = [frame for frame in frames if _is_users(frame[0])]
     if not known and not fallback.file:  # A model made only of torch's layers has no line but theirs.
         known = [frame for frame in frames if _LAYER.search(frame[0])]
     if not known:
         return replace(fallback, module=path, module_type=kind)
     file, line, code = known[-1]
-    return Origin(path, kind, file, int(line), code.strip(), _cell(file))
+    return Origin(path, kind, file, int(line), code.strip(), cell_label(file))
 
 
 def origin_of_error(error: BaseException, root: torch.nn.Module) -> str:
@@ -51,18 +58,51 @@ def origin_of_error(error: BaseException, root: torch.nn.Module) -> str:
             module = f"\n  in module {path} ({type(owner).__name__})"
     # Inside a branch or a loop the user's code is not run but read by Dynamo, which keeps its own stack.
     frames = [*traceback.extract_tb(error.__traceback__), *(getattr(error, "real_stack", None) or ())]
-    own = [frame for frame in frames if is_users(frame.filename)]
+    own = [frame for frame in frames if _is_users(frame.filename)]
     return module + "".join(
-        f"\n  at {_cell(last.filename) or last.filename}:{last.lineno}: {last.line}" for last in own[-1:]
+        f"\n  at {cell_label(last.filename) or last.filename}:{last.lineno}: {last.line}" for last in own[-1:]
     )
 
 
-def is_users(file: str) -> bool:
+def _is_users(file: str) -> bool:
     return not (file.startswith(_NOT_THE_USERS) or _LIBRARY.search(file) or os.path.dirname(file) == _STANDARD)
 
 
-def _cell(file: str) -> str:
-    ipython = sys.modules.get("IPython")
-    shell = ipython and ipython.get_ipython()
-    label = shell and shell.compile.format_code_name(file)
-    return label[1] if label else ""
+@contextlib.contextmanager
+def recording_origins(module: torch.nn.Module) -> Iterator[None]:
+    """Record the origin of each traced op. Export keeps only frames named `forward`, and none in a branch or loop."""
+    paths = {id(each): (path, type(each)) for path, each in module.named_modules()}
+
+    def create_node(original: Callable[..., Any], tracer: Any, *args: Any, **kwargs: Any) -> torch.fx.Node:
+        node = original(tracer, *args, **kwargs)
+        # A graph that is being interpreted hands on its own records.
+        if node.op == "call_function" and not torch.fx.traceback.get_current_meta().get("stack_trace"):
+            _record(node, paths)
+        return node
+
+    with wrapping_tracer("create_node", create_node):
+        yield
+
+
+def _record(node: torch.fx.Node, paths: Mapping[int, tuple[str, type]]) -> None:
+    frames, inner = [], None
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if file == os.path.join(os.path.dirname(__file__), "export.py") and name == "from_module":
+            break
+        if file.startswith("<eval_with_key"):
+            inner = inner or _replayed(frame)
+        elif name == "forward" or _is_users(file):
+            frames.append(f'  File "{file}", line {line}, in {name}\n    {linecache.getline(file, line).strip()}\n')
+    node.meta["stack_trace"] = "".join(reversed(frames)) + (inner.meta.get("stack_trace") or "" if inner else "")
+    # Dynamo names a module by its id, and gives as its path the way that it was reached through closures.
+    for key in (inner.meta.get("nn_module_stack") or ()) if inner else ():
+        if (number := key.partition("@")[0]).isdigit() and int(number) in paths:
+            node.meta[_MODULE_KEY] = paths[int(number)]
+
+
+def _replayed(frame: FrameType) -> torch.fx.Node | None:
+    """Dynamo captures a branch as a graph, which export then runs. This is the node that `frame` is running."""
+    graph = getattr(frame.f_locals.get("self"), "graph", None)
+    name = linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals).split("=")[0].split(":")[0]
+    return next((node for node in graph.nodes if node.name == name.strip()), None) if graph else None

@@ -24,11 +24,10 @@ from ..archive import Archive, Damaged, Unsafe
 from ..source import quote
 from . import apart
 from .export import from_exported
-from .pt2_archive import TorchArchive
 from .pt2_json import parse
-from .pt2_pickle import unpickle
-from .quiet import quietly
+from .pt2_zip import TorchArchive, unpickle
 from .tensors import Bridge, dtype_name
+from .tracing import quietly
 
 _COMPILED = "data/aotinductor/"
 _BEFORE_2_8 = "serialized_exported_program.json"

@@ -1,50 +1,136 @@
-"""Watch `torch.export` trace a module: learn where each op came from, and undo what tracing does to the module."""
+"""Let `torch.export` trace without leaving a mark: on the screen, on the process's settings or on the module."""
 
 from __future__ import annotations
 
 import contextlib
-import linecache
+import logging
 import os
+import random
 import sys
-import traceback
+import threading
+import warnings
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
-from types import FrameType, SimpleNamespace
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .origins import MODULE_KEY, is_users
+# Tracing patches `nn.Module` and sets modes for the whole process, and `triage` reads its cases on several threads.
+_TRACING = threading.RLock()
 
-_HERE = os.path.dirname(__file__)
+_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+
 _CONTAINERS = (list, deque, set, dict, OrderedDict, defaultdict)
 _DEPTH = 4  # Enough for the layers of a cache in an attribute, and short of all that a trainer holds.
 
 
+class _HeldStream:
+    """Stands in for stderr. Once released it passes writes on, since a logger made meanwhile keeps hold of it."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self.held: list[str] | None = []
+
+    def write(self, text: str) -> int:
+        if self.held is None:
+            return self.stream.write(text)
+        self.held.append(text)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
 @contextlib.contextmanager
-def recording_origins(module: torch.nn.Module) -> Iterator[None]:
-    """By itself, export keeps only frames named `forward`, and nothing of the user's inside a branch or a loop."""
-    paths = {id(each): (path, type(each)) for path, each in module.named_modules()}
+def quietly() -> Iterator[None]:
+    """Trace in this block, which keeps the process's settings and drops torch's log records and warnings.
 
-    def create_node(original: Callable[..., Any], tracer: Any, *args: Any, **kwargs: Any) -> torch.fx.Node:
-        node = original(tracer, *args, **kwargs)
-        # A graph that is being interpreted hands on its own records.
-        if node.op == "call_function" and not torch.fx.traceback.get_current_meta().get("stack_trace"):
-            _record(node, paths)
-        return node
+    What else goes to stderr is shown afterwards, unless the block fails.
+    """
 
-    with _wrapping("create_node", create_node):
+    def drop(_: logging.LogRecord) -> bool:
+        return False
+
+    loggers = [each for name, each in list(logging.root.manager.loggerDict.items()) if name.split(".")[0] == "torch"]
+    handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
+    stderr = _HeldStream(sys.stderr)
+    with _TRACING, _keeping_settings(), contextlib.ExitStack() as stack:
+        for handler in handlers:
+            handler.addFilter(drop)
+            stack.callback(handler.removeFilter, drop)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"torch\b|copyreg|contextlib")
+        stack.enter_context(contextlib.redirect_stderr(stderr))
+        try:
+            yield
+        finally:
+            held, stderr.held = stderr.held, None
+    if held:
+        stderr.write("".join(held))
+
+
+@contextlib.contextmanager
+def _keeping_settings() -> Iterator[None]:
+    """Put the process's settings and random generators back as they were."""
+    with contextlib.ExitStack() as stack:
+        # Tracing runs `forward`, which may draw from any generator, or seed it.
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state(legacy=False))
+        gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+        stack.enter_context(torch.random.fork_rng(devices=range(gpus)))
+        for name in ("cudnn", "mkldnn"):
+            backend = getattr(torch.backends, name)
+            stack.callback(setattr, backend, "set_flags", backend.set_flags)
+            backend.set_flags = partial(_set_enabled, name)
+        matmul, root, cuda = ("cuda", "matmul"), ("generic", "all"), ("cuda", "all")
+        if _follows(matmul, root if _follows(cuda, root) else cuda):  # Dynamo sets it to the value that it inherits.
+            stack.callback(torch._C._set_fp32_precision_setter, "cuda", "matmul", "none")
+        if _CACHE not in os.environ:  # Dynamo sets it to its default.
+            stack.callback(lambda: os.environ.pop(_CACHE, None))
+        stack.callback(_restore_validation, torch.distributions.Distribution._validate_args)
         yield
+
+
+def _set_enabled(backend: str, enabled: bool, *_: object, **__: object) -> tuple[bool]:
+    """Stands in for `set_flags`, with which export turns a backend off and on again.
+
+    Torch's own also rewrites the TF32 settings, so that they no longer inherit, and raises on some of them.
+    """
+    before = getattr(torch._C, f"_get_{backend}_enabled")()
+    getattr(torch._C, f"_set_{backend}_enabled")(enabled)
+    return (before,)
+
+
+def _follows(setting: tuple[str, str], parent: tuple[str, str]) -> bool:
+    """Whether a TF32 setting inherits, which torch does not tell. `parent` must hold its own value."""
+    read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    before, other = read(*parent), "ieee" if read(*setting) == "tf32" else "tf32"
+    try:
+        write(*parent, other)
+        return read(*setting) == other
+    finally:
+        write(*parent, before)
+
+
+def _restore_validation(before: bool) -> None:
+    """Dynamo, which traces `torch.cond`, turns the checks of distributions off once. Its next use is to do so again."""
+    if torch.distributions.Distribution._validate_args != before:
+        torch.distributions.Distribution.set_default_validate_args(before)
+        if frames := sys.modules.get("torch._dynamo.eval_frame"):
+            frames.TorchPatcher.patch.cache_clear()
 
 
 @contextlib.contextmanager
 def restoring(module: torch.nn.Module) -> Iterator[None]:
-    """Tracing runs `forward`, which may leave fake tensors in attributes.
+    """Undo what tracing does to the module.
 
-    It also writes for real to any tensor that is neither a parameter nor a buffer, and then takes the changed tensor as
-    the program's constant.
+    It runs `forward`, which may leave fake tensors in attributes. It also writes for real to any tensor that is neither
+    a parameter nor a buffer, and then takes the changed tensor as the program's constant.
     """
     contents = [(container, _items(container)) for container in _containers(module)]
     trainable = [(parameter, parameter.requires_grad) for parameter in module.parameters()]
@@ -58,7 +144,7 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
         return original(tracer, arg)
 
     try:
-        with _wrapping("create_arg", create_arg):
+        with wrapping_tracer("create_arg", create_arg):
             yield
     finally:
         for container, items in contents:
@@ -109,7 +195,8 @@ def _refill(container: Any, items: list[Any]) -> None:
 
 
 @contextlib.contextmanager
-def _wrapping(method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def wrapping_tracer(method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """In this block, a method of the tracer calls `wrapper` with the original and its own arguments."""
     original, is_own = getattr(PythonKeyTracer, method), method in vars(PythonKeyTracer)
     setattr(PythonKeyTracer, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
     try:
@@ -129,27 +216,3 @@ def _untraced() -> Iterator[None]:
 
 def _bytes(storage: Any) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
-def _record(node: torch.fx.Node, paths: Mapping[int, tuple[str, type]]) -> None:
-    frames, inner = [], None
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        file, name = frame.f_code.co_filename, frame.f_code.co_name
-        if file == os.path.join(_HERE, "export.py") and name == "from_module":
-            break
-        if file.startswith("<eval_with_key"):
-            inner = inner or _replayed(frame)
-        elif name == "forward" or is_users(file):
-            frames.append(f'  File "{file}", line {line}, in {name}\n    {linecache.getline(file, line).strip()}\n')
-    node.meta["stack_trace"] = "".join(reversed(frames)) + (inner.meta.get("stack_trace") or "" if inner else "")
-    # Dynamo names a module by its id, and gives as its path the way that it was reached through closures.
-    for key in (inner.meta.get("nn_module_stack") or ()) if inner else ():
-        if (number := key.partition("@")[0]).isdigit() and int(number) in paths:
-            node.meta[MODULE_KEY] = paths[int(number)]
-
-
-def _replayed(frame: FrameType) -> torch.fx.Node | None:
-    """Dynamo captures a branch as a graph, which export then runs. This is the node that `frame` is running."""
-    graph = getattr(frame.f_locals.get("self"), "graph", None)
-    name = linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals).split("=")[0].split(":")[0]
-    return next((node for node in graph.nodes if node.name == name.strip()), None) if graph else None

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import groupby
 
 from ..._graph.constant import Constant
-from . import elements, stablehlo_nodes
+from . import elements, nodes
 from .attributes import Resource
 from .locations import ALIAS
 from .module import Module
@@ -99,7 +99,7 @@ class Printer:
 
     def _respelled(self, op: Op) -> dict[str, Attribute]:
         """The attributes that are in an older syntax, or whose values are missing."""
-        found = stablehlo_nodes.upgrades(op) if op.name.startswith(("stablehlo.", "chlo.")) else {}
+        found = nodes.upgrades(op) if op.name.startswith(("stablehlo.", "chlo.")) else {}
         for name, (value, span) in op.attrs.items():
             constant = value.constant(self.module.parser.resources) if isinstance(value, Resource) else value
             if isinstance(constant, Constant) and constant.missing and isinstance(span, slice):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,17 +12,21 @@ from .attributes import integer, integers
 from .builtin_syntax import constant, returns
 from .loose_syntax import unknown
 from .parser import Parser, Syntax, one_each
-from .scanner import WORD, quote
-from .stablehlo_keywords import KEYWORD, KEYWORDS, dialect_of, enum_as, integers_as, literal_as
+from .scanner import QUOTED, WORD, quote, unquote
 from .tree import Argument, Attribute, Block, Op, Spelled, Use
 from .types import spell
 
 DIALECTS = ("stablehlo", "chlo", "mhlo", "check", "interpreter")
 
+Keyword = Callable[[Parser, Op], None]
+
+_KEYWORD = re.compile(r"(\w++)\s*+(?:=|(?<=tol ))")  # IREE's checks write `atol 0.1`.
+_FORMAT = re.compile(r"e(\d{1,4})m(\d{1,4})")
+
 
 def standard(parser: Parser, op: Op) -> None:
     """(value | keyword `=` ...),* dictionary? `:` types. Some ops, and older releases, put the list in parentheses."""
-    keywords = KEYWORDS.get(op.name.partition(".")[2], {})
+    keywords = _KEYWORDS.get(op.name.partition(".")[2], {})
     operands: list[Use] = []
     op.operands = operands
 
@@ -34,7 +38,7 @@ def standard(parser: Parser, op: Op) -> None:
             op.operand_types, op.result_types = op.result_types, ()
         else:
             start = parser.pos
-            found = parser.take(KEYWORD)
+            found = parser.take(_KEYWORD)
             if found is None or found[1] not in keywords:
                 parser.fail(" or ".join(["expected a value such as %0", *(f"'{key} ='" for key in keywords)]), start)
             keywords[found[1]](parser, op)
@@ -78,13 +82,13 @@ def _types(parser: Parser, op: Op) -> None:
 
 def compare(parser: Parser, op: Op) -> None:
     """direction `,` value `,` value (`,` compare-type)? ..."""
-    enum_as("comparison_direction")(parser, op)
+    _enum_as("comparison_direction")(parser, op)
     parser.expect(",")
     left = parser.use()
     parser.expect(",")
     op.operands = [left, parser.use()]
     if parser.eat(","):
-        enum_as("compare_type", "comparison_type")(parser, op)
+        _enum_as("compare_type", "comparison_type")(parser, op)
     parser.attributes(op)
     parser.function_type(op)
 
@@ -124,7 +128,7 @@ def custom_call(parser: Parser, op: Op) -> None:
 
 def composite(parser: Parser, op: Op) -> None:
     """string values (`(` regions `)`)? ..."""
-    literal_as("name")(parser, op)
+    _literal_as("name")(parser, op)
     op.operands = parser.uses()
     if parser.at("("):
         parser.enclosed("(", lambda: parser.region(op))
@@ -145,7 +149,7 @@ def convolution(parser: Parser, op: Op) -> None:
 
     def window() -> None:
         start = parser.pos
-        found = parser.take(KEYWORD)
+        found = parser.take(_KEYWORD)
         if found and found[1] == "pad":
             pairs = parser.enclosed("[", lambda: parser.enclosed("[", parser.integer))
             spelling = f"dense<{pairs or ''}> : tensor<{len(pairs)}x2xi64>"
@@ -154,7 +158,7 @@ def convolution(parser: Parser, op: Op) -> None:
             flags = parser.enclosed("[", lambda: bool(parser.attribute().value))
             op.attrs["window_reversal"] = integers(flags, "i1")
         elif found and found[1] in names:
-            integers_as(names[found[1]])(parser, op)
+            _integers_as(names[found[1]])(parser, op)
         else:
             parser.fail("expected stride, pad, lhs_dilate, rhs_dilate or reverse", start)
 
@@ -162,7 +166,7 @@ def convolution(parser: Parser, op: Op) -> None:
     _expect(parser, "dim_numbers", "=")
     start = parser.pos
     numbers = parser.convolution_layout()
-    op.attrs["dimension_numbers"] = Attribute(numbers, f"#{dialect_of(op)}.conv<{parser.text[start : parser.end]}>")
+    op.attrs["dimension_numbers"] = Attribute(numbers, f"#{_dialect_of(op)}.conv<{parser.text[start : parser.end]}>")
     _expect(parser, ",", "window", "=")
     parser.enclosed("{", window)
     _types(parser, op)
@@ -182,7 +186,7 @@ def reduce(parser: Parser, op: Op) -> None:
     op.operands = _unzip(parser.separated(pair))
     combiner = parser.need(WORD, "an op's name") if parser.eat_word("applies") else None
     _expect(parser, "across", "dimensions", "=")
-    integers_as("dimensions")(parser, op)
+    _integers_as("dimensions")(parser, op)
     parser.attributes(op)
     parser.function_type(op)
     if combiner:
@@ -207,7 +211,7 @@ def _applying(parser: Parser, op: Op, combiner: str) -> Block:
     names = [f"%{role}.{op.results[0][1:].partition('#')[0] if op.results else ''}" for role in ("a", "b", "combined")]
     uses = [Use(name, -1) for name in names]
     body = Op(combiner, op.start, names[2:], uses[:2], [scalar] * 2, [scalar], form="implied")
-    end = Op(f"{dialect_of(op)}.return", op.start, (), uses[2:], [scalar], form="implied")
+    end = Op(f"{_dialect_of(op)}.return", op.start, (), uses[2:], [scalar], form="implied")
     return Block([Argument(name, scalar) for name in names[:2]], [body, end])
 
 
@@ -290,6 +294,117 @@ def syntax_of(name: str) -> Syntax | None:
     dialect, _, kind = name.partition(".")
     if dialect not in DIALECTS:
         return None
-    if dialect in ("check", "interpreter") and kind not in KEYWORDS and not kind.startswith("expect_eq"):
+    if dialect in ("check", "interpreter") and kind not in _KEYWORDS and not kind.startswith("expect_eq"):
         return unknown  # IREE has a `check` dialect too.
     return _SYNTAX.get(kind, standard)
+
+
+def _integer_as(name: str, type: str = "i64") -> Keyword:
+    return lambda parser, op: op.attrs.update({name: integer(parser.integer(), type)})
+
+
+def _integers_as(name: str) -> Keyword:
+    return lambda parser, op: op.attrs.update({name: integers(parser.enclosed("[", parser.integer))})
+
+
+def _enum_as(name: str, kind: str = "") -> Keyword:
+    return lambda parser, op: op.attrs.update({name: _member(op, kind or name, parser.need(WORD, f"the {name}"))})
+
+
+def _literal_as(name: str, type: str = "") -> Keyword:
+    """A string, a boolean, or a number that is followed by the op's types and not by its own."""
+
+    def read(parser: Parser, op: Op) -> None:
+        token = parser.need(re.compile(rf"{QUOTED.pattern}|true|false|-?\d[\d.]{{0,99}}(?:[eE][+-]?\d++)?"), "a value")
+        try:
+            value = float(token) if type else {"true": True, "false": False}.get(token, unquote(token))
+        except ValueError:
+            parser.fail("expected a number", parser.end - len(token))
+        op.attrs[name] = Attribute(value, f"{value:.17e} : {type}" if type else token)
+
+    return read
+
+
+def _member(op: Op, kind: str, member: str) -> Attribute:
+    return Attribute(member, f"#{_dialect_of(op)}<{kind} {member}>")
+
+
+def _dialect_of(op: Op) -> str:
+    return op.name.partition(".")[0]
+
+
+def _dot_dimensions(kind: str) -> Keyword:
+    def read(parser: Parser, op: Op) -> None:
+        left = parser.enclosed("[", parser.integer)
+        parser.expect("x")
+        right = parser.enclosed("[", parser.integer)
+        numbers = op.get("dot_dimension_numbers", {})
+        numbers.update({f"lhs_{kind}_dimensions": tuple(left), f"rhs_{kind}_dimensions": tuple(right)})
+        fields = ", ".join(f"{key} = {list(value)}" for key, value in numbers.items() if value)
+        op.attrs["dot_dimension_numbers"] = Attribute(numbers, f"#{_dialect_of(op)}.dot<{fields}>")
+
+    return read
+
+
+def _precision(parser: Parser, op: Op) -> None:
+    members = [
+        _member(op, "precision", word) for word in parser.enclosed("[", lambda: parser.need(WORD, "a precision"))
+    ]
+    text = ", ".join(str(member.spelling) for member in members)
+    op.attrs["precision_config"] = Attribute(tuple(member.value for member in members), f"[{text}]")
+
+
+def _algorithm(parser: Parser, op: Op) -> None:
+    text = parser.balanced() if parser.at("<") else parser.fail("expected '<'")
+    op.attrs["algorithm"] = Attribute(
+        dict(re.findall(r"(\w+)\s*=\s*(\w+)", text)), f"#{_dialect_of(op)}.dot_algorithm{text}"
+    )
+
+
+def _format(parser: Parser, op: Op) -> None:
+    found = parser.take(_FORMAT) or parser.fail("expected a format such as e5m10")
+    op.attrs.update(exponent_bits=integer(int(found[1]), "i32"), mantissa_bits=integer(int(found[2]), "i32"))
+
+
+# For each op, the `keyword = value` parts of its syntax, and the generic attribute that each stands for.
+_TOLERANCES = {name: _literal_as(name, "f64") for name in ("tolerance", "atol", "rtol")}
+_KEYWORDS: dict[str, dict[str, Keyword]] = {
+    "broadcast": {"sizes": _integers_as("broadcast_sizes")},
+    "broadcast_in_dim": {"dims": _integers_as("broadcast_dimensions")},
+    "cholesky": {"lower": _literal_as("lower")},
+    "concatenate": {"dim": _integer_as("dimension")},
+    "dot": {"precision": _precision},
+    "dot_general": {
+        "batching_dims": _dot_dimensions("batching"),
+        "contracting_dims": _dot_dimensions("contracting"),
+        "precision": _precision,
+        "algorithm": _algorithm,
+    },
+    "dynamic_broadcast_in_dim": {"dims": _integers_as("broadcast_dimensions")},
+    "dynamic_iota": {"dim": _integer_as("iota_dimension")},
+    "dynamic_slice": {"sizes": _integers_as("slice_sizes")},
+    "einsum": {"config": _literal_as("einsum_config")},
+    "fft": {"type": _enum_as("fft_type"), "length": _integers_as("fft_length")},
+    "get_dimension_size": {"dim": _integer_as("dimension")},
+    "iota": {"dim": _integer_as("iota_dimension")},
+    "pad": {
+        "low": _integers_as("edge_padding_low"),
+        "high": _integers_as("edge_padding_high"),
+        "interior": _integers_as("interior_padding"),
+    },
+    "reduce_precision": {"format": _format},
+    "reverse": {"dims": _integers_as("dimensions")},
+    "rng": {"distribution": _enum_as("rng_distribution")},
+    "rng_bit_generator": {"algorithm": _enum_as("rng_algorithm")},
+    "set_dimension_size": {"dim": _integer_as("dimension")},
+    "top_k": {"k": _integer_as("k"), "is_stable": _literal_as("is_stable")},
+    "topk": {"k": _integer_as("k"), "largest": _literal_as("largest")},
+    "transpose": {"dims": _integers_as("permutation")},
+    "unary_einsum": {"config": _literal_as("einsum_config")},
+    "expect_almost_eq": _TOLERANCES,
+    "expect_almost_eq_const": _TOLERANCES,
+    "expect_close": {name: _integer_as(name, "ui64") for name in ("max_ulp_difference", "min_ulp_difference")},
+    "expect_serialized_eq": {"probe_id": _literal_as("probe_id"), "iter": _integer_as("iteration", "ui32")},
+    "print": {"probe_id": _literal_as("probe_id")},
+    "probe": {"probe_id": _literal_as("probe_id")},
+}

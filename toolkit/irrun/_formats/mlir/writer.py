@@ -1,4 +1,4 @@
-"""A program as MLIR text. One that was cut down, or made from an excerpt, keeps the user's lines and names."""
+"""Write a program as MLIR text. One that was cut down, or made from an excerpt, keeps the user's lines and names."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from ..._support.errors import IrrunError
 from . import elements
 from .builder import Body
 from .module import Definition, Module
-from .names import inside, plain, renamed
 from .printer import Printer, results_head
 from .scanner import identifier
 from .tree import UNKNOWN, Op, Patch, Spelled
@@ -131,7 +130,7 @@ class _Writer:
         outputs = tuple(value for value in function.outputs if value.name not in lost)
         function = replace(function, nodes=tuple(nodes), outputs=outputs)
         captures = own_captures(function, lambda _, region: not region._native.is_region)
-        self.names.update(renamed([*function.inputs, *captures], nodes))
+        self.names.update(_renamed([*function.inputs, *captures], nodes))
         op = function._native.definition.op
         is_util = op is not None and op.name == "util.func"
         lines = [self._constant(value, self.program.constants[value.name]) for value in captures]
@@ -181,11 +180,11 @@ class _Writer:
 
     def _in_own_words(self, node: Node, op: Op, edited: Sequence[Function], types: Mapping[str, str]) -> str:
         """The user's text, with other names and types in it, and other ops in its regions."""
-        captured = {plain(value.name): self._name(value) for value in node.reads if value.name}
-        local = set(inside(op))  # An operand that was moved here may have had the same name as one of these.
+        captured = {_plain(value.name): self._name(value) for value in node.reads if value.name}
+        local = set(_defined_inside(op))  # An operand that was moved here may have had the same name as one of these.
         every = (use for each in op.walk() for use in each.operands)
         names = {u.start: u.name if u.name.partition("#")[0] in local else captured.get(u.name, u.name) for u in every}
-        introduced = {plain(value.name) for body in node.regions for value in body.inputs}
+        introduced = {_plain(value.name) for body in node.regions for value in body.inputs}
         uses = (
             op.operands
             if len(op.operands) == len(node.inputs)
@@ -246,7 +245,7 @@ class _Writer:
         return ", ".join(f"{self._name(value)}: {self._type(value)}" for value in function.inputs)
 
     def _name(self, value: Value) -> str:
-        return self.names.get(value.name) or plain(value.name)
+        return self.names.get(value.name) or _plain(value.name)
 
     def _type(self, value: Value) -> str:
         written = self.types.get(original_name(value.name))
@@ -273,3 +272,54 @@ def _dedented(text: str) -> str:
 def _indented(items: Iterable[str]) -> str:
     lines: Iterator[str] = (line for item in items for line in item.split("\n"))
     return "".join(f"  {line}\n" if line else "\n" for line in lines)
+
+
+def _plain(name: str) -> str:
+    """A value's name as the text has it."""
+    return name[name.rfind("%") :].partition("~")[0]
+
+
+def _renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:
+    """The new names of those that cannot keep their own, among the results of `nodes` and the values `given` to them.
+
+    One result of several cannot be an argument by its name, and no region may define a name that is in use around it.
+    """
+    inner = {
+        name: position for position, node in enumerate(nodes) if node._native for name in _defined_inside(node._native)
+    }
+    results = {_group(value) for node in nodes for value in node.outputs}
+    taken = {*inner, *results, *(_plain(value.name) for value in given)}
+    names: dict[str, str] = {}
+    defined: set[str] = set()
+
+    def fresh(name: str) -> str:
+        name = re.sub(r"^%(?=\d)", "%v", name.replace("#", "_"))
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    for value in given:
+        name = _plain(value.name)
+        if "#" in name or name in inner or name in results or name in defined:
+            names[value.name] = fresh(name)
+        defined.add(names.get(value.name, name))
+    for position, node in enumerate(nodes):
+        for group in dict.fromkeys(map(_group, node.outputs)):
+            if group in defined or inner.get(group, -1) > position:
+                new = fresh(group)
+                members = (value for value in node.outputs if _group(value) == group)
+                names.update((value.name, new + _plain(value.name).removeprefix(group)) for value in members)
+            defined.add(group)
+    return names
+
+
+def _group(value: Value) -> str:
+    return _plain(value.name).partition("#")[0]
+
+
+def _defined_inside(op: Op) -> Iterator[str]:
+    """The names that its regions define."""
+    for block in (block for each in op.walk() for region in each.regions for block in region):
+        yield from (argument.name for argument in block.arguments if argument.type is not UNKNOWN)
+        yield from (name.partition("#")[0] for each in block.ops for name in each.results)

@@ -10,20 +10,17 @@ import marshal
 import os
 import re
 import signal
-import subprocess
 import sys
-import threading
 import uuid
 from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..._support.guarded import Guarded
+    from ..._support.helper_process import HelperProcess
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+Error\] )?(?!Inference error)(.*)")
 _SECONDS, _START_SECONDS = 20, 60
-_lock = threading.Lock()
-_processes: dict[int, Guarded] = {}  # By their parent, so that a fork does not share the pipes.
 
 
 class Failure(Exception):
@@ -31,62 +28,23 @@ class Failure(Exception):
 
 
 def call(job: str, data: Any) -> Any:
-    with _lock:
-        answer = _ask(job, data) or _ask(job, data)
-    succeeded, reply = answer or (False, "the process that runs the onnx package was killed")
+    """The reply to one of the jobs that `_serve` lists."""
+    helper = _helper()
+    seconds = _SECONDS + _START_SECONDS * (not helper.is_running) + len(data) / 1e6
+    try:
+        succeeded, reply = helper.ask(partial(marshal.dump, (job, data)), marshal.load, seconds)
+    except (TimeoutError, ChildProcessError):
+        raise Failure("the onnx package crashed or stalled on it") from None
     if not succeeded:
         raise Failure(reply)
     return reply
 
 
-def _ask(job: str, data: Any) -> tuple[bool, Any] | None:
-    """None if someone else killed the process, which says nothing of the model."""
-    from ..._support.guarded import KILLED
+@cache
+def _helper() -> HelperProcess:
+    from ..._support.helper_process import HelperProcess
 
-    was_running, stalled = os.getpid() in _processes, threading.Event()
-    process = _process()
-    assert process.stdin and process.stdout
-
-    def give_up() -> None:
-        stalled.set()
-        process.kill()
-
-    timer = threading.Timer(_SECONDS + _START_SECONDS * (not was_running) + len(data) / 1e6, give_up)
-    timer.start()
-    try:
-        marshal.dump((job, data), process.stdin)
-        process.stdin.flush()
-        return marshal.load(process.stdout)
-    except BaseException as error:  # After an interrupt too, or the next call would get this one's reply.
-        _stop()
-        if not isinstance(error, OSError | EOFError | ValueError):
-            raise
-        if process.returncode in KILLED and not stalled.is_set():
-            return None
-        return False, "the onnx package crashed or stalled on it"
-    finally:
-        timer.cancel()
-
-
-def _process() -> subprocess.Popen[bytes]:
-    from ..._support.guarded import Guarded
-
-    if (child := _processes.get(os.getpid())) and child.process.poll() is None:
-        return child.process
-    _stop()
-    child = _processes[os.getpid()] = Guarded(
-        [sys.executable, "-P", __file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
-    )
-    return child.process
-
-
-def _stop() -> None:
-    if child := _processes.pop(os.getpid(), None):
-        child.close()
+    return HelperProcess(__file__, OMP_NUM_THREADS="1")
 
 
 def _parse(text: str) -> bytes:

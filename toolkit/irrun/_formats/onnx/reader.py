@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from ..._graph.program import Program
 from ..._support.errors import IrrunError, summarize
 from ..notes import Truncated
 from ..source import Document, Source
+from . import native
 from .format import OnnxFormat
 from .graphs import Findings, Transcriber
-from .inference import examine
+from .rebuild import outline
 from .tensors import Tensors
 from .text import parse
-from .walk import tensors_in
+from .walk import graphs_in, tensors_in
 
 _NO_OPSET = Truncated("The model imports no opset. That comes after the graph, so the file may be cut short.")
 
@@ -65,7 +67,7 @@ def _program(model: ModelProto, path: Path | None) -> Program:
                 tensors.reader(tensor)  # A data file that is amiss is refused now, even if no op reads it.
         if sum(map(tensors.take_out, model.graph.initializer)):
             model = _copy(model)  # Protobuf frees a message's memory only all at once.
-        return transcribe(model, tensors, examine(transcribe(model, tensors, Findings())))
+        return transcribe(model, tensors, _examine(transcribe(model, tensors, Findings())))
     except IrrunError as error:
         if path is None:
             raise
@@ -78,3 +80,17 @@ def _copy(model: ModelProto) -> ModelProto:
     copy = ModelProto()
     copy.CopyFrom(model)
     return copy
+
+
+def _examine(program: Program) -> Findings:
+    """Ask the onnx package for the types that the model leaves out, and its nodes' problems. It may find nothing."""
+    try:
+        data, found = native.call("examine", outline(program).SerializeToString())
+    except (native.Failure, OSError):
+        return Findings()
+    graphs = graphs_in(ModelProto.FromString(data))
+    types = {each.name: each.type for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)}
+    problems = defaultdict(list)
+    for name, problem in found:
+        problems[name].append(problem)
+    return Findings(types, problems)

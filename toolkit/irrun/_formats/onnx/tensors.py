@@ -1,10 +1,13 @@
-"""Tensors in a model, as constants that are decoded when first needed."""
+"""The tensors of a model, in it or in its data files, as constants that are decoded when first needed."""
 
 from __future__ import annotations
 
+import math
 import os
+import re
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +19,12 @@ from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import IrrunError, summarize
 from ..._support.limits import MAX_RANK
 from .. import confined
-from .external import Extent, extent_of, location_of, raw_size
+from ..source import quote
 from .types import dtype_of, text
 
 _LARGE = 1 << 16  # Bytes.
+
+_NARROW = re.compile(r"(?:u?int|float)([246])(?:_|$)")
 
 
 class Tensors:
@@ -29,7 +34,7 @@ class Tensors:
         self.path = path.absolute() if path else None
         self.files: dict[str, Path] = {}
         self.absent: set[str] = set()
-        self._extents: dict[bytes, Extent] = {}
+        self._extents: dict[bytes, _Extent] = {}
         self._held: dict[str, bytes] = {}
 
     def take_out(self, proto: TensorProto) -> bool:
@@ -38,7 +43,7 @@ class Tensors:
         if not is_plain or proto.HasField("segment") or proto.data_type == TensorProto.STRING:
             return False
         _type(proto, proto.dims)
-        if (size := raw_size(proto)) < _LARGE or len(data := proto.raw_data) != size:
+        if (size := _raw_size(proto)) < _LARGE or len(data := proto.raw_data) != size:
             return False
         self._held[key := uuid.uuid4().hex] = data
         proto.ClearField("raw_data")
@@ -49,12 +54,12 @@ class Tensors:
     def reader(self, proto: TensorProto) -> Callable[[], bytes] | None:
         """What gives the bytes of an external tensor; None if its file is absent."""
         _type(proto, proto.dims)
-        if (location := location_of(proto)) in self._held:
+        if (location := _location_of(proto)) in self._held:
             return lambda: self._held[location]
         if (file := self._locate(location)) is None:
             return None
         if (key := proto.SerializeToString()) not in self._extents:
-            self._extents[key] = extent_of(proto, file)
+            self._extents[key] = _extent_of(proto, file)
         return self._extents[key].read
 
     def dense(self, proto: TensorProto) -> Constant:
@@ -121,3 +126,61 @@ def _from_raw(proto: TensorProto, data: bytes) -> np.ndarray:
     if dtype.itemsize > 1 or dtype.isbuiltin == 1:
         return np.frombuffer(data, dtype)
     return numpy_helper.to_array(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data))  # Unpacks.
+
+
+@dataclass(frozen=True)
+class _Extent:
+    """`stamp` is what the file was like when the model was loaded. It is read later, and may be exported again."""
+
+    file: Path
+    offset: int
+    length: int
+    stamp: tuple[int, int]
+
+    def read(self) -> bytes:
+        if _stamp(self.file) == self.stamp:
+            with self.file.open("rb") as stream:
+                stream.seek(self.offset)
+                data = stream.read(self.length)
+            if _stamp(self.file) == self.stamp:
+                return data
+        raise IrrunError(f"{self.file} has changed since the model was loaded. Load it again.")
+
+
+def _location_of(proto: TensorProto) -> str:
+    return _entries(proto).get("location", "")
+
+
+def _extent_of(proto: TensorProto, file: Path) -> _Extent:
+    entries, needed, stamp = _entries(proto), _raw_size(proto), _stamp(file)
+    subject = f"Tensor {quote(proto.name)} in {quote(_location_of(proto))}"
+    if proto.data_type == TensorProto.STRING:
+        raise IrrunError(f"{subject} holds strings, which a data file cannot.")
+    numbers = [entries.get(key) or "0" for key in ("offset", "length")]
+    if not all(re.fullmatch(r"[0-9]{1,20}", number) for number in numbers):
+        raise IrrunError(f"{subject} cannot have the offset {quote(numbers[0])} and the length {quote(numbers[1])}.")
+    offset, length = int(numbers[0]), int(numbers[1]) or needed
+    if length < needed:
+        raise IrrunError(f"{subject} has {length:,} bytes of the {needed:,} that it needs.")
+    if offset + length > stamp[0]:
+        raise IrrunError(
+            f"{subject} ends at byte {offset + length:,}, but the file has {stamp[0]:,}: "
+            "it is cut short, or is another model's."
+        )
+    return _Extent(file, offset, needed, stamp)
+
+
+def _raw_size(proto: TensorProto) -> int:
+    """In bytes. Types of under 8 bits are packed."""
+    dtype = dtype_of(proto.data_type)
+    bits = int(narrow[1]) if (narrow := _NARROW.match(dtype.name)) else 8 * dtype.itemsize
+    return -(-math.prod(proto.dims) * bits // 8)
+
+
+def _entries(proto: TensorProto) -> dict[str, str]:
+    return {entry.key: text(entry.value) for entry in proto.external_data}
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_size, status.st_mtime_ns

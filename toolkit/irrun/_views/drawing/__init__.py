@@ -10,12 +10,12 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 
 from ..._graph.program import Program
-from .folding import Outline
+from .folding import Folding
 from .index import index_of
 from .layout import lay_out
 from .marks import Marks
 from .process import Graphviz
-from .scene import Composer
+from .scene import SceneBuilder
 from .svg import render
 
 
@@ -37,8 +37,8 @@ def draw(
     """
     wanted = [*focus, *culprit] or [node.name for node in program.entry.walk() if node.problems][:1]
     index = index_of(program, boxed=set(wanted), whole=limit * 3 // 2)
-    outline = Outline(index, Marks(verdicts or {}, frozenset(culprit)))
-    outline.begin([index.positions[name] for name in wanted if name in index.positions], limit)
-    scene = Composer(outline).whole()
+    folding = Folding(index, Marks(verdicts or {}, frozenset(culprit)))
+    folding.begin([index.positions[name] for name in wanted if name in index.positions], limit)
+    scene = SceneBuilder(folding).whole()
     with closing(Graphviz(seconds)) as graphviz:
         return render(scene, lay_out(scene, graphviz))

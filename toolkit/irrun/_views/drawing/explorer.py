@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal
 
 from ..._graph.program import Program
 from ..._support.text import shorten
 from .constants import may_be_inlined
-from .finding import Finder
-from .folding import Outline
+from .folding import Folding
 from .groups import Group
 from .heat import Heat
-from .index import index_of
+from .index import Index, index_of
 from .layout import lay_out
 from .marks import SIGNS, WORTH_A_VISIT, Marks, css_class, spell
-from .neighbours import neighbourhood
 from .process import Graphviz
-from .scene import Composer
+from .scene import SceneBuilder, neighbourhood
 from .svg import render, swatch
 from .wording import title, within
 
@@ -44,19 +44,19 @@ class Explorer:
     @property
     def svg(self) -> str:
         if not self._svg:
-            composer, centre = Composer(self.outline, self._heat, live=True), self.outline.current
+            builder, centre = SceneBuilder(self.folding, self._heat, live=True), self.folding.current
             if self.depth and centre >= 0:
-                scene = neighbourhood(composer, self.index, self.index.host(centre), self.depth)
+                scene = neighbourhood(builder, self.index, self.index.host(centre), self.depth)
             else:
-                scene = composer.whole()
-            self._groups = {group.key: group for group, _ in self.outline.shown(self.index.root)}
+                scene = builder.whole()
+            self._groups = {group.key: group for group, _ in self.folding.shown(self.index.root)}
             self._svg = render(scene, lay_out(scene, self._graphviz))
         return self._svg
 
     @property
     def host(self) -> list[int]:
         """The position of the selected op, and that of the op whose box shows it."""
-        return [self.outline.current, self.index.host(self.outline.current)]
+        return [self.folding.current, self.index.host(self.folding.current)]
 
     @property
     def can_fold(self) -> bool:
@@ -69,8 +69,8 @@ class Explorer:
     def trail(self) -> list[dict[str, str]]:
         """The open frames around the selected op, outermost first, whose headings are often out of sight."""
         frames, outer = [], ""
-        for group, is_open in self.outline.shown(self.index.root):
-            if is_open and self.outline.current in group:
+        for group, is_open in self.folding.shown(self.index.root):
+            if is_open and self.folding.current in group:
                 text = within(group.module, outer) or title(group, self.index)
                 frames.append({"key": group.key, "text": shorten(text, 40)})
                 outer = group.module or outer
@@ -89,10 +89,10 @@ class Explorer:
 
     def select(self, name: str | None) -> None:
         position = -1 if name is None else self.index.positions[name]
-        self._selected, moved = name, position != self.outline.current
-        self.outline.current = position
-        if position >= 0 and not self.outline.shows(position):
-            self.outline.reveal(position, _USUAL_BOXES)
+        self._selected, moved = name, position != self.folding.current
+        self.folding.current = position
+        if position >= 0 and not self.folding.shows(position):
+            self.folding.reveal(position, _USUAL_BOXES)
             self._svg = ""
         elif self.depth and moved:
             self._svg = ""
@@ -103,10 +103,10 @@ class Explorer:
         news, self._marks = marks.culprit - self._marks.culprit, marks
         if self._blamed_constants() != self._boxed:
             return self._build()
-        self.outline.mark(marks)
+        self.folding.mark(marks)
         self._recount()
         if news:
-            self.outline.begin(self._focus(), 0)
+            self.folding.begin(self._focus(), 0)
 
     def colour(self, kind: Literal["error", "time"] | None, values: Mapping[str, float]) -> None:
         """Without a `kind`, by verdict."""
@@ -118,23 +118,23 @@ class Explorer:
         if key not in self._groups:
             return ""
         self._svg = ""
-        return self.outline.unfold(self._groups[key]).key
+        return self.folding.unfold(self._groups[key]).key
 
     def fold(self, key: str) -> str:
         """Returns the key of the box that takes the frame's place: a twin joins its neighbours."""
         if (group := self._groups.get(key)) is None:
             return ""
-        self.outline.fold(group)
+        self.folding.fold(group)
         self._svg = ""
-        boxes = (each for each, is_open in self.outline.shown(self.index.root) if not is_open and group.start in each)
+        boxes = (each for each, is_open in self.folding.shown(self.index.root) if not is_open and group.start in each)
         return next(boxes, group).key
 
     def fold_all(self) -> None:
-        self.outline.fold(self.index.root)
-        while len(shown := [group for group, is_open in self.outline.shown(self.index.root) if not is_open]) == 1:
+        self.folding.fold(self.index.root)
+        while len(shown := [group for group, is_open in self.folding.shown(self.index.root) if not is_open]) == 1:
             if shown[0].kind != "holder":  # A main function that only calls another would be one box.
                 break
-            self.outline.opened.add(shown[0])
+            self.folding.opened.add(shown[0])
         self._svg = ""
 
     def show_repeats(self, once: bool) -> None:
@@ -155,9 +155,9 @@ class Explorer:
     def _build(self) -> None:
         self._boxed = self._blamed_constants()
         self.index = index_of(self._program, self._boxed, _WHOLE if self.repeats else float("inf"))
-        self.outline, self._finder = Outline(self.index, self._marks), Finder(self.index)
-        self.outline.current = -1 if self._selected is None else self.index.positions[self._selected]
-        self.outline.begin(self._focus(), _FIRST_BOXES)
+        self.folding, self._finder = Folding(self.index, self._marks), _Finder(self.index)
+        self.folding.current = -1 if self._selected is None else self.index.positions[self._selected]
+        self.folding.begin(self._focus(), _FIRST_BOXES)
         self.colour(*self._numbers or (None, {}))
         self._recount()
 
@@ -166,7 +166,7 @@ class Explorer:
 
     def _focus(self) -> list[int]:
         blamed = sorted(self.index.positions[name] for name in self._marks.culprit if name in self.index.positions)
-        return [self.outline.current] * (self.outline.current >= 0) + blamed
+        return [self.folding.current] * (self.folding.current >= 0) + blamed
 
     def _blamed_constants(self) -> set[str]:
         """A constant has a box, and so a mark, only if something is wrong with it."""
@@ -174,3 +174,37 @@ class Explorer:
         names |= self._marks.culprit
         nodes = self._program.entry.walk() if names else ()
         return {node.name for node in nodes if node.name in names and may_be_inlined(node)}
+
+
+class _Finder:
+    """Searches ops by name, op, module, source line, verdict, or the name of a weight or result."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        texts, weights = [], self._index.program.constants
+        for node in self._index.nodes:
+            origin = node.origin
+            values = [value.name for value in node.outputs] + [v.name for v in node.inputs if v.name in weights]
+            parts = (node.name, node.op, origin.module, origin.module_type, origin.location, origin.code, *values)
+            texts.append("\n".join(parts).casefold())
+        return texts
+
+    def find(self, query: str, marks: Marks) -> list[int]:
+        """The positions of the ops that have every word of `query`, in order, but an op of just that name first.
+
+        A number after `:` or `.` is matched whole, so that `model.py:12` does not find line 120. A query that is a
+        verdict also finds the ops that have it.
+        """
+        words = query.casefold().split()
+        patterns = [re.escape(word) + r"(?!\d)" * bool(re.search(r"[:.]\d+$", word)) for word in words]
+        nodes = self._index.nodes
+        matches = list(range(len(nodes) if words else 0))
+        for search in (re.compile(pattern).search for pattern in patterns):
+            matches = [each for each in matches if search(self._texts[each])]
+        if (mark := " ".join(words)) in SIGNS:  # Not word by word: "at fault" is in every `aten.*.default`.
+            matches = [each for each, node in enumerate(nodes) if marks.of(node) == mark or mark in self._texts[each]]
+        exact = self._index.positions.get(query, self._index.positions.get(query.strip()))
+        return matches if exact is None or not words else [exact, *(each for each in matches if each != exact)]

@@ -17,7 +17,7 @@ _MOST_TWINS_APART = 8
 _ROOM_ON_OPENING = 24
 
 
-class Outline:
+class Folding:
     """A repeat is never itself in `opened`: it is split around the twins that are open, faulty or `current`."""
 
     def __init__(self, index: Index, marks: Marks) -> None:
@@ -92,7 +92,7 @@ class Outline:
         position = self.index.host(position)
         path = [group for group in _path(self.index.root, position) if group not in self.opened]
         for group in path:
-            self._take_over(group)
+            self._open_like_twin(group)
         self.opened.update(path)
         if path:
             self._open_nearest(path[0], _ROOM_ON_OPENING - sum(map(_cost, path)), position)
@@ -106,7 +106,7 @@ class Outline:
             follows = any(twin in self.opened and twin.start >= group.stop for twin in family)
             faulty = [twin for twin in group.children if worst in twin and self.is_faulty(twin)]
             group = faulty[0] if faulty else group.children[-1 if follows else 0]
-        if not self._take_over(group):
+        if not self._open_like_twin(group):
             self._open_evenly(group, _ROOM_ON_OPENING - _cost(group), SHORTEST_RUN)
         self.opened.add(group)
         self._trim(MOST_BOXES, group.start)
@@ -122,7 +122,7 @@ class Outline:
             parent = next(child for child in parent.contents() if group.start in child)
         return parent.children if parent.kind == "repeat" else ()
 
-    def _take_over(self, group: Group) -> bool:
+    def _open_like_twin(self, group: Group) -> bool:
         """A layer is shown once, so a twin opens as the last one was, and that folds unless it holds the selection."""
         others = [twin for twin in self._family(group) if twin in self.opened and twin is not group]
         for twin in others:
@@ -156,7 +156,7 @@ class Outline:
                 yield from self._closed(child)
             elif child.kind == "repeat" and self.pieces(child):
                 yield from (each for twin in child.children if twin in self.opened for each in self._closed(twin))
-            elif child.children and not child.shy:
+            elif child.children and not child.opens_on_demand:
                 yield child
 
     def _open_nearest(self, within: Group, room: int, position: int) -> None:

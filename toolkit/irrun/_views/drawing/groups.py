@@ -13,8 +13,7 @@ from typing import Literal
 
 from ..._graph.model import Function, Node
 from .facts import is_combining
-from .likeness import Likeness
-from .repeats import Stretch, stretches
+from .repeats import Similarity, Stretch, stretches
 
 SHORTEST_RUN = 12
 _OPS = ("op", "holder")
@@ -30,7 +29,8 @@ _SHORTEST_REPEAT, _SHORTEST_REPEAT_OF_MODULES = 24, 8
 class Group:
     """The ops from `start` to `stop` in `entry.walk()`. A "holder" is an op with regions, which are its children.
 
-    The children of a "repeat" are twins: each is a "module" or a "layer". A `shy` group opens only to show an op in it.
+    The children of a "repeat" are twins: each is a "module" or a "layer". A group that `opens_on_demand` does so
+    only to show an op in it.
     """
 
     kind: Literal["op", "holder", "region", "module", "run", "repeat", "layer"]
@@ -39,7 +39,7 @@ class Group:
     children: tuple[Group, ...] = ()
     module: str = ""
     function: Function | None = None
-    shy: bool = False
+    opens_on_demand: bool = False
 
     @property
     def size(self) -> int:
@@ -79,7 +79,7 @@ class Grouper:
         self._paths = _module_paths(nodes)
         self._crossing = _values_crossing(nodes, hidden)
         self._makes_runs = len(nodes) - len(hidden) >= _FEWEST_OPS_FOR_RUNS
-        self._likeness = Likeness(nodes, hidden) if repeats else None
+        self._similarity = Similarity(nodes, hidden) if repeats else None
         self._tokens: dict[Group, int] = {}
         self._stretches: dict[tuple[int, ...], list[Stretch]] = {}
 
@@ -94,7 +94,7 @@ class Grouper:
                     regions.append(self.region(region, stop))
                     stop = regions[-1].stop
             if stop > position + 1:
-                items.append(Group("holder", position, stop, tuple(regions), shy=is_combining(node)))
+                items.append(Group("holder", position, stop, tuple(regions), opens_on_demand=is_combining(node)))
             elif position not in self._hidden:
                 items.append(Group("op", position, stop))
             position = stop
@@ -121,7 +121,7 @@ class Grouper:
         return self._arranged(found)
 
     def _arranged(self, items: Sequence[Group]) -> tuple[Group, ...]:
-        found = self._by_repeat(items, self._likeness) if self._likeness else items
+        found = self._by_repeat(items, self._similarity) if self._similarity else items
         if self._makes_runs and len(found) < len(items):  # The ops before and after would dwarf a repeat's one box.
             parts = [(key, list(part)) for key, part in itertools.groupby(found, lambda item: item.kind in _OPS)]
             found = []
@@ -129,8 +129,8 @@ class Grouper:
                 found += [_spanning("run", self._by_run(part))] if are_ops and len(part) > SHORTEST_RUN else part
         return self._by_run(found)
 
-    def _by_repeat(self, items: Sequence[Group], likeness: Likeness) -> list[Group]:
-        tokens = tuple(self._token(item, likeness) for item in items)
+    def _by_repeat(self, items: Sequence[Group], similarity: Similarity) -> list[Group]:
+        tokens = tuple(self._token(item, similarity) for item in items)
         if tokens not in self._stretches:
             self._stretches[tokens] = stretches(tokens)
         found, done = list[Group](), 0
@@ -141,7 +141,7 @@ class Grouper:
             start = min(choices, key=lambda index: self._crossing[items[index].start])
             layers = [items[index : index + stretch.period] for index in range(start, start + length, stretch.period)]
             found += items[done:start]
-            for _, alike in itertools.groupby(layers, lambda layer: likeness.wiring(list(self._ops(layer)))):
+            for _, alike in itertools.groupby(layers, lambda layer: similarity.wiring(list(self._ops(layer)))):
                 found += self._repeat(list(alike))
             done = start + length
         return [*found, *items[done:]]
@@ -163,12 +163,12 @@ class Grouper:
         for item in items:
             yield from [self._nodes[item.start]] if item.kind in _OPS else self._ops(item.children)
 
-    def _token(self, item: Group, likeness: Likeness) -> int:
+    def _token(self, item: Group, similarity: Similarity) -> int:
         if (token := self._tokens.get(item)) is None:
             if item.kind in _OPS:
-                token = likeness.op(self._nodes[item.start])
+                token = similarity.op(self._nodes[item.start])
             else:
-                token = likeness.number((item.kind, *(self._token(child, likeness) for child in item.children)))
+                token = similarity.number((item.kind, *(self._token(child, similarity) for child in item.children)))
             self._tokens[item] = token
         return token
 

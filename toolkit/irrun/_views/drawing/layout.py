@@ -30,10 +30,10 @@ class Layout:
     note: str = ""
 
 
-def lay_out(scene: Scene, placer: Graphviz) -> Layout:
+def lay_out(scene: Scene, layouter: Graphviz) -> Layout:
     clusters = list(dict.fromkeys(cluster for box in scene.boxes for cluster in box.clusters))
     try:
-        return _read(json.loads(placer.run(to_dot(scene, clusters))), scene, clusters)
+        return _read(json.loads(layouter.run(to_dot(scene, clusters))), scene, clusters)
     except TimeoutError:
         return _column(scene, "Graphviz ran out of time, so the ops are in a column.")
     except (OSError, ValueError, KeyError):

@@ -1,9 +1,9 @@
 """A script that lays out graphs with the Graphviz that pygraphviz bundles.
 
-Each line on stdin is DOT as a JSON string, and is answered by a line of Graphviz's JSON.
+Each request is marshalled DOT, and each reply is Graphviz's JSON, marshalled too.
 """
 
-import json
+import marshal
 import signal
 import sys
 
@@ -11,7 +11,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Interrupting a notebook's cell signals the kernel's children too.
     import pygraphviz
 
-    for line in sys.stdin:
-        layout = pygraphviz.AGraph(string=json.loads(line)).draw(format="json0", prog="dot")
-        sys.stdout.buffer.write(b" ".join(layout.splitlines()) + b"\n")
+    while True:  # Until the parent's end of the pipe closes.
+        graph = pygraphviz.AGraph(string=marshal.load(sys.stdin.buffer))
+        marshal.dump(graph.draw(format="json0", prog="dot"), sys.stdout.buffer)
         sys.stdout.buffer.flush()

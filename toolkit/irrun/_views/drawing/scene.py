@@ -1,16 +1,17 @@
-"""What is in a drawing: ops with their weights, folded groups, frames, inputs and outputs."""
+"""What is in a drawing: ops with their weights, folded groups, frames and ports, or the neighbours of one op."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..._graph.model import Function, Node, Value
 from ..._support.text import count, shorten
 from . import wording
 from .facts import few_kinds, gist, headline, is_combining
-from .folding import Outline
+from .folding import Folding
 from .groups import Group
 from .heat import Heat
+from .index import Index
 from .marks import WORTH_A_VISIT, spell
 from .shapes import Box, Cluster, Line, Scene
 from .wiring import Part, listing, wire
@@ -21,14 +22,17 @@ _MOST_CALLEES = 3
 
 Clusters = tuple[Cluster, ...]
 
+_MOST_EACH_WAY = 24
+_MOST_LOOSE_ENDS = 4
 
-class Composer:
+
+class SceneBuilder:
     """Makes one scene. In one that is `live`, a frame's heading offers to fold it."""
 
-    def __init__(self, outline: Outline, heat: Heat | None = None, live: bool = False) -> None:
+    def __init__(self, folding: Folding, heat: Heat | None = None, live: bool = False) -> None:
         self.parts: list[Part] = []
-        self._outline, self._heat, self._live = outline, heat, live
-        self._index, self._marks, self._constants = outline.index, outline.marks, outline.index.constants
+        self._folding, self._heat, self._live = folding, heat, live
+        self._index, self._marks, self._constants = folding.index, folding.marks, folding.index.constants
         self._has_refused = False  # A foreign dialect has the same reason on every op, so only the first gives it.
 
     def whole(self) -> Scene:
@@ -60,12 +64,12 @@ class Composer:
     def _add_all(self, groups: Iterable[Group], clusters: Clusters, within_repeat: bool = False) -> None:
         for group in groups:
             if group.kind in ("op", "holder"):
-                self.op(group, clusters, group in self._outline.opened)
-            elif group.kind == "repeat" and not within_repeat and (pieces := self._outline.pieces(group)):
-                folds = not self._outline.opened.isdisjoint(pieces)
+                self.op(group, clusters, group in self._folding.opened)
+            elif group.kind == "repeat" and not within_repeat and (pieces := self._folding.pieces(group)):
+                folds = not self._folding.opened.isdisjoint(pieces)
                 frame = self._frame("repeat", wording.title(group, self._index), group, folds)
                 self._add_all(pieces, (*clusters, frame), within_repeat=True)
-            elif group in self._outline.opened:
+            elif group in self._folding.opened:
                 frame = self._frame("module", wording.title(group, self._index), group)
                 self._add_all(group.children, (*clusters, frame))
             else:
@@ -167,7 +171,7 @@ class Composer:
 
     def _worst(self, start: int, stop: int) -> tuple[Node, int]:
         """The node with the worst mark, and the position that a click should lead to."""
-        worst = self._outline.worst(start, stop)
+        worst = self._folding.worst(start, stop)
         first = next((position for position in range(start, stop) if position not in self._index.inlined), start)
         return self._index.nodes[worst], worst if self._marks.of(self._index.nodes[worst]) in WORTH_A_VISIT else first
 
@@ -179,3 +183,60 @@ def _tail(module: str, limit: int = 24) -> str:
 
 def _batches(values: Sequence[Value]) -> list[Sequence[Value]]:
     return [[value] for value in values] if len(values) <= _MOST_PORTS else [values]
+
+
+def neighbourhood(builder: SceneBuilder, index: Index, centre: int, depth: int) -> Scene:
+    """Where the graph goes on, a dotted pill leads to the next op."""
+
+    def before(position: int) -> Iterable[int]:
+        return (index.makers[v.name] for v in index.nodes[position].reads if v.name in index.makers)
+
+    def after(position: int) -> Iterable[int]:
+        return (user for value in index.nodes[position].outputs for user in index.users.get(value.name, ()))
+
+    chosen = _reach(index, centre, depth, before) | _reach(index, centre, depth, after)
+    made = {value.name for position in chosen for value in index.nodes[position].outputs} | {""}
+    for position in sorted(chosen):
+        node = index.nodes[position]
+        outer = list({v.name: v for v in node.reads if v.name not in made and v not in index.constants}.values())
+        made.update(value.name for value in outer)
+        batches = [[value] for value in outer] if len(outer) <= _MOST_LOOSE_ENDS else [outer]
+        builder.parts += [Part(_source(index, batch), makes=batch) for batch in batches]
+        builder.op(index.holders.get(position) or Group("op", position, position + 1))
+        builder.parts += _sinks(index, position, chosen)
+    return builder.scene()
+
+
+def _reach(index: Index, centre: int, depth: int, step: Callable[[int], Iterable[int]]) -> set[int]:
+    found, level = {centre}, [centre]
+    for _ in range(depth):
+        reached = {other for position in level for other in step(position)} - found - index.inlined
+        level = sorted(reached, key=lambda other: (abs(other - centre), other))[: _MOST_EACH_WAY + 1 - len(found)]
+        found.update(level)
+    return found
+
+
+def _source(index: Index, values: list[Value]) -> Box:
+    maker = index.makers.get(values[0].name)
+    if len(values) == 1 and maker is None:
+        word = "input" if values[0] in index.program.entry.inputs else "argument"
+        return Box("port", (Line(shorten(f"{word} {values[0].name}"), "plain"),), (), listing(values))
+    text = count(len(values), "value") if values[1:] else values[0].name
+    return Box("stub", (Line(shorten(f"⇢ {text}")),), (), listing(values), position=maker)
+
+
+def _sinks(index: Index, position: int, chosen: set[int]) -> list[Part]:
+    outputs, parts = index.nodes[position].outputs, []
+    unseen = {value: [user for user in index.users.get(value.name, ()) if user not in chosen] for value in outputs}
+    if users := sorted({user for each in unseen.values() for user in each}):
+        text = count(len(users), "more user") if users[1:] else index.nodes[users[0]].name
+        names = "\n".join(index.nodes[user].name for user in users[:12])
+        box = Box("stub", (Line(shorten(f"{text} ⇢")),), (), names, position=users[0])
+        parts.append(Part(box, [value for value in outputs if unseen[value]]))
+    if results := [value for value in outputs if value.name and value.name in index.returned]:
+        function = index.returned[results[0].name]
+        caller = index.first_callers.get(function)
+        line = Line(shorten(f"result of {function.name}") if caller else "output", "plain")
+        box = Box("port", (line,), (), listing(results), position=index.positions[caller.name] if caller else None)
+        parts.append(Part(box, results))
+    return parts

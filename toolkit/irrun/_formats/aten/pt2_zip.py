@@ -1,4 +1,4 @@
-"""The members of a `.pt2` archive that `torch.save` wrote: the example inputs, and the weights of older releases."""
+"""Read torch's zip archives without running code: a `.pt2` file, and what `torch.save` writes."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ import io
 import pickletools
 import re
 import zipfile
-from typing import Any
+from pathlib import PureWindowsPath
+from typing import Any, BinaryIO
 
 import torch
 
-from ..archive import Damaged, Unsafe
+from ..archive import Archive, Damaged, Unsafe
 from ..source import quote
-from .pt2_archive import TorchArchive
+
+# An archive may unpack to this many bytes, plus so many times its own size.
+_ALLOWANCE = 64 * 2**20
+_MAX_RATIO = 20
 
 # Narrower than `weights_only=True`, whose list any imported library may have added to.
 _GLOBALS = re.compile(
@@ -21,6 +25,25 @@ _GLOBALS = re.compile(
 )
 _OTHER_LOOKUPS = ("STACK_GLOBAL", "INST", "EXT1", "EXT2", "EXT4")
 _REPEATED = 100_000  # Items, beyond one for each byte.
+
+
+class TorchArchive(Archive):
+    """Members go by their names below the one folder that holds them all, if there is such a folder."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        limit = _ALLOWANCE + _MAX_RATIO * file.seek(0, io.SEEK_END)
+        super().__init__(file)
+        if len({name.partition("/")[0] for name in self.members}) == 1 and all("/" in name for name in self.members):
+            self.members = {name.partition("/")[2]: member for name, member in self.members.items()}
+        for name in self.members:
+            if (path := PureWindowsPath(name)).root or ".." in path.parts:  # It knows both separators.
+                raise Damaged(f"the name of member {quote(name)} leads outside the archive")
+        if self.unpacked_size > limit:
+            largest = max(self.members, key=lambda name: self.members[name].file_size)
+            raise Unsafe(
+                f"it unpacks to {self.unpacked_size >> 20:,} MiB, the most in member {quote(largest)}; "
+                f"the limit for a file of its size is {limit >> 20:,} MiB"
+            )
 
 
 def unpickle(content: bytes) -> Any:
