@@ -23,7 +23,10 @@ class Unsafe(Exception):
 
 
 class Archive:
-    """A member's checksum is checked as its last byte is read. The directory has none, so it is checked here."""
+    """A zip file whose members are read into memory.
+
+    A member's checksum is checked as its last byte is read. The directory has none, so it is checked here.
+    """
 
     def __init__(self, file: BinaryIO | Path) -> None:
         self._zip = zipfile.ZipFile(file)

@@ -11,7 +11,10 @@ from .source import quote
 
 
 def require_relative(name: str) -> None:
-    """Judged by the name alone, since even a look at a network path can send the user's credentials there."""
+    """Raise if `name` leads out of its folder.
+
+    Judged by the name alone, since even a look at a network path can send the user's credentials there.
+    """
     path = Path(os.path.normpath(name))
     if path.anchor or path.parts[:1] == (os.pardir,) or "\0" in name:
         raise IrrunError(f"Refusing to read {quote(name)}: it is outside the model's folder.")

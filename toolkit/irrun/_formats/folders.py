@@ -26,7 +26,10 @@ _PLAIN = ("inputs.npz", "expected.npz")
 
 @dataclass(frozen=True)
 class Case:
-    """`inputs` are in order or by name, `expected` in order. Either is None where the folder has none."""
+    """A model with its inputs and expected outputs.
+
+    `inputs` are in order or by name, `expected` in order. Either is None where the folder has none.
+    """
 
     model: Path
     inputs: tuple[Any, ...] | Mapping[str, Any] | None
@@ -49,7 +52,7 @@ def parts_in(folder: Path) -> list[parts.Part]:
 
 
 def read_case(folder: Path, program: Program | None = None) -> Case:
-    """The types come from the model's signature, so pass its `program` if it is loaded already."""
+    """Read a test case's values in its model's types. Pass the model's `program` if it is loaded already."""
     function = (program or entries.choose(parts_in(folder), None)).entry
     inputs: Any
     expected: Any

@@ -20,7 +20,7 @@ _AT_ONCE = 1 << 22  # Numbers are drawn with 64 bits, which may be eight times w
 
 
 def generate_inputs(program: Program, ranges: Mapping[str, range] | None = None) -> tuple[Any, ...]:
-    """`ranges` says, by name, what an input of integers may hold. The others hold 0 and 1."""
+    """A seeded value for each input. Integers are 0 or 1, unless `ranges` has the input's name."""
     rng = np.random.default_rng(0)
     inputs = program.entry.inputs
     try:

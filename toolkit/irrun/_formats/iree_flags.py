@@ -69,7 +69,7 @@ class Values:
             raise IrrunError(f"Cannot read {quote(text)}{place}: {cause.rstrip('.')}.") from error
 
     def finish(self, place: str = "") -> None:
-        """Bytes left over in a raw file mean that a shape or a type was wrong."""
+        """Raise if bytes are left over in a raw file: a shape or a type was wrong."""
         for file, offset in self._offsets.items():
             if (size := file.stat().st_size) != offset:
                 raise IrrunError(f"Cannot read the values{place}: {file} has {size} bytes, not {offset}.")

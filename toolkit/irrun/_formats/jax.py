@@ -13,7 +13,7 @@ from .input_words import ordered, ordered_for
 
 
 def is_jax_source(source: Any) -> bool:
-    """Whoever holds such an object has imported its library, so this never needs to."""
+    """Whether it is one of JAX's functions or stages, or a module of MLIR's bindings. Imports neither."""
     if _is_mlir_module(source):
         return True
     jax = sys.modules.get("jax")

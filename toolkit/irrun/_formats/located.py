@@ -11,7 +11,7 @@ from . import entries, parts
 
 
 def as_read(program: Program, first_line: int = 1) -> Located:
-    """In the text that was read, for a format whose native records have a `start` and an `end`."""
+    """Locate nodes in the text that was read, by the `start` and `end` of their native records."""
     text, spans = format_of(program).source_text, {}
     for node in program.entry.walk():
         if (op := native(node)) is not None:
@@ -23,14 +23,14 @@ def as_read(program: Program, first_line: int = 1) -> Located:
 
 
 def as_written(program: Program) -> Located:
-    """In the text of an edited program. Its nodes point into the original, so the new text is read again."""
+    """Locate nodes in an edited program's text. They point into the original, so the new text is read again."""
     again, *_ = entries.every(parts.of_text(program.to_text() + "\n"))
     text, spans, _ = as_read(again)
     return Located(text, {ours: spans[twin] for ours, twin in _pairs(program.entry, again.entry) if twin in spans})
 
 
 def of_lines(lines: Iterable[tuple[str, Node | None]]) -> Located:
-    """In a text that has a line for each node."""
+    """Locate nodes in a text that has a line for each."""
     texts, spans, start = [], {}, 0
     for line, node in lines:
         texts.append(line)

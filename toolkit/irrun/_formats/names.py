@@ -8,7 +8,7 @@ class Names:
         self._uses: dict[str, int] = {}
 
     def fresh(self, wanted: str) -> str:
-        """`x`, then `x~2`, `x~3` and so on."""
+        """A name that is not yet taken: `x`, then `x~2`, `x~3` and so on."""
         name = wanted
         while name in self._uses:
             self._uses[wanted] += 1

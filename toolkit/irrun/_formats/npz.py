@@ -150,14 +150,14 @@ def _tensor(entry: Mapping[str, Any], index: int, members: Mapping[str, np.ndarr
 
 
 def numeric_dtype(name: str) -> np.dtype:
-    """Never one of pointers, whatever a file asks for."""
+    """The dtype that a file names, which must be one of numbers, and never one of pointers."""
     if not _NUMERIC.fullmatch(name):
         raise ValueError(f"{quote(name)} is no dtype of numbers")
     return dtype_named(name)
 
 
 def without_void(array: np.ndarray, name: str, path: Path | str) -> np.ndarray:
-    """`numpy.savez` writes ml_dtypes' types as raw bytes. Of those, only bfloat16 has two."""
+    """The array in its real dtype, where `numpy.savez` wrote raw bytes. Only bfloat16 can be told by its size."""
     if array.dtype.type is not np.void:
         return array
     if array.dtype != np.dtype("V2"):

@@ -21,7 +21,7 @@ class Source:
         self._offset, self._line = 0, first_line
 
     def line_at(self, offset: int) -> int:
-        """Counts from the last place asked for, so that asking in order takes linear time in all."""
+        """The line of an offset. It counts from the last one asked for, so that asking in order is fast."""
         if offset >= self._offset:
             self._line += self.text.count("\n", self._offset, offset)
         else:
@@ -30,7 +30,7 @@ class Source:
         return self._line
 
     def error(self, offset: int, message: str) -> ParseError:
-        """`file:line:column: message`, the line, and a caret."""
+        """An error that shows `file:line:column: message`, the line, and a caret."""
         start = self.text.rfind("\n", 0, offset) + 1
         before = self.text[max(start, offset - _SHOWN) : offset]
         before = "..." + before if offset - start > _SHOWN else before

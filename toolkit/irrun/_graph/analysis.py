@@ -11,7 +11,7 @@ from .types import TensorType, UnrankedType
 
 
 class Dependencies:
-    """Answers are conservative: values that may share storage are taken to share it."""
+    """The flow of data in one function. Values that may share storage are taken to share it."""
 
     def __init__(self, function: Function) -> None:
         self.function = function

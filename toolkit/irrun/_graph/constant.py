@@ -13,7 +13,10 @@ from .types import Dim, TensorType, dtype_named, is_float
 
 
 class Constant:
-    """Without `decode` the values are missing, and stand-ins seeded by `seed` take their place."""
+    """A tensor that is decoded when first needed.
+
+    Without `decode` the values are missing, and stand-ins seeded by `seed` take their place.
+    """
 
     __slots__ = ("_array", "_decode", "_seed", "type")
 
@@ -32,7 +35,7 @@ class Constant:
 
     @property
     def array(self) -> np.ndarray:
-        """Read-only, since every run shares it. Raises `IrrunError` where the source's data are bad."""
+        """The values, read-only since every run shares them. Raises `IrrunError` where the source's data are bad."""
         if self._array is None:
             array = (self._decode() if self._decode else self._stand_in()).view()
             array.flags.writeable = False

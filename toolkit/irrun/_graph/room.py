@@ -16,7 +16,7 @@ _memory = cache(_quota.memory)
 
 
 def require_room(*declared: Any) -> None:
-    """That tensors of these types fit in memory together."""
+    """Raise unless tensors of these types fit in memory together."""
     size = sum(map(_bytes, declared))
     if size > _memory() // 2:
         what = f"A {declared[0]} takes" if len(declared) == 1 else f"These {len(declared)} tensors take"

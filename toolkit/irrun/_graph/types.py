@@ -49,10 +49,11 @@ class Quantization:
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """`dtype` is a NumPy or ml_dtypes name: "object" for strings, and the storage type where it is quantized.
+    """A tensor of known rank.
 
-    `layout` lists the axes from major to minor, if the format fixes that. A type that is not `binding` was only
-    inferred, so a run may depart from it.
+    `dtype` is a NumPy or ml_dtypes name: "object" for strings, and the storage type where it is quantized. `layout`
+    lists the axes from major to minor, if the format fixes that. A type that is not `binding` was only inferred, so a
+    run may depart from it.
     """
 
     dtype: str
@@ -156,7 +157,7 @@ def is_inexact(dtype: np.dtype) -> bool:
 
 
 def is_integer(dtype: np.dtype) -> bool:
-    """Signed or not, and of any width: NumPy does not count the 2- and 4-bit ones."""
+    """Whether it is an integer of any sign and width. NumPy does not count the 2- and 4-bit ones."""
     return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))
 
 

@@ -18,7 +18,7 @@ from .blobs import Blobs
 
 @contextlib.contextmanager
 def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) -> Iterator[Callable[[int], None]]:
-    """Gives a function that sets `scope` up for another of the request's runs."""
+    """Put `model` and `inputs` into `scope`. Gives a function that sets it up for another of the request's runs."""
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()
     torch.manual_seed(0)

@@ -43,7 +43,7 @@ def call(function: Callable[..., _Result], *args: Any) -> _Result:
 
 
 class _Pickler(pickle.Pickler):
-    """Arrays keep their strides, offsets and shared storage."""
+    """Pickles arrays with their strides, offsets and shared storage."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)

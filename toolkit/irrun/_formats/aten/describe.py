@@ -27,7 +27,7 @@ def parameters_of(program: Program) -> set[str]:
 def describe(
     function: Function, constants: Mapping[str, Any], parameters: Container[str] = (), *, bare: bool = False
 ) -> dict[str, Any]:
-    """Scalar constants are written in place. `bare` returns the one result itself, and not in a tuple."""
+    """The function as JSON data, with scalar constants in place. With `bare` it returns one result, not a tuple."""
     literals = {value.name: constants[value.name] for value in function.captures}
     tensors = [value for value in function.captures if isinstance(literals[value.name], np.ndarray)]
     for value in tensors:

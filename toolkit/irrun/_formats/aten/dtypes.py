@@ -16,7 +16,7 @@ from ..coerce import converted
 
 
 def with_dtype(program: Program, old: str, new: str) -> Program:
-    """With `new` in place of `old` in every type, attribute, constant and argument."""
+    """The program with `new` in place of `old` in every type, attribute, constant and argument."""
     memories: dict[int, np.ndarray] = {}
 
     def tensor(array: Any) -> Any:

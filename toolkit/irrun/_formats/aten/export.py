@@ -76,7 +76,7 @@ def from_module(
 
 
 def from_exported(exported: torch.export.ExportedProgram, name: str = "main", copy: bool = False) -> Program:
-    """Without `copy`, the program shares the weights that are on the CPU."""
+    """Read an exported program. Without `copy`, the result shares the weights that are on the CPU."""
     if _has_transforms(exported):
         with quietly():
             exported = _without_transforms(exported, name)

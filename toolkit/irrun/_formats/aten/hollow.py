@@ -14,7 +14,7 @@ from ..hollow.base import Arrays, Hollow, Tensor
 
 
 class AtenHollow(Hollow):
-    """`numbers` has, for each input and constant by name, the number of its tensor."""
+    """A PyTorch program apart from its tensors. `numbers` gives each input's and constant's, by name."""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)

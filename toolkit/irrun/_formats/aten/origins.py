@@ -31,7 +31,7 @@ _STANDARD = sysconfig.get_path("stdlib")
 
 
 def origin_of(node: torch.fx.Node, fallback: Origin) -> Origin:
-    """`fallback` fills in what the node does not say, as inside `cond`, where torch records little."""
+    """Where a node came from. `fallback` fills in what it does not say, as inside `cond`."""
     modules = list((node.meta.get("nn_module_stack") or {}).values())
     if modules and str(modules[-1][0]).startswith("_empty_nn_module_stack"):  # Export made this node itself.
         return origin_of(next(iter(node.users)), fallback) if node.users else fallback

@@ -34,7 +34,7 @@ _BEFORE_2_8 = "serialized_exported_program.json"
 
 
 def read_pt2(path: Path, trusted: bool, entry: str | None = None) -> Program:
-    """`entry` chooses among the programs of an archive that holds several."""
+    """Read the program in a `.pt2` archive. `entry` chooses, if it holds several."""
     return apart.call(_read_file, path, trusted, entry)
 
 

@@ -28,7 +28,7 @@ _REPEATED = 100_000  # Items, beyond one for each byte.
 
 
 class TorchArchive(Archive):
-    """Members go by their names below the one folder that holds them all, if there is such a folder."""
+    """A zip archive of torch's. Members are named without the one folder that holds them all."""
 
     def __init__(self, file: BinaryIO) -> None:
         limit = _ALLOWANCE + _MAX_RATIO * file.seek(0, io.SEEK_END)
@@ -47,7 +47,7 @@ class TorchArchive(Archive):
 
 
 def unpickle(content: bytes) -> Any:
-    """Tensors, numbers and strings in plain containers; None for an empty member."""
+    """Read what `torch.save` wrote: tensors, numbers and strings in plain containers. None if it is empty."""
     if not content:
         return None
     if not content.startswith(b"PK"):

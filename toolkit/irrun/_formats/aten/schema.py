@@ -35,7 +35,7 @@ _RANDOMNESS_SWITCHES = ("train", "training", "dropout_p", "dropout")
 
 
 def schema_of(op: str) -> Any:
-    """None for Python functions, higher-order ops and ops that this torch lacks: their attribute is `args`."""
+    """The op's schema. None for Python functions, higher-order ops and ops that this torch lacks."""
     try:
         target = resolve(op)
     except LookupError:
@@ -112,7 +112,7 @@ def is_packed(node: Node) -> bool:
 
 @cache
 def returns_sequence(op: str) -> bool:
-    """For an op that has a schema."""
+    """Whether an op that has a schema returns several results, or a list."""
     schema = schema_of(op)
     return len(schema.returns) > 1 or any(isinstance(result.type, torch.ListType) for result in schema.returns)
 

@@ -18,7 +18,7 @@ _SLICE = re.compile(r"\[([^\[\]]*+)\]")
 
 
 def decode(key: str, text: str) -> Any:
-    """Raises `ValueError`, with a sentence for the user."""
+    """An attribute's value, from its text. Raises `ValueError`, with a sentence for the user."""
     if _STRING.fullmatch(text):
         return unquote(text)
     if key in _FORMS and not (key == "padding" and text.isalpha()):
@@ -38,7 +38,7 @@ def names(text: str) -> list[str]:
 
 
 def unquote(text: str) -> str:
-    """Strings have C's escapes, with the bytes of UTF-8 in octal."""
+    """The content of a string, which has C's escapes, with the bytes of UTF-8 in octal."""
     if "\\" not in text:
         return text[1:-1]
     valid = re.sub(r"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\'"])|\\""", lambda m: m[0] * bool(m[1]), text[1:-1])

@@ -20,7 +20,7 @@ from .writer import Transcript, write
 
 
 class HloFormat(BaseFormat):
-    """`verbatim` is the entry function that the text stands for as it is, if it needed no repair."""
+    """XLA's HLO text. `verbatim` is the entry function that the text stands for, if it needed no repair."""
 
     name = "hlo"
     title = "HLO"
@@ -79,5 +79,5 @@ class HloFormat(BaseFormat):
         return write(program, self._transcript, stand_ins=False)
 
     def for_compiler(self, program: Program) -> bytes:
-        """XLA would fill `constant({...})` with other values at every parse."""
+        """The text with missing constants filled in. XLA would give them other values at every parse."""
         return (write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)).encode()

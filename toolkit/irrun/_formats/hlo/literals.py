@@ -47,7 +47,7 @@ def read_literal(scanner: Scanner, type: Type, seed: str) -> Any:
 
 
 def literal_at(source: Source, start: int, end: int, type: Type, seed: str) -> Constant | None:
-    """None for a type that has no arrays."""
+    """The constant that is written from `start` to `end`. None for a type that has no arrays."""
     if not isinstance(type, TensorType) or None in (sizes := extents(type)):
         return None
     static = TensorType(type.dtype, tuple(size or 0 for size in sizes))

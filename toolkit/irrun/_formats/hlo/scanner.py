@@ -37,7 +37,7 @@ class Scanner:
         self._tuples: dict[str, Shape] = {}
 
     def fail(self, message: str, at: int | None = None) -> NoReturn:
-        """What does not parse in the last line was cut short, unless that line closes the module."""
+        """Raise a parse error, or `CutShort` in a last line that does not close the module."""
         self.skip()
         at = self.at if at is None else at
         if at >= self.end:

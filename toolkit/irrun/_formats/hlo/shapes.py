@@ -46,7 +46,7 @@ class Shape:
 
 @lru_cache(maxsize=4096)
 def array_shape(text: str) -> Shape:
-    """Raises `ValueError`, with a sentence for the user."""
+    """Parse a shape such as `f32[2,3]{1,0}`. Raises `ValueError`, with a sentence for the user."""
     match = ARRAY.fullmatch(text)
     assert match
     element, sizes, order, details = match.groups()
@@ -101,7 +101,7 @@ def extents(type: TensorType) -> tuple[int | None, ...]:
 
 
 def same_sizes(a: TensorType, b: TensorType) -> bool:
-    """As XLA compares them: a bounded size goes by its bound, and an unbounded one fits any."""
+    """Whether sizes agree as XLA has it: a bounded one goes by its bound, and an unbounded one fits any."""
     return a.shape == b.shape or (
         len(a.shape) == len(b.shape)
         and all(x == y or x is None or y is None for x, y in zip(extents(a), extents(b), strict=True))

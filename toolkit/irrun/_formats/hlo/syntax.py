@@ -46,7 +46,10 @@ class Attribute(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Instruction:
-    """`start:end` is its text from the name on; `arguments` is the part of that within the opcode's brackets."""
+    """One instruction as it was written.
+
+    `start:end` is its text from the name on; `arguments` is the part of that within the opcode's brackets.
+    """
 
     name: str
     shape: Shape | None

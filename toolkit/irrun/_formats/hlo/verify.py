@@ -54,7 +54,7 @@ _PREDICATE = TensorType("bool", ())
 
 
 def operand_type(opcode: str, position: int, result: Type) -> Type:
-    """That of an operand which an excerpt does not define, as far as its user tells."""
+    """The type of an operand that an excerpt does not define, as far as its user tells."""
     if opcode == "select" and position == 0 and isinstance(result, TensorType):
         return replace(result, dtype="bool")
     if opcode == "tuple" and isinstance(result, TupleType) and position < len(result.items):
@@ -63,7 +63,7 @@ def operand_type(opcode: str, position: int, result: Type) -> Type:
 
 
 def result_type(opcode: str, operands: Sequence[Type], attrs: Mapping[str, Any], regions: Sequence[Function]) -> Type:
-    """Where the operands settle it."""
+    """The type of an instruction's result, where its operands settle it."""
     first = operands[0] if operands else UnrankedType()
     if opcode == "tuple":
         return TupleType(tuple(operands))

@@ -37,7 +37,10 @@ Span = tuple[int, int, Tensor]  # Where a constant starts and ends in a text.
 
 
 class Hollow(ABC):
-    """`tensors` has the constants, and then the inputs. `remains` says what of the user's could not be taken out."""
+    """A program taken apart into its tensors and the rest.
+
+    `tensors` has the constants, and then the inputs. `remains` says what of the user's could not be taken out.
+    """
 
     tensors: list[Tensor]
     remains = ""
@@ -47,11 +50,11 @@ class Hollow(ABC):
 
     @abstractmethod
     def filled(self, arrays: Arrays) -> Program:
-        """The program, with its inputs."""
+        """The program and its inputs, with these values in its tensors."""
 
 
 class IrHollow(Hollow):
-    """A subclass finds the constants, and writes the file."""
+    """A hollow program that is a file. A subclass finds the constants, and writes the file."""
 
     def __init__(self, program: Program, constants: list[Tensor]) -> None:
         super().__init__(program)
@@ -116,7 +119,7 @@ class Opaque(IrHollow):
 
 
 def map_tensors(value: Any, change: Callable[[np.ndarray], Any]) -> Any:
-    """Inside tuples and sequences too, in order."""
+    """Apply `change` to each array in order, inside tuples and sequences too."""
     if isinstance(value, tuple | list):
         return type(value)(map_tensors(item, change) for item in value)
     return change(value) if isinstance(value, np.ndarray) else value

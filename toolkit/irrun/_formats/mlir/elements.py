@@ -19,7 +19,7 @@ _MOST_IN_DECIMAL = 256
 
 
 def from_literal(text: str, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
-    """A single element, a nested list, or a string of hexadecimal bytes."""
+    """The array for a `dense<...>` literal: one element, a nested list, or a string of hexadecimal bytes."""
     text = text.strip()
     if dtype.hasobject:
         return _shaped(np.array([unquote(each) for each in re.findall(STRING, text)], object), shape)
@@ -50,7 +50,10 @@ def from_literal(text: str, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray
 
 
 def from_bytes(data: bytes | memoryview, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
-    """Elements of less than a byte take a byte each, or are packed, by the release that wrote them."""
+    """The array for a constant's raw bytes.
+
+    Elements of less than a byte take a byte each, or are packed, by the release that wrote them.
+    """
     raw, count, bits = np.frombuffer(data, np.uint8), math.prod(shape), _bits(dtype)
     if bits < 8:
         is_splat = raw.size == 1 and (bits > 1 or count > 8)
@@ -67,7 +70,7 @@ def number(text: str, dtype: np.dtype) -> np.ndarray:
 
 
 def to_literal(array: np.ndarray) -> str:
-    """Readable where it is small. Either way it reads back to the same bits."""
+    """The content of a `dense<...>` that reads back to the same bits. It is readable where it is small."""
     if not array.size:
         return ""
     if array.dtype.hasobject:

@@ -34,7 +34,7 @@ _TITLES = {"stablehlo": "StableHLO", "torch-mlir": "Torch-MLIR", "mlir": "MLIR"}
 
 
 class MlirFormat(BaseFormat):
-    """Holds what the program was read from, so that any cut of it can be written in the same words."""
+    """MLIR text. It holds what was read, so that any cut of it can be written in the same words."""
 
     suffix = ".mlir"
     language = "mlir"

@@ -16,7 +16,7 @@ _TRANSFORM = re.compile(r"p?jit\(.*\)")
 
 
 class Place(NamedTuple):
-    """`name` is a path such as JAX's `jit(f)/encoder/dot_general`."""
+    """What a location says. `name` is a path such as JAX's `jit(f)/encoder/dot_general`."""
 
     name: str = ""
     file: str = ""
@@ -31,9 +31,10 @@ class Place(NamedTuple):
 
 
 class Locations:
-    """A location may nest names, call sites and fusions. Its first name and its first file are the innermost.
+    """Resolves `loc(...)` to a `Place`.
 
-    A line of PyTorch's own gives way to the user's line that called it.
+    A location may nest names, call sites and fusions. Its first name and its first file are the innermost. A line of
+    PyTorch's own gives way to the user's line that called it.
     """
 
     def __init__(self, text: str, definitions: Mapping[str, slice]) -> None:

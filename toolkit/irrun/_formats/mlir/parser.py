@@ -30,7 +30,7 @@ _BARE_NAMES.update({name: f"func.{name}" for name in ("func", "return", "call", 
 
 
 class Parser(AttributeParser):
-    """`syntax_of` gives the function that reads the rest of an op in custom syntax, after its name."""
+    """Parses ops and regions. `syntax_of` gives the function that reads the rest of an op after its name."""
 
     def __init__(self, source: Source, syntax_of: Callable[[str], Syntax]) -> None:
         super().__init__(source)
@@ -249,5 +249,5 @@ def _is_repeatable(op: Op, values: Sequence[str]) -> bool:
 
 
 def one_each(types: Sequence[Spelled], count: int) -> list[Spelled]:
-    """A lone type stands for all."""
+    """A type for each of `count` values. A lone type stands for all."""
     return list(types) * count if len(types) == 1 else list(types)

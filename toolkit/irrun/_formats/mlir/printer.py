@@ -28,7 +28,7 @@ def results_head(results: Sequence[str]) -> str:
 
 
 class Printer:
-    """With `stand_ins`, missing constants get the values that a run gives them."""
+    """Writes a module's ops. With `stand_ins`, missing constants get the values that a run gives them."""
 
     def __init__(self, module: Module, stand_ins: bool) -> None:
         self.module, self.text, self.stand_ins = module, module.source.text, stand_ins

@@ -153,5 +153,5 @@ def quote(text: str) -> str:
 
 
 def identifier(name: str) -> str:
-    """As the name of a symbol or an attribute: bare if it may be."""
+    """A name as that of a symbol or an attribute is written: bare if it may be, and else quoted."""
     return name if name.isascii() and WORD.fullmatch(name) else quote(name)

@@ -29,7 +29,10 @@ _HOLDS_MUTABLE = re.compile(r"!torch\.(?:list|tuple|dict|optional<\w+<).*\btenso
 def with_effects(
     inputs: Sequence[Value], nodes: list[Node], results: Sequence[Value], types: Mapping[str, Spelled]
 ) -> list[Node]:
-    """The engine follows a write to the views in the same body, so one that would reach further is refused."""
+    """The nodes, marked with what they write and share.
+
+    The engine follows a write to the views in the same body, so one that would reach further is refused.
+    """
 
     def is_mutable(value: Value) -> bool:
         return value.name in types and types[value.name].text.startswith(("!torch.tensor", "!torch.optional<tensor"))

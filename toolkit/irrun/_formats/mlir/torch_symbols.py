@@ -15,7 +15,7 @@ _UNBOUNDED = 2**62
 
 
 def with_symbols(inputs: Sequence[Value], nodes: Sequence[Node]) -> list[Value]:
-    """Given inputs are then checked against one another, and generated ones fit."""
+    """The inputs with names and ranges for their dynamic sizes, which arguments then have to fit."""
     symbols = {node.outputs[0].name: node for node in nodes if node.op == "torch.symbolic_int" and node.outputs}
     binds = {node.inputs[0].name: node for node in nodes if node.op == "torch.bind_symbolic_shape" and node.inputs}
     named = []

@@ -20,7 +20,7 @@ UNKNOWN = Spelled("?", OpaqueType("?"))
 
 
 class Attribute(NamedTuple):
-    """`spelling` is the generic syntax for `value`, or the part of the source that has it."""
+    """An attribute's value, and its `spelling`: the generic syntax, or the part of the source that has it."""
 
     value: Any
     spelling: str | slice
@@ -58,8 +58,9 @@ class Block:
 
 @dataclass(slots=True, eq=False)
 class Op:
-    """`results` has a name for each result: `%0#0`, `%0#1`. Its text runs from `start` to `end`, then comes `location`.
+    """One op as it was written.
 
+    `results` has a name for each result: `%0#0`, `%0#1`. Its text runs from `start` to `end`, then comes `location`.
     `operand_types` is None where the syntax does not give them. `form` says how far the op was understood: of a
     "guessed" one the result types may be wrong, of a "loose" one the attributes are unknown too, and a "cut" one ends
     with the text. `symbols` are those that it refers to itself.

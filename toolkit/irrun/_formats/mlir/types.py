@@ -36,7 +36,7 @@ _QUANTIZED = re.compile(r"!quant\.uniform<([iu])(\d+)(?:<(-?\d+):(-?\d+)>)?:(\w+
 
 
 def read_type(text: str) -> Type:
-    """`text` has its aliases expanded. What is not understood is opaque."""
+    """The type for a text whose aliases are expanded. What is not understood is opaque."""
     try:
         return _read("".join(text.split()), 0) or OpaqueType(text)
     except ValueError:  # A number that is none.
@@ -116,7 +116,10 @@ def _split(text: str) -> list[str]:
 
 
 def spell(type: Type, *, torch: bool = False, signed: bool = False) -> str:
-    """With `torch`, tensors are `!torch.vtensor`s. Those, and the attributes that hold them, have `signed` integers."""
+    """A type as MLIR writes it.
+
+    With `torch`, tensors are `!torch.vtensor`s. Those, and the attributes that hold them, have `signed` integers.
+    """
     if isinstance(type, TupleType):
         return f"tuple<{', '.join(spell(item, torch=torch) for item in type.items)}>"
     if isinstance(type, ScalarType):

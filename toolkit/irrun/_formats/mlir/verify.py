@@ -27,7 +27,7 @@ def same(one: Type, other: Type) -> bool:
 
 
 def returned(name: str, values: Sequence[Spelled | None], declared: Sequence[Spelled]) -> list[Any]:
-    """Each problem, with the position of the result that it is about, if it is about one."""
+    """Check a function's results against its type. Each problem comes with its result's position, if any."""
     if len(values) != len(declared):
         return [f"It returns {len(values)} value(s), but @{name} declares {len(declared)}."]
     return [

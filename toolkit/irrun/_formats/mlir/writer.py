@@ -28,7 +28,7 @@ _RESOURCE = re.compile(r"dense_resource<([^<>]++)>")
 
 
 def write(program: Program, module: Module, types: Mapping[str, Spelled], *, stand_ins: bool = False) -> str:
-    """The program's entry, and what that refers to."""
+    """The text of the program's entry, and of what that refers to."""
     return _Writer(program, Printer(module, stand_ins), types).file()
 
 

@@ -22,7 +22,7 @@ from .tensors import Tensors
 
 @dataclass(eq=False, repr=False)
 class OnnxFormat(BaseFormat):
-    """It holds the model that was read, since an edited program still needs its opsets and functions."""
+    """ONNX. It holds the model that was read, since an edited program still needs its opsets and functions."""
 
     model: ModelProto
     tensors: Tensors

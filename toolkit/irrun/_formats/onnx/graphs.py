@@ -43,7 +43,10 @@ class _Scope:
 
 
 class Transcriber:
-    """`constants` collects the initializers of every graph, and `opaque` the types that irrun holds only as text."""
+    """Turns a model's graphs and functions into `Function`s.
+
+    `constants` collects the initializers of every graph, and `opaque` the types that irrun holds only as text.
+    """
 
     def __init__(self, model: ModelProto, tensors: Tensors, findings: Findings) -> None:
         self.constants: dict[str, Constant] = {}
@@ -198,7 +201,7 @@ class Transcriber:
 
 
 def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
-    """By the prefix of the domain's ops."""
+    """The version of each imported domain, by the prefix of its ops."""
     return {op_name(each.domain, ""): each.version for each in proto.opset_import}
 
 

@@ -28,7 +28,10 @@ _TRIALS = 40
 
 
 def generate(program: Program) -> tuple[Any, ...]:
-    """Dynamic sizes are the first on which the program runs: what its ops ask of them is written nowhere."""
+    """A seeded value for each input.
+
+    Dynamic sizes are the first on which the program runs: what its ops ask of them is written nowhere.
+    """
     if not any(isinstance(value.type, TensorType) and value.type.is_dynamic for value in program.entry.inputs):
         return _generate(program, 2, 2)
     for batch, other in itertools.islice(_sizes(program), _TRIALS):

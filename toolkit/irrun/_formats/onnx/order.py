@@ -12,7 +12,7 @@ from .walk import subgraphs
 
 
 def in_order(nodes: Sequence[NodeProto], outer: Container[str]) -> list[NodeProto]:
-    """The file's order, but for nodes that have to wait. `outer` has the names defined beforehand."""
+    """The nodes in the file's order, but for those that have to wait. `outer` has the names defined before."""
     nodes = list(nodes)
     first: dict[str, int] = {}
     for position, node in enumerate(nodes):

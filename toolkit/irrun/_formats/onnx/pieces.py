@@ -20,7 +20,7 @@ _LARGE = 1 << 16  # Bytes.
 
 
 def pieces(program: Program) -> list[Any]:
-    """Joined, they parse as the model of `for_compiler`. An array stands for its bytes in row-major order."""
+    """The model of `for_compiler` in pieces, of which the large weights are the program's own arrays."""
     found = None
     with contextlib.suppress(IrrunError, ValueError):  # Bad data or names, which only the model as it is can keep.
         found = _pieces(program) if sys.byteorder == "little" else None

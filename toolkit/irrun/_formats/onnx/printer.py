@@ -18,7 +18,7 @@ _UNPRINTED = ("int2", "int4", "uint2", "uint4", "float4", "float6", "complex")
 
 
 def to_text(model: ModelProto) -> str:
-    """Changes `model`."""
+    """The model in ONNX's textual syntax. This changes `model`."""
     _densify(model)
     for graph in graphs_in(model):
         graph.name = graph.name or "main"

@@ -13,7 +13,7 @@ from .schemas import schema_of, split_op
 
 
 def node_proto(node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> NodeProto:
-    """It is built from `attrs`, so that it holds its tensors' data itself. Subgraphs are those that were read."""
+    """A proto for the node that holds its tensors' data itself. Subgraphs are those that were read."""
     domain, op_type = split_op(node.op)
     proto = helper.make_node(op_type, inputs, outputs, domain=domain)
     schema = schema_of(node.op, node.opset)

@@ -30,7 +30,7 @@ def from_proto(model: ModelProto) -> Program:
 
 
 def read_binary(data: bytes, path: Path | None) -> Program:
-    """External data are looked for beside `path`."""
+    """Read a serialized model. External data are looked for beside `path`."""
     try:
         model = ModelProto.FromString(data)
     except DecodeError as error:

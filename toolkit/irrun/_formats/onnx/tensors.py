@@ -28,7 +28,10 @@ _NARROW = re.compile(r"(?:u?int|float)([246])(?:_|$)")
 
 
 class Tensors:
-    """`path` is the model's file. `files` collects the data files that it uses, and `absent` those not found."""
+    """Makes constants of one model's tensors.
+
+    `path` is the model's file. `files` collects the data files that it uses, and `absent` those not found.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path.absolute() if path else None
@@ -130,7 +133,7 @@ def _from_raw(proto: TensorProto, data: bytes) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Extent:
-    """`stamp` is what the file was like when the model was loaded. It is read later, and may be exported again."""
+    """A tensor's bytes in a data file. `stamp` tells whether the file has changed since the model was loaded."""
 
     file: Path
     offset: int

@@ -14,7 +14,7 @@ from ..._support.limits import MAX_RANK
 
 
 def text(field: str | bytes) -> str:
-    """Protobuf hands out a string field as bytes where it is not UTF-8."""
+    """A string field, checked: protobuf hands it out as bytes where it is not UTF-8."""
     if isinstance(field, bytes):
         raise IrrunError(f"The name {field[:60]!r} is not valid UTF-8.")
     return field
@@ -59,7 +59,7 @@ def _read_size(dim: Any) -> int | Dim:
 
 
 def write_type(declared: Type) -> TypeProto:
-    """Empty for anything but a tensor of known dtype."""
+    """The proto for a type. It is empty for anything but a tensor of known dtype."""
     if isinstance(declared, TensorType):
         shape = [
             size if isinstance(size, int) else None if size.symbol == "?" else size.symbol for size in declared.shape

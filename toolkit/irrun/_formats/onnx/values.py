@@ -23,7 +23,7 @@ _KINDS: dict[str, Any] = {
 
 
 def read_value(path: Path, declared: str) -> Any:
-    """The three messages cannot always be told apart by their bytes, so the `declared` type decides."""
+    """The tensor, sequence or optional in a file. Their bytes may be alike, so the `declared` type decides."""
     kind, convert = _KINDS.get(declared.partition("(")[0], (TensorProto, numpy_helper.to_array))
     with _reading(path):
         return convert(_parsed(kind, path))

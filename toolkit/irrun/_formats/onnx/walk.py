@@ -28,7 +28,7 @@ def graphs_in(model: ModelProto) -> list[GraphProto]:
 
 
 def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
-    """Every one, used or not: any that is overlooked could take the name of a file on to a compiler."""
+    """Every tensor, used or not: one that is overlooked could take the name of a file on to a compiler."""
     graphs = graphs_in(model)
     attributes = [each for node in nodes_in(model) for each in node.attribute] + _defaults(model)
     sparse = [each for graph in graphs for each in graph.sparse_initializer]

@@ -84,7 +84,10 @@ def save(program: Program, path: Path) -> None:
 
 
 def inline(tensor: TensorProto, format: OnnxFormat, *, stand_in: bool = False) -> None:
-    """In a file a missing tensor stays missing, so that nobody takes its stand-in for the real one."""
+    """Put an external tensor's data into its proto.
+
+    In a file a missing tensor stays missing, so that nobody takes its stand-in for the real one.
+    """
     if tensor.data_location == TensorProto.EXTERNAL:
         constant = format.tensors.dense(tensor)
         if stand_in or not constant.missing:

@@ -27,7 +27,10 @@ def members(enumeration: str) -> dict[int, str]:
 
 
 class Flat:
-    """Meters what is read. Offsets may lead to one table many times, so a small file can describe an endless model."""
+    """Reads a flatbuffer's tables.
+
+    Meters what is read. Offsets may lead to one table many times, so a small file can describe an endless model.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -45,7 +48,7 @@ class Flat:
         return map(table_at, range(count))
 
     def numbers(self, vector: Any) -> tuple[Any, ...]:
-        """An accessor gives 0 for a vector that is absent."""
+        """The numbers in a vector. An accessor gives 0 for one that is absent."""
         if not isinstance(vector, np.ndarray):
             return ()
         self.charge(vector.nbytes)

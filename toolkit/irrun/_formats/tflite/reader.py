@@ -16,7 +16,7 @@ from .subgraphs import Subgraphs, entry_of
 
 
 def read_binary(data: bytes, path: Path | None) -> Document:
-    """All but the values of constants is read now, so that damage anywhere is found at once."""
+    """Read a model. Only the values of constants are left for later, so that damage is found at once."""
     root, failure = schema().Model, f"Cannot load {path or 'the TFLite model'}"
     try:
         flat, model = Flat(data), root.GetRootAs(data)

@@ -23,7 +23,10 @@ _TORCH_SCOPE = re.compile(r".*\.(_*[A-Za-z0-9]+)_(.+)")  # litert-torch's `torch
 
 
 class Subgraphs:
-    """`indices` has each value's number among the tensors of its subgraph, which is how LiteRT's messages name it."""
+    """Turns a model's subgraphs into `Function`s.
+
+    `indices` has each value's number among the tensors of its subgraph, which is how LiteRT's messages name it.
+    """
 
     def __init__(self, flat: Flat, model: Any) -> None:
         self.flat, self.value_names = flat, Names()

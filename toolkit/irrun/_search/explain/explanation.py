@@ -82,7 +82,7 @@ def explained(
     node: Node | None,
     attempts: int,
 ) -> Explanation:
-    """`instead` is what the culprit itself gave, where that was no longer its failure."""
+    """Put the findings into words. `instead` is what the culprit gave, where that was no longer its failure."""
     ranked = list(_sentences(program, findings)) if instead is None else [(0, _gone(instead))]
     if lowered and (sentence := lowering.describe(program, lowered, node)):
         ranked.append((2 if node else _LOWERING_RANK, sentence))

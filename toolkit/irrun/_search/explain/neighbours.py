@@ -39,7 +39,10 @@ _ALTERNATIVES = {
 
 @dataclass(frozen=True)
 class Neighbour:
-    """`change` goes after "with". `cure` is what to say if it passes, and a low `rank` says that first."""
+    """A culprit with one thing changed.
+
+    `change` goes after "with". `cure` is what to say if it passes, and a low `rank` says that first.
+    """
 
     change: str
     cure: str

@@ -28,7 +28,10 @@ _WHOLE = 20  # A program of so few ops is drawn with all its repeats.
 
 
 class Explorer:
-    """`svg` is drawn when it is asked for, and stays the same object until something in it has to change."""
+    """The state of a live drawing.
+
+    `svg` is drawn when it is asked for, and stays the same object until something in it has to change.
+    """
 
     def __init__(self, program: Program, selected: str | None = None, marks: Marks | None = None) -> None:
         self._graphviz = Graphviz()
@@ -109,19 +112,19 @@ class Explorer:
             self.folding.begin(self._focus(), 0)
 
     def colour(self, kind: Literal["error", "time"] | None, values: Mapping[str, float]) -> None:
-        """Without a `kind`, by verdict."""
+        """Colour the ops by these numbers, or without a `kind` by verdict."""
         self._numbers = (kind, values) if kind else None
         self._heat, self._svg = Heat(kind, self.index, values) if kind else None, ""
 
     def unfold(self, key: str) -> str:
-        """Returns the key of the frame that opened, or nothing for a key of an earlier drawing."""
+        """Open a group. Gives the key of its frame, or nothing for a key of an earlier drawing."""
         if key not in self._groups:
             return ""
         self._svg = ""
         return self.folding.unfold(self._groups[key]).key
 
     def fold(self, key: str) -> str:
-        """Returns the key of the box that takes the frame's place: a twin joins its neighbours."""
+        """Close a frame. Gives the key of the box that takes its place: a twin joins its neighbours."""
         if (group := self._groups.get(key)) is None:
             return ""
         self.folding.fold(group)
@@ -142,7 +145,7 @@ class Explorer:
         self._build()
 
     def show_neighbours(self, depth: int) -> None:
-        """Only the ops within `depth` edges of the selected one, or with 0 the whole graph."""
+        """Show only the ops within `depth` edges of the selected one, or with 0 the whole graph."""
         self.depth, self._svg = depth, ""
         self.select(self._selected)
 

@@ -18,7 +18,10 @@ _ROOM_ON_OPENING = 24
 
 
 class Folding:
-    """A repeat is never itself in `opened`: it is split around the twins that are open, faulty or `current`."""
+    """The set of open groups.
+
+    A repeat is never itself in `opened`: it is split around the twins that are open, faulty or `current`.
+    """
 
     def __init__(self, index: Index, marks: Marks) -> None:
         self.index, self.current = index, -1
@@ -99,7 +102,7 @@ class Folding:
             self._trim(limit, position)
 
     def unfold(self, group: Group) -> Group:
-        """Returns what was opened: of a repeat, the twin that is worst, or else nearest to one that is open."""
+        """Open a group, and give it. Of a repeat that is the worst twin, or else the nearest to an open one."""
         if group.kind == "repeat":
             worst = self.worst(group.start, group.stop)
             family = self._family(group.children[0])

@@ -69,7 +69,7 @@ def twins(items: Sequence[Group]) -> Group:
 
 
 class Grouper:
-    """`starts` has each region's first op that is not `hidden`."""
+    """Builds the tree of groups. `starts` has each region's first op that is not `hidden`."""
 
     def __init__(self, nodes: Sequence[Node], hidden: frozenset[int], repeats: bool) -> None:
         self.starts: dict[Function, int] = {}

@@ -13,7 +13,7 @@ _ALARMING = -2  # The scale of errors reaches at least this power of ten, so tha
 
 
 class Heat:
-    """`values` are by op name. A group of ops has their largest error, or their total time."""
+    """Shades for `values`, which are by op name. A group of ops has their largest error, or their total time."""
 
     def __init__(self, kind: Literal["error", "time"], index: Index, values: Mapping[str, float]) -> None:
         self._kind, self._index = kind, index
@@ -32,7 +32,7 @@ class Heat:
         self.legend = [*steps, f"> {self._spell(self._bounds[-1])}"]
 
     def of(self, start: int, stop: int) -> float | None:
-        """None where nothing was measured."""
+        """The number for the ops from `start` to `stop`. None where nothing was measured."""
         if (start, stop) not in self._found:
             values, position = [], start
             while position < stop:

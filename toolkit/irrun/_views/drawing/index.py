@@ -30,9 +30,10 @@ class Summary:
 
 
 def index_of(program: Program, boxed: Collection[str] = (), whole: float = 0) -> Index:
-    """The constants named in `boxed` get a box. Repeats are looked for if more than `whole` ops get one.
+    """The program's index.
 
-    A debugger draws its program for the pane and for the saved notebook at once, so an index that is in use is shared.
+    The constants named in `boxed` get a box. Repeats are looked for if more than `whole` ops get one. A debugger draws
+    its program for the pane and for the saved notebook at once, so an index that is in use is shared.
     """
     nodes = list(program.entry.walk())
     hidden = inlined(nodes, program.entry.outputs, boxed)
@@ -44,7 +45,7 @@ def index_of(program: Program, boxed: Collection[str] = (), whole: float = 0) ->
 
 
 class Index:
-    """The constants at `inlined` are drawn at their users, and get no box."""
+    """A program's ops, groups and uses. The constants at `inlined` are drawn at their users, and get no box."""
 
     def __init__(self, program: Program, nodes: Sequence[Node], inlined: frozenset[int], repeats: bool) -> None:
         self.program, self.nodes, self.inlined = program, nodes, inlined

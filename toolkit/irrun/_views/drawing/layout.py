@@ -20,7 +20,10 @@ _PADDING = 8
 
 @dataclass
 class Layout:
-    """Boxes have a centre, clusters two corners, and edges the points of a Bézier spline and the tip of an arrow."""
+    """The place of everything in a scene.
+
+    Boxes have a centre, clusters two corners, and edges the points of a Bézier spline and the tip of an arrow.
+    """
 
     width: float = 0
     height: float = 0

@@ -53,7 +53,7 @@ class Marks:
 
 
 def rank_of(mark: str) -> int:
-    """Lower is worse."""
+    """A number to sort marks by. Lower is worse."""
     return _RANKS.get(mark, len(_RANKS))
 
 

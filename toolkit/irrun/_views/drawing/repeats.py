@@ -28,7 +28,7 @@ class Similarity:
         self._constants = {nodes[position] for position in hidden}
 
     def number(self, key: Hashable) -> int:
-        """Equal for equal keys."""
+        """A small number that is equal for equal keys."""
         return self._numbers.setdefault(key, len(self._numbers))
 
     def op(self, node: Node) -> int:
@@ -74,7 +74,7 @@ class Stretch(NamedTuple):
 
 
 def stretches(tokens: Sequence[int]) -> list[Stretch]:
-    """Those of two periods or more, in order. Of two that overlap, the one that saves more items keeps the overlap."""
+    """The stretches of two periods or more, in order. An overlap goes to the one that saves more items."""
     if len(set(tokens)) == len(tokens):
         return []
     items = np.asarray(tokens, np.int64)

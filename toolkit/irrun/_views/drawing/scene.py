@@ -186,7 +186,7 @@ def _batches(values: Sequence[Value]) -> list[Sequence[Value]]:
 
 
 def neighbourhood(builder: SceneBuilder, index: Index, centre: int, depth: int) -> Scene:
-    """Where the graph goes on, a dotted pill leads to the next op."""
+    """The ops within `depth` edges of one. Where the graph goes on, a dotted pill leads to the next op."""
 
     def before(position: int) -> Iterable[int]:
         return (index.makers[v.name] for v in index.nodes[position].reads if v.name in index.makers)

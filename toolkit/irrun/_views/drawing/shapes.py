@@ -20,7 +20,7 @@ def text_width(text: str, size: float = TEXT_SIZE) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A line may stand for the op at `position`, lead to the one at `opens`, or unfold the group with that key."""
+    """A line of a box. It may stand for the op at `position`, lead to the one at `opens`, or unfold a group."""
 
     text: str
     style: Literal["title", "plain", "faint", "strong", "alarm"] = "faint"
@@ -43,7 +43,10 @@ class Cluster:
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """A "label" is the type on an edge, shown once however many users the value has. `clusters` go outermost first."""
+    """A node of the drawing.
+
+    A "label" is the type on an edge, shown once however many users the value has. `clusters` go outermost first.
+    """
 
     kind: Literal["op", "fold", "port", "label", "stub", "constant"]
     lines: tuple[Line, ...]
@@ -67,7 +70,10 @@ class Box:
 
 @dataclass(frozen=True, slots=True)
 class Edge:
-    """A "stem" joins a box to its label, a "write" leads to an op that changes the value, "control" enters a region."""
+    """An arrow between two boxes.
+
+    A "stem" joins a box to its label, a "write" leads to an op that changes the value, "control" enters a region.
+    """
 
     tail: Box
     head: Box
@@ -76,7 +82,7 @@ class Edge:
 
 @dataclass
 class Scene:
-    """Edges lead from earlier to later `boxes`, and the boxes of a cluster are consecutive."""
+    """All that is drawn. Edges lead from earlier to later `boxes`, and the boxes of a cluster are consecutive."""
 
     title: str
     boxes: list[Box] = field(default_factory=list)

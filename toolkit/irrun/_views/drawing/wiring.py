@@ -40,7 +40,7 @@ class _Bundle:
 
 
 def wire(title: str, parts: Sequence[Part], makers: Mapping[str, int]) -> Scene:
-    """`makers` has the position of the op that makes each value, to which its stubs lead."""
+    """Join the parts into a scene. `makers` has the position of each value's op, to which its stubs lead."""
     bundles = _bundles(parts)
     _choose_stubs(bundles)
     made, taken = defaultdict(list), defaultdict(list)

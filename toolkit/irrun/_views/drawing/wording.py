@@ -90,7 +90,7 @@ def mark_lines(mark: str) -> list[Line]:
 
 
 def trouble_lines(node: Node, mark: str, explains_refusal: bool) -> list[Line]:
-    """A problem or a refusal is given in its own words, which take the place of its mark's."""
+    """The lines for a node's mark. A problem or a refusal is given in its own words instead."""
     words = {
         "invalid": [text for problem in node.problems[:_MOST_PROBLEMS] for text in wrap(f"⚠ {problem}", 52, 5)],
         "does not run": wrap(f"⊘ {node.refusal}", 52, 3) if explains_refusal else [],

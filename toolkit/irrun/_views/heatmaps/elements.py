@@ -15,7 +15,7 @@ _LONGEST_TEXT = 200
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A NumPy, torch, JAX or CuPy tensor, a number or nested lists. What is in main memory is not copied."""
+    """A NumPy, torch, JAX or CuPy tensor, a number or nested lists as an array, without a needless copy."""
     if hasattr(value, "detach"):
         from ..._formats.aten.tensors import to_numpy
 
@@ -59,7 +59,7 @@ def is_whole(array: np.ndarray) -> bool:
 
 
 def numbers(block: np.ndarray) -> np.ndarray:
-    """In float64. A complex number counts as its magnitude, and a string as its length."""
+    """The elements in float64. A complex number counts as its magnitude, and a string as its length."""
     if is_text(block):
         return np.array([len(item) for item in block.flat], np.float64).reshape(block.shape)
     with np.errstate(all="ignore"):

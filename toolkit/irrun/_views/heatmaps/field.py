@@ -22,7 +22,7 @@ PIECE = 1 << 17
 
 @dataclass(frozen=True)
 class Statistics:
-    """`low`, `high` and `mean` are of the finite values, and NaN where there is none."""
+    """A field's summary. `low`, `high` and `mean` are of the finite values, and NaN where there is none."""
 
     nans: int
     above: int  # Elements that are +inf.
@@ -74,7 +74,7 @@ class Field:
         return np.where(highs >= -lows, highs, lows)
 
     def worst(self, window: Window) -> Index | None:
-        """Of several that are as bad, the first."""
+        """The index of the worst value in the window, or of the first of several that are as bad."""
         found, size = None, -1.0
         for corner, values in self.pieces(window):
             place = int(np.argmax(np.abs(values)))  # It stops at a NaN.

@@ -17,7 +17,10 @@ STRIP = 96  # Cells in the strip that stands for a whole axis.
 
 
 class Inspection:
-    """`fields` has "actual", and with a reference of the same shape "expected" and "difference" too."""
+    """A tensor, and its reference if it has one.
+
+    `fields` has "actual", and with a reference of the same shape "expected" and "difference" too.
+    """
 
     def __init__(self, actual: Any, expected: Any = None) -> None:
         self.actual = as_array(actual)
@@ -45,7 +48,7 @@ class Inspection:
 
     @cached_property
     def scales(self) -> dict[str, Scale]:
-        """The two sides share one."""
+        """The colour scale of each field. The two sides share one."""
         sides = Scale.of([field for field in self.fields.values() if field.minus is None])
         return {key: sides if field.minus is None else Scale.of([field]) for key, field in self.fields.items()}
 

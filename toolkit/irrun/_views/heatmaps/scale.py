@@ -51,7 +51,10 @@ class Scale:
         return cls(min(low, 0.0), max(high, 0.0), 0.0)
 
     def shades(self, values: np.ndarray) -> np.ndarray:
-        """By the square root, so that a few outliers do not bleach the rest. Only the origin gets no colour."""
+        """The shade of each value.
+
+        By the square root, so that a few outliers do not bleach the rest. Only the origin gets no colour.
+        """
         reach = max(self.high - self.origin, self.origin - self.low) or 1.0
         with np.errstate(all="ignore"):
             offsets = values - self.origin

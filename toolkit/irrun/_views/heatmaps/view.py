@@ -10,9 +10,10 @@ from .field import Index, Window
 
 @dataclass(frozen=True)
 class View:
-    """`spans` has the start and stop on each axis. An axis that is not drawn has one index, or is folded whole.
+    """The part of a tensor that is on show.
 
-    `rows` and `columns` are axes, or None where the tensor has too few.
+    `spans` has the start and stop on each axis. An axis that is not drawn has one index, or is folded whole. `rows` and
+    `columns` are axes, or None where the tensor has too few.
     """
 
     shape: tuple[int, ...]
@@ -54,14 +55,14 @@ class View:
         return view
 
     def at(self, axis: int, index: int | None) -> View:
-        """None folds the axis: each cell then shows the worst along it."""
+        """The view at one index of an axis. None folds the axis: each cell then shows the worst along it."""
         self._check(axis)
         if index is not None and not 0 <= index < self.shape[axis]:
             raise IrrunError(f"Axis {axis} has {self.shape[axis]} indices, so {index} is not one of them.")
         return self._with(axis, *((0, self.shape[axis]) if index is None else (index, index + 1)))
 
     def region(self, rows: tuple[int, int], columns: tuple[int, int]) -> View:
-        """One that reaches over an edge is moved back inside."""
+        """The view of these rows and columns. A region that reaches over an edge is moved back inside."""
         view = self
         for axis, (start, stop) in ((self.rows, rows), (self.columns, columns)):
             if axis is not None:
@@ -88,7 +89,7 @@ class View:
         return view.region(*((at - n // 2, at - n // 2 + n) for at, n in zip(centres, (rows, columns), strict=True)))
 
     def window(self, height: int, width: int) -> Window:
-        """In at most `height` by `width` cells."""
+        """The elements on show, in at most `height` by `width` cells."""
         cells = {self.rows: height, self.columns: width}
         return tuple(
             range(start, stop, max(1, -((start - stop) // cells.get(axis, 1))))

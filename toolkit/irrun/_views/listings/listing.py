@@ -15,7 +15,7 @@ _HEAD, _TAIL = 320, 100  # Characters kept of a long line. Its end has the type.
 
 
 class Text:
-    """Found by offset and never split, since one line may hold a gigabyte of weights."""
+    """The lines of a text. They are found by offset and never split, since one may hold a gigabyte of weights."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -39,7 +39,10 @@ class Text:
 
 
 class Listing:
-    """`spans` has the rows of each node, counted from 0. `numbers` are the rows' numbers in their file."""
+    """A text with the rows of each node.
+
+    `spans` has the rows of each node, counted from 0. `numbers` are the rows' numbers in their file.
+    """
 
     def __init__(
         self, title: str, text: Text, spans: Mapping[Node, range], numbers: Sequence[int] = (), note: str = ""
@@ -49,7 +52,7 @@ class Listing:
 
     @classmethod
     def of_lines(cls, title: str, lines: Iterable[tuple[str, Node | None]], note: str = "") -> Listing:
-        """A node that is given for several lines reaches from the first to the last."""
+        """A listing of lines with their nodes. A node that is given for several reaches over all between."""
         texts: list[str] = []
         spans: dict[Node, range] = {}
         for row, (line, node) in enumerate(lines):
@@ -59,7 +62,7 @@ class Listing:
         return cls(title, Text("\n".join(texts)), spans, note=note)
 
     def nodes_at(self, row: int) -> list[Node]:
-        """Those that start in it, in the order of `spans`; or else the innermost that reaches over it."""
+        """The nodes that start in a row, in the order of `spans`; or else the innermost that reaches over it."""
         return self._nodes.get(row, [])
 
     @cached_property
