@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
-from irrun._runner.diagnostics import headline, mask, of_crash, of_tool
+from irrun._judge.failure import Failure, Raised
+from irrun._runner.diagnostics import headline, mask, of_crash, of_error, of_tool
 
 SAME = [
     ("Node number 7 (STABLEHLO_SCATTER) failed", "Node number 112 (STABLEHLO_SCATTER) failed"),
@@ -101,3 +104,33 @@ def test_a_tools_crashes_differ_by_their_top_native_frame():
         return of_crash("SIGSEGV", "compile", f"Stack dump:\n0.\tProgram arguments: tool\n{dump}").fingerprint
 
     assert fingerprint("mlir::fold") == "crash | SIGSEGV | compile | mlir::fold"
+
+
+RAISED = Raised(("ValueError", "Exception"), "no kernel for a | b in float16", "/lib/lower.py", "visit")
+FAILURES = {
+    "run | ValueError | lower.py:visit | no kernel for a | b in float16": of_error("run", RAISED),
+    "compile | exit status 1 | error: no": of_tool("compile", "exit status 1", "error: no"),
+    "crash | SIGABRT | run | Check failed: ok": of_crash("SIGABRT", "run", "Check failed: ok"),
+    "crash | SIGSEGV | load": of_crash("SIGSEGV", "load", ""),
+    "timeout | run": Failure("timeout", during="run"),
+    "mismatch | nan": Failure("mismatch", "nan"),
+}
+
+
+@pytest.mark.parametrize("text", FAILURES)
+def test_a_stored_fingerprint_gives_the_failure_back(text):
+    failure, read = FAILURES[text], Failure.read(text)
+    assert failure.fingerprint == text
+    assert (read.stage, read.kind, read.during) == (failure.stage, failure.kind, failure.during)
+    assert [each for each in FAILURES.values() if read.same_as(each)] == [failure] and read in {failure}
+
+
+def test_only_what_comes_once_the_program_runs_hangs_on_its_values():
+    assert [each.hangs_on_values for each in FAILURES.values()] == [True, False, True, False, True, True]
+    assert not of_error("compile", replace(RAISED, file="<backend>", function="run")).hangs_on_values
+
+
+def test_another_dtype_is_another_failure_unless_the_programs_differ_in_theirs():
+    half, double = of_error("run", RAISED), of_error("run", replace(RAISED, message="no kernel for a | b in float64"))
+    assert not half.same_as(double) and half.same_as(double, any_dtype=True)
+    assert not half.same_as(of_error("load", RAISED), any_dtype=True) and not half.same_as(None)

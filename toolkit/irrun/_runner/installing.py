@@ -15,6 +15,13 @@ from .._support.guarded import KILLED
 from .._support.scratch import scratch_folder
 from . import process, retries
 
+# Packages that work only with a partner of the same release. jax has had releases that came with no new jaxlib.
+_PAIRS = (
+    ("iree-base-compiler", "iree-base-runtime", "=="),
+    ("iree-compiler", "iree-runtime", "=="),
+    ("jax", "jaxlib", "<="),
+)
+PARTNERS = {one: (other, how) for *pair, how in _PAIRS for one, other in (pair, pair[::-1])}
 _NUMPY_1 = (b"numpy.core._multiarray_umath\0", b"numpy.core.multiarray\0")  # What its C API and pybind11 import.
 
 
@@ -42,16 +49,12 @@ def install(base: str, folder: Path, requirements: Sequence[str], environ: Mappi
 
 
 def completed(requires: Sequence[str], needs: Sequence[str]) -> list[str]:
-    """IREE's compiler and runtime work only within one release, and both were named otherwise before 2.9."""
+    """`requires`, and the `needs` that they leave unnamed. A partner of the very same release replaces both needs."""
     given = {project(requirement): requirement for requirement in requires}
-    for pair in (("iree-compiler", "iree-runtime"), ("iree-base-compiler", "iree-base-runtime")):
-        for one, other in (pair, pair[::-1]):
-            if one in given:
-                release = re.search(r"(?<=[\w\]\s])[=<>~!]=?\s*\d[^;]*", given[one])
-                needs = [
-                    *(need for need in needs if not need.startswith("iree-")),
-                    other + (release[0] if release else ""),
-                ]
+    tied = {name: partner for name, (partner, how) in PARTNERS.items() if how == "=="}
+    for name in [each for each in tied if each in given]:
+        release = re.search(r"(?<=[\w\]\s])[=<>~!]=?\s*\d[^;]*", given[name])
+        needs = [*(need for need in needs if project(need) not in tied), tied[name] + (release[0] if release else "")]
     return sorted({*requires, *(_pinned(need) for need in needs if project(need) not in given)})
 
 

@@ -80,7 +80,7 @@ class Runner:
         self.packer = Packer()
         self._idle: list[Worker] = []
         self._has_run = False
-        self._lock = threading.Lock()
+        self._lock, self._starting = threading.Lock(), threading.Lock()
 
     @cached_property
     def python(self) -> str:
@@ -146,7 +146,7 @@ class Runner:
                     self._idle.append(worker)
             return reply
 
-        with self._lock:  # Threads must not each build the environment.
+        with self._starting:  # Threads must not each build the environment.
             _, self._has_run = self._pool_key, True
         with self.token.active():
             return retries.request_with_retries(once, self.setup.name)

@@ -13,13 +13,6 @@ from packaging.version import InvalidVersion, Version
 from ..._runner import environments, installing, process
 from ..._support.errors import IrrunError
 
-# Packages that work only with a partner of the same release. jax has had releases that came with no new jaxlib.
-_PAIRS = (
-    ("iree-base-compiler", "iree-base-runtime", "=="),
-    ("iree-compiler", "iree-runtime", "=="),
-    ("jax", "jaxlib", "<="),
-)
-_PARTNERS = {one: (other, how) for *pair, how in _PAIRS for one, other in (pair, pair[::-1])}
 # One history under two names: IREE's releases were numbered by date, until the packages were renamed at 2.9.
 _RENAMED = (("iree-compiler", "iree-base-compiler"), ("iree-runtime", "iree-base-runtime"))
 _FIRST_DATE = 20_000_000
@@ -82,8 +75,8 @@ def requirements(package: str, version: Version, requires: Sequence[str]) -> tup
     """The backend's own `requires`, with this release in place of what they say of the package and its partner."""
     package = name_at(package, version)
     pins = {package: f"{package}=={version}"}
-    if package in _PARTNERS:
-        partner, how = _PARTNERS[package]
+    if package in installing.PARTNERS:
+        partner, how = installing.PARTNERS[package]
         pins[partner] = f"{partner}{how}{version}"
     replaced = {name for each in pins for name in names_of(each)}  # Under another name, it has the same files.
     return *pins.values(), *(each for each in requires if installing.project(each) not in replaced)
