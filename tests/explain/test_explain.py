@@ -9,7 +9,7 @@ import pytest
 
 import irrun
 from irrun._graph.program import format_of
-from irrun._runner.outcome import Outcome
+from irrun._judge.outcome import Outcome
 from irrun._search.explain.lowering import named_node
 from irrun._support.markdown import inline, spans
 

@@ -9,6 +9,7 @@ from numbers import Integral
 
 from .._graph.program import Program, in_place_of
 from .._support.errors import IrrunError
+from .notes import OneOfSeveral
 from .parts import Part, of_bytes
 from .source import listed
 
@@ -134,7 +135,7 @@ def _noted(program: Program, part: Part, parts: Sequence[Part]) -> Program:
         place = f"in section {parts.index(part) + 1} of {len(parts)}, at line {line}"
     else:
         place = f"out of {len(part.read().entries)} functions"
-    note = f"Took {program.entry.name} {place}; {OTHERS}"
+    note = OneOfSeveral(f"Took {program.entry.name} {place}; {OTHERS}")
     return replace(program, notes=(*program.notes, note))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._graph import storage
 from .._graph.model import Value
-from .._graph.program import Program, signature_of
+from .._graph.program import Program, derive, format_of, held_arguments, signature_of
 from .._graph.program import arguments_of as arguments_of
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
 from .._support.errors import IrrunError
@@ -35,14 +35,14 @@ def normalize_args(args: Any, raw: bool = False) -> Any:
 def with_args(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> Program:
     """The program, holding a copy of the given arguments, else those it came with. Failing both, a run makes some."""
     if args is None and not kwargs:
-        if program._args is not None:
+        if held_arguments(program) is not None:
             return program
         return replace(program, inputs_generated=bool(program.entry.inputs))
     call = signature_of(program).call
     parameters = call.arguments if call else ()
     args = ordered(args, {*parameters, *(value.name for value in program.entry.inputs)})
-    flat = program._format.flatten_args(program, () if args is None else args, kwargs)
-    return replace(program, _args=checked_args(program, flat), inputs_generated=False)
+    flat = format_of(program).flatten_args(program, () if args is None else args, kwargs)
+    return replace(derive(program, args=checked_args(program, flat)), inputs_generated=False)
 
 
 def in_order(

@@ -13,5 +13,13 @@ class Truncated(Partial):
     """The source ends before the program does."""
 
 
+class OneOfSeveral(str):
+    """The source holds other programs than the one that was read."""
+
+
+def has_others(program: Program) -> bool:
+    return any(isinstance(note, OneOfSeveral) for note in program.notes)
+
+
 def is_truncated(program: Program) -> bool:
     return any(isinstance(note, Truncated) for note in program.notes)

@@ -16,7 +16,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree
 
 from ..._graph.model import Function, Node, Operand, Origin, Value
-from ..._graph.program import Program
+from ..._graph.program import Program, derive, held_arguments
 from ..._graph.signature import Role, Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
@@ -112,11 +112,13 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
 
     constants = {value.name: reader.constants[value.name] for value in entry.captures}
     call = call_of(exported, leaves)
-    program = Program(entry, constants, AtenFormat(), _signature=Signature(call, _with_inner_weights(entry, weights)))
+    program = derive(
+        Program(entry, constants, AtenFormat()), signature=Signature(call, _with_inner_weights(entry, weights))
+    )
     examples = flatten(call, *exported.example_inputs) if exported.example_inputs else None
     if examples is None or any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):
         return _with_generated_tensors(program)
-    return replace(program, _args=checked_args(program, to_numpy(examples)))
+    return derive(program, args=checked_args(program, to_numpy(examples)))
 
 
 def _with_inner_weights(entry: Function, weights: dict[str, Role]) -> dict[str, Role]:
@@ -131,9 +133,9 @@ def _with_inner_weights(entry: Function, weights: dict[str, Role]) -> dict[str, 
 def _with_generated_tensors(program: Program) -> Program:
     """Numbers that the program was traced with are kept: they are often sizes, which its tensors have to match."""
     args = generate_inputs(program, integer_ranges(program.entry))
-    if program._args is not None:
-        args = tuple(new if isinstance(new, np.ndarray) else old for new, old in zip(args, program._args, strict=True))
-    return replace(program, _args=args, inputs_generated=bool(args))
+    if (traced := held_arguments(program)) is not None:
+        args = tuple(new if isinstance(new, np.ndarray) else old for new, old in zip(args, traced, strict=True))
+    return replace(derive(program, args=args), inputs_generated=bool(args))
 
 
 def _has_transforms(exported: torch.export.ExportedProgram) -> bool:

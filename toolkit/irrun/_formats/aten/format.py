@@ -12,7 +12,7 @@ import torch
 
 from ..._graph.format import Located
 from ..._graph.model import Function, Node, Operand, Value
-from ..._graph.program import Program, arguments_of, signature_of
+from ..._graph.program import Program, arguments_of, derive, signature_of
 from ..._graph.signature import Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
@@ -59,7 +59,9 @@ class AtenFormat(BaseFormat):
 
     def save(self, program: Program, path: Path) -> None:
         roles = Signature(None, signature_of(program).weights)  # The call may hold objects that cannot be pickled.
-        alone = Program(program.entry, dict(program.constants), self, arguments_of(program), _signature=roles)
+        alone = derive(
+            Program(program.entry, dict(program.constants), self), args=arguments_of(program), signature=roles
+        )
         apart.call(_save, alone, path)
 
     def read_back(self, program: Program) -> Program:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from ..._graph.model import Node
 from ..._graph.program import Program
 from ..._graph.roles import essential_nodes
-from ..._runner.outcome import Outcome
+from ..._judge.failure import Failure
+from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
 from ..._support.markdown import inline, spans
 from . import lowering
 from .probe import Finding
@@ -69,7 +70,7 @@ class Explanation(str):
 
     def _rows(self) -> list[tuple[str, str, bool, str]]:
         return [
-            ("".join(spans(each.neighbour.change)), each.outcome.stage, each.is_cured, each.outcome._headline())
+            ("".join(spans(each.neighbour.change)), each.outcome.stage, each.is_cured, first_line(each.outcome))
             for each in self._findings
         ]
 
@@ -104,17 +105,20 @@ def _sentences(program: Program, findings: Sequence[Finding]) -> Iterator[tuple[
         yield 7, "No change that was tried makes it pass." if changes else "There was no valid change to try."
     if same := [each.neighbour.change for each in findings if each.is_same]:
         yield 7, f"It fails in the same way with {_listed(same, 'or')}."
-    others: dict[str, list[Finding]] = {}
+    others: dict[Failure, list[Finding]] = {}
     for each in findings:
-        if not each.is_same and each.outcome._failed:
-            others.setdefault(each.outcome.fingerprint, []).append(each)
+        if not each.is_same and (failure := failure_of(each.outcome)):
+            others.setdefault(failure, []).append(each)
     for group in others.values():
         changed, outcome = _listed([each.neighbour.change for each in group], "or"), group[0].outcome
         yield 9, f"With {changed} it fails differently, at stage {outcome.stage}: {_quoted(outcome)}"
 
 
 def _gone(instead: Outcome) -> str:
-    now = f"fails at stage {instead.stage} with {_quoted(instead)}" if instead._failed else "passes"
+    if failure_of(instead):
+        now = f"fails at stage {instead.stage} with {_quoted(instead)}"
+    else:
+        now = "gives results that cannot be judged" if instead.stage == UNKNOWN else "passes"
     return f"The failure did not repeat, so nothing can be said of its causes: the same program now {now}."
 
 
@@ -123,7 +127,7 @@ def _listed(items: Sequence[str], word: str) -> str:
 
 
 def _quoted(outcome: Outcome) -> str:
-    return inline(_shortened(outcome._headline()))
+    return inline(_shortened(first_line(outcome)))
 
 
 def _shortened(text: str) -> str:

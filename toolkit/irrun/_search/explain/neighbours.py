@@ -18,7 +18,7 @@ from ..._graph.model import Value
 from ..._graph.program import Program, arguments_of, derive, format_of
 from ..._graph.roles import essential_nodes
 from ..._graph.types import TensorType, Type, abbreviate, dtype_named, is_inexact
-from ..._runner.outcome import Outcome
+from ..._judge.outcome import Outcome, wrong_in
 from ..._support.markdown import inline
 from ..scope import Scope, scope_of
 from .operands import first_use, operand_name
@@ -158,7 +158,7 @@ def _layouts(program: Program) -> Iterator[Neighbour]:
 
 
 def _dtypes(program: Program, outcome: Outcome) -> Iterator[Neighbour]:
-    excess = outcome._wrong[0].difference.excess if outcome._wrong else np.inf
+    excess = wrong[0].difference.excess if (wrong := wrong_in(outcome)) else np.inf
     for old in dtypes_in(program.entry):
         for new in _ALTERNATIVES.get(old, ()):
             if dtype_named(new).itemsize < dtype_named(old).itemsize and excess < _COARSER.get(new, 0):
