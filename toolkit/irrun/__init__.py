@@ -56,7 +56,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.numerics.nans import find_nan as find_nan
     from ._verbs.numerics.ranking import rank_precision as rank_precision
     from ._verbs.numerics.ranking_result import PrecisionRanking as PrecisionRanking
-    from ._verbs.passes.verb import find_pass as find_pass
+    from ._verbs.passes import find_pass as find_pass
     from ._verbs.releases.result import ReleaseFinding as ReleaseFinding
     from ._verbs.releases.verb import find_release as find_release
     from ._verbs.step.breakpoints import Breakpoint as Breakpoint

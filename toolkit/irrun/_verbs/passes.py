@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
-from ..._compilers.backend import Backend, tolerance_of
-from ..._compilers.compiler import Passes
-from ..._compilers.passes import declared
-from ..._compilers.passes.found import FoundPass
-from ..._compilers.passes.live import Live
-from ..._compilers.registry import resolve
-from ..._compilers.session import Session
-from ..._formats.dumps.read import saved_dumps
-from ..._formats.inputs import normalize_args
-from ..._formats.load import load
-from ..._judge.outcome import failure_of
-from ..._judge.tolerance import Tolerance
-from ..._support.errors import IrrunError
-from ..._support.files import explained
-from ..._support.scratch import ADVICE, scratch_folder
-from . import saved
+from .._compilers.backend import Backend, tolerance_of
+from .._compilers.compiler import Passes
+from .._compilers.passes import declared, saved
+from .._compilers.passes.found import FoundPass
+from .._compilers.passes.live import Live
+from .._compilers.registry import resolve
+from .._compilers.session import Session
+from .._formats.dumps.read import saved_dumps
+from .._formats.inputs import normalize_args
+from .._formats.load import load
+from .._judge.outcome import failure_of
+from .._judge.tolerance import Tolerance
+from .._support.errors import IrrunError
+from .._support.files import explained
+from .._support.scratch import ADVICE, scratch_folder
 
 
 def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> FoundPass:
@@ -31,10 +29,10 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
     """
     modules, entries = saved_dumps(source)
     if modules:
-        return replace(saved.in_folder(modules, _request(args, backend, **options)), _dumps=modules)
+        return saved.in_folder(modules, _request(args, backend, **options))
     is_one_program = len(entries) == 2 and not any(each.failed for each in entries)
     if len(entries) > 1 and not (is_one_program and backend is not None):
-        return replace(saved.in_log(entries, _request(args, backend, **options)), _dumps=entries)
+        return saved.in_log(entries, _request(args, backend, **options))
 
     program = load(source, args, **options)
     with (

@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..._compilers.passes.found import FoundPass
-from ..._compilers.passes.history import Narrowed, first_wrong, names
-from ..._compilers.passes.verdicts import Judge
 from ..._engine.dialects import has_kernels
 from ..._formats.dumps.mlir import Entry, shows_every_pass, snapshots_of, unfinished
 from ..._formats.dumps.model import Snapshot
@@ -21,6 +18,9 @@ from ..._judge.outcome import failed, failed_checks, failure_of, unknown
 from ..._judge.tolerance import Tolerance
 from ..._runner import diagnostics
 from ..._support.errors import IrrunError
+from .found import FoundPass
+from .history import Narrowed, first_wrong, names
+from .verdicts import Judge
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Misfit(IrrunError):
 
 
 def in_log(entries: Sequence[Entry], request: Request) -> FoundPass:
+    """The first bad pass in a log of MLIR's dumps."""
+    return replace(_in_log(entries, request), _dumps=entries)
+
+
+def _in_log(entries: Sequence[Entry], request: Request) -> FoundPass:
     end = next((index for index, each in enumerate(entries) if each.failed), len(entries))
     complete = shows_every_pass(entries)
     snapshots = snapshots_of(entries[:end], complete=complete, runs=has_kernels)
@@ -56,6 +61,7 @@ def in_log(entries: Sequence[Entry], request: Request) -> FoundPass:
 
 
 def in_folder(modules: Sequence[Module], request: Request) -> FoundPass:
+    """The first bad pass in an XLA dump folder, of the module with the worst fault."""
     chosen = [each for each in modules if request.entry in (None, each.name, each.label, each.label.split(".")[0])]
     if not chosen:
         raise IrrunError(f"No module is named {request.entry!r}. Modules: {listed([each.label for each in modules])}.")
@@ -75,7 +81,7 @@ def in_folder(modules: Sequence[Module], request: Request) -> FoundPass:
     label, found = min(results.items(), key=lambda item: (not item[1], *_severity(item[1]), not item[1].suspects))
     is_clean = not failure_of(found.outcome) and len(results) > 1
     others = f" Nor was a fault seen in the other {len(results) - 1}." if is_clean else ""
-    return replace(found, reason=f"In {label}: {found.reason}{others}")
+    return replace(found, reason=f"In {label}: {found.reason}{others}", _dumps=modules)
 
 
 def _in_module(module: Module, request: Request) -> FoundPass:

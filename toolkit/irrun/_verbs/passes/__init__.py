@@ -1,1 +1,0 @@
-"""`find_pass`: the `verb` hands a program to its compiler's own search, and dumps that exist already to `saved`."""
