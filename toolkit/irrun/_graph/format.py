@@ -63,6 +63,8 @@ class Format(ABC):
     numbers_nodes = False
     # Another format that spells the same ops, with the same attributes.
     same_ops_as = ""
+    # Its exporters switch a module to evaluation by themselves, so a file may not compute what a training one does.
+    exports_for_inference = False
 
     # Writing.
 
@@ -161,6 +163,20 @@ class Format(ABC):
     def uncalled(self, program: Program) -> Iterator[Program]:
         """Each function of the source that nothing calls, as a program of its own, where that is possible."""
         return iter(())
+
+    # Comparing.
+
+    def file_facts(self, program: Program) -> dict[str, Any]:
+        """What the source says beside the graph, such as its unused functions, without the names in them."""
+        return {}
+
+    def spelled_types(self, value: Value) -> list[str]:
+        """The type of each tensor in a value with its layout, if the source gives layouts apart from types."""
+        return []
+
+    def exported_from(self, node: Node) -> tuple[str, str | None] | None:
+        """The op that an exporter made the node for, if it says; and a name for that call, if it gave one."""
+        return None
 
     # Arguments.
 

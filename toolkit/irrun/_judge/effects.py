@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._formats.inputs import arguments_of
 from .._graph import storage
+from .._graph.program import arguments_of
 from .metrics import distance, index_of
 from .reference import Reference, Wrong
 from .tolerance import Difference

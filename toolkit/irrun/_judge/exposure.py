@@ -10,13 +10,12 @@ import numpy as np
 
 from .._engine.evaluator import Evaluator
 from .._engine.executors import reference_for
-from .._formats.inputs import arguments_of
 from .._graph import roles
 from .._graph.analysis import Dependencies
 from .._graph.bodies import inlined
 from .._graph.edit import is_bounded
-from .._graph.model import Node, Operand, Value
-from .._graph.program import Program
+from .._graph.model import Node, Value
+from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_float, leaves
 from .subjects import slots
 
@@ -37,9 +36,9 @@ class Exposure:
 
 
 def flattened(program: Program) -> tuple[Program, list[int]]:
-    """With every call inlined, and for each of its nodes the position of the node that it is, or was inside of."""
+    """The program with every call inlined, and for each node the position of the one that it is, or was inside of."""
     owners = list(range(len(program.nodes)))
-    while program.format != "aten":
+    while True:
         calls = {
             p for p, node in enumerate(program.nodes) if roles.is_call(node) and not (node.problems or node.refusal)
         }
@@ -52,9 +51,9 @@ def flattened(program: Program) -> tuple[Program, list[int]]:
 
 
 def exposed(program: Program, *, plain: bool = False) -> Exposure:
-    """Results that nothing reads stay hidden: they are often unspecified.
+    """The program with its intermediates as outputs, but for those that nothing reads: they are often unspecified.
 
-    With `plain`, so does all but the outputs and the floats that some op has computed, which any backend can return.
+    With `plain` it returns only its outputs and the floats that some op has computed, which any backend can return.
     """
     entry, dependencies = program.entry, Dependencies(program.entry)
     outputs = {value.name for value in entry.outputs}
@@ -73,18 +72,18 @@ def exposed(program: Program, *, plain: bool = False) -> Exposure:
                 continue
             value = Value(value.name, type)
             if node.writes or max(dependencies.writers.get(dependencies.base(value.name), [0])) > position:
-                if program.format != "aten":
+                if (copy := format_of(program).copy_of(value, f"irrun_seen_{len(shown)}")) is None:
                     continue
-                nodes.append(snapshot(value, f"irrun_seen_{len(shown)}"))
-                value = nodes[-1].outputs[0]
+                nodes.append(copy)
+                value = copy.outputs[0]
             shown[key] = value
     entry = replace(entry, nodes=tuple(nodes), outputs=tuple(shown.values()))
-    return Exposure(replace(program, entry=entry, _native={}), tuple(shown))
+    return Exposure(derive(program, entry=entry), tuple(shown))
 
 
 def _returnable(program: Program) -> dict[str, Type]:
     """The values that can be outputs. IR does not declare enough to tell, so there it takes a run."""
-    if program.format == "aten":
+    if format_of(program).is_module:
         values = (value for node in program.nodes for value in (*node.inputs, *node.outputs))
         return {value.name: value.type for value in values if isinstance(value.type, TensorType)}
     types: dict[str, Type] = {}
@@ -96,15 +95,10 @@ def _returnable(program: Program) -> dict[str, Type]:
             is_tensor = isinstance(content, np.ndarray) or (isinstance(type, TupleType) and _is_flat(type))
             if not is_tensor or is_bounded(value) or getattr(type, "quantization", None):
                 continue
-            if program._format.can_hold(value, content, constant=False):
+            if format_of(program).can_hold(value, content, constant=False):
                 is_untyped = type == UnrankedType() and is_known
                 types[value.name] = UnrankedType(content.dtype.name) if is_untyped else type
     return types
-
-
-def snapshot(value: Value, name: str) -> Node:
-    """A copy of an ATen value, which later writes leave alone."""
-    return Node("aten.clone.default", name, (value,), (Value(name, value.type),), {"self": Operand(0)})
 
 
 def _is_flat(type: TupleType) -> bool:

@@ -10,11 +10,10 @@ from typing import Any
 from .._engine.evaluator import Check, Evaluator, Path
 from .._engine.executors import engine_for
 from .._engine.witness import Lenient
-from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.checks import checks_inlined, is_check
 from .._graph.model import Node
-from .._graph.program import Program
+from .._graph.program import Program, arguments_of
 from .._graph.roles import with_inner
 
 

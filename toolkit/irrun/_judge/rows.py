@@ -39,7 +39,7 @@ _CHOSEN = "agrees", "the op leaves its result open, and this is one of the right
 
 @dataclass(eq=False)
 class Row:
-    """`span` has the ops before it whose values were not shown, and which the verdict covers too."""
+    """The verdict on one op. It also covers those in `span`: the ops before it whose values were not shown."""
 
     node: Node
     verdict: str
@@ -47,6 +47,7 @@ class Row:
     cells: dict[str, Any] = field(default_factory=dict)
     span: tuple[Node, ...] = ()
     difference: str = ""  # For a fault with a span: the note without that.
+    cause: object = None  # For a fault that has no errors to measure: something equal for the same fault.
     leans: int = 0  # For a fault: the sign of the sum of its errors.
     alone: Program | None = None  # For the first fault: the op on the inputs that it had.
     lacks_reference: bool = False  # The subject shows a value, but the reference cannot run the op.
@@ -118,7 +119,7 @@ class _Judge:
         if shown:
             row.cells["nans"], row.cells["infs"] = map(sum, zip(*map(specials, shown), strict=True))
         if op.failure:
-            row.verdict, row.note = "at fault", op.failure
+            row.verdict, row.note, row.cause = "at fault", op.failure, op.failure
         elif op.delegated:
             row.verdict, row.note = "delegated", "the reference computed this op, so nothing checks it"
         elif not shown and (tensors or self._subject.fuses):
@@ -143,6 +144,7 @@ class _Judge:
         present = [each for each in assessments if each is not None]
         if misfit := next((d for each in present if (d := each.difference) and d.kind in ("shape", "dtype")), None):
             row.verdict, row.note = f"wrong {misfit.kind}", str(misfit)
+            row.cause = misfit.kind, misfit.actual.shape if misfit.kind == "shape" else misfit.actual.dtype.name
             return
         if op.obstacle:
             row.verdict, row.note, row.unchecked = "not comparable", op.obstacle, node.unstable != "uninitialised"
@@ -185,7 +187,7 @@ class _Judge:
             )
 
     def _fails_alone(self, program: Program) -> bool:
-        """Each question costs a compile, so one answer stands for all ops of a kind."""
+        """Whether the subject gets the op wrong by itself. That costs a compile, so it is asked once a kind of op."""
         op = program.nodes[-1].op
         if op not in self._asked and len(self._asked) < _MOST_ASKED:
             self._asked[op] = self._subject.fails_alone(program)

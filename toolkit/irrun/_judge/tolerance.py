@@ -10,6 +10,7 @@ import numpy as np
 
 from .._graph.storage import Tensor, as_tensor
 from .._graph.types import abbreviate, is_inexact
+from .._support.errors import IrrunError
 from .metrics import distance, index_of, magnitude, typical
 
 # For each dtype: the relative tolerance, and the absolute difference that is never a fault.
@@ -42,7 +43,7 @@ class Tolerance:
         return self.rtol is not None or self.atol is not None
 
     def given(self, operands: Iterable[Any]) -> Tolerance:
-        """Where all that goes into a computation is tiny, so is its rounding."""
+        """The tolerance for a computation on these operands. Where they are all tiny, so is its rounding."""
         largest = 0.0
         for operand in operands:
             if isinstance(operand, Tensor) and is_inexact(operand.dtype):
@@ -51,6 +52,14 @@ class Tolerance:
                     return self
                 largest = max(largest, size)
         return replace(self, scale=min(self.scale, largest)) if 0 < largest < 0.01 else self
+
+
+def checked(rtol: Any, atol: Any) -> Tolerance:
+    """The tolerances that a user gave. Raises if they are no numbers."""
+    for name, number in (("rtol", rtol), ("atol", atol)):
+        if number is not None and (isinstance(number, str | bool) or not hasattr(number, "real") or not number >= 0):
+            raise IrrunError(f"{name} is a number of at least 0, not {number!r}.")
+    return Tolerance(rtol, atol)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from ..._graph.format import Located
-from ..._graph.model import Function
+from ..._graph.model import Function, Value
 from ..._graph.program import Program, arguments_of, derive
 from ..._graph.types import abbreviate
 from ..base import BaseFormat
@@ -15,6 +16,7 @@ from ..entries import reread
 from ..hollow.base import Hollow
 from ..inputs import with_args
 from ..located import as_read, as_written
+from . import facts
 from .syntax import Module
 from .writer import Transcript, write
 
@@ -72,6 +74,13 @@ class HloFormat(BaseFormat):
     def uncalled_names(self, program: Program) -> list[str]:
         called = {program.entry.name, *(region.name for node in program.entry.walk() for region in node.regions)}
         return [each.name for each in self._transcript.module.computations if each.name not in called]
+
+    def file_facts(self, program: Program) -> dict[str, Any]:
+        return facts.file_facts(program, self._transcript, set(self.uncalled_names(program)))
+
+    def spelled_types(self, value: Value) -> list[str]:
+        shape = self._transcript.shapes.get(value.name)
+        return list(facts.spelled_types(shape)) if shape else []
 
     def to_text(self, program: Program) -> str:
         if program.entry is self._verbatim:

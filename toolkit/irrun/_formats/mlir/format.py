@@ -99,6 +99,9 @@ class MlirFormat(BaseFormat):
 
         return uncalled(program)
 
+    def exported_from(self, node: Node) -> tuple[str, str | None] | None:
+        return (node.op, None) if self.name == "torch-mlir" else None  # Its importers keep the ops as they were.
+
     def to_text(self, program: Program) -> str:
         return self._whole(program) or write(program, self.module, self.types)
 

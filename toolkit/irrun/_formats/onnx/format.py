@@ -9,14 +9,15 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto
 
-from ..._graph.model import Node
+from ..._graph.model import Node, native
 from ..._graph.program import Program, arguments_of, in_place_of
 from ..._graph.types import Type
 from ..base import BaseFormat
 from ..coerce import converted
 from ..hollow.base import Hollow
 from ..inputs import with_args
-from . import operands
+from . import facts, operands
+from .origins import fx_node_of, scoped_op_of
 from .tensors import Tensors
 
 
@@ -36,6 +37,7 @@ class OnnxFormat(BaseFormat):
     declares_types = False
     names_inputs = True
     names_outputs = True
+    exports_for_inference = True
 
     @property
     def data_files(self) -> list[str]:
@@ -70,6 +72,16 @@ class OnnxFormat(BaseFormat):
 
         is_as_read = program._native.get("entry") is program.entry
         return replace(program, _native={}) if is_as_read and has_uncalled_functions(program) else None
+
+    def file_facts(self, program: Program) -> dict[str, Any]:
+        return facts.file_facts(program, self.model)
+
+    def exported_from(self, node: Node) -> tuple[str, str | None] | None:
+        if (proto := native(node)) is None:
+            return None
+        if fx_node := fx_node_of(proto):
+            return fx_node[1], fx_node[0]
+        return (op, None) if (op := scoped_op_of(proto)) else None
 
     def to_text(self, program: Program) -> str:
         from .writer import to_text

@@ -15,6 +15,7 @@ from ..._graph.constant import Constant, Constants
 from ..._graph.model import ABSENT, Function, Node, Value
 from ..._graph.ops import info
 from ..._graph.program import Program
+from ..._graph.roles import is_call
 from ..._graph.types import TupleType, Type
 from ..._support.errors import IrrunError
 from ..._support.limits import MAX_OPS
@@ -218,7 +219,7 @@ class _Builder:
             index = node.attrs.get("index")
             if isinstance(index, int) and 0 <= index < len(operands[0]):
                 return (operands[0][index],)
-        if node.role == "wrapper" and len(node.regions) == 1 and self.program.format != "aten" and not node.refusal:
+        if node.role == "wrapper" and is_call(node) and not node.refusal:
             (callee,) = node.regions
             bound = dict(zip((value.name for value in callee.inputs), operands, strict=False))
             results = self._inline(callee, ChainMap(bound, scope), path)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..._formats.scopes import is_torchs
 from ..._graph.model import Node
 from ..._graph.ops import info_named
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from .graph import Mark
 
 _CALL_NUMBER = re.compile(r"_\d+(?=\.|$)")
@@ -40,27 +40,23 @@ def module_marks(module: Program) -> dict[Node, Mark]:
 
 
 def file_marks(program: Program, holders: Sequence[Node | None], theirs: Collection[Mark]) -> dict[Node, Mark] | None:
-    """None where the file says nothing of its origin. Modules and lines that are not among `theirs` are left out.
+    """The marks of an exported file, or None if it says nothing of its origin.
 
-    `holders` has, for each node, the call that it was inlined from, or itself.
+    Modules and lines that are not among `theirs` are left out. `holders` has, for each node, the call that it was
+    inlined from, or itself.
     """
-    marks = {node: Mark(kind_of(node.op), node.origin.module, _line(node)) for node in program.nodes}
-    if program.format == "onnx":
-        from ..._formats.onnx.origins import fx_node_of, scoped_op_of
-
-        known = False
-        for (node, mark), holder in zip(marks.items(), holders, strict=True):
-            if holder and holder._native is not None and (made_for := fx_node_of(holder._native)):
-                kind = kind_of(made_for[1])
-                kind = FOLDED if kind == "batch_norm" and mark.kind in ("conv", "linear") else kind
-                marks[node], known = Mark(kind, holder.origin.module, _line(holder), made_for[0]), True
-            elif node._native is not None and (op := scoped_op_of(node._native)):
-                marks[node], known = replace(mark, kind=kind_of(op)), True
-            else:
-                marks[node] = Mark(mark.kind)
-        if not known:
-            return None
-    elif program.format != "torch-mlir":
+    exported_from, marks, is_known = format_of(program).exported_from, {}, False
+    for node, holder in zip(program.nodes, holders, strict=True):
+        own = kind_of(node.op)
+        op, call = (holder and exported_from(holder)) or ("", None)
+        if holder and call is not None:
+            kind = FOLDED if kind_of(op) == "batch_norm" and own in ("conv", "linear") else kind_of(op)
+            marks[node], is_known = Mark(kind, holder.origin.module, _line(holder), call), True
+        elif made_for := exported_from(node):
+            marks[node], is_known = Mark(kind_of(made_for[0]), node.origin.module, _line(node)), True
+        else:
+            marks[node] = Mark(own)
+    if not is_known:
         return None
     if not any(mark.module for mark in marks.values()):
         marks = {node: replace(mark, module=None) for node, mark in marks.items()}
@@ -84,7 +80,7 @@ def file_marks(program: Program, holders: Sequence[Node | None], theirs: Collect
 
 
 def _module_named(name: str, paths: Collection[str]) -> str | None:
-    """The TorchScript exporter numbers the calls of a module, and leaves out the parents that were not called."""
+    """The path that a scope stands for. TorchScript numbers a module's calls, and leaves out uncalled parents."""
     spellings = name, re.sub(r"_\d+$", "", name), _CALL_NUMBER.sub("", name)
     if found := next((each for each in spellings if each in paths), None):
         return found
@@ -93,7 +89,7 @@ def _module_named(name: str, paths: Collection[str]) -> str | None:
 
 
 def _line(node: Node) -> str | None:
-    """Without the folder, since the file may have been exported on another machine."""
+    """The line of the user's code, without the folder, since the file may be from another machine."""
     file = node.origin.file
     name = re.split(r"[/\\]", file)[-1]
     return f"{name}:{node.origin.line}" if name.endswith(".py") and not is_torchs(file) else None

@@ -76,7 +76,7 @@ def regrouped(
     for slot, read in sources.items():
         assert slot.op is not None
         node, (mark, position) = slot.op.node, groups[slot.op]
-        outside[slot] = found = {}
+        found = outside.setdefault(slot, {})
         for each in read:
             if each.op and mark.call is not None and groups[each.op][0].call == mark.call:
                 found.update(outside[each])
@@ -292,8 +292,9 @@ def _place(mark: Mark, place: Sequence[str]) -> tuple[str | None, ...]:
 
 
 def _tensor(op: Op) -> TensorType | None:
-    return type if isinstance(type := op.outputs[0].type, TensorType) else None
+    type = op.outputs[0].type
+    return type if isinstance(type, TensorType) else None
 
 
 def _shape(slot: Slot) -> object:
-    return type.shape if slot.op and (type := _tensor(slot.op)) else None
+    return slot.type.shape if slot.op and isinstance(slot.type, TensorType) else None

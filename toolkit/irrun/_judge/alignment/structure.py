@@ -35,7 +35,7 @@ class Structure:
 
         # Duplicates wait at first, as their readers tell them apart.
         first = [same_key(numbers.of.get, alone), _checks, unrivalled(self._equal_values)]
-        strong = [
+        strong: list[Evidence] = [
             self._used_alike(),
             self._used_alike(self._reads_the_same),
             partial(self._reading_alike, [self._exact_key]),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.constant import Constant, is_missing
+from ..._graph.model import native
 from ..._graph.types import TensorType, UnrankedType, type_of
 from ..._support.errors import IrrunError
 from ..alignment.graph import Op, Pair, Slot, slots_in
@@ -162,7 +163,7 @@ def _has_effects(op: Op) -> bool:
     """Whether it may read or write memory: it is of no dialect of tensors, and is not seen to work on them alone."""
     slots = (*op.inputs, *op.outputs)
     is_pure = op.outputs and all(isinstance(slot.type, TensorType) for slot in slots) and op.node.op != "builtin.block"
-    is_pure = is_pure and not getattr(op.node._native, "symbols", ())
+    is_pure = is_pure and not getattr(native(op.node), "symbols", ())
     return not (family(op) or op.is_literal or is_pure or op.node.op.startswith("check."))
 
 

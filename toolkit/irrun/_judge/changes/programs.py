@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from ..._formats.hlo.format import HloFormat
 from ..._formats.mlir.format import MlirFormat
 from ..._formats.notes import is_truncated
 from ..._graph.checks import observable
-from ..._graph.program import Program
+from ..._graph.format import Format
+from ..._graph.program import Program, format_of
 from ..alignment import ports
 from ..alignment.contents import Contents
 from ..alignment.graph import Graph, Op, flatten, slots_in
@@ -20,7 +19,7 @@ from ..alignment.numbering import Numbering
 from ..alignment.structure import Structure
 from .census import census_changes
 from .ops import Change, changes_in, type_change
-from .symbols import Symbols
+from .symbols import Symbols, is_as_read
 from .wording import Wording
 
 
@@ -59,12 +58,12 @@ class ProgramPair:
         """`wordings` are given for two bodies in files that are being compared already."""
         self.programs = self._given = [before, after]
         self.graphs = [flatten(before), flatten(after)]
-        formats = [each._format for each in self.programs if isinstance(each._format, MlirFormat)]
+        formats = [each for each in map(format_of, self.programs) if isinstance(each, MlirFormat)]
         self._one_language = one_language = before.format == after.format or len(formats) == 2
         self._wordings, self._symbols = wordings, None
         if len(formats) == 2 and not wordings:
             self._wordings = list(map(Wording, formats))
-            if all(map(_is_as_read, self.programs)):
+            if all(map(is_as_read, self.programs)):
                 self._symbols = Symbols(self.programs, self._wordings)
         self.check_counts = [len(graph.checks) for graph in self.graphs]
         if self.check_counts[0] != self.check_counts[1]:
@@ -75,13 +74,13 @@ class ProgramPair:
             interpret(graph, translate=not one_language)
         for wording, graph, format in zip(self._wordings, self.graphs, formats, strict=False):
             wording.annotate(graph, format)
-        for graph, program in zip(self.graphs, self.programs, strict=True):
-            if one_language and isinstance(program._format, HloFormat):
-                _add_layouts(graph, program._format)
+        ours, theirs = format_of(before), format_of(after)
+        if one_language:
+            _add_layouts(old, ours)
+            _add_layouts(new, theirs)
 
-        by_name = {before.format, after.format} <= {"onnx", "aten"}
-        self.inputs = ports.paired(old.inputs, new.inputs, by_name)
-        self._outputs = ports.paired(old.outputs, new.outputs, before.format == after.format == "onnx")
+        self.inputs = ports.paired(old.inputs, new.inputs, ours.names_inputs and theirs.names_inputs)
+        self._outputs = ports.paired(old.outputs, new.outputs, ours.names_outputs and theirs.names_outputs)
         self.results = self._outputs + (ports.tested(old, new) if len(old.checks) == len(new.checks) else [])
         if before.format == after.format:
             self.results += ports.written(old, new, self.inputs)
@@ -143,25 +142,11 @@ def _op_pairs(structure: Structure) -> Iterator[tuple[Op, Op, bool]]:
             yield from ((op, other, False) for other in others if other)
 
 
-def _is_as_read(program: Program) -> bool:
-    """Whether an MLIR program is all that its text says: it is not cut short, and has not been edited."""
-    return program.entry._native.whole is program.entry and not is_truncated(program)
-
-
-def _add_layouts(graph: Graph, format: HloFormat) -> None:
-    def spelled(shape: Any) -> Iterator[str]:
-        if shape.items:
-            yield from (text for item in shape.items for text in spelled(item))
-        elif getattr(shape.type, "layout", None) or ":" in shape.text:
-            yield "".join(shape.text.split())
-        else:
-            yield "".join(shape.text.partition("{")[0].split())
-
+def _add_layouts(graph: Graph, format: Format) -> None:
     trees = [*zip(graph.function.inputs, graph.parameters, strict=False)]
     trees += [pair for op in graph.ops for pair in zip(op.node.outputs, op.results, strict=True)]
     for value, tree in trees:
-        if shape := format._transcript.shapes.get(value.name):
-            for slot, text in zip(slots_in(tree), spelled(shape), strict=False):
-                slot.spelled = text
+        for slot, text in zip(slots_in(tree), format.spelled_types(value), strict=False):
+            slot.spelled = text
     for region in (region for op in graph.ops for region in op.regions):
         _add_layouts(region, format)

@@ -10,6 +10,8 @@ from ..._formats.mlir.builtin_syntax import is_function
 from ..._formats.mlir.format import MlirFormat
 from ..._formats.mlir.module import Definition, Module
 from ..._formats.mlir.tree import Op
+from ..._formats.notes import is_truncated
+from ..._graph.model import native
 from ..._graph.program import Program
 from ..alignment.matching import grouped
 from .ops import Change, differences
@@ -28,7 +30,7 @@ class _Item:
 
 
 class Symbols:
-    """Pairs them, and tells the second wording which symbols were only renamed."""
+    """Pairs the symbols of two files, and tells the second wording which were only renamed."""
 
     def __init__(self, programs: Sequence[Program], wordings: Sequence[Wording]) -> None:
         self._wordings = wordings
@@ -45,7 +47,7 @@ class Symbols:
         )
 
     def changes(self, compare: Callable[[Program, Program], list[Change]]) -> Iterator[str]:
-        """`compare` finds those between two bodies."""
+        """A sentence for each change. `compare` finds those between two bodies."""
         first, second = self._wordings
         old, new = self._modules
         said = list(differences(first.header(old) if old else {}, second.header(new) if new else {}))
@@ -107,10 +109,15 @@ class Symbols:
         yield from (_Item((None, new), parents, place) for new in news if new not in twins)
 
 
+def is_as_read(program: Program) -> bool:
+    """Whether a program is all that its text says: it is not cut short, and has not been edited."""
+    return native(program.entry).whole is program.entry and not is_truncated(program)
+
+
 def _covered(program: Program) -> Iterator[Op]:
     """The functions whose ops are in the program's graph; or where it is an excerpt, its own ops."""
     functions = [program.entry, *(region for node in program.entry.walk() for region in node.regions)]
-    for definition in {function._native.definition for function in functions}:
+    for definition in {native(function).definition for function in functions}:
         yield from [definition.op] if definition.op else (op for block in definition.blocks for op in block.ops)
 
 

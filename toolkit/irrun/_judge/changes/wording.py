@@ -12,6 +12,7 @@ from ..._formats.mlir import tree
 from ..._formats.mlir.builtin_syntax import is_function
 from ..._formats.mlir.format import MlirFormat
 from ..._formats.mlir.scanner import STRING, SUFFIX, SYMBOL, VALUE, Scanner, unquote
+from ..._graph.model import native
 from ..alignment.graph import Graph, Op
 from ..alignment.meaning import family
 
@@ -30,7 +31,7 @@ TEXT = "its text"
 
 
 class Wording:
-    """Of one file. `renamed` has the other file's names for its symbols."""
+    """The words of one MLIR file, in a form that can be compared. `renamed` has the other file's names for symbols."""
 
     def __init__(self, format: MlirFormat) -> None:
         self.module = format.module
@@ -44,15 +45,15 @@ class Wording:
 
     def annotate(self, graph: Graph, format: MlirFormat) -> None:
         """Add to the ops of an interpreted graph what their nodes lack."""
-        body = graph.function._native
+        body = native(graph.function)
         if (last := body.terminator) is not None:
             graph.ending = {"its terminator": last.name} | (self._details(last) if last.form != "implied" else {})
         for slot in (*graph.inputs, *(slot for op in graph.ops if not is_loose(op) for slot in op.outputs)):
             if (type := format.types.get(slot.name, tree.UNKNOWN)) is not tree.UNKNOWN:
                 slot.spelled = self._type(type.text)
         for op in graph.ops:
-            if op.node._native is not None:
-                self._annotate(op, op.node._native)
+            if native(op.node) is not None:
+                self._annotate(op, native(op.node))
             for region in op.regions:
                 self.annotate(region, format)
 
@@ -99,7 +100,7 @@ class Wording:
         return fields
 
     def whole(self, op: tree.Op) -> Words:
-        """With its regions, and the names of its values."""
+        """All the words of an op, with its regions and the names of its values."""
         return [self._said(word) for word in self._words(op.start, op.end)]
 
     def _annotate(self, op: Op, written: tree.Op) -> None:
@@ -140,7 +141,7 @@ class Wording:
         return self._types[text]
 
     def _entries(self, group: Words) -> dict[str, str]:
-        """Those of a dictionary of attributes, and none if the group is something else."""
+        """The entries of a dictionary of attributes, and none if the group is something else."""
         items = _items(group) if group[0] == "{" else []
         if not all(item and item[0][0] not in "%^" and item[1:2] in ([], ["="]) for item in items):
             return {}
@@ -185,7 +186,7 @@ class Wording:
         return f"@{self.renamed.get(name := unquote(word[1:]), name)}" if word[0] == "@" and len(word) > 1 else word
 
     def _text(self, words: Sequence[str]) -> str:
-        """Spaced in one way, and with `%` for every value."""
+        """The words as text, spaced in one way, and with `%` for every value."""
         pieces, last = [], "("
         for word in words:
             is_tight = last in _OPENERS or last == "::" or word in _CLOSERS or word in (",", "::")
@@ -197,7 +198,7 @@ class Wording:
 
 def is_loose(op: Op) -> bool:
     """Whether its syntax is unknown, so that the types of its results are guesses."""
-    return getattr(op.node._native, "form", "") == "loose"
+    return getattr(native(op.node), "form", "") == "loose"
 
 
 def _groups(words: Sequence[str]) -> Iterator[Words]:

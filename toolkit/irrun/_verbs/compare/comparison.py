@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._graph.model import Node, original_name
 from ..._graph.program import Program
@@ -23,7 +23,7 @@ from .tensors import Tensors, tensors_of
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..._runner.outcome import Outcome
+    from ..._judge.outcome import Outcome
     from ..._search.culprit import Culprit
 
 _MOST_ROWS = 60
@@ -150,11 +150,8 @@ class Comparison:
         more = rows_left_out(len(shown), len(self.table), ".table", ".style")
         return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more}"
 
-    def _without_values(self) -> Comparison:
-        light = copy.copy(self)
-        light._findings = self._findings and replace(self._findings, replay=None)
-        light._runs = [run._without_values() for run in self._runs]
-        return light
+    def _without_values(self) -> Comparison:  # OLD
+        return without_values(self)
 
     def _note_on(self, node: Node) -> str:
         rows = self._findings.rows if self._findings else ()
@@ -172,6 +169,34 @@ class Comparison:
         return next(
             (position for position in faults if holds(self.program.nodes[position])), faults[0] if faults else 0
         )
+
+
+class Standing(NamedTuple):
+    """The parts of a comparison's summary. `note` is that of the row at fault, and `unknown` what was not compared."""
+
+    sides: str
+    failed: bool
+    failure: str
+    note: str
+    unknown: str
+
+
+def standing_of(comparison: Comparison) -> Standing:
+    note = "" if comparison.first_mismatch is None else comparison.table["note"][comparison._row_at_fault]
+    return Standing(comparison._sides, comparison._failed, comparison._failure, note, comparison._unknown)
+
+
+def findings_of(comparison: Comparison) -> Findings | None:
+    """The findings of its leading run, unless it was made from a table."""
+    return comparison._findings
+
+
+def without_values(comparison: Comparison) -> Comparison:
+    """A copy that holds no intermediates."""
+    light = copy.copy(comparison)
+    light._findings = comparison._findings and replace(comparison._findings, replay=None)
+    light._runs = list(map(without_values, comparison._runs))
+    return light
 
 
 def _cells(row: Row) -> dict[str, Any]:

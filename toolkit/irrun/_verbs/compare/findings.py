@@ -14,7 +14,7 @@ from ..._judge.replay import Replay
 from ..._judge.rows import FAULTS, Row
 
 if TYPE_CHECKING:
-    from ..._runner.outcome import Outcome
+    from ..._judge.outcome import Outcome
     from ..._search.culprit import Culprit
 
 # Worst first. A call has the worst verdict of its ops.
@@ -22,16 +22,31 @@ VERDICTS = (*FAULTS, "inherited", "rounding", "agrees", "not comparable", "deleg
 
 
 class Sides(NamedTuple):
+    """Who is compared with whom. `title` is a shorter name for the subject, if it has one."""
+
     subject: str
     reference: str
+    title: str = ""
 
     def __str__(self) -> str:
         return f"{self.subject} against {self.reference}"
 
 
+@dataclass(frozen=True)
+class Bound:
+    """A file and its module, on the same arguments. `inputs` and `outputs` pair the file's names with the module's."""
+
+    file: Program
+    module: Program
+    inputs: Mapping[str, str]
+    outputs: Sequence[tuple[str, str]]
+
+
 @dataclass(eq=False)
 class Findings:
-    """`rows` go by the ops that were judged, those of called functions included; `owners` names the node of `program`
+    """The verdicts on one program and one set of inputs.
+
+    `rows` go by the ops that were judged, those of called functions included; `owners` names the node of `program`
     that each is, or is inside of. `blamed` overrides the first row at fault. `failure` is a sentence on what is wrong.
     """
 
@@ -94,7 +109,7 @@ def _summed_up(node: Node, rows: Sequence[Row]) -> Row:
 
 
 def _milder(row: Row) -> float:
-    """Of several faults the first counts."""
+    """Sorts the worst error first, and keeps faults in their order."""
     return 0 if row.is_fault else -row.cells.get("relative", 0)
 
 

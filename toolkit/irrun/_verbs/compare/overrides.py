@@ -9,8 +9,7 @@ from typing import Any
 
 from ..._graph.model import Node, original_name
 from ..._graph.program import Program
-from ..._judge.given import checked
-from ..._judge.tolerance import Tolerance
+from ..._judge.tolerance import Tolerance, checked
 from ..._support.errors import IrrunError
 
 

@@ -9,11 +9,11 @@ from ..._engine.devices.placement import to_host
 from ..._engine.evaluator import Evaluator
 from ..._engine.executors import reference_for
 from ..._engine.trace import UnknownName
-from ..._formats.inputs import arguments_of, spelled
+from ..._formats.inputs import spelled
 from ..._graph import storage
 from ..._graph.checks import observable
 from ..._graph.model import Node, original_name
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of
 from ..._judge.exposure import flattened
 from ..._judge.opinions import tensors_in
 from ..._judge.replay import Replay, pairs

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ..._compilers.backend import resolve
+from ..._compilers.backend import tolerance_of, with_tolerance
+from ..._compilers.registry import resolve
 from ..._engine.devices.placement import resident
+from ..._engine.executors import reference_name
 from ..._engine.store import parse_size
-from ..._formats.inputs import arguments_of
 from ..._formats.load import is_module, load
-from ..._graph.program import Program
-from ..._judge.given import checked
+from ..._graph.program import Program, format_of, with_fixed_arguments
 from ..._judge.replay import Replay
 from ..._judge.rows import judged
 from ..._judge.subjects import Engine
-from ..._judge.tolerance import Tolerance
-from ..._runner.process import Poll
+from ..._judge.tolerance import Tolerance, checked
 from ..._support.errors import IrrunError
 from .comparison import Comparison
-from .conclusion import Sought
-from .findings import Findings, Sides
-from .on_backend import on_backend
+from .findings import Bound, Findings, Sides
+from .on_backend import Sought, on_backend
 from .overrides import Tolerances
 from .versus import versus
 
@@ -60,8 +57,7 @@ def compare(
         from .provenance import bind_each, compare_with_module
 
         bounds = bind_each(source, reference, args, inputs, options)
-        found = [compare_with_module(each, backend, overall, tolerances, memory, lambda: None) for each in bounds]
-        return Comparison._of(found)
+        return Comparison._of([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
     programs = _programs(source, args, inputs, options)
     return compared(programs, backend, reference, overall, tolerances, memory)
 
@@ -73,27 +69,30 @@ def compared(
     overall: Tolerance = _BY_RULE,
     tolerances: Mapping[str, Any] | None = None,
     memory: int | str | None = None,
-    poll: Poll = lambda: None,
     sought: Sought = None,
+    poll: Any = None,  # OLD
 ) -> Comparison:
-    """`poll` is called often, and raises to abandon the comparison."""
+    """`compare`, for programs that are loaded. `reference` may also be a `Bound`, for its file as the one program."""
 
     def side(choice: Any, group: Sequence[Program]) -> list[Findings]:
-        if choice is None and group[0].format == "aten":
-            return [_on_engine(each, Tolerances(each, overall, tolerances), poll) for each in group]
-        chosen = resolve(choice, group[0])._with_tolerance(overall)
-        own = Tolerances(group[0], chosen._tolerance, tolerances)
-        return on_backend(group, chosen, own, memory, poll, sought if choice is backend else None)
+        if choice is None and format_of(group[0]).framework:
+            return [_on_engine(each, Tolerances(each, overall, tolerances)) for each in group]
+        chosen = with_tolerance(resolve(choice, group[0]), overall)
+        own = Tolerances(group[0], tolerance_of(chosen), tolerances)
+        return on_backend(group, chosen, own, memory, sought if choice is backend else None)
 
+    if is_module(reference) or isinstance(reference, Bound):
+        from .provenance import bind, compare_with_module
+
+        bounds = (
+            bind(with_fixed_arguments(each), reference, None, None) if is_module(reference) else reference
+            for each in programs
+        )
+        return Comparison._of([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
     found: list[Findings] = []
     for _, alike in groupby(programs, key=lambda program: program.entry):
-        group = [replace(program, _args=arguments_of(program)) for program in alike]
-        if is_module(reference):
-            from .provenance import bind, compare_with_module
-
-            bounds = (bind(program, reference, None, None) for program in group)
-            found += (compare_with_module(each, backend, overall, tolerances, memory, poll) for each in bounds)
-        elif reference is None:
+        group = list(map(with_fixed_arguments, alike))
+        if reference is None:
             found += side(backend, group)
         else:
             resolve(reference, group[0])  # A mistake in it should not cost the first comparison.
@@ -101,13 +100,11 @@ def compared(
     return Comparison._of(found)
 
 
-def _on_engine(program: Program, tolerances: Tolerances, poll: Poll) -> Findings:
+def _on_engine(program: Program, tolerances: Tolerances) -> Findings:
     running = resident(program)
-    replay, rows = Replay(running, Engine(running)), []
-    for row in judged(replay, tolerances):
-        poll()
-        rows.append(row)
-    sides, owners = Sides("the engine", "eager PyTorch"), [node.name for node in program.nodes]
+    replay = Replay(running, Engine(running))
+    rows = list(judged(replay, tolerances))
+    sides, owners = Sides("the engine", reference_name(program)), [node.name for node in program.nodes]
     unknown = next((f"{row.node.describe()} could not be compared: {row.note}." for row in rows if row.unchecked), "")
     return Findings(program, sides, rows, owners, replay, unknown=unknown)
 
@@ -125,7 +122,7 @@ def _programs(source: Any, args: Any, inputs: Sequence[Any] | None, options: Map
 
 
 def _loaded(source: Any, args: Any, earlier: Program | None, options: Mapping[str, Any]) -> Program:
-    """A module is exported again only for arguments that the earlier export does not take."""
+    """The program on other arguments. A module is exported again only if the earlier export does not take them."""
     if earlier is not None:
         try:
             return load(earlier, args, kwargs=options.get("kwargs"), device=options.get("device", "cpu"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._graph.analysis import Dependencies
+from ..._judge.outcome import failure_of, first_line, unjudged_in, wrong_in
 from ..._judge.rows import Row
 from ..._judge.subjects import Observed
 from ..._judge.tolerance import judge
@@ -16,10 +17,10 @@ from .findings import Findings, Sides
 
 def versus(ours: Findings, theirs: Findings) -> Findings:
     subject, reference = ours.sides.subject, theirs.sides.subject
-    if theirs.outcome is not None and theirs.outcome._failed and theirs.outcome.stage != "mismatch":
+    if theirs.outcome is not None and failure_of(theirs.outcome) and theirs.outcome.stage != "mismatch":
         raise IrrunError(
             f"The reference {reference} fails at stage {theirs.outcome.stage}, so there is nothing to compare with: "
-            f"{theirs.outcome._headline()}"
+            f"{first_line(theirs.outcome)}"
         )
     others = {row.node.name: row for row in theirs.rows}
     merged = replace(ours, sides=Sides(subject, reference), rows=[], remarks=[], blamed=None, failure="")
@@ -53,7 +54,7 @@ def versus(ours: Findings, theirs: Findings) -> Findings:
 
 def _unjudged(ours: Findings, theirs: Findings) -> tuple[str, str]:
     """What stays unknown, and what differs, once the outputs that only the backends can compute are compared."""
-    first, second = ({} if each.outcome is None else each.outcome._unjudged for each in (ours, theirs))
+    first, second = ({} if each.outcome is None else unjudged_in(each.outcome) for each in (ours, theirs))
     if not first or first.keys() != second.keys():
         return ours.unknown or theirs.unknown, ""
     found = ((position, judge(first[position], second[position])) for position in sorted(first))
@@ -62,23 +63,23 @@ def _unjudged(ours: Findings, theirs: Findings) -> tuple[str, str]:
 
 def _is_same_fault(ours: Row, theirs: Row) -> bool:
     if "error" not in ours.cells or "error" not in theirs.cells or ours.verdict != "at fault":
-        return ours.note == theirs.note
+        return ours.cause == theirs.cause
     alike = (np.isclose(ours.cells[name], theirs.cells[name], rtol=0.05, atol=0) for name in ("error", "relative"))
     return all(alike) and ours.leans == theirs.leans
 
 
 def _outputs_differ(ours: Findings, theirs: Findings) -> bool:
-    """Those of the untouched programs, where no op accounts for them."""
+    """Whether the outputs of the untouched programs differ, where no op accounts for them."""
     if not (ours.failure and theirs.failure) or ours.outcome is None or theirs.outcome is None:
         return bool(ours.failure or theirs.failure)
     first, second = (
-        {each.position: each.difference.actual for each in o._wrong} for o in (ours.outcome, theirs.outcome)
+        {each.position: each.difference.actual for each in wrong_in(o)} for o in (ours.outcome, theirs.outcome)
     )
     return not first or first.keys() != second.keys() or any(judge(first[key], second[key]) for key in first)
 
 
 def _compare_directly(row: Row, ours: Findings, theirs: Findings, inherits: bool) -> None:
-    """For an op that only the backends can run."""
+    """Give a verdict on an op that only the backends can run."""
     subjects = [each.replay.subject for each in (ours, theirs) if each.replay]
     sides = [each.values for each in subjects if isinstance(each, Observed)]
     names = [value.name for value in row.node.outputs if len(sides) == 2 and all(value.name in each for each in sides)]

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..._engine.columns import first_array
 from ..._graph.model import Node
+from ..._graph.ops import info
 from ..._graph.program import Program
 from ..._judge.alignment.graph import Op, Slot
-from ..._judge.alignment.meaning import common_name
 from ..._judge.changes import Change, Changes
 from ..._judge.changes.ops import listed
 from ..._judge.tolerance import largest_error
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _COLUMNS = ["name", "op", "after", "after_op", "change", "shape", "dtype", "verdict", "error", "source", "note"]
-_CONTROL_FLOW = ("while_loop", "for_loop", "scan", "cond")
 _MOST_SHOWN = 40
 
 
@@ -117,7 +116,7 @@ class Diff:
 
     def _narrowed(self, fault: Fault) -> list[Op]:
         """A loop or a branch that got the same operands is wrong through what changed inside it."""
-        if len(fault.suspects) != 1 or common_name(op := fault.suspects[0]) not in _CONTROL_FLOW:
+        if len(fault.suspects) != 1 or info((op := fault.suspects[0]).node).structure not in ("branch", "loop"):
             return list(fault.suspects)
         changes = self._changes_of.get(op, [])
         inner = list(dict.fromkeys(each for change in changes for each in change.inner))

@@ -11,8 +11,8 @@ import numpy as np
 from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
 from ..._formats.coerce import is_token
-from ..._formats.inputs import arguments_of, checked_args
-from ..._graph.program import Program
+from ..._formats.inputs import checked_args
+from ..._graph.program import Program, arguments_of, held_arguments
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_float
 from ..._judge.alignment.graph import Graph, Pair, Slot, Tree
 from ..._support.errors import IrrunError, summarize
@@ -81,7 +81,9 @@ def shared_arguments(
     programs: Sequence[Program], graphs: Sequence[Graph], inputs: Sequence[Pair]
 ) -> tuple[list[Sequence[Any]], bool]:
     """Arguments for each program, and whether they were generated. Given ones come first, then those of `before`."""
-    given = [side for side in (0, 1) if programs[side]._args is not None and not programs[side].inputs_generated]
+    given = [
+        side for side in (0, 1) if held_arguments(programs[side]) is not None and not programs[side].inputs_generated
+    ]
     errors = []
     for side in given[:1] or (0, 1):  # One may have static shapes where the other's are dynamic.
         try:

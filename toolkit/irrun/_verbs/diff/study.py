@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..._formats.inputs import arguments_of
-from ..._formats.load import is_module, load, needs_export
+from ..._formats.load import is_module, load
+from ..._formats.sources import needs_export
 from ..._graph.constant import is_missing
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of
 from ..._judge.alignment.graph import Op, Pair, Slot
 from ..._judge.alignment.numbering import content
 from ..._judge.changes.ops import type_change
 from ..._judge.changes.programs import ProgramPair
 from ..._judge.choices import is_random
-from ..._judge.given import checked
-from ..._judge.tolerance import Tolerance
+from ..._judge.tolerance import Tolerance, checked
 from ..._support.errors import IrrunError
 from .blame import Blame
 from .narrowing import Narrowing, narrowing_of

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._formats import entries, folders, parts
+from ..._graph.program import format_of
 from ..._support.errors import IrrunError
 from ..._support.files import explained
 from ..._support.scratch import ADVICE
@@ -116,8 +117,7 @@ def _files_of(case: Path) -> list[Path]:
 
 
 def _external_data(model: Path) -> list[Path]:
-    """Most ONNX files have none, and a search for the key spares parsing them."""
+    """The files that an ONNX model keeps weights in. Most have none, and a search for the key spares parsing them."""
     if model.suffix not in (".onnx", ".onnxtxt") or not model.is_file() or b"location" not in model.read_bytes():
         return []
-    tensors = getattr(entries.choose(parts.of_file(model), None)._format, "tensors", None)
-    return [model.parent / location for location in tensors.files] if tensors else []
+    return [model.parent / name for name in format_of(entries.choose(parts.of_file(model), None)).data_files]

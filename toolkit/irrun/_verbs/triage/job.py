@@ -6,24 +6,21 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._compilers.compiler import Steps
+from ..._compilers.plan import Plan
 from ..._formats import entries, folders, parts
 from ..._formats.inputs import with_args
 from ..._formats.load import load
-from ..._graph.program import Program
-from ..._judge.reference import Expected, Reference
+from ..._graph.program import Program, format_of
+from ..._judge.outcome import failure_of, noted
+from ..._judge.reference import Expected
 from ..._runner.payload import compilable
-from ..._runner.plan import Plan, Unusable
-from ..._runner.replies import Unprepared, failure
-from ..._runner.session import Session
-from ..._runner.worker import Reply
-from ..._support.errors import IrrunError, summarize
+from ..._support.cancel import Token
+from ..._support.errors import IrrunError, Unusable, summarize
 from ..._support.files import NoRoom
 from ..._support.scratch import scratch_folder
 from .cases import Parcel
@@ -34,14 +31,16 @@ ENDED: set[str] = set()
 _TORCH = threading.Lock()  # Reading an archive and running it change torch's global state for a while.
 
 
-def setup(plan: Plan, format: str) -> str:
-    return plan.setup(format, partial(_poll, plan))
+def installation(plan: Plan, format: str) -> str:
+    """The digest of the backend as it is installed here."""
+    with _token(plan).active():
+        return plan.setup(format)
 
 
 def examine(plan: Plan, parcel: Parcel) -> Row:
-    """Of a file with several programs, the row is that of the first to fail, or else the first not to pass."""
+    """Check one case. Of several programs in a file, the row is that of the first to fail, or else not to pass."""
     started = time.monotonic()
-    with scratch_folder() as folder, plan.kernels.in_force():
+    with _token(plan).active(), scratch_folder() as folder, plan.kernels.in_force():
         rows = []
         for row in _rows(plan, parcel.unpack(folder)):
             rows.append(row)
@@ -56,12 +55,22 @@ def skipped(error: BaseException) -> Row:
     return Row(SKIPPED, message=str(error) if isinstance(error, IrrunError) else f"irrun failed: {summarize(error)}")
 
 
+def program_of(path: Path, entry: str) -> Program:
+    """The program that a row is about."""
+    program = load(path)
+    if not entry:
+        return program
+    if build := dict(_sections(path, program)).get(entry):
+        return build()
+    raise IrrunError(f"{path} has changed since the triage: it no longer holds {entry}.")
+
+
 def _rows(plan: Plan, source: Path) -> Iterator[Row]:
     try:
         with _TORCH if parts.is_archive(source) else contextlib.nullcontext():
             program = load(source)
         expected = None
-        if source.is_dir() and program.format != "aten" and not program.inputs_generated:
+        if source.is_dir() and not format_of(program).framework and not program.inputs_generated:
             expected = folders.read_case(source, program).expected
         others = _sections(source, program) if expected is None and not folders.data_files(source) else []
     except Exception as error:
@@ -70,7 +79,7 @@ def _rows(plan: Plan, source: Path) -> Iterator[Row]:
     for entry, build in others or [("", lambda: program)]:
         try:
             yield replace(_checked(plan, build(), expected), entry=entry)
-        except (Unusable, NoRoom, CancelledError):
+        except (Unusable, NoRoom):
             raise
         except Exception as error:
             yield replace(skipped(error), entry=entry)
@@ -99,51 +108,16 @@ def _sections(source: Path, program: Program) -> list[tuple[str, Callable[[], Pr
 
 
 def _checked(plan: Plan, program: Program, expected: Sequence[Any] | None) -> Row:
-    session = _CaseSession(plan, program, expected)
-    with session:
-        outcome = session.check(program)
-    reference = session.judge
-    if isinstance(reference, Expected) and reference.engine_dissents and outcome._failed:
-        outcome = outcome._noting("irrun's engine agrees with the backend, so the expected outputs may be at fault.")
-    return replace(row_of(program, outcome, reference.name), setup=session.setup)
+    with plan.session(program) as session:
+        with _TORCH if format_of(program).framework else contextlib.nullcontext():
+            reference = session.reference(program) if expected is None else Expected(compilable(program), expected)
+        outcome = session.check(program, reference=reference)
+    if isinstance(reference, Expected) and reference.engine_dissents and failure_of(outcome):
+        outcome = noted(outcome, "irrun's engine agrees with the backend, so the expected outputs may be at fault.")
+    return row_of(program, outcome, reference.name, plan.setup(program.format))
 
 
-def _poll(plan: Plan) -> None:
-    if plan.run in ENDED:
-        raise CancelledError
-
-
-class _CaseSession(Session):
-    """Tells a backend that cannot start, which ends the run, from a case that cannot be handed over."""
-
-    def __init__(self, plan: Plan, program: Program, expected: Sequence[Any] | None) -> None:
-        super().__init__(plan.backend(program.format), program, partial(_poll, plan))
-        self._function = plan.function()
-        self.setup = setup(plan, program.format)
-        with _TORCH if program.format == "aten" else contextlib.nullcontext():
-            self.judge = super().reference(program) if expected is None else Expected(compilable(program), expected)
-
-    def reference(self, program: Program) -> Reference:
-        return self.judge
-
-    def steps(self, program: Program) -> Steps:
-        try:
-            return super().steps(program)
-        except Unprepared:
-            raise
-        except IrrunError as error:  # An option is wrong.
-            raise Unusable(str(error)) from error
-
-    @cached_property
-    def _key(self) -> tuple[Any, ...]:
-        """A worker that is warm from before an upgrade still holds the old compiler."""
-        return *super()._key, self.setup
-
-    def _send(self, *args: Any, **options: Any) -> Reply:
-        reply = super()._send(*args, **options)
-        if reply.stage in ("start", "import", "unpickle"):
-            try:
-                failure(reply, self.backend, self.python)
-            except IrrunError as error:
-                raise Unusable(str(error)) from error
-        return reply
+def _token(plan: Plan) -> Token:
+    """One that is cancelled once the run has ended."""
+    token: Token = Token(lambda: token.cancel() if plan.run in ENDED else None)
+    return token

@@ -2,53 +2,54 @@
 
 from __future__ import annotations
 
-import re
+import contextlib
 import warnings
 from collections import defaultdict
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
-from ..._runner.outcome import UNKNOWN
 from ..._support.errors import IrrunError
+from ..._support.files import cache_folder
 from ..._support.records import Records
-from .rows import Row
+from .rows import Row, setup_of
 
-VERSION = 1
-_FORMAT = "irrun-triage"
-# Some journals have the stage "ok" for a case that was not compared, and say so only in its message.
-_UNJUDGED = re.compile(
-    r"could not be compared|compared by shape and dtype only|(?<!command) compiled the program; it was not run"
-)
+_HEADER = {"format": "irrun-triage", "version": 1}
 
 
 class Journal:
-    """Several runs may share one. Only one that the user `named` must be usable: no result depends on it."""
+    """The file at `path`, or else the cache's for the backend of this `digest`. Several runs may share one.
 
-    def __init__(self, path: Path, named: bool) -> None:
-        self.path = path
+    Only one that the user named must be usable, since no result depends on it.
+    """
+
+    def __init__(self, path: Path | None, digest: str) -> None:
+        self.path = (path or cache_folder() / "triage" / f"{digest}.r2.v1.jsonl").expanduser().absolute()
         self._rows: dict[str, list[Row]] = defaultdict(list)
         self._file: Records | None = None
-        ours = {"format": _FORMAT, "version": VERSION}
+        if path is None:
+            with contextlib.suppress(IrrunError, OSError):
+                if (earlier := self.path.with_name(f"{digest}.v1.jsonl")).exists():  # The cache's first name for it.
+                    self._read(_opened(earlier), earlier)
         try:
-            self._file = Records(path, ours, "journal", "Name another file with journal=.")
+            self._file = _opened(self.path)
         except IrrunError as error:
-            if named:
+            if path is not None:
                 raise
             self._give_up(error)
-            return
-        header = self._file.header
-        if header.get("format") != _FORMAT:
-            raise IrrunError(f"{path} is not a journal of triage. Remove it, or name another file with journal=.")
-        if header.get("version") != VERSION:
-            raise IrrunError(f"{path} is a journal of version {header.get('version')}; this irrun reads {VERSION}.")
-        for record in self._file.found:
-            if isinstance(case := record.get("case"), str) and (row := Row.from_json(record)):
-                is_unjudged = row.stage == "ok" and _UNJUDGED.search(row.message)
-                self._rows[case].append(replace(row, stage=UNKNOWN, fingerprint=UNKNOWN) if is_unjudged else row)
+        else:
+            self._read(self._file, self.path)
 
-    def rows(self, case: str) -> list[Row]:
-        """What earlier runs found for the case of this digest, latest first."""
-        return self._rows.get(case, [])[::-1]
+    def answer(self, case: str, installation: Callable[[str], str]) -> Row | None:
+        """The earlier result that still holds for the case of this digest. `installation` gives today's for a format.
+
+        That is the last of this irrun's, or else the last of another's if it was the compiler's own failure.
+        """
+        rows = self._rows.get(case, [])[::-1]
+        if own := next((row for row in rows if row.setup == setup_of(installation(row.format))), None):
+            return own
+        other = next((row for row in rows if row.installation == installation(row.format)), None)
+        return other if other and other.is_compilers_own else None
 
     def add(self, case: str, row: Row) -> None:
         try:
@@ -57,6 +58,19 @@ class Journal:
         except IrrunError as error:
             self._give_up(error)
 
+    def _read(self, file: Records, path: Path) -> None:
+        if file.header.get("format") != _HEADER["format"]:
+            raise IrrunError(f"{path} is not a journal of triage. Remove it, or name another file with journal=.")
+        if (version := file.header.get("version")) != _HEADER["version"]:
+            raise IrrunError(f"{path} is a journal of version {version}; this irrun reads {_HEADER['version']}.")
+        for record in file.found:
+            if isinstance(case := record.get("case"), str) and (row := Row.from_json(record)):
+                self._rows[case].append(row)
+
     def _give_up(self, error: IrrunError) -> None:
         self._file = None
         warnings.warn(f"{error} triage goes on, but a later call cannot resume from here.", stacklevel=2)
+
+
+def _opened(path: Path) -> Records:
+    return Records(path, _HEADER, "journal", "Name another file with journal=.")

@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..._runner.fingerprint import headline
-from ..._runner.outcome import UNKNOWN
+from ..._judge.outcome import UNKNOWN
+from ..._runner.diagnostics import headline
 from ..._support.text import count, rows_left_out
 from .rows import NO_FAILURE, SKIPPED, Row
 
@@ -49,7 +49,7 @@ class Triage:
         self.remaining = [name for name in cases if name not in rows]
         self.journal = journal
         self._backend, self._stopped = backend, stopped
-        self._choice = choice  # `backend=` as it was given, for opening a case.
+        self._choice = choice
 
     @property
     def partial(self) -> bool:
@@ -119,6 +119,11 @@ class Triage:
             "by_op": ops,
             "path": smallest["path"],
         }
+
+
+def backend_given(triage: Triage) -> Any:
+    """`backend=` as the user gave it, for opening one of the cases."""
+    return triage._choice
 
 
 def _html(table: pd.DataFrame, whole: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -10,9 +11,11 @@ from typing import Any
 from ..._graph.analysis import Dependencies
 from ..._graph.program import Program
 from ..._graph.roles import essential_ops
-from ..._runner.diagnostics import unquoted
-from ..._runner.fingerprint import headline
-from ..._runner.outcome import UNKNOWN, Outcome
+from ..._judge.assess import RULE
+from ..._judge.failure import Failure
+from ..._judge.outcome import UNKNOWN, Outcome, failure_of, wrong_in
+from ..._runner.diagnostics import headline, unquoted
+from ..._support.version import __version__
 
 SKIPPED = "skipped"
 NO_FAILURE = ("ok", SKIPPED, UNKNOWN)  # The stages of a row at which the compiler is not at fault.
@@ -24,7 +27,11 @@ _STRUCTURE = ("builtin.", "func.", "util.", "hal.executable", "vm.module", "torc
 
 @dataclass(frozen=True)
 class Row:
-    """`setup` is the digest of the backend as it was installed for programs of `format`."""
+    """The result of one case.
+
+    `installation` is the digest of the backend as it was installed for programs of `format`. `setup` also covers the
+    irrun that judged it.
+    """
 
     stage: str
     fingerprint: str = ""
@@ -38,36 +45,58 @@ class Row:
     entry: str = ""
     format: str = ""
     setup: str = ""
+    installation: str = ""
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Row | None:
-        blank = cls("")
+        """None if a field is missing or of another type. The `setup` of the first journals is an `installation`."""
+        blank, record = cls(""), {"installation": record.get("setup"), **record}
         values: dict[str, Any] = {field.name: record.get(field.name) for field in fields(cls)}
         is_whole = all(type(value) is type(getattr(blank, name)) for name, value in values.items())
         return cls(**values) if is_whole else None
 
+    @property
+    def is_compilers_own(self) -> bool:
+        """Whether the compiler failed with no part of irrun's in it, so that the row holds under any irrun.
 
-def row_of(program: Program, outcome: Outcome, reference: str) -> Row:
-    op = _op(program, outcome) if outcome._failed else ""
-    # A wrong number comes with no words of the compiler's, so only its op tells it from an unrelated one.
-    fingerprint = f"{outcome.fingerprint} | {op}" if op and outcome.stage == "mismatch" else outcome.fingerprint
+        irrun judges results, and generates inputs. In a file of several programs, it passed those before this one.
+        """
+        if self.stage in (*NO_FAILURE, "mismatch") or self.entry:
+            return False
+        failure = Failure.read(self.fingerprint)
+        # The first journals have a crash where someone killed the worker.
+        return failure.kind != "SIGKILL" and not (failure.hangs_on_values and self.inputs_generated)
+
+
+def setup_of(installation: str) -> str:
+    """A digest of an installation together with this irrun and its rule of what is right."""
+    return hashlib.sha256(ascii((installation, __version__, RULE)).encode()).hexdigest()[:32]
+
+
+def row_of(program: Program, outcome: Outcome, reference: str, installation: str) -> Row:
+    failure = failure_of(outcome)
+    op = _op(program, outcome) if failure else ""
+    if failure and failure.stage == "mismatch":  # Only its op tells a wrong number from an unrelated one.
+        failure = replace(failure, identity=op)
     return Row(
         outcome.stage,
-        fingerprint,
+        failure.fingerprint if failure else outcome.fingerprint,
         op,
         _shortened(outcome.message),
-        _shortened(outcome.log) if outcome._failed else "",
+        _shortened(outcome.log) if failure else "",
         ops=len(essential_ops(program)),
         reference=reference,
         inputs_generated=program.inputs_generated,
         format=program.format,
+        setup=setup_of(installation),
+        installation=installation,
     )
 
 
 def _op(program: Program, outcome: Outcome) -> str:
     """The op that the message names, or the only kind that can be at fault. Nothing, rather than a guess."""
-    if outcome._wrong:
-        needed = Dependencies(program.entry).ancestors({outcome._wrong[0].value.name})
+    if wrong := wrong_in(outcome):
+        needed = Dependencies(program.entry).ancestors({wrong[0].value.name})
         nodes = tuple(node for position, node in enumerate(program.nodes) if position in needed)
         program = replace(program, entry=replace(program.entry, nodes=nodes))
     kinds = set(essential_ops(program))
@@ -81,7 +110,7 @@ def _op(program: Program, outcome: Outcome) -> str:
 
 
 def _is_named(op: str, text: str) -> bool:
-    """A bare `add` may be plain English. Within a sentence, ONNX's capitals set its names apart."""
+    """Whether a compiler's message names the op. A bare `add` may be English, but ONNX's capitals are not."""
     short = op.rpartition(".")[2]
     bare = rf"|(?<=[\w,] ){re.escape(short)}\b|\b{re.escape(short)}\(\d" if op.startswith("onnx.") else ""
     return bool(re.search(rf"\b{re.escape(op)}(?!\.?\w){bare}", text))

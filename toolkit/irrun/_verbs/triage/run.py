@@ -16,21 +16,22 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     wait,
 )
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._runner.plan import Plan, Unusable
+from ..._compilers.plan import Plan
 from ..._search.progress import Printer, Progress
 from ..._support import quota as _quota
-from ..._support.errors import IrrunError, summarize
-from ..._support.files import NoRoom, cache_folder
+from ..._support.cancel import checkpoint
+from ..._support.errors import IrrunError, Unusable, summarize
+from ..._support.files import NoRoom
 from . import cases, job
-from .journal import VERSION, Journal
+from .journal import Journal
 from .result import Triage
 from .rows import NO_FAILURE, SKIPPED, Row
 
 _MOST_THREADS = 4  # Compilers start threads of their own.
-_RULE = "r2"  # Names the cache's journals, so that no answer is taken from another rule of what is right.
 
 
 def triage(
@@ -56,9 +57,8 @@ def triage(
     if not isinstance(journal, str | os.PathLike | None):
         raise IrrunError(f"journal is the path of a file; not {journal!r}.")
     plan, found = Plan.of(backend), cases.find(paths)
-    path = cache_folder() / "triage" / f"{plan.digest}.{_RULE}.v{VERSION}.jsonl" if journal is None else Path(journal)
     tell = progress if callable(progress) else Printer() if progress else lambda _: None
-    run = _Run(plan, found, Journal(path.expanduser().absolute(), journal is not None), resume, tell)
+    run = _Run(plan, found, Journal(None if journal is None else Path(journal), plan.digest), resume, tell)
     stopped = ""
     try:
         with _executor(executor, workers) as (chosen, width):
@@ -96,7 +96,7 @@ def _executor(given: Any, workers: int | None) -> Iterator[tuple[Executor, int]]
 
 @contextlib.contextmanager
 def _refusals() -> Iterator[None]:
-    """Each kind of executor has its own exception for having been shut down."""
+    """Raise `BrokenExecutor` for whatever a kind of executor raises once it has been shut down."""
     try:
         yield
     except Exception as error:
@@ -112,7 +112,7 @@ class _Run:
         self.reused: set[str] = set()
         self._plan, self._cases, self._resume, self._tell = plan, found, resume, tell
         self._pending: dict[Future[Row], tuple[str, str]] = {}
-        self._setups: dict[str, str] = {}
+        self._installations: dict[str, str] = {}
         self._started = time.monotonic()
 
     def through(self, executor: Executor, width: int) -> None:
@@ -138,30 +138,30 @@ class _Run:
         except IrrunError as error:
             self.rows[name] = job.skipped(error)
             return
-        for row in self.journal.rows(parcel.digest) if self._resume else ():
-            if row.setup == self._setup(executor, row.format):
-                self.rows[name] = row
-                self.reused.add(name)
-                return
+        if self._resume and (row := self.journal.answer(parcel.digest, partial(self._installation, executor))):
+            self.rows[name] = row
+            self.reused.add(name)
+            return
         with _refusals():
             self._pending[executor.submit(job.examine, self._plan, parcel)] = name, parcel.digest
 
-    def _setup(self, executor: Executor, format: str) -> str:
-        """It is the executor's machines that have the compiler, so they say which release it is."""
-        if format not in self._setups:
+    def _installation(self, executor: Executor, format: str) -> str:
+        """The digest of the compiler that the executor's machines have for a format."""
+        if format not in self._installations:
             with _refusals():
-                future = executor.submit(job.setup, self._plan, format)
+                future = executor.submit(job.installation, self._plan, format)
             try:
-                self._setups[format] = future.result()
+                self._installations[format] = future.result()
             except Unusable:
                 raise
             except IrrunError:  # The row is another backend's, and this one does not take the format.
-                self._setups[format] = "none"
-        return self._setups[format]
+                self._installations[format] = "none"
+        return self._installations[format]
 
     def _collect(self) -> None:
         # With a time limit, since `wait` does not wake for a future that an executor cancels as it shuts down.
         wait(self._pending, 1, FIRST_COMPLETED)
+        checkpoint()
         for future in [future for future in self._pending if future.done()]:
             try:
                 row = future.result()

@@ -5,40 +5,33 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils import _pytree
 
-from ...._formats.inputs import arguments_of, normalize_args, with_args
+from ...._formats.inputs import normalize_args, with_args
 from ...._formats.load import load
 from ...._graph.analysis import Dependencies
 from ...._graph.model import Value
-from ...._graph.program import Program, signature_of
+from ...._graph.ops import info, info_named
+from ...._graph.program import Program, arguments_of, format_of, signature_of
 from ...._graph.types import OpaqueType, ScalarType, TensorType, UnrankedType
 from ...._support.errors import IrrunError
+from ..findings import Bound
 
+_DROPOUTS = ("dropout", "random_dropout")
 _NOT_A_FILE = (
     "A module is the reference only for ONNX or MLIR that was exported from it. "
     "A PyTorch source has eager PyTorch as its reference; to compare two of them, use irrun.diff."
 )
 
 
-@dataclass(frozen=True)
-class Bound:
-    """`inputs` and `outputs` have names in the file, with those in the module."""
-
-    file: Program
-    module: Program
-    inputs: Mapping[str, str]
-    outputs: Sequence[tuple[str, str]]
-
-
 def bind_each(
     source: Any, reference: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]
 ) -> Iterator[Bound]:
-    """`options` are those of `load`."""
+    """`bind`, for each set of arguments. `options` are those of `load`."""
     if isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
         raise IrrunError(_NOT_A_FILE)
     file = load(source, **{key: value for key, value in options.items() if key not in ("kwargs", "dynamic_shapes")})
@@ -52,7 +45,7 @@ def bind_each(
 
 
 def bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Bound:
-    if file.format == "aten":
+    if format_of(file).is_module:
         raise IrrunError(_NOT_A_FILE)
     is_exported = isinstance(reference, torch.export.ExportedProgram)
     module = reference.module() if is_exported else getattr(reference, "_orig_mod", reference)
@@ -69,7 +62,7 @@ def bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | N
     except IrrunError as error:
         raise IrrunError(f"The reference cannot run on these arguments. {error}") from error
     keywords = [*(args if isinstance(args, Mapping) else ()), *(kwargs or ())]
-    offers = _offers(file, program, keywords if file.format != "onnx" else [], set(weights))
+    offers = _offers(file, program, [] if format_of(file).names_inputs else keywords, set(weights))
     held = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
     values = {name: held[offer.name] if isinstance(offer, Value) else offer for name, offer in offers.items()}
     file = replace(with_args(file, weights | values, None), inputs_generated=generated)
@@ -109,7 +102,7 @@ def _weights(file: Program, module: torch.nn.Module) -> dict[str, Any]:
     tensors = [tensor.detach() for tensor in (*module.parameters(), *module.buffers())]
     types = [TensorType(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for tensor in tensors]
     if len(inputs) > len(tensors) and all(map(_fits, inputs, (Value("", type) for type in types))):
-        has_own = any(node.op == "torch.vtensor.literal" for node in file.nodes) or file.format == "onnx"
+        has_own = format_of(file).names_inputs or any(node.op == "torch.vtensor.literal" for node in file.nodes)
         return {} if has_own else {value.name: tensor for value, tensor in zip(inputs, tensors, strict=False)}
     return {}
 
@@ -173,24 +166,24 @@ def _outputs(file: Program, module: Program) -> list[tuple[str, str]]:
 
 
 def _check_mode(file: Program, program: Program, module: torch.nn.Module) -> None:
-    """Exporters switch to evaluation by themselves, so the module in hand may still be training."""
+    """Raise if the module is training and the file is not, as when an exporter switched to evaluation by itself."""
     training = [node for node in program.nodes if True in (node.attrs.get("train"), node.attrs.get("training"))]
     if not any(each.training for each in module.modules()):
         return
     for node in training:
         is_random = node.unstable == "random"
-        if is_random and not any(each.unstable == "random" or "ropout" in each.op for each in file.entry.walk()):
+        if is_random and not any(
+            each.unstable == "random" or info(each).name in _DROPOUTS for each in file.entry.walk()
+        ):
             raise _training(node.describe())
-        if node.writes and not is_random and file.format == "onnx" and not _trains_norms(file):
+        if node.writes and not is_random and format_of(file).exports_for_inference and not _trains_norms(file):
             raise _training(node.describe())
 
 
 def _trains_norms(file: Program) -> bool:
-    from ...._formats.onnx.origins import fx_node_of
-
-    made_for = (fx_node_of(node._native) for node in file.nodes if node._native is not None)
+    ops = (made_for[0] for made_for in map(format_of(file).exported_from, file.nodes) if made_for and made_for[1])
     return any(node.attrs.get("training_mode") for node in file.nodes) or any(
-        each and "batch_norm" in each[1] and "no_training" not in each[1] for each in made_for
+        info_named(op).name == "batch_norm" and "no_training" not in op for op in ops
     )
 
 

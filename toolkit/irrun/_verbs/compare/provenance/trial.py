@@ -10,17 +10,15 @@ import numpy as np
 
 from ...._engine.evaluator import Step
 from ...._graph.model import Node, Operand, Origin, Token, Value
-from ...._graph.program import Program
+from ...._graph.program import Program, format_of
 from ...._graph.types import TensorType
 from ...._judge.alignment.marks import module_marks
 from ...._judge.alignment.origins import regrouped
-from ...._judge.exposure import snapshot
 from ...._judge.replay import Replay
 from ...._judge.rows import Row, faults, judged
 from ...._judge.subjects import slots
 from ...._judge.tolerance import Tolerance
-from ...._runner.process import Poll
-from .binding import Bound
+from ..findings import Bound
 
 _MOST_KEPT = 16
 _MADE_UP = 16  # How much nearer to the module's own value a result is, when its op makes up for its operands.
@@ -37,9 +35,8 @@ def with_checked_outputs(
         if content is None or (shown.get(other) == one and other not in stale):
             continue
         origin = entry.nodes[entry.producers[other]].origin if other in entry.producers else Origin()
-        if isinstance(value.type, TensorType):
-            node = snapshot(value, name)
-        else:  # A number, which a file returns as a tensor.
+        node = format_of(bound.module).copy_of(value, name) if isinstance(value.type, TensorType) else None
+        if node is None:  # A number, which a file returns as a tensor.
             dtype = np.asarray(content).dtype.name
             attrs = {"s": Operand(0), "dtype": Token("dtype", dtype)}
             node = Node("aten.scalar_tensor.default", name, (value,), (Value(name, TensorType(dtype, ())),), attrs)
@@ -51,7 +48,7 @@ def with_checked_outputs(
 
 @dataclass
 class Trial:
-    """A subject. `shown` has the file's value for each aligned one of `module`.
+    """The file as the subject of a replay of `module`. `shown` has the file's value for each aligned one.
 
     Once settled, `rows` has the verdict on each of those, and `expected` the right values for the first faults.
     """
@@ -61,7 +58,6 @@ class Trial:
     read: Callable[[str], Any]
     narrows: bool
     tolerance_for: Callable[[Node], Tolerance]
-    poll: Poll
     narrow: np.dtype | None = None  # What a converter has made of the file's floats.
     rows: dict[str, Row] = field(default_factory=dict, init=False)
     expected: dict[str, Any] = field(default_factory=dict, init=False)
@@ -70,7 +66,6 @@ class Trial:
     _step: Step | None = field(default=None, init=False)
 
     def results(self, step: Step) -> Sequence[Any]:
-        self.poll()
         self._step = step
         return [self.read(self.shown[key]) if key in self.shown else None for key in slots(step.node)]
 
@@ -78,10 +73,11 @@ class Trial:
         return False
 
     def replay(self) -> Replay:
-        """For later, when nothing is to be polled."""
-        return replace(self, poll=lambda: None)._replay(self.module)
+        """A replay to keep, which does not hold on to the verdicts."""
+        return replace(self)._replay(self.module)
 
     def settled(self) -> Trial:
+        """Judge the aligned values; and again without those that differ, if later ops make up for that."""
         self._judge()
         if not any(row.is_fault for row in self.rows.values()):
             return self

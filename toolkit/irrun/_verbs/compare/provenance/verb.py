@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...._compilers.backend import resolve
+from ...._compilers.backend import tolerance_of, with_tolerance
+from ...._compilers.registry import resolve
 from ...._engine.evaluator import Evaluator, Executor
 from ...._engine.executors import engine_for, reference_for
 from ...._engine.store import Store, restored
-from ...._formats.inputs import arguments_of
 from ...._graph.model import Node, Value, original_name
-from ...._graph.program import Program
+from ...._graph.program import Program, arguments_of
 from ...._graph.types import TensorType, Type, dtype_named, type_of
 from ...._judge.alignment.marks import file_marks, module_marks
 from ...._judge.alignment.origins import Read, by_origins, by_ports, fold_batch_norms, regrouped, widen
@@ -24,34 +24,30 @@ from ...._judge.exposure import flattened
 from ...._judge.rows import Row
 from ...._judge.subjects import Observed
 from ...._judge.tolerance import Tolerance
-from ...._runner.process import Poll
-from ..findings import Findings, Sides
+from ..findings import Bound, Findings, Sides
 from ..on_backend import on_backend
 from ..overrides import Tolerances
-from .binding import Bound
 from .blame import FileRows
 from .trial import Trial, with_checked_outputs
 
 
 def compare_with_module(
-    bound: Bound, backend: Any, overall: Tolerance, tolerances: Mapping[str, Any] | None, memory: Any, poll: Poll
+    bound: Bound, backend: Any, overall: Tolerance, tolerances: Mapping[str, Any] | None, memory: Any, *_: Any
 ) -> Findings:
     file = bound.file
     both = replace(file, entry=replace(file.entry, nodes=file.nodes + bound.module.nodes))
     if backend is None:
-        return _compared(bound, "the engine", None, Tolerances(both, overall, tolerances), memory, poll)
-    chosen = resolve(backend, file)._with_tolerance(overall)
-    given = Tolerances(both, chosen._tolerance, tolerances)
-    [found] = on_backend([file], chosen, given, memory, poll, lazily=True)
+        return _compared(bound, "the engine", None, Tolerances(both, overall, tolerances), memory)
+    chosen = with_tolerance(resolve(backend, file), overall)
+    given = Tolerances(both, tolerance_of(chosen), tolerances)
+    [found] = on_backend([file], chosen, given, memory, lazily=True)
     try:
-        return _compared(bound, chosen.name, found, given, memory, poll)
+        return _compared(bound, chosen.name, found, given, memory)
     finally:
         found.unjudged = None  # It refers to `found`, and so would keep the values until the collector runs.
 
 
-def _compared(
-    bound: Bound, runner: str, found: Findings | None, given: Tolerances, memory: Any, poll: Poll
-) -> Findings:
+def _compared(bound: Bound, runner: str, found: Findings | None, given: Tolerances, memory: Any) -> Findings:
     file, remarks = bound.file, []
     read: Read
     subject = found.replay.subject if found and found.replay else None
@@ -60,7 +56,7 @@ def _compared(
     else:
         flat, positions = flattened(file)
         owners, narrows = [file.nodes[each].name for each in positions], False
-        read = _values(flat, engine_for(flat), memory, poll)
+        read = _values(flat, engine_for(flat), memory)
         if found:
             remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
     read = _with_given(flat, read)
@@ -82,7 +78,7 @@ def _compared(
     else:
         if is_onnx:
             fold_batch_norms(original.graph, exported.graph)
-        eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory, poll))
+        eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory))
         alignment = by_origins(original, exported, inputs, outputs, (lambda name: eager()(name), read))
         eager.cache_clear()
 
@@ -96,14 +92,15 @@ def _compared(
         return replace(next(filter(None, own), None) or given(node), rounds_numbers=is_onnx)
 
     width = dtype_named(narrow) if narrow else None
-    trial = Trial(module, shown | checks, read, narrows, tolerance_for, poll, width).settled()
+    trial = Trial(module, shown | checks, read, narrows, tolerance_for, width).settled()
     if found and found.unjudged and any(row.is_fault for row in trial.rows.values()):
         found.unjudged()  # Only now does it matter whether the file or the backend is wrong.
         if found.watching_broke:
-            return _compared(bound, runner, found, given, memory, poll)
+            return _compared(bound, runner, found, given, memory)
     blamer = FileRows(flat, exported.varying, marks, trial, checks, _faults(found))
     rows = blamer.rows()
-    sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch")
+    title = f"the file on {runner}" if found else "the file"
+    sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch", title)
     findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
     findings.counterparts, findings.unknown = blamer.counterparts, _not_compared(bound, trial, runner)
     if found:
@@ -120,12 +117,11 @@ def _not_compared(bound: Bound, trial: Trial, runner: str) -> str:
     return f"Output {absent[0]} was not compared, as {runner} gave no value for it." if absent else ""
 
 
-def _values(program: Program, executor: Executor, memory: Any, poll: Poll) -> Read:
+def _values(program: Program, executor: Executor, memory: Any) -> Read:
     store, args = Store(memory), arguments_of(program)
     values: dict[str, Any] = {}
     store.exempt([*args, *program.constants.values()])
     for step in Evaluator(program, executor, record=False).steps(args):
-        poll()
         values.update(zip((value.name for value in step.node.outputs), map(store.put, step.outputs), strict=True))
     return lambda name: restored(values.get(name))
 
@@ -137,7 +133,7 @@ def _with_given(program: Program, read: Read) -> Read:
 
 
 def _type(value: Value, read: Read) -> Type | None:
-    """A backend may narrow the dtype, so only the sizes that the file leaves open come from the run."""
+    """The declared type, with the sizes that it leaves open from the run. A backend may have narrowed the dtype."""
     declared = value.type
     if isinstance(declared, TensorType) and declared.binding and not declared.is_dynamic:
         return declared
@@ -152,7 +148,7 @@ def _faults(found: Findings | None) -> dict[str, Row]:
 
 
 def _keep_failure(findings: Findings, found: Findings) -> None:
-    """What only the untouched program shows: it does not compile, or goes wrong in a fusion."""
+    """Add what only the untouched program shows: it does not compile, or goes wrong in a fusion."""
     findings.outcome, findings.culprit = found.outcome, found.culprit
     findings.remarks += found.remarks
     findings.unknown = findings.unknown or found.unknown
