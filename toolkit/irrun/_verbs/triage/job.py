@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._compilers.plan import Plan
-from ..._formats import entries, folders, parts
+from ..._formats import folders, parts
 from ..._formats.inputs import with_args
 from ..._formats.load import load
+from ..._formats.notes import has_others
 from ..._graph.program import Program, format_of
 from ..._judge.outcome import failure_of, noted
 from ..._judge.reference import Expected
@@ -87,7 +88,7 @@ def _rows(plan: Plan, source: Path) -> Iterator[Row]:
 
 def _sections(source: Path, program: Program) -> list[tuple[str, Callable[[], Program]]]:
     """The programs of a file that has several, by where they are. Pass dumps are stages of one program."""
-    if not any(entries.OTHERS in note for note in program.notes):
+    if not has_others(program):
         return []
     every = parts.of_file(folders.model_in(source) if source.is_dir() else source)
     if any(part.section and part.section.dump for part in every):
