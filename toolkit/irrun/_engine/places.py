@@ -40,7 +40,7 @@ class Iterations:
     def of(cls, holder: Step) -> Iterations:
         children, regions = holder.children, holder.node.regions
         starts = [position for position, child in enumerate(children) if child.node is children[0].node]
-        if len(starts) < 2 and not is_loop(holder):
+        if len(starts) < 2 and not is_loop(holder.node):
             return cls([], 0)
         ends_on_test = bool(starts) and holder.finished and "while" in holder.op and bool(regions[0].nodes)
         return cls(starts, len(starts) - ends_on_test)
