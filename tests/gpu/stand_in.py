@@ -261,15 +261,12 @@ def _batched_product(handle: int, transa: int, transb: int, m: int, n: int, k: i
     """cuBLAS's, on column-major matrices that are each an address, a leading dimension and a stride."""
     alpha, *operands, beta, c, ldc, stride, count = arguments
 
-    def matrices(address: int, leading: int, stride: int, rows: int, columns: int, is_turned: int = 0) -> np.ndarray:
-        if is_turned:
-            return matrices(address, leading, stride, columns, rows).mT
-        assert leading >= rows
+    def matrices(address: int, leading: int, stride: int, rows: int, columns: int) -> np.ndarray:
         first = np.ctypeslib.as_array((ctypes.c_float * 1).from_address(address))
         return np.lib.stride_tricks.as_strided(first, (count, rows, columns), (4 * stride, 4, 4 * leading))
 
-    assert [ctypes.c_float.from_address(each).value for each in (alpha, beta)] == [1, 0]
-    matrices(c, ldc, stride, m, n)[...] = matrices(*operands[:3], m, k, transa) @ matrices(*operands[3:], k, n, transb)
+    assert (transa, transb, *(ctypes.c_float.from_address(each).value for each in (alpha, beta))) == (0, 0, 1, 0)
+    matrices(c, ldc, stride, m, n)[...] = matrices(*operands[:3], m, k) @ matrices(*operands[3:], k, n)
 
 
 class Device(contextlib.nullcontext):

@@ -165,9 +165,11 @@ def test_a_comparison_is_the_cpus(net, device, monkeypatch, error):
     assert all(type(each) is np.ndarray for each in ours.tensors("gelu")[0])
 
 
-def test_a_delegated_op_in_bfloat16_crosses_to_torch_and_back(device, traffic):
+def test_a_delegated_op_in_bfloat16_crosses_to_torch_and_back(device, request):
+    traffic = request.getfixturevalue("traffic") if devices.find(device).cupy is stand_in.cupy else None
     trace = irrun.run(Lambda(lambda x: triple(x.T[1:])), (torch.ones(40, 40, dtype=torch.bfloat16),), device=device)
-    assert (trace.outputs[0] == 3).all() and traffic["to host"] == trace.outputs[0].nbytes
+    assert (trace.outputs[0] == 3).all()
+    assert traffic is None or traffic["to host"] == trace.outputs[0].nbytes
     assert trace._steps[-1].how == "delegated" and not trace._fallbacks
 
 

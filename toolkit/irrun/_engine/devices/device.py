@@ -57,26 +57,21 @@ class Device:
         return Array(self, raw, array.dtype, storage.root(array) if raw.data.mem is array.raw.data.mem else None)
 
     def matmul(self, lhs: Array, rhs: Array) -> Array:
-        """Of float32. CuPy's takes longer to start than many a product does to finish, most of all in a convolution."""
-        is_shared = set(lhs.shape[:-2]) <= {1}
-        fits = 2 <= lhs.ndim <= rhs.ndim and lhs.shape[-1] == rhs.shape[-2]
-        fits = fits and (is_shared or lhs.shape[:-2] == rhs.shape[:-2])
-        if not (fits and 0 < lhs.size < _LARGE and 0 < rhs.size < _LARGE):
+        """Of float32. For a left side that a batch shares, as in a convolution, CuPy's launches seven kernels."""
+        is_shared = 2 <= lhs.ndim <= rhs.ndim > 2 and lhs.shape[-1] == rhs.shape[-2] and set(lhs.shape[:-2]) <= {1}
+        if not (is_shared and all(0 < x.size < _LARGE and x.raw.flags.c_contiguous for x in (lhs, rhs))):
             return self.call("matmul", lhs, rhs)
-        left, right = (x if x.raw.flags.c_contiguous or _is_transposed(x.raw) else self.copy(x) for x in (lhs, rhs))
         result = self._guarded("empty", (*rhs.shape[:-2], lhs.shape[-2], rhs.shape[-1]), lhs.dtype)
-        self._guarded(self._gemm, left.raw, right.raw, result, is_shared)
+        self._guarded(self._gemm, lhs.raw, rhs.raw, result)
         return Array(self, result, lhs.dtype)
 
-    def _gemm(self, lhs: Any, rhs: Any, result: Any, is_shared: bool) -> None:
+    def _gemm(self, lhs: Any, rhs: Any, result: Any) -> None:
         """To cuBLAS, whose matrices are column-major, this is the transposes' product in the other order."""
         (m, k), n, cuda = lhs.shape[-2:], rhs.shape[-1], self.cupy.cuda
-        turns = int(_is_transposed(rhs)), int(_is_transposed(lhs))
-        first = rhs.data.ptr, k if turns[0] else n, k * n
-        second = lhs.data.ptr, m if turns[1] else k, 0 if is_shared else m * k
+        operands = rhs.data.ptr, n, k * n, lhs.data.ptr, k, 0
         target = result.data.ptr, n, m * n, rhs.size // (k * n)
         handle = cuda.Device(self.index).cublas_handle
-        cuda.cublas.sgemmStridedBatched(handle, *turns, n, m, k, _ONE, *first, *second, _ZERO, *target)
+        cuda.cublas.sgemmStridedBatched(handle, 0, 0, n, m, k, _ONE, *operands, _ZERO, *target)
 
     def tensor(self, value: Any, dtype: Any = None) -> Array:
         """As `np.asarray`."""
@@ -149,10 +144,6 @@ class Device:
         return Array(self, result if _is_dense(result) else self._guarded("copy", result, "C"), dtype)
 
 
-def _is_transposed(raw: Any) -> bool:
-    return raw.ndim == 2 and raw.flags.f_contiguous and not raw.flags.c_contiguous
-
-
 def _is_dense(raw: Any) -> bool:
     if raw.flags.c_contiguous:
         return True
@@ -199,5 +190,5 @@ def _tried(index: int, cupy: Any, cupyx: Any, torch_name: str) -> Device:
     """CuPy loads its compiler and cuBLAS on first use. Without them every op would end up on the host."""
     device = Device(index, cupy, cupyx, torch_name)
     ones = device.tensor(np.ones((2, 2), np.float32))
-    device.fetch(ones @ ones + ones @ ones[0])
+    device.fetch(ones @ ones + ones @ ones[None])
     return device
