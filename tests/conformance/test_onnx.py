@@ -9,7 +9,6 @@ import pytest
 import exports
 import irrun
 from conformance import onnx_node, suite
-from irrun._formats.onnx.reader import from_proto
 from irrun._formats.onnx.writer import to_proto
 
 STRIDES = [pytest.param(11, marks=pytest.mark.slow), pytest.param(1, marks=pytest.mark.full)]
@@ -22,7 +21,7 @@ def test_node_suite(stride):
 
 def write_back_faults(case):
     """Through the path that an edited program takes, then through text and onnx's own parser."""
-    program = from_proto(onnx_node.tests()[case].model)
+    program = irrun.load(onnx_node.tests()[case].model)
     edited = replace(program, entry=replace(program.entry))
     model = onnx.parser.parse_model(edited.to_text())
     for each in (to_proto(edited), model):

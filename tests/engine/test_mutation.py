@@ -8,7 +8,7 @@ import irrun
 from engine.movement import assert_equal, assert_same, distinct
 from irrun._engine.evaluator import Evaluator
 from irrun._engine.executors import engine_for
-from irrun._formats.inputs import arguments_of
+from irrun._graph.program import arguments_of
 
 aten = torch.ops.aten
 

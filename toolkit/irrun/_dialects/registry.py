@@ -32,7 +32,11 @@ class Delegate(Unsupported):
     """Skips the decomposition too, for arguments on which that is known to disagree with the op itself."""
 
 
-class NoKernel(IrrunError):
+class NotCovered(IrrunError):
+    """The engine cannot compute a node, through no fault of the program's."""
+
+
+class NoKernel(NotCovered):
     """An executor cannot compute a node at all. The engine adds how to register a kernel, under the node's own name."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._dialects.executor import Context, Executor, How, executor_of
-from .._dialects.registry import NoKernel
+from .._dialects.registry import NoKernel, NotCovered
 from .._dialects.results import as_declared
 from .._dialects.torch_mlir.declared import as_meant
 from .._graph.model import Node, native
@@ -39,13 +39,13 @@ class DialectEngine:
         kernel = table.kernel_for(node)
         if node.refusal:
             is_loose = kernel is not None and getattr(native(node), "form", "") == "loose"
-            raise IrrunError(_LOOSE if is_loose else node.refusal)
+            raise NotCovered(_LOOSE if is_loose else node.refusal)
         if kernel is not None:
             return call(kernel, arguments.of_ir(node, operands), node, operands, context), "kernel"
         try:
             results, how = self._execute(node, operands, context)
         except NoKernel as error:
-            raise IrrunError(f"{error} {table.advice(node)}") from None
+            raise NotCovered(f"{error} {table.advice(node)}") from None
         return as_declared(as_meant(node, results) if self._is_torch_mlir else node, results), how
 
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:

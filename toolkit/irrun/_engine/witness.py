@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._dialects.registry import NotCovered
 from .._graph.model import Node
 from .._graph.ops import info
 from .._graph.room import zeros
@@ -20,10 +21,14 @@ from .evaluator import Context, Executor, How
 
 @dataclass
 class Lenient:
-    """Where an op of the entry function fails, zeros of its declared types stand in, and `failed` says why."""
+    """Where an op of the entry function fails, zeros of its declared types stand in, and `failed` says why.
+
+    Those of them that are `unsupported` failed for want of a kernel, and say nothing against the program.
+    """
 
     engine: Executor
     failed: dict[Node, str] = field(default_factory=dict)
+    unsupported: set[Node] = field(default_factory=set)
     name: str = "irrun's engine"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
@@ -33,6 +38,8 @@ class Lenient:
             if len(context.path) > 1:
                 raise
             self.failed[node] = str(error) if isinstance(error, IrrunError) else summarize(error)
+            if _lacks_kernel(error):
+                self.unsupported.add(node)
             return [zeros(value.type) for value in node.outputs], "delegated"
 
 
@@ -50,6 +57,11 @@ class Precise:
         declared = [as_declared_type(operand, value.type) for value, operand in zip(node.inputs, operands, strict=True)]
         results, how = self.engine(node, declared, context)
         return [to_float64(result) for result in results], how
+
+
+def _lacks_kernel(error: BaseException | None) -> bool:
+    """Also for an op inside a region."""
+    return error is not None and (isinstance(error, NotCovered) or _lacks_kernel(error.__cause__))
 
 
 def is_tied_to_type(node: Node) -> bool:

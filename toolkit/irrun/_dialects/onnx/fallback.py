@@ -22,7 +22,7 @@ from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost
 from ..._support.errors import IrrunError, RunError
 from ..executor import Context, How
-from ..registry import NAMESPACE
+from ..registry import NAMESPACE, NotCovered
 
 
 def decompose(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How] | None:
@@ -68,7 +68,7 @@ def _definition(node: Node, operands: Sequence[Any]) -> FunctionProto | None:
 def delegate(node: Node, operands: Sequence[Any]) -> Sequence[Any]:
     from onnx.reference import ReferenceEvaluator
 
-    refusal = IrrunError(f"It has no kernel for this {node.op}. The program can still be drawn and saved.")
+    refusal = NotCovered(f"It has no kernel for this {node.op}. The program can still be drawn and saved.")
     if not _stands_alone(node):
         raise refusal
     if NAMESPACE.get() is not np:

@@ -49,8 +49,8 @@ def find_nan(source: Any, args: Any = None, *, backend: Any = None, dtype: Any =
 
 
 def _on_backend(original: Program, engine: Executor, backend: Any) -> NanFinding:
-    from ..._compilers.backend import resolve
-    from ..._runner.session import Session
+    from ..._compilers.registry import resolve
+    from ..._compilers.session import Session
     from .shown import BackendTracker
 
     program = with_fixed_arguments(original)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._compilers.session import Session
 from ..._engine.evaluator import Context, Executor, How
 from ..._graph.analysis import Dependencies
 from ..._graph.checks import observable
@@ -15,7 +16,6 @@ from ..._graph.program import Program, arguments_of
 from ..._graph.roles import is_call
 from ..._judge.exposure import exposed, flattened
 from ..._judge.subjects import slots
-from ..._runner.session import Session
 from ..._support.errors import IrrunError
 from . import causes, ops
 from .labels import place
