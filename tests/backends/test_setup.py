@@ -66,7 +66,7 @@ def test_a_program_that_waits_for_the_host_is_only_compiled():
 )
 def test_shard_map_runs_on_its_devices(body, spec, expected):
     program = for_four_devices(jax.shard_map(body, mesh=MESH, in_specs=SPLIT, out_specs=spec))
-    assert not irrun.check(program, backend="xla")._failed
+    assert irrun.check(program, backend="xla").stage in ("ok", "unknown")
     np.testing.assert_array_equal(outputs_on_xla(program), expected)
 
 
@@ -99,7 +99,8 @@ def test_a_program_for_a_gpu_is_refused_by_xla_and_taken_by_its_passes():
     exported = jax.export.export(jax.jit(lambda x: jax.numpy.linalg.qr(x.reshape(4, 2))[1]), platforms=["cuda"])(X)
     with pytest.raises(irrun.IrrunError, match="lowered for a GPU or TPU"):
         irrun.check(exported, (X,), backend="xla")
-    assert not irrun.check(exported, (X,), backend=irrun.backend("stablehlo-opt", passes=["cse"]))._failed
+    passes = irrun.backend("stablehlo-opt", passes=["cse"])
+    assert irrun.check(exported, (X,), backend=passes).stage in ("ok", "unknown")
 
 
 def test_a_custom_call_that_only_the_notebook_has_is_not_xlas_failure(monkeypatch):

@@ -120,4 +120,5 @@ def test_a_real_failure_is_confirmed(python, here, monkeypatch):
     model = '<ir_version: 9, opset_import: ["" : 20]> g (double[3] x) => (double[3] y) { ["négation"] y = Neg(x) }'
     culprit = next(irrun.find_culprits(model, backend=irrun.backend("iree", python=python), progress=False))
     assert (culprit.outcome.stage, culprit.confirmed) == ("run", True)
-    assert culprit.outcome._cause["types"][0] in fails(culprit.save(here / "bug") / "repro.py", TMPDIR=str(here.parent))
+    raised = culprit.outcome.message.partition(":")[0]
+    assert raised.isidentifier() and raised in fails(culprit.save(here / "bug") / "repro.py", TMPDIR=str(here.parent))
