@@ -7,6 +7,7 @@ import pytest
 
 import irrun
 from healthy import programs
+from irrun._verbs.compare.comparison import standing_of
 
 
 def batches(dialect, quick, slow, full, size):
@@ -47,7 +48,7 @@ def test_healthy_programs_raise_no_alarm(dialect, seeds):
     alarms = {
         seed: f"{programs.chain(dialect, seed)}: {each.summary}"
         for seed, each in found.items()
-        if each._failed and not is_the_compilers(each)
+        if standing_of(each).failed and not is_the_compilers(each)
     }
     assert not alarms
     assert sum(map(bool, found.values())) >= 0.95 * len(seeds)  # Calling them unknown is no way out.

@@ -136,7 +136,7 @@ def test_a_journal_of_a_later_version_is_refused(tmp_path):
 @pytest.mark.full
 def test_a_function_is_known_again_in_another_process_unless_it_changed():
     script = """
-from irrun._runner.plan import Plan
+from irrun._compilers.plan import Plan
 class Refusing:
     def __call__(self, text, inputs):
         assert not any(op in {{"sine", "cosine", "tanh", "abs", "{}"}} for op in text.split("."))

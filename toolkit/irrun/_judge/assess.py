@@ -100,7 +100,7 @@ class Assessment:
         return bool(distance(self.actual[found.index], self._exact[found.index]) <= _PEAK * self._most_floor)
 
     def consider_saturated(self, runs: Sequence[Any]) -> None:
-        """What is left here of an earlier op's absolute floor is allowed, but not what later ops magnify it to."""
+        """Allow what is left here of an earlier op's absolute floor, but not what later ops magnify it to."""
         assert self._exact is not None
         for run in runs:
             if np.shape(run) == self.expected.shape:
@@ -111,7 +111,7 @@ class Assessment:
                 self.difference, self.excuse = self._judged(), "saturation"
 
     def consider_probes(self, probes: Sequence[Any], wide: Sequence[Any] = ()) -> None:
-        """`wide` are probes in which nothing overflows. They answer for the elements where the reference has."""
+        """Allow what the probes change. In `wide` ones nothing overflows: they serve where the reference did."""
         before = self.difference
         assert before is not None
         for probe, is_wide in (*((each, False) for each in probes), *((each, True) for each in wide)):
@@ -130,7 +130,7 @@ class Assessment:
         return absolute_floor(max(self.actual.dtype, self.expected.dtype, key=unit))
 
     def _undo_overflow(self, exact: np.ndarray) -> None:
-        """A backend that computes wider than the reference has the true value where that has overflowed on the way."""
+        """Expect the true value where the reference overflowed on the way, and the backend, being wider, did not."""
         with np.errstate(all="ignore"):
             if (is_special := ~np.isfinite(self.expected)).any():
                 places = is_special & (distance(self.actual, self.expected) > 0) & np.isfinite(exact)
@@ -157,7 +157,7 @@ class Assessment:
             return self._by_budget() if self._is_budgeted else self._by_tolerance()
 
     def _by_tolerance(self) -> Difference | None:
-        """For integers, and where the user has set a tolerance. Of the added errors only jumps count."""
+        """Judge by a plain tolerance, as for integers or the user's own. Of the added errors only jumps count."""
         actual, expected = self.actual, self.expected
         if self._spread is not None:
             spread = np.where(self._is_wild, np.inf, self._spread)
@@ -206,7 +206,7 @@ class Assessment:
         return self._with_tolerances(replace(found, excess=max(peak / budget.peak, bulk)))
 
     def _with_tolerances(self, found: Difference) -> Difference:
-        """A reproducer tests with a plain tolerance: the dtype's, or half the worst error if that would pass."""
+        """Add the plain tolerance for a reproducer: the dtype's, or half the worst error if that would pass."""
         rtol, floor = max(plain_tolerance(array.dtype) for array in (self.actual, self.expected))
         atol = floor * self.tolerance.scale + rtol * self._usual
         actual, expected = self.actual[found.index], self.expected[found.index]

@@ -113,7 +113,7 @@ def _gives_floats(node: Node) -> bool:
 
 
 def underflow(dtype: np.dtype) -> float:
-    """Hardware may flush subnormal numbers to zero, but not in the types whose range is short."""
+    """The error of an underflow. Hardware may flush subnormal numbers, but not in types whose range is short."""
     smallest = float(limits(dtype).tiny)
     return smallest if smallest < 1e-30 else float(limits(dtype).smallest_subnormal)
 

@@ -74,7 +74,7 @@ def adopted(step: Step, actual: Sequence[Any], rerun: Callable[[Sequence[Any]], 
 
 
 def _dropped(step: Step, actual: Sequence[Any]) -> list[Any] | None:
-    """Each element is dropped or scaled up, and about the share that was asked for is dropped."""
+    """A dropout's results under the backend's mask, if that drops about the share that was asked for."""
     from scipy.stats import binomtest
 
     x, rate = _wide(step.inputs[0]), float(_setting(step, "ratio" if "onnx." in step.op else "p", 1, 0.5))
@@ -92,7 +92,7 @@ def _dropped(step: Step, actual: Sequence[Any]) -> list[Any] | None:
 
 
 def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
-    """A generator's numbers are right if they are spread as the reference's are."""
+    """The backend's random numbers, if they are spread as the reference's are."""
     from scipy.stats import ks_2samp
 
     if info(step.node).name not in _GENERATORS or len(actual) != 1 or actual[0].dtype.kind == "c":
@@ -104,7 +104,7 @@ def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
 
 
 def _picked(step: Step, actual: Sequence[Any]) -> list[Any] | None:
-    """Its indices must be distinct, and point at the values that the reference's point at."""
+    """The results for the backend's indices, if those are distinct and point at the right values."""
     x, axis, ours, theirs = step.inputs[0], _axis(step), step.outputs[-1], actual[-1]
     is_ordered = info(step.node).name != "topk" or _setting(step, "sorted", 4, True)
     if theirs is None:  # Only values are shown. They are the reference's, in the backend's order.
@@ -214,7 +214,7 @@ def _setting(step: Step, name: str, position: int, default: Any) -> Any:
 
 
 def _results(results: Sequence[Any]) -> Sequence[Any]:
-    """HLO gives several as a tuple."""
+    """The results as a sequence, also where HLO gives them as one tuple."""
     return results[0] if isinstance(results[0], tuple) else results
 
 

@@ -17,7 +17,9 @@ from .tolerance import Difference
 
 @dataclass(frozen=True)
 class Effects:
-    """`overwritten` has the inputs that changed though the program does not write them, by place.
+    """What a backend's run did to memory.
+
+    `overwritten` has the inputs that changed though the program does not write them, by place.
 
     For each output, `shared` has the name of the input or weight, or the position of the earlier output, in whose
     memory it lies; and `strides` has its strides. Either is empty where the backend does not show or promise them.
@@ -58,7 +60,7 @@ def _overwritten(before: np.ndarray, after: np.ndarray) -> Difference:
 
 
 def _may_share(reference: Reference, position: int, owner: str | int) -> bool:
-    """By the ops' schemas, or because the reference's tensors do."""
+    """Whether a result may lie in its owner's memory: by the ops' schemas, or because the reference's does."""
     program, base = reference.program, reference.dependencies.base
     given = dict(zip((value.name for value in program.entry.inputs), arguments_of(program), strict=True))
     given.update(program.constants)

@@ -45,7 +45,7 @@ class Shaker:
         return _laid_out_like(array, result.reshape(array.shape))
 
     def nudged(self, value: Any) -> Any:
-        """As it may have been before it was rounded to its dtype."""
+        """The value as it may have been before it was rounded to its dtype."""
         if isinstance(value, tuple | list):
             return type(value)(self.within(index).nudged(item) for index, item in enumerate(value))
         if not _is_floats(value):
@@ -198,7 +198,7 @@ class Redrawn:
 
 
 def _laid_out_like(model: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """With the same order of strides, on which a later `view` may rely."""
+    """`values` with the strides of `model` in the same order, on which a later `view` may rely."""
     if model.flags.c_contiguous:
         return values
     result = np.empty_like(model)
@@ -219,7 +219,7 @@ def _is_floats(value: Any) -> bool:
 
 
 def _flushed(value: Any) -> Any:
-    """As hardware reads it that takes subnormal numbers for zero. None does in the types whose range is short."""
+    """The value with subnormal numbers as zeros, as some hardware reads them in types whose range is long."""
     if not _is_floats(value) or value.dtype.kind == "c" or (smallest := float(limits(value.dtype).tiny)) > 1e-30:
         return value
     is_subnormal = (np.abs(value) < smallest) & (value != 0)
@@ -239,7 +239,7 @@ def _may_cancel(node: Node, operands: Sequence[Any]) -> bool:
 
 
 def _divides_exactly(node: Node, operands: Sequence[Any]) -> bool:
-    """By a power of two. Then a tie is a true one, and the op's rounding mode says how it falls."""
+    """Whether it divides by a power of two. Then a tie is a true one, which its rounding mode decides."""
     divisor = operands[1] if len(operands) > 1 else node.attrs.get("other", node.attrs.get("scale"))
     if not isinstance(divisor, np.ndarray | int | float) or np.iscomplexobj(divisor):
         return False

@@ -32,7 +32,7 @@ class Errors(NamedTuple):
 
 
 def measure(actual: np.ndarray, exact: np.ndarray, rtol: float = 0.0, floor: float = 0.0) -> Errors:
-    """`bad` is the share of elements further off than `rtol` and `floor` allow."""
+    """The errors of `actual`. `bad` is the share of elements further off than `rtol` and `floor` allow."""
     if actual.shape != exact.shape:
         return Errors(np.inf, np.inf, np.inf, -np.inf, 1.0, None)
     is_float = is_inexact(actual.dtype)
@@ -87,7 +87,7 @@ def slices(*arrays: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
 
 
 def distance(a: Any, b: Any) -> np.ndarray:
-    """Zero where both are the same NaN or infinity, and infinite where only one is."""
+    """The absolute differences: zero where both are the same NaN or infinity, and infinite where only one is."""
     a, b = as_tensor(a), as_tensor(b)
     if a.dtype.hasobject or b.dtype.hasobject:
         return as_tensor(a != b, np.float64)
@@ -129,7 +129,7 @@ def limits(dtype: np.dtype) -> Any:
 
 
 def _mean_size(array: np.ndarray) -> float:
-    """Of what is neither zero nor a mask's."""
+    """The mean size of the elements that are neither zero nor a mask's."""
     with np.errstate(all="ignore"):
         sample = _wide(_sample(array))
         sizes = magnitude(sample)

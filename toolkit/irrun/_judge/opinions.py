@@ -150,6 +150,8 @@ def in_float64(program: Program) -> tuple[Evaluator, list[Any]]:
 
 @dataclass
 class _Widening:
+    """Runs each op in float64, or where it cannot, in its declared types."""
+
     precise: Executor
     declared: Executor
     name: str = "The reference, in float64"

@@ -19,7 +19,10 @@ from .._graph.roles import with_inner
 
 @dataclass(frozen=True)
 class OwnChecks:
-    """`passed` names the values that a check has found right. `untried` are checks that a backend cannot be put to."""
+    """What a program's own checks made of a backend's results.
+
+    `passed` names the values that a check has found right. `untried` are checks that a backend cannot be put to.
+    """
 
     failed: list[Check]
     passed: set[str]

@@ -55,7 +55,10 @@ class Wrong:
 
 @dataclass
 class Judgement:
-    """`open` has the results that differ, but may do so by an op's free choice. `excuses` go by position."""
+    """What the reference makes of a backend's results.
+
+    `open` has the results that differ, but may do so by an op's free choice. `excuses` go by position.
+    """
 
     wrong: list[Wrong] = field(default_factory=list)
     open: list[Wrong] = field(default_factory=list)
@@ -266,7 +269,7 @@ class Reference:
         return [a.shape == b.shape and (a != b) & ((a == a) | (b == b)) for a, b in zip(*runs, strict=True)]
 
     def _as_meant(self, position: int, actual: Any) -> Any:
-        """A plain number has no width, and any value will do for an element that was never written."""
+        """A result as it is compared: a plain number has no width, and an element never written may be anything."""
         expected, actual = np.asarray(self.expected[position]), np.asarray(actual)
         if isinstance(self.values[position].type, ScalarType) and actual.size == 1:
             actual = actual.reshape(())

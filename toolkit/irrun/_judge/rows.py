@@ -101,6 +101,8 @@ def faults(replay: Replay, tolerance: Tolerance) -> Iterator[Node]:
 
 
 class _Judge:
+    """Gives each op of a replay its verdict, on the inputs that it had."""
+
     def __init__(self, replay: Replay, tolerance_for: Callable[[Node], Tolerance]) -> None:
         self._replay, self._subject, self._tolerance_for = replay, replay.subject, tolerance_for
         self._asked: dict[str, bool] = {}

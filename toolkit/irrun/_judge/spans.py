@@ -26,7 +26,10 @@ _MOST_REOPENED = 6
 
 
 class Spans:
-    """Mostly a span is one op. An op whose results are not shown stays in the spans of the ops that read them."""
+    """Tracks the ops that each verdict covers.
+
+    Mostly a span is one op. An op whose results are not shown stays in the spans of the ops that read them.
+    """
 
     def __init__(self, program: Program, narrow: np.dtype | None = None) -> None:
         self._program, self._narrow = program, narrow
@@ -50,7 +53,7 @@ class Spans:
         return {**span, step.path[0]: (node, outside)}
 
     def close(self, step: Step, span: Span, unseen: Mapping[str, Any]) -> None:
-        """`unseen` has the contents of the step's slots that the subject did not show."""
+        """Finish with a step. `unseen` has the contents of its slots that the subject did not show."""
         node, position = step.node, step.path[0]
         # A constant or a size is the same for everyone.
         is_sure = node.role == "constant" or roles.asks_size(node)
@@ -98,7 +101,7 @@ class Spans:
         return Opinions(part, loose if self._narrow is None else (), self._narrow)
 
     def _is_constant(self, value: Value, content: Any) -> bool:
-        """A computed float is an input even if it never varies, so that it can be nudged."""
+        """Whether a span takes the value as a constant. A computed float never is, so that it can be nudged."""
         if value.name in self._program.constants or value.name in self._literals:
             return True
         if not isinstance(content, Tensor | tuple | list):
@@ -108,6 +111,6 @@ class Spans:
 
 
 def _is_rounded(content: Any) -> bool:
-    """Several wide floats do not all end in zeros by chance."""
+    """Whether the value may have been rounded. Several wide floats do not all end in zeros by chance."""
     is_telling = isinstance(content, Tensor) and is_inexact(content.dtype) and content.size >= 4
     return not (is_telling and not is_narrow(content.dtype) and is_short(content))

@@ -44,6 +44,8 @@ def slots(node: Node) -> dict[str, Value]:
 
 
 class Engine:
+    """irrun's engine as the subject."""
+
     fuses = narrows = False
 
     def __init__(self, program: Program) -> None:
@@ -68,7 +70,7 @@ class Engine:
 
 @dataclass
 class Observed:
-    """Values by the keys of `slots`. Each is read once, when its op is reached."""
+    """A backend as the subject, given its values by the keys of `slots`. Each is read when its op is reached."""
 
     values: Mapping[str, Any]
     fuses: bool = True

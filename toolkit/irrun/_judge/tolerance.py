@@ -96,7 +96,7 @@ class Difference:
 def judge(
     actual: Any, expected: Any, precise: Any = None, tolerance: Tolerance = Tolerance(), *, any_width: bool = False
 ) -> Difference | None:
-    """None if `actual` is `expected` up to rounding.
+    """How `actual` differs from `expected`, if by more than a plain tolerance.
 
     `precise` is the same computation in float64. An element is then also right if it is about as close to that as
     `expected` is, unless the tolerance is the user's own. `any_width` is for backends that narrow 64-bit types by

@@ -102,7 +102,7 @@ class Verdict:
         )
 
     def _by_name(self, results: Sequence[Any]) -> dict[str, Any]:
-        """In the program's own dtypes, where the backend narrows them."""
+        """The results by name, in the program's own dtypes where the backend narrows them."""
         reference = self.reference
         found = zip(reference.values, reference.expected, results, strict=True)
         return {

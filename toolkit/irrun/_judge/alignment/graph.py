@@ -163,6 +163,15 @@ def upstream(slots: Iterable[Slot], stop: Any = ()) -> list[Op]:
     return sorted(found, key=lambda op: op.position)
 
 
+def downstream(graph: Graph, slots: Iterable[Slot]) -> set[Slot]:
+    """`slots`, and the slots of the graph that are computed from them."""
+    found = set(slots)
+    for op in graph.ops:
+        if not found.isdisjoint(op.inputs):
+            found.update(op.outputs)
+    return found
+
+
 def is_dissolved(node: Node) -> bool:
     """Whether a graph may have no op for it."""
     return node.role == "wrapper" or info(node).name in (*_NOTES, *_PACKS, _PICK)
@@ -174,6 +183,8 @@ def flatten(program: Program) -> Graph:
 
 
 class _Builder:
+    """Builds the graph of one function, or of one region."""
+
     def __init__(self, program: Program, function: Function, allowance: Iterator[int]) -> None:
         self.program, self.graph = program, Graph(function)
         self._allowance = allowance
@@ -183,7 +194,10 @@ class _Builder:
         self._writers: dict[str, Op] = {}
 
     def build(self, outer: Mapping[str, Tree], given: Sequence[Tree] | None = None) -> Graph:
-        """`given` are outer values that stand for the function's parameters."""
+        """Build the graph within the `outer` scope.
+
+        `given` are outer values that stand for the function's parameters.
+        """
         graph, function = self.graph, self.graph.function
         scope = {each.name: self._imported(outer[each.name]) for each in function.captures if each.name in outer}
         if given is None:
@@ -263,7 +277,7 @@ class _Builder:
         return self._named.get(value.name)
 
     def _imported(self, tree: Tree) -> Tree:
-        """A constant is copied in, since passes move constants into and out of regions freely."""
+        """An outer value as the region sees it. A constant is copied, since passes move those in and out freely."""
         if not isinstance(tree, Slot):
             return tree and tuple(map(self._imported, tree))
         if tree.op and tree.is_literal and len(tree.op.outputs) == 1:

@@ -70,7 +70,7 @@ _COMMON_ATTRIBUTES = {
 
 
 def family(op: Op) -> str:
-    """Ops of one family have the same attributes."""
+    """The group of dialects that an op is in, whose ops have the same attributes. Empty for any other."""
     return "onnx" if op.node.opset or op.node.op.startswith("onnx.") else _FAMILIES.get(op.node.op.split(".")[0], "")
 
 
@@ -125,7 +125,7 @@ def interpret(graph: Graph, translate: bool) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """MLIR's and ONNX's floats have 32 bits, whatever digits were printed."""
+    """An attribute as it is compared: a token by its name, and a float with the 32 bits that files give it."""
     if isinstance(value, float) and 1e-37 < abs(value) < 1e38:
         return float(str(np.float32(value)))
     return value.name if isinstance(value, Token) else value
@@ -204,14 +204,14 @@ def _onnx(op: Op, attrs: dict[str, Any]) -> None:
 
 
 def _swap_branches(op: Op) -> None:
-    """Into the order of their names, which torch-mlir uses."""
+    """Put the branches into the order of their names, which torch-mlir uses."""
     first, second = op.regions
     split = 1 + len(first.inputs)
     op.regions, op.inputs = (second, first), op.inputs[:1] + op.inputs[split:] + op.inputs[1:split]
 
 
 def _aten(op: Op, attrs: dict[str, Any]) -> None:
-    """The torch dialect's constant operands are `torch.export`'s attributes."""
+    """Restate an op as `torch.export` has it, with attributes for the torch dialect's constant operands."""
     op.kind = op.node.op.removeprefix("torch.") + ".default" * (op.node.op.removeprefix("torch.").count(".") == 1)
     try:
         from ..._formats.aten import schema

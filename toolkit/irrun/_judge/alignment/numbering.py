@@ -17,7 +17,9 @@ from .meaning import common_name, commutes, family
 
 
 class Numbering:
-    """`label` is what an op does, and `of` what an op or a slot holds. `loosely` goes by the ops' names alone.
+    """Gives one number to the ops of two graphs that compute the same.
+
+    `label` is what an op does, and `of` what an op or a slot holds. `loosely` goes by the ops' names alone.
 
     With `one_language`, both graphs are of one format, or both are MLIR, so that other words are a change. With
     `any_width`, an op is the same whatever floats it gives.
@@ -76,7 +78,7 @@ def outline(type: Type) -> Hashable:
 
 
 def frozen(value: Any) -> Hashable:
-    """Equal for attributes that mean the same."""
+    """A key that is equal for attributes that mean the same."""
     if isinstance(value, dict):
         return tuple(sorted((name, frozen(item)) for name, item in value.items()))
     if isinstance(value, tuple | list):

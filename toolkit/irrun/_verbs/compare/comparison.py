@@ -31,7 +31,9 @@ _SHOWN = ["name", "op", "shape", "dtype", "verdict", "error", "accumulated", "mo
 
 
 class Comparison:
-    """`table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far.
+    """A verdict on each op of a program, and the op to blame.
+
+    `table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far.
 
     `outcome` is a backend's on the untouched program, and `culprit` what the search found, where one was needed.
     """

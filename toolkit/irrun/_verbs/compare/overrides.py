@@ -14,7 +14,10 @@ from ..._support.errors import IrrunError
 
 
 class Tolerances:
-    """Of the patterns that fit an op, its own name counts first, and otherwise the last one given."""
+    """Gives the tolerance for each op.
+
+    Of the patterns that fit an op, its own name counts first, and otherwise the last one given.
+    """
 
     def __init__(self, program: Program, overall: Tolerance, given: Mapping[str, Any] | None = None) -> None:
         if not isinstance(given, Mapping | None):
@@ -45,7 +48,7 @@ class Tolerances:
 
 
 def _fits(pattern: str, node: Node) -> bool:
-    """`aten.gelu` covers its overloads, and `encoder.layer.0` the modules in it."""
+    """Whether a pattern names the node. `aten.gelu` covers its overloads, and a module those in it."""
     if pattern == original_name(node.name):
         return True
     dotted = [name for name in (node.op, node.origin.module) if name]

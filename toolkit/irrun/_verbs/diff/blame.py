@@ -23,7 +23,10 @@ _NEAREST = 6
 
 @dataclass(frozen=True)
 class Fault:
-    """`pair` is the first value seen to differ. It is the work of one of `suspects`; of none, if it is rounding."""
+    """Where a difference starts.
+
+    `pair` is the first value seen to differ. It is the work of one of `suspects`; of none, if it is rounding.
+    """
 
     pair: Pair
     suspects: Sequence[Op]
@@ -31,6 +34,8 @@ class Fault:
 
 
 class Blame:
+    """Traces each result that differs back to a fault."""
+
     def __init__(self, structure: Structure, values: Values) -> None:
         self.structure, self.values = structure, values
         self.alignment = alignment = structure.alignment
@@ -55,7 +60,7 @@ class Blame:
         return sorted(found, key=lambda fault: (fault.is_rounding, fault.pair[0].position))
 
     def _holds_same(self, old: Slot, new: Slot) -> bool:
-        """A value that was only reshaped was linked for being equal."""
+        """Whether two values agree, if need be after a reshape."""
         difference = self.values.difference(old, new)
         if difference and difference.kind == "shape" and difference.actual.size == difference.expected.size:
             return not self.values.judged(old, new, self.values.everything[old], reshaped=True)
@@ -93,7 +98,7 @@ class Blame:
                 yield from filter(self._is_swappable, zip(old.outputs, new.outputs, strict=False))
 
     def _trace(self, pair: Pair) -> Fault | None:
-        """None if it joins the trail of another result."""
+        """The fault behind a pair that differs, or None if it is that of a result traced before."""
         user = None
         while pair not in self._visited:
             self._visited.add(pair)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.types import is_float
-from ..._judge.alignment.graph import Graph, Op, Slot
+from ..._judge.alignment.graph import Graph, Op, Slot, downstream
 from ..._judge.budgets import family_of, unit
 from ..._judge.metrics import limits
 
@@ -19,7 +19,10 @@ _MASK = -1e8  # What is further down is there to be ignored, whatever its size.
 
 @dataclass(frozen=True)
 class Narrowing:
-    """`side` is 0 if `before` is the narrower one. `slots` are those of that side that hang on a value of `dtype`."""
+    """A conversion of one program to the narrower floats of `dtype`.
+
+    `side` is 0 if `before` is the narrower one. `slots` are those of that side that hang on a value of `dtype`.
+    """
 
     dtype: np.dtype
     side: int
@@ -43,7 +46,10 @@ class Narrowing:
 def narrowing_of(
     graphs: Sequence[Graph], values: Mapping[Slot, Any], inputs: Sequence[tuple[Slot, Slot]]
 ) -> Narrowing | None:
-    """A conversion takes narrower inputs, or narrows a good part of the weights and ops. One stray op is a fault."""
+    """The conversion between the two programs, if there is one.
+
+    A conversion takes narrower inputs, or narrows a good part of the weights and ops. One stray op is a fault.
+    """
 
     def dtype(slot: Slot) -> np.dtype | None:
         value = values.get(slot)
@@ -78,13 +84,7 @@ def narrowing_of(
                     if all(dtype(each) is not None for each in (op.inputs[0], op.outputs[0]))
                     if not own.isdisjoint((op.inputs[0], op.outputs[0]))
                 }
-                return Narrowing(narrow, side, _downstream(graphs[side], own), frozenset(casts))
+                graph = graphs[side]
+                own.intersection_update([*graph.inputs, *(slot for op in graph.ops for slot in op.outputs)])
+                return Narrowing(narrow, side, frozenset(downstream(graph, own)), frozenset(casts))
     return None
-
-
-def _downstream(graph: Graph, slots: set[Slot]) -> frozenset[Slot]:
-    found = slots.intersection([*graph.inputs, *(slot for op in graph.ops for slot in op.outputs)])
-    for op in graph.ops:
-        if not found.isdisjoint(op.inputs):
-            found.update(op.outputs)
-    return frozenset(found)

@@ -30,7 +30,10 @@ _MOST_SHOWN = 40
 
 @dataclass(frozen=True)
 class Findings:
-    """`unmatched` says that the numbers of results differ, and `gaps` why some results could not be compared."""
+    """All that a diff has found.
+
+    `unmatched` says that the numbers of results differ, and `gaps` why some results could not be compared.
+    """
 
     changes: Changes
     values: Values
@@ -115,7 +118,7 @@ class Diff:
             raise AssertionError(self.summary)
 
     def _narrowed(self, fault: Fault) -> list[Op]:
-        """A loop or a branch that got the same operands is wrong through what changed inside it."""
+        """The suspects of a fault; for a loop or a branch, the one op that changed inside it, if there is one."""
         if len(fault.suspects) != 1 or info((op := fault.suspects[0]).node).structure not in ("branch", "loop"):
             return list(fault.suspects)
         changes = self._changes_of.get(op, [])

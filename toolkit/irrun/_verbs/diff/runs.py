@@ -19,7 +19,10 @@ from ..._support.errors import IrrunError, summarize
 
 
 class Run:
-    """`values` lacks what hangs on an op in `failed`. Ops that read a slot in `forced` get the value given there."""
+    """One run on the engine, which keeps the value of every slot and goes on past an op that fails.
+
+    `values` lacks what hangs on an op in `failed`. Ops that read a slot in `forced` get the value given there.
+    """
 
     name = "irrun's engine"
 

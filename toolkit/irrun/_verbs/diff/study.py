@@ -11,7 +11,7 @@ from ..._formats.load import is_module, load
 from ..._formats.sources import needs_export
 from ..._graph.constant import is_missing
 from ..._graph.program import Program, arguments_of
-from ..._judge.alignment.graph import Op, Pair, Slot
+from ..._judge.alignment.graph import Op, Pair, Slot, downstream
 from ..._judge.alignment.numbering import content
 from ..._judge.changes.ops import type_change
 from ..._judge.changes.programs import ProgramPair
@@ -55,7 +55,7 @@ def diff(
 
 
 def _in_floats_of(module: Any, arguments: Any) -> Any:
-    """A module whose weights were all converted, as by `.half()`, takes its floats in their dtype."""
+    """The arguments in the floats of the module's weights, if those were all converted, as by `.half()`."""
     import torch
     from torch.utils import _pytree
 
@@ -160,10 +160,9 @@ def _is_missing(op: Any) -> bool:
 def _forget(run: Run, slots: set[Slot]) -> None:
     """Drop the values that hang on `slots`, which may lie in regions."""
     for op in run.graph.ops:
-        inner = (slot for region in op.regions for each in region.walk() for slot in each.outputs)
-        if not slots.isdisjoint([*op.inputs, *inner]):
+        if any(not slots.isdisjoint(inner.outputs) for region in op.regions for inner in region.walk()):
             slots.update(op.outputs)
-    for slot in slots:
+    for slot in downstream(run.graph, slots):
         run.values.pop(slot, None)
 
 

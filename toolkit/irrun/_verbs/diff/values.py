@@ -13,7 +13,7 @@ from ..._engine.evaluator import Evaluator
 from ..._engine.executors import engine_for
 from ..._graph.program import derive
 from ..._graph.types import TensorType, is_inexact
-from ..._judge.alignment.graph import Graph, Op, Slot
+from ..._judge.alignment.graph import Graph, Op, Slot, downstream
 from ..._judge.assess import Assessment, settle
 from ..._judge.budgets import NUMBERS
 from ..._judge.choices import is_random
@@ -156,8 +156,6 @@ def _as_type_of(model: Any, value: Any) -> Any:
 
 def _random(graph: Graph, shared: Collection[Op]) -> set[Slot]:
     """The slots that hang on random numbers, or are uninitialised. What follows from the latter is still compared."""
-    tainted: set[Slot] = set()
-    for op in graph.ops:
-        if (is_random(op.node) and op not in shared) or not tainted.isdisjoint(op.inputs):
-            tainted.update(op.outputs)
-    return tainted | {slot for op in graph.ops if op.node.unstable == "uninitialised" for slot in op.outputs}
+    drawn = (slot for op in graph.ops if is_random(op.node) and op not in shared for slot in op.outputs)
+    unwritten = {slot for op in graph.ops if op.node.unstable == "uninitialised" for slot in op.outputs}
+    return downstream(graph, drawn) | unwritten

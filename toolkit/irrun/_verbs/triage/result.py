@@ -21,7 +21,9 @@ _SHOWN = 20
 
 
 class Triage:
-    """`table` has a row per case. `groups` has one per fingerprint, largest first, with its `share` of the failures.
+    """What became of each case of a suite.
+
+    `table` has a row per case. `groups` has one per fingerprint, largest first, with its `share` of the failures.
 
     A case that irrun could not load or hand over has the stage "skipped", and one that it could not judge "unknown".
     Neither is in a group. A `partial` result was stopped early, and `remaining` names the cases that it lacks.

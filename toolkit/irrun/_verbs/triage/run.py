@@ -104,6 +104,8 @@ def _refusals() -> Iterator[None]:
 
 
 class _Run:
+    """Keeps the executor busy with the cases that the journal has no answer for."""
+
     def __init__(
         self, plan: Plan, found: Mapping[str, Path], journal: Journal, resume: bool, tell: Callable[[Progress], None]
     ) -> None:

@@ -25,7 +25,9 @@ _MOST_REPAIRED = 3
 
 
 class FileRows:
-    """`checks` are the copies of the module's outputs, and `backend_faults` the nodes where the engine disagrees.
+    """Makes the rows for the file's nodes, and finds the node to blame for each wrong value.
+
+    `checks` are the copies of the module's outputs, and `backend_faults` the nodes where the engine disagrees.
 
     `counterparts` has the module's node for each aligned one, and `failure` a fault that no node can take.
     """
@@ -81,7 +83,7 @@ class FileRows:
         return row.node if position is None else entry.nodes[position]
 
     def _for_result(self, row: Row, theirs: str) -> Row:
-        """An op with several results has one verdict, but each result may have a node of its own in the file."""
+        """The row for one result of an op that has several, since each may have its own node in the file."""
         trial = self._trial
         names = [value.name for value in row.node.outputs if value.name in trial.expected]
         if row.verdict != "at fault" or len(names) < 2 or theirs not in names:
@@ -93,7 +95,7 @@ class FileRows:
         return replace(row, verdict="agrees", note="", cells=cells | errors[theirs]._asdict() | {"bad": 0.0})
 
     def _blame(self, rows: dict[Node, Row], node: Node, row: Row, theirs: str) -> None:
-        """`node` makes a wrong value from right ones, so the fault is in its span."""
+        """Mark the node at fault in the span of `node`, which makes a wrong value from right ones."""
         span = self._span(node)
         ops = [each for each in span if roles.is_op(each)] or [node]
         against = f"{_difference(row)}, against {self._against(row)}"
@@ -144,7 +146,7 @@ class FileRows:
         return [entry.nodes[position] for position in sorted(positions)]
 
     def _before_reshapes(self, node: Node, ops: Sequence[Node]) -> Node:
-        """A reshape to the right shape cannot have changed anything."""
+        """The last op before any reshapes, which cannot have changed anything if the shape is right."""
         makers = {value.name: each for each in ops for value in each.outputs}
         while kind_of(node.op) in KEEP_ORDER and node.inputs and node.inputs[0].name in makers:
             node = makers[node.inputs[0].name]

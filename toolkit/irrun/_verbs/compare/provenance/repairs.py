@@ -21,7 +21,10 @@ _SAMPLE = 1024
 
 
 class Repairs:
-    """`result` is the value that ends `span`, and `expected` what it should hold."""
+    """Tries changes to a span of the file, to see which makes its result right.
+
+    `result` is the value that ends `span`, and `expected` what it should hold.
+    """
 
     def __init__(
         self, file: Program, span: Sequence[Node], read: Callable[[str], Any], result: str, expected: Any
@@ -34,7 +37,7 @@ class Repairs:
         self._as_it_is = self._error({})
 
     def changed_weight(self, varying: Collection[str], theirs: Mapping[str, Any]) -> tuple[str, str] | None:
-        """Its name in the file, and in the module. `theirs` has the weights that the module reads for the result."""
+        """The weight whose replacement by one of `theirs` is a repair: its name in the file, and in the module."""
         computed = {value.name for node in self._program.nodes if node.role != "constant" for value in node.outputs}
         ours = {name: each for name, each in self._values.items() if name not in varying and name not in computed}
         candidates = sorted(_replacements(ours, theirs), key=lambda candidate: candidate[0])[:_MOST_TRIED]
@@ -75,7 +78,7 @@ class Repairs:
 def _replacements(
     ours: Mapping[str, Any], theirs: Mapping[str, Any]
 ) -> Iterator[tuple[tuple[bool, float], str, str, np.ndarray]]:
-    """Each with a rank: a weight that the module also has comes last, and a similar replacement first."""
+    """The module's weights that could replace each of ours, ranked: the similar first, and the unchanged last."""
     weights = {name: each for name, each in theirs.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
     for one, weight in ours.items():
         if not isinstance(weight, np.ndarray):
