@@ -12,8 +12,9 @@ from collections.abc import Callable
 from unittest import mock
 
 import irrun
-from irrun._runner.outcome import Outcome
-from irrun._runner.session import Session
+from irrun._compilers.session import Session
+from irrun._judge.failure import Failure
+from irrun._judge.outcome import Outcome, failed
 
 OPS = ["abs", "tanh", "sine", "negate", "cosine", "exponential", "floor", "ceil"]
 # What the coin says when it fails on a program of these ops. The last never fails where there is no op.
@@ -37,7 +38,7 @@ def blames(program: irrun.Program, names: str, chance: float, seed: int) -> bool
     def check(session: Session, candidate: irrun.Program, **options: bool) -> Outcome:
         fails = is_first.pop() if is_first else rng.random() < chance
         message = MESSAGES[names](rng, [node.op for node in candidate.nodes]) if fails else ""
-        return Outcome("compile", message, f"compile | {message}") if message else Outcome("ok")
+        return failed(Failure("compile", message), message) if message else Outcome("ok")
 
     opaque = iter([])  # No reproducer can hold this, so the run in a fresh process is one more call of `check`.
     with mock.patch.object(Session, "check", check), warnings.catch_warnings(action="ignore"):

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import irrun
+from irrun._search.culprit import reduction_of
 
 REPORTED = [
     "inductor-argmax-after-transposed-pointwise",
@@ -84,7 +85,7 @@ def test_fold_on_litert(cases, tmp_path):
     assert "`aten.col2im.default` was lowered to" in explanation
     assert f"node number {number}, the `STABLEHLO_SCATTER`" in explanation
 
-    python = culprit._trials.session.python
+    python = reduction_of(culprit).session.runner.python
     assert python != sys.executable
     script = subprocess.run([python, culprit.save(tmp_path) / "repro.py"], capture_output=True, text=True)
     assert script.returncode == 1 and "(STABLEHLO_SCATTER) failed to prepare" in script.stderr

@@ -144,6 +144,6 @@ def test_the_squeeze_keeps_its_constant_axes(cases):
     culprit = next(founding(cases, "squeeze-return-type", backend))
     assert (culprit.outcome.stage, culprit.ops[-1], culprit.confirmed) == ("compile", "onnx.Squeeze", True)
     assert "doesn't match function result type" in culprit.outcome.message
-    assert "ListConstruct" not in culprit.outcome._headline()
+    assert "ListConstruct" not in culprit.outcome.message.strip().partition("\n")[0]
     *_, squeeze = culprit.program.nodes
     assert squeeze.inputs[1] not in culprit.program.entry.inputs

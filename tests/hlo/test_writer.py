@@ -13,6 +13,7 @@ from irrun._formats.hlo.shapes import spell
 from irrun._formats.inputs import arguments_of
 from irrun._graph.edit import Cut
 from irrun._graph.types import type_of
+from irrun._search.scope import Scope
 
 pytest.importorskip("jaxlib")
 
@@ -33,7 +34,7 @@ def cut_to(cutter, *names, **options):
 def test_random_cuts_are_valid_and_mean_the_same(text):
     cutter, rng = oracle.cutter_of(irrun.load(text)), random.Random(0)
     for _ in range(50):
-        keep = rng.sample(range(len(cutter.nodes)), rng.randint(1, len(cutter.nodes) - 1))
+        keep = rng.sample(ops := sorted(cutter.whole.keep), rng.randint(1, len(ops)))
         program = cutter.apply(cutter.closed(Cut(frozenset(keep), static=rng.random() < 0.3)), ())
         assert program.entry.outputs
         assert_written_faithfully(program)
@@ -52,17 +53,17 @@ def test_a_cut_keeps_the_users_lines_and_only_the_computations_that_it_needs():
 def test_a_bitcast_keeps_its_meaning_when_its_operand_is_bypassed():
     cutter = oracle.cutter_of(irrun.load(LOOP))
     copy = cutter.program.entry.producers["columns"]
-    program = cut_to(cutter, "wave", "flat", bypassed=frozenset({(copy, 0)}))
+    program = cut_to(cutter, "wave", "flat", bypassed=frozenset({(copy, 0)}), hidden=frozenset({"wave"}))
     assert_written_faithfully(program)
     oracle.assert_same(irrun.run(program).outputs, [irrun.run(LOOP)["flat"]])
 
 
 def test_a_region_becomes_the_entry():
-    cutter = oracle.cutter_of(irrun.load(LOOP))
+    scope = Scope(irrun.load(LOOP))
     for name in ("last", "wave"):
-        position = cutter.program.entry.producers[name]
-        for region in cutter.nodes[position].regions:
-            assert_written_faithfully(cutter.hoist(position, region))
+        position = scope.program.entry.producers[name]
+        for _, inner in zip(scope.nodes[position].regions, scope.inside(position), strict=True):
+            assert_written_faithfully(inner.program)
 
 
 def test_some_of_the_roots_results():

@@ -15,6 +15,7 @@ from irrun._formats.onnx.reader import read, read_binary
 from irrun._formats.source import Source
 from irrun._graph.edit import Cut, Cutter
 from irrun._graph.program import arguments_of
+from irrun._search.scope import Scope
 from irrun._support.errors import ParseError
 
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
@@ -223,9 +224,8 @@ def test_calls_that_multiply_and_subgraphs_that_nest_past_the_limits_are_refused
 def test_a_region_is_written_as_a_model_of_its_own():
     program = irrun.load(RICH, (X, np.array(True)))
     trace = irrun.run(program)
-    cutter = Cutter(program, [step.inputs for step in trace._steps], [step.outputs for step in trace._steps])
     for position, name in ((0, "scaled"), (4, "chosen")):
-        inner = cutter.hoist(position, program.nodes[position].regions[0])
+        inner = Scope(program).inside(position)[0].program
         onnx.checker.check_model(model := writer.to_proto(inner), full_check=True)
         assert_same(in_onnxruntime(model, inner._args), [trace[name]])
 

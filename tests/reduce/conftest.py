@@ -2,8 +2,9 @@ import dataclasses
 
 import pytest
 
-from irrun._runner.outcome import Outcome
-from irrun._runner.session import Session
+from irrun._compilers.session import Session
+from irrun._judge.failure import Failure
+from irrun._judge.outcome import Outcome, failed
 
 
 @pytest.fixture
@@ -13,10 +14,10 @@ def invented(monkeypatch):
 
     def search(source, args, predicate, **options):
         def check(session, program, **options):
-            session.poll()
+            session.token.check()
             session.reference(program)
             message = predicate(program)
-            outcome = Outcome("compile", message, f"compile | {message}") if message else Outcome("ok")
+            outcome = failed(Failure("compile", message), message) if message else Outcome("ok")
             return dataclasses.replace(outcome, versions={"torch": "any"})
 
         monkeypatch.setattr(Session, "check", check)

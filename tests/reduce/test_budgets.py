@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 import irrun
+from irrun._compilers.session import Session
 from irrun._graph.roles import essential_nodes
-from irrun._runner.outcome import Outcome
-from irrun._runner.session import Session
+from irrun._judge.failure import Failure
+from irrun._judge.outcome import Outcome, failed
 from planted import Unary
 from reduce.toy import toy
 from triage.suites import X, mlir
@@ -155,7 +156,7 @@ def test_a_candidate_that_fails_to_compile_costs_no_run_of_the_reference(monkeyp
 def test_the_node_that_a_backend_traces_its_error_to_is_tried_first(invented, monkeypatch):
     def check(session, program, **options):
         is_there = any(node.name == "tanh_5" for node in program.nodes)
-        return Outcome("load", "node 27", "load | node", _clues=("tanh_5",)) if is_there else Outcome("ok")
+        return failed(Failure("load", clues=("tanh_5",)), "node 27") if is_there else Outcome("ok")
 
     search = invented(nn.Sequential(*[nn.Tanh()] * 9), (torch.ones(2),), None)
     monkeypatch.setattr(Session, "check", check)

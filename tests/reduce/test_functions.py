@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import irrun
+from irrun._graph.program import format_of
 
 FAULTS = Path(__file__).parents[3] / "shared" / "cases" / "faults"
 needs_cases = pytest.mark.skipif(
@@ -21,7 +22,9 @@ def function(name, *ops, visibility=""):
 
 
 def when(*words):
-    return lambda program: all(word.encode() in program._format.for_compiler(program) for word in words) and "it broke"
+    return lambda program: (
+        all(word.encode() in format_of(program).for_compiler(program) for word in words) and "it broke"
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,19 +6,20 @@ import onnx
 import pytest
 
 from hlo import oracle as hlo_oracle
+from irrun._graph.program import format_of
 from mlir import oracle as mlir_oracle
 from reduce import random_ir
 
 
 def in_onnx(program):
-    model = onnx.ModelProto.FromString(program._format.for_compiler(program))
+    model = onnx.ModelProto.FromString(format_of(program).for_compiler(program))
     onnx.checker.check_model(model, full_check=True)
     return onnx.printer.to_text(model)
 
 
 def parsed_by(parse, *options):
     def text_of(program):
-        parse(text := program._format.for_compiler(program).decode(), *options)
+        parse(text := format_of(program).for_compiler(program).decode(), *options)
         return text
 
     return text_of

@@ -6,9 +6,11 @@ import pytest
 
 import irrun
 from hlo import oracle as hlo_oracle
+from irrun._compilers.session import Session
 from irrun._engine.observer import Observer
-from irrun._runner.outcome import Outcome
-from irrun._runner.session import Session
+from irrun._graph.program import format_of
+from irrun._judge.failure import Failure
+from irrun._judge.outcome import Outcome, failed, wrong_in
 from mlir import oracle as mlir_oracle
 
 T = "tensor<4xf32>"
@@ -17,7 +19,7 @@ ONNX = '<ir_version: 10, opset_import: ["" : 18]>\n'
 
 def accepted(program):
     """The text, once the real parser has taken it."""
-    written = program._format.for_compiler(program)
+    written = format_of(program).for_compiler(program)
     if program.format == "onnx":
         onnx.checker.check_model(model := onnx.ModelProto.FromString(written), full_check=True)
         return onnx.printer.to_text(model)
@@ -347,7 +349,7 @@ def test_made_up_values_get_no_op_blamed_at_run_time(invented, monkeypatch):
     def check(session, program, **options):
         """The custom call fails, and so does a division by the zeros that stand for its result."""
         return (
-            Outcome("run", "no", "run | no")
+            failed(Failure("run", "no"), "no")
             if any(w in program.to_text() for w in ("secret", "divide"))
             else Outcome("ok")
         )
@@ -405,4 +407,4 @@ def test_a_wrong_op_is_found_inside_its_call_and_the_error_stays_clear():
     assert irrun.compare(source, (x,), backend=off_by_a_little).first_mismatch.op == "stablehlo.sine"
     (culprit,) = irrun.find_culprits(source, (x,), backend=off_by_a_little, progress=False)
     assert culprit.ops == ["stablehlo.sine"] and culprit.inputs[0].shape == (2,)
-    assert culprit.outcome._wrong[0].difference.excess > 100
+    assert wrong_in(culprit.outcome)[0].difference.excess > 100

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._runner.outcome import Outcome, unknown
-from irrun._runner.session import Session
+from irrun._compilers.session import Session
+from irrun._judge.failure import Failure
+from irrun._judge.outcome import Outcome, failed, unknown
+from irrun._search.culprits import first_outcome
 from triage.suites import mlir
 
 pytestmark = pytest.mark.filterwarnings("ignore:The failure is flaky")
@@ -43,7 +45,7 @@ def test_a_coin_gets_no_op_blamed(invented, names, chance):
 @pytest.mark.parametrize("stage", ["compile", "crash", "timeout"])
 def test_the_standard_is_the_same_for_any_message_and_stage(invented, monkeypatch, stage, message):
     search = invented(TEXT, None, None)
-    failure = Outcome(stage, message, f"{stage} | compile")
+    failure = failed(Failure(stage, during="" if stage == "compile" else "compile"), message)
     monkeypatch.setattr(Session, "check", lambda _, each, **__: failure if "sine" in ops_of(each) else Outcome("ok"))
     culprit = next(search)
     repeats = [each.stage for each in search.history if each.kind == "repeat"]
@@ -137,13 +139,15 @@ def test_an_op_that_cannot_be_had_without_the_culprit_is_not_said_to_pass(invent
 
 def test_what_was_not_judged_is_not_said_to_pass(invented, monkeypatch):
     def check(session, program, **options):
-        return Outcome("compile", "sine", "compile") if "sine" in ops_of(program) else unknown("It was not run.")
+        return failed(Failure("compile"), "sine") if "sine" in ops_of(program) else unknown("It was not run.")
 
     nothing, something = (invented(mlir("abs", op), None, None) for op in ("tanh", "sine"))
     monkeypatch.setattr(Session, "check", check)
-    assert list(nothing) == [] and nothing._unknown.stage == "unknown"
+    assert list(nothing) == [] and first_outcome(nothing).stage == "unknown"
     assert nothing.summary.startswith("It is not known") and nothing.summary.endswith("It was not run.")
-    assert len(list(something)) == 1 and something._unknown is None and "or judged" in something.summary
+    assert (
+        len(list(something)) == 1 and first_outcome(something).stage == "compile" and "or judged" in something.summary
+    )
 
 
 def test_a_tool_that_only_compiles_is_not_said_to_agree():
@@ -162,4 +166,4 @@ def test_a_programs_own_check_is_heeded(expected, says):
       return
     }}"""
     search = irrun.find_culprits(text, backend="xla", progress=False)
-    assert list(search) == [] and search.summary.startswith(says) and search._first.ok == (expected == 4)
+    assert list(search) == [] and search.summary.startswith(says) and first_outcome(search).ok == (expected == 4)

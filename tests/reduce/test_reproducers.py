@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._compilers.backend import resolve
+from irrun._compilers.registry import resolve
+from irrun._compilers.session import Session
 from irrun._formats.npz import read_npz, write_npz
-from irrun._runner.session import Session
 from irrun._search import literals
+from irrun._search.culprit import reduction_of
 from irrun._search.reproducer import Maker, directly
 
 HOSTILE = '""" + str(1 / 0) + """ \\N{ \'\'\' ``` <img src=x> sys.exit( torch.x \\'
@@ -244,6 +245,6 @@ def test_a_reported_bug_is_gone_under_its_control(cases, name, tmp_path):
     assert is_translated == (culprit.program.format == "hlo")
 
     cured = resolve(irrun.backend(case["backend"], **{**case["options"], **case["control"]}), culprit.program)
-    made = culprit._reproducer
+    made = reduction_of(culprit).reproducer
     type(made.script)(made.reference, cured, made.outcome, made.values).write(tmp_path)
     assert run(tmp_path).returncode == 0

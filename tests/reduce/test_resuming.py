@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import irrun
+from irrun._judge.outcome import wrong_in
 from reduce.toy import toy
 from triage.suites import X, mlir
 
@@ -84,7 +85,7 @@ def test_the_format_is_as_documented(search, path):
     assert list(first["wrong"][0]) == list(wrong)
     path.write_text(f"{json.dumps(header)}\n{json.dumps(first | {'wrong': [wrong], 'added later': 1})}")
     resumed = search("mismatch", progress=lambda news: news.attempts and resumed.stop())
-    difference = next(resumed).outcome._wrong[0].difference
+    difference = wrong_in(next(resumed).outcome)[0].difference
     assert (difference.actual.tolist(), difference.index, difference.excess) == ([1, 2, 3], (1,), np.inf)
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import irrun
+from irrun._graph.program import arguments_of
 from planted import Lambda, Unary, chain
 
 
@@ -168,7 +169,7 @@ def test_a_cut_holds_the_recorded_tensor_and_constants_stay_constant(invented):
 @pytest.mark.parametrize("needs_strides", [True, False])
 def test_strides_survive_where_the_failure_needs_them(invented, needs_strides):
     def strided(program):
-        return when("erf")(program) if not needs_strides or not program._args[0].flags.c_contiguous else None
+        return when("erf")(program) if not needs_strides or not arguments_of(program)[0].flags.c_contiguous else None
 
     model = Unary(lambda x: x.exp()[1:].erf().sum())
     culprit = next(invented(model, (torch.randn(3, 5).t(),), strided))

@@ -13,7 +13,7 @@ from irrun._formats.hollow import hollow
 from irrun._formats.hollow.base import Tensor
 from irrun._graph.types import ordinary
 from irrun._search import stand_ins
-from irrun._search.ir_script import IrScript
+from irrun._search.script import Script
 from irrun._search.stand_ins import stand_in_for, tells_nothing
 from irrun._search.values import Values
 from irrun._support.redact import redacted, redacted_log, rounded
@@ -117,15 +117,15 @@ def constants_of_every_kind():
 
 @pytest.mark.parametrize("text", list(constants_of_every_kind()), ids=["mlir", "hlo", "onnx"])
 def test_a_script_puts_the_same_constants_into_its_model(text, tmp_path):
-    from irrun._compilers.backend import resolve
+    from irrun._compilers.registry import resolve
+    from irrun._judge.outcome import Outcome
     from irrun._judge.reference import Reference
-    from irrun._runner.outcome import Outcome
 
     program = irrun.load(text)
     values, real = Values.of(hollow(program)), irrun.run(program).outputs
     backend = resolve(lambda program, inputs: lambda: (), program)
     for each in (values, values.whole()):
-        IrScript(Reference(each.program, ()), backend, Outcome("compile"), each).write(tmp_path)
+        Script(Reference(each.program, ()), backend, Outcome("compile"), each).write(tmp_path)
         scope = {"__file__": tmp_path / "repro.py"}
         exec((tmp_path / "repro.py").read_text(), scope)
         if program.format == "onnx":

@@ -21,7 +21,11 @@ def has_linear(program):
 def test_heavy_weights_that_do_not_matter_leave_a_script_that_needs_no_files(invented):
     model, args = wide()
     before = model[1].weight.clone()
-    (culprit,) = invented(model, args, lambda program: "it broke" * has_linear(program))
+
+    def at_full_size(program):
+        return "it broke" * (has_linear(program) and any(w.shape == (40_000, 8) for w in program.constants.values()))
+
+    (culprit,) = invented(model, args, at_full_size)
     assert "stand_in(0, (40000, 8)" in culprit.code and ".npz" not in culprit.code
     assert [place.origin.module for place in culprit.places] == ["1"]
     assert [node.name for node in culprit.nodes] == ["linear"]
@@ -32,7 +36,7 @@ def test_heavy_weights_that_do_not_matter_leave_a_script_that_needs_no_files(inv
 
 def test_heavy_weights_that_matter_stay(invented):
     def own(program):
-        weights = (each for each in program.constants.values() if each.ndim == 2)
+        weights = (each for each in program.constants.values() if each.shape == (40_000, 8))
         return "it broke" * (has_linear(program) and any(each[777, 3] == model[1].weight[777, 3] for each in weights))
 
     model, args = wide()

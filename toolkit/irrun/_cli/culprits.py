@@ -51,8 +51,11 @@ def perform(options: argparse.Namespace) -> Report:
             if not found:
                 raise
             errors.append(str(error) or "Interrupted.")
-    first = search._first
-    status = Status.FAILURE if found or search.flaky or (first is not None and first._failed) else Status.WELL
+    from .._judge.outcome import failure_of
+    from .._search.culprits import first_outcome
+
+    first = first_outcome(search)
+    status = Status.FAILURE if found or search.flaky or failure_of(first) else Status.WELL
     if not status and (first is None or not first.ok):  # The budget ran out first, or results were not judged.
         status, errors = Status.UNABLE, [search.summary]
     data: dict[str, Any] = {
@@ -80,15 +83,19 @@ def _described(culprit: Culprit) -> dict[str, Any]:
 
 def _follow_up(culprit: Culprit, options: argparse.Namespace, data: dict[str, Any], number: int) -> list[str]:
     """Save first, so that an interrupted explanation loses nothing. Gives what went wrong."""
+    from .._search.culprit import reduction_of
+
+    reduction = reduction_of(culprit)
     folder = options.save and (options.save if number == 1 else options.save / str(number))
     errors = []
     try:
         if folder:
             data["saved"] = str(culprit.save(folder, options.real_values))
-            data["private"] = (culprit._whole if options.real_values else culprit._reproducer).plain_disclosure
+            reproducer = reduction.reproducer_with_real_values if options.real_values else reduction.reproducer
+            data["private"] = reproducer.plain_disclosure
     except IrrunError as error:
         errors.append(str(error))
-    if options.explain and culprit._finished:
+    if options.explain and reduction.is_finished:
         data["explanation"] = str(culprit.explain()).splitlines()
         if data["saved"]:  # The report now holds the explanation.
             culprit.save(folder, options.real_values)

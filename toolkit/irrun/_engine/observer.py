@@ -1,4 +1,4 @@
-"""The reference for an IR program, noting what happens inside its regions."""
+"""Run a program on its reference, and note what happens inside its regions."""
 
 from __future__ import annotations
 
@@ -7,34 +7,43 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._formats.inputs import arguments_of
+from .._graph.bodies import arguments_for
 from .._graph.model import Node
-from .._graph.program import Program
-from .._support.errors import IrrunError
+from .._graph.ops import info
+from .._graph.program import Program, arguments_of, format_of
+from .._graph.roles import is_loop, with_inner
+from .._support.errors import IrrunError, RunError
 from .evaluator import Context, Evaluator, How
-from .executors import engine_for
+from .executors import reference_for
 from .witness import Lenient
 
 
-class Observer(Lenient):
-    """`entered` has the arguments of each region's first execution, by the entry node's position and its own index.
+class Observer:
+    """An executor. `entered` has the arguments of each region's first run, by the entry node's position and its index.
 
+    `failed` has the nodes that the reference went on without, with the cause; eager PyTorch raises instead.
+    Those in `unsupported` have no kernel, and so may well be valid.
     With `sees_all`, `first` has the first content of each value, and `shapes` every shape that it took. A run that
     enters regions more than `patience` times fails, as an edited loop may never end.
     """
 
     def __init__(self, program: Program, *, sees_all: bool = False, patience: float = float("inf")) -> None:
-        super().__init__(engine_for(program))
+        self._reference = reference = reference_for(program)
+        self.name = reference.name
+        self.failed: dict[Node, str] = reference.failed if isinstance(reference, Lenient) else {}
+        self.unsupported: set[Node] = reference.unsupported if isinstance(reference, Lenient) else set()
         self.entered: dict[tuple[int, int], Sequence[Any]] = {}
         self.first: dict[str, Any] = {}
         self.shapes: dict[str, set[Any]] = {}
         self.entries = 0
         self._sees_all, self._patience = sees_all, patience
+        self._runs_every_region = sees_all and format_of(program).regions_take_operands
+        self._seen: set[tuple[Node, int]] = set()
 
     @classmethod
-    def after_running(cls, program: Program, patience: float = float("inf")) -> Observer:
-        """One that has seen all of a run."""
-        observer = cls(program, sees_all=True, patience=patience)
+    def after_running(cls, program: Program, patience: float = float("inf"), *, sees_all: bool = True) -> Observer:
+        """One that has seen a whole run."""
+        observer = cls(program, sees_all=sees_all, patience=patience)
         args = arguments_of(program)
         observer._note(program.entry.inputs, args)
         observer._note(program.entry.captures, [program.constants[value.name] for value in program.entry.captures])
@@ -45,15 +54,29 @@ class Observer(Lenient):
         if node.regions:
             regions = (partial(self._enter, node, context, index, run) for index, run in enumerate(context.regions))
             context = replace(context, regions=tuple(regions))
-        results, how = super().__call__(node, operands, context)
+        results, how = self._reference(node, operands, context)
+        if len(results) != len(node.outputs):  # As when the size that a tensor is split along has been edited.
+            raise IrrunError(f"It gives {len(results)} results, not {len(node.outputs)}.")
         self._note(node.inputs, operands)
         self._note(node.outputs, results)
+        if self._runs_every_region and _is_observed(node):
+            self._run_unentered(node, operands, context)
         return results, how
+
+    def _run_unentered(self, node: Node, operands: Sequence[Any], context: Context) -> None:
+        """Tracing runs a branch that is not taken too, so an edit must leave that valid."""
+        for index, region in enumerate(node.regions):
+            if (node, index) not in self._seen and (args := arguments_for(region, operands)) is not None:
+                try:
+                    context.regions[index](*args)
+                except RunError as error:
+                    self.failed[node] = str(error)
 
     def _enter(self, node: Node, context: Context, index: int, run: Callable[..., list[Any]], *args: Any) -> list[Any]:
         self.entries += 1
         if self.entries > self._patience:
             raise IrrunError("The loop does not end.")
+        self._seen.add((node, index))
         if len(context.path) == 1:
             self.entered.setdefault((context.path[0], index), args)
         self._note(node.regions[index].inputs, args)
@@ -63,6 +86,17 @@ class Observer(Lenient):
         for value, content in zip(values, contents, strict=False) if self._sees_all else ():
             self.first.setdefault(value.name, content)
             self.shapes.setdefault(value.name, set()).add(shape_of(content))
+
+
+def hides_loop(program: Program) -> bool:
+    """Whether a framework runs one of the program's loops itself, so that no `patience` can end it."""
+    holders = (node for node in program.entry.walk() if node.regions and not _is_observed(node))
+    return format_of(program).is_module and any(is_loop(inner) for node in holders for inner in with_inner(node))
+
+
+def _is_observed(node: Node) -> bool:
+    """Whether a module's node has its regions run by the evaluator."""
+    return info(node).name in ("cond", "while_loop") and not node.writes
 
 
 def shape_of(content: Any) -> Any:

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._formats.inputs import arguments_of
 from .._graph.analysis import Dependencies
 from .._graph.bodies import rebuilt
 from .._graph.model import Function, Value
-from .._graph.program import Program
+from .._graph.ops import info
+from .._graph.program import Program, derive, format_of, with_fixed_arguments
 from .._graph.types import Dim, TensorType, TupleType, Type, UnrankedType
+from .._support.errors import RunError
 from .observer import Observer
-
-_SIZED_BY_DATA = re.compile(r"(?i)non_?zero|unique|compress|masked_select|NonMaxSuppression|bincount")
 
 
 def with_static_sizes(program: Program) -> Program | None:
     """Each dynamic size as it is on the inputs, unless it is bounded or hangs on data. None if nothing changes."""
-    types = [value.type for value in program.entry.inputs]
-    if program.format == "onnx" and all(isinstance(each, TensorType) and not each.is_dynamic for each in types):
+    is_static = all(isinstance(value.type, TensorType) and not value.type.is_dynamic for value in program.entry.inputs)
+    if is_static and not format_of(program).declares_types:
         return None  # Its other types are mostly inferred, and not written.
-    program = replace(program, _args=arguments_of(program))
+    program = with_fixed_arguments(program)
     seen = Observer.after_running(program)
     nodes = enumerate(program.nodes)
-    unsure = (position for position, node in nodes if node in seen.failed or _SIZED_BY_DATA.search(node.op))
+    unsure = (position for position, node in nodes if node in seen.failed or info(node).sized_by_data)
     open_ended = Dependencies(program.entry).tainted_from(positions=unsure)
 
     def fixed(value: Value) -> Type:
@@ -44,10 +42,13 @@ def with_static_sizes(program: Program) -> Program | None:
 def resized(program: Program, size: Callable[[int], int], failing: set[str], patience: float) -> Program | None:
     """For a program whose inputs, constants and attributes have each `size` already: the types that go with them.
 
-    None if the engine then fails on a node not named in `failing`. `patience` is as for an `Observer`.
+    None if the reference then fails on a node not named in `failing`. `patience` is as for an `Observer`.
     """
     guessed = with_types(program, lambda value: _mapped(value.type, size))
-    seen = Observer.after_running(with_types(guessed, lambda value: _loose(value.type), always=True), patience)
+    try:
+        seen = Observer.after_running(with_types(guessed, lambda value: _loose(value.type), always=True), patience)
+    except RunError:
+        return None
     if any(node.name not in failing for node in seen.failed):
         return None
 
@@ -73,7 +74,7 @@ def with_types(program: Program, type_for: Callable[[Value], Type], *, always: b
         return edited(function if nodes == function.nodes else replace(function, nodes=nodes))
 
     entry = rebuilt(program.entry, edit)
-    return program if entry is program.entry else replace(program, entry=entry, _native={})
+    return program if entry is program.entry else derive(program, entry=entry)
 
 
 def _sized(type: Type, shape: Any, *, static: bool) -> Type:
@@ -84,17 +85,29 @@ def _sized(type: Type, shape: Any, *, static: bool) -> Type:
     if not isinstance(type, TensorType) or shape is None or len(shape) != len(type.shape):
         return type
 
-    def stays(dim: int | Dim) -> bool:
-        return isinstance(dim, Dim) and (not static or (dim.symbol == "?" and dim.upper is not None))
+    def sized(dim: int | Dim, size: int) -> int | Dim:
+        if isinstance(dim, Dim) and (not static or (dim.symbol == "?" and dim.upper is not None)):
+            return _hinted(dim, size)
+        return size
 
-    return replace(type, shape=tuple(dim if stays(dim) else size for dim, size in zip(type.shape, shape, strict=True)))
+    return replace(type, shape=tuple(map(sized, type.shape, shape)))
+
+
+def _hinted(dim: Dim, size: int) -> Dim:
+    """A dimension that was traced at another size. Its least size, or its formula, may not hold for this one."""
+    if dim.hint in (None, size):
+        return dim
+    if not dim.symbol.isidentifier():
+        return Dim(hint=size)
+    return replace(dim, lower=dim.lower if dim.lower <= size else 0, hint=size)
 
 
 def _mapped(type: Type, size: Callable[[int], int]) -> Type:
     if isinstance(type, TupleType):
         return TupleType(tuple(_mapped(item, size) for item in type.items))
     if isinstance(type, TensorType):
-        return replace(type, shape=tuple(dim if isinstance(dim, Dim) else size(dim) for dim in type.shape))
+        shape = (_hinted(dim, size(dim.hint or 0)) if isinstance(dim, Dim) else size(dim) for dim in type.shape)
+        return replace(type, shape=tuple(shape))
     return type
 
 

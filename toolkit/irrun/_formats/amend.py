@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._graph.model import Node
+from .._graph.model import Node, native
 from .._graph.types import TensorType
 from .hlo.syntax import Instruction
 from .mlir.attributes import integers
@@ -15,19 +15,26 @@ from .mlir.tree import Op
 _SIZES = ("slice_sizes", "dynamic_slice_sizes", "fft_length", "broadcast_sizes")
 
 
-def with_sizes(node: Node, size: Callable[[int], int]) -> Node:
+def in_mlir(node: Node, size: Callable[[int], int]) -> Node:
     """`size` gives the new size for each old one."""
-    changed = {name: value for name, value in _resized(node, size) if value != node.attrs[name]}
-    native = node._native
-    if changed and isinstance(native, Op):
-        spelled = {name: integers(value, "i64") for name, value in changed.items()}
-        native = replace(native, attrs=native.attrs | spelled, form="implied")
-    elif changed and isinstance(native, Instruction):
-        texts = {name: native.attributes[name]._replace(text=_in_hlo(value)) for name, value in changed.items()}
-        native = replace(native, attributes=native.attributes | texts, stands_alone=False)
-    else:
+    changed, op = _changed(node, size), native(node)
+    if not (changed and isinstance(op, Op)):
         return node
-    return replace(node, attrs={**node.attrs, **changed}, _native=native)
+    spelled = {name: integers(value, "i64") for name, value in changed.items()}
+    return replace(node, attrs={**node.attrs, **changed}, _native=replace(op, attrs=op.attrs | spelled, form="implied"))
+
+
+def in_hlo(node: Node, size: Callable[[int], int]) -> Node:
+    changed, instruction = _changed(node, size), native(node)
+    if not (changed and isinstance(instruction, Instruction)):
+        return node
+    texts = {name: instruction.attributes[name]._replace(text=_hlo_text(value)) for name, value in changed.items()}
+    instruction = replace(instruction, attributes=instruction.attributes | texts, stands_alone=False)
+    return replace(node, attrs={**node.attrs, **changed}, _native=instruction)
+
+
+def _changed(node: Node, size: Callable[[int], int]) -> dict[str, tuple[Any, ...]]:
+    return {name: value for name, value in _resized(node, size) if value != node.attrs[name]}
 
 
 def _resized(node: Node, size: Callable[[int], int]) -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -50,6 +57,6 @@ def _resized(node: Node, size: Callable[[int], int]) -> Iterator[tuple[str, tupl
         yield "limit_indices", tuple(each[1] for each in windows)
 
 
-def _in_hlo(values: tuple[Any, ...]) -> str:
+def _hlo_text(values: tuple[Any, ...]) -> str:
     items = (f"[{':'.join(map(str, each))}]" if isinstance(each, tuple) else str(each) for each in values)
     return f"{{{','.join(items)}}}"

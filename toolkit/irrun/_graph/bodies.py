@@ -6,38 +6,60 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from . import roles
-from .cutting import IrCutter
-from .edit import Cut
+from .edit import Cutter
 from .model import ABSENT, COPY, Function, Node, Value
-from .program import Program
+from .program import Program, arguments_of, derive, format_of
 from .room import zeros
-from .types import ScalarType, UnrankedType
+from .types import ScalarType, TensorType, UnrankedType
 
 
-def hoisted(outer: IrCutter, position: int, region: Function, given: Sequence[Any] | None) -> Program | None:
+def arguments_for(region: Function, operands: Sequence[Any]) -> Sequence[Any] | None:
+    """What a region that takes its node's last `operands` is first run on. None if those do not fit it."""
+    if len(operands) < len(region.inputs):
+        return None
+    given = operands[len(operands) - len(region.inputs) :]
+    for value, content in zip(region.inputs, given, strict=True):
+        if isinstance(value.type, TensorType) and not (
+            isinstance(content, np.ndarray) and value.type.admits(content.shape)
+        ):
+            return None
+    return given
+
+
+def hoisted(outer: Cutter, position: int, region: Function, given: Sequence[Any] | None) -> Program | None:
     """A region of the node at `position` as a program, on the arguments `given` to it, else on zeros.
 
-    What it captures keeps its nature, and so do the operands of a call. What a loop carries is an input.
+    What it captures keeps its nature, and so do the operands that it is handed. What a loop carries is an input.
     """
-    node, program = outer.nodes[position], outer.program
-    can_hold = program._format.can_hold
+    node, program, format = outer.nodes[position], outer.program, outer.format
     # Not the flags and tokens that only the holder takes.
-    outputs = (v for v in region.outputs if program.format == "onnx" or can_hold(v, zeros(v.type), constant=False))
+    outputs = (
+        v for v in region.outputs if not format.declares_types or format.can_hold(v, zeros(v.type), constant=False)
+    )
     region = _without_spare_plumbing(replace(region, outputs=tuple(dict.fromkeys(outputs))))
     used = {value.name for value in replace(region, inputs=()).captures}
     contents = [zeros(value.type) for value in region.inputs] if given is None else given
-    operands = [*node.inputs, *[ABSENT] * len(contents)] if roles.is_call(node) else [None] * len(contents)
+    operands: Sequence[Value | None] = [None] * len(contents)
+    if roles.is_call(node):
+        operands = [*node.inputs, *[ABSENT] * len(contents)]
+    elif format.regions_take_operands:
+        operands = node.inputs[len(node.inputs) - len(contents) :]
+        carried = len(node.outputs) if roles.is_loop(node) else 0
+        operands = [None if index < carried else operand for index, operand in enumerate(operands)]
     inputs, constants, mapping, barred = {}, {}, {}, set[str]()
     for value, content, operand in zip(region.inputs, contents, operands, strict=False):
         if operand is ABSENT or value.name not in used:
             mapping[value.name] = ABSENT
             continue
-        if operand and program.format == "onnx":  # A function takes whatever types its caller has.
+        if operand and not format.declares_types:  # A function takes whatever types its caller has.
             value = mapping[value.name] = Value(value.name, operand.type)
-        is_constant = operand is not None and not outer._varies(operand, position)
+        is_constant = operand is not None and not outer.varies(operand, position)
         is_shapeless = given is None and isinstance(value.type, UnrankedType)
-        if is_shapeless or not (can_hold(value, content, constant=is_constant) or isinstance(value.type, ScalarType)):
+        can_feed = format.can_hold(value, content, constant=is_constant) or isinstance(value.type, ScalarType)
+        if is_shapeless or not can_feed:
             barred.add(value.name)
         elif is_constant:
             constants[value.name] = content
@@ -48,11 +70,12 @@ def hoisted(outer: IrCutter, position: int, region: Function, given: Sequence[An
     if barred:
         region, fed = _without_readers(region, barred, program)
         inputs.update((value, zeros(value.type)) for value in fed)
-    before = _captured(outer, position, region)
-    inputs.update(zip(before.entry.inputs, before._args or (), strict=True))
-    body = substituted(region, mapping | {value.name: value for value in (*inputs, *before.entry.captures)})
-    entry = replace(program.entry, inputs=tuple(inputs), nodes=before.nodes[:-1] + body.nodes, outputs=body.outputs)
-    return _with_entry(replace(before, _args=tuple(inputs.values())), entry, constants)
+    before = outer.providing(position, region.captures)
+    inputs.update(zip(before.entry.inputs, arguments_of(before), strict=True))
+    captured = [value for value in before.entry.outputs if value.name in before.constants]
+    body = substituted(region, mapping | {value.name: value for value in (*inputs, *captured)})
+    entry = replace(program.entry, inputs=tuple(inputs), nodes=before.nodes + body.nodes, outputs=body.outputs)
+    return _with_entry(derive(before, args=inputs.values()), entry, constants)
 
 
 def _without_readers(region: Function, barred: set[str], program: Program) -> tuple[Function, list[Value]]:
@@ -64,25 +87,12 @@ def _without_readers(region: Function, barred: set[str], program: Program) -> tu
             continue
         for value in node.outputs:
             is_ranked = not isinstance(value.type, UnrankedType)
-            if is_ranked and program._format.can_hold(value, zeros(value.type), constant=False):
+            if is_ranked and format_of(program).can_hold(value, zeros(value.type), constant=False):
                 fed.append(value)
             else:
                 barred.add(value.name)
     outputs = tuple(value for value in region.outputs if value.name not in barred)
     return replace(region, nodes=tuple(nodes), outputs=outputs), fed
-
-
-def _captured(outer: IrCutter, position: int, region: Function) -> Program:
-    """The cut of the outer function that provides what the region captures. Its last node only reads those values."""
-    program = outer.program
-    contents = dict(zip(outer.nodes[position].reads, outer.reads[position], strict=True))
-    captures = tuple(value for value in region.captures if value in contents)
-    reader, count = Node("", "", captures), position if captures else 0
-    entry = replace(program.entry, nodes=(*outer.nodes[:count], reader, reader))  # Two, so that no cut is the whole.
-    reads = [*outer.reads[:count], [contents[value] for value in captures]]
-    cutter = IrCutter(replace(program, entry=entry), reads, [*outer.results[:count], ()])
-    cutter._varying, cutter._unknown = outer._varying, outer._unknown
-    return cutter.apply(cutter.closed(Cut(frozenset({count}))), ())
 
 
 def inlined(program: Program, positions: Collection[int]) -> Program:
@@ -112,7 +122,7 @@ def inlined(program: Program, positions: Collection[int]) -> Program:
             nodes.append(replace(_rewired(node, inner), name=node.name + suffix, outputs=copies))
             inner.update(zip((value.name for value in node.outputs), copies, strict=True))
         results = [inner.get(value.name, value) for value in callee.outputs]
-        if program.format == "hlo" and [value.name for value in call.outputs] != [call.name]:  # The ROOT's parts.
+        if format_of(program).spreads_result and [value.name for value in call.outputs] != [call.name]:
             outputs = [value for value in outputs if value not in call.outputs] + results
         else:
             mapping.update(zip((value.name for value in call.outputs), results, strict=False))
@@ -125,7 +135,8 @@ def without_nodes(
 ) -> Program | None:
     """Take nodes out of a region, and leave its signature. Their users get a constant, from `contents` if it is there.
 
-    With `bypass` they get the nearest ancestor of the same type instead, where there is one.
+    With `bypass` they get the nearest ancestor of the same type instead, where there is one. None if that gives
+    no valid program.
     """
     lost = {value.name: value for position in gone for value in body.nodes[position].outputs}
     mapping = {name: near for name, value in lost.items() if bypass and (near := _nearest(body, value, lost))}
@@ -137,10 +148,12 @@ def without_nodes(
             if value.name not in contents and isinstance(value.type, UnrankedType):
                 return None
             constants[value.name] = content = contents[value.name] if value.name in contents else zeros(value.type)
-            if not program._format.can_hold(value, content, constant=True):
+            if not format_of(program).can_hold(value, content, constant=True):
                 return None
     entry = rebuilt(program.entry, lambda function: edited if function is body else function)
-    return _with_entry(program, _without_spare_plumbing(entry), constants)
+    return format_of(program).with_valid_regions(
+        _with_entry(program, _without_spare_plumbing(entry), constants), program
+    )
 
 
 def rebuilt(function: Function, edit: Callable[[Function], Function]) -> Function:
@@ -180,7 +193,7 @@ def _with_regions(node: Node, regions: Any) -> Node:
 
 def _with_entry(program: Program, entry: Function, constants: Mapping[str, Any]) -> Program:
     contents = {v.name: (constants if v.name in constants else program.constants)[v.name] for v in entry.captures}
-    return replace(program, entry=entry, constants=contents, _native={})
+    return derive(program, entry=entry, constants=contents)
 
 
 def _nearest(body: Function, value: Value, lost: Collection[str]) -> Value | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -135,6 +135,14 @@ class Format(ABC):
         Raises `IrrunError` where that is no valid program, or its values do not fit.
         """
         raise IrrunError(f"irrun cannot change the dtypes of a {self.name} program.")
+
+    def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
+        """The node with `size` applied to each size that its attributes hold. The same object if none changes."""
+        return node
+
+    def with_valid_regions(self, edited: Program, before: Program) -> Program | None:
+        """An edit of the regions of `before`, made to follow the format's rules for regions. None if it cannot."""
+        return edited
 
     # The source.
 

@@ -1,6 +1,7 @@
 """The backend's answers so far: lines of JSON, only ever appended. docs/stored-formats.md describes them.
 
 A search is a function of those answers, so it resumes by starting over and reading them instead of asking.
+An answer holds only for the set-up that gave it: the backend's installation, and the irrun that judged the results.
 """
 
 from __future__ import annotations
@@ -11,41 +12,53 @@ import json
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._graph.program import Program
+from .._compilers.plan import installation_of
+from .._compilers.session import Session
+from .._graph.program import Program, format_of
 from .._graph.types import dtype_named
+from .._judge.assess import RULE
+from .._judge.failure import Failure, Raised
+from .._judge.outcome import UNKNOWN, Outcome, failure_of, note_of, right_in, wrong_in
 from .._judge.reference import Reference, Wrong
 from .._judge.tolerance import Difference
-from .._runner.outcome import UNKNOWN, Outcome
 from .._runner.payload import compilable
-from .._runner.session import Session
+from .._support import version
 from .._support.errors import IrrunError
 from .._support.records import Records
 
 VERSION = 1
 _FORMAT = "irrun-search"
-_OTHER = {
-    "program": "another program, or other inputs",
-    "setup": "another backend, other options or other installed releases",
-    "runs": "another setting of runtime_errors",
-}
-_TEXTS = {"stage": "stage", "message": "message", "fingerprint": "fingerprint", "log": "log", "note": "_note"}
+_UNJUDGED = ("convert", "compile", "load", "run", "crash", "timeout")  # Stages that are the backend's own word.
 _NUMBERS = ("excess", "rtol", "atol")
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Watched(Outcome):
+    """That of a run that returned every value, with the names of the first nodes whose values were wrong."""
+
+    first_wrong: tuple[str, ...] = ()
+
+
 class Checkpoint:
-    def __init__(self, path: Path, session: Session, program: Program, runs: bool) -> None:
+    """The file at `path`, for a search of `program`. Raises if it is known to belong to another search."""
+
+    def __init__(self, path: Path, session: Session, program: Program) -> None:
         self._path, self._session, self._lock = path, session, threading.Lock()
-        self._records: dict[tuple[str, str], deque[dict[str, Any]]] = defaultdict(deque)
-        search = {"program": self._digest(program), "setup": session.installation(program.format), "runs": runs}
-        header = {"format": _FORMAT, "version": VERSION, **search}
+        self._installation, self._irrun = installation_of(session), f"irrun {version.__version__} rule {RULE}"
+        self._setup = f"{self._installation} {self._irrun}"
+        ours = {"program": self._digest(program), "setup": self._setup, "runs": session.runs}
+        header = {"format": _FORMAT, "version": VERSION, **ours}
         self._file = Records(path, header, "checkpoint", "Name another file with checkpoint=.")
-        self._check(self._file.header, search)
-        for record in self._file.found:
+        if refusal := self._refusal(self._file.header, ours, program):
+            raise IrrunError(f"{path} is {refusal}. Remove it, or name another file with checkpoint=.")
+        self._records: dict[tuple[str, str], deque[dict[str, Any]]] = defaultdict(deque)
+        for record in filter(self._still_holds, self._file.found):
             self._records[str(record.get("candidate")), str(record.get("kind"))].append(record)
 
     def answer(self, program: Program, kind: str, ask: Callable[[], Outcome]) -> tuple[Outcome, bool]:
@@ -57,27 +70,45 @@ class Checkpoint:
             except (LookupError, TypeError, ValueError, AttributeError):
                 continue  # A damaged line costs only its call.
         outcome = ask()
-        self._file.add({"candidate": digest, "kind": kind, **_record(outcome)})
+        setup = {} if self._file.header.get("setup") == self._setup else {"setup": self._setup}
+        self._file.add({"candidate": digest, "kind": kind, **_record(outcome), **setup})
         return outcome, False
 
     def _next(self, digest: str, kind: str) -> dict[str, Any] | None:
         with self._lock:
             return records.popleft() if (records := self._records.get((digest, kind))) else None
 
-    def _check(self, header: Mapping[str, Any], search: Mapping[str, Any]) -> None:
-        advice = "Remove it, or name another file with checkpoint=."
+    def _refusal(self, header: Mapping[str, Any], ours: Mapping[str, Any], program: Program) -> str:
+        """What the file is, if it is not this search's.
+
+        Another irrun may give the same backend, or the same module, another digest. Its file is then taken, since
+        each answer is checked on its own before it is used.
+        """
         if header.get("format") != _FORMAT:
-            raise IrrunError(f"{self._path} is not the checkpoint of a search. {advice}")
-        if (version := header.get("version")) != VERSION:
-            raise IrrunError(f"{self._path} is a checkpoint of version {version}; this irrun reads {VERSION}. {advice}")
-        for key, other in _OTHER.items():
-            if header.get(key) != search[key]:
-                raise IrrunError(f"{self._path} is the checkpoint of a search with {other}. {advice}")
+            return "not the checkpoint of a search"
+        if header.get("version") != VERSION:
+            return f"a checkpoint of version {header.get('version')}; this irrun reads {VERSION}"
+        installation, _, irrun = str(header.get("setup")).partition(" ")
+        is_comparable = irrun == self._irrun
+        if header.get("program") != ours["program"] and (is_comparable or not format_of(program).is_module):
+            return "the checkpoint of a search with another program, or other inputs"
+        if installation != self._installation and is_comparable:
+            return "the checkpoint of a search with another backend, other options or other installed releases"
+        if header.get("runs") != ours["runs"]:
+            return "the checkpoint of a search with another setting of runtime_errors"
+        return ""
+
+    def _still_holds(self, record: Mapping[str, Any]) -> bool:
+        """Of another irrun's answers, only those hold that it had no hand in: it neither judged nor wrote a script."""
+        installation, _, irrun = str(record.get("setup", self._file.header.get("setup"))).partition(" ")
+        if installation != self._installation:
+            return False
+        is_unjudged = record.get("stage") in _UNJUDGED or (record.get("stage") == "ok" and not self._session.runs)
+        return irrun == self._irrun or (is_unjudged and record.get("kind") != "reproducer")
 
     def _digest(self, program: Program) -> str:
-        """Of what a worker would be sent, less addresses and source lines, which differ from one kernel to the next."""
-        with self._session._lock:
-            request, _ = self._session._packer.pack(compilable(program))
+        """A digest of what a worker is sent, less addresses and source lines, which differ between processes."""
+        request, _ = self._session.runner.packer.pack(compilable(program))
         storages: dict[int, int] = {}
 
         def lasting(entry: dict[str, Any]) -> dict[str, Any]:
@@ -90,38 +121,50 @@ class Checkpoint:
         return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 
     def _outcome(self, record: Mapping[str, Any], program: Program) -> Outcome:
-        texts: dict[str, Any] = {field: record[key] + "" for key, field in _TEXTS.items()}
-        wrong: tuple[Wrong, ...] = ()
-        if record["wrong"]:
-            with self._session._lock:
-                reference = self._session.reference(program)
-            wrong = tuple(_wrong(each, reference) for each in record["wrong"])
-        cause = record["cause"] and {
-            "types": [record["cause"]["type"] + ""],
-            "message": record["cause"]["message"] + "",
+        stage, clues = _text(record["stage"]), tuple(map(_text, record["clues"]))
+        fields: dict[str, Any] = {
+            "message": _text(record["message"]),
+            "log": _text(record["log"]),
+            "versions": dict(record["versions"]),
+            "inputs_generated": program.inputs_generated,
+            "_note": _text(record["note"]),
         }
-        return Outcome(
-            **texts,
-            versions=dict(record["versions"]),
-            inputs_generated=program.inputs_generated,
-            _wrong=wrong,
-            _cause=cause,
-            _status=record["status"] and int(record["status"]),
-            _right=frozenset(map(str, record.get("right", ()))),
-            _clues=tuple(map(str, record["clues"])),
+        if stage in ("ok", UNKNOWN) and record["kind"] == "watch":
+            return Watched(stage, first_wrong=clues, **fields)
+        if stage in ("ok", UNKNOWN):
+            return Outcome(stage, _right=frozenset(map(_text, record.get("right", ()))), **fields)
+        reference = self._session.reference(program) if record["wrong"] else None
+        cause = record["cause"]
+        failure = Failure.read(
+            _text(record["fingerprint"]),
+            wrong=tuple(_wrong(each, reference) for each in record["wrong"]) if reference else (),
+            cause=cause and Raised((_text(cause["type"]),), _text(cause["message"])),
+            status=record["status"] and int(record["status"]),
+            clues=clues,
         )
+        return Outcome(stage, _failure=failure, **fields)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value
 
 
 def _record(outcome: Outcome) -> dict[str, Any]:
-    cause = outcome._cause
+    failure = failure_of(outcome) or Failure(outcome.stage)
     return {
-        **{key: getattr(outcome, field) for key, field in _TEXTS.items()},
+        "stage": outcome.stage,
+        "message": outcome.message,
+        "fingerprint": outcome.fingerprint,
+        "log": outcome.log,
+        "note": note_of(outcome),
         "versions": dict(outcome.versions),
-        "cause": cause and {"type": cause["types"][0], "message": cause["message"]},
-        "status": outcome._status,
-        "clues": outcome._clues,
-        "wrong": list(map(_wrong_record, outcome._wrong)),
-        **({"right": sorted(outcome._right)} if outcome.stage == UNKNOWN else {}),
+        "cause": failure.cause and {"type": failure.cause.types[0], "message": failure.cause.message},
+        "status": failure.status,
+        "clues": outcome.first_wrong if isinstance(outcome, Watched) else failure.clues,
+        "wrong": list(map(_wrong_record, wrong_in(outcome))),
+        **({"right": sorted(right_in(outcome))} if outcome.stage == UNKNOWN else {}),
     }
 
 
@@ -146,7 +189,7 @@ def _wrong(record: Mapping[str, Any], reference: Reference) -> Wrong:
     else:
         actual = np.frombuffer(base64.b64decode(stored["data"]), dtype_named(stored["dtype"]))
     tensors = reference.result(position)[1], actual.reshape(stored["shape"])
-    facts: dict[str, Any] = {key: float(record[key]) for key in _NUMBERS} | {"detail": record.get("detail", "") + ""}
+    facts: dict[str, Any] = {key: float(record[key]) for key in _NUMBERS} | {"detail": _text(record.get("detail", ""))}
     found = Difference(record["kind"], *tensors, int(record["bad"]), tuple(record["index"]), **facts)
     str(found)  # Raises if the index is not in the tensors.
     return reference.fault(position, found)

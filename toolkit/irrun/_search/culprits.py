@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .._compilers import gradients
-from .._compilers.backend import Backend
+from .._compilers.backend import Backend, untried_gradients
+from .._compilers.session import Session
 from .._engine.executors import reference_name
-from .._formats.inputs import arguments_of
 from .._graph.checks import observable
-from .._graph.program import Program
+from .._graph.model import Value
+from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
+from .._graph.room import zeros
+from .._judge.failure import Failure
+from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
 from .._runner.diagnostics import is_malformed
-from .._runner.outcome import FAILED_CHECK, UNKNOWN, Outcome
-from .._runner.remote import RemoteSession
-from .._runner.session import Session
+from .._support.cancel import Cancelled, Token
 from .._support.errors import IrrunError
 from .._support.text import count
-from . import remainders
-from .caveats import caveat, relation, undecided
+from . import caveats, remainders
 from .checkpoint import Checkpoint
-from .confirm import confirm
 from .culprit import Culprit
-from .functions import each_alone, entry_alone
+from .guesses import is_named
 from .passes import minimize
 from .places import look_alikes, nodes_of
+from .problem import Flaky, Problem
 from .progress import Attempt, Printer, Progress
-from .proof import MOST_FLAKY, prove
-from .scope import Scope, scope_of
-from .search import Flaky, Search
-from .trials import Candidate, Stopped, Trials, hangs_on_values
-from .weights import failing_alone
+from .proof import MOST_FLAKY, WHEN_IN_DOUBT, prove
+from .reduction import Reduction
+from .scope import Candidate, Scope
+from .trials import Trials
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
@@ -65,22 +64,21 @@ class Culprits(Iterator[Culprit]):
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
         self._name = backend.name
-        self._budget, self._listener, self._max_granularity, self._runs = budget, listener, max_granularity, runs
-        self._session = (
-            Session(backend, program, self._poll, runs=runs)
-            if executor is None
-            else RemoteSession(backend, program, self._poll, executor, runs=runs)
-        )
-        self._trials = Trials(self._session, workers, self._tell, lambda: self._elapsed)
+        self._budget, self._listener, self._workers, self._max_granularity = budget, listener, workers, max_granularity
+        self._token = Token(self._check_in)
+        self._session = Session(backend, program, self._token, runs=runs, executor=executor)
+        self._trials = Trials(self._session, self._tell, lambda: self._elapsed)
         self._checkpoint = checkpoint
-        self._found: list[Culprit] = []
-        self._echoes: list[Culprit] = []  # Other ops that fail for a constant, as one of those found does.
-        self._weights: set[str] = set()  # The fingerprints of such failures.
-        self._doubts: list[str] = []
-        self._search: Search | None = None
-        self._stop = threading.Event()
         self._first = first  # That of the whole program, which the caller may have compiled already.
+        self._whole: Problem | None = None  # The whole program's, whose answers all others share.
+        self._current: Problem | None = None  # The one that is being minimized.
+        self._is_proved = False  # Whether that has been done, and only its reproducer is left to try.
+        self._found: list[Reduction] = []
+        self._weight_failures: set[Failure] = set()  # Those that a constant causes with no op at all.
+        self._weight_readers: list[Reduction] = []  # Further ops that fail so, which are no culprits of their own.
+        self._doubts: list[str] = []
         self._rest_passes = True
+        self._is_told_to_stop = False
         self._spent = 0.0
         self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
         self._culprits = self._all()
@@ -90,9 +88,9 @@ class Culprits(Iterator[Culprit]):
     @property
     def other_failures(self) -> list[Outcome]:
         """Failures that some cut of the program met on the way, and that belong to no culprit yielded so far."""
-        ours = {outcome.fingerprint for outcome in (*self.flaky, *(each.outcome for each in self._found))}
-        met = {outcome.fingerprint: outcome for outcome in self._trials.known.values() if outcome is not None}
-        return [outcome for fingerprint, outcome in met.items() if outcome._failed and fingerprint not in ours]
+        ours = {*map(failure_of, self.flaky), *(each.failure for each in self._found)}
+        met = self._whole.failures if self._whole else {}
+        return [outcome for failure, outcome in met.items() if failure not in ours]
 
     @property
     def history(self) -> list[Attempt]:
@@ -102,12 +100,12 @@ class Culprits(Iterator[Culprit]):
     @property
     def best(self) -> Program | None:
         """The smallest program so far of the failure that is being minimized, if one is. From any thread."""
-        search = self._search
-        return None if search is None else search.program
+        problem = self._current
+        return None if problem is None else problem.program
 
     def stop(self) -> None:
         """From any thread: have the search yield its best result so far, and end."""
-        self._stop.set()
+        self._is_told_to_stop = True
 
     def close(self) -> None:
         """End the search, and the workers that it kept warm."""
@@ -126,7 +124,7 @@ class Culprits(Iterator[Culprit]):
         self._resumed = time.monotonic()
         try:
             with self._session:
-                culprit = next(self._culprits)
+                culprit = Culprit(next(self._culprits))
             self._has_culprit = True
             return culprit
         finally:
@@ -135,198 +133,216 @@ class Culprits(Iterator[Culprit]):
     def __repr__(self) -> str:
         return f"<Culprits: {self.summary}>"
 
-    @cached_property
-    def _root(self) -> Scope:
-        return scope_of(replace(self.program, _args=arguments_of(self.program)))
-
-    @property
-    def _unknown(self) -> Outcome | None:
-        """The outcome of the whole program, if nothing failed there but not everything could be judged."""
-        return self._first if self._runs and self._first is not None and self._first.stage == UNKNOWN else None
-
     @property
     def _elapsed(self) -> float:
         return self._spent + (0 if self._resumed is None else time.monotonic() - self._resumed)
 
-    def _poll(self) -> None:
-        if self._trials.abandoned:
-            raise Stopped("abandoned")
+    def _check_in(self) -> None:
+        """End the search if it is told to or its budget is spent, and keep its clock going."""
         if self._resumed is None:  # A culprit is being asked for its places.
             return
-        if self._stop.is_set():
-            raise Stopped("Stopped")
-        if self._budget is not None and self._elapsed > max(
-            self._budget, _FIRST_RUN_SECONDS * (not self._trials.count)
-        ):
-            raise Stopped(f"The budget of {self._budget:g} s ran out")
+        if self._is_told_to_stop:
+            raise Cancelled("Stopped", self._token)
+        if self._budget is not None:
+            limit = self._budget if self._trials.count else max(self._budget, _FIRST_RUN_SECONDS)
+            if self._elapsed > limit:
+                raise Cancelled(f"The budget of {self._budget:g} s ran out", self._token)
         if isinstance(self._listener, Printer):
             self._listener.tick(self._progress())
 
     def _tell(self, text: str | None = None, *, final: bool = False) -> None:
         if text is not None:
             self.summary = text
-        elif self._search is not None:
-            self._trials.mark_kept(self._search.best)
-            outcome, ops = self._search.outcome, count(len(self._search.kept), "op")
-            self.summary = f"{self._name} fails at stage {outcome.stage}; down to {ops}"
+        elif (problem := self._current) is not None:
+            if (outcome := problem.answer(problem.best)) is not None:
+                self._trials.mark_kept(outcome)
+            ops = count(len(problem.kept), "op")
+            self.summary = f"{self._name} fails at stage {problem.outcome.stage}; down to {ops}"
         if self._listener is not None and self._resumed is not None:
             self._listener(self._progress(final))
 
     def _progress(self, final: bool = False) -> Progress:
         return Progress(self.summary, self._trials.count, self._elapsed, final, self._trials.repeated)
 
-    def _all(self) -> Generator[Culprit, None, None]:
+    def _all(self) -> Generator[Reduction, None, None]:
+        """Each distinct culprit; and if the search is cut short, the best so far."""
         try:
             yield from self._distinct()
-        except (Stopped, KeyboardInterrupt) as reason:
+        except (Cancelled, KeyboardInterrupt) as reason:
+            if isinstance(reason, Cancelled) and reason.token is not self._token:
+                raise  # The job that this search is a part of has been cancelled.
             self._session.kill()
-            why, search = str(reason) or "Interrupted", self._search
-            if search is None:
-                self._tell(
-                    f"{why} " + ("before the rest was searched." if self._found else "before any failure was seen."),
-                    final=True,
-                )
+            why = str(reason) or "Interrupted"
+            if self._current is None:
+                when = "before the rest was searched" if self._found else "before any failure was seen"
+                self._tell(f"{why} {when}.", final=True)
                 if isinstance(reason, KeyboardInterrupt) and not self._found:
                     raise
                 return
-            culprit = self._culprit(search, f"{why} before the search ended.")
-            self._tell(f"{why}; the best so far is {culprit._title()}.", final=True)
-            yield culprit
+            best = self._unfinished(self._current, f"{why} before the search ended.")
+            self._tell(f"{why}; the best so far is {best.title}.", final=True)
+            yield best
         except IrrunError as error:
-            if self._search is not None:  # Whatever went wrong, the work so far is not lost.
-                yield self._culprit(self._search, f"The search could not go on: {error}")
+            if self._current is not None:  # Whatever went wrong, the work so far is not lost.
+                yield self._unfinished(self._current, f"The search could not go on: {error}")
             raise
         else:
             self._tell(self._conclusion(), final=True)
 
-    def _distinct(self) -> Iterator[Culprit]:
+    def _distinct(self) -> Iterator[Reduction]:
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
-        _ = self._session.python
+        _ = self._session.runner.python
+        program = with_fixed_arguments(self.program)
         if self._checkpoint is not None:
-            self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, self._root.program, self._runs)
+            self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, program)
         self._budget, self._resumed = budget, time.monotonic()
-        self._tell(f"Trying the whole program, {count(len(self.program.nodes), 'op')}, on {self._name}")
-        whole = self._trials.whole = Candidate(self._root, self._root.whole)
-        if self._first is not None:
-            self._trials.accept(whole, self._first)
-        elif self._given is not self.program:
-            self._trials.known[whole] = self._trials.run(
-                replace(self._given, _args=self._root.program._args), must=True
-            )
-        first = self._first = self._trials.outcome(whole)
-        assert first is not None
-        may_be_elsewhere = self._is_wanted(first) and not hangs_on_values(first)
-        if may_be_elsewhere and (entry := entry_alone(self._root.program)):
-            yield from self._in_each_function(whole, entry, first)
+        self._tell(f"Trying the whole program, {count(len(program.nodes), 'op')}, on {self._name}")
+        whole = self._whole = Problem(
+            program,
+            lambda candidate: self._check_whole(program) if candidate is program else self._trials.check(candidate),
+            repeat=partial(self._trials.check, kind="repeat"),
+            workers=self._workers,
+            max_granularity=self._max_granularity,
+            watched=self._session.watched,
+            on_kept=self._tell,
+        )
+        self._first = whole.outcome
+        may_be_elsewhere = self._is_wanted(whole.outcome) and not whole.failure.hangs_on_values
+        if may_be_elsewhere and (entry := format_of(program).entry_alone(program)):
+            yield from self._in_each_function(whole, entry)
         else:
-            yield from self._within(whole)
+            yield from self._within(whole, whole.start)
 
-    def _in_each_function(self, whole: Candidate, entry: Program, first: Outcome) -> Iterator[Culprit]:
-        """Search those that fail alone as the whole file does."""
-        for function in each_alone(whole.scope.program, entry):
-            outcome = self._trials.outcome(function)
-            if outcome is not None and outcome.fingerprint == first.fingerprint:
-                yield from self._within(function)
+    def _check_whole(self, program: Program) -> Outcome:
+        """The outcome of the user's program, own checks and all. One that the caller had counts as an attempt too."""
+        if (first := self._first) is not None:
+            return self._trials.call(program, "candidate", lambda: first)
+        if self._given is self.program:
+            return self._trials.check(program)
+        return self._trials.check(derive(self._given, args=arguments_of(program)), is_valid=False)
+
+    def _in_each_function(self, whole: Problem, entry: Program) -> Iterator[Reduction]:
+        """Search the functions that fail alone as the whole file does. Its entry need not call the one at fault."""
+        for function in _each_alone(whole.program, entry):
+            outcome = whole.answer(function)
+            if whole.failure.same_as(failure_of(outcome)):
+                yield from self._within(whole, function)
             else:
                 self._rest_passes &= outcome is not None and outcome.ok
         if self._found or self.flaky:
             return
-        if (again := self._trials.repeat(whole)) is None or again.fingerprint != first.fingerprint:
-            self._report_flaky(first)
+        if not whole.failure.same_as(failure_of(whole.repeat(whole.start))):
+            self._report_flaky(whole.outcome)
             return
         self._doubts.append(
-            f"The whole file fails at stage {first.stage}, but its entry does not fail so alone, nor does any other "
-            f"function that could be tried. {first._headline()}"
+            f"The whole file fails at stage {whole.outcome.stage}, but its entry does not fail so alone, nor does any "
+            f"other function that could be tried. {first_line(whole.outcome)}"
         )
 
-    def _within(self, start: Candidate) -> Iterator[Culprit]:
+    def _within(self, whole: Problem, start: Candidate) -> Iterator[Reduction]:
+        """Find a culprit in a pool of ops, take it out, and go on with what remains."""
         pools = [start]
         while pools and len(self.flaky) < MOST_FLAKY:
             pool = pools.pop(0)
-            known = (each._likely_places() for each in (*self._found, *self._echoes))
+            known = (each.places.likely() for each in (*self._found, *self._weight_readers))
             if places := next((each for each in known if remainders.holds(pool, each)), None):
                 pools[:0] = remainders.without(pool, places)
                 continue
-            outcome = self._trials.outcome(pool)
+            outcome = whole.answer(pool)
             if outcome is None or outcome.stage == UNKNOWN or self._is_of_our_making(outcome):
-                self._rest_passes &= not self._trials.shows_anything(pool)
+                self._rest_passes &= not whole.shows_anything(pool)
                 continue
             if not self._is_wanted(outcome):
                 continue
-            search = self._search = Search(self._trials, pool, outcome, self._max_granularity)
+            problem = whole.restarted(pool)
+            self._current, self._is_proved = problem, False
             self._tell()
             try:
-                culprit, is_new = self._settle(search)
+                found, is_new = self._settle(problem)
             except Flaky:
-                self._search = None
+                self._current = None
                 self._report_flaky(outcome)
-                self._trials.known[pool] = self._trials.repeat(pool)  # It may have hidden a failure that does repeat.
+                whole.reconsider(pool)  # It may have hidden a failure that does repeat.
                 pools.insert(0, pool)
                 continue
-            self._search = None
+            self._current = None
             if is_new:
-                self._tell(f"Found {culprit._title()}. {caveat(search)}".strip(), final=True)
-                yield culprit
-            if not search.kept:  # The backend fails without any op, so no more can be learnt from it.
+                self._tell(f"Found {found.title}. {caveats.invalidity(problem, self._name)}".strip(), final=True)
+                yield found
+            if not problem.kept:  # The backend fails without any op, so no more can be learnt from it.
                 self._rest_passes = False
                 return
             self._tell("Looking for other failures in the rest of the program")
-            places = culprit._likely_places()
+            places = found.places.likely()
             rest = remainders.without(pool, places)
             self._rest_passes &= not remainders.leaves_out(pool, rest, places)
-            pools[:0] = remainders.first_layers(rest, places) + rest + remainders.overlapping(pool, places) * is_new
+            overlapping = remainders.overlapping(pool, places) if is_new else []
+            pools[:0] = remainders.first_layers(rest, places) + rest + overlapping
 
     def _is_of_our_making(self, outcome: Outcome) -> bool:
-        """A cut of ops whose syntax irrun has to guess may be text that no compiler could read."""
-        assert self._first is not None
-        return is_malformed(outcome.message) and outcome.fingerprint != self._first.fingerprint
+        """Whether the compiler could not read a cut, as may happen where irrun has to guess an op's syntax."""
+        return is_malformed(outcome.message) and failure_of(outcome) != failure_of(self._first)
 
     def _is_wanted(self, outcome: Outcome) -> bool:
-        if not outcome._failed or outcome.fingerprint in (FAILED_CHECK, *(each.fingerprint for each in self.flaky)):
+        failure = failure_of(outcome)
+        if failure is None or failure.is_own_check or failure in map(failure_of, self.flaky):
             return False
-        return self._runs or outcome.stage not in ("load", "run", "mismatch")
+        return self._session.runs or failure.stage not in ("load", "run", "mismatch")
 
-    def _settle(self, search: Search) -> tuple[Culprit, bool]:
-        """Minimize and confirm. The culprit may turn out to be a known one, in a place that looked different."""
-        alike = [each for each in self._found if each.outcome.fingerprint == search.fingerprint]
-        hunches = [twin.cut for each in alike for twin in look_alikes(each._candidate, search.scope)]
-        minimize(search, [cut for cut in hunches if cut.keep <= search.cut.keep][:2])
-        if self._found and not search.kept and self.program.format != "aten":
-            return self._found[-1], False  # The cut's own signature fails: that is no part of the user's program.
-        for known in (each for each in alike if each._root is search.scope.root):
-            if Counter(node.op for node in known.nodes) == Counter(node.op for node in nodes_of(search.best)):
-                known._add_place(search.best)
+    def _settle(self, problem: Problem) -> tuple[Reduction, bool]:
+        """Minimize, prove and confirm. Gives the culprit, and whether it is new: it may be a known one after all."""
+        alike = [each for each in self._found if each.failure == problem.failure]
+        twins = (twin.cut for each in alike for twin in look_alikes(each.places.found, problem.scope))
+        hunches = [cut for cut in twins if cut.keep <= problem.cut.keep][:2]
+        minimize(problem, hunches, self._trials.first_wrong, self._session.compiler.shares_inputs)
+        if self._found and not problem.kept and not problem.scope.format.is_module:
+            return self._found[-1], False  # The cut's own signature fails: that is no part of the user's file.
+        ops = Counter(node.op for node in nodes_of(problem.best))
+        for known in alike:
+            if known.original is problem.scope.root.program and Counter(node.op for node in known.nodes) == ops:
+                known.places.add(problem.best)
                 return known, False
-        is_echo = search.fingerprint in self._weights
-        weight = failing_alone(search, is_expected=is_echo)
-        culprit = self._culprit(search)
-        if weight and is_echo:
-            self._echoes.append(culprit)
-            return culprit, False
-        prove(search)
-        search.is_proved = True
-        confirm(search, culprit)
+        is_expected = problem.failure in self._weight_failures
+        weight = _weight_that_fails_alone(problem, is_expected=is_expected)
+        found = Reduction(problem, self._session, is_finished=True)
+        if weight and is_expected:
+            self._weight_readers.append(found)
+            return found, False
+        prove(problem)
+        self._is_proved = True
+        self._confirm(problem, found)
         if weight:
-            self._weights.add(search.fingerprint)
-        culprit.note = " ".join(filter(None, (relation(search, weight, alike), undecided(search), culprit.note)))
-        if doubt := caveat(search):
+            self._weight_failures.add(problem.failure)
+        if doubt := caveats.invalidity(problem, self._name):
             self._doubts.append(doubt)
-            culprit.note = f"{doubt} {culprit.note}".strip()
-        self._charge(culprit)
-        self._found.append(culprit)
-        return culprit, True
+        relation = caveats.relation(problem, self._name, weight, alike[0].ops if alike else None)
+        found.note = " ".join(filter(None, (doubt, relation, caveats.undecided(problem), found.note)))
+        self._count_calls(found)
+        self._found.append(found)
+        return found, True
 
-    def _culprit(self, search: Search, unfinished: str = "") -> Culprit:
-        root, is_finished = search.scope.root, search.is_proved or not unfinished
-        culprit = Culprit(self._trials, root, search.best, search.outcome, minimal=is_finished, note=unfinished)
-        culprit.minimal &= not undecided(search)
-        self._charge(culprit)
-        return culprit
+    def _confirm(self, problem: Problem, found: Reduction) -> None:
+        """Run its reproducer in a process of its own. Raises `Flaky` if the failure does not repeat in one."""
+        reproducer = found.make_reproducer(self._session, self._trials.call)
+        reproducer.confirm(self._trials.call)
+        found.confirmed, found.note = reproducer.confirmed, reproducer.note
+        if found.confirmed:
+            return
+        if not reproducer.script.obstacle:
+            problem.insist(WHEN_IN_DOUBT)
+        in_fresh_process = partial(self._trials.check, kind="repeat", fresh=True)
+        if problem.matching(problem.repeat(problem.best, in_fresh_process)) is None:
+            raise Flaky
 
-    def _charge(self, culprit: Culprit) -> None:
+    def _unfinished(self, problem: Problem, note: str) -> Reduction:
+        best = Reduction(problem, self._session, is_finished=self._is_proved, note=note)
+        self._count_calls(best)
+        return best
+
+    def _count_calls(self, reduction: Reduction) -> None:
         """Give it the calls that earlier culprits do not account for."""
-        culprit.attempts = self._trials.count - sum(each.attempts for each in self._found)
-        culprit.repeats = self._trials.repeated - sum(each.repeats for each in self._found)
+        reduction.attempts = self._trials.count - sum(each.attempts for each in self._found)
+        reduction.repeats = self._trials.repeated - sum(each.repeats for each in self._found)
 
     def _report_flaky(self, outcome: Outcome) -> None:
         self.flaky.append(outcome)
@@ -346,17 +362,49 @@ class Culprits(Iterator[Culprit]):
             return f"Done: {culprits}; the rest of the program {rest}.{apart}"
         if self._doubts:
             return f"No op is blamed. {self._doubts[0]}"
-        if self._first is not None and self._first.fingerprint == FAILED_CHECK:
-            return f"A check of the program's own fails, and no op can be blamed for that. {self._first.message}"
-        if (unknown := self._unknown) is not None:
-            return f"It is not known whether anything is wrong, so there is no culprit. {unknown.message}"
-        inputs = " on generated inputs" if self.program.inputs_generated else ""
-        if not self._runs:
+        first, runs = self._first, self._session.runs
+        assert first is not None
+        if (failure := failure_of(first)) and failure.is_own_check:
+            return f"A check of the program's own fails, and no op can be blamed for that. {first.message}"
+        if not runs:
             return (
                 f"Nothing fails to convert or compile on {self._name}; with runtime_errors=False, no more is checked."
             )
-        if self._first is not None and self._session.backend._recipe.may_only_compile and not self._first._right:
-            return f"Nothing fails{inputs}, so there is no culprit. {self._first.message}"
-        reference, backend = reference_name(self.program), self._session.backend
-        untried = gradients.untried(self.program, backend._recipe, backend.options)
+        if first.stage == UNKNOWN:
+            return f"It is not known whether anything is wrong, so there is no culprit. {first.message}"
+        inputs = " on generated inputs" if self.program.inputs_generated else ""
+        if self._session.compiler.may_only_compile and not right_in(first):
+            return f"Nothing fails{inputs}, so there is no culprit. {first.message}"
+        reference, untried = reference_name(self.program), untried_gradients(self._session.backend, self.program)
         return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit.{untried}"
+
+
+def first_outcome(search: Culprits) -> Outcome | None:
+    """That of the whole program, once the search has got so far."""
+    return search._first
+
+
+def _each_alone(program: Program, entry: Program) -> Iterator[Candidate]:
+    """The entry, then each function that nothing calls. Those are only compiled, so zeros serve as their inputs."""
+    yield Scope(entry).everything
+    for other in format_of(program).uncalled(program):
+        with contextlib.suppress(IrrunError):  # Such as a type too large to make up values for.
+            args = [zeros(value.type) for value in other.entry.inputs]
+            yield Scope(replace(derive(other, args=args), inputs_generated=True), is_reached=False).everything
+
+
+def _weight_that_fails_alone(problem: Problem, *, is_expected: bool) -> Value | None:
+    """A constant of the one op left, on which the backend fails in the same way with no op at all.
+
+    That costs a call, so it is asked only where the message names the constant, or where it `is_expected`.
+    """
+    if len(problem.kept) != 1 or problem.failure.stage == "mismatch":
+        return None
+    (position,), program = problem.kept, problem.program
+    named = is_named(problem.outcome, program)
+    for operand, value in enumerate(problem.scope.nodes[position].reads):
+        if named(value) or (is_expected and value.name in program.constants):
+            alone = replace(problem.cut, keep=frozenset(), passed=((position, operand),))
+            if problem.ask(Candidate(problem.scope, alone)) is not None:
+                return value
+    return None

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._compilers.backend import resolve
+from .._compilers.registry import resolve
 from .._formats.load import load
-from .._runner.remote import width_of
+from .._runner.executors import width_of
 from .._support.errors import IrrunError
 from .culprits import Culprits
 from .progress import Printer

@@ -6,14 +6,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
 
-from .._formats.mlir.format import MlirFormat
 from .._graph import roles
-from .._graph.model import Node
-from .._graph.program import Program
-from .._runner.fingerprint import headline
-from .._runner.outcome import Outcome
+from .._graph.model import Node, Value
+from .._graph.program import Program, format_of
+from .._judge.outcome import Outcome, failure_of
+from .._runner.diagnostics import headline
 from .scope import Scope
-from .weights import is_named
 
 _POSITION = re.compile(r"""([^\s"'(\[]{0,300})"?:(\d{1,9}):\d+""")
 _QUOTED = re.compile(r"""["']([^"'\n]{1,300})["']""")
@@ -25,13 +23,12 @@ def suspects(scope: Scope, among: Collection[int], outcome: Outcome, program: Pr
     """Groups of positions, likeliest first. `program` is the candidate that `outcome` is about."""
     if outcome.stage == "mismatch":
         return []
-    is_ir = program.format != "aten"
 
     def nodes_at(position: int) -> Iterable[Node]:
         node = scope.nodes[position]
-        return roles.with_inner(node) if is_ir and roles.holds_code(node) else [node]
+        return roles.with_inner(node) if roles.holds_code(node) else [node]
 
-    tests = _in_ir(outcome, program) if is_ir else _in_pytorch(outcome, program)
+    tests = _in_module(outcome, program) if scope.format.is_module else _in_file(outcome, program)
     groups = ([position for position in sorted(among) if any(map(test, nodes_at(position)))] for test in tests)
     return [group for group in groups if group]
 
@@ -42,16 +39,23 @@ def quotes_shape(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
     shapes = {tuple(map(int, re.findall(r"\d+", each))) for each in lists}
 
     def is_quoted(position: int) -> bool:
-        contents = (*scope.reads._items[position], *scope.results._items[position])
+        contents = (*scope.stored_reads[position], *scope.stored_results[position])
         return any(getattr(content, "shape", None) in shapes for content in contents)
 
     return is_quoted
 
 
-def _in_pytorch(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
+def is_named(outcome: Outcome, program: Program) -> Callable[[Value], bool]:
+    """Whether a value is a constant that the message names."""
+    base_name = format_of(program).base_name
+    words = set(map(base_name, re.findall(r"[%'\"]([\w./:]+)", outcome.message[:2000])))
+    return lambda value: value.name in program.constants and base_name(value.name) in words
+
+
+def _in_module(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
     """Nodes that the message leads to, then those of a weight or an op that it names, then of a line it traces."""
-    message = outcome.message
-    quoted = {*outcome._clues, *re.findall(r"(?:While executing|translating node) %(\w+)", message)}
+    message, failure = outcome.message, failure_of(outcome)
+    quoted = {*(failure.clues if failure else ()), *re.findall(r"(?:While executing|translating node) %(\w+)", message)}
     text = f"{headline(message)} {' '.join(re.findall(r'target: (.*)', message))}"
     words = {word.removeprefix("node_") for word in re.findall(r"\w+", text)}
     lines = set(re.findall(r'File "(.+)", line (\d+)', message))
@@ -68,16 +72,16 @@ def _in_pytorch(outcome: Outcome, program: Program) -> Iterator[Callable[[Node],
     yield lambda node: (node.origin.file, str(node.origin.line)) in lines
 
 
-def _in_ir(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
+def _in_file(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bool]]:
     """Nodes at the place that the error gives, then those that it names, then those of an op that it names."""
     message = outcome.message[:_MOST_CHARACTERS]
     text = " ".join(
         [headline(message), *re.findall(r".*\berror\b.*", f"{message}\n{outcome.log[:_MOST_CHARACTERS]}")[:2]]
     )
     places = {(PurePath(file).name, int(line)) for file, line in _POSITION.findall(text)}
-    if places and program.format != "onnx":
+    if places and not format_of(program).is_binary:
         # A location that the text itself carries is a line of the user's source; any other is a line of that text.
-        written = program._format.for_compiler(program).decode(errors="replace")
+        written = format_of(program).for_compiler(program).decode(errors="replace")
         lines = written.split("\n")
         carried = {place for place in places if re.search(rf'{re.escape(place[0])}":{place[1]}:', written)}
         named = [lines[line - 1][:1000] for _, line in places - carried if 0 < line <= len(lines)]
@@ -101,10 +105,10 @@ def _is_at(node: Node, line: str) -> bool:
 
 
 def _names(node: Node, program: Program) -> Iterator[str]:
-    """Its own, its results' and that in its `loc`."""
+    """What a message may call a node: by its own name, its results', or that in its location."""
     yield from (node.name, _plain(node.name), f"%{_plain(node.name)}", *(value.name for value in node.outputs))
-    if isinstance(program._format, MlirFormat) and node._native:
-        yield program._format.module.locations.resolve(node._native.location).name
+    if name := format_of(program).location_name(node):
+        yield name
 
 
 def _plain(name: str) -> str:

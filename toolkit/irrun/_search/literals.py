@@ -1,9 +1,10 @@
-"""Tensors and text as Python source. Torch's tensors keep their strides and shared storage."""
+"""Tensors and text as Python source, for torch or for NumPy. Torch's tensors keep their strides and shared storage."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,15 @@ from .._graph.types import is_inexact
 WIDTH = 116
 _PERIOD = 7  # That of the counting which a search puts in place of inputs.
 
-LOADER = """\
-def load(file, key, dtype):
-    with numpy.load(pathlib.Path(__file__).parent / file) as archive:
-        return torch.from_numpy(archive[key].reshape(-1).view("uint8")).view(dtype).clone()"""
+
+@dataclass(frozen=True)
+class Library:
+    """How a script writes its tensors."""
+
+    literal: Callable[[np.ndarray], str]  # An expression that holds the values.
+    loaded: Callable[[str, str, np.ndarray], str]  # One that reads a file's member, given a tensor like it.
+    converted: Callable[[str, np.dtype], str]  # One for what `stand_in` gave, as the compiler takes it.
+    loader: str  # The function `load`, which reads from beside the script.
 
 
 def assignment(
@@ -44,7 +50,7 @@ def assignment(
             if key not in storages:
                 storages[key] = value.dtype
                 lines.append(f"{group}_{key} = {made(entry['name'], key)}")
-            retyped = f".view(torch.{value.dtype.name})" * (storages[key] != value.dtype)
+            retyped = f".view(torch.{value.dtype.name})" if storages[key] != value.dtype else ""
             item = f"{group}_{key}{retyped}.as_strided({value.shape}, {entry['strides']}, {entry['offset']})"
         items.append(textwrap.indent(f"{item},  # {comment(entry['name'])}", "    "))
     return "\n".join([*lines, opening, *items, ")"] if items else [f"{opening})"])
@@ -55,7 +61,7 @@ def tensor(value: np.ndarray) -> str:
     dtype, pattern = f"dtype=torch.{value.dtype.name}", period(value)
     if pattern.size == 1:
         return f"torch.full({value.shape}, {_number(pattern[0])}, {dtype})"
-    repeated = f".repeat({-(-value.size // pattern.size)})[:{value.size}]" * (pattern.size < value.size)
+    repeated = f".repeat({-(-value.size // pattern.size)})[:{value.size}]" if pattern.size < value.size else ""
     return f"torch.tensor({_listed(list(map(_number, pattern)))}, {dtype}){repeated}{shaped(value)}"
 
 
@@ -72,11 +78,33 @@ def array(value: np.ndarray) -> str:
     return f"numpy.resize({listed}, {value.shape})" if pattern.size < value.size else listed + shaped(value)
 
 
-def stored(value: np.ndarray, member: str) -> str:
-    """The array again, from an expression for its member of an `.npz`."""
+def _loaded_array(file: str, key: str, value: np.ndarray) -> str:
+    member = f'load("{file}", "{key}")'
     if value.dtype.hasobject:
         return f"{member}.astype(object)"
     return member if hasattr(np, value.dtype.name) else f"{member}.view({numpy_dtype(value.dtype)})"
+
+
+def _loaded_tensor(file: str, key: str, value: np.ndarray) -> str:
+    return f'load("{file}", "{key}", torch.{value.dtype.name}){shaped(value)}'
+
+
+def _as_array(source: str, dtype: np.dtype) -> str:
+    return source if dtype.isbuiltin == 1 else f"{source}.astype({numpy_dtype(dtype)})"
+
+
+def _as_tensor(source: str, dtype: np.dtype) -> str:
+    return f"torch.tensor({source})" if dtype.isbuiltin == 1 else f"torch.tensor({source}).to(torch.{dtype.name})"
+
+
+_OPEN = "    with numpy.load(pathlib.Path(__file__).parent / file) as archive:\n        return "
+NUMPY = Library(array, _loaded_array, _as_array, f"def load(file, key):\n{_OPEN}archive[key]")
+TORCH = Library(
+    tensor,
+    _loaded_tensor,
+    _as_tensor,
+    f'def load(file, key, dtype):\n{_OPEN}torch.from_numpy(archive[key].reshape(-1).view("uint8")).view(dtype).clone()',
+)
 
 
 def count(value: Any) -> int:

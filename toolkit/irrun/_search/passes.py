@@ -8,87 +8,87 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._engine.observer import Observer
 from .._engine.retype import with_static_sizes
-from .._formats.inputs import arguments_of
-from .._graph import storage
+from .._graph import roles, storage
+from .._graph.bodies import inlined, without_nodes
 from .._graph.edit import Cut
-from .._graph.program import Program
+from .._graph.model import Function, Node
+from .._graph.program import Program, arguments_of
 from .._graph.types import ScalarType, TensorType
-from .narrowing import FEW, narrow
-from .regions import hollow_out, inline
-from .search import Search
+from .narrowing import FEW, FirstWrong, narrow
+from .problem import Problem
 from .shrink import shrink_shapes, simplify_inputs
 
 
-def minimize(search: Search, hunches: Iterable[Cut] = ()) -> None:
-    """Afterwards no single node but the `undecided` can be taken out of `search.best`. `hunches` are tried first."""
-    search.first(hunches)
-    narrow(search)
-    prune(search)
-    is_ir = search.scope.program.format != "aten"
-    if enter_regions(search) or (is_ir and inline(search)):
-        minimize(search)
-        return
-    while is_ir and (hollow_out(search) or search.rewrite(with_static_sizes(search.program))):
-        prune(search)
-    for propose in (remove_everything, hide_outputs):
-        propose(search)
-    for propose in (shrink_shapes, simplify_inputs) if is_ir else (make_contiguous,):
-        if search.kept or not is_ir:
-            propose(search)
+def minimize(
+    problem: Problem, hunches: Iterable[Cut] = (), first_wrong: FirstWrong | None = None, shares_inputs: bool = True
+) -> None:
+    """Run the passes until no single op but the `undecided` can be taken out of the best.
+
+    `hunches` are tried first. `first_wrong` helps to guess, and `shares_inputs` is as on a `Compiler`.
+    """
+    is_module = problem.scope.format.is_module
+
+    def prune() -> None:
+        before = None
+        while problem.best != before:
+            before = problem.best
+            delete(problem)
+            if is_module:
+                feed_sizes(problem)
+            bypass(problem)
+            if shares_inputs or problem.failure.stage != "mismatch":
+                feed_views(problem)
+        problem.review_deletions()
+
+    problem.first(hunches)
+    while True:
+        narrow(problem, first_wrong)
+        prune()
+        if not (enter_regions(problem) or inline(problem)):
+            break
+    while delete_inside_regions(problem) or (not is_module and problem.rewrite(with_static_sizes(problem.program))):
+        prune()
+    remove_everything(problem)
+    hide_outputs(problem)
+    make_contiguous(problem)
+    if problem.kept:
+        shrink_shapes(problem)
+        if not is_module:  # A module's script makes stand-ins instead, and its calls are dearer.
+            simplify_inputs(problem)
 
 
-def prune(search: Search) -> None:
-    before = None
-    while search.best != before:
-        before = search.best
-        for propose in (delete, fix_sizes, bypass, feed_views):
-            propose(search)
-    search.undecided = {search.scope.nodes[each].name for each in search.kept if not _is_needed(search, each)}
-
-
-def _is_needed(search: Search, position: int) -> bool:
-    """Whether `delete` has shown that the op must stay, be it only to compute what cannot be an input."""
-    if len(search.kept) == 1:
-        return True
-    deletion = next(search.simpler([search.cut.only(search.cut.keep - {position})], search.scope), None)
-    if deletion is None:  # Unless the engine ran it, irrun may only be lacking the type of its result.
-        return search.scope.nodes[position] not in search.scope.failed
-    return search.is_conclusive(deletion)
-
-
-def delete(search: Search) -> None:
+def delete(problem: Problem) -> None:
     """Take out runs of nodes, from long ones down to single nodes."""
-    length = max(1, min(len(search.kept) // 2, search.max_granularity or len(search.kept)))
-    length = 1 if len(search.kept) <= 2 * FEW else length
+    length = max(1, min(len(problem.kept) // 2, problem.max_granularity or len(problem.kept)))
+    length = 1 if len(problem.kept) <= 2 * FEW else length
     while length:
         resume = 0
         while True:
-            kept = search.kept
+            kept = problem.kept
             starts = range(sum(position < resume for position in kept), len(kept), length)
-            if not search.keep(kept[:start] + kept[start + length :] for start in starts):
+            if not problem.keep(kept[:start] + kept[start + length :] for start in starts):
                 break
-            resume = min(set(kept) - search.cut.keep, default=resume)
+            resume = min(set(kept) - problem.cut.keep, default=resume)
         length //= 2
 
 
-def fix_sizes(search: Search) -> None:
-    """Dynamic sizes stay dynamic unless the failure is shown not to need them."""
-    if search.program.format != "aten":  # IR has types inside its regions too, so there this is a rewrite.
-        return
-    entry = search.program.entry
+def feed_sizes(problem: Problem) -> None:
+    """Make a module's sizes static, unless the failure needs them dynamic. Tracing derives the types that follow."""
+    entry = problem.program.entry
     types = [value.type for value in (*entry.inputs, *(value for node in entry.nodes for value in node.inputs))]
     if any(isinstance(each, ScalarType) or (isinstance(each, TensorType) and each.is_dynamic) for each in types):
-        search.attempt(replace(search.cut, static=True))
+        problem.attempt(replace(problem.cut, static=True))
 
 
-def bypass(search: Search) -> None:
+def bypass(problem: Problem) -> None:
     """Take out an op that only links two others, by joining them directly."""
 
     def shortcuts() -> Iterator[Cut]:
-        cut, entry = search.cut, search.program.entry
+        cut, entry = problem.cut, problem.program.entry
         used = Counter(name for node in entry.nodes for name in {value.name for value in node.inputs})
-        for position, node in zip(search.positions, entry.nodes, strict=True):
+        for position, node in zip(problem.positions, entry.nodes, strict=True):
             if position not in cut.keep or len(node.outputs) != 1 or node.outputs[0].name not in used:
                 continue
             for operand, value in enumerate(node.inputs):
@@ -96,58 +96,123 @@ def bypass(search: Search) -> None:
                 if (value.name in entry.producers or is_shared) and str(value.type) == str(node.outputs[0].type):
                     yield replace(cut, keep=cut.keep - {position}, bypassed=cut.bypassed | {(position, operand)})
 
-    while search.first(shortcuts()):
+    while problem.first(shortcuts()):
         pass
 
 
-def feed_views(search: Search) -> None:
+def feed_views(problem: Problem) -> None:
     """Take out the views that lead to a write, by passing them in. Few backends honour inputs that share storage."""
-    if search.outcome.stage == "mismatch" and not search.trials.session.backend._recipe.shares_inputs:
-        return
-    nodes, cut = search.scope.nodes, replace(search.cut, aliased=True)
+    nodes, cut = problem.scope.nodes, replace(problem.cut, aliased=True)
     if any(nodes[position].writes for position in cut.keep):
-        views = [position for position in search.kept if nodes[position].is_view]
-        search.first(cut.only(cut.keep - {position}) for position in views)
+        views = [position for position in problem.kept if nodes[position].is_view]
+        problem.first(cut.only(cut.keep - {position}) for position in views)
 
 
-def enter_regions(search: Search) -> bool:
+def enter_regions(problem: Problem) -> bool:
     """Try each branch and loop body as a program of its own."""
-    scopes = [inner for position in search.kept for inner in search.scope.inside(position)]
-    return any(search.attempt(scope.whole, scope) for scope in scopes)
+    scopes = [inner for position in problem.kept for inner in problem.scope.inside(position)]
+    return any(problem.attempt(scope.whole, scope) for scope in scopes)
 
 
-def remove_everything(search: Search) -> None:
-    """A backend that fails on the bare inputs, or on anything, must not get an op blamed for it."""
-    if len(search.kept) != 1:
+def inline(problem: Problem) -> bool:
+    """Put callees in place of their calls, all at once or else one: a failure may need ops on both sides."""
+    program = problem.program
+    calls = [position for position, node in enumerate(program.nodes) if roles.is_call(node) and not node.problems]
+    choices = [calls, *([position] for position in calls if len(calls) > 1)] if calls else []
+    return any(problem.rewrite(inlined(program, choice)) for choice in choices)
+
+
+def delete_inside_regions(problem: Problem) -> bool:
+    """Take ops out of the bodies that have to stay: runs of them first, and in the end each single one."""
+    before, done = problem.best, set[str]()
+    while True:
+        start = problem.best
+        while holder := next((each for each in _holders(problem) if each.name not in done), None):
+            done.add(holder.name)
+            for index in range(len(holder.regions)):
+                _delete_inside(problem, holder.name, index)
+        if problem.best == start:
+            return problem.best != before
+        done.clear()
+
+
+def _holders(problem: Problem) -> Iterator[Node]:
+    """The nodes whose regions may be edited. Not a combiner in a mismatch: it might no longer be associative."""
+    for node in problem.program.entry.walk():
+        is_open = not problem.failure.wrong and any(len(_ops(region)) > 1 for region in node.regions)
+        if roles.holds_code(node) or is_open:
+            yield node
+
+
+def _delete_inside(problem: Problem, holder: str, index: int) -> None:
+    def body() -> Function:
+        return next(node for node in problem.program.entry.walk() if node.name == holder).regions[index]
+
+    def deletes(start: int, length: int) -> bool:
+        program = problem.program
+        seen = Observer.after_running(program)
+        region = next(node for node in program.entry.walk() if node.name == holder).regions[index]
+        gone = _ops(region)[start : start + length]
+        ways = [(seen.first, True)]  # The constants that may replace their results, and whether to bypass them first.
+        if length == 1:
+            ways.append((seen.first, False))
+            if any(getattr(value.type, "dtype", "") == "bool" for value in region.nodes[gone[0]].outputs):
+                ways.append(({}, False))  # A loop's test cannot become the constant true, but it can become false.
+        edits = (without_nodes(program, region, gone, contents, bypass=bypass) for contents, bypass in ways)
+        if length == 1:
+            return problem.delete_inner(region.nodes[gone[0]], edits, is_real=not seen.failed)
+        return any(problem.rewrite(each, is_real=not seen.failed) for each in edits)
+
+    count = len(_ops(body()))
+    length = 1 if count <= FEW else min(count // 2, problem.max_granularity or count)
+    while length:
+        start = 0
+        while start < len(_ops(body())):
+            if not deletes(start, length):
+                start += length
+        length //= 2
+
+
+def _ops(body: Function) -> list[int]:
+    return [position for position, node in enumerate(body.nodes) if not roles.is_plumbing(node)]
+
+
+def remove_everything(problem: Problem) -> None:
+    """Try no op at all: a backend that fails on the bare inputs, or on anything, must not get one blamed."""
+    if len(problem.kept) != 1:
         return
 
     def readings(program: Program, positions: Iterable[int]) -> list[tuple[int, int]]:
-        inputs, nodes = {value.name for value in program.entry.inputs}, search.scope.nodes
+        inputs, nodes = {value.name for value in program.entry.inputs}, problem.scope.nodes
         literals = (value for node in program.nodes if node.role == "constant" for value in node.outputs)
         inputs.update(value.name for value in literals if isinstance(value.type, TensorType))
         found = {value.name: (p, operand) for p in positions for operand, value in enumerate(nodes[p].reads)}
         return [place for name, place in found.items() if name in inputs]
 
-    own = readings(search.program, search.positions)
-    passed = own or readings(search.scope.program, search.scope.whole.keep)[:1]  # An op of constants has no inputs.
-    search.attempt(replace(search.cut, keep=frozenset(), passed=tuple(passed)))
+    own = readings(problem.program, problem.positions)
+    passed = own or readings(problem.scope.program, problem.scope.whole.keep)[:1]  # An op of constants has no inputs.
+    problem.attempt(replace(problem.cut, keep=frozenset(), passed=tuple(passed)))
 
 
-def hide_outputs(search: Search) -> None:
+def hide_outputs(problem: Problem) -> None:
+    """Stop returning the values that other ops read anyway."""
+
     def fewer() -> Iterator[Cut]:
-        entry = search.program.entry
+        entry = problem.program.entry
         used = {value.name for node in entry.nodes for value in node.reads}
         for value in entry.outputs:
             if value.name in used and value.name in entry.producers:
-                yield replace(search.cut, hidden=search.cut.hidden | {value.name})
+                yield replace(problem.cut, hidden=problem.cut.hidden | {value.name})
 
-    while search.first(fewer()):
+    while problem.first(fewer()):
         pass
 
 
-def make_contiguous(search: Search) -> None:
-    """Strides survive unless the failure is shown not to need them."""
-    program = search.program
+def make_contiguous(problem: Problem) -> None:
+    """Make the inputs and weights contiguous, unless the failure needs their strides."""
+    if not problem.scope.format.has_strides:
+        return
+    program = problem.program
     tensors = [each for each in (*arguments_of(program), *program.constants.values()) if isinstance(each, np.ndarray)]
-    if not search.cut.aliased and not all(map(storage.is_plain, tensors)):
-        search.attempt(replace(search.cut, compact=True))
+    if not problem.cut.aliased and not all(map(storage.is_plain, tensors)):
+        problem.attempt(replace(problem.cut, compact=True))

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 
 from .._graph import roles
 from .._graph.model import Node, Origin, original_name
-from .scope import Scope
-from .trials import Candidate, Trials
+from .._judge.failure import Failure
+from .._judge.outcome import failure_of
+from .problem import Problem
+from .scope import Candidate, Scope
 
 _FEW = 8
 
@@ -37,21 +39,59 @@ class Place:
         return f"<Place {self}>"
 
 
+class Places:
+    """Where the best of a problem, `found`, occurs. Unless its search `is_finished`, no other place is looked for."""
+
+    def __init__(self, problem: Problem, *, is_finished: bool) -> None:
+        self._problem, self.found, self._failure = problem, problem.best, problem.failure
+        self._known = [self.found] if self.found.cut.keep else []
+        self._is_complete = not is_finished
+        self._presumed: list[Candidate] | None = None
+
+    def add(self, candidate: Candidate) -> None:
+        if not any(each.scope is candidate.scope and each.cut.keep == candidate.cut.keep for each in self._known):
+            self._known.append(candidate)
+
+    def likely(self) -> list[Candidate]:
+        """Enough to take the culprit out of the program. Only `all` blames ops, and so asks about every one."""
+        if self._presumed is None:
+            presumed: list[Candidate] = []
+            self._search(presumed)
+            self._presumed = presumed
+        return self._known + self._presumed
+
+    def all(self) -> list[Place]:
+        """In the order of the program."""
+        self._search(None)
+        order = {node.name: index for index, node in enumerate(self.found.scope.root.program.entry.walk())}
+        places = dict.fromkeys(Place(self._blamed_in(each)) for each in self._known)
+        return sorted(places, key=lambda place: order[place.name])
+
+    def _search(self, presumed: list[Candidate] | None) -> None:
+        if not self._is_complete:
+            for candidate in _occurrences(self._problem, self.found, self._failure, presumed):
+                self.add(candidate)
+            self._is_complete = not presumed
+
+    def _blamed_in(self, place: Candidate) -> tuple[Node, ...]:
+        """Its nodes. A look-alike has its bodies whole, so leave out the ops that the culprit's could do without."""
+        nodes, ours, blamed = nodes_of(place), nodes_of(self.found.located), nodes_of(self.found)
+        if place.located != place or [node.op for node in nodes] != [node.op for node in ours]:
+            return nodes
+        return tuple(node for node, twin in zip(nodes, ours, strict=True) if twin in blamed) or nodes
+
+
 def nodes_of(candidate: Candidate) -> tuple[Node, ...]:
-    """The candidate's nodes as the user's program has them. For IR, its essential ones."""
-    if candidate.scope.program.format == "aten":
-        candidate = candidate.located
+    """The candidate's ops as the user's program has them, those in bodies too."""
     scope = candidate.scope
     kept = tuple(scope.nodes[position] for position in sorted(candidate.cut.keep))
-    if scope.program.format == "aten":
-        return kept
     essential = roles.essential_nodes(replace(scope.program, entry=replace(scope.program.entry, nodes=kept)))
     originals = {node.name: node for node in scope.root.program.entry.walk()}
     return tuple(originals[original_name(node.name)] for node in essential or kept)
 
 
-def occurrences(
-    trials: Trials, root: Scope, found: Candidate, fingerprint: str, presumed: list[Candidate] | None = None
+def _occurrences(
+    problem: Problem, found: Candidate, failure: Failure, presumed: list[Candidate] | None
 ) -> Iterator[Candidate]:
     """The look-alikes of `found` that fail as it does.
 
@@ -60,18 +100,17 @@ def occurrences(
     """
 
     def fails(candidate: Candidate) -> bool:
-        outcome = trials.outcome(candidate)
-        return outcome is not None and outcome.fingerprint == fingerprint
+        return failure.same_as(failure_of(problem.answer(candidate)))
 
     def all_pass(group: Sequence[Candidate]) -> bool:
         scope, first = group[0].scope, group[0].cut
         skips = frozenset(skip for each in group for skip in each.cut.bypassed)
         union = replace(first.only(p for each in group for p in each.cut.keep), bypassed=skips)
-        outcome = trials.outcome(Candidate(scope, scope.closed(union)))
-        return outcome is not None and not outcome._failed
+        outcome = problem.answer(Candidate(scope, scope.closed(union)))
+        return outcome is not None and failure_of(outcome) is None
 
     def among(group: Sequence[Candidate]) -> Iterator[Candidate]:
-        """Once one look-alike has passed, so may all: ask about many at once."""
+        """Those that fail, asked about many at once: where one look-alike has passed, so may all."""
         if len(group) <= 2:
             yield from filter(fails, group)
         elif not all_pass(group):
@@ -85,14 +124,14 @@ def occurrences(
         doubtful = []
         for *others, last in twins.values():
             if fails(last):
-                presumed += (each for each in others if each not in trials.known or fails(each))
+                presumed += (each for each in others if not problem.is_answered(each) or fails(each))
                 yield last
             else:
                 doubtful += others
         yield from among(doubtful)
 
     located = found.located
-    for scope in root.walk({located.scope.nodes[position].op for position in located.cut.keep}):
+    for scope in found.scope.root.walk({located.scope.nodes[position].op for position in located.cut.keep}):
         pending = list(look_alikes(found, scope))
         if presumed is not None and len(pending) > _FEW:
             # Where the failure is one op's alone, two calls settle it.
@@ -100,7 +139,7 @@ def occurrences(
                 yield from by_signature(pending, presumed)
             continue
         for index, candidate in enumerate(pending):
-            trials.prefetch(pending[index : index + trials.workers])
+            problem.prefetch(pending[index : index + problem.workers])
             if not fails(candidate):
                 yield from among(pending[index + 1 :])
                 break
@@ -117,9 +156,9 @@ def look_alikes(found: Candidate, scope: Scope) -> Iterator[Candidate]:
         return
     by_op = defaultdict(list)
     for position, node in enumerate(scope.nodes):
-        by_op[_kind(node, scope)].append(position)
+        by_op[_kind(node)].append(position)
     seen = {cut.keep} if scope is source else set()
-    for anchor in by_op[_kind(source.nodes[pattern[0]], source)]:
+    for anchor in by_op[_kind(source.nodes[pattern[0]])]:
         mapping = _extend({pattern[0]: anchor}, pattern[1:], source, scope, by_op)
         if mapping is None or (keep := frozenset(mapping[position] for position in cut.keep)) in seen:
             continue
@@ -129,10 +168,9 @@ def look_alikes(found: Candidate, scope: Scope) -> Iterator[Candidate]:
         yield Candidate(scope, scope.closed(replace(cut, keep=keep, bypassed=skips, hidden=frozenset(), compact=False)))
 
 
-def _kind(node: Node, scope: Scope) -> str:
-    """In IR every call has the same op, so calls are alike only if their callees are."""
-    regions = node.regions if scope.program.format != "aten" and roles.holds_code(node) else ()
-    return " ".join([node.op, *(inner.op for region in regions for inner in region.walk())])
+def _kind(node: Node) -> str:
+    """What look-alikes have in common. Every call has the same op, so calls are alike only if their callees are."""
+    return " ".join(each.op for each in roles.with_inner(node)) if roles.is_call(node) else node.op
 
 
 def _extend(
@@ -148,7 +186,7 @@ def _extend(
             for value, twin in zip(source.nodes[user].reads, target.nodes[image].reads, strict=False)
             if ours.get(value.name) == position
         }
-        alike, expected = by_op[_kind(source.nodes[position], source)], position - anchor + mapping[anchor]
+        alike, expected = by_op[_kind(source.nodes[position])], position - anchor + mapping[anchor]
         at = bisect_left(alike, min(wired, default=expected))
         near = alike[max(at - len(mapping) - 1, 0) : at + len(mapping) + 1]
         if not (options := [each for each in near if each not in mapping.values() and wired <= {each}]):

@@ -1,4 +1,4 @@
-"""The standard of proof for blaming an op. It is the same for every message, stage and search.
+"""The standard of proof for blaming an op. It is the same for every message, stage and problem.
 
 A backend that fails by the toss of a coin answers a bisection as plausibly as a faulty one does, and the search ends
 wherever its luck leads. So nothing that the search saw counts. The culprit must fail `REPEATS` times anew, and then
@@ -16,60 +16,62 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
+from .._judge.outcome import failure_of
+from .problem import Flaky, Problem
 from .samples import one_of_each
-from .search import Flaky, Search
-from .trials import Candidate
+from .scope import Candidate
 
 REPEATS = 10
 CONTROLS = 4
 MOST_FLAKY = 3  # The failures that may turn out to be flaky before a search gives up.
+WHEN_IN_DOUBT = 8  # Further repeats, where the reproducer does not show the failure.
 _MOST_ROUNDS = 16
 _MOST_OTHER_OPS = 3
 
 
-def prove(search: Search) -> None:
+def prove(problem: Problem) -> None:
     """Raise `Flaky` unless the best program always fails, and its control does not. The fresh process is left to do."""
-    search.insist(REPEATS)
-    if not search.kept:  # No op is blamed.
+    problem.insist(REPEATS)
+    if not problem.kept:  # No op is blamed.
         return
-    control, passes = _control(search), 0
+    control, passes = _control(problem), 0
     if control is None:
-        search.insist(REPEATS)
+        problem.insist(REPEATS)
         return
     for _ in range(_MOST_ROUNDS):
-        outcome = search.trials.repeat(control)
-        if search.matching(outcome) is not None:
+        outcome = problem.repeat(control)
+        if problem.matching(outcome) is not None:
             break
-        if outcome is None or outcome._failed:
-            search.insist(REPEATS)
+        if outcome is None or failure_of(outcome):
+            problem.insist(REPEATS)
         elif (passes := passes + 1) == CONTROLS:
             return
     raise Flaky
 
 
-def _control(search: Search) -> Candidate | None:
+def _control(problem: Problem) -> Candidate | None:
     """A program that has passed, and is no larger than the culprit. One with no op comes last: it may need no toss."""
-    answers = ((each, search.trials.known[each]) for each in search.asked if len(each.cut.keep) <= len(search.kept))
-    passed = [each for each, outcome in answers if outcome is not None and not outcome._failed]
+    answers = ((each, problem.answer(each)) for each in problem.asked if len(each.cut.keep) <= len(problem.kept))
+    passed = [each for each, outcome in answers if outcome is not None and not failure_of(outcome)]
     if with_ops := [each for each in passed if each.cut.keep]:
         return with_ops[-1]
-    for other in islice(_other_ops(search), _MOST_OTHER_OPS):
-        if (outcome := search.trials.outcome(other)) is not None:
-            if not outcome._failed:
+    for other in islice(_other_ops(problem), _MOST_OTHER_OPS):
+        if (outcome := problem.answer(other)) is not None:
+            if not failure_of(outcome):
                 return other
-            search.insist(REPEATS)
+            problem.insist(REPEATS)
     return next(iter(passed), None)
 
 
-def _other_ops(search: Search) -> Iterator[Candidate]:
+def _other_ops(problem: Problem) -> Iterator[Candidate]:
     """An op of each kind that the culprit lacks, alone. Those that read the least come first."""
-    scope, cut, blamed = search.start.scope, search.start.cut, {node.op for node in search.program.nodes}
+    scope, cut, blamed = problem.start.scope, problem.start.cut, {node.op for node in problem.program.nodes}
 
     def elements(position: int) -> int:
-        return sum(math.prod(getattr(content, "shape", ())) for content in scope.reads._items[position])
+        return sum(math.prod(getattr(content, "shape", ())) for content in scope.stored_reads[position])
 
     others = [p for p in sorted(cut.keep) if scope.nodes[p].op not in blamed and not scope.nodes[p].regions]
     for position in sorted(one_of_each(others, lambda each: scope.nodes[each].op), key=elements):
         alone = Candidate(scope, scope.closed(cut.only([position])))
-        if len(alone.cut.keep) == 1 and search.trials.shows_anything(alone):
+        if len(alone.cut.keep) == 1 and problem.shows_anything(alone):
             yield alone

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from .._graph.types import TensorType, TupleType, UnrankedType
 from .samples import one_of_each
-from .scope import Scope
-from .trials import Candidate
+from .scope import Candidate, Scope
 
 _DATA = TensorType | UnrankedType | TupleType
 _MANY_PLACES = 8
@@ -16,6 +15,7 @@ _LARGE = 200  # Ops.
 
 
 def holds(pool: Candidate, places: Sequence[Candidate]) -> bool:
+    """Whether the pool has all the nodes of one of the places."""
     located = (place.located for place in places)
     return any(place.scope is pool.scope and place.cut.keep <= pool.cut.keep for place in located)
 
@@ -28,7 +28,7 @@ def without(pool: Candidate, places: Sequence[Candidate], part: slice = slice(No
         yield Candidate(of.scope, of.scope.without(of.cut, banned[of.scope]))
         for position in sorted(banned[of.scope] & of.cut.keep):
             for inner in of.scope.inside(position):
-                yield from remainders(Candidate(inner, inner.whole))
+                yield from remainders(inner.everything)
 
     return [each for each in remainders(pool) if each != pool and each.cut.keep]
 
@@ -41,13 +41,15 @@ def leaves_out(pool: Candidate, rest: Sequence[Candidate], places: Sequence[Cand
 
 
 def overlapping(pool: Candidate, places: Sequence[Candidate]) -> list[Candidate]:
-    """Another culprit may share nodes with one of several ops, but it must lack at least one of them."""
+    """The pool without each single op of a culprit in turn: another may share its other ops."""
     count = len(_essential(places[0].located))
-    return [each for index in range(count * (count > 1)) for each in without(pool, places, slice(index, index + 1))]
+    if count == 1:
+        return []
+    return [each for index in range(count) for each in without(pool, places, slice(index, index + 1))]
 
 
 def first_layers(pools: Sequence[Candidate], places: Sequence[Candidate]) -> list[Candidate]:
-    """Where one op fails in every layer, others tend to. The first layers show them, in a far smaller compile."""
+    """The beginning of a large pool, as a cheaper first try: where one op fails in every layer, others tend to."""
     if len(places) < _MANY_PLACES or not pools or len(pools[0].cut.keep) < _LARGE:
         return []
     scope, cut = pools[0].scope, pools[0].cut

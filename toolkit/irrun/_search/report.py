@@ -8,34 +8,45 @@ import platform
 import shlex
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from .. import __version__
+from .._compilers.command import portable
+from .._graph.model import Node
+from .._graph.program import arguments_of, format_of
+from .._judge.outcome import first_line, wrong_in
 from .._support.markdown import fenced, inline
 from .._support.redact import redacted, rounded
-from .ir_script import program_file, text_of
-from .script import portable
+from .._support.version import __version__
+from .reduction import Reduction
+from .reproducer import Reproducer
+from .script import program_file, text_of
 from .values import integers_in
-
-if TYPE_CHECKING:
-    from .._graph.model import Node
-    from .culprit import Culprit
-    from .explain.explanation import Explanation
-    from .reproducer import Reproducer
 
 LOWERED_FILE = "lowered.mlir"
 _LONGEST = 6000
 
 
-def markdown(culprit: Culprit, reproducer: Reproducer, explanation: Explanation | None) -> str:
+def markdown(
+    culprit: Any, reproducer: Reproducer | None = None, old: Any = None, *, explained: bool = True
+) -> str:  # OLD
+    return _markdown(getattr(culprit, "_reduction", culprit), reproducer, explained=explained)
+
+
+def _markdown(culprit: Reduction, reproducer: Reproducer | None = None, *, explained: bool = True) -> str:
+    """`report.md`, for the usual reproducer unless one is given. If `explained`, with any explanation made so far."""
+    reproducer = reproducer or culprit.reproducer
+    explanation = culprit.explanation if explained else None
     outcome, script, program = reproducer.outcome, reproducer.script, reproducer.values.public
-    ops = ", ".join(map(inline, culprit.ops[:8])) + ", ..." * (len(culprit.ops) > 8) or "a program with no ops"
+    format = format_of(program)
+    ops = ", ".join(map(inline, culprit.ops[:8])) or "a program with no ops"
+    if len(culprit.ops) > 8:
+        ops += ", ..."
     parts = [f"# {inline(culprit.backend.name)} fails at stage `{outcome.stage}` on {ops}"]
     if reproducer.disclosure:
         parts += [f"**Before you post this:** {reproducer.disclosure}"]
-    integers = integers_in(culprit.inputs)
+    integers = integers_in(arguments_of(culprit.program))
     parts += [_without_exact_values(reproducer.safe(status(culprit, reproducer)), integers)]
     parts += ["## Message", fenced(_shortened(outcome.message))]
     if explanation is not None:
@@ -43,21 +54,20 @@ def markdown(culprit: Culprit, reproducer: Reproducer, explanation: Explanation 
         parts += ["## What it depends on", "\n".join(f"- {line}" for line in lines)]
     if reproducer.has_failed and not reproducer.values.are_hidden:
         parts += _values(reproducer)
-    if program.format != "aten":
-        language = {"onnx": "text", "hlo": "text"}.get(program.format, "mlir")
+    if not format.is_module:
         parts += ["## The program", f"In {inline(program_file(program))}, with its inputs in `inputs.npz`:"]
-        parts += [fenced(_shortened(text_of(program)), language)]
+        parts += [fenced(_shortened(text_of(program)), format.language)]
     parts += ["## To reproduce"]
     if lines := command_lines(culprit, reproducer):
-        needs_run = outcome.stage not in ("convert", "compile") and culprit.backend._recipe.name != "command"
-        rest = " What that gives may have to be run to show the bug, as the script does." * needs_run
+        needs_run = outcome.stage not in ("convert", "compile") and not culprit.session.compiler.command_runs
+        rest = " What that gives may have to be run to show the bug, as the script does." if needs_run else ""
         parts += [f"The command line, in the saved folder.{rest}", fenced("\n".join(lines), "sh")]
-    needs = f" It reads {', '.join(map(inline, script.files))} from beside it." * bool(script.files)
+    needs = f" It reads {', '.join(map(inline, script.files))} from beside it." if script.files else ""
     parts += [f"Run `python repro.py`; it exits non-zero while the bug is there.{needs}"]
     parts += [fenced(script.text(), "python")]
-    if culprit.nodes and program.format == "aten":  # IR has this only from its metadata.
+    if culprit.nodes and format.is_module:  # A file has this only from its metadata.
         parts += ["## Where the ops came from", fenced("\n".join(map(_place, culprit.nodes[:30])))]
-    versions = {**outcome.versions, "irrun": __version__, "platform": _platform(program.format)}
+    versions = {**outcome.versions, "irrun": __version__, "platform": _platform(format.is_module)}
     parts += ["## Versions", "\n".join(f"- {name} {version}" for name, version in versions.items())]
     if outcome.log.strip():
         log = fenced(_shortened(outcome.log.strip()))
@@ -65,33 +75,33 @@ def markdown(culprit: Culprit, reproducer: Reproducer, explanation: Explanation 
     return "\n\n".join(parts) + "\n"
 
 
-def compiles_lowered(culprit: Culprit, reproducer: Reproducer) -> bool:
+def compiles_lowered(culprit: Reduction, reproducer: Reproducer) -> bool:
     """Whether the backend's command takes what an importer made of the program, and not the program's own file."""
-    return _has_command(culprit, reproducer) and culprit._is_lowered
+    return _has_command(culprit, reproducer) and culprit.is_lowered
 
 
-def command_lines(culprit: Culprit, reproducer: Reproducer) -> list[str]:
+def command_lines(culprit: Reduction, reproducer: Reproducer) -> list[str]:
     if not _has_command(culprit, reproducer):
         return []
     backend, program = portable(culprit.backend), culprit.program
-    recipe, file, commands = backend._recipe, program_file(program), []
-    if recipe.command and recipe.lowered and program.format == "onnx":
-        commands.append(["iree-import-onnx", file, "-o", LOWERED_FILE])
-    if recipe.command and (not recipe.lowered or compiles_lowered(culprit, reproducer)):
-        commands.append(recipe.command(program, LOWERED_FILE if recipe.lowered else file, **backend.options))
+    compiler, file, commands = culprit.session.compiler, program_file(program), []
+    if compiler.importer:
+        commands.append(compiler.importer(file, LOWERED_FILE))
+    if compiler.command and (not compiler.lowered or compiles_lowered(culprit, reproducer)):
+        commands.append(compiler.command(program, LOWERED_FILE if compiler.lowered else file, **backend.options))
     return [
         shlex.join(os.path.basename(each) if each == sys.executable else each for each in argv) for argv in commands
     ]
 
 
-def _has_command(culprit: Culprit, reproducer: Reproducer) -> bool:
-    """Not so for a compiler that is only a library, nor where the program's file lacks the failure's values."""
+def _has_command(culprit: Reduction, reproducer: Reproducer) -> bool:
+    """Whether a command line shows the failure. Not for a library, nor where the file lacks the values needed."""
     values = reproducer.values
-    return culprit.backend._recipe.command is not None and not (values.are_hidden and values.holds_constants)
+    return culprit.session.compiler.command is not None and not (values.are_hidden and values.holds_constants)
 
 
 def _without_exact_values(line: str, integers: set[int]) -> str:
-    """For a sentence about the culprit's own values, and not the reproducer's. It may quote a message."""
+    """A sentence about the culprit's own values, with those rounded or masked. It may quote a message."""
     return "`".join(rounded(redacted(part), integers) for part in line.split("`"))
 
 
@@ -99,7 +109,7 @@ def _place(node: Node) -> str:
     return replace(node, origin=replace(node.origin, code="")).describe()
 
 
-def to_html(culprit: Culprit) -> str:
+def to_html(culprit: Reduction) -> str:
     outcome = culprit.outcome
     shown = culprit.nodes[:12]
     rows = "".join(
@@ -110,53 +120,52 @@ def to_html(culprit: Culprit) -> str:
         + "</tr>"
         for node in shown
     )
-    more = f"<p>... and {len(culprit.nodes) - len(shown)} more ops</p>" * (len(shown) < len(culprit.nodes))
-    disclosure = culprit._made.plain_disclosure if culprit._made else ""
+    more = f"<p>... and {len(culprit.nodes) - len(shown)} more ops</p>" if len(shown) < len(culprit.nodes) else ""
+    disclosure = culprit.made.plain_disclosure if culprit.made else ""
     return (
-        f"{f'<p><b>The reproducer:</b> {html.escape(disclosure)}</p>' * bool(disclosure)}"
+        f"{disclosure and f'<p><b>The reproducer:</b> {html.escape(disclosure)}</p>'}"
         f"<p><b>{html.escape(culprit.backend.name)}</b> fails at stage <b>{outcome.stage}</b> on"
         f"{':' if shown else ' a program with no ops at all.'}</p><table>{rows}</table>{more}"
-        f'<pre style="white-space: pre-wrap">{html.escape(outcome._headline())}</pre>'
-        f"<p>{html.escape(status(culprit, culprit._made))}</p>"
-        f"{'' if culprit._explanation is None else culprit._explanation._repr_html_()}"
+        f'<pre style="white-space: pre-wrap">{html.escape(first_line(outcome))}</pre>'
+        f"<p>{html.escape(status(culprit, culprit.made))}</p>"
+        f"{'' if culprit.explanation is None else culprit.explanation._repr_html_()}"
     )
 
 
-def status(culprit: Culprit, reproducer: Reproducer | None) -> str:
+def status(culprit: Reduction, reproducer: Reproducer | None) -> str:
     is_confirmed, note = culprit.confirmed, culprit.note
-    if reproducer is not None and culprit._made not in (None, reproducer):  # Its script is not the one of the search.
+    if reproducer is not None and culprit.made not in (None, reproducer):  # Its script is not the one of the search.
         is_confirmed = reproducer.confirmed
-        note = f"{note.removesuffix(culprit._reproducer.note)} {reproducer.note}".strip()
+        note = f"{note.removesuffix(culprit.reproducer.note)} {reproducer.note}".strip()
     if is_confirmed:
         sentence = f"Confirmed: the reproducer fails in the same way in a fresh process. {note}".strip()
     else:
         sentence = f"Not confirmed. {note}"
-    if culprit._finished and not culprit.nodes:
+    if culprit.is_finished and not culprit.nodes:
         sentence += " No op is needed: the backend fails on these inputs alone, or on any program."
     return " ".join([sentence, *caveats(culprit, reproducer)])
 
 
-def caveats(culprit: Culprit, reproducer: Reproducer | None) -> list[str]:
+def caveats(culprit: Reduction, reproducer: Reproducer | None) -> list[str]:
     """What in the reproducer is not the user's own, and what besides the compiler had a hand in the failure."""
-    scope, cut = culprit._candidate.scope, culprit._candidate.cut
     applies = {
-        "The inputs were generated.": culprit._root.program.inputs_generated,
+        "The inputs were generated.": culprit.original.inputs_generated,
         "The source leaves out the values of some constants; seeded stand-ins take their place.": (
-            culprit._root.program.missing
+            culprit.original.missing
         ),
-        "Some inputs are made up, since irrun's engine has not computed them.": scope.is_made_up(cut),
+        "Some inputs are made up, since irrun's engine has not computed them.": culprit.has_made_up_inputs,
         "The reproducer has seeded stand-ins of the same scale for the weights and inputs.": (
             reproducer and reproducer.values.stand_ins and not reproducer.values.kept
         ),
-        culprit.backend._recipe.note: True,
+        culprit.session.compiler.note: True,
     }
     return [sentence for sentence, is_so in applies.items() if sentence and is_so]
 
 
-def _platform(format: str) -> str:
-    """Some of inductor's bugs show at one vector width only."""
+def _platform(uses_torch: bool) -> str:
+    """The system, and torch's vector instructions: some of inductor's bugs show at one width only."""
     name = f"{platform.system()} {platform.machine()}"
-    if format != "aten":
+    if not uses_torch:
         return name
     import torch
 
@@ -165,7 +174,7 @@ def _platform(format: str) -> str:
 
 def _values(reproducer: Reproducer) -> list[str]:
     reference, parts = reproducer.reference, []
-    for wrong in reproducer.outcome._wrong[:3]:
+    for wrong in wrong_in(reproducer.outcome)[:3]:
         parts += [f"## Values of {inline(wrong.label)}"]
         parts += [fenced(f"expected ({reference.name})\n{_tensor(wrong.difference.expected)}")]
         parts += [fenced(f"actual\n{_tensor(wrong.difference.actual)}")]

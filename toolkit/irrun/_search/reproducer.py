@@ -8,30 +8,27 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from .._compilers.compiler import Unprepared
+from .._compilers.session import Session
 from .._engine.observer import Observer
 from .._formats.hollow import hollow
 from .._formats.hollow.base import Hollow, IrHollow, Opaque
-from .._formats.inputs import arguments_of
-from .._graph.program import Program
+from .._graph.program import Program, arguments_of, format_of
 from .._graph.roles import holds_code
 from .._graph.types import is_integer
-from .._judge.reference import Reference
-from .._runner.fingerprint import headline, mask, of_tool
-from .._runner.outcome import Outcome
-from .._runner.session import Session
-from .._support.errors import IrrunError, RunError
+from .._judge.failure import Failure
+from .._judge.outcome import Outcome, failed, failure_of, showing, wrong_in
+from .._judge.reference import Reference, Wrong
+from .._runner.diagnostics import headline, mask, of_tool
+from .._support.errors import IrrunError, RunError, Unprepared
 from .._support.markdown import inline, spans
 from .._support.redact import redacted, redacted_log, rounded, without_values
 from .._support.scratch import scratch_folder
-from .ir_script import IrScript
-from .module_script import ModuleScript
 from .script import Script
 from .stand_ins import SHORT
 from .values import Values, fewest, integers_in
 
-# Makes a call of the backend, of some kind, about a program. None means that the program could not be tried.
-Call = Callable[[Program, str, Callable[[], Outcome]], Outcome | None]
+# Makes a call of the backend, of some kind, about a program.
+Call = Callable[[Program, str, Callable[[], Outcome]], Outcome]
 
 MOST_CALLS = 24  # For finding out which real values a failure needs.
 _START_SECONDS = 300  # What a script may take beyond the backend's time limit, to start Python and import the compiler.
@@ -39,12 +36,9 @@ _CLEAR_OF_ROUNDING = 4  # As a multiple of the tolerance.
 _MOST_NAMED = 6
 
 
-def directly(program: Program, kind: str, ask: Callable[[], Outcome]) -> Outcome | None:
+def directly(program: Program, kind: str, ask: Callable[[], Outcome]) -> Outcome:
     """A `Call` outside a search."""
-    try:
-        return ask()
-    except (RunError, Unprepared):
-        return None
+    return ask()
 
 
 @dataclass(eq=False)
@@ -65,13 +59,12 @@ class Reproducer:
 
     @cached_property
     def outcome(self) -> Outcome:
-        """In words that are safe to pass on."""
+        """What was seen, in words that are safe to pass on."""
         return replace(self.seen, message=self.safe(self.seen.message), log=self.safe(self.seen.log))
 
     @cached_property
     def script(self) -> Script:
-        kind = ModuleScript if self.reference.program.format == "aten" else IrScript
-        return kind(self.reference, self.session.backend, self.outcome, self.values)
+        return Script(self.reference, self.session.backend, self.outcome, self.values)
 
     @property
     def disclosure(self) -> str:
@@ -80,7 +73,9 @@ class Reproducer:
         tensors = values.parts.tensors
         if kept := [(tensors[number], count) for number, count in values.counts.items()]:
             named = [f"{count:,} of {each.array.size:,} in {inline(each.name)}" for each, count in kept[:_MOST_NAMED]]
-            listed = ", ".join(named) + f", and {len(kept) - len(named):,} more tensors" * (len(kept) > len(named))
+            if len(kept) > len(named):
+                named.append(f"and {len(kept) - len(named):,} more tensors")
+            listed = ", ".join(named)
             if values.is_whole:
                 sentences.append(f"This holds real values, as real_values=True asks: {listed}.")
             else:
@@ -88,7 +83,7 @@ class Reproducer:
                     f"This holds real values, since the failure went away with stand-ins for them: {listed}. They are "
                     f"only in {' and '.join(values.files)}, without which the script does not run."
                 )
-                if self.seen._wrong and isinstance(self.script, IrScript):
+                if self.script.expected_file:
                     sentences.append(f"{self.script.expected_file} has the results that follow from them.")
         if values.parts.remains:
             sentences.append(f"This holds {values.parts.remains}.")
@@ -112,8 +107,8 @@ class Reproducer:
             self.note = f"The reproducer cannot stand alone: {self.script.obstacle}."
             return
         ending = call(self.reference.program, "reproducer", self._run)
-        assert ending is not None
-        self.confirmed = ending._failed and ending.fingerprint == self.seen.fingerprint
+        failure = failure_of(ending)
+        self.confirmed = failure is not None and failure.same_as(failure_of(self.seen))
         if not self.confirmed:
             said = self.safe(ending.message)
             self.note = f"In a fresh process the reproducer did not fail in the same way. It ended with: {said}"
@@ -126,9 +121,9 @@ class Reproducer:
         timeout, seen = self.session.backend.timeout, self.seen
         with scratch_folder() as folder:
             (self.script.write if self.script.files else self.script.write_alone)(folder)
-            status, output = self.session.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
-        if _shows(seen, status, output):
-            return Outcome(seen.stage, seen.message, seen.fingerprint)
+            status, output = self.session.runner.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
+        if (failure := failure_of(seen)) and _ended_in(failure, status, output):
+            return failed(replace(failure, wrong=()), seen.message)
         return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])
 
 
@@ -158,7 +153,7 @@ class Maker:
         return self._reproducer(values, like.is_clean)
 
     def _hollows(self) -> Iterator[tuple[Hollow, bool]]:
-        """The safest first. The last is for a program that irrun cannot read back."""
+        """The program without its values, and whether without metadata too. The safest comes first."""
         texts = []
         for clean in (True, False):
             with contextlib.suppress(IrrunError):
@@ -182,30 +177,32 @@ class Maker:
         return Values(values.parts, {key: each for key, each in values.stand_ins.items() if key not in settings})
 
     def _reference(self, program: Program) -> Reference | None:
-        """None if the reference takes it worse than the culprit, or if its loops go on for much longer."""
+        """The reference for other values. None if it takes them worse than the culprit's, or loops for far longer."""
         try:
             if any(map(holds_code, program.entry.walk())):
                 patience = 2 * self._own_run.entries + 100
-                if Observer.after_running(program, patience).entries > patience:
+                if Observer.after_running(program, patience, sees_all=False).entries > patience:
                     return None
-            with self._session._lock:
-                reference = self._session.reference(program)
+            reference = self._session.reference(program)
             return None if reference.failed and len(reference.failed) > len(self._own_run.failed) else reference
         except IrrunError:
             return None
 
     @cached_property
     def _own_run(self) -> Observer:
-        return Observer.after_running(self._program)
+        return Observer.after_running(self._program, sees_all=False)
 
     def _survives(self, values: Values) -> bool:
         program = values.program
         if (reference := self._reference(program)) is None:
             return False
-        outcome: Outcome | None = self._outcome
+        outcome = self._outcome
         if values.stand_ins or not _is_same_file(program, self._program):
-            outcome = self._call(program, "stand-in", partial(self._session.check, program, is_valid=True))
-        if outcome is None or (same := _same_failure(self._outcome, outcome)) is None:
+            try:
+                outcome = self._call(program, "stand-in", partial(self._session.check, program, is_valid=True))
+            except (RunError, Unprepared):
+                return False
+        if (same := _showing_the_same(self._outcome, outcome)) is None:
             return False
         self._seen = {values: (same, reference)}
         return True
@@ -213,44 +210,44 @@ class Maker:
     def _reproducer(self, values: Values, is_clean: bool) -> Reproducer:
         if values in self._seen:
             return Reproducer(self._session, values, *self._seen[values], is_clean, has_failed=True)
-        with self._session._lock:
-            reference = self._session.reference(values.program)
+        reference = self._session.reference(values.program)
         message = rounded(redacted(self._outcome.message), integers_in(arguments_of(self._program)))
         seen = replace(self._outcome, message=message, log="")
         return Reproducer(self._session, values, seen, reference, is_clean, has_failed=False)
 
 
 def _is_same_file(one: Program, other: Program) -> bool:
-    return one.format != "aten" and one._format.for_compiler(one) == other._format.for_compiler(other)
+    return not format_of(one).is_module and format_of(one).for_compiler(one) == format_of(other).for_compiler(other)
 
 
-def _same_failure(before: Outcome, after: Outcome) -> Outcome | None:
-    """`after`, if it is. A mismatch must be in the same result, and as clear of rounding."""
-    if not before._wrong:
-        return after if after.fingerprint == before.fingerprint else None
-    first = before._wrong[0]
-    floor = min(first.difference.excess / 2, _CLEAR_OF_ROUNDING)
-    for wrong in after._wrong:
-        if (wrong.position, wrong.fingerprint) == (first.position, first.fingerprint):
-            return after._led_by(wrong) if not wrong.difference.excess < floor else None
-    return None
+def _showing_the_same(before: Outcome, after: Outcome) -> Outcome | None:
+    """`after`, if it shows the failure of `before`. A mismatch must be in the same result, and as clear of rounding."""
+
+    def is_as_plain(wrong: Wrong) -> bool:
+        first = wrong_in(before)[0]
+        floor = min(first.difference.excess / 2, _CLEAR_OF_ROUNDING)
+        return wrong.position == first.position and not wrong.difference.excess < floor
+
+    failure = failure_of(before)
+    return None if failure is None else showing(after, failure, is_as_plain)
 
 
-def _shows(outcome: Outcome, status: int | None, output: str) -> bool:
-    if outcome.stage == "crash":
-        return status == (outcome._status or 1) or _tool_died(outcome._status, output)
-    if outcome.stage == "timeout":
+def _ended_in(failure: Failure, status: int | None, output: str) -> bool:
+    """Whether a script's exit status and output show the failure."""
+    if failure.stage == "crash":
+        return status == (failure.status or 1) or _tool_died(failure.status, output)
+    if failure.stage == "timeout":
         return status != 0 and "Timeout (" in output
-    if outcome.stage == "mismatch":
+    if failure.stage == "mismatch":
         return status == 1 and "MISMATCH" in output
-    if outcome._cause is None:  # A tool failed. Its own words come before the script's traceback.
+    if failure.cause is None:  # A tool failed. Its own words come before the script's traceback.
         said, _, rest = output.rpartition("Traceback (most recent call last)")
         ending = re.search(r"^subprocess.CalledProcessError: .* (exit status \d+)", rest, re.MULTILINE)
         printed = said.splitlines()  # Imports may have printed something first.
         tails = ("\n".join(printed[start:]) for start in range(min(len(printed), 50) + 1))
-        return ending is not None and outcome.fingerprint in (of_tool(outcome.stage, ending[1], each) for each in tails)
-    first = headline(outcome._cause["message"].strip().partition("\n")[0])
-    lines = [line for line in output.splitlines() if outcome._cause["types"][0] in line]
+        return ending is not None and failure in (of_tool(failure.stage, ending[1], each) for each in tails)
+    first = headline(failure.cause.message.strip().partition("\n")[0])
+    lines = [line for line in output.splitlines() if failure.cause.types[0] in line]
     return status == 1 and bool(lines) and any(mask(first) in mask(line) for line in output.splitlines())
 
 

@@ -1,4 +1,4 @@
-"""Layers repeat, and a compiler that fails on one mostly fails on all. These are small sets that stand for the rest."""
+"""Small sets of ops that stand for the rest: layers repeat, and a compiler that fails on one mostly fails on all."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ def one_of_each(positions: Sequence[int], key: Callable[[int], Hashable]) -> lis
 
 
 def by_rarity(scope: Scope) -> Weights:
-    """What a model has only once is what its compiler's authors are least likely to have tried."""
+    """Favour what a model has only once: its compiler's authors are least likely to have tried that."""
     uses = Counter(map(scope.signature, scope.whole.keep))
     variants = Counter(scope.nodes[p].op for p in one_of_each(sorted(scope.whole.keep), scope.signature))
     return lambda p: (1 if uses[scope.signature(p)] <= 1 else 0.4) / max(variants[scope.nodes[p].op], 1) ** 0.5
 
 
 def by_constants(scope: Scope) -> Weights:
-    """Where one layer fails and its twins do not, it is mostly their weights that differ."""
+    """Favour ops with weights: where one layer fails and its twins do not, it is mostly those that differ."""
     return lambda position: 16 if scope.reads_constant(position) else 1
 
 

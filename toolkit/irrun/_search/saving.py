@@ -7,28 +7,25 @@ import filecmp
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from .._compilers.command import SUFFIXES
+from .._graph.program import format_of
 from .._support import overwriting as _overwriting
 from .._support.errors import IrrunError
 from .._support.files import NoRoom, explained, partial_in, replacing
 from .._support.redact import without_locations
 from . import report
-
-if TYPE_CHECKING:
-    from .culprit import Culprit
-    from .reproducer import Reproducer
+from .reduction import Reduction
+from .reproducer import Reproducer
+from .script import SIGNATURE
 
 _SCRIPT, _REPORT, _KIND = "repro.py", "report.md", "reproducer"
-_PROGRAMS = tuple(f"program{suffix}" for suffix in (*SUFFIXES.values(), ".mlir", ".onnxtxt"))
+_PROGRAMS = tuple(f"program{suffix}" for suffix in (".pt2", ".onnx", ".onnxtxt", ".mlir", ".hlo"))
 _TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz")
 _FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
-_SIGNATURE = b"# A reproducer made by irrun."
 
 
-def save(culprit: Culprit, reproducer: Reproducer, folder: Path, overwrite: bool) -> None:
-    """All files are written aside first, so that a save which fails or is refused changes nothing."""
+def save(culprit: Reduction, reproducer: Reproducer, folder: Path, overwrite: bool) -> None:
+    """Write the folder. All files are written aside first, so that a save which fails or is refused changes nothing."""
     with explained(f"Cannot save into {folder}"), contextlib.ExitStack() as on_failure:
         if not folder.is_dir():
             folder.mkdir(parents=True, exist_ok=True)
@@ -48,16 +45,16 @@ def save(culprit: Culprit, reproducer: Reproducer, folder: Path, overwrite: bool
         warnings.warn(remark.replace(str(draft), str(folder)), stacklevel=3)
 
 
-def _write(culprit: Culprit, reproducer: Reproducer, folder: Path) -> list[str]:
-    """Gives what the user should be warned of."""
+def _write(culprit: Reduction, reproducer: Reproducer, folder: Path) -> list[str]:
+    """Write all the files, and return what the user should be warned of."""
     reproducer.script.write(folder)
     program = reproducer.values.public
     with replacing(folder / _REPORT) as file:
-        file.write(_encoded(report.markdown(culprit, reproducer, culprit._explanation)))
+        file.write(_encoded(report.markdown(culprit, reproducer)))
     try:
-        if other := {"aten": "program.pt2", "onnx": "program.onnxtxt"}.get(program.format):
-            program._format.save(program, folder / other)
-        if report.compiles_lowered(culprit, reproducer) and (lowered := culprit._lower(program)) is not None:
+        if suffix := format_of(program).second_suffix:
+            format_of(program).save(program, folder / f"program{suffix}")
+        if report.compiles_lowered(culprit, reproducer) and (lowered := culprit.lower(program)) is not None:
             with replacing(folder / report.LOWERED_FILE) as file:
                 file.write(without_locations(lowered.decode()).encode())
     except IrrunError as error:
@@ -67,7 +64,7 @@ def _write(culprit: Culprit, reproducer: Reproducer, folder: Path) -> list[str]:
     return []
 
 
-def _to_keep(culprit: Culprit, reproducer: Reproducer, draft: Path, folder: Path) -> list[str]:
+def _to_keep(culprit: Reduction, reproducer: Reproducer, draft: Path, folder: Path) -> list[str]:
     """The files of this same failure that the user has changed. Raises if the folder holds another's."""
     taken = [name for name in _FILES if os.path.lexists(folder / name) and not _is_same(draft / name, folder / name)]
     if taken and not _is_same(draft / _SCRIPT, folder / _SCRIPT):
@@ -77,17 +74,17 @@ def _to_keep(culprit: Culprit, reproducer: Reproducer, draft: Path, folder: Path
         if path.name != _REPORT:
             return _overwriting.is_replaceable(path, _KIND)
         # One with an explanation, which took many compiles, stays.
-        return _is_plain(path) and path.read_bytes() == _encoded(report.markdown(culprit, reproducer, None))
+        return _is_plain(path) and path.read_bytes() == _encoded(report.markdown(culprit, reproducer, explained=False))
 
     return [name for name in taken if (draft / name).exists() and not may_go(folder / name)]
 
 
 def _move(draft: Path, folder: Path, kept: list[str], overwrite: bool) -> None:
-    """The script goes first and comes last, so that it is never beside the files of another."""
+    """Put the files in place. The old script goes first and the new comes last, so neither has the other's files."""
     names = sorted((path.name for path in draft.iterdir() if path.name not in kept), key=_SCRIPT.__eq__)
     if blocked := [name for name in names if (folder / name).is_dir() and not (folder / name).is_symlink()]:
         raise IrrunError(f"Cannot write {folder / blocked[0]}: it is a folder.")
-    if overwrite and _is_plain(folder / _SCRIPT) and (folder / _SCRIPT).read_bytes().startswith(_SIGNATURE):
+    if overwrite and _is_plain(folder / _SCRIPT) and (folder / _SCRIPT).read_bytes().startswith(SIGNATURE.encode()):
         for name in _FILES:  # `load` would take what is left of the earlier reproducer for part of this one.
             if name == _SCRIPT or (name not in names and _is_plain(folder / name)):
                 (folder / name).unlink()
@@ -105,7 +102,7 @@ def _is_plain(path: Path) -> bool:
 
 
 def _encoded(text: str) -> bytes:
-    """A path that is not in the locale's encoding holds surrogates."""
+    """As UTF-8, also where a path that is not in the locale's encoding has left surrogates."""
     return text.encode(errors="backslashreplace")
 
 

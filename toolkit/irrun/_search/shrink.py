@@ -1,9 +1,8 @@
-"""Smaller tensors and plainer values for an IR culprit. The engine vets each idea, so few reach the backend."""
+"""Smaller tensors and plainer values for a culprit. The reference vets each idea, so few reach the backend."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,19 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.observer import Observer
+from .._engine.observer import Observer, hides_loop
 from .._engine.retype import resized
-from .._formats.amend import with_sizes
-from .._formats.inputs import arguments_of
-from .._graph.bodies import rebuilt
 from .._graph.edit import is_bounded
-from .._graph.model import Function
-from .._graph.program import Program
-from .._graph.sizes import Resizing, factors_in, with_contents
+from .._graph.ops import info
+from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
+from .._graph.sizes import Resizing, factors_in, terms_in, with_contents
 from .._graph.types import is_inexact
 from .._judge.opinions import tensors_in
-from .._runner.outcome import Outcome
-from .search import Search
+from .._judge.outcome import Outcome, first_line, wrong_in
+from .problem import Problem
 
 _SMALL = 12  # Elements. A tensor of no more is easy to read as it is.
 _MODEST = 64  # Up to here, the message that the user knows is worth more than a smaller tensor.
@@ -31,36 +27,33 @@ _CLEAR_OF_ROUNDING = 100  # As a multiple of the tolerance.
 _TARGETS = (2, 3, 4, 8, 16, 32)
 _MOST_ATTEMPTS = 6
 _MOST_SIZES = 12
-_TAKES_INDICES = re.compile(r"(?i)gather|scatter|dynamic.*slice|index|embedding|one_?hot|loss")
-_MINDS_TIES = re.compile(r"(?i)sort|top_?k|arg_?m(?:ax|in)|select.and.scatter|max_?pool|unique")
 
 
-def shrink_shapes(search: Search) -> None:
-    """All sizes at once. If the failure needs some size, each of the others, and then that one by bisection."""
-    program = search.program
-    program = replace(program, _args=arguments_of(program))
+def shrink_shapes(problem: Problem) -> None:
+    """Shrink all sizes at once. If the failure needs one, shrink the others, and then that one by bisection."""
+    program = with_fixed_arguments(problem.program)
     seen = Observer.after_running(program)
     shapes = [each.shape for each in tensors_in(list(seen.first.values())) if isinstance(each, np.ndarray)]
     values = (value for node in program.entry.walk() for value in (*node.inputs, *node.outputs))
     elements = max(map(math.prod, shapes), default=0)
-    if elements <= _SMALL or any(map(is_bounded, values)):
+    # A module's compile is too dear to spend on tensors of modest size.
+    is_small = elements <= (_MODEST if format_of(program).is_module else _SMALL)
+    if is_small or any(map(is_bounded, values)) or hides_loop(program):
         return
-    factors = factors_in(program)
-    sizes = sorted({size for shape in shapes for size in shape if size > 2} - factors.keys(), reverse=True)[
-        :_MOST_SIZES
-    ]
-    base = Resizing({}, factors, _around_the_error(search))
-    build = partial(_resized, search, program, seen, base)
+    base = Resizing({}, factors_in(program), terms_in(program), _around_the_error(problem))
+    free = {size for shape in shapes for size in shape if size > 2} - base.factors.keys() - base.terms.keys()
+    sizes = sorted(free, reverse=True)[:_MOST_SIZES]
+    build = partial(_resized, problem, program, seen, base)
     kept: dict[int, int] = {}
     tried: list[dict[int, int]] = [{}]
-    last = len(search.asked) + (_MOST_ATTEMPTS if elements > _MODEST else 1)
-    is_as_good = partial(_is_as_good, search.outcome, same_words=elements <= _MODEST)
+    last = len(problem.asked) + (_MOST_ATTEMPTS if elements > _MODEST else 1)
+    is_as_good = partial(_is_as_good, problem.outcome, same_words=elements <= _MODEST)
 
     def attempt(targets: dict[int, int]) -> bool:
-        if targets in tried or len(search.asked) >= last:
+        if targets in tried or len(problem.asked) >= last:
             return False
         tried.append(targets)
-        if is_kept := search.rewrite(build(targets), only_if=is_as_good):
+        if is_kept := problem.rewrite(build(targets), only_if=is_as_good):
             kept.update(targets)
         return is_kept
 
@@ -78,33 +71,33 @@ def shrink_shapes(search: Search) -> None:
             passes, fails = (passes, middle) if attempt(kept | {size: middle}) else (middle, fails)
 
 
-def simplify_inputs(search: Search) -> None:
-    """Zeros, else ones, else small whole numbers, as long as the program gives numbers for them."""
-    program = search.program
-    args, is_mismatch = arguments_of(program), search.outcome.stage == "mismatch"
+def simplify_inputs(problem: Problem) -> None:
+    """Try zeros as inputs, else ones, else small whole numbers, as long as the program gives numbers for them."""
+    program = problem.program
+    args, is_mismatch = arguments_of(program), problem.outcome.stage == "mismatch"
     if all(map(_is_simple, tensors_in(args))):
         return
-    if any(_MINDS_TIES.search(node.op) for node in program.entry.walk()):
+    if any(info(node).minds_ties for node in program.entry.walk()):
         return  # Ties have no one right answer.
     fills: list[Callable[[np.ndarray], np.ndarray]] = [np.zeros_like, np.ones_like, _counting]
-    is_as_good = partial(_is_as_good, search.outcome, same_words=False)
-    was_finite = _is_finite(program, search.patience)
-    for fill in fills[is_mismatch:]:  # Zeros hide most wrong results.
-        simpler = replace(program, _args=_filled(args, fill))
-        is_fit = _is_finite(simpler, search.patience) or not was_finite
-        if is_fit and search.rewrite(simpler, only_if=is_as_good):
+    is_as_good = partial(_is_as_good, problem.outcome, same_words=False)
+    was_finite = _is_finite(program, problem.patience)
+    for fill in fills[1:] if is_mismatch else fills:  # Zeros hide most wrong results.
+        simpler = derive(program, args=_filled(args, fill))
+        is_fit = _is_finite(simpler, problem.patience) or not was_finite
+        if is_fit and problem.rewrite(simpler, only_if=is_as_good):
             return
 
 
 def _is_as_good(before: Outcome, after: Outcome, *, same_words: bool) -> bool:
-    """A wrong result must stay clear of rounding."""
-    if before._wrong:
-        return after._wrong[0].difference.excess >= min(before._wrong[0].difference.excess / 2, _CLEAR_OF_ROUNDING)
-    return not same_words or after._headline() == before._headline()
+    """Whether a simpler program shows the failure as plainly. A wrong result must stay clear of rounding."""
+    if wrong := wrong_in(before):
+        return wrong_in(after)[0].difference.excess >= min(wrong[0].difference.excess / 2, _CLEAR_OF_ROUNDING)
+    return not same_words or first_line(after) == first_line(before)
 
 
 def _boldest(sizes: list[int], kept: dict[int, int], build: Callable[..., Program | None]) -> dict[int, int]:
-    """The smallest targets that the engine takes: for all the sizes together, or else for one after another."""
+    """The smallest targets that the reference takes: for all the sizes together, or else for one after another."""
     for target in _TARGETS:
         together = kept | {size: target for size in sizes if size > target}
         if together != kept and build(together):
@@ -119,29 +112,24 @@ def _boldest(sizes: list[int], kept: dict[int, int], build: Callable[..., Progra
 
 
 def _resized(
-    search: Search, program: Program, seen: Observer, base: Resizing, targets: Mapping[int, int]
+    problem: Problem, program: Program, seen: Observer, base: Resizing, targets: Mapping[int, int]
 ) -> Program | None:
     def variants() -> Iterator[Resizing]:
         """Only where some op takes indices are integers taken for them: they may as well be axes."""
         resizing = replace(base, targets=targets)
-        if has_indices := any(_TAKES_INDICES.search(node.op) for node in program.entry.walk()):
+        if has_indices := any(info(node).takes_indices for node in program.entry.walk()):
             yield replace(resizing, indices=True)
         yield resizing
         if any(np.asarray(each).dtype.kind in "iu" for each in tensors_in(list(seen.first.values()))):
             yield replace(resizing, shapes=True, indices=has_indices)
 
-    def with_attributes(function: Function) -> Function:
-        nodes = tuple(with_sizes(node, replace(base, targets=targets)) for node in function.nodes)
-        return function if nodes == function.nodes else replace(function, nodes=nodes)
-
-    amended = replace(program, entry=rebuilt(program.entry, with_attributes))
     failing = {node.name for node in seen.failed}
     for resizing in variants():
-        smaller = resized(with_contents(amended, resizing), resizing, failing, search.patience)
+        smaller = resized(with_contents(program, resizing), resizing, failing, problem.patience)
         if smaller is None:
             continue
-        after = Observer.after_running(smaller, search.patience)
-        if _volume(after) < _volume(seen) and _empties(after) <= _empties(seen) and search.is_well_formed(smaller):
+        after = Observer.after_running(smaller, problem.patience)
+        if _volume(after) < _volume(seen) and _empties(after) <= _empties(seen) and problem.is_well_formed(smaller):
             return smaller
     return None
 
@@ -151,13 +139,13 @@ def _volume(seen: Observer) -> int:
 
 
 def _empties(seen: Observer) -> int:
-    """Empty tensors are a source of other bugs."""
+    """How many tensors are empty. More of them would be a source of other bugs."""
     return sum(not np.size(each) for each in tensors_in(list(seen.first.values())))
 
 
-def _around_the_error(search: Search) -> dict[int, int]:
+def _around_the_error(problem: Problem) -> dict[int, int]:
     """For each size of the wrong result, where its worst element is: the values that lead to it should stay."""
-    difference = search.outcome._wrong[0].difference if search.outcome._wrong else None
+    difference = problem.failure.wrong[0].difference if problem.failure.wrong else None
     return dict(zip(difference.expected.shape, difference.index, strict=False)) if difference else {}
 
 
@@ -169,7 +157,7 @@ def _is_simple(content: Any) -> bool:
 
 
 def _filled(content: Any, fill: Callable[[np.ndarray], np.ndarray]) -> Any:
-    """Small integers may be indices, axes or sizes, and stay. Others become positive, to pass for divisors."""
+    """The input, refilled. Small integers may be indices and stay; others become positive, to pass for divisors."""
     if isinstance(content, tuple | list):
         return type(content)(_filled(item, fill) for item in content)
     if isinstance(content, np.ndarray) and is_inexact(content.dtype):
@@ -186,7 +174,7 @@ def _counting(like: np.ndarray) -> np.ndarray:
 
 
 def _is_finite(program: Program, patience: float) -> bool:
-    """The start of a `max` may be infinite, so constants do not count."""
+    """Whether all that the program computes is finite. Constants do not count: a `max` may start at infinity."""
     seen = Observer.after_running(program, patience)
     names = (value.name for node in program.entry.walk() if node.role != "constant" for value in node.outputs)
     contents = tensors_in([seen.first.get(name) for name in names])

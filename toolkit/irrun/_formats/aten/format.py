@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..base import BaseFormat
 from ..hollow.base import Hollow
 from ..inputs import checked_args, in_order
 from ..located import of_lines
-from . import apart
+from . import apart, edits
 from .arguments import broken_guard, flatten
 from .describe import describe, parameters_of, to_exported
 from .dtypes import with_dtype
@@ -99,6 +99,12 @@ class AtenFormat(BaseFormat):
         if isinstance(content, bool | int | float | complex | None):
             return constant
         return super().can_hold(value, content, constant=constant)
+
+    def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
+        return edits.with_sizes(node, size)
+
+    def with_valid_regions(self, edited: Program, before: Program) -> Program | None:
+        return edits.with_valid_regions(edited, before)
 
     def copy_of(self, value: Value, name: str) -> Node:
         return Node("aten.clone.default", name, (value,), (Value(name, value.type),), {"self": Operand(0)})

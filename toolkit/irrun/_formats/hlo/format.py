@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._graph.format import Located
-from ..._graph.model import Function, Value
+from ..._graph.model import Function, Node, Value
 from ..._graph.program import Program, arguments_of, derive
 from ..._graph.types import abbreviate
+from .. import amend
 from ..base import BaseFormat
 from ..coerce import converted
 from ..entries import reread
@@ -62,6 +63,9 @@ class HloFormat(BaseFormat):
         before, after = (re.sub("^i", "s", abbreviate(dtype)) for dtype in (old, new))
         text = re.sub(rf"\b{before}(?=\[)", after, self.for_compiler(program).decode())
         return with_args(reread(program, text.encode()), converted(arguments_of(program), old, new), None)
+
+    def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
+        return amend.in_hlo(node, size)
 
     def entry_alone(self, program: Program) -> Program | None:
         return derive(program, format=self.alone()) if self.holds_more(program) else None

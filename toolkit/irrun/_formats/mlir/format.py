@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -16,6 +16,7 @@ from ..._graph.model import Node, Value, native, original_name
 from ..._graph.program import Program, arguments_of, derive
 from ..._graph.types import ScalarType, TensorType, dtype_named
 from ..._support.errors import IrrunError
+from .. import amend
 from ..base import BaseFormat
 from ..coerce import converted
 from ..entries import reread
@@ -90,6 +91,9 @@ class MlirFormat(BaseFormat):
 
     def location_name(self, node: Node) -> str:
         return self.module.locations.resolve(op.location).name if (op := native(node)) else ""
+
+    def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
+        return amend.in_mlir(node, size)
 
     def entry_alone(self, program: Program) -> Program | None:
         return derive(program, format=self.alone()) if self.holds_more(program) else None

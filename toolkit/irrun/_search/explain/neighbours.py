@@ -20,7 +20,7 @@ from ..._graph.roles import essential_nodes
 from ..._graph.types import TensorType, Type, abbreviate, dtype_named, is_inexact
 from ..._judge.outcome import Outcome, wrong_in
 from ..._support.markdown import inline
-from ..scope import Scope, scope_of
+from ..scope import Scope
 from .operands import first_use, operand_name
 from .switches import switched
 
@@ -53,7 +53,7 @@ class Neighbour:
 
 
 def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Collection[str]) -> Iterator[Neighbour]:
-    scope = scope_of(program)
+    scope = Scope(program)
 
     def cut(wanted: Cut) -> Callable[[], Program]:
         return lambda: scope.apply(scope.closed(wanted), watched)

@@ -1,0 +1,125 @@
+"""All that a search knows of one culprit. `Culprit` is its public face."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+from .._compilers.session import Session
+from .._graph import storage
+from .._graph.model import Node
+from .._graph.program import Program, derive, format_of
+from .._graph.roles import essential_ops
+from .._support.cancel import Token
+from .explain import lowering
+from .explain.explanation import Explanation, explained
+from .explain.probe import Probe
+from .places import Places, nodes_of
+from .problem import Problem
+from .reproducer import MOST_CALLS, Call, Maker, Reproducer, directly
+
+
+class Reduction:
+    """The best of `problem`, cut from `original`. One whose search `is_finished` may yet not be `minimal`.
+
+    `explanation` and the reproducer `made` are None until they have been asked for.
+    """
+
+    def __init__(self, problem: Problem, session: Session, *, is_finished: bool, note: str = "") -> None:
+        program = problem.program
+        if format_of(program).is_module:  # So that it no longer shares weights with the user's own.
+            copies = storage.copy_all(program.constants.values())
+            program = derive(program, constants=dict(zip(program.constants, copies, strict=True)))
+        self.program, self.original = program, problem.scope.root.program
+        self.session, self.backend = session, session.backend
+        self.outcome, self.failure = problem.outcome, problem.failure
+        self.nodes, self.places = nodes_of(problem.best), Places(problem, is_finished=is_finished)
+        self.is_finished = is_finished
+        self.minimal = is_finished and not (problem.undecided and problem.kept)
+        self.confirmed, self.note = False, note
+        self.attempts = self.repeats = 0
+        self.explanation: Explanation | None = None
+        self.made: Reproducer | None = None
+        self._lowerings: dict[Program, bytes | None] = {}
+
+    @property
+    def ops(self) -> list[str]:
+        return essential_ops(self.program)
+
+    @property
+    def title(self) -> str:
+        ops = self.ops
+        names = ", ".join(ops) if len(ops) <= 6 else f"{len(ops)} ops that end in {ops[-1]}"
+        facts = [f"stage {self.outcome.stage}"]
+        if self.is_finished and not self.confirmed:
+            facts.append("not confirmed")
+        if not self.minimal:
+            facts.append("not minimal")
+        return f"{names or 'a failure that needs no op'} ({', '.join(facts)})"
+
+    @property
+    def has_made_up_inputs(self) -> bool:
+        return self.places.found.scope.is_made_up(self.places.found.cut)
+
+    def explain(self) -> Explanation:
+        if self.explanation is None:
+            probe = Probe(self.session, self.program, self.outcome)
+            instead = probe.repeat()
+            findings = [] if instead is not None else list(probe.findings())
+            attempts = probe.attempts + self.is_lowered
+            self.explanation = explained(self.program, findings, instead, self.lowered, self.lowered_node, attempts)
+        return self.explanation
+
+    @property
+    def is_lowered(self) -> bool:
+        """Whether the backend turns the program into another before it fails."""
+        return bool(self.session.compiler.lowered) and self.outcome.stage != "convert"
+
+    @cached_property
+    def lowered(self) -> Program | None:
+        return lowering.read_lowered(self.lower(self.program))
+
+    @property
+    def lowered_node(self) -> Node | None:
+        return None if self.lowered is None else lowering.named_node(self.lowered, self.outcome)
+
+    def lower(self, program: Program) -> bytes | None:
+        """The file that the backend turns a version of the culprit into."""
+        if self.is_lowered and program not in self._lowerings:
+            with self._own_session() as session:
+                self._lowerings[program] = session.lowered(program)
+        return self._lowerings.get(program)
+
+    def make_reproducer(self, session: Session, call: Call) -> Reproducer:
+        """One with few real values. Calls are slow for a timeout, and for the large program of a stopped search."""
+        calls = 0 if not self.is_finished else 2 if self.outcome.stage == "timeout" else MOST_CALLS
+        self.made = Maker(session, self.program, self.outcome, call, calls).with_fewest_real_values()
+        return self.made
+
+    @property
+    def reproducer(self) -> Reproducer:
+        """The usual one, which a search that ran to its end has made already."""
+        if self.made is None:
+            with self._own_session() as session:
+                return self.make_reproducer(session, directly)
+        return self.made
+
+    @cached_property
+    def reproducer_with_real_values(self) -> Reproducer:
+        """One that keeps all values. Its script is another, and so is confirmed anew."""
+        if not (usual := self.reproducer).values.stand_ins:
+            return usual
+        with self._own_session() as session:
+            whole = Maker(session, self.program, self.outcome, directly, 0).with_all_real_values(usual)
+            if self.is_finished:
+                whole.confirm(directly)
+        return whole
+
+    @contextlib.contextmanager
+    def _own_session(self) -> Iterator[Session]:
+        """One like the search's, which may have been told to stop. Such a search leaves no worker behind."""
+        with self.session.variant(original=self.original, token=Token(), here=True) as session:
+            yield session
+            if not self.is_finished:
+                session.kill()
