@@ -10,6 +10,7 @@ import pytest
 import irrun
 from irrun._graph.program import format_of
 from irrun._judge.outcome import Outcome
+from irrun._search.culprit import reduction_of
 from irrun._search.explain.lowering import named_node
 from irrun._support.markdown import inline, spans
 
@@ -222,7 +223,7 @@ def test_runtime_axes_on_the_release_that_has_the_bug(cases, tmp_path):
     first = culprit.explain().splitlines()[0]
     assert first.startswith("Fails only while `axes` is a run-time input") and "making it a constant cures it" in first
 
-    script, session = culprit.save(tmp_path) / "repro.py", culprit._trials.session
+    script, session = culprit.save(tmp_path) / "repro.py", reduction_of(culprit).session
     failing = subprocess.run([session.python, script], capture_output=True, text=True, env=session.environ)
     assert failing.returncode == 1 and "failed to legalize operation 'torch.aten.sum.dim_IntList'" in failing.stderr
     assert subprocess.run([sys.executable, script]).returncode == 0

@@ -9,6 +9,7 @@ from torch.export.experimental import _export_forward_backward
 import irrun
 from irrun._engine.evaluator import Evaluator
 from irrun._engine.executors import engine_for
+from irrun._graph.program import arguments_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -60,7 +61,7 @@ def test_the_mutations_of_a_functionalized_program_reach_their_own_targets():
 
     program = irrun.load(torch.export.export(Writes(), (torch.ones(2),)).run_decompositions())
     evaluator = Evaluator(program, engine_for(program))
-    steps = [step for step in evaluator.steps(program._args) if step.node.writes]
+    steps = [step for step in evaluator.steps(arguments_of(program)) if step.node.writes]
     written = {step.node.inputs[0].name: step.outputs[0].tolist() for step in steps}
     assert written == {"b_x": [10, 10], "b_last": [1, 1], "x": [2, 2]}
     assert [each.tolist() for each in (*evaluator.outputs, *evaluator.final_inputs)] == [[3, 3], [2, 2]]

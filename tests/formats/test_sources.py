@@ -12,6 +12,7 @@ import irrun
 from formats.zoo import CASES, Fn, Tied, assert_same, randn
 from irrun._formats.aten.tensors import to_torch
 from irrun._graph import storage
+from irrun._graph.program import arguments_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
@@ -86,7 +87,7 @@ def test_a_module_and_its_text_agree_with_eager(name):
     exec(program.to_text(), scope)
     weights = [array for array in program.constants.values() if isinstance(array, np.ndarray)]
     rebuilt = scope["Model"](*to_torch(storage.copy_all(weights)))
-    assert_same(rebuilt(*to_torch(storage.copy_all(program._args))), CASES[name].expected())
+    assert_same(rebuilt(*to_torch(storage.copy_all(arguments_of(program)))), CASES[name].expected())
 
 
 def test_a_saved_program_opens_in_torch_with_its_ops_and_origins(tmp_path):

@@ -9,6 +9,7 @@ from hlo import oracle
 from hlo.samples import BOUNDED, LOOP, module
 from irrun._formats.hlo.reader import read
 from irrun._formats.source import Source
+from irrun._graph.program import format_of
 from irrun._graph.types import Dim, TensorType
 from irrun._support.errors import ParseError
 
@@ -188,7 +189,7 @@ def test_damaged_text_gives_a_program_or_an_irrun_error(text, monkeypatch):
     for _ in range(250):
         try:
             program = load(mutated(text, rng))
-            program._format.for_compiler(program).decode()
+            format_of(program).for_compiler(program).decode()
             ran += bool(irrun.run(program).outputs)
         except irrun.IrrunError:
             pass

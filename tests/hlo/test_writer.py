@@ -10,8 +10,8 @@ from hlo import oracle
 from hlo.samples import BOUNDED, LOOP, module
 from irrun._formats.hlo.literals import spell_literal
 from irrun._formats.hlo.shapes import spell
-from irrun._formats.inputs import arguments_of
 from irrun._graph.edit import Cut
+from irrun._graph.program import arguments_of, format_of
 from irrun._graph.types import type_of
 from irrun._search.scope import Scope
 
@@ -47,7 +47,7 @@ def test_a_cut_keeps_the_users_lines_and_only_the_computations_that_it_needs():
         if line.startswith(("  %scaled =", "  %last =", "  %twice =", "  %x =")):
             assert line in text.splitlines()
     assert not any(word in text for word in ("%best", "%fused", "input_output_alias"))
-    oracle.assert_same(oracle.run_on_xla(text, program._args), irrun.run(program).outputs, 1e-6)
+    oracle.assert_same(oracle.run_on_xla(text, arguments_of(program)), irrun.run(program).outputs, 1e-6)
 
 
 def test_a_bitcast_keeps_its_meaning_when_its_operand_is_bypassed():
@@ -76,7 +76,7 @@ def test_a_compiler_gets_the_stand_ins_that_a_run_uses():
     text = module("c = f32[3,4] constant({...})", "ROOT n = f32[3,4] negate(c)")
     program = irrun.load(text)
     assert (program.missing, program.to_text()) == (["c"], text)
-    oracle.assert_same(oracle.run_on_xla(program._format.for_compiler(program).decode()), irrun.run(program).outputs)
+    oracle.assert_same(oracle.run_on_xla(format_of(program).for_compiler(program).decode()), irrun.run(program).outputs)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "complex64", "int64", "uint64", ml_dtypes.bfloat16])

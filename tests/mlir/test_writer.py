@@ -11,10 +11,10 @@ import irrun
 from conformance import suite
 from irrun._engine.evaluator import Evaluator
 from irrun._engine.executors import engine_for
-from irrun._formats.inputs import arguments_of
 from irrun._formats.mlir import elements
 from irrun._formats.mlir.types import DTYPES, spell
 from irrun._graph.edit import Cut, Cutter
+from irrun._graph.program import arguments_of, format_of
 from irrun._graph.types import TensorType, dtype_named
 from mlir import oracle
 from mlir.samples import LINALG, STABLEHLO, TORCH_ONNX, function
@@ -64,7 +64,7 @@ def test_what_the_real_parser_refuses_is_repaired(text):
 def test_stand_ins_are_those_of_a_run():
     body = "%0 = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>\nreturn %0 : tensor<2xf32>"
     program = irrun.load(function(body))
-    filled = irrun.load(program._format.for_compiler(program))
+    filled = irrun.load(format_of(program).for_compiler(program))
     assert program.missing == ["%0"] and not filled.missing
     np.testing.assert_array_equal(irrun.run(filled).outputs[0], irrun.run(program).outputs[0])
 
@@ -80,7 +80,7 @@ def test_any_cut_is_valid_and_computes_what_the_whole_did(text, parser, data):
     cut = cutter.apply(cutter.closed(Cut(keep | {0} if parser == "iree" else keep)), ())
     oracle.parse(cut.to_text(), parser)
     whole = irrun.run(program)
-    for value, output in zip(cut.entry.outputs, irrun.run(cut.to_text(), cut._args).outputs, strict=True):
+    for value, output in zip(cut.entry.outputs, irrun.run(cut.to_text(), arguments_of(cut)).outputs, strict=True):
         np.testing.assert_array_equal(output, whole[value.name])
 
 

@@ -95,7 +95,7 @@ def test_every_cut_is_a_valid_model_that_gives_the_recorded_values():
             if cut is not program and cut.entry.outputs:
                 model = writer.to_proto(cut)
                 onnx.checker.check_model(model, full_check=True)
-                args = [arg for value, arg in zip(cut.entry.inputs, cut._args, strict=True) if value.name]
+                args = [arg for value, arg in zip(cut.entry.inputs, arguments_of(cut), strict=True) if value.name]
                 assert_same(in_onnxruntime(model, args), [trace[value.name] for value in cut.entry.outputs])
 
 
@@ -227,7 +227,7 @@ def test_a_region_is_written_as_a_model_of_its_own():
     for position, name in ((0, "scaled"), (4, "chosen")):
         inner = Scope(program).inside(position)[0].program
         onnx.checker.check_model(model := writer.to_proto(inner), full_check=True)
-        assert_same(in_onnxruntime(model, inner._args), [trace[name]])
+        assert_same(in_onnxruntime(model, arguments_of(inner)), [trace[name]])
 
 
 def test_a_syntax_error_has_a_line_a_column_and_a_caret():

@@ -11,8 +11,8 @@ from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 
 import irrun
 from irrun._formats.onnx import writer
-from irrun._formats.onnx.pieces import pieces
 from irrun._formats.onnx.walk import tensors_in
+from irrun._graph.program import format_of
 
 W = np.float32([1234.5, -6789.25, 42.125])
 
@@ -116,7 +116,7 @@ def test_a_model_in_memory_has_no_folder_here_or_at_the_compiler(place, folder, 
     for source in (model, model.SerializeToString()):
         program = irrun.load(source)
         assert "data was not found" in program.notes[0]
-        for sent in (program._format.for_compiler(program), b"".join(pieces(program))):
+        for sent in (format_of(program).for_compiler(program), b"".join(format_of(program).pieces(program))):
             assert b"location" not in sent and sent.count(W.tobytes()) == (place != "initializer")
 
 
@@ -213,10 +213,10 @@ def test_weights_are_held_once_and_written_back_as_they_were(folder):
     tracemalloc.start()
     last, (allocated, _) = program.constants["w"][-1], tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert last == (1 << 18) - 1 and allocated + program._format.model.ByteSize() < 1 << 19
+    assert last == (1 << 18) - 1 and allocated + format_of(program).model.ByteSize() < 1 << 19
     program.save(folder / "again.onnx")
     assert (folder / "again.onnx").read_bytes() == path.read_bytes()
-    assert ModelProto.FromString(b"".join(map(bytes, pieces(program)))) == onnx.load(path)
+    assert ModelProto.FromString(b"".join(map(bytes, format_of(program).pieces(program)))) == onnx.load(path)
 
 
 def test_saving_data_takes_no_other_files_place_and_leaves_none_behind(folder, monkeypatch):

@@ -15,6 +15,7 @@ from torch import nn
 import irrun
 from irrun._formats.load import borrow
 from irrun._graph import storage
+from irrun._search.culprit import reduction_of
 
 
 def made():
@@ -58,7 +59,7 @@ def test_a_comparison_and_a_lazy_search_keep_the_values_of_their_call():
     culprit = next(search)
     search.close()
     assert culprit.ops == ["aten.tanh.default"]
-    np.testing.assert_allclose(irrun.run(culprit._root.program)["tanh"], hidden, atol=1e-6)
+    np.testing.assert_allclose(irrun.run(reduction_of(culprit).original)["tanh"], hidden, atol=1e-6)
 
 
 def test_the_inputs_of_ir_and_a_model_proto_are_copied():

@@ -34,7 +34,6 @@ class Program:
     constants: Mapping[str, Any]
     _format: Format
     _args: tuple[Any, ...] | None = None
-    _native: Mapping[str, Any] = field(default_factory=dict)  # Whatever else the format needs to write it back.
     inputs_generated: bool = False
     notes: tuple[str, ...] = ()
     title: str = ""

@@ -22,7 +22,7 @@ from .._formats.aten.hollow import AtenHollow
 from .._formats.aten.source import comment, identifier, literal
 from .._formats.hollow import CONSTANTS
 from .._formats.hollow.base import IrHollow
-from .._formats.mlir.elements import _bits
+from .._formats.mlir.elements import bit_width
 from .._formats.npz import write_npz
 from .._graph.program import Program, arguments_of, format_of
 from .._graph.types import ScalarType, is_float, is_inexact, leaves
@@ -421,7 +421,7 @@ class Script:
             from .._formats.onnx.hollow import FLOAT_TAG
 
             return f'numpy.insert({made}.view("uint8").reshape(-1, 4), 0, {FLOAT_TAG}, 1).tobytes()'
-        if tensor.spelling == "dense" and _bits(tensor.array.dtype) < 8:  # Releases differ on how those are packed.
+        if tensor.spelling == "dense" and bit_width(tensor.array.dtype) < 8:  # Releases differ on how those are packed.
             return f"str({made}.astype({'float' if is_float(tensor.array.dtype) else 'int'}).tolist())"
         return _SPELLINGS[tensor.spelling].format(made)
 

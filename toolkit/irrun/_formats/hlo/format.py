@@ -34,14 +34,6 @@ class HloFormat(BaseFormat):
     def __init__(self, transcript: Transcript, verbatim: Function | None) -> None:
         self._transcript, self._verbatim = transcript, verbatim
 
-    def alone(self) -> HloFormat:
-        """The same format, but that writes only what the entry calls, even where nothing has been cut."""
-        return HloFormat(self._transcript, None)
-
-    def holds_more(self, program: Program) -> bool:
-        """Whether a compiler gets other computations with the program."""
-        return program.entry is self._verbatim and not program.missing and bool(self.uncalled_names(program))
-
     @property
     def source_text(self) -> str:
         return self._transcript.text
@@ -68,7 +60,8 @@ class HloFormat(BaseFormat):
         return amend.in_hlo(node, size)
 
     def entry_alone(self, program: Program) -> Program | None:
-        return derive(program, format=self.alone()) if self.holds_more(program) else None
+        holds_more = program.entry is self._verbatim and not program.missing and self.uncalled_names(program)
+        return derive(program, format=HloFormat(self._transcript, None)) if holds_more else None
 
     def uncalled(self, program: Program) -> Iterator[Program]:
         from .reader import read

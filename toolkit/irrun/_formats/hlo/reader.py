@@ -38,11 +38,6 @@ def read(source: Source) -> Document:
     return Document([entry.name], list(computations), lambda name: _Builder(source, module, entry).program(name))
 
 
-def uncalled(program: Program) -> Iterator[Program]:
-    """Each computation of its text that the entry does not lead to, alone."""
-    return program._format.uncalled(program)
-
-
 class _Builder:
     def __init__(self, source: Source, module: Module, entry: Computation) -> None:
         self.source, self.module, self.entry = source, module, entry

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.constant import is_missing
-from ..._graph.model import Function, Node, Value, map_attribute, original_name
+from ..._graph.model import Function, Node, Value, map_attribute, native, original_name
 from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
@@ -85,7 +85,7 @@ class _Body:
         root = self._root(function)
         lines = (f"  {'ROOT ' * (name == root)}{line}\n" for name, line in self._lines.items())
         head = f"{'ENTRY ' * (function is self._program.entry)}{self._sigil}{function.name}"
-        source: Computation | None = function._native  # A cut has none.
+        source: Computation | None = native(function)  # A cut has none.
         tail = "".join(f", {key}={each.text}" for key, each in source.attributes.items()) if source else ""
         return f"{head} {{\n{''.join(lines)}}}{tail}"
 
@@ -161,7 +161,7 @@ class _Body:
         return last
 
     def _instruction(self, node: Node) -> None:
-        source: Instruction = node._native
+        source: Instruction = native(node)
         is_spread = [value.name for value in node.outputs] != [node.name]
         shape = self._spread_shape(node) if is_spread else self._shape(node.outputs[0], True)
         name = self._place(node)
@@ -190,7 +190,7 @@ class _Body:
 
     def _spread_shape(self, node: Node) -> str:
         """That of a ROOT whose tuple gives the program's results."""
-        shape: Shape | None = node._native.shape
+        shape: Shape | None = native(node).shape
         parts = iter(value.type for value in node.outputs)
 
         def filled(type: Type) -> Type:

@@ -54,7 +54,7 @@ def from_bytes(data: bytes | memoryview, dtype: np.dtype, shape: Sequence[int]) 
 
     Elements of less than a byte take a byte each, or are packed, by the release that wrote them.
     """
-    raw, count, bits = np.frombuffer(data, np.uint8), math.prod(shape), _bits(dtype)
+    raw, count, bits = np.frombuffer(data, np.uint8), math.prod(shape), bit_width(dtype)
     if bits < 8:
         is_splat = raw.size == 1 and (bits > 1 or count > 8)
         if raw.size != count and not is_splat and raw.size == -(-count * bits // 8) and not 8 % bits:
@@ -79,7 +79,7 @@ def to_literal(array: np.ndarray) -> str:
     rows = flat.view(np.uint8).reshape(flat.size, -1)
     if (rows == rows[0]).all():
         return _element(flat[:1].reshape(()))
-    if array.size <= _MOST_IN_DECIMAL or _bits(array.dtype) < 8:  # Releases differ on how those are packed.
+    if array.size <= _MOST_IN_DECIMAL or bit_width(array.dtype) < 8:  # Releases differ on how those are packed.
         return _nested(array)
     return f'"0x{rows.tobytes().hex().upper()}"'
 
@@ -110,7 +110,7 @@ def _numbers(text: str, dtype: np.dtype) -> np.ndarray:
     tokens = text.split()
     if is_float(dtype):
         patterns = {index: int(token, 16) for index, token in enumerate(tokens) if "x" in token} if "x" in text else {}
-        if any(not 0 <= pattern < 1 << _bits(dtype) for pattern in patterns.values()):
+        if any(not 0 <= pattern < 1 << bit_width(dtype) for pattern in patterns.values()):
             raise ValueError(f"a bit pattern is too wide for {dtype.name}")
         for index in patterns:
             tokens[index] = "0"
@@ -120,7 +120,7 @@ def _numbers(text: str, dtype: np.dtype) -> np.ndarray:
         return values
     words = {"true": 1, "false": 0}
     whole = [words[token] if token in words else int(token, 16 if "x" in token else 10) for token in tokens]
-    limit = 1 << _bits(dtype)
+    limit = 1 << bit_width(dtype)
     if whole and not (
         -limit // 2 <= min(whole) and max(whole) < limit
     ):  # A signless integer may be written either way.
@@ -136,7 +136,8 @@ def _shaped(flat: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return np.broadcast_to(flat.reshape(()), shape)
 
 
-def _bits(dtype: np.dtype) -> int:
+def bit_width(dtype: np.dtype) -> int:
+    """The width of an element in MLIR."""
     if dtype.kind == "b":
         return 1
     if dtype.itemsize > 1:

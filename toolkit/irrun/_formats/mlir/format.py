@@ -48,17 +48,6 @@ class MlirFormat(BaseFormat):
         self.is_signless = self.name != "torch-mlir"
         self.module, self.types, self._is_alone = module, types, is_alone
 
-    def alone(self) -> MlirFormat:
-        """The same format, but that writes only what the entry refers to, even where nothing has been cut."""
-        return MlirFormat(self.module, self.types, is_alone=True)
-
-    def holds_more(self, program: Program) -> bool:
-        """Whether a compiler gets other code with the program: uncalled functions, executables or initializers."""
-        home = program.entry._native.definition
-        has_others = any(each is not home for each in self.module.roots.values())
-        has_others = has_others or any(op.regions and any(op.children()) for op in self.module.beside(home))
-        return has_others and self._whole(program, bool(program.missing)) is not None
-
     @property
     def source_text(self) -> str:
         return self.module.source.text
@@ -96,12 +85,18 @@ class MlirFormat(BaseFormat):
         return amend.in_mlir(node, size)
 
     def entry_alone(self, program: Program) -> Program | None:
-        return derive(program, format=self.alone()) if self.holds_more(program) else None
+        """Besides uncalled functions, a text may hold executables and initializers."""
+        home = native(program.entry).definition
+        has_others = any(each is not home for each in self.module.roots.values())
+        has_others = has_others or any(op.regions and any(op.children()) for op in self.module.beside(home))
+        if not has_others or self._whole(program, bool(program.missing)) is None:
+            return None
+        return derive(program, format=MlirFormat(self.module, self.types, is_alone=True))
 
     def uncalled(self, program: Program) -> Iterator[Program]:
         from .reader import uncalled
 
-        return uncalled(program)
+        return uncalled(self.module, program.entry)
 
     def exported_from(self, node: Node) -> tuple[str, str | None] | None:
         return (node.op, None) if self.name == "torch-mlir" else None  # Its importers keep the ops as they were.
@@ -110,7 +105,7 @@ class MlirFormat(BaseFormat):
         return self._whole(program) or write(program, self.module, self.types)
 
     def for_compiler(self, program: Program) -> bytes:
-        op = program.entry._native.definition.op
+        op = native(program.entry).definition.op
         if op is not None and op.get("sym_visibility") == "private":  # A compiler would drop it. A copy is made public.
             program = replace(program, entry=replace(program.entry))
         stand_ins = bool(program.missing)

@@ -7,7 +7,7 @@ import gc
 import threading
 from collections.abc import Iterator
 
-from ..._graph.model import Function
+from ..._graph.model import Function, native
 from ..._graph.program import Program
 from ..notes import Partial, Truncated
 from ..source import Document, Source, listed, missing_values
@@ -22,12 +22,10 @@ def read(source: Source) -> Document:
     return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
 
 
-def uncalled(program: Program) -> Iterator[Program]:
-    """Each other function of its text that nothing calls, alone. Its nodes are named as a callee's are."""
-    assert isinstance(program._format, MlirFormat)
-    module = program._format.module
+def uncalled(module: Module, entry: Function) -> Iterator[Program]:
+    """Each function but `entry` that nothing calls, alone. Its nodes are named as a callee's are."""
     for name, definition in module.roots.items():
-        if definition.op and definition is not program.entry._native.definition:
+        if definition.op and definition is not native(entry).definition:
             yield _program(module, name, f"@{name}/", is_alone=True)
 
 
@@ -44,7 +42,7 @@ def _program(module: Module, name: str, prefix: str = "", *, is_alone: bool = Fa
 
 
 def _where_cut(source: Source, entry: Function) -> str:
-    whole = [node.name for node in entry.nodes if node._native is None or node._native.form != "cut"]
+    whole = [node.name for node in entry.nodes if native(node) is None or native(node).form != "cut"]
     complete = f"the {len(whole)} ops up to {whole[-1]}" if len(whole) > 8 else listed(whole) or "no op"
     line = source.line_at(len(source.text.rstrip()))
     return Truncated(

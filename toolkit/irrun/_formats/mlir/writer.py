@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.model import Function, Node, Value, original_name
+from ..._graph.model import Function, Node, Value, native, original_name
 from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import TensorType
@@ -34,7 +34,7 @@ def write(program: Program, module: Module, types: Mapping[str, Spelled], *, sta
 
 def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> str | None:
     """All the text that the program was read from, where that can stand for it."""
-    body: Body = program.entry._native
+    body: Body = native(program.entry)
     if body.whole is not program.entry or body.is_region:
         return None
     only_declares = not (body.definition.op or program.entry.producers or program.entry.inputs)
@@ -48,7 +48,7 @@ def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> 
 
 def _is_sound(function: Function) -> bool:
     """Whether its own text says all of it: it is as it was read, and has a header, its inputs and a return."""
-    body: Body = function._native
+    body: Body = native(function)
     op = body.definition.op
     is_complete = op is not None and op.form != "cut" and body.terminator is not None
     return is_complete and body.whole is function and len(function.inputs) == len(body.blocks[0].arguments)
@@ -57,19 +57,19 @@ def _is_sound(function: Function) -> bool:
 class _Writer:
     def __init__(self, program: Program, printer: Printer, types: Mapping[str, Spelled]) -> None:
         self.program, self.printer, self.module, self.types = program, printer, printer.module, types
-        self.home: Definition = program.entry._native.definition
+        self.home: Definition = native(program.entry).definition
         self.is_torch = program.format == "torch-mlir"
         self.names: dict[str, str] = {}  # Of the values that cannot keep their own.
         self.symbols: list[str] = []
         regions = (region for node in program.entry.walk() for region in node.regions)
-        self.callees = {region._native.definition: region for region in regions if not region._native.is_region}
+        self.callees = {native(region).definition: region for region in regions if not native(region).is_region}
 
     def file(self) -> str:
         entry = self.program.entry
-        is_own = not entry._native.is_region and _is_sound(entry)
+        is_own = not native(entry).is_region and _is_sound(entry)
         is_own = is_own and self.home.op is not None and self.home.op.get("sym_visibility") != "private"
         functions = [self._own(self.home) if is_own else self._function(entry)]
-        written = set() if entry._native.is_region else {self.home}
+        written = set() if native(entry).is_region else {self.home}
         for symbol in self.symbols:  # It grows meanwhile.
             definition = self.module.callee(self.home, symbol)
             if definition is not None and definition not in written:
@@ -125,13 +125,13 @@ class _Writer:
 
     def _function(self, function: Function) -> str:
         is_entry = function is self.program.entry
-        nodes = [node for node in function.nodes if getattr(node._native, "form", "") != "cut"]
+        nodes = [node for node in function.nodes if getattr(native(node), "form", "") != "cut"]
         lost = {value.name for node in function.nodes[len(nodes) :] for value in node.outputs}
         outputs = tuple(value for value in function.outputs if value.name not in lost)
         function = replace(function, nodes=tuple(nodes), outputs=outputs)
-        captures = own_captures(function, lambda _, region: not region._native.is_region)
+        captures = own_captures(function, lambda _, region: not native(region).is_region)
         self.names.update(_renamed([*function.inputs, *captures], nodes))
-        op = function._native.definition.op
+        op = native(function).definition.op
         is_util = op is not None and op.name == "util.func"
         lines = [self._constant(value, self.program.constants[value.name]) for value in captures]
         lines += [*map(self._node, nodes), self._return("util.return" if is_util else "return", outputs)]
@@ -142,11 +142,11 @@ class _Writer:
         return f"{head}({self._arguments(function)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
 
     def _node(self, node: Node) -> str:
-        op: Op | None = node._native
+        op: Op | None = native(node)
         if op is None:
             raise IrrunError("A function of several blocks can be written only as it was read.")
-        bodies = [region for region in node.regions if region._native.is_region]
-        edited = [body for body in bodies if body._native.whole is not body]
+        bodies = [region for region in node.regions if native(region).is_region]
+        edited = [body for body in bodies if native(body).whole is not body]
         types = self._substitutions(node, op, edited)
         if types is not None and all(map(_is_spliceable, edited)):
             return self._in_own_words(node, op, edited, types)
@@ -163,7 +163,7 @@ class _Writer:
             return None
         pairs = [*self._as_written(node.inputs, op.operand_types), *self._as_written(node.outputs, op.result_types)]
         for body in bodies:
-            terminator: Op | None = body._native.terminator
+            terminator: Op | None = native(body).terminator
             pairs += self._as_written(body.inputs, None)
             pairs += self._as_written(body.outputs, terminator.operand_types if terminator else None)
         found: dict[str, str] = {}
@@ -191,26 +191,26 @@ class _Writer:
             else [u for u in op.operands if u.name not in introduced]
         )
         places = [(uses, node.inputs)]
-        places += [(body._native.terminator.operands, body.outputs) for body in edited if body._native.terminator]
+        places += [(native(body).terminator.operands, body.outputs) for body in edited if native(body).terminator]
         for written, values in places:
             if len(written) == len(values):
                 names.update((use.start, self._name(v)) for use, v in zip(written, values, strict=True) if v.name)
         patches = [*self.printer.retyped(op, types), *map(self._body, edited)]
         if (results := [*map(self._name, node.outputs)]) != list(op.results):
             patches.append(Patch(op.start, self.module.source.text.index("=", op.start), f"{results_head(results)} "))
-        rewritten = {each for body in edited for own in body._native.blocks[0].ops for each in own.walk()}
+        rewritten = {each for body in edited for own in native(body).blocks[0].ops for each in own.walk()}
         self.symbols += [symbol for each in op.walk() if each not in rewritten for symbol in each.symbols]
         return _dedented(self.printer.own(op, names, patches))
 
     def _body(self, region: Function) -> Patch:
         """Its nodes, in place of the ops that it had before its terminator."""
-        text, ops, terminator = self.module.source.text, region._native.blocks[0].ops, region._native.terminator
+        text, ops, terminator = self.module.source.text, native(region).blocks[0].ops, native(region).terminator
         margin = "\n" + " " * (ops[0].start - text.rfind("\n", 0, ops[0].start) - 1)
         lines = [line for node in region.nodes for line in self._node(node).split("\n")] + [""] * bool(terminator)
         return Patch(ops[0].start, terminator.start if terminator else ops[-1].end, margin.join(lines))
 
     def _region(self, region: Function) -> str:
-        terminator: Op | None = region._native.terminator
+        terminator: Op | None = native(region).terminator
         lines = [*map(self._node, region.nodes)]
         if terminator is not None:
             types: Any = [*map(self._type, region.outputs)], ()
@@ -260,7 +260,7 @@ class _Writer:
 
 
 def _is_spliceable(region: Function) -> bool:
-    blocks = region._native.blocks
+    blocks = native(region).blocks
     return len(blocks) == 1 and bool(blocks[0].ops) and all(op.form != "implied" for op in blocks[0].ops)
 
 
@@ -285,7 +285,7 @@ def _renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:
     One result of several cannot be an argument by its name, and no region may define a name that is in use around it.
     """
     inner = {
-        name: position for position, node in enumerate(nodes) if node._native for name in _defined_inside(node._native)
+        name: position for position, node in enumerate(nodes) if native(node) for name in _defined_inside(native(node))
     }
     results = {_group(value) for node in nodes for value in node.outputs}
     taken = {*inner, *results, *(_plain(value.name) for value in given)}

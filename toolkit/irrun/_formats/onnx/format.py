@@ -9,8 +9,9 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto
 
-from ..._graph.model import Node, native
-from ..._graph.program import Program, arguments_of, in_place_of
+from ..._graph.constant import Constants
+from ..._graph.model import Function, Node, native
+from ..._graph.program import Program, arguments_of, derive, in_place_of
 from ..._graph.types import Type
 from ..base import BaseFormat
 from ..coerce import converted
@@ -28,6 +29,7 @@ class OnnxFormat(BaseFormat):
     model: ModelProto
     tensors: Tensors
     opaque: Mapping[Type, TypeProto]
+    verbatim: Function | None  # The entry function that `model` stands for as it is.
 
     name = "onnx"
     title = "ONNX"
@@ -43,8 +45,12 @@ class OnnxFormat(BaseFormat):
     def data_files(self) -> list[str]:
         return list(self.tensors.files)
 
+    def is_as_read(self, program: Program) -> bool:
+        """Whether neither the program's nodes nor its constants have been edited."""
+        return program.entry is self.verbatim and isinstance(program.constants, Constants)
+
     def pieces(self, program: Program) -> list[Any]:
-        from .pieces import pieces
+        from .writer import pieces
 
         return pieces(program)
 
@@ -68,10 +74,10 @@ class OnnxFormat(BaseFormat):
         return with_args(changed, args, None)
 
     def entry_alone(self, program: Program) -> Program | None:
-        from .rebuild import has_uncalled_functions
+        from .writer import has_uncalled_functions
 
-        is_as_read = program._native.get("entry") is program.entry
-        return replace(program, _native={}) if is_as_read and has_uncalled_functions(program) else None
+        holds_more = self.is_as_read(program) and has_uncalled_functions(program)
+        return derive(program, format=replace(self, verbatim=None)) if holds_more else None
 
     def file_facts(self, program: Program) -> dict[str, Any]:
         return facts.file_facts(program, self.model)

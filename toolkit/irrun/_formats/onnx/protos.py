@@ -8,7 +8,7 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 
 from ..._graph.constant import Constant
-from ..._graph.model import Node, Region
+from ..._graph.model import Node, Region, native
 from .schemas import schema_of, split_op
 
 
@@ -19,7 +19,7 @@ def node_proto(node: Node, inputs: Sequence[str], outputs: Sequence[str]) -> Nod
     schema = schema_of(node.op, node.opset)
     for name, value in node.attrs.items():
         kind = int(schema.attributes[name].type) if schema and name in schema.attributes else None
-        value = node.regions[value.index]._native if isinstance(value, Region) else value
+        value = native(node.regions[value.index]) if isinstance(value, Region) else value
         proto.attribute.append(helper.make_attribute(name, _plain(value, kind), attr_type=kind))
     return proto
 

@@ -17,10 +17,10 @@ from ..source import Document, Source
 from . import native
 from .format import OnnxFormat
 from .graphs import Findings, Transcriber
-from .rebuild import outline
 from .tensors import Tensors
 from .text import parse
 from .walk import graphs_in, tensors_in
+from .writer import outline
 
 _NO_OPSET = Truncated("The model imports no opset. That comes after the graph, so the file may be cut short.")
 
@@ -52,8 +52,8 @@ def transcribe(model: ModelProto, tensors: Tensors | None, findings: Findings) -
     transcriber = Transcriber(model, tensors, findings)
     entry = transcriber.entry()
     notes = [f"The data file {name} was not found, so its tensors are missing." for name in sorted(tensors.absent)]
-    format = OnnxFormat(model, tensors, transcriber.opaque)
-    return Program(entry, Constants(transcriber.constants), format, _native={"entry": entry}, notes=tuple(notes))
+    format = OnnxFormat(model, tensors, transcriber.opaque, entry)
+    return Program(entry, Constants(transcriber.constants), format, notes=tuple(notes))
 
 
 def _program(model: ModelProto, path: Path | None) -> Program:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._graph.format import Located
-from ..._graph.model import ABSENT, Function, Node, Region, Value
+from ..._graph.model import ABSENT, Function, Node, Region, Value, native
 from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
@@ -53,7 +53,7 @@ class TfliteFormat(BaseFormat):
         return of_lines(line for function in functions for line in self._function(program, function))
 
     def _function(self, program: Program, function: Function) -> Iterator[tuple[str, Node | None]]:
-        yield f"subgraph {function._native} {_quoted(function.name)} {{", None
+        yield f"subgraph {native(function)} {_quoted(function.name)} {{", None
         for value in function.inputs:
             yield f"  input {self._declared(value)}  // {_quoted(value.name)}", None
         used = [value for node in function.nodes for value in node.inputs] + list(function.outputs)
@@ -89,4 +89,4 @@ def _quoted(name: str) -> str:
 def _option(node: Node, value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(_option(node, item) for item in value)}]"
-    return f"subgraph {node.regions[value.index]._native}" if isinstance(value, Region) else repr(value)
+    return f"subgraph {native(node.regions[value.index])}" if isinstance(value, Region) else repr(value)

@@ -1,1 +1,0 @@
-from ..aten.hollow import AtenHollow as AtenHollow

@@ -1,1 +1,0 @@
-from ..onnx.hollow import FLOAT_TAG as FLOAT_TAG
