@@ -8,10 +8,9 @@ import tracemalloc
 
 import numpy as np
 
+from irrun._frontend import Sheet, Subject
 from irrun._verbs.compare.tables import table_of
 from irrun._views.heatmaps.inspection import Inspection
-from irrun_widgets._panes.comparison.plot import error_plot
-from irrun_widgets._panes.comparison.sheet import Sheet
 from irrun_widgets._panes.tensor import TensorPane
 from irrun_widgets._workspace import Workspace
 
@@ -37,7 +36,7 @@ def tensors(shape):
     actual = expected * np.float32(1 + 1e-6)
 
     def opened():
-        pane = TensorPane(Workspace(result=Inspection(actual, expected)))
+        pane = TensorPane(Workspace(Subject(result=Inspection(actual, expected))))
         pane.draw(100, 130)
         return pane
 
@@ -64,7 +63,7 @@ def table():
 
     def opened():
         sheet = Sheet(frame)
-        return error_plot(sheet), list(map(sheet.width, sheet.columns)), sheet.window(0, 300, sheet.columns)
+        return sheet.plot(), list(map(sheet.width, sheet.columns)), sheet.window(0, 300, sheet.columns)
 
     sheet = Sheet(frame)
     measure("open, with the plot and the first rows", opened)

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import irrun
-from irrun_widgets._dumps import dumps_of
+from irrun._frontend import Subject
+from irrun._frontend.passes import dumps_of
 from irrun_widgets._panes.passes import PassesPane
 from irrun_widgets._workspace import Workspace
 
@@ -33,7 +34,7 @@ def main() -> None:
     options = parser.parse_args()
 
     started = time.perf_counter()
-    pane = PassesPane(Workspace(result=dumps_of(options.log)))
+    pane = PassesPane(Workspace(Subject(result=dumps_of(options.log))))
     print(f"open {len(pane.dumps):,} dumps: {time.perf_counter() - started:.2f} s")
     if not options.no_load_all:
         with warnings.catch_warnings(action="ignore"):

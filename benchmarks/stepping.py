@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import irrun
+from irrun._frontend import Subject
 from irrun_widgets._panes.source import SourcePane
 from irrun_widgets._panes.stepper import StepperPane
 from irrun_widgets._workspace import Workspace
@@ -29,7 +30,7 @@ def report(label, actions, settle=lambda: None):
 
 
 def measure(name, program):
-    workspace = Workspace(program)
+    workspace = Workspace(Subject(program))
     pane, source, stepper = StepperPane(workspace), SourcePane(workspace), irrun.step(program)
     nodes = random.Random(0).sample(program.nodes, 100)
 

@@ -9,6 +9,7 @@ import pytest
 import irrun
 from engine.test_stepping_ir import CALLS, X, loop
 from irrun._engine import records
+from irrun._support.cancel import Token
 
 NANS = """
 func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -171,15 +172,13 @@ def test_an_interrupted_move_loses_nothing(move, after):
     if move == "set":
         stepper.go_to("y")
     stepper.add_breakpoint(condition="False")
-    tick, ticks = stepper._tick, iter(range(10_000))
+    ticks = iter(range(10_000))
 
     def interrupting():
         if next(ticks) == after:
             stepper.interrupt()
-        tick()
 
-    stepper._tick = stepper._replay._tick = interrupting
-    with pytest.raises(irrun.IrrunError, match="was stopped"):
+    with Token(on_check=interrupting).active(), pytest.raises(irrun.IrrunError, match="was stopped"):
         stepper.set("y", 0) if move == "set" else getattr(stepper, move)()
     assert stepper.node is not None and stepper.edited == []
     assert stepper.resume() is None and stepper.outputs[0].tolist() == [9, 9]

@@ -15,6 +15,7 @@ import contextlib
 import json
 import shutil
 
+from irrun._frontend import Subject
 from irrun_widgets._host import Host
 from irrun_widgets._judge import Judge
 from irrun_widgets._workspace import Workspace
@@ -63,8 +64,8 @@ _QUIET = """async () => {
 
 
 def opened(program=None, backend=None, result=None):
-    """A workspace whose comparison, or run on the engine, has ended. A bare `Workspace(program)` has no verdicts."""
-    workspace = Workspace(program, backend, result)
+    """A workspace whose comparison, or run on the engine, has ended. A bare `Workspace` has no verdicts."""
+    workspace = Workspace(Subject(program, backend, result))
     if program is not None:
         workspace.service(Judge).start()
     workspace.wait()

@@ -69,7 +69,7 @@ def comparing(program):
     def again():
         while not over.is_set():
             decompose._trace.cache_clear()
-            verdicts.append(list(debugger._frame._judge._compared().table["verdict"]))
+            verdicts.append(list(workspace.subject.compare(None).table["verdict"]))
 
     verdicts.append(list(debugger.comparison.table["verdict"]))
     job = workspace.submit("judge", again)
@@ -161,7 +161,7 @@ def test_a_search_and_its_save_button_judge_the_weights_of_the_call_and_touch_no
         optimizer.zero_grad(), model(x.normal_()).square().mean().backward(), optimizer.step()
     assert debugger.comparison.first_mismatch.name == "tanh" and debugger.find_culprit().ops == ["aten.tanh.default"]
     call(debugger, "search", "explain", index=0), call(debugger, "search", "save", index=0, folder=str(tmp_path))
-    debugger._workspace.wait(), debugger._search.wait()
+    debugger._workspace.wait(), debugger._background.wait()
     assert [node.op for node in irrun.load(tmp_path / "program.pt2").nodes] == ["aten.tanh.default"]
     assert not trespasses
     debugger.close()
@@ -224,7 +224,7 @@ debugger = irrun.debug('''func.func @main(%x: !torch.vtensor<[3],f32>) -> !torch
 }''')
 filters = list(warnings.filters)
 debugger._workspace.wait()
-assert not debugger._workspace.survey.error and warnings.filters == filters
+assert not debugger._workspace.evidence.survey.error and warnings.filters == filters
 debugger.close()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -184,7 +184,7 @@ def test_pasted_ir_in_notebook_7(lab, tmp_path):
 def test_a_notebook_that_is_run_unattended_holds_the_picture_and_the_table(tmp_path):
     from nbclient import NotebookClient
 
-    slowed = "import time, irrun_widgets._judge as j\nj.survey = lambda p, real=j.survey: time.sleep(1) or real(p)"
+    slowed = "import time, irrun._frontend.evidence as j\nj.survey = lambda p, real=j.survey: time.sleep(1) or real(p)"
     cells = ["%load_ext irrun\nimport numpy as np", slowed, PASTED]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": tmp_path}}).execute()

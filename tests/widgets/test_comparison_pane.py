@@ -8,10 +8,9 @@ import onnx
 import pytest
 
 import irrun
+from irrun._frontend import Sheet
 from irrun._verbs.compare.tables import table_of
 from irrun_widgets._panes.comparison import ComparisonPane
-from irrun_widgets._panes.comparison.plot import error_plot
-from irrun_widgets._panes.comparison.sheet import Sheet
 from widgets.harness import HOSTILE, opened
 from widgets.test_tensor_pane import CALLS, SPLIT, X
 
@@ -76,7 +75,7 @@ def test_the_plot_of_a_long_program_keeps_the_worst():
     rows[30_001].update(verdict="wrong shape", error=np.nan)
     for row in rows[:250]:
         row["error"] = 0
-    plot = json.loads(json.dumps(error_plot(Sheet(table_of(rows))), allow_nan=False))
+    plot = json.loads(json.dumps(Sheet(table_of(rows)).plot(), allow_nan=False))
     errors = dict(plot["series"]["error"])
     assert len(errors) <= 400 and (errors[0], errors[777], errors[41_234]) == ("zero", 3, "infinite")
     assert plot["series"]["faults"] == [[30_001, "infinite"], [41_234, "infinite"]]

@@ -18,7 +18,7 @@ import irrun
 import irrun_widgets
 from irrun._cli.main import main
 from irrun._dialects.aten.executor import AtenEngine
-from irrun_widgets._values import summarize
+from irrun._frontend.values import summarize
 from widgets.driving import call, click_node, current, eventually, move, state, static_svg
 from widgets.harness import HOSTILE
 
@@ -212,7 +212,7 @@ def test_summaries(value, summary):
 
 def test_a_backend_is_searched_and_compared(chain):
     debugger = irrun.debug(chain, backend=refusing("aten.neg.default"))
-    assert debugger._search.running and repr(debugger) == "<Debugger of Chain: 4 ops>"
+    assert debugger._background.running and repr(debugger) == "<Debugger of Chain: 4 ops>"
     culprit = debugger.find_culprit()
     assert culprit.ops == ["aten.neg.default"]
     assert debugger.find_culprit() is culprit
@@ -258,17 +258,17 @@ def test_stop_and_close_end_only_their_own_workers(tmp_path):
 
 def test_an_interrupt_while_waiting_stops_the_search(tmp_path, monkeypatch):
     debugger = irrun.debug(IR, backend=hanging(tmp_path / "workers"))
-    real = debugger._search.wait
+    real = debugger._background.wait
 
     def interrupted(seconds=None):
         if threading.current_thread() is not threading.main_thread():
             return real(seconds)
-        monkeypatch.setattr(debugger._search, "wait", real)
+        monkeypatch.setattr(debugger._background, "wait", real)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(debugger._search, "wait", interrupted)
+    monkeypatch.setattr(debugger._background, "wait", interrupted)
     assert debugger.find_culprit() is None
-    assert not debugger._search.running and debugger._search.status == "Stopped."
+    assert not debugger._background.running and debugger._background.search.status == "Stopped."
     debugger.close()
 
 

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import irrun
+from irrun._frontend import Subject
 from irrun_widgets._panes.diff import DiffPane
 from irrun_widgets._workspace import Workspace
 from triage.suites import chain, mlir
@@ -23,7 +24,7 @@ def torch_mlir(*ops):
 
 
 def pane_of(before, after):
-    return DiffPane(Workspace(result=irrun.diff(before, after)))
+    return DiffPane(Workspace(Subject(result=irrun.diff(before, after))))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_it_opens_on_the_blamed_op_and_its_counterpart(before, after):
     pane = pane_of(before, after)
     shown, (old, new) = pane.graphs(), pane._sides.graphs.sides
     (ours,), (theirs,) = shown["first"]
-    assert old.marks == {pane.workspace.result.first_mismatch.name: "at fault"}
+    assert old.marks == {pane.workspace.subject.result.first_mismatch.name: "at fault"}
     assert "cos" in new.program.nodes[theirs].op.lower() and set(new.marks) == {new.names[theirs]}
     assert shown["links"][0][ours + 1] == [theirs + 1] and set(shown["links"][1][theirs]) == {ours}
     assert [row["places"] for row in pane.table() if row["verdict"] == "at fault"] == [[[ours], [theirs]]]

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 import irrun
 from draw.programs import TYPE, layered
 from draw.reading import texts
+from irrun._frontend import Evidence, Subject
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._views.drawing.wording import TIMES
@@ -22,9 +23,9 @@ SMALL = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 
 def test_it_follows_the_workspace_and_closing_ends_graphviz():
-    workspace = Workspace(layered())
+    workspace = Workspace(Subject(layered()))
     pane = GraphPane(workspace)
-    workspace.publish("verdicts", verdicts={"l7_2": "at fault"})
+    workspace.publish("verdicts", evidence=Evidence(verdicts={"l7_2": "at fault"}))
     workspace.suggest("l7_2")
     workspace.toggle_breakpoint("end")
     workspace.wait()
@@ -64,7 +65,7 @@ def in_sight(view, element):
 
 @pytest.mark.slow
 def test_click_search_fold_and_look_around(show):
-    workspace = Workspace(layered())
+    workspace = Workspace(Subject(layered()))
     view = show(GraphPane(workspace), width=700, height=500)
     page = view.page
     box(view, "l0_1").click()
@@ -80,7 +81,7 @@ def test_click_search_fold_and_look_around(show):
     assert workspace.selected == "l10_7" and in_sight(view, box(view, "l10_7"))
 
     before = box(view, "l10_7").bounding_box()
-    workspace.publish("verdicts", verdicts={node.name: "inherited" for node in workspace.nodes})
+    workspace.publish("verdicts", evidence=Evidence(verdicts={node.name: "inherited" for node in workspace.nodes}))
     view.settle()
     assert box(view, "l10_7").bounding_box()["y"] == pytest.approx(before["y"], abs=2)
 
@@ -100,7 +101,7 @@ def test_click_search_fold_and_look_around(show):
 
 @pytest.mark.slow
 def test_pan_zoom_and_fit_leave_the_wheel_to_the_page_until_a_click(show):
-    view = show(GraphPane(Workspace(layered())), width=700, height=400)
+    view = show(GraphPane(Workspace(Subject(layered()))), width=700, height=400)
     view.settle()
     page, start = view.page, box(view, "start")
     page.evaluate("document.body.style.height = '3000px'")
@@ -132,7 +133,9 @@ def test_a_hostile_name_stays_text(show):
         Node(HOSTILE, new.name, (old,), (new,), origin=at)
         for old, new, at in zip(values, values[1:], origins, strict=False)
     ]
-    view = show(GraphPane(Workspace(Program(Function("main", (values[0],), tuple(nodes), (values[3],)), {}, None))))
+    view = show(
+        GraphPane(Workspace(Subject(Program(Function("main", (values[0],), tuple(nodes), (values[3],)), {}, None))))
+    )
     expect(view.page.locator(".op .title")).to_have_text([HOSTILE] * 3)
     expect(view.page.get_by_role("navigation")).to_have_text(HOSTILE)
     view.page.get_by_role("searchbox").fill(HOSTILE)

@@ -115,7 +115,7 @@ def test_a_backend_that_does_not_take_the_format_is_refused(verb):
 
 def test_the_search_is_not_offered_without_a_backend():
     debugger = irrun.debug(FOREIGN)
-    assert not debugger._search.possible and debugger.comparison is None
+    assert not debugger._background.search.possible and debugger.comparison is None
     with pytest.raises(irrun.IrrunError, match="No backend"):
         debugger.find_culprit()
 

@@ -73,7 +73,7 @@ def test_sources_and_arguments(shell, line, first_inputs):
     debugger, (output,) = run(shell, line)
     assert [value.tolist() for value in debugger.stepper.inputs] == first_inputs
     assert output.data["text/plain"] == repr(debugger)
-    assert not debugger._search.running
+    assert not debugger._background.running
 
 
 def test_a_line_of_a_cell_is_named_by_its_cell(shell):
@@ -138,7 +138,7 @@ def test_a_mistake_is_one_line(shell, line, message):
 
 def test_a_result_and_a_tolerance(shell):
     assert run(shell, "irrun.compare(model, (x,))")[0].comparison.ok
-    assert run(shell, "model x --rtol 1e-2 --atol=0")[0]._workspace.comparing["overall"].rtol == 1e-2
+    assert run(shell, "model x --rtol 1e-2 --atol=0")[0]._workspace.subject.tolerance.rtol == 1e-2
 
 
 def test_running_a_cell_again_closes_the_debugger_that_has_no_name(shell, monkeypatch):

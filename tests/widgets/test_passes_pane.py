@@ -7,9 +7,9 @@ from playwright.sync_api import expect
 import irrun
 from bisection.dumps import iree_opt, planted, split
 from irrun._formats.dumps import mlir
-from irrun_widgets._dumps import dumps_of
+from irrun._frontend import Sides, Subject
+from irrun._frontend.passes import dumps_of
 from irrun_widgets._panes.passes import PassesPane
-from irrun_widgets._sides import Sides
 from irrun_widgets._workspace import Workspace
 from widgets.harness import HOSTILE
 
@@ -21,7 +21,7 @@ def text():
 
 
 def pane_of(result):
-    return PassesPane(Workspace(result=result))
+    return PassesPane(Workspace(Subject(result=result)))
 
 
 def place(pane, name, function):

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import irrun
-from irrun_widgets._panes import search as search_pane
+from irrun._frontend import Subject, culprits
 from irrun_widgets._panes.search import SearchPane
 from irrun_widgets._workspace import Workspace
 from triage.suites import chain, mlir, until
@@ -42,7 +42,7 @@ def pane_of(hold):
     backend, panes = irrun.backend("command", argv=["sh", "-c", TOOL, "{program}", str(hold), HOSTILE]), []
 
     def make(source):
-        panes.append(SearchPane(Workspace(irrun.load(source), backend)))
+        panes.append(SearchPane(Workspace(Subject(irrun.load(source), backend))))
         return panes[-1]
 
     yield make
@@ -52,16 +52,16 @@ def pane_of(hold):
 
 def found(pane):
     pane.find()
-    pane._search.wait()
+    pane._background.wait()
     return pane.workspace.culprits[-1]
 
 
 def test_an_explanation_can_be_stopped_gives_way_to_the_search_and_leaves_the_cursor(pane_of, hold, monkeypatch):
-    monkeypatch.setattr(search_pane, "draw", None)  # Nothing is drawn unless a browser asks.
+    monkeypatch.setattr(culprits, "draw", None)  # Nothing is drawn unless a browser asks.
     pane = pane_of(TEXT)
-    workspace, search, seen = pane.workspace, pane._search, hold.with_suffix(".seen")
+    workspace, search, seen = pane.workspace, pane._background, hold.with_suffix(".seen")
     assert found(pane).ops == ["stablehlo.negate"] and workspace.selected == "@inner/%0" and not workspace.error
-    assert len(pane._search.history) == len(pane.state["attempts"]) == workspace.culprits[0].attempts
+    assert len(pane._background.search.history) == len(pane.state["attempts"]) == workspace.culprits[0].attempts
 
     hold.write_text("99")
     pane.explain(0)
@@ -95,10 +95,10 @@ def test_the_graph_shrinks_and_a_stop_keeps_the_best(pane_of, hold, show):
     page.get_by_role("button", name="Find culprit").click()
     expect(page.locator(".irrun-attempt").first).to_contain_text("12 ops▼ fails (compile), kept")
     until(hold.with_suffix(".seen").exists)
-    size = min(each.ops for each in pane._search.history if each.kept)
+    size = min(each.ops for each in pane._background.search.history if each.kept)
     expect(page.get_by_text(f"Smallest so far: {size} ops")).to_be_visible()
     expect(page.locator(".irrun-picture .node.op")).to_have_count(size)
-    expect(page.locator(".irrun-attempts-bars i")).to_have_count(len(pane._search.history))
+    expect(page.locator(".irrun-attempts-bars i")).to_have_count(len(pane._background.search.history))
 
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_text("Stopped; this is the best result so far.")).to_be_visible()
@@ -142,7 +142,7 @@ def test_it_ends_on_the_explained_culprit_which_is_copied_and_saved(pane_of, sho
 
 @pytest.mark.full
 def test_a_backend_is_picked_where_none_was_given(show):
-    pane = SearchPane(Workspace(irrun.load(chain("Tanh"))))
+    pane = SearchPane(Workspace(Subject(irrun.load(chain("Tanh")))))
     page = show(pane).page
     expect(page.get_by_label("Backend")).to_have_value("onnxruntime")
     page.get_by_role("button", name="Find culprit").click()
@@ -150,7 +150,7 @@ def test_a_backend_is_picked_where_none_was_given(show):
     page.get_by_label("Backend").select_option("iree")
     page.get_by_role("button", name="Search again").click()
     expect(page.get_by_text("Nothing fails: iree agrees")).to_be_visible()
-    assert [each.stage for each in pane._search.history] == ["ok"]
+    assert [each.stage for each in pane._background.search.history] == ["ok"]
 
 
 def test_a_debugger_gives_its_attempts_as_values(hold):
@@ -170,7 +170,9 @@ def test_it_says_first_that_the_reproducer_needs_real_values(show):
       return %y : tensor<3xf32>
     }"""
     tool = 'if grep -q multiply "$0" && grep -qi "7.*3125\\|0000ea40" "$0"; then echo "error: no"; exit 1; fi'
-    pane = SearchPane(Workspace(irrun.load(text), irrun.backend("command", argv=["sh", "-c", tool, "{program}"])))
+    pane = SearchPane(
+        Workspace(Subject(irrun.load(text), irrun.backend("command", argv=["sh", "-c", tool, "{program}"])))
+    )
     try:
         assert found(pane).real_values == {"%w": 3} and pane.workspace.culprits[0].confirmed
         first = show(pane).page.locator(".irrun-culprit-head > :first-child")

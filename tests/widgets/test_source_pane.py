@@ -12,6 +12,7 @@ import irrun
 from engine.test_breakpoints import BRANCHING
 from engine.test_stepping_ir import CALLS, X, loop
 from hlo import samples as hlo
+from irrun._frontend import Subject
 from irrun._views.listings.ir import listing_of
 from irrun_widgets._panes.source import SourcePane
 from irrun_widgets._workspace import Workspace
@@ -25,7 +26,7 @@ def located(file, lines=(1, 1, 2)):
 
 
 def pane_of(source):
-    return SourcePane(Workspace(irrun.load(source)))
+    return SourcePane(Workspace(Subject(irrun.load(source))))
 
 
 def texts(side):
@@ -53,7 +54,7 @@ def test_every_op_has_its_line(text):
 def test_aten_ops_have_their_lines_and_their_python():
     from engine.test_stepper import Loop
 
-    pane = SourcePane(Workspace(irrun.load(Loop(), X)))
+    pane = SourcePane(Workspace(Subject(irrun.load(Loop(), X))))
     for node, line in first_lines(pane.workspace.program):
         assert line.lstrip(" (").startswith(node.outputs[0].name)
     pane.workspace.select("sub")
@@ -122,7 +123,7 @@ def test_loaded_modules_and_cells_are_shown_unless_they_have_changed(monkeypatch
 
     nodes = tuple(replace(node, origin=replace(node.origin, code="z = 3")) for node in program.nodes)
     pane = pane_of(program)
-    pane._files = [(cell, list(nodes))]
+    pane._sources.files = [(cell, list(nodes))]
     side = pane.look_at(1)
     assert "has changed" in side["note"] and texts(side) == ["z = 3", "z = 3"]
 

@@ -8,9 +8,10 @@ import pytest
 import irrun
 from engine.test_breakpoints import BRANCHING, NANS
 from engine.test_stepping_ir import CALLS, X, loop
+from irrun._frontend import Inspected, Subject
 from irrun_widgets._panes.stepper import StepperPane
 from irrun_widgets._stepping import Stepping
-from irrun_widgets._workspace import Inspected, Workspace
+from irrun_widgets._workspace import Workspace
 from widgets.harness import HOSTILE
 
 PICK = """
@@ -23,7 +24,7 @@ pick (float[2] x, int64[1] i) => (float[1] y) {
 
 
 def pane_of(source, args=None):
-    pane = StepperPane(Workspace(irrun.load(source, args)))
+    pane = StepperPane(Workspace(Subject(irrun.load(source, args))))
     pane.workspace.wait()
     return pane
 

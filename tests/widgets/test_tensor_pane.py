@@ -11,11 +11,12 @@ import pytest
 
 import irrun
 import irrun_widgets
+from irrun._frontend import Inspected, Subject
 from irrun._graph.types import dtype_named
 from irrun._views.heatmaps.inspection import Inspection
 from irrun_widgets._panes.tensor import TensorPane
 from irrun_widgets._stepping import Stepping
-from irrun_widgets._workspace import Inspected, Workspace
+from irrun_widgets._workspace import Workspace
 from widgets.harness import HOSTILE, opened
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -192,7 +193,7 @@ def test_any_bits_can_be_drawn(dtype):
     for shape in [(), (1,), (2,), (1, 1), (5, 1), (2, 1, 3, 1), (3, 40, 50)] * 3:
         size = 2 * math.prod(shape) * dtype.itemsize
         bits = rng.choice(np.uint8([0, 0, 1, 0x7F, 0x80, 0xEF, 0xF0, 0xFF]), size).view(dtype).reshape(2, *shape)
-        pane = TensorPane(Workspace(result=Inspection(bits[0, ...], bits[1, ...])))
+        pane = TensorPane(Workspace(Subject(result=Inspection(bits[0, ...], bits[1, ...]))))
         for move in (pane.go_to, pane.zoom_out, pane.static_html):
             drawn = pane.draw(7, 7)
             json.dumps(drawn, allow_nan=False, default=len)
@@ -246,7 +247,7 @@ def test_finding_one_nan_in_a_browser(show):
     page.mouse.move(box["x"] + 80, box["y"] + 60)
     page.mouse.up()
     expect(readout).to_contain_text("outside this region")
-    shown = view.host._frame.panes["tensor"]._view
+    shown = view.host._frame.panes["tensor"]._tensors.view
     assert (shown.rows, shown.columns) == (2, 1) and all(0 < stop - start < 200 for start, stop in shown.spans)
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from irrun_widgets._text_diff import TextDiff, common
+from irrun._views.text_diff import TextDiff, common
 
 
 def longest(first, second):

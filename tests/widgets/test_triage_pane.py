@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import irrun
+from irrun._frontend import Subject
 from irrun_widgets._panes.triage import TriagePane
 from irrun_widgets._workspace import Workspace
 from triage.suites import mlir, write_mlir
@@ -28,7 +29,7 @@ def triage(tmp_path_factory):
 
 
 def test_groups_list_their_cases_and_the_skipped_come_last(triage):
-    pane = TriagePane(Workspace(result=triage))
+    pane = TriagePane(Workspace(Subject(result=triage)))
     assert [(each["count"], each["stage"]) for each in pane.state["groups"]] == [
         (3, "compile"),
         (1, "compile"),
@@ -44,7 +45,7 @@ def test_groups_list_their_cases_and_the_skipped_come_last(triage):
 
 @pytest.mark.slow
 def test_a_click_opens_the_section_that_failed_with_the_triages_backend(triage, show):
-    pane = TriagePane(Workspace(result=triage))
+    pane = TriagePane(Workspace(Subject(result=triage)))
     page = show(pane).page
     widths = [bar.bounding_box()["width"] for bar in page.locator(".irrun-triage-bar").all()]
     assert widths[0] == pytest.approx(3 * widths[1], abs=1)

@@ -1,4 +1,4 @@
-"""`debug` and `pane`, and the debugger's part in the search for a culprit."""
+"""`debug`, `pane` and `inspect`, and the debugger's part in the search for a culprit."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from irrun._support.text import count, escape
+from irrun._frontend import Subject, count, escape
 
 from ._frame import Frame
 from ._judge import Judge
 from ._kernel import in_notebook
-from ._opening import workspace_of
 from ._search import BackgroundSearch
 from ._view import View
 from ._workspace import Workspace
@@ -27,11 +26,11 @@ def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = Fa
     With a `backend`, its comparison and the search for its culprit start at once, in the background. `wait=True`
     finishes both before returning.
     """
-    workspace = workspace_of(source, args, backend, options)
+    workspace = Workspace(Subject.open(source, args, backend, options))
     debugger = Debugger(workspace)
     if wait and workspace.has_program:
-        if debugger._search.possible and not workspace.culprits:
-            debugger._search.start()
+        if debugger._background.search.possible and not workspace.culprits:
+            debugger._background.start()
         debugger._wait(for_comparison=True)
     return debugger
 
@@ -41,7 +40,15 @@ def pane(kind: str, source: Any, args: Any = None, *, backend: Any = None, **opt
 
     `kind` is "graph", "stepper", "source", "tensor", "comparison", "search", "diff", "passes" or "triage".
     """
-    return View(Frame.opened(workspace_of(source, args, backend, options), kind))
+    return View(Frame.opened(Workspace(Subject.open(source, args, backend, options)), kind))
+
+
+def inspect(actual: Any, expected: Any = None) -> View:
+    """Show a NumPy, torch, JAX or CuPy tensor as a heatmap; with `expected`, beside that and their difference.
+
+    The tensors are copied, so that what a later cell writes to them does not change the view.
+    """
+    return View(Frame(Workspace(Subject.of_tensors(actual, expected)), "tensor"))
 
 
 class Debugger(View):
@@ -60,16 +67,16 @@ class Debugger(View):
 
         It joins a search that is under way. With `wait=False` it returns at once, with None unless it has the answer.
         """
-        search = self._search
+        search = self._background.search
         index = search.finished if another else 0
         while search.finished <= index and not search.exhausted:
-            search.start()
+            self._background.start()
             if not wait:
                 break
             self._wait()
             if search.error is not None:
                 raise search.error
-            if search.stopped:
+            if search.stopped or self._workspace.closed:
                 break
         self._waited |= wait
         return next(iter(search.culprits[index:]), None)
@@ -83,29 +90,30 @@ class Debugger(View):
         if self._waited and self.culprits:
             facts += [f"culprit {' + '.join(each.ops[:5])} ({each.outcome.stage})" for each in self.culprits]
         elif self._waited:
-            facts.append(f"the search failed: {self._search.status}" if self._search.error else "no culprit")
+            search = self._background.search
+            facts.append(f"the search failed: {search.status}" if search.error else "no culprit")
         return f"<Debugger of {self.program.entry.name}: {', '.join(facts)}>"
 
     @property
-    def _search(self) -> BackgroundSearch:
+    def _background(self) -> BackgroundSearch:
         return self._workspace.service(BackgroundSearch)
 
     def _wait(self, *, for_comparison: bool = False) -> None:
-        """Interrupting the cell stops the search, which then leaves its best result so far."""
-        workspace, search = self._workspace, self._search
+        """Wait, showing the status. Interrupting the cell stops the search with its best result so far."""
+        workspace, background = self._workspace, self._background
         line = display({}, raw=True, display_id=True) if in_notebook() else None
         shown = ""
         try:
-            while not search.wait(0.25) or (for_comparison and not workspace.wait("judge", 0.25)):
-                if line and shown != (status := search.status if search.running else workspace.judging):
+            while not background.wait(0.25) or (for_comparison and not workspace.wait("judge", 0.25)):
+                if line and shown != (status := background.search.status if background.running else workspace.judging):
                     shown = status
                     line.update({"text/html": f"<code>{escape(shown)}</code>"}, raw=True)
         except KeyboardInterrupt:
             if for_comparison:
                 workspace.service(Judge).stop()
-            search.stop()
-            search.wait()
+            background.stop()
+            background.wait()
         finally:
             if line:
                 line.update({}, raw=True)
-        self._waited = search.possible
+        self._waited = background.search.possible

@@ -6,15 +6,12 @@ import difflib
 from dataclasses import asdict
 
 from irrun import IrrunError
-from irrun._support.text import escape
+from irrun._frontend import Finding, escape, one_line
 
-from ._finding import finding
 from ._judge import Judge
 from ._pane import Pane, call
 from ._panes import DOCKS, WIDE, pane_class
 from ._search import BackgroundSearch
-from ._survey import caveats
-from ._text import one_line
 from ._workspace import Workspace
 
 _UNFINISHED = "The {} was still running. With --wait or wait=True, its finding is saved here."
@@ -37,7 +34,7 @@ class Frame(Pane):
             for kind, pane in self.panes.items()
         ]
         self._requests, self._only = 0, only
-        self.push(tabs=tabs, notes=[] if only else _notes(workspace))
+        self.push(tabs=tabs, notes=[] if only else workspace.subject.notes)
         self.follow("shown", self._bring_forward)
         self.follow("error", lambda: self.push(error=workspace.error))
         if workspace.has_program:
@@ -48,10 +45,10 @@ class Frame(Pane):
 
     @classmethod
     def opened(cls, workspace: Workspace, only: str | None = None) -> Frame:
-        """With the background work started."""
+        """A frame whose background work has started."""
         frame = cls(workspace, only)
         if workspace.has_program:
-            if workspace.backend is not None and not workspace.culprits and "search" in frame.panes:
+            if workspace.subject.backend is not None and not workspace.culprits and "search" in frame.panes:
                 frame._search.start()
             frame._judge.start()
         return frame
@@ -64,14 +61,21 @@ class Frame(Pane):
     def judge(self, on: bool) -> None:
         (self._judge.start if on else self._judge.stop)()
 
+    def finding(self) -> Finding:
+        """What is known so far, in one sentence."""
+        with (workspace := self.workspace).lock:
+            workspace.require_program()
+            searching = workspace.service(BackgroundSearch).running
+            return workspace.evidence.finding(workspace.subject, workspace.culprits, searching=searching)
+
     def static_html(self, *, whole: bool = False) -> str:
         """The finding first, then what it rests on."""
         workspace, parts = self.workspace, []
         if workspace.has_program and not self._only:
             with workspace.lock:
-                found = finding(workspace)
+                found = self.finding()
                 running = ["search"] * self._search.running + ["comparison"] * bool(workspace.judging)
-            notes = [*(_UNFINISHED.format(each) for each in running[:1]), *_notes(workspace)]
+            notes = [*(_UNFINISHED.format(each) for each in running[:1]), *workspace.subject.notes]
             sentence = f"<b>{escape(found.before + found.subject + found.after)}</b> {escape(found.detail)}"
             parts += [f'<p class="irrun-summary">{sentence}</p>', *(f"<p>{escape(note)}</p>" for note in notes)]
         for kind in dict.fromkeys([*_STATIC_ORDER, *self.panes]):
@@ -86,7 +90,7 @@ class Frame(Pane):
         vars(self).pop("_search", None)
 
     def _on_search(self) -> None:
-        """It has news of every attempt, which the finding does not depend on."""
+        """Show the finding when the search starts or ends, but not at each of its attempts."""
         if self._searching != self._search.running:
             self._searching = self._search.running
             self._show_finding()
@@ -94,7 +98,7 @@ class Frame(Pane):
     def _show_finding(self) -> None:
         workspace, shown = self.workspace, None
         if not self._only:
-            found = finding(workspace)
+            found = self.finding()
             shown = {**asdict(found), "position": workspace.positions.get(found.name or "")}
         searching = self._search.running and not self._only
         self.push(finding=shown, judging=workspace.judging, stopped=self._judge.stopped, searching=searching)
@@ -110,13 +114,6 @@ def _static(pane: Pane, whole: bool) -> str:
         return pane.static_html(whole=whole)
     except IrrunError as error:  # The other panes are still worth having.
         return f"<p>{escape(pane.title)}: {escape(one_line(error))}</p>"
-
-
-def _notes(workspace: Workspace) -> list[str]:
-    if not workspace.has_program:
-        return []
-    program = workspace.program
-    return [note for note in (program.title, *program.notes, *caveats(program)) if note]
 
 
 def _no_pane(kind: object, fitting: list[str]) -> IrrunError:

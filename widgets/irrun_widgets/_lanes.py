@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
-from irrun._support.cancel import SIGNAL, Abandoned
+from irrun._frontend import Cancelled, Token
 
 _Job = tuple[Hashable, Callable[[], Any], Future[Any]]
 _ALL: weakref.WeakSet[Lanes] = weakref.WeakSet()
@@ -23,7 +23,7 @@ class Lanes:
         self._on_error = on_error
         self._queues: dict[str, list[_Job]] = {}
         self._threads: dict[str, threading.Thread] = {}
-        self._signals: dict[str, threading.Event] = {}  # Of the jobs that are running.
+        self._tokens: dict[str, Token] = {}  # Of the jobs that are running.
         self._changed = threading.Condition()
         self._closed = False
         _ALL.add(self)
@@ -54,12 +54,12 @@ class Lanes:
         with self._changed:
             return self._changed.wait_for(at_rest, seconds)
 
-    def abandon(self, lane: str) -> None:
+    def cancel(self, lane: str) -> None:
         """Drop the lane's waiting jobs, and have the running one end at its next checkpoint."""
         with self._changed:
             dropped = self._queues.pop(lane, [])
-            if lane in self._signals:
-                self._signals[lane].set()
+            if lane in self._tokens:
+                self._tokens[lane].cancel()
         for _, _, future in dropped:
             future.cancel()
 
@@ -67,7 +67,7 @@ class Lanes:
         with self._changed:
             self._closed, lanes = True, list(self._threads)
         for lane in lanes:
-            self.abandon(lane)
+            self.cancel(lane)
 
     def _run(self, lane: str) -> None:
         while self._run_next(lane):
@@ -80,12 +80,13 @@ class Lanes:
                 self._changed.notify_all()
                 return False
             _, job, future = self._queues[lane].pop(0)
-            self._signals[lane] = threading.Event()
-            SIGNAL.set(self._signals[lane])
+            token = self._tokens[lane] = Token(background=True)
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(job())
-            except Abandoned:
+                with token.active():
+                    result = job()
+                future.set_result(result)
+            except Cancelled:
                 future.set_exception(CancelledError())
             except BaseException as error:  # Nobody is there to catch it on this thread, and the lane must go on.
                 self._on_error(error if isinstance(error, Exception) else RuntimeError(repr(error)))
@@ -95,7 +96,7 @@ class Lanes:
 
 @atexit.register
 def _end_all() -> None:
-    """A thread that is inside torch when Python ends aborts the process."""
+    """End all background work: a thread that is inside torch when Python ends aborts the process."""
     every = list(_ALL)
     for lanes in every:
         lanes.close()

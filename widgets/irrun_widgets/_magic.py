@@ -14,13 +14,11 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 from IPython.display import display
 
 from irrun import Backend, IrrunError
-from irrun._formats.input_words import Word, is_word, read_words
-from irrun._support.errors import ParseError
+from irrun._frontend import ParseError, Word, is_word, one_line, read_words
 
 from ._debugger import Debugger, debug
 from ._kernel import cell_and_run
 from ._magic_line import USAGE, MagicLine, parse
-from ._text import one_line
 
 _PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2|onnx|onnxtxt|mlir|mlirbc|hlo|tflite|log|txt|md)")
 

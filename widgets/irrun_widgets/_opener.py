@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from irrun import Program
+from irrun._frontend import Subject
 
 from ._pane import Pane, call
 from ._workspace import Workspace
@@ -17,12 +15,12 @@ class Opener(Pane):
         super().__init__(workspace)
         self.push(opened=None)
 
-    def open(self, title: str, program: Program, backend: Any) -> None:
-        """In place of the one that is open. It has a workspace of its own, and wants about 640 px of height."""
+    def open(self, title: str, subject: Subject) -> None:
+        """Open a debugger in place of any other. It has its own workspace, and wants about 640 px of height."""
         from ._frame import Frame  # A frame makes the panes.
 
         self.back()
-        self.push(opened={"id": self.embed(Frame.opened(Workspace(program, backend))), "title": title})
+        self.push(opened={"id": self.embed(Frame.opened(Workspace(subject))), "title": title})
 
     @call(lane="open")
     def back(self) -> None:

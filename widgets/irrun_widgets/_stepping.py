@@ -7,34 +7,30 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from irrun import Breakpoint, IrrunError, Stepper
-from irrun._graph.checks import checks_itself
-from irrun._verbs.step.breakpoints import Faults, faults_in
-from irrun._verbs.step.cursor import Interrupted
+from irrun import IrrunError, Stepper
+from irrun._frontend import Inspected, StepSession, Stop, checkpoint
 
 from ._judge import Judge
-from ._stops import standing, unreached
-from ._watched import WatchedStepper
 from ._workspace import Workspace
 
 
 class Stepping:
     """A service of the workspace: keeps the stepper on the selected op, in the lane "engine", and publishes `stop`.
 
-    A pane that needs values asks for this service, and reads `workspace.stop`; `details` has the words that go with
-    it. The topic "stepping" tells that `running` or the stepper's breakpoints have changed.
+    A pane that needs values asks for this service, and reads `workspace.stop`. The topic "stepping" tells that
+    `running` or the stepper's breakpoints have changed.
     """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._lock = threading.Lock()
         self._owner: threading.Thread | None = None
-        self._stepper: WatchedStepper | None = WatchedStepper(workspace.program, self._moving, self._announce)
-        self._stepper._tests.faults = self._faults
+        self._session: StepSession | None = StepSession(
+            workspace.program, self._moving, self._announce, self._mismatches
+        )
         self._overtaken = False  # An op has been selected that the stepper has yet to follow.
-        self._browsing = False  # The selected op is not where the stepper stands, as it cannot get there.
+        self._reached = True  # The stepper stands on the op that it last followed.
         self.running = False
-        self.details: dict[str, Any] = {}
         workspace.subscribe("selected", self._on_selected)
         workspace.subscribe("breakpoints", self._on_breakpoints)
         self._on_breakpoints()
@@ -42,51 +38,38 @@ class Stepping:
 
     @property
     def stepper(self) -> Stepper:
-        """Once it has caught up with the selection."""
+        """The stepper, once it has caught up with the selection."""
         self._workspace.wait("engine")
-        return self.stepper_now
+        return self.session.stepper
 
     @property
-    def stepper_now(self) -> WatchedStepper:
-        """Without waiting, which will do for its breakpoints."""
-        if self._stepper is None:
+    def session(self) -> StepSession:
+        """It does not wait, which will do for the stepper's breakpoints."""
+        if self._session is None:
             raise IrrunError("The debugger is closed.")
-        return self._stepper
+        return self._session
 
     def move(self, name: str, *arguments: Any) -> None:
-        """Where the engine does not get to, Back and Next go through the ops as they are written."""
-        workspace, stepper = self._workspace, self.stepper_now
-        if self._browsing and name in ("back", "next"):
+        """Make a move. Where the engine does not get to, Back and Next go through the ops as they are written."""
+        workspace = self._workspace
+        if not self._reached and name in ("back", "next"):
             here = len(workspace.nodes) if workspace.position is None else workspace.position
             position = here + (-1 if name == "back" else 1)
-            return workspace.select(workspace.nodes[min(max(position, 0), len(workspace.nodes) - 1)].name)
-        try:
-            getattr(stepper, name)(*arguments)
-        except Interrupted:
-            pass
-        except IrrunError as error:
-            failed = stepper._replay.failed_step
-            if failed is None or str(error) != stepper._replay.failure:
-                raise
-            stepper._seeks_failure = True
+            workspace.select(workspace.nodes[min(max(position, 0), len(workspace.nodes) - 1)].name)
+        elif failed := self.session.move(name, *arguments):
             workspace.select(failed.name)
 
-    def edit(self, name: str, content: Any) -> None:
-        stepper = self.stepper_now
-        failed = stepper._replay.failed_step
-        with contextlib.suppress(Interrupted):
-            if failed is None or failed.node is not self._workspace.node or not self._browsing:
-                return stepper.set(name, content)
-            try:
-                stepper._repair(failed, name, content)
-            finally:
-                stepper._seeks_failure = True
-                self._workspace.select(failed.name)
+    def edit(self, stop: Stop, place: Inspected, index: str, expression: str) -> None:
+        try:
+            self.session.edit(stop, place, index, expression)
+        finally:
+            if not stop.reached and stop.node:  # It may run now.
+                self._workspace.select(stop.node.name)
 
     def close(self) -> None:
-        stepper, self._stepper, self.details = self._stepper, None, {}
-        if stepper is not None:
-            stepper.interrupt()
+        session, self._session = self._session, None
+        if session is not None:
+            session.stepper.interrupt()
 
     def _on_selected(self) -> None:
         if self._workspace.stop is None:
@@ -94,20 +77,17 @@ class Stepping:
             self._workspace.submit("engine", self._follow, key="follow")
 
     def _follow(self) -> None:
-        workspace, stepper = self._workspace, self._stepper
+        workspace, session = self._workspace, self._session
         with self._holding():
             with workspace.lock:
                 node, self._overtaken = workspace.node, False
-            if stepper is None or workspace.closed:
+            if session is None or workspace.closed:
                 return
-            try:
-                seen = stepper._follow(node)
-            except IrrunError as failure:
-                seen = unreached(stepper, node, failure)
+            stop = session.follow(node)
             with workspace.lock:
-                if not self._overtaken and not workspace.closed:
-                    self.details, self._browsing = seen.details, seen.browsing
-                    workspace.publish("stop", stop=seen.stop)
+                if not self._overtaken:
+                    self._reached = stop.reached
+                    workspace.publish("stop", stop=stop)
 
     @contextlib.contextmanager
     def _holding(self) -> Iterator[None]:
@@ -122,50 +102,38 @@ class Stepping:
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:
+        """Around each move, be it made by a click or in a cell: select the op that it ends on."""
         if self._owner is threading.current_thread():  # A move within a move.
             yield
             return
-        workspace, stepper = self._workspace, self.stepper_now
+        workspace, session = self._workspace, self.session
         workspace.touched = True
         workspace.wait("engine")
         with self._holding():
             try:
                 yield
             finally:  # It may have gone some way before it failed.
-                try:
-                    seen = standing(stepper)
-                except IrrunError as failure:
-                    seen = unreached(stepper, workspace.node, failure)
+                stop = session.look(workspace.node)
                 with workspace.lock:
                     if not self._overtaken and not workspace.closed:
-                        self.details, self._browsing = seen.details, seen.browsing
-                        workspace.select(seen.stop.node.name if seen.stop.node else None, stop=seen.stop)
+                        self._reached = stop.reached
+                        workspace.select(stop.node.name if stop.node else None, stop=stop)
 
     def _marked(self) -> frozenset[str]:
-        """The ops with a plain breakpoint that is on, which the graph and the source show."""
-        points = (point for point in self.stepper_now.breakpoints if point.enabled and point == Breakpoint(point.node))
-        return frozenset(point.node for point in points if point.node in self._workspace.positions)
+        return frozenset(name for name in self.session.marked if name in self._workspace.positions)
 
     def _announce(self) -> None:
         with self._workspace.lock:
             self._workspace.publish("breakpoints stepping", breakpoints=self._marked())
 
     def _on_breakpoints(self) -> None:
-        wanted, marked = self._workspace.breakpoints, self._marked()
-        if toggled := {Breakpoint(name) for name in wanted ^ marked}:
-            others = [point for point in self.stepper_now.breakpoints if point not in toggled]
-            self.stepper_now._set_breakpoints(others + [Breakpoint(name) for name in sorted(wanted - marked)])
+        self.session.toggle(self._workspace.breakpoints ^ self._marked())
 
-    def _faults(self) -> Faults:
+    def _mismatches(self) -> Any:
         """The workspace's own verdicts, so that the breakpoint and the table agree and no compiler starts unasked."""
         workspace = self._workspace
         if not (judge := workspace.service(Judge)).stopped:
             judge.start()
         while not workspace.wait("judge", 0.05):
-            self.stepper_now._tick()
-        if workspace.comparison is not None:
-            return faults_in(workspace.comparison)
-        if checks_itself(workspace.program):
-            return {}
-        cause = workspace.unjudged or "Open the debugger with a backend to compare with."
-        raise IrrunError(f"The breakpoint on a mismatch has no comparison to go by. {cause}")
+            checkpoint()
+        return workspace.evidence.mismatches(workspace.program)

@@ -12,23 +12,19 @@ import traitlets
 from IPython.display import display
 
 from irrun import IrrunError
-from irrun._support.overwriting import saving
-from irrun._views.drawing import draw
+from irrun._frontend import CulpritCard, Dump, Redactor, draw, save_page
 
-from ._finding import finding
 from ._frame import Frame
 from ._host import Host
 from ._judge import Judge
 from ._kernel import in_notebook, is_unattended
 from ._search import BackgroundSearch
-from ._static import Redactor, write_page
+from ._static import page
 from ._stepping import Stepping
 
 if TYPE_CHECKING:
-    from irrun import Comparison, Culprit, Program, Stepper
-    from irrun._search.progress import Attempt
+    from irrun import Attempt, Comparison, Culprit, Program, Stepper
 
-    from ._dumps import Dump
 
 _PATIENCE = 0.5  # Seconds that a cell waits for verdicts, so that a small program's output is written once.
 
@@ -89,7 +85,7 @@ class View(Host):
     def comparison(self) -> Comparison | None:
         """It waits for one that is under way. None for IR without a backend, or if the program cannot be compared."""
         self._workspace.wait("judge")
-        return self._left.comparison if self._left else self._workspace.comparison
+        return self._left.comparison if self._left else self._workspace.evidence.comparison
 
     @property
     def culprits(self) -> list[Culprit]:
@@ -99,7 +95,7 @@ class View(Host):
     @property
     def attempts(self) -> list[Attempt]:
         """Each call that the search has made of the backend."""
-        return self._workspace.service(BackgroundSearch).history if self._workspace.has_program else []
+        return self._workspace.service(BackgroundSearch).search.history if self._workspace.has_program else []
 
     @property
     def dumps(self) -> list[Dump]:
@@ -110,8 +106,7 @@ class View(Host):
     def finding(self) -> str:
         """The header's sentence, once the comparison has ended."""
         self._workspace.wait("judge")
-        with self._workspace.lock:
-            return str(finding(self._workspace))
+        return str(self._frame.finding())
 
     def save_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one file that shows the findings, the graph and the table with no kernel or network; return its path.
@@ -123,10 +118,9 @@ class View(Host):
             raise IrrunError("The debugger is closed.")
         self._workspace.wait("judge")
         title = self.program.entry.name if self._workspace.has_program else self._titles()
-        with saving(path, "page", overwrite) as file:
-            safe = self._redactor()
-            write_page(file, safe.text(title), safe(self._frame.static_html(whole=True)), self._frame.panes)
-        return file
+        safe = Redactor(self._workspace.subject)
+        html = page(safe.text(title), safe(self._frame.static_html(whole=True)), self._frame.panes)
+        return save_page(path, html, overwrite=overwrite)
 
     def close(self) -> None:
         """Remove the view. One that is not linked to another also ends its background work, and frees its tensors."""
@@ -149,21 +143,21 @@ class View(Host):
         workspace = self._workspace
         with workspace.lock:
             if workspace.has_program:
-                comparison = None if workspace.comparison is None else workspace.comparison._without_values()
+                comparison = workspace.evidence.without_values().comparison
                 self._left = _Left(workspace.program, comparison, workspace.culprits)
 
     def _titles(self) -> str:
         return ", ".join(pane.title for pane in self._frame.panes.values())
 
     def _wait_for_opening(self) -> None:
-        """So that a cell sees the op that the view opens on, however soon it asks. A compiler is not waited for."""
+        """Wait for the op that the view opens on, so that a cell sees it. A compiler is not waited for."""
         workspace = self._workspace
         is_opening = workspace.judging and not workspace.touched and not workspace.closed
         if is_opening and not workspace.service(Judge).takes_a_compiler:
             workspace.wait("judge")
 
     def _on_selected(self) -> None:
-        """A user's observer may do anything, so it does not run under the workspace's lock."""
+        """Tell the user's observers, in a lane: they may do anything, so not under the workspace's lock."""
         old, new = self._announced, self._workspace.selected
         self._announced = new
         if old != new and any(self._trait_notifiers.get("selected", {}).values()):
@@ -177,7 +171,7 @@ class View(Host):
     def _news(self) -> object:
         """What the static output depends on. Each attempt of a search is no reason to write it again."""
         state = self._frame.state
-        explained = [culprit._explanation is not None for culprit in self._workspace.culprits]
+        explained = [CulpritCard(culprit).is_explained for culprit in self._workspace.culprits]
         return state.get("finding"), state.get("judging"), state.get("searching"), explained
 
     def _refresh(self) -> None:
@@ -208,16 +202,10 @@ class View(Host):
     def _static_bundle(self) -> dict[str, str]:
         if not self._frame.panes:
             return {}
-        workspace, safe = self._workspace, self._redactor()
+        workspace, safe = self._workspace, Redactor(self._workspace.subject)
         bundle = {"text/html": safe(f'<div class="{self._marker}">{self._frame.static_html()}</div>')}
         if "graph" in self._frame.panes:  # For what shows no HTML, such as a PDF.
             focus = [workspace.selected] if workspace.selected else []
-            drawing = draw(self.program, focus=focus, verdicts=workspace.verdicts, culprit=workspace.blamed)
+            drawing = draw(self.program, focus=focus, verdicts=workspace.evidence.verdicts, culprit=workspace.blamed)
             bundle["image/svg+xml"] = safe(drawing)
         return bundle
-
-    def _redactor(self) -> Redactor:
-        """A tensor that the user has put on display keeps its values, and a triage's cases their names in the suite."""
-        programs = [self.program] if self._workspace.has_program else []
-        kinds = [] if programs else self._frame.panes
-        return Redactor(programs, keeps_values="tensor" in kinds, keeps_relative="triage" in kinds)

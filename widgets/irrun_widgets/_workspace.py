@@ -9,8 +9,8 @@ Topics, for `subscribe`:
     selected     `selected` has changed. It is announced at once, before the engine has got there
     stop         `stop` has changed: the engine has caught up with `selected`, moved, or had a value edited
     inspected    `inspected` has changed
-    comparison   `comparison`, `survey`, `seconds`, `judging` or `unjudged` has changed
-    verdicts     `verdicts` has changed
+    comparison   `evidence`, `seconds` or `judging` has changed
+    verdicts     the verdicts of `evidence` have changed
     culprits     `culprits` has changed, or one of them has been explained
     breakpoints  `breakpoints` has changed
     search       the `BackgroundSearch` service has news
@@ -20,69 +20,30 @@ Topics, for `subscribe`:
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from irrun import IrrunError
-from irrun._engine.trace import UnknownName
+from irrun._frontend import Evidence, Inspected, Stop, Subject, one_line
 
 from ._lanes import Lanes
-from ._text import one_line
 
 if TYPE_CHECKING:
-    from irrun import Comparison, Culprit, Node, Program
-    from irrun._verbs.compare.provenance.binding import Bound
+    from irrun import Culprit, Node, Program
 
-    from ._survey import Survey
 
 _Service = TypeVar("_Service")
 
 
-@dataclass(frozen=True, eq=False)
-class Stop:
-    """Where the engine stands. `node` is None at the end, where `outputs` are the program's.
-
-    `inputs` go with `node.reads` and `outputs` with `node.outputs`. They are the engine's own arrays, not to be written
-    to, or None if there are none, and then `reason` says why. `edited` is true once the user has changed a value.
-    """
-
-    node: Node | None
-    inputs: Sequence[Any] | None = None
-    outputs: Sequence[Any] | None = None
-    reason: str = ""
-    edited: bool = False
-
-
-@dataclass(frozen=True)
-class Inspected:
-    """One value of the selected op. `item` leads into a tuple or list."""
-
-    side: Literal["inputs", "outputs"] = "outputs"
-    index: int = 0
-    item: tuple[int, ...] = ()
-
-
 class Workspace:
-    """`result` is what was opened, if not a plain source: a Comparison, Trace, Culprit, Diff, FoundPass, Triage, or a
-    list of Programs (pass dumps). A Diff, FoundPass or Triage has no `program`, and dumps may have none.
-    `comparing` holds further arguments for `compare`, and `bound` the export of a module
-    that was given as the reference.
+    """The `subject`, and all that is known and chosen of it. Ops go by name, and in the browser by position."""
 
-    Ops go by name in Python, and by position in `nodes` (`entry.walk()`) in the browser.
-    """
-
-    def __init__(self, program: Program | None = None, backend: Any = None, result: Any = None) -> None:
-        self._program, self.backend, self.result = program, backend, result
-        self.comparing: dict[str, Any] = {}
-        self.bound: Bound | None = None
-        self.nodes: list[Node] = list(program.entry.walk()) if program else []
-        _import_libraries(self.nodes)
-        self.positions = {node.name: position for position, node in enumerate(self.nodes)}
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        subject.import_libraries()
+        self.nodes, self.positions = subject.nodes, subject.positions
         self.lock = threading.RLock()
         self.closed = False
 
@@ -93,28 +54,30 @@ class Workspace:
         self.breakpoints: frozenset[str] = frozenset()  # The ops that have one. Other kinds are the stepper's own.
 
         self.judging = ""  # What is under way, such as "Comparing with eager PyTorch…".
-        self.unjudged = ""  # Why there is no comparison, if one was tried.
-        self.comparison: Comparison | None = None
-        self.survey: Survey | None = None  # One run on the engine, where there is no comparison.
-        self.verdicts: Mapping[str, str] = {}
+        self.evidence = Evidence()
         self.seconds: Mapping[str, float] = {}  # Each op's time on the engine. `Judge.measure` asks for them.
-        self.culprits: Sequence[Culprit] = ()
+        self.culprits: Sequence[Culprit] = [subject.result] if subject.kind == "Culprit" else []
 
-        self.shown = ""
+        self.shown = "search" if self.culprits else ""
         self.error = ""
         self._listeners: dict[str, list[Callable[[], None]]] = {}
         self._services: dict[Any, Any] = {}
         self._lanes = Lanes(self.report)
+        if blamed := self.blamed:
+            self.selected = blamed[0]
 
     @property
     def has_program(self) -> bool:
-        return self._program is not None
+        return self.subject.program is not None
 
     @property
     def program(self) -> Program:
-        if self._program is None:
+        return self.require_program()
+
+    def require_program(self) -> Program:
+        if self.subject.program is None:
             raise IrrunError("The debugger is closed." if self.closed else "This view is not of a single program.")
-        return self._program
+        return self.subject.program
 
     @property
     def position(self) -> int | None:
@@ -157,8 +120,8 @@ class Workspace:
 
     def select(self, name: str | None, *, stop: Stop | None = None) -> None:
         """Make an op the current one, and return at once. The stepper follows, unless it gives its `stop` here."""
-        if name is not None and name not in self.positions:
-            raise UnknownName.among(name, list(self.positions), "op")
+        if name is not None:
+            self.subject.node(name)  # It raises for a name that the program lacks.
         with self.lock:
             inspected = self.inspected if name == self.selected else Inspected()
             self.publish("selected stop inspected", touched=True, selected=name, stop=stop, inspected=inspected)
@@ -206,9 +169,9 @@ class Workspace:
         """Wait until a lane, or every lane, has nothing left to do. Never with `lock` held."""
         return self._lanes.wait(lane, seconds)
 
-    def abandon(self, lane: str) -> None:
-        """Drop a lane's waiting jobs. The running one gets `Abandoned` between two ops, or while it awaits a worker."""
-        self._lanes.abandon(lane)
+    def cancel(self, lane: str) -> None:
+        """Drop a lane's waiting jobs. The running one gets `Cancelled` between two ops, or while it awaits a worker."""
+        self._lanes.cancel(lane)
 
     def close(self) -> None:
         """End the background work, and let go of the program and its tensors."""
@@ -221,18 +184,5 @@ class Workspace:
         for service in services.values():
             service.close()
         with self.lock:
-            self._program = self.backend = self.result = self.stop = self.comparison = self.survey = None
+            self.subject, self.evidence, self.stop = Subject(), Evidence(), None
             self.selected, self.nodes, self.positions, self.culprits = None, [], {}, ()
-            self.comparing, self.bound = {}, None
-
-
-def _import_libraries(nodes: Sequence[Node]) -> None:
-    """Import now what the background jobs will need, since those imports change the process's warning filters."""
-    names = ["pandas", "scipy.special", "scipy.linalg"]
-    if any(node.unstable == "random" for node in nodes):
-        names.append("scipy.stats")
-    if any(node.op.startswith("torch.aten.") for node in nodes):
-        names.append("irrun._dialects.torch_mlir.aten")
-    for name in names:
-        with contextlib.suppress(ImportError):  # The job that needs it says so.
-            importlib.import_module(name)

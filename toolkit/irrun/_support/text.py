@@ -6,6 +6,8 @@ import html
 import textwrap
 import unicodedata
 
+from .errors import IrrunError, summarize
+
 
 def printable(text: str) -> str:
     """One line, with what cannot be printed spelled as Python would. XML has no way to hold most of that."""
@@ -37,6 +39,13 @@ def columns(text: str) -> int:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def one_line(error: BaseException) -> str:
+    """An error on one line. irrun's own keep all their words, since the later lines say where and what to try."""
+    if not isinstance(error, IrrunError):
+        return summarize(error)
+    return " · ".join(line.strip() for line in str(error).splitlines() if line.strip())
 
 
 def rows_left_out(shown: int, total: int, *holders: str) -> str:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 from irrun import IrrunError
-from irrun._views.drawing import draw
-from irrun._views.drawing.explorer import Explorer
-from irrun._views.drawing.marks import Marks
+from irrun._frontend import Explorer, draw
 
 from .._judge import Judge
 from .._pane import Pane, call
@@ -90,7 +88,7 @@ class GraphPane(Pane):
         svg = draw(
             workspace.program,
             focus=focus,
-            verdicts=workspace.verdicts,
+            verdicts=workspace.evidence.verdicts,
             culprit=workspace.blamed,
             limit=120 if whole else 40,
         )
@@ -121,10 +119,11 @@ class GraphPane(Pane):
         with workspace.lock:
             if workspace.closed:
                 return
-            program, selected, comparison = workspace.program, workspace.selected, workspace.comparison
-            marks = Marks(workspace.verdicts, frozenset(workspace.blamed))
+            program, selected, evidence = workspace.program, workspace.selected, workspace.evidence
+            marks = evidence.marks(workspace.blamed)
             moved, self._moved = self._moved, False
-            source = {"error": comparison, "time": workspace.seconds}.get(self._colour)
+            colour, seconds = self._colour, workspace.seconds
+            source = {"error": evidence.comparison, "time": seconds}.get(colour)
         with self._lock:
             if self._closed:
                 return
@@ -132,19 +131,18 @@ class GraphPane(Pane):
             explorer.mark(marks)
             if moved:
                 explorer.select(selected)
-            if self._colour != self._coloured_by[0] or source is not self._coloured_by[1]:
-                explorer.colour(*_numbers(self._colour, source))
-                self._coloured_by = self._colour, source
+            if colour != self._coloured_by[0] or source is not self._coloured_by[1]:
+                if colour == "error":
+                    explorer.colour("error", evidence.errors)
+                elif colour == "time":
+                    explorer.colour("time", seconds)
+                else:
+                    explorer.colour(None, {})
+                self._coloured_by = colour, source
             anchor = change(explorer)
             state = {"legend": explorer.legend(), "depth": explorer.depth, "repeats": explorer.repeats}
             if explorer.svg is not self.state.get("svg"):
                 state.update(svg=explorer.svg, anchor=anchor)
             state.update(trail=[] if explorer.depth else explorer.trail(), host=explorer.host)
             state.update(can_fold=explorer.can_fold, has_repeats=explorer.has_repeats)
-        self.push(**state, colour=self._colour, has_errors=comparison is not None)
-
-
-def _numbers(colour: str, source: Any) -> tuple[Literal["error", "time"] | None, Mapping[str, float]]:
-    if colour == "error":
-        return "error", {} if source is None else source.table.set_index("name")["error"].dropna().to_dict()
-    return ("time", source) if colour == "time" else (None, {})
+        self.push(**state, colour=colour, has_errors=evidence.comparison is not None)

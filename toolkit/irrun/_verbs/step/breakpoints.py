@@ -39,10 +39,6 @@ class Execution:
     outputs: tuple[Any, ...]
     iteration: int | None
 
-    @classmethod
-    def _of(cls, step: Step, iteration: int | None) -> Execution:
-        return cls(step.node, read_only(step.inputs), read_only(step.outputs), iteration)
-
     @property
     def name(self) -> str:
         return self.node.name
@@ -57,6 +53,10 @@ class Execution:
 
     def __repr__(self) -> str:
         return f"<Execution of {self.node.describe()}>"
+
+
+def execution_of(step: Step, iteration: int | None) -> Execution:
+    return Execution(step.node, read_only(step.inputs), read_only(step.outputs), iteration)
 
 
 Predicate = Callable[[Execution], Any]
@@ -91,7 +91,7 @@ class Breakpoint:
 
 
 def checked(point: Breakpoint, directory: Directory) -> Breakpoint:
-    """With its names as the program spells them. One that could never stop is a mistake."""
+    """The breakpoint with its names as the program spells them. Raises for one that could never stop."""
     node, op, condition = point.node, point.op, point.condition
     if point == Breakpoint():
         raise IrrunError("A breakpoint needs one of node=, op=, nan=, mismatch= and condition=.")
@@ -111,11 +111,12 @@ def checked(point: Breakpoint, directory: Directory) -> Breakpoint:
 
 
 def _is_kind(op: str, wanted: str) -> bool:
-    """`aten.add.Tensor` is also `aten.add` and `add`."""
+    """Whether the user's word means the op: `aten.add.Tensor` is also `aten.add` and `add`."""
     return f".{wanted.lower()}." in f".{op.lower()}."
 
 
 def faults_in(comparison: Any) -> Faults:
+    """The ops that a comparison blames, each with the reason."""
     from ..._judge.rows import FAULTS
 
     faults: dict[tuple[str, str], str] = {}
@@ -155,7 +156,7 @@ class Tests:
             full = replay.with_values(step.path) if step.finished else None
             if full is None or (point.nan and not (why := self._not_finite(full))):
                 return ""
-            return why if point.condition is None or _holds(point.condition, Execution._of(full, iteration)) else ""
+            return why if point.condition is None or _holds(point.condition, execution_of(full, iteration)) else ""
 
         return reason
 
@@ -179,7 +180,7 @@ class Tests:
         return {*self._literals, *self._program.constants, *(value.name for value in self._program.entry.inputs)}
 
     def _not_finite(self, step: Step) -> str:
-        """No op made a NaN that came with the inputs or weights, so the first to pass it on answers for it."""
+        """Why the step is the origin of a NaN or an infinity. One in the inputs goes to the first op to pass it on."""
         node = step.node
         if node.unstable == "uninitialised" or all(value.name in self._literals for value in node.outputs):
             return ""
@@ -202,7 +203,7 @@ def _count(test: Callable[[Any], Any], values: Iterable[Any]) -> int:
 
 
 def _names_infinity(node: Node) -> bool:
-    """As `masked_fill(mask, -inf)` does: it is meant."""
+    """Whether an attribute is infinite, as in `masked_fill(mask, -inf)`: such an infinity is meant."""
     return bool(_count(np.isinf, (getattr(each, "array", each) for each in leaves(node.attrs.values()))))
 
 

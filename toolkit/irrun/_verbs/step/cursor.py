@@ -1,155 +1,175 @@
-"""A place in a run, and the ways from it to others. The public moves are the stepper's."""
+"""The state of a stepper: its run, its place in that, and its breakpoints. The public moves are `Stepper`'s."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from ..._engine.evaluator import Path, Step
 from ..._engine.places import Directory, Iterations, Level, executions
 from ..._graph.model import Node
 from ..._graph.program import Program
+from ..._support.cancel import Cancelled, Token, checkpoint
 from ..._support.errors import IrrunError
+from .breakpoints import Breakpoint, Tests
+from .editing import changes_with
 from .replay import Replay
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Interrupted(IrrunError):
-    """A move was stopped from another thread."""
+    """What a move raises to its caller once `Stepper.interrupt` has cancelled it."""
 
-
-class _Stop(BaseException):
-    """No `Exception`, which the evaluator would take for the failure of an op."""
-
-
-def move(method: Method) -> Method:
-    """It can be interrupted, and a view can follow it."""
-
-    @functools.wraps(method)
-    def watched(self: Cursor, *args: Any, **kwargs: Any) -> Any:
-        with self._watch():
-            if self._moving:
-                return method(self, *args, **kwargs)
-            self._moving, self._interrupted = True, False
-            try:
-                return method(self, *args, **kwargs)
-            except _Stop:
-                raise Interrupted("The run was stopped.") from None
-            finally:
-                self._moving = False
-
-    return cast("Method", watched)
+    def __init__(self, message: str = "The run was stopped.") -> None:
+        super().__init__(message)
 
 
 class Cursor:
-    _watch: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    """A place in a run, and the ways from it to others. Nothing runs until it is asked for.
 
-    def __init__(self, program: Program) -> None:
+    `path` is that of the current step, and `hit` the breakpoint that it stands on, with the reason. For a view to
+    follow it, every move is made inside `watch()`, and `on_breakpoints` is called whenever those change.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        watch: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        on_breakpoints: Callable[[], None] = lambda: None,
+    ) -> None:
         self.program = program
-        self._directory = Directory(program)
-        self._path: Path = (0,)
-        self._moved = self._moving = self._interrupted = False
-        self._stop: tuple[Any, str] | None = None  # The breakpoint that it stands on, and the reason.
-        self._ticks = 0
-        self._replay = Replay(program, self._tick, {}, {})
+        self.directory = Directory(program)
+        self.replay = Replay(program, {}, {})
+        self.path: Path = (0,)
+        self.moved = False
+        self.breakpoints: tuple[Breakpoint, ...] = ()
+        self.tests = Tests(program)
+        self.hit: tuple[Breakpoint, str] | None = None
+        self.token = Token()  # Of the move in progress, or else of the last.
+        self._watch, self._on_breakpoints = watch, on_breakpoints
+        self._is_moving = False
 
     @property
     def node(self) -> Node | None:
-        step = self._replay.at(self._path)
+        step = self.replay.at(self.path)
         return step.node if step else None
 
-    def _tick(self) -> None:
-        self._ticks += 1
-        if self._moving and self._interrupted:
-            raise _Stop
+    @contextlib.contextmanager
+    def moving(self) -> Iterator[None]:
+        """Around a move, so that `token` can stop it. A move within a move is part of that."""
+        if self._is_moving:
+            yield
+            return
+        self._is_moving, self.token = True, Token()
+        try:
+            with self.token.active():
+                yield
+        except Cancelled as cancelled:
+            if cancelled.token is not self.token:
+                raise
+            raise Interrupted from None
+        finally:
+            self._is_moving = False
 
-    def _go(self, path: Path) -> Node | None:
-        self._replay.at(path)
-        self._path, self._moved, self._stop = path, True, None
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """`moving`, for a move that a view should follow."""
+        with self._watch(), self.moving():
+            yield
+
+    def set_breakpoints(self, points: list[Breakpoint]) -> None:
+        self.breakpoints = tuple(points)
+        self._on_breakpoints()
+
+    def edited(self, step: Step, name: str, content: Any, index: Any = None) -> Replay:
+        """A new run, in which the value `name` is set at `step`."""
+        changes = changes_with(self.replay, step, self.directory.home(step.node), name, content, index)
+        return Replay(self.program, *changes, step.path)
+
+    def go(self, path: Path) -> Node | None:
+        self.replay.at(path)
+        self.path, self.moved, self.hit = path, True, None
         return self.node
 
-    def _switch_to(self, replay: Replay) -> None:
-        if replay is not self._replay:
-            self._replay.close()
-        self._replay, self._stop = replay, None
+    def switch_to(self, replay: Replay) -> None:
+        if replay is not self.replay:
+            self.replay.close()
+        self.replay, self.hit = replay, None
 
-    def _previous(self, path: Path) -> Path:
+    def previous(self, path: Path) -> Path:
         *parent, position = path
         return (*parent, position - 1) if position else tuple(parent) or (0,)
 
-    def _following(self, path: Path) -> Path:
+    def following(self, path: Path) -> Path:
         *parent, position = path
         if not parent:
             return (min(position + 1, len(self.program.nodes)),)
-        return (*parent, position + 1) if self._replay.at((*parent, position + 1)) else self._following(tuple(parent))
+        return (*parent, position + 1) if self.replay.at((*parent, position + 1)) else self.following(tuple(parent))
 
-    def _deeper(self, path: Path) -> Path:
-        step = self._replay.at(path)
-        return (*path, 0) if step and step.children else self._following(path)
+    def deeper(self, path: Path) -> Path:
+        step = self.replay.at(path)
+        return (*path, 0) if step and step.children else self.following(path)
 
-    def _onward(self, *, from_here: bool) -> Iterator[Step]:
-        """Stands on each op in turn, and at last at the end. If an op fails, the user is left on the one before."""
-        path = self._path if from_here else self._deeper(self._path)
-        while (step := self._replay.at(path)) is not None:
-            self._tick()
-            self._go(path)
+    def onward(self, *, from_here: bool) -> Iterator[Step]:
+        """Stand on each op in turn, and at last at the end. If an op fails, the user is left on the one before."""
+        path = self.path if from_here else self.deeper(self.path)
+        while (step := self.replay.at(path)) is not None:
+            checkpoint()
+            self.go(path)
             yield step
-            path = self._deeper(path)
-        self._go(path)
+            path = self.deeper(path)
+        self.go(path)
 
-    def _holders(self, path: Path) -> list[tuple[Step, Iterations, int]]:
+    def holders(self, path: Path) -> list[tuple[Step, Iterations, int]]:
         """The steps around that at `path`, outermost first, each with the position of its child on the way there."""
-        steps = (self._replay.reached(path[:depth]) for depth in range(1, len(path)))
-        return [(step, self._replay.iterations(step), path[len(step.path)]) for step in steps if step]
+        steps = (self.replay.reached(path[:depth]) for depth in range(1, len(path)))
+        return [(step, self.replay.iterations(step), path[len(step.path)]) for step in steps if step]
 
-    def _stack(self, path: Path) -> list[Level]:
+    def stack(self, path: Path) -> list[Level]:
         levels = []
-        for holder, iterations, position in self._holders(path):
+        for holder, iterations, position in self.holders(path):
             counts = (iterations.number(position), iterations.count) if iterations.starts else (None, None)
-            levels.append(Level(holder.node, self._directory.home(holder.children[position].node).name, *counts))
+            levels.append(Level(holder.node, self.directory.home(holder.children[position].node).name, *counts))
         return levels
 
-    def _loop(self) -> tuple[Step, Iterations, int] | None:
+    def loop(self) -> tuple[Step, Iterations, int] | None:
         """The innermost loop around the current op with the iteration's number, or else that op with 0, if a loop."""
-        for holder, iterations, position in reversed(self._holders(self._path)):
+        for holder, iterations, position in reversed(self.holders(self.path)):
             if iterations.starts:
                 return holder, iterations, iterations.number(position)
-        step = self._replay.at(self._path)
-        iterations = self._replay.iterations(step) if step and step.children else Iterations([], 0)
+        step = self.replay.at(self.path)
+        iterations = self.replay.iterations(step) if step and step.children else Iterations([], 0)
         return (step, iterations, 0) if step and iterations.starts else None
 
-    def _counterpart(self, steps: tuple[Step, ...]) -> Step:
+    def counterpart(self, steps: tuple[Step, ...]) -> Step:
         """Among `steps`, the same op as the current one, or as near as their branches allow."""
         found = steps[0]
-        for depth in range(len(found.path), len(self._path) + 1):
-            ours = self._replay.reached(self._path[:depth])
+        for depth in range(len(found.path), len(self.path) + 1):
+            ours = self.replay.reached(self.path[:depth])
             same = next((step for step in steps if ours and step.node is ours.node), None)
             if same is None or not (same.finished or same.children):
                 break
             found, steps = same, same.children
         return found
 
-    def _nearest(self, node: Node) -> Step | None:
+    def nearest(self, node: Node) -> Step | None:
         """An execution of `node`: in this iteration or call if there is one, else the first."""
-        holders = self._directory.holders(node)
-        here = self._replay.reached(self._path) if self._path[0] < len(self._replay.steps) else None
+        holders = self.directory.holders(node)
+        here = self.replay.reached(self.path) if self.path[0] < len(self.replay.steps) else None
         around: list[tuple[Step, ...]] = [(here,)] if here else []
-        for holder, iterations, position in reversed(self._holders(self._path)):
+        for holder, iterations, position in reversed(self.holders(self.path)):
             around += [iterations.steps(holder, iterations.number(position))] if iterations.starts else []
             around.append((holder,))
         for steps in around:
             if step := next(executions(node, steps, holders), None):
                 return step
-        for position in self._directory.positions(holders):
-            outer = self._replay.reached((position,)) or self._replay.at((position,))
+        for position in self.directory.positions(holders):
+            outer = self.replay.reached((position,)) or self.replay.at((position,))
             if outer and (step := next(executions(node, (outer,), holders), None)):
                 return step
         return None
 
-    def _stand_on(self, step: Step) -> Node | None:
+    def stand_on(self, step: Step) -> Node | None:
         if not step.finished and not step.children and step.path != (0,):
-            self._go(self._previous(step.path))  # It cannot be stood on, so stop just short of it.
-        return self._go(step.path)
+            self.go(self.previous(step.path))  # It cannot be stood on, so stop just short of it.
+        return self.go(step.path)

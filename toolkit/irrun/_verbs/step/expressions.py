@@ -23,7 +23,7 @@ def compiled(expression: str) -> CodeType:
 
 
 def evaluate(expression: str, names: Mapping[str, Any]) -> Any:
-    """It also sees the variables of the notebook or script."""
+    """The value of an expression over `names`. It also sees the variables of the notebook or script."""
     users = getattr(sys.modules.get("__main__"), "__dict__", {})
     # All are globals, since a comprehension cannot see the locals of `eval`.
     with np.errstate(all="ignore"):
@@ -31,7 +31,7 @@ def evaluate(expression: str, names: Mapping[str, Any]) -> Any:
 
 
 def read_only(value: Any) -> Any:
-    """The user's code is shown the run's own arrays, and through them the weights."""
+    """Views that cannot be written to, since the user's code is shown the run's own arrays and weights."""
     if isinstance(value, tuple | list):
         return type(value)(map(read_only, value))
     if isinstance(value, np.ndarray):

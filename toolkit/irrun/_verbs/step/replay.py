@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,27 +12,24 @@ from ..._engine.evaluator import Evaluator, Path, Step
 from ..._engine.executors import engine_for
 from ..._engine.places import Iterations
 from ..._engine.records import Window
-from ..._formats.inputs import arguments_of
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive
+from ..._support.cancel import checkpoint
 from ..._support.errors import RunError
 
 Changes = Mapping[Path, Mapping[str, Any]]
 
 
 class Replay:
-    """`edits` and `overrides` are the evaluator's. `tick` is called after each op, and may raise to stop the run.
+    """`edits` and `overrides` are the evaluator's.
 
     Once an op has failed, `failure` says why, and the last of `steps` is that op or holds it.
     """
 
-    def __init__(
-        self, program: Program, tick: Callable[[], None], edits: Changes, overrides: Changes, centre: Path = ()
-    ) -> None:
+    def __init__(self, program: Program, edits: Changes, overrides: Changes, centre: Path = ()) -> None:
         self.program, self.edits, self.overrides = program, edits, overrides
         self.steps: list[Step] = []
         self.results: list[Any] = []
         self.failure = ""
-        self._tick = tick
         self._window = Window(centre if centre[1:] else None)
         self._pending = self._run()
         self._iterations: dict[Path, Iterations] = {}
@@ -44,12 +40,12 @@ class Replay:
 
     @cached_property
     def _running(self) -> Program:
-        return resident(replace(self.program, _args=tuple(self.arguments)))
+        return resident(derive(self.program, args=self.arguments))
 
     def reached(self, path: Path) -> Step | None:
         """The step at `path`, failed or not, running as far as that needs. An inner one comes without its values."""
         while len(self.steps) <= path[0]:
-            self._tick()
+            checkpoint()
             try:
                 step = next(self._pending, None)
             except BaseException:  # A generator that has raised cannot go on, so a new one has to catch up.
@@ -115,8 +111,7 @@ class Replay:
         self._pending.close()
 
     def _keep(self, step: Step) -> Step:
-        self._tick()
-        return self._window.keep(step)
+        return self._window.keep(step)  # The window is replaced while the run goes on.
 
     def _run(self) -> Generator[Step, None, None]:
         """The entry function's steps. If one fails, it is the last."""

@@ -2,47 +2,63 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ..._engine.evaluator import Step
 from ..._engine.places import Iterations, Level, names_of
 from ..._engine.trace import warn_of_stand_ins
 from ..._formats.load import load
 from ..._graph.model import Node
-from ..._graph.program import Program
 from ..._support.errors import IrrunError, RunError
-from .breakpoints import Breakpoint, Execution, Predicate, Tests, checked
-from .cursor import Cursor, move
-from .editing import changes_with, copies
+from .breakpoints import Breakpoint, Predicate, checked, execution_of
+from .cursor import Cursor
+from .editing import copies
 from .replay import Replay
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
-class Stepper(Cursor):
+
+def _move(method: _Method) -> _Method:
+    """Mark a method as a move: it can be interrupted, and a view follows it."""
+
+    @functools.wraps(method)
+    def watched(self: Stepper, *args: Any, **kwargs: Any) -> Any:
+        with self._cursor.watched():
+            return method(self, *args, **kwargs)
+
+    return cast("_Method", watched)
+
+
+class Stepper:
     """Stands on one op, which has been executed: `inputs` and `outputs` are its values.
 
     Each move returns the new `node`. Past the last op `node` is None, `done` is true, and `outputs` are the program's.
     A call or a loop that fails can be entered, and walked as far as the op that fails in it.
     """
 
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        self._breakpoints: tuple[Breakpoint, ...] = ()
-        self._tests = Tests(program)
-        self._start()
+    def __init__(self, cursor: Cursor) -> None:
+        self.program = cursor.program
+        self._cursor = cursor
+
+    @property
+    def node(self) -> Node | None:
+        return self._cursor.node
 
     @property
     def inputs(self) -> list[Any]:
         """The current op's operands, as they were before it ran."""
-        step = self._replay.with_values(self._path)
-        return copies(step.inputs if step else self._replay.arguments)
+        step = self._cursor.replay.with_values(self._cursor.path)
+        return copies(step.inputs if step else self._cursor.replay.arguments)
 
     @property
     def outputs(self) -> list[Any]:
-        step = self._replay.with_values(self._path)
+        step = self._cursor.replay.with_values(self._cursor.path)
         if step and not step.finished:
-            raise RunError(self._replay.failure)
-        return copies(step.outputs if step else self._replay.results)
+            raise RunError(self._cursor.replay.failure)
+        return copies(step.outputs if step else self._cursor.replay.results)
 
     @property
     def done(self) -> bool:
@@ -51,86 +67,92 @@ class Stepper(Cursor):
     @property
     def depth(self) -> int:
         """How many calls, branches and loop bodies the current op is inside."""
-        return len(self._path) - 1
+        return len(self._cursor.path) - 1
 
     @property
     def stack(self) -> list[Level]:
         """Those calls, branches and loops, outermost first: each `node`, `function`, `iteration` and `iterations`."""
-        return self._stack(self._path)
+        return self._cursor.stack(self._cursor.path)
 
     @property
     def iteration(self) -> int | None:
         """That of the innermost loop, counting from 1. None outside any loop."""
-        numbers = [loop.number(position) for _, loop, position in self._holders(self._path) if loop.starts]
+        numbers = [
+            loop.number(position) for _, loop, position in self._cursor.holders(self._cursor.path) if loop.starts
+        ]
         return numbers[-1] if numbers else None
 
     @property
     def breakpoints(self) -> tuple[Breakpoint, ...]:
-        return self._breakpoints
+        return self._cursor.breakpoints
 
     @property
     def hit(self) -> Breakpoint | None:
         """The breakpoint that `resume` stopped at, until the next move."""
-        return self._stop[0] if self._stop else None
+        return self._cursor.hit[0] if self._cursor.hit else None
 
     @property
     def edited(self) -> list[str]:
         """The names of the values that have been set."""
-        changes = (*self._replay.edits.values(), *self._replay.overrides.values())
+        changes = (*self._cursor.replay.edits.values(), *self._cursor.replay.overrides.values())
         return list(dict.fromkeys(name for each in changes for name in each))
 
-    @move
+    @_move
     def next(self) -> Node | None:
         """Go to the next op, over any call, branch or loop."""
-        path = self._following(self._path)
-        if (step := self._replay.at(path)) and not step.finished:
-            raise RunError(self._replay.failure)
-        return self._go(path)
+        path = self._cursor.following(self._cursor.path)
+        if (step := self._cursor.replay.at(path)) and not step.finished:
+            raise RunError(self._cursor.replay.failure)
+        return self._cursor.go(path)
 
-    @move
+    @_move
     def back(self) -> Node | None:
         """Go to the previous op, or from the start of a call, branch or loop to the op that holds it."""
-        return self._go(self._previous(self._path))
+        return self._cursor.go(self._cursor.previous(self._cursor.path))
 
-    @move
+    @_move
     def into(self) -> Node | None:
         """Enter the current op's call, branch or loop; where it has none, as `next`."""
-        return self._go(self._deeper(self._path))
+        return self._cursor.go(self._cursor.deeper(self._cursor.path))
 
-    @move
+    @_move
     def out(self) -> Node | None:
         """Return to the op that holds this call, branch or loop; outside any, run to the end."""
-        return self._go(self._path[:-1] or (len(self.program.nodes),))
+        return self._cursor.go(self._cursor.path[:-1] or (len(self.program.nodes),))
 
-    @move
+    @_move
     def next_iteration(self) -> Node | None:
         """Go to this op in the innermost loop's next iteration, or after the last to the op that follows the loop."""
         holder, iterations, number = self._required_loop()
-        return self.go_to_iteration(number + 1) if number < iterations.count else self._go(self._following(holder.path))
+        return (
+            self.go_to_iteration(number + 1)
+            if number < iterations.count
+            else self._cursor.go(self._cursor.following(holder.path))
+        )
 
-    @move
+    @_move
     def previous_iteration(self) -> Node | None:
         """Go to this op in the iteration before, or from the first to the loop itself."""
         holder, _, number = self._required_loop()
-        return self.go_to_iteration(number - 1) if number > 1 else self._go(holder.path)
+        return self.go_to_iteration(number - 1) if number > 1 else self._cursor.go(holder.path)
 
-    @move
+    @_move
     def go_to_iteration(self, number: int) -> Node | None:
         """Go to this op in an iteration of the innermost loop, counting from 1."""
         holder, iterations, _ = self._required_loop()
         if not hasattr(number, "__index__") or not 1 <= number <= len(iterations.starts):
             raise IrrunError(f"{holder.name} runs {iterations.count:,} time(s), so it has no iteration {number!r}.")
-        return self._stand_on(self._counterpart(iterations.steps(holder, number)))
+        return self._cursor.stand_on(self._cursor.counterpart(iterations.steps(holder, number)))
 
-    @move
+    @_move
     def go_to(self, node: Node | str) -> Node | None:
         """Go forwards or back to a node: in this call or iteration if it runs there, else where it first runs."""
-        node = self._directory.node(node)
-        if step := self._nearest(node):
-            return self._stand_on(step)
-        raise IrrunError(self._replay.failure or f"{node.describe()} does not run as a step on these inputs.")
+        node = self._cursor.directory.node(node)
+        if step := self._cursor.nearest(node):
+            return self._cursor.stand_on(step)
+        raise IrrunError(self._cursor.replay.failure or f"{node.describe()} does not run as a step on these inputs.")
 
-    @move
+    @_move
     def run_until(self, target: str | Predicate) -> Node | None:
         """Go on to the next op that matches, also inside calls, branches and loops, or else to the end.
 
@@ -138,62 +160,69 @@ class Stepper(Cursor):
         """
         if not callable(target) and not isinstance(target, str):
             raise IrrunError(f"run_until takes a name or a function, not a {type(target).__name__}.")
-        name = None if callable(target) else self._directory.known(target)
+        name = None if callable(target) else self._cursor.directory.known(target)
         is_here = self.node is not None and not self.depth and self.node.name == name
-        for step in self._onward(from_here=is_here or not self._moved):
-            full = self._replay.with_values(step.path) if callable(target) and step.finished else None
-            if callable(target) and full and target(Execution._of(full, self.iteration)):
+        for step in self._cursor.onward(from_here=is_here or not self._cursor.moved):
+            full = self._cursor.replay.with_values(step.path) if callable(target) and step.finished else None
+            if callable(target) and full and target(execution_of(full, self.iteration)):
                 break
             if name is not None and name in names_of(step.node):
                 break
         return self.node
 
-    @move
+    @_move
     def resume(self) -> Node | None:
         """Go on to the next breakpoint, also inside calls, branches and loops, or else to the end.
 
         If a condition raises, so does this, and the stepper stands on the op where it did.
         """
-        tests = [(point, self._tests.of(point, self._replay)) for point in self._breakpoints if point.enabled]
-        if not tests and not self._replay.reached((len(self.program.nodes),)) and not self._replay.failure:
-            return self._go((len(self.program.nodes),))
-        for step in self._onward(from_here=not self._moved):
+        tests = [
+            (point, self._cursor.tests.of(point, self._cursor.replay))
+            for point in self._cursor.breakpoints
+            if point.enabled
+        ]
+        if (
+            not tests
+            and not self._cursor.replay.reached((len(self.program.nodes),))
+            and not self._cursor.replay.failure
+        ):
+            return self._cursor.go((len(self.program.nodes),))
+        for step in self._cursor.onward(from_here=not self._cursor.moved):
             iteration = self.iteration
             for point, test in tests:
                 if reason := test(step, iteration):
-                    self._stop = point, reason
+                    self._cursor.hit = point, reason
                     return self.node
         return None
 
-    @move
+    @_move
     def restart(self) -> Node | None:
         """Go back to the first op and drop all edits. The breakpoints stay."""
-        replay = Replay(self.program, self._tick, {}, {}) if self.edited else self._replay
+        replay = Replay(self.program, {}, {}) if self.edited else self._cursor.replay
         replay.at((0,))
-        self._switch_to(replay)
-        self._path, self._moved = (0,), False
+        self._cursor.switch_to(replay)
+        self._cursor.path, self._cursor.moved = (0,), False
         return self.node
 
     def interrupt(self) -> None:
         """From another thread, stop the move in progress after the op that it is at. That move then raises."""
-        self._interrupted = True
+        self._cursor.token.cancel()
 
-    @move
+    @_move
     def set(self, name: str, array: Any, index: Any = None) -> None:
         """Replace a value from here on, or its part at a NumPy `index`. `array` may be a function of what was there.
 
         If the current op reads the value, the op is executed again. Where the program changes the value's storage in
         place, so does this, and its views see the change.
         """
-        step = self._replay.at(self._path)
+        step = self._cursor.replay.at(self._cursor.path)
         if step is None:
             raise IrrunError("The program has ended. Go back before changing a value.")
-        changes = changes_with(self._replay, step, self._directory.home(step.node), name, array, index)
-        replay = Replay(self.program, self._tick, *changes, self._path)
-        replay.at(self._path)
-        if replay.fails_within(self._path) and not self._replay.fails_within(self._path):
+        replay = self._cursor.edited(step, name, array, index)
+        replay.at(self._cursor.path)
+        if replay.fails_within(self._cursor.path) and not self._cursor.replay.fails_within(self._cursor.path):
             raise RunError(replay.failure)
-        self._switch_to(replay)
+        self._cursor.switch_to(replay)
 
     def add_breakpoint(
         self,
@@ -211,35 +240,31 @@ class Stepper(Cursor):
         `condition` is a predicate as for `run_until`, or an expression over `name`, `op`, `node`, `origin`, `inputs`,
         `outputs`, `output` (the first) and `iteration`.
         """
-        point = checked(Breakpoint(node, op, nan, mismatch, condition), self._directory)  # type: ignore[arg-type]
-        points = [point if each == point else each for each in self._breakpoints]
-        self._set_breakpoints(points + [point] * (point not in points))
+        point = checked(Breakpoint(node, op, nan, mismatch, condition), self._cursor.directory)  # type: ignore[arg-type]
+        points = [point if each == point else each for each in self._cursor.breakpoints]
+        self._cursor.set_breakpoints(points + [point] * (point not in points))
         return point
 
     def enable_breakpoint(self, breakpoint: Breakpoint, enabled: bool = True) -> None:
         """Switch a breakpoint on or off."""
         self._require(breakpoint)
-        self._set_breakpoints([replace(p, enabled=enabled) if p == breakpoint else p for p in self._breakpoints])
+        self._cursor.set_breakpoints(
+            [replace(p, enabled=enabled) if p == breakpoint else p for p in self._cursor.breakpoints]
+        )
 
     def remove_breakpoint(self, breakpoint: Breakpoint) -> None:
         self._require(breakpoint)
-        self._set_breakpoints([point for point in self._breakpoints if point != breakpoint])
+        self._cursor.set_breakpoints([point for point in self._cursor.breakpoints if point != breakpoint])
 
     def __repr__(self) -> str:
         return f"<Stepper at {self.node.describe() if self.node else 'the end'}>"
 
-    def _start(self) -> None:
-        self._replay.at(self._path)
-
-    def _set_breakpoints(self, points: list[Breakpoint]) -> None:
-        self._breakpoints = tuple(points)
-
     def _require(self, breakpoint: Breakpoint) -> None:
-        if breakpoint not in self._breakpoints:
+        if breakpoint not in self._cursor.breakpoints:
             raise IrrunError(f"{breakpoint!r} is not one of this stepper's `breakpoints`.")
 
     def _required_loop(self) -> tuple[Step, Iterations, int]:
-        if loop := self._loop():
+        if loop := self._cursor.loop():
             return loop
         raise IrrunError(f"{self.node.describe() if self.node else 'The end of the program'} is in no loop.")
 
@@ -248,4 +273,6 @@ def step(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) 
     """Start stepping through `source` on irrun's own engine, at its first op. `options` are those of `load`."""
     program = load(source, args, device=device, **options)
     warn_of_stand_ins(program)
-    return Stepper(program)
+    cursor = Cursor(program)
+    cursor.replay.at(cursor.path)
+    return Stepper(cursor)

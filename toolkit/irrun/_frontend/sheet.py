@@ -1,4 +1,4 @@
-"""A table of ops, filtered and sorted in Python, of which the browser gets a few rows at a time."""
+"""A table of ops that can be filtered and sorted, and gives a few rows at a time as text."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irrun import IrrunError
-from irrun._graph.types import abbreviate
-from irrun._support.text import shorten
-from irrun._views.drawing.marks import WORTH_A_VISIT, rank_of, spell
+from .._graph.types import abbreviate
+from .._support.errors import IrrunError
+from .._support.text import shorten
+from .._views.drawing.marks import WORTH_A_VISIT, rank_of, spell
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FIRST = ("name", "op", "verdict", "error", "accumulated", "type", "values", "note")
 _LONGEST_CELL = 400
+_POINTS = 400
+_SERIES = ("accumulated", "error")
 
 
 class Sheet:
@@ -46,8 +48,47 @@ class Sheet:
         counts = Counter(self.table["verdict"].dropna().tolist())
         return {verdict: counts[verdict] for verdict in sorted(counts, key=rank_of) if verdict}
 
+    def overview(self) -> dict[str, Any]:
+        """The columns, the count of each verdict, and the plot."""
+        columns = [
+            {"name": name, "width": self.width(name), "numeric": name in self.numeric, "main": name in self.main}
+            for name in self.columns
+        ]
+        verdicts = [
+            {"name": name, "label": spell(name), "count": count, "fault": name in WORTH_A_VISIT}
+            for name, count in self.counts.items()
+        ]
+        return {"columns": columns, "verdicts": verdicts, "rows": len(self.names), "plot": self.plot()}
+
+    def plot(self) -> dict[str, Any] | None:
+        """Error along the program, in few enough points to draw.
+
+        A point is a row and the decimal logarithm of its error, or "zero" or "infinite", which have lanes of their own.
+
+        Of the rows that share a stretch of the axis, the worst stands for them, and so does the first fault.
+        """
+        columns = {name: self.table[name].to_numpy(float) for name in _SERIES if name in self.numeric}
+        if not columns or not self.names:
+            return None
+        stretch = math.ceil(len(self.names) / _POINTS)
+        series: dict[str, list[list[Any]]] = {
+            name: [[row, _height(errors[row])] for row in _worst(errors, stretch)] for name, errors in columns.items()
+        }
+        isolated = columns.get("error", np.full(len(self.names), np.nan))
+        faults = self.faults[np.unique(self.faults // stretch, return_index=True)[1]].tolist()
+        series["faults"] = [[row, _height(isolated[row])] for row in faults]
+        heights = [height for points in series.values() for _, height in points if not isinstance(height, str)]
+        low = math.floor(min(heights, default=-8))
+        return {
+            "series": series,
+            "names": {row: self.names[row] for points in series.values() for row, _ in points},
+            "rows": len(self.names),
+            "low": low,
+            "high": max(math.ceil(max(heights, default=0)), low + 1),
+        }
+
     def arrange(self, text: str, verdicts: Collection[str], sort: str | None, descending: bool) -> None:
-        """A row must hold every word of `text`. Rows without a value come last in either direction."""
+        """Filter and sort. A row must hold every word of `text`; rows without a value come last either way."""
         if sort is not None and sort not in self.columns:
             raise IrrunError(f"The table has no column {sort!r}; it has {', '.join(self.columns)}.")
         order = np.flatnonzero(self.table["verdict"].isin(verdicts)) if verdicts else np.arange(len(self.names))
@@ -65,7 +106,12 @@ class Sheet:
 
     def window(self, start: int, count: int, columns: Sequence[str]) -> list[dict[str, Any]]:
         return [
-            {"row": row, "verdict": self.verdicts[row], "cells": [self.cell(row, column) for column in columns]}
+            {
+                "row": row,
+                "verdict": self.verdicts[row],
+                "fault": self.verdicts[row] in WORTH_A_VISIT,
+                "cells": [self.cell(row, column) for column in columns],
+            }
             for row in self.order[start : start + count].tolist()
         ]
 
@@ -115,12 +161,23 @@ class Sheet:
         return [" ".join([each for each in row if type(each) is str]).casefold() for row in zip(*columns, strict=True)]
 
 
+def _worst(errors: np.ndarray, stretch: int) -> list[int]:
+    padded = np.pad(np.where(np.isnan(errors), -1, errors), (0, -len(errors) % stretch), constant_values=-1)
+    rows = padded.reshape(-1, stretch).argmax(1) + np.arange(0, len(padded), stretch)
+    return rows[padded[rows] >= 0].tolist()
+
+
+def _height(error: float) -> float | str:
+    """Where an error is plotted. A fault that has no size, such as a wrong shape, counts as infinite."""
+    return "zero" if error == 0 else round(math.log10(error), 3) if math.isfinite(error) else "infinite"
+
+
 def _is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value) or (isinstance(value, float) and math.isnan(value))
 
 
 def _natural(value: Any) -> Any:
-    """`%9` comes before `%10`."""
+    """A key by which `%9` comes before `%10`."""
     if not isinstance(value, str):
         return value
     stem = value.rstrip("0123456789")

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from irrun import IrrunError, Node, Program
-from irrun._engine.evaluator import Check, Evaluator
-from irrun._engine.executors import engine_for
-from irrun._engine.records import Latest
-from irrun._formats.inputs import arguments_of
-from irrun._graph.types import type_of
-from irrun._support.text import count, shorten
-from irrun._views.drawing.marks import Marks
-
-from ._text import one_line
-from ._values import summarize
+from .._engine.evaluator import Check, Evaluator
+from .._engine.executors import engine_for
+from .._engine.records import Latest
+from .._graph.model import Node
+from .._graph.program import Program, arguments_of
+from .._graph.types import type_of
+from .._support.errors import IrrunError
+from .._support.text import count, one_line, shorten
+from .._views.drawing.marks import Marks
+from .values import summarize
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +26,7 @@ _MOST_NAMES = 5
 
 @dataclass(frozen=True)
 class Survey:
-    """The graph and the header use `verdicts` and `seconds`, by name, `summary` and `error`."""
+    """`verdicts` and `seconds` go by name. `error` says why the engine stopped, if it did."""
 
     verdicts: dict[str, str]
     seconds: dict[str, float]
@@ -71,15 +70,6 @@ def survey(program: Program) -> Survey:
     if checks:
         summary += f"; {sum(check.passed for check in checks):,} of {count(len(checks), 'check')} passed"
     return Survey(verdicts, seconds, f"{summary}.", error, rows)
-
-
-def caveats(program: Program) -> list[str]:
-    """Where the values on show come from, if not from the user."""
-    notes = ["No inputs were given, so seeded ones are generated."] * program.inputs_generated
-    if missing := program.missing:
-        names = ", ".join(map(shorten, missing[:_MOST_NAMES])) + ", …" * (len(missing) > _MOST_NAMES)
-        notes.append(f"Made-up stand-ins take the place of {count(len(missing), 'missing constant')}: {names}.")
-    return notes
 
 
 def _verdict(checks: Sequence[Check]) -> str:

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from irrun import Diff, IrrunError, Program
-from irrun._formats.dumps.model import LazyProgram
-from irrun._support.text import escape, shorten
-from irrun._verbs.diff.align import Alignment
-from irrun._verbs.diff.changes import Change
-from irrun._verbs.diff.graph import Op
-from irrun._verbs.diff.study import structure_of
-from irrun._views.drawing import draw
+from .._formats.dumps.model import LazyProgram
+from .._graph.program import Program
+from .._graph.types import abbreviate
+from .._support.errors import IrrunError
+from .._support.text import one_line, shorten
+from .._verbs.diff.align import Alignment
+from .._verbs.diff.changes import Change
+from .._verbs.diff.graph import Op
+from .._verbs.diff.result import Diff
+from .._verbs.diff.study import structure_of
+from .._views.drawing import draw
+from .._views.drawing.marks import spell
+from .._views.text_diff import TextDiff
 
-from ._static import image
-from ._text import one_line
-from ._text_diff import TextDiff
-
-SIDES = ("before", "after")
 _BOXES = 50
 _MOST_CHANGES = 2000
 _MOST_FOCUS = 6
@@ -29,7 +30,7 @@ _MOST_LINKS = 20
 
 
 class Side:
-    """`marks` and `links` go by name. An op's links are what stands for it on the other side."""
+    """One program. `marks` and `links` go by name. An op's links are what stands for it on the other side."""
 
     def __init__(self, reading: LazyProgram | None) -> None:
         self.program: Program | None = None
@@ -44,7 +45,7 @@ class Side:
         self.links: dict[str, list[str]] = defaultdict(list)
 
     def places(self, names: Sequence[str]) -> list[int]:
-        """A named constant is no op, and has none."""
+        """The positions of these ops. A named constant is no op, and has none."""
         return [self.positions[name] for name in dict.fromkeys(names) if name in self.positions]
 
     def svg(self, focus: Sequence[int]) -> str:
@@ -56,7 +57,7 @@ class Side:
 
 
 class Graphs:
-    """Without a `diff`, only their structure is compared. `first` has the ops to open on, for each side."""
+    """The two graphs. Without a `diff`, only their structure is compared. `first` has the ops to open on."""
 
     def __init__(self, before: LazyProgram | None, after: LazyProgram, diff: Diff | None) -> None:
         old, new = self.sides = Side(before), Side(after)
@@ -93,21 +94,16 @@ class Graphs:
             "errors": [old.error, new.error],
             "note": self.note,
             "first": self.first,
-            "svgs": [side.svg(focus) for side, focus in zip(self.sides, self.first, strict=True)],
+            "svgs": self.svgs(),
         }
 
-    def changes_html(self, most: int | None) -> str:
-        sentences = list(dict.fromkeys(change.sentence for change in self.changes))
-        shown = sentences[:most]
-        more = [f"and {len(sentences) - len(shown):,} more"] * (len(shown) < len(sentences))
-        return f"<ul>{''.join(f'<li>{escape(each)}</li>' for each in (*shown, *more))}</ul>"
+    @property
+    def sentences(self) -> list[str]:
+        return list(dict.fromkeys(change.sentence for change in self.changes))
 
-    def static_html(self) -> str:
-        drawn = [(name, side.svg(focus)) for name, side, focus in zip(SIDES, self.sides, self.first, strict=True)]
-        heads = "".join(f'<th style="text-align:left">{name.title()}</th>' for name, svg in drawn if svg)
-        cells = "".join(f'<td style="vertical-align:top">{image(svg, name)}</td>' for name, svg in drawn if svg)
-        errors = "".join(f"<p>{escape(side.error)}</p>" for side in self.sides if side.error)
-        return f"{errors}<table><tr>{heads}</tr><tr>{cells}</tr></table>"
+    def svgs(self) -> list[str]:
+        """Each side's drawing around its first ops. That of a side with no program is empty."""
+        return [side.svg(focus) for side, focus in zip(self.sides, self.first, strict=True)]
 
     def _places(self, change: Change) -> tuple[list[int], list[int]]:
         old, new = self.sides
@@ -135,6 +131,10 @@ class Sides:
     def __init__(self, before: LazyProgram | None, after: LazyProgram, diff: Diff | None = None) -> None:
         self.before, self.after, self.diff = before, after, diff
 
+    @classmethod
+    def of_diff(cls, diff: Diff) -> Sides:
+        return cls(LazyProgram.of(diff.before), LazyProgram.of(diff.after), diff)
+
     @cached_property
     def text(self) -> TextDiff:
         after = self.after.text()
@@ -155,6 +155,27 @@ class Sides:
             "summary": text.summary if self.before else "",
             "error": "" if rows else "It holds no IR.",
         }
+
+    def table(self) -> list[dict[str, Any]]:
+        """The rows of the diff's table as text, each with its op's position on either side."""
+        old, new = self.graphs.sides
+        return [
+            {
+                "places": [old.places([row["name"]]), new.places([row["after"]])],
+                "verdict": row["verdict"],
+                "notable": row["change"] != "same" or row["verdict"] not in ("agrees", "not run"),
+                "note": " ".join(filter(None, (row["note"], row["source"])))[:600],
+                "cells": [
+                    f"{row['name']}  {row['op']}".strip(),
+                    f"{row['after']}  {row['after_op']}".strip(),
+                    row["change"],
+                    f"{abbreviate(row['dtype'])}{list(row['shape'])}" if row["dtype"] else "",
+                    row["verdict"] and spell(row["verdict"]),
+                    "" if row["error"] is None or math.isnan(row["error"]) else f"{row['error']:.3g}",
+                ],
+            }
+            for row in ([] if self.diff is None else self.diff.table.to_dict("records"))
+        ]
 
 
 def _names(ops: Sequence[Op]) -> list[str]:

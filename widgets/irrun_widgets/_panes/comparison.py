@@ -7,15 +7,11 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from irrun._compilers.backend import backends_for
-from irrun._support.text import escape
-from irrun._views.drawing.marks import WORTH_A_VISIT, spell
+from irrun._frontend import Sheet, escape
 
-from ..._judge import Judge
-from ..._pane import Pane, call
-from ..._workspace import Workspace
-from .plot import error_plot
-from .sheet import Sheet
+from .._judge import Judge
+from .._pane import Pane, call
+from .._workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,17 +45,7 @@ class ComparisonPane(Pane):
 
     @call(lane="table")
     def overview(self) -> dict[str, Any] | None:
-        if (sheet := self._sheet()) is None:
-            return None
-        columns = [
-            {"name": name, "width": sheet.width(name), "numeric": name in sheet.numeric, "main": name in sheet.main}
-            for name in sheet.columns
-        ]
-        verdicts = [
-            {"name": name, "label": spell(name), "count": count, "fault": name in WORTH_A_VISIT}
-            for name, count in sheet.counts.items()
-        ]
-        return {"columns": columns, "verdicts": verdicts, "rows": len(sheet.names), "plot": error_plot(sheet)}
+        return None if (sheet := self._sheet()) is None else sheet.overview()
 
     @call(lane="table", latest=True)
     def arrange(
@@ -82,8 +68,7 @@ class ComparisonPane(Pane):
     @call(lane="table")
     def rows(self, start: int, count: int) -> list[dict[str, Any]]:
         sheet = self._sheet()
-        rows = [] if sheet is None else sheet.window(start, count, sheet.columns)
-        return [{**row, "fault": row["verdict"] in WORTH_A_VISIT} for row in rows]
+        return [] if sheet is None else sheet.window(start, count, sheet.columns)
 
     @call()
     def select(self, row: int) -> None:
@@ -110,7 +95,7 @@ class ComparisonPane(Pane):
         columns = sheet.main + ["source"] * ("source" in sheet.columns)
         lines = ["<tr>" + "".join(f'<th style="text-align:left">{escape(each)}</th>' for each in columns) + "</tr>"]
         for row in sheet.window(start, count, columns):
-            opening, closing = ("<b>", "</b>") if row["verdict"] in WORTH_A_VISIT else ("", "")
+            opening, closing = ("<b>", "</b>") if row["fault"] else ("", "")
             cells = (f'<td style="{_STATIC_CELL}">{opening}{escape(each)}{closing}</td>' for each in row["cells"])
             lines.append(f"<tr>{''.join(cells)}</tr>")
         more = f"<p>Rows {start + 1:,} to {start + count:,} of {total:,}.</p>" * (count < total)
@@ -122,28 +107,22 @@ class ComparisonPane(Pane):
 
     def _on_comparison(self) -> None:
         workspace = self.workspace
-        comparison, survey = workspace.comparison, workspace.survey
-        source = survey if comparison is None else comparison
+        evidence = workspace.evidence
+        comparison, source = evidence.comparison, evidence.source
         version = self.state.get("version", 0)
         if source is not self._source:
             self._source, version = source, version + 1
             self._settings = {**self._settings, "verdicts": [], "sort": None}
-            summary = (
-                comparison.summary
-                if comparison is not None
-                else f"{survey.summary} {survey.error}".strip()
-                if survey
-                else ""
-            )
+            summary = evidence.summary
             self.push(summary=summary[:1].upper() + summary[1:])
-        offer = comparison is None and survey is not None and not workspace.judging
+        offer = comparison is None and source is not None and not workspace.judging
         self.push(
             version=version,
             settings=self._settings,
             judging=workspace.judging,
-            unjudged=workspace.unjudged if comparison is None else "",
+            unjudged=evidence.unjudged if comparison is None else "",
             busy=bool(workspace.judging),
-            backends=backends_for(workspace.program.format) if offer else [],
+            backends=workspace.subject.backends if offer else [],
         )
 
     def _sheet(self) -> Sheet | None:

@@ -1,4 +1,4 @@
-"""Values, in a line or two."""
+"""Describe values in a line or two."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from irrun._graph.model import ABSENT, Value
-from irrun._graph.types import is_float, ordinary, type_of
-from irrun._support.text import count, shorten
+from .._graph.model import ABSENT, Value
+from .._graph.types import is_float, ordinary, type_of
+from .._support.text import count, shorten
 
 _MOST_VALUES = 24
 _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
@@ -19,7 +19,7 @@ _ALL, _FIRST = 8, 4  # A tensor of up to `_ALL` elements is shown whole.
 def value_rows(
     values: Sequence[Value], contents: Sequence[Any] | None = None, largest: float = math.inf
 ) -> list[dict[str, Any]]:
-    """Without `contents`, the declared types. A tuple has a row for each item.
+    """A row for each value; without `contents`, of its declared type. A tuple has a row for each item.
 
     `at` is a row's position among the values, then within tuples. A tensor of over `largest` elements is `pending`.
     """
@@ -48,7 +48,7 @@ def _brief(anything: object) -> str:
 
 
 def summarize(content: Any) -> dict[str, str]:
-    """Text, because JavaScript's numbers hold neither a 64-bit integer nor, in JSON, a NaN."""
+    """The first elements, the range and any warning. They are text, as JSON holds no 64-bit integer or NaN."""
     if isinstance(content, tuple | list) and any(isinstance(item, np.ndarray | tuple) for item in content):
         return {"first": count(len(content), "item")}
     if not isinstance(content, np.ndarray):

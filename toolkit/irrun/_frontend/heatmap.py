@@ -1,8 +1,7 @@
-"""An inspection as the browser draws it. Numbers travel as text or as shades, so that none is rounded on the way."""
+"""An inspection, ready to draw. Numbers are given as text or as shades, so that none is rounded on the way."""
 
 from __future__ import annotations
 
-import base64
 import io
 import math
 from collections.abc import Mapping
@@ -10,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from irrun._graph.types import type_of
-from irrun._support.text import count, escape
-from irrun._views.heatmaps.elements import brief, is_text
-from irrun._views.heatmaps.field import Field, Index, Window
-from irrun._views.heatmaps.inspection import Inspection
-from irrun._views.heatmaps.scale import BEYOND, INFINITE, NAN, SHADES
-from irrun._views.heatmaps.view import View
+from .._graph.types import type_of
+from .._support.text import count
+from .._views.heatmaps.elements import brief, is_text
+from .._views.heatmaps.field import Field, Index, Window
+from .._views.heatmaps.inspection import Inspection
+from .._views.heatmaps.scale import BEYOND, INFINITE, NAN, SHADES
+from .._views.heatmaps.view import View
 
 _MOST_NUMBERS = 600
 
@@ -114,23 +113,21 @@ def _worst(seen: Inspection, view: View, window: Window) -> dict[str, Any]:
     return {**reading(seen, index), "what": what, "where": where, "cell": None if where else cell}
 
 
-def still(seen: Inspection, view: View, titles: Mapping[str, str]) -> str:
-    """HTML that needs neither styles nor scripts."""
+def still(seen: Inspection, view: View, titles: Mapping[str, str]) -> tuple[str, list[tuple[str, bytes, str]]]:
+    """For where no script runs: a caption, and for each map its title, a PNG and its range in words."""
     if seen.worst is None:
-        return "<p>The tensor is empty.</p>"
+        return "The tensor is empty.", []
     values = ", ".join(f"{titles[key]} {text}" for key, text in seen.values_at(seen.worst).items())
-    caption = f"{finding(seen)}. At {list(seen.worst)}: {values}. {seen.note}"
-    cells = []
+    maps = []
     for key, field in seen.fields.items():
         facts, image = field.statistics, _png(seen.scales[key].shades(seen.tile(key, view, 60, 80)))
         odd = {"NaN (purple)": facts.nans, "+inf (black)": facts.above, "-inf (grey)": facts.below}
         words = ", ".join([_range(field), *(f"{number:,} {kind}" for kind, number in odd.items() if number)])
-        title = escape(titles[key])
-        cells.append(f'<td style="text-align:left"><b>{title}</b><br><img alt="{title}" src="{image}"><br>{words}</td>')
-    return f"<p>{escape(caption)}</p><table><tr>{''.join(cells)}</tr></table>"
+        maps.append((titles[key], image, words))
+    return f"{finding(seen)}. At {list(seen.worst)}: {values}. {seen.note}", maps
 
 
-def _png(shades: np.ndarray) -> str:
+def _png(shades: np.ndarray) -> bytes:
     from PIL import Image
 
     share = np.minimum(np.abs(shades.astype(float)) / SHADES, 1)[..., None]
@@ -141,4 +138,4 @@ def _png(shades: np.ndarray) -> str:
     rows, columns = shades.shape
     size = (min(240, 30 * columns), min(180, 30 * rows))
     Image.fromarray(colours.astype(np.uint8)).resize(size, Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return file.getvalue()

@@ -1,0 +1,219 @@
+"""What is known of a program so far: a verdict for each op, the op to look at first, and all that in one sentence."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from .._graph.checks import checks_itself
+from .._graph.model import Node
+from .._graph.program import Program
+from .._judge.outcome import first_line
+from .._support.errors import IrrunError
+from .._support.text import count, one_line, shorten
+from .._verbs.step.breakpoints import Faults, faults_in
+from .._views.drawing.marks import WORTH_A_VISIT, Marks, rank_of, spell
+from .culprits import is_finished
+from .subject import Subject
+from .survey import Survey, survey
+
+if TYPE_CHECKING:
+    from .._search.culprit import Culprit
+    from .._verbs.compare.comparison import Comparison
+
+_STAGES = {
+    "convert": "cannot convert",
+    "compile": "cannot compile",
+    "load": "cannot load",
+    "run": "fails to run",
+    "crash": "crashes on",
+    "timeout": "times out on",
+    "mismatch": "gives wrong results for",
+}
+_MOST_OPS = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The sentence is `before`, `subject` and `after`. The subject is about the op `name`, and `detail` is evidence."""
+
+    tone: Literal["culprit", "fault", "doubt", "good", "plain"]
+    before: str
+    subject: str = ""
+    after: str = ""
+    detail: str = ""
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.before}{self.subject}{self.after} {self.detail}".strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """A comparison, or else one run on the engine. `verdicts` go by name.
+
+    `unjudged` says why there is no comparison, if one was tried.
+    """
+
+    comparison: Comparison | None = None
+    survey: Survey | None = None
+    verdicts: Mapping[str, str] = field(default_factory=dict)
+    unjudged: str = ""
+
+    @classmethod
+    def of_comparison(cls, comparison: Comparison) -> Evidence:
+        verdicts: dict[str, str] = {}
+        for table in (comparison.expanded, comparison.table):
+            for name, verdict in zip(table["name"], table["verdict"], strict=True):
+                verdicts[name] = min(verdict, verdicts.get(name, verdict), key=rank_of)  # A function has many callers.
+        node = comparison.first_mismatch
+        if node is not None and verdicts.get(node.name) not in WORTH_A_VISIT:  # The table lists the loop that holds it.
+            verdicts[node.name] = "at fault"
+        return cls(comparison, verdicts=verdicts)
+
+    @classmethod
+    def of_run(cls, program: Program, unjudged: str = "") -> Evidence:
+        """Run the program on the engine. Whatever goes wrong is part of the evidence."""
+        try:
+            run = survey(program)
+        except Exception as error:
+            return cls(unjudged=unjudged or f"The engine failed: {one_line(error)}")
+        return cls(None, run, run.verdicts, unjudged)
+
+    @property
+    def source(self) -> Comparison | Survey | None:
+        """Whichever of the two there is. Each has a `table`."""
+        return self.survey if self.comparison is None else self.comparison
+
+    @property
+    def summary(self) -> str:
+        if self.comparison is not None:
+            return self.comparison.summary
+        return f"{self.survey.summary} {self.survey.error}".strip() if self.survey else ""
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """What each op adds by itself."""
+        return {} if self.comparison is None else self.comparison.table.set_index("name")["error"].dropna().to_dict()
+
+    @property
+    def seconds(self) -> Mapping[str, float]:
+        """Each op's time on the engine. Only a run has them."""
+        return self.survey.seconds if self.survey else {}
+
+    @property
+    def faults(self) -> list[str]:
+        """The names of the ops whose verdict is bad."""
+        return [name for name, verdict in self.verdicts.items() if verdict in WORTH_A_VISIT]
+
+    def verdict_on(self, name: str | None) -> dict[str, Any] | None:
+        verdict = self.verdicts.get(name or "")
+        return {"text": spell(verdict), "bad": verdict in WORTH_A_VISIT} if verdict else None
+
+    def marks(self, blamed: Iterable[str]) -> Marks:
+        """For an `Explorer`. `blamed` names the culprits' ops."""
+        return Marks(self.verdicts, frozenset(blamed))
+
+    def mismatches(self, program: Program) -> Faults:
+        """What a breakpoint on a mismatch stops at."""
+        if self.comparison is not None:
+            return faults_in(self.comparison)
+        if checks_itself(program):
+            return {}
+        cause = self.unjudged or "Open the debugger with a backend to compare with."
+        raise IrrunError(f"The breakpoint on a mismatch has no comparison to go by. {cause}")
+
+    def without_values(self) -> Evidence:
+        """The verdicts alone, so that the intermediates can be freed."""
+        return self if self.comparison is None else replace(self, comparison=self.comparison._without_values())
+
+    def first_trouble(self, subject: Subject) -> Node | None:
+        """The op to open on. Not a call that is only marked for what happens in it."""
+        if self.comparison is not None and (node := self.comparison.first_mismatch):
+            return node
+        marked = [node for node in subject.nodes if node.problems or self.verdicts.get(node.name) in WORTH_A_VISIT]
+        names = {node.name for node in marked}
+        for node in marked:
+            if node.problems or not any(inner.name in names for region in node.regions for inner in region.nodes):
+                return node
+        return None
+
+    def finding(self, subject: Subject, culprits: Sequence[Culprit], *, searching: bool) -> Finding:
+        """The surest news, in a sentence. A culprit was confirmed on the untouched program, and a verdict was not."""
+        if culprits:
+            return _of_culprit(culprits[0], len(culprits) - 1)
+        comparison, run = self.comparison, self.survey
+        if comparison is not None and comparison._failed:
+            return _of_mismatch(comparison)
+        if node := self.first_trouble(subject):
+            if node.problems:
+                return _about(node, "", " is invalid", node.problems[0])
+            if self.verdicts[node.name] == "check failed":
+                return _about(node, "", " fails", run.summary if run else "")
+            return _about(node, "The engine stops at ", "", run.error if run else "")
+        if self.unjudged:
+            return Finding("doubt", self.unjudged)
+        if comparison is not None:
+            return _of_agreement(comparison, searching and subject.backend is not None)
+        if run is not None:
+            checked = "check passed" in run.verdicts.values()
+            return Finding("doubt" if run.error else "good" if checked else "plain", run.summary, detail=run.error)
+        program = subject.program
+        assert program is not None
+        return Finding("plain", f"{program.entry.name}: {count(len(subject.nodes), 'op')} of {program.format}.")
+
+
+def _about(node: Node, before: str, after: str, detail: str) -> Finding:
+    return Finding("fault", before, node.op, f"{_place(node)}{after}.", _line(detail), node.name)
+
+
+def _of_culprit(culprit: Culprit, others: int) -> Finding:
+    ops, node = culprit.ops, next((each for each in culprit.nodes if each.op in culprit.ops), None)
+    subject = " + ".join(ops) if len(ops) <= _MOST_OPS else f"{len(ops):,} ops that end in {ops[-1]}"
+    subject = subject or "a program with no op"
+    doubt = "" if culprit.confirmed else " Not confirmed." if is_finished(culprit) else " It may not be minimal."
+    more = f" There {'is' if others == 1 else 'are'} {count(others, 'more culprit')}." * bool(others)
+    before = f"{culprit.backend.name} {_STAGES.get(culprit.outcome.stage, 'fails on')} "
+    after = f"{_place(node) if node and len(ops) == 1 else ''}.{doubt}{more}"
+    return Finding("culprit", before, subject, after, first_line(culprit.outcome), node.name if node else None)
+
+
+def _of_mismatch(comparison: Comparison) -> Finding:
+    node, sides = comparison.first_mismatch, _capital(comparison._sides)
+    if node is None:
+        return Finding("fault", f"{sides}: ", detail=_line(comparison._failure or comparison.summary))
+    return _about(node, f"{sides}: ", " is at fault", comparison.table["note"][comparison._row_at_fault])
+
+
+def _of_agreement(comparison: Comparison, searching: bool) -> Finding:
+    """The finding where no op is at fault, which is not the same as every op checked."""
+    if comparison._unknown:
+        return Finding(
+            "doubt", f"{_capital(comparison._sides)}: not known whether it is right.", detail=_line(comparison._unknown)
+        )
+    verdicts = Counter(comparison.table["verdict"])
+    checked = verdicts["agrees"] + verdicts["rounding"]
+    detail = ", ".join(
+        f"{number:,} {'agree' if verdict == 'agrees' else verdict}" for verdict, number in verdicts.most_common()
+    )
+    if searching:
+        return Finding("plain", f"{_capital(comparison._sides)}: no op is at fault so far.", detail=f"{detail}.")
+    sentence = f"{_capital(comparison._sides)}: no op is at fault."
+    return Finding("good" if checked else "doubt", sentence, detail=detail and f"{detail}.")
+
+
+def _place(node: Node) -> str:
+    origin = node.origin
+    module = f" in {shorten(origin.module, 60)}" if origin.module else ""
+    return module + (f" at {origin.location}" if origin.location else "" if module else f" ({shorten(node.name, 60)})")
+
+
+def _line(text: str) -> str:
+    return shorten(text.strip().partition("\n")[0], 400)
+
+
+def _capital(text: str) -> str:
+    """Start a sentence. A backend's name keeps its case."""
+    return f"T{text[1:]}" if text.startswith("the ") else text
