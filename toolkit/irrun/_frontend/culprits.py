@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._compilers.backend import has_backend, resolve
+from .._compilers.registry import has_backend, resolve
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes

@@ -6,6 +6,7 @@ import contextlib
 import functools
 from typing import TYPE_CHECKING, Any
 
+from .._compilers.passes.found import FoundPass, failing_dump, searched_dumps, title_of
 from .._formats.dumps import read
 from .._formats.dumps.model import Context, Dump, LazyProgram, context_of
 from .._formats.load import load, load_all
@@ -15,7 +16,6 @@ from .._support.errors import IrrunError
 from .._support.text import shorten
 from .._verbs.diff.result import Diff
 from .._verbs.diff.study import diff
-from .._verbs.passes.found import FoundPass
 from .sides import Sides
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def has_dumps(source: Any) -> bool:
 def dumps_of(source: Any) -> list[Dump]:
     """Those of a `FoundPass`, a log, a folder of XLA's, or a list of programs."""
     if isinstance(source, FoundPass):
-        return read.dumps_of(source._dumps) if source._dumps else _around(source)
+        return read.dumps_of(searched_dumps(source)) if searched_dumps(source) else _around(source)
     if isinstance(source, list | tuple):
         if source and all(isinstance(each, Dump) for each in source):
             return list(source)
@@ -119,14 +119,15 @@ def _around(found: FoundPass) -> list[Dump]:
 def _place_of(found: FoundPass | None, dumps: list[Dump]) -> int | None:
     if found is None or not dumps or not failure_of(found.outcome):
         return None
-    if not found._dumps:
+    if not searched_dumps(found):
         return len(dumps) - 1
-    return next((at for at, dump in enumerate(dumps) if found._place and context_of(dump).source == found._place), None)
+    place = failing_dump(found)
+    return next((at for at, dump in enumerate(dumps) if place and context_of(dump).source == place), None)
 
 
 def _finding(found: FoundPass) -> dict[str, Any]:
     message = first_line(found.outcome) if failure_of(found.outcome) else ""
-    return {"title": found._title(), "reason": found.reason, "message": message, "named": bool(found)}
+    return {"title": title_of(found), "reason": found.reason, "message": message, "named": bool(found)}
 
 
 def _described(dump: Dump) -> dict[str, Any]:

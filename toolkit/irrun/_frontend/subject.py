@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._compilers.backend import backend as configured
-from .._compilers.backend import backends_for, resolve
+from .._compilers.backend import compiler_of, with_tolerance
+from .._compilers.registry import backend as configured
+from .._compilers.registry import backends_for, resolve
 from .._engine.trace import UnknownName
 from .._formats.load import is_module, read
 from .._graph.model import Node
@@ -75,7 +76,7 @@ class Subject:
             return cls(None, backend, dumps)  # Its dumps can be read one by one all the same.
         if backend is not None:
             # It raises if the backend does not take the program. The search goes by the same tolerance as the table.
-            backend = resolve(backend, program)._with_tolerance(tolerance)
+            backend = with_tolerance(resolve(backend, program), tolerance)
         tolerances, bound = options.get("tolerances"), None
         Tolerances(program, tolerance, tolerances)
         if is_module(reference):
@@ -160,7 +161,7 @@ class Subject:
 
     def is_exclusive(self, backend: Any) -> bool:
         """Whether `backend` is the user's own function or command, which may not be safe to run twice at once."""
-        return bool(backend and self.program and resolve(backend, self.program)._is_exclusive)
+        return bool(backend and self.program and compiler_of(resolve(backend, self.program)).exclusive)
 
     def compare(self, backend: Any, sought: Callable[[], Culprit | None] | None = None) -> Comparison:
         """`sought` gives the first culprit of a search that is made anyway, so that it need not be made twice."""

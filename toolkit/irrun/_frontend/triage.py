@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._compilers.backend import resolve
+from .._compilers.registry import resolve
 from .._formats.load import load
 from .._graph.program import Program
 from .._judge.outcome import UNKNOWN

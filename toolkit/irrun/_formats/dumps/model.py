@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._graph.constant import Constant
 from ..._graph.model import Node
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._support.errors import IrrunError
 from ..source import Document
 
@@ -126,7 +126,7 @@ def elided_uses(program: Program) -> Counter[Hashable]:
 def _seeded_by_type(program: Program) -> Program:
     """Give equal stand-ins to nameless constants of one type. Their place in the text moves with every pass."""
     for _, constant in _elided(program):
-        if constant._seed.isdecimal() and program.format != "hlo":
+        if constant._seed.isdecimal() and format_of(program).names_entry:
             constant._seed = f"{_NAMELESS}{constant.type}"
     return program
 

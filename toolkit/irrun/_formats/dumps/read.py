@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._support.limits import MAX_TEXT_BYTES
 from .. import parts
 from ..notes import is_truncated
@@ -41,7 +41,7 @@ def dumps_of_programs(programs: Sequence[Program]) -> list[Dump]:
     for index, program in enumerate(programs):
         header = next((each for each, _, _ in between_headers(f"*** {program.title} ***") if each), None)
         # XLA renames its one entry.
-        since = seen.get(program.entry.name, index - 1 if index and program.format == "hlo" else None)
+        since = seen.get(program.entry.name, index - 1 if index and not format_of(program).names_entry else None)
         previous = None if since is None else context_of(dumps[since]).own
         dumps.append(
             Dump(

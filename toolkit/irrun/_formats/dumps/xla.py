@@ -13,8 +13,8 @@ from pathlib import Path
 from ..._support.errors import IrrunError
 from .. import parts
 from ..confined import inside
-from ..load import load
 from ..source import Document
+from ..sources import read_program
 from ..text.decode import decode
 from .model import Context, Dump, LazyProgram, Snapshot
 
@@ -100,7 +100,7 @@ def dumps_of(modules: Sequence[Module]) -> list[Dump]:
         previous, earlier = None, b""
         for name, when, path in (*files, ("optimizations", "after", module.last)):
             if path:
-                own, content = LazyProgram(partial(_text, path), partial(load, path)), _content(path)
+                own, content = LazyProgram(partial(_text, path), partial(read_program, path)), _content(path)
                 context = Context(own, previous, len(dumps) - 1 if previous else None, module.label, path)
                 cut = content.count(b"{") > content.count(b"}") or b"ENTRY" not in content
                 dumps.append(Dump(name, when, context, content != earlier if previous else None, cut=cut))

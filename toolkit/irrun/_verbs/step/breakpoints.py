@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from ..._engine.places import Directory, names_of
 from ..._engine.trace import UnknownName
 from ..._graph.checks import checks_itself
 from ..._graph.model import Node, Origin
+from ..._graph.ops import info
 from ..._graph.program import Program
 from ..._graph.types import flattened, is_inexact, leaves
 from ..._support.errors import IrrunError, summarize
@@ -26,7 +26,7 @@ from .replay import Replay
 # be right.
 Faults = Mapping[tuple[str, str], str]
 
-_MOVING = re.compile(r"broadcast|convert|reshape|expand|cast", re.IGNORECASE)
+_MOVING = ("expand", "reshape", "cast")
 _NAMES = ("name", "op", "node", "origin", "inputs", "outputs", "iteration")
 
 
@@ -171,7 +171,7 @@ class Tests:
         """The values that the text spells out, also when broadcast. JAX writes NaNs that it seldom selects."""
         found: set[str] = set()
         for node in self._program.entry.walk():
-            if node.role == "constant" or (_MOVING.search(node.op) and node.inputs and node.inputs[0].name in found):
+            if node.role == "constant" or (info(node).name in _MOVING and node.inputs and node.inputs[0].name in found):
                 found.update(value.name for value in node.outputs)
         return found
 
