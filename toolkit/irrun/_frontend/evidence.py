@@ -13,6 +13,7 @@ from .._graph.program import Program
 from .._judge.outcome import first_line
 from .._support.errors import IrrunError
 from .._support.text import count, one_line, shorten
+from .._verbs.compare.comparison import Comparison, standing_of, without_values
 from .._verbs.step.breakpoints import Faults, faults_in
 from .._views.drawing.marks import WORTH_A_VISIT, Marks, rank_of, spell
 from .culprits import is_finished
@@ -21,7 +22,6 @@ from .survey import Survey, survey
 
 if TYPE_CHECKING:
     from .._search.culprit import Culprit
-    from .._verbs.compare.comparison import Comparison
 
 _STAGES = {
     "convert": "cannot convert",
@@ -96,7 +96,8 @@ class Evidence:
     @property
     def errors(self) -> dict[str, float]:
         """What each op adds by itself."""
-        return {} if self.comparison is None else self.comparison.table.set_index("name")["error"].dropna().to_dict()
+        rows = () if self.comparison is None else self.comparison.table[["name", "error"]].dropna().to_numpy()
+        return dict(map(tuple, rows))
 
     @property
     def seconds(self) -> Mapping[str, float]:
@@ -127,7 +128,7 @@ class Evidence:
 
     def without_values(self) -> Evidence:
         """The verdicts alone, so that the intermediates can be freed."""
-        return self if self.comparison is None else replace(self, comparison=self.comparison._without_values())
+        return self if self.comparison is None else replace(self, comparison=without_values(self.comparison))
 
     def first_trouble(self, subject: Subject) -> Node | None:
         """The op to open on. Not a call that is only marked for what happens in it."""
@@ -145,7 +146,7 @@ class Evidence:
         if culprits:
             return _of_culprit(culprits[0], len(culprits) - 1)
         comparison, run = self.comparison, self.survey
-        if comparison is not None and comparison._failed:
+        if comparison is not None and standing_of(comparison).failed:
             return _of_mismatch(comparison)
         if node := self.first_trouble(subject):
             if node.problems:
@@ -181,26 +182,27 @@ def _of_culprit(culprit: Culprit, others: int) -> Finding:
 
 
 def _of_mismatch(comparison: Comparison) -> Finding:
-    node, sides = comparison.first_mismatch, _capital(comparison._sides)
+    standing = standing_of(comparison)
+    node, sides = comparison.first_mismatch, _capital(standing.sides)
     if node is None:
-        return Finding("fault", f"{sides}: ", detail=_line(comparison._failure or comparison.summary))
-    return _about(node, f"{sides}: ", " is at fault", comparison.table["note"][comparison._row_at_fault])
+        return Finding("fault", f"{sides}: ", detail=_line(standing.failure or comparison.summary))
+    return _about(node, f"{sides}: ", " is at fault", standing.note)
 
 
 def _of_agreement(comparison: Comparison, searching: bool) -> Finding:
     """The finding where no op is at fault, which is not the same as every op checked."""
-    if comparison._unknown:
-        return Finding(
-            "doubt", f"{_capital(comparison._sides)}: not known whether it is right.", detail=_line(comparison._unknown)
-        )
+    standing = standing_of(comparison)
+    sides = _capital(standing.sides)
+    if standing.unknown:
+        return Finding("doubt", f"{sides}: not known whether it is right.", detail=_line(standing.unknown))
     verdicts = Counter(comparison.table["verdict"])
     checked = verdicts["agrees"] + verdicts["rounding"]
     detail = ", ".join(
         f"{number:,} {'agree' if verdict == 'agrees' else verdict}" for verdict, number in verdicts.most_common()
     )
     if searching:
-        return Finding("plain", f"{_capital(comparison._sides)}: no op is at fault so far.", detail=f"{detail}.")
-    sentence = f"{_capital(comparison._sides)}: no op is at fault."
+        return Finding("plain", f"{sides}: no op is at fault so far.", detail=f"{detail}.")
+    sentence = f"{sides}: no op is at fault."
     return Finding("good" if checked else "doubt", sentence, detail=detail and f"{detail}.")
 
 

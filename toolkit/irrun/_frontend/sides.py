@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,11 @@ from typing import Any
 from .._formats.dumps.model import LazyProgram
 from .._graph.program import Program
 from .._graph.types import abbreviate
+from .._judge.alignment.graph import Op
+from .._judge.changes import Change, Changes, changes_between
 from .._support.errors import IrrunError
 from .._support.text import one_line, shorten
-from .._verbs.diff.align import Alignment
-from .._verbs.diff.changes import Change
-from .._verbs.diff.graph import Op
-from .._verbs.diff.result import Diff
-from .._verbs.diff.study import structure_of
+from .._verbs.diff.result import Diff, changes_of
 from .._views.drawing import draw
 from .._views.drawing.marks import spell
 from .._views.text_diff import TextDiff
@@ -64,10 +62,10 @@ class Graphs:
         self.changes: list[Change] = []
         self.note = ""
         if diff is not None:
-            self._align(diff._findings.alignment, diff._findings.changes)
+            self._align(changes_of(diff))
         elif old.program and new.program:
             try:
-                self._align(*structure_of(old.program, new.program))
+                self._align(changes_between(old.program, new.program))
             except IrrunError as error:
                 self.note = f"The graphs cannot be compared. {one_line(error)}"
         blamed = [node.name for node in diff.suspects] if diff is not None else []
@@ -109,15 +107,15 @@ class Graphs:
         old, new = self.sides
         return old.places(_names(change.inner or change.old)), new.places(_names(change.inner_new or change.new))
 
-    def _align(self, alignment: Alignment, changes: Sequence[Change]) -> None:
+    def _align(self, changes: Changes) -> None:
         old, new = self.sides
-        self.changes = list(changes)
+        self.changes = changes.changes
         twins: set[Op] = set()
-        for ours, theirs, are_twins in _pairs(alignment):
+        for ours, theirs, are_twins in changes.op_pairs():
             old.links[ours.node.name].append(theirs.node.name)
             new.links[theirs.node.name].append(ours.node.name)
             twins.update((ours, theirs) * are_twins)
-        for change in changes:
+        for change in self.changes:
             for olds, news in ((change.old, change.new), (change.inner, change.inner_new)):
                 for side, ops, others, word in ((old, olds, news, "removed"), (new, news, olds, "added")):
                     for op in ops:
@@ -180,13 +178,3 @@ class Sides:
 
 def _names(ops: Sequence[Op]) -> list[str]:
     return [op.node.name for op in ops]
-
-
-def _pairs(alignment: Alignment) -> Iterator[tuple[Op, Op, bool]]:
-    """Twins, with True; and else ops that compute the same value."""
-    for op in alignment.before.ops:
-        twin = alignment.twin.get(op)
-        others = [twin] if twin else [alignment.counterpart[x].op for x in op.outputs if x in alignment.counterpart]
-        yield from ((op, other, bool(twin)) for other in others if other)
-        for ours, theirs in zip(op.regions, twin.regions if twin else (), strict=False):
-            yield from _pairs(Alignment.of_regions(ours, theirs, alignment.numbers))

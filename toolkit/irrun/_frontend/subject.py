@@ -16,9 +16,7 @@ from .._engine.trace import UnknownName
 from .._formats.load import is_module, read
 from .._graph.model import Node
 from .._graph.program import Program, format_of
-from .._judge.given import checked
-from .._judge.tolerance import Tolerance
-from .._support.cancel import checkpoint
+from .._judge.tolerance import Tolerance, checked
 from .._support.errors import IrrunError
 from .._support.text import count, shorten
 from .._verbs.compare.overrides import Tolerances
@@ -29,7 +27,7 @@ from .passes import dumps_of, has_dumps
 if TYPE_CHECKING:
     from .._search.culprit import Culprit
     from .._verbs.compare.comparison import Comparison
-    from .._verbs.compare.provenance.binding import Bound
+    from .._verbs.compare.findings import Bound
 
 _COMPARING = ("reference", "rtol", "atol", "tolerances")
 _RESULTS = ("Comparison", "Trace", "Culprit", "Diff", "FoundPass", "Triage", "Inspection")
@@ -165,16 +163,11 @@ class Subject:
 
     def compare(self, backend: Any, sought: Callable[[], Culprit | None] | None = None) -> Comparison:
         """`sought` gives the first culprit of a search that is made anyway, so that it need not be made twice."""
-        from .._verbs.compare.verb import Comparison, compared
+        from .._verbs.compare.verb import compared
 
-        assert self.program is not None
-        if self.bound is None:
-            settings = self.reference, self.tolerance, self.tolerances
-            return compared([self.program], backend, *settings, poll=checkpoint, sought=sought)
-        from .._verbs.compare.provenance import compare_with_module
-
-        found = compare_with_module(self.bound, backend, self.tolerance, self.tolerances, None, checkpoint)
-        return Comparison._of([found])
+        program, reference = (self.bound.file, self.bound) if self.bound else (self.program, self.reference)
+        assert program is not None
+        return compared([program], backend, reference, self.tolerance, self.tolerances, sought=sought)
 
 
 def _kind_of(result: Any) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._engine.executors import reference_name
 from .._graph.analysis import Dependencies
@@ -17,14 +17,13 @@ from .._graph.model import ABSENT, Node, Value
 from .._graph.types import OpaqueType, leaves, type_of
 from .._support.errors import IrrunError
 from .._support.text import one_line
+from .._verbs.compare.comparison import Comparison, findings_of
+from .._verbs.compare.tensors import Tensors
 from .._views.heatmaps.elements import tensors_within
 from .._views.heatmaps.inspection import Inspection
 from .._views.heatmaps.view import View
 from .heatmap import picture, reading, still
 from .stepping import Inspected, Side, Stop
-
-if TYPE_CHECKING:
-    from .._verbs.compare.comparison import Comparison
 
 _MOST_ITEMS = 500
 _AGAINST = ("isolated", "accumulated", "nothing")
@@ -125,7 +124,8 @@ class TensorView:
 
     def still(self) -> tuple[str, list[tuple[str, bytes, str]]] | None:
         """The given tensors as a caption, and a title, a PNG and a range for each map."""
-        return self._given and still(self._given, self._view_of(self._given), _titles("actual", "expected"))
+        seen = self._given
+        return None if seen is None else still(seen, self._view_of(seen), _titles("actual", "expected"))
 
     def probe(self, shown: Shown, key: str, row: int, column: int, height: int, width: int) -> dict[str, Any] | None:
         """The element that gives a cell its colour."""
@@ -198,12 +198,12 @@ class References:
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
-        findings = comparison._findings
-        self.subject = findings.sides.subject.removesuffix(" on the engine") if findings else ""
+        findings = findings_of(comparison)
+        self.subject = (findings.sides.title or findings.sides.subject) if findings else ""
         replayed = findings.replay.program if findings and findings.replay else comparison.program
         self.reference = reference_name(replayed)
         self._foreign = findings is not None and findings.counterparts is not None
-        self._fetched: Mapping[Node, Sequence[Any] | str] = {}
+        self._fetched: Mapping[Node, list[Tensors] | str] = {}
 
     def locate(self, choice: Choice, current: Node | None) -> tuple[Node, int] | str:
         """The op that made the tensor, and its place among that op's; or why the comparison does not have it.
@@ -225,13 +225,13 @@ class References:
             return ""
         return node, len(types) + choice.number
 
-    def held(self, node: Node) -> Sequence[Any] | str | None:
+    def held(self, node: Node) -> list[Tensors] | str | None:
         """Its tensors, or why there are none; None until they are fetched."""
         return self._fetched.get(node)
 
     def fetch(self, node: Node) -> None:
         if node not in self._fetched:
-            found: Sequence[Any] | str
+            found: list[Tensors] | str
             try:
                 found = self.comparison.tensors(node.name)
             except Exception as error:  # The engine's value is still worth showing.

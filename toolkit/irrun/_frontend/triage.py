@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.registry import resolve
-from .._formats.load import load
-from .._graph.program import Program
 from .._judge.outcome import UNKNOWN
 from .._runner.diagnostics import headline
 from .._support.errors import IrrunError
@@ -52,24 +50,15 @@ class Groups:
 
     def subject(self, case: str) -> Subject:
         """A case's program, with the backend that it failed on."""
+        from .._verbs.triage.job import program_of
+        from .._verbs.triage.result import backend_given
+
         table = self._triage.table
         rows = table[table["case"] == case].to_dict("records")
         if not rows:
             raise IrrunError(f"There is no case {case!r}.")
-        program = _program(Path(rows[0]["path"]), rows[0]["entry"])
-        return Subject(program, None if rows[0]["stage"] == SKIPPED else resolve(self._triage._choice, program))
-
-
-def _program(path: Path, entry: str) -> Program:
-    """Load a case. Of a file with several programs, it is the one that the row is about."""
-    from .._verbs.triage.job import _sections
-
-    program = load(path)
-    if not entry:
-        return program
-    if build := dict(_sections(path, program)).get(entry):
-        return build()
-    raise IrrunError(f"{path} has changed since the triage: it no longer holds {entry}.")
+        program = program_of(Path(rows[0]["path"]), rows[0]["entry"])
+        return Subject(program, None if rows[0]["stage"] == SKIPPED else resolve(backend_given(self._triage), program))
 
 
 def _described(group: dict[Any, Any]) -> dict[str, Any]:

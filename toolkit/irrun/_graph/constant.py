@@ -18,11 +18,11 @@ class Constant:
     Without `decode` the values are missing, and stand-ins seeded by `seed` take their place.
     """
 
-    __slots__ = ("_array", "_decode", "_seed", "type")
+    __slots__ = ("_array", "_decode", "seed", "type")
 
     def __init__(self, type: TensorType, decode: Callable[[], np.ndarray] | None, seed: str = "") -> None:
         self.type = type
-        self._decode, self._seed = decode, seed
+        self._decode, self.seed = decode, seed
         self._array: np.ndarray | None = None
 
     @classmethod
@@ -45,7 +45,7 @@ class Constant:
     def _stand_in(self) -> np.ndarray:
         """Floats are small and positive, so that they pass for weights and variances. Integers pass for indices."""
         require_room(self.type)
-        rng = np.random.default_rng(zlib.crc32(self._seed.encode(errors="replace")))
+        rng = np.random.default_rng(zlib.crc32(self.seed.encode(errors="replace")))
         shape = tuple(1 if isinstance(size, Dim) else size for size in self.type.shape)
         dtype = dtype_named(self.type.dtype)
         if is_float(dtype) or dtype.kind == "c":

@@ -117,17 +117,17 @@ def elided_uses(program: Program) -> Counter[Hashable]:
         for position, value in enumerate(node.inputs):
             readers[value.name].append((node.op, position))
     return Counter(
-        (constant._seed, str(constant.type), reader)
+        (constant.seed, str(constant.type), reader)
         for node, constant in _elided(program)
-        for reader in (readers[node.outputs[0].name] if constant._seed.startswith(_NAMELESS) and node.outputs else [()])
+        for reader in (readers[node.outputs[0].name] if constant.seed.startswith(_NAMELESS) and node.outputs else [()])
     )
 
 
 def _seeded_by_type(program: Program) -> Program:
     """Give equal stand-ins to nameless constants of one type. Their place in the text moves with every pass."""
     for _, constant in _elided(program):
-        if constant._seed.isdecimal() and format_of(program).names_entry:
-            constant._seed = f"{_NAMELESS}{constant.type}"
+        if constant.seed.isdecimal() and format_of(program).names_entry:
+            constant.seed = f"{_NAMELESS}{constant.type}"
     return program
 
 
