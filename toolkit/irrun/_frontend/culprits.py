@@ -12,7 +12,6 @@ from .._compilers.registry import has_backend, resolve
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
-from .._support.cancel import checkpoint
 from .._support.errors import IrrunError
 from .._support.markdown import spans
 from .._support.text import count, one_line, shorten
@@ -179,7 +178,7 @@ class CulpritCard:
         return self._culprit.code
 
     def explain(self) -> None:
-        self._culprit._explain(checkpoint)
+        self._culprit.explain()
 
     def release(self) -> None:
         """End the worker that `explain` left."""

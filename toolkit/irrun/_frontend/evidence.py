@@ -13,7 +13,6 @@ from .._graph.program import Program
 from .._judge.outcome import first_line
 from .._support.errors import IrrunError
 from .._support.text import count, one_line, shorten
-from .._verbs.compare.comparison import Comparison, standing_of, without_values
 from .._verbs.step.breakpoints import Faults, faults_in
 from .._views.drawing.marks import WORTH_A_VISIT, Marks, rank_of, spell
 from .culprits import is_finished
@@ -22,6 +21,7 @@ from .survey import Survey, survey
 
 if TYPE_CHECKING:
     from .._search.culprit import Culprit
+    from .._verbs.compare.comparison import Comparison, Standing
 
 _STAGES = {
     "convert": "cannot convert",
@@ -128,7 +128,11 @@ class Evidence:
 
     def without_values(self) -> Evidence:
         """The verdicts alone, so that the intermediates can be freed."""
-        return self if self.comparison is None else replace(self, comparison=without_values(self.comparison))
+        if self.comparison is None:
+            return self
+        from .._verbs.compare.comparison import without_values
+
+        return replace(self, comparison=without_values(self.comparison))
 
     def first_trouble(self, subject: Subject) -> Node | None:
         """The op to open on. Not a call that is only marked for what happens in it."""
@@ -146,7 +150,7 @@ class Evidence:
         if culprits:
             return _of_culprit(culprits[0], len(culprits) - 1)
         comparison, run = self.comparison, self.survey
-        if comparison is not None and standing_of(comparison).failed:
+        if comparison is not None and _standing(comparison).failed:
             return _of_mismatch(comparison)
         if node := self.first_trouble(subject):
             if node.problems:
@@ -166,6 +170,12 @@ class Evidence:
         return Finding("plain", f"{program.entry.name}: {count(len(subject.nodes), 'op')} of {program.format}.")
 
 
+def _standing(comparison: Comparison) -> Standing:
+    from .._verbs.compare.comparison import standing_of  # It loads pandas.
+
+    return standing_of(comparison)
+
+
 def _about(node: Node, before: str, after: str, detail: str) -> Finding:
     return Finding("fault", before, node.op, f"{_place(node)}{after}.", _line(detail), node.name)
 
@@ -182,7 +192,7 @@ def _of_culprit(culprit: Culprit, others: int) -> Finding:
 
 
 def _of_mismatch(comparison: Comparison) -> Finding:
-    standing = standing_of(comparison)
+    standing = _standing(comparison)
     node, sides = comparison.first_mismatch, _capital(standing.sides)
     if node is None:
         return Finding("fault", f"{sides}: ", detail=_line(standing.failure or comparison.summary))
@@ -191,7 +201,7 @@ def _of_mismatch(comparison: Comparison) -> Finding:
 
 def _of_agreement(comparison: Comparison, searching: bool) -> Finding:
     """The finding where no op is at fault, which is not the same as every op checked."""
-    standing = standing_of(comparison)
+    standing = _standing(comparison)
     sides = _capital(standing.sides)
     if standing.unknown:
         return Finding("doubt", f"{sides}: not known whether it is right.", detail=_line(standing.unknown))

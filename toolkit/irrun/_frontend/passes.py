@@ -14,11 +14,10 @@ from .._graph.program import Program, held_arguments
 from .._judge.outcome import failure_of, first_line
 from .._support.errors import IrrunError
 from .._support.text import shorten
-from .._verbs.diff.result import Diff
-from .._verbs.diff.study import diff
 from .sides import Sides
 
 if TYPE_CHECKING:
+    from .._verbs.diff.result import Diff
     from .subject import Subject
 
 _REMEMBERED = 4
@@ -57,6 +56,8 @@ class Pipeline:
 
     def compare(self, index: int) -> Diff:
         """Run a dump and the one before on the engine. Its `sides` then show the result."""
+        from .._verbs.diff.study import diff
+
         sides = self.sides(index)
         if sides.before is None:
             raise IrrunError("No earlier dump holds this program.")

@@ -7,19 +7,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._formats.dumps.model import LazyProgram
 from .._graph.program import Program
 from .._graph.types import abbreviate
-from .._judge.alignment.graph import Op
-from .._judge.changes import Change, Changes, changes_between
 from .._support.errors import IrrunError
 from .._support.text import one_line, shorten
-from .._verbs.diff.result import Diff, changes_of
 from .._views.drawing import draw
 from .._views.drawing.marks import spell
 from .._views.text_diff import TextDiff
+
+if TYPE_CHECKING:
+    from .._judge.alignment.graph import Op
+    from .._judge.changes import Change, Changes
+    from .._verbs.diff.result import Diff
 
 _BOXES = 50
 _MOST_CHANGES = 2000
@@ -58,6 +60,9 @@ class Graphs:
     """The two graphs. Without a `diff`, only their structure is compared. `first` has the ops to open on."""
 
     def __init__(self, before: LazyProgram | None, after: LazyProgram, diff: Diff | None) -> None:
+        from .._judge.changes import changes_between
+        from .._verbs.diff.result import changes_of
+
         old, new = self.sides = Side(before), Side(after)
         self.changes: list[Change] = []
         self.note = ""

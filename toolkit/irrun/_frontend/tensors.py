@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._engine.executors import reference_name
 from .._graph.analysis import Dependencies
@@ -17,13 +17,15 @@ from .._graph.model import ABSENT, Node, Value
 from .._graph.types import OpaqueType, leaves, type_of
 from .._support.errors import IrrunError
 from .._support.text import one_line
-from .._verbs.compare.comparison import Comparison, findings_of
-from .._verbs.compare.tensors import Tensors
 from .._views.heatmaps.elements import tensors_within
 from .._views.heatmaps.inspection import Inspection
 from .._views.heatmaps.view import View
 from .heatmap import picture, reading, still
 from .stepping import Inspected, Side, Stop
+
+if TYPE_CHECKING:
+    from .._verbs.compare.comparison import Comparison
+    from .._verbs.compare.tensors import Tensors
 
 _MOST_ITEMS = 500
 _AGAINST = ("isolated", "accumulated", "nothing")
@@ -197,6 +199,8 @@ class References:
     """Fetches an op's tensors from a comparison, which replays the program for them, and keeps the last few."""
 
     def __init__(self, comparison: Comparison) -> None:
+        from .._verbs.compare.comparison import findings_of  # It loads pandas.
+
         self.comparison = comparison
         findings = findings_of(comparison)
         self.subject = (findings.sides.title or findings.sides.subject) if findings else ""
