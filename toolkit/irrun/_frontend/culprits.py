@@ -28,15 +28,6 @@ _LONGEST_MESSAGE = 20_000
 _BOXES = 16
 
 
-def is_finished(culprit: Culprit) -> bool:
-    """Whether it is more than the best result so far."""
-    return culprit._finished
-
-
-def original_of(culprit: Culprit) -> Program:
-    return culprit._root.program
-
-
 class Search:
     """`find_culprits` on a subject. `prepare` is quick, and `advance` blocks until the next culprit.
 
@@ -59,7 +50,7 @@ class Search:
     @property
     def finished(self) -> int:
         """How many culprits are more than a best result so far."""
-        return 0 if self._has_other_backend else sum(map(is_finished, self.culprits))
+        return 0 if self._has_other_backend else sum(CulpritCard(each).is_finished for each in self.culprits)
 
     @property
     def starts_over(self) -> bool:
@@ -113,13 +104,13 @@ class Search:
             if (culprit := next(found, None)) is not None:
                 self.culprits.append(culprit)
                 on_culprit(culprit)
-                if not is_finished(culprit) and not self.stopped:
+                if not CulpritCard(culprit).is_finished and not self.stopped:
                     next(found, None)  # This was what could be saved from an error, which comes now.
         except Exception as error:
             self.error = error
             return one_line(error), False
         if self.stopped:
-            is_partial = culprit is not None and not is_finished(culprit)
+            is_partial = culprit is not None and not CulpritCard(culprit).is_finished
             return "Stopped; this is the best result so far." if is_partial else "Stopped.", False
         return (found.summary, True) if culprit is None else ("", False)
 
@@ -143,7 +134,11 @@ class Search:
         best = found.best if live and (found := self._found) is not None else None
         program = best or (culprit.program if culprit else self._program)
         what = (
-            "Smallest so far" if best or (culprit and not is_finished(culprit)) else "Reduced" if culprit else "Whole"
+            "Smallest so far"
+            if best or (culprit and not CulpritCard(culprit).is_finished)
+            else "Reduced"
+            if culprit
+            else "Whole"
         )
         places = [(node, self._subject.positions.get(node.name)) for node in program.entry.walk()]
         return {
@@ -157,21 +152,33 @@ class CulpritCard:
     """A culprit in words and pictures. Only `explain` and `texts` may call the backend."""
 
     def __init__(self, culprit: Culprit) -> None:
-        self._culprit = culprit
+        from .._search.culprit import reduction_of  # The search is not loaded until there is one.
+
+        self._culprit, self._reduction = culprit, reduction_of(culprit)
+
+    @property
+    def original(self) -> Program:
+        """The program that was searched."""
+        return self._reduction.original
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it is more than the best result so far."""
+        return self._reduction.is_finished
 
     @property
     def is_explained(self) -> bool:
-        return self._culprit._explanation is not None
+        return self._reduction.explanation is not None
 
     @property
     def disclosure(self) -> str:
         """What the reproducer holds of the user's, once that is known."""
-        return self._culprit._made.plain_disclosure if self._culprit._made else ""
+        return self._reduction.made.plain_disclosure if self._reduction.made else ""
 
     @property
     def shared_script(self) -> str:
         """The reproducer for a shared page, on which nothing of the user's may hide in Base64."""
-        if (made := self._culprit._made) is None:
+        if (made := self._reduction.made) is None:
             return "# The search was stopped before it had made a reproducer. culprit.save(folder) makes one."
         if not made.is_clean or made.values.parts.remains or made.script.names_directories:
             return f"# Left out. {made.plain_disclosure} culprit.save(folder) writes it."
@@ -182,11 +189,11 @@ class CulpritCard:
 
     def release(self) -> None:
         """End the worker that `explain` left."""
-        self._culprit._trials.session.kill()
+        self._reduction.session.kill()
 
     def svg(self) -> str:
         """Its graph. A best result so far may be most of the model, and is no reason to mark or unfold all that."""
-        blamed = [node.name for node in self._culprit.nodes] if is_finished(self._culprit) else []
+        blamed = [node.name for node in self._culprit.nodes] if self.is_finished else []
         return draw(self._culprit.program, culprit=blamed[:_BOXES], limit=_BOXES)
 
     def described(self, subject: Subject) -> dict[str, Any]:
@@ -197,14 +204,14 @@ class CulpritCard:
             count(culprit.attempts - culprit.repeats, "candidate"),
             count(culprit.repeats, "repeat"),
         ]
-        explanation = culprit._explanation
+        explanation = self._reduction.explanation
         return {
             "key": id(culprit),
             "private": self.disclosure,
-            "made": culprit._made is not None,
+            "made": self._reduction.made is not None,
             "backend": culprit.backend.name,
             "stage": culprit.outcome.stage,
-            "finished": is_finished(culprit),
+            "finished": self.is_finished,
             "message": culprit.outcome.message.strip()[:_LONGEST_MESSAGE],
             "facts": " · ".join(facts),
             "note": culprit.note,
@@ -223,10 +230,10 @@ class CulpritCard:
         folders = (stem + f"-{number}" * (number > 1) for number in itertools.count(1))
         return {
             "code": _or_why(lambda: culprit.code),
-            "report": _or_why(lambda: report.markdown(culprit, culprit._reproducer, culprit._explanation)),
+            "report": _or_why(lambda: report.markdown(self._reduction)),
             "private": self.disclosure,
             "folder": next(name for name in folders if not os.path.lexists(name)),
-            "lowered": "" if culprit._explanation is None else culprit._explanation._drawing,
+            "lowered": "" if self._reduction.explanation is None else self._reduction.explanation._drawing,
         }
 
 

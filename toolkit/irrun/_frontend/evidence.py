@@ -15,7 +15,7 @@ from .._support.errors import IrrunError
 from .._support.text import count, one_line, shorten
 from .._verbs.step.breakpoints import Faults, faults_in
 from .._views.drawing.marks import WORTH_A_VISIT, Marks, rank_of, spell
-from .culprits import is_finished
+from .culprits import CulpritCard
 from .subject import Subject
 from .survey import Survey, survey
 
@@ -184,7 +184,13 @@ def _of_culprit(culprit: Culprit, others: int) -> Finding:
     ops, node = culprit.ops, next((each for each in culprit.nodes if each.op in culprit.ops), None)
     subject = " + ".join(ops) if len(ops) <= _MOST_OPS else f"{len(ops):,} ops that end in {ops[-1]}"
     subject = subject or "a program with no op"
-    doubt = "" if culprit.confirmed else " Not confirmed." if is_finished(culprit) else " It may not be minimal."
+    doubt = (
+        ""
+        if culprit.confirmed
+        else " Not confirmed."
+        if CulpritCard(culprit).is_finished
+        else " It may not be minimal."
+    )
     more = f" There {'is' if others == 1 else 'are'} {count(others, 'more culprit')}." * bool(others)
     before = f"{culprit.backend.name} {_STAGES.get(culprit.outcome.stage, 'fails on')} "
     after = f"{_place(node) if node and len(ops) == 1 else ''}.{doubt}{more}"

@@ -21,7 +21,7 @@ from .._support.errors import IrrunError
 from .._support.text import count, shorten
 from .._verbs.compare.overrides import Tolerances
 from .._views.heatmaps.inspection import Inspection
-from .culprits import original_of
+from .culprits import CulpritCard
 from .passes import dumps_of, has_dumps
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Subject:
     @classmethod
     def _of_result(cls, result: Any, kind: str) -> Subject:
         if kind == "Culprit":
-            return cls(original_of(result), result.backend, result)
+            return cls(CulpritCard(result).original, result.backend, result)
         if kind not in ("Comparison", "Trace"):
             return cls(result=result)
         if result.program is None:
