@@ -45,10 +45,6 @@ class Wrong:
     label: str
     difference: Difference
 
-    @property
-    def fingerprint(self) -> str:  # OLD
-        return f"mismatch | {self.difference.kind}"
-
     def __str__(self) -> str:
         return f"{self.label}: {self.difference}"
 

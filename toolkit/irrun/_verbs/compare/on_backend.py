@@ -32,7 +32,7 @@ from ..._judge.rows import Row, faults, judged
 from ..._judge.subjects import Observed, slots
 from ..._judge.tolerance import judge, largest_error
 from ..._runner.payload import compilable
-from ..._search.culprit import Culprit
+from ..._search.culprit import Culprit, reduction_of
 from ..._search.culprits import Culprits
 from ..._support import quota as _quota
 from ..._support.cancel import Token, carried, checkpoint
@@ -249,7 +249,7 @@ class Conclusion:
             culprit = next(search, None)
             if search.flaky and findings.failure:
                 findings.failure += " (flaky: it did not repeat)"
-        if culprit is None or not culprit._finished or not culprit.nodes:
+        if culprit is None or not reduction_of(culprit).is_finished or not culprit.nodes:
             return
         findings.culprit, note = culprit, f"stage {culprit.outcome.stage}: {first_line(culprit.outcome)}"
         nodes = [findings.original(node) for node in culprit.nodes]
