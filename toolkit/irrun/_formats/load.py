@@ -5,13 +5,11 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from .._graph.model import Node
-from .._graph.program import Program
+from .._graph.program import Program, with_dry_run, with_placement
 from .notes import Partial
-from .sources import needs_export as needs_export
 from .sources import read_program, read_programs
 
 
@@ -77,15 +75,11 @@ def _with_warning(source: Any, program: Program) -> Program:
 def _preparing(device: Any) -> Callable[[Program], Program]:
     """What gives a program its engine and its device. A missing GPU is reported now: an export can take minutes."""
     if str(device) == "cpu":
-        return lambda program: _with_engine(replace(program, _placement=None) if program._placement else program)
+        return lambda program: with_dry_run(with_placement(program, None), _dry_run)
     from .._engine.devices import placement
 
     found = placement.device_named(device)
-    return lambda program: placement.placed(found, _with_engine(program))
-
-
-def _with_engine(program: Program) -> Program:
-    return program if program._dry_run else replace(program, _dry_run=_dry_run)
+    return lambda program: placement.placed(found, with_dry_run(program, _dry_run))
 
 
 def _dry_run(program: Program, args: Sequence[Any]) -> Iterator[tuple[Node, Sequence[Any]]]:

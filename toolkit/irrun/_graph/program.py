@@ -148,4 +148,19 @@ def dry_run(program: Program, args: Sequence[Any]) -> Iterable[tuple[Node, Seque
 
 def in_place_of(original: Program, program: Program) -> Program:
     """`program`, which was read from a rewritten file of `original`, with the same engine."""
-    return replace(program, _dry_run=original._dry_run)
+    return with_dry_run(program, original._dry_run)
+
+
+def with_dry_run(program: Program, run: DryRun | None) -> Program:
+    """The program with `run` as what `dry_run` calls."""
+    return program if program._dry_run is run else replace(program, _dry_run=run)
+
+
+def placement_of(program: Program) -> Any:
+    """The engine's record of the GPU that the program is to run on, or None for the CPU."""
+    return program._placement
+
+
+def with_placement(program: Program, placement: Any) -> Program:
+    """The program with another `placement_of`."""
+    return program if program._placement is placement else replace(program, _placement=placement)

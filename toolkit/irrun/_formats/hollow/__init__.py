@@ -5,13 +5,12 @@ The rest has no directories, comments or metadata. `docs/stored-formats.md` spec
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..._graph.program import Program, format_of, held_arguments
+from ..._graph.program import Program, derive, format_of
 from ..._support.errors import IrrunError
 from ..confined import inside
 from ..npz import read_npz
@@ -46,4 +45,5 @@ def with_real_constants(program: Program, folder: Path) -> Program:
             array.reshape(-1)[members.get(f"at_{number}", slice(None))] = real
     except (ValueError, TypeError, IndexError) as error:
         raise IrrunError(f"Cannot load {path}: it does not fit the program beside it: {error}.") from error
-    return replace(parts.filled(arrays), _args=held_arguments(program))
+    real = parts.filled(arrays)
+    return derive(program, entry=real.entry, constants=real.constants, format=format_of(real))
