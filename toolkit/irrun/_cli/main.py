@@ -103,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _write(stream: TextIO | None, lines: Sequence[str]) -> None:
-    """Names come from the file, so they are kept from steering the terminal."""
+    """Print lines without control characters: names come from the file, and must not steer the terminal."""
     if stream is None:
         return
     if isinstance(stream, io.TextIOWrapper):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .._graph.model import Node
     from .._graph.program import Program
-    from .._runner.outcome import Outcome
+    from .._judge.outcome import Outcome
     from .._verbs.compare.comparison import Comparison
 
 _FLAGS = {
@@ -43,7 +43,7 @@ class Report:
 
 
 def reworded(message: str) -> str:
-    """With the command line's flags in place of Python's keywords."""
+    """A message with the command line's flags in place of Python's keywords."""
     for keyword, flag in _FLAGS.items():
         message = message.replace(keyword, flag)
     return message
@@ -68,15 +68,23 @@ def describe_program(program: Program) -> Report:
 
 
 def describe_outcome(outcome: Outcome) -> Report:
+    from .._judge.outcome import failure_of
+
     keys = ("stage", "message", "fingerprint", "log", "inputs_generated")
     data = {"ok": outcome.ok, **{key: getattr(outcome, key) for key in keys}, "versions": dict(outcome.versions)}
     lines = [f"stage {outcome.stage}{' (on generated inputs)' * outcome.inputs_generated}: {outcome.message.strip()}"]
     data["covered"] = list(outcome.covered)
-    return Report(data, lines, status_of(outcome))
+    return Report(data, lines, _status(outcome.ok, failure_of(outcome) is not None))
 
 
-def status_of(result: Outcome | Comparison) -> Status:
-    return Status.WELL if result.ok else Status.FAILURE if result._failed else Status.UNABLE
+def status_of(comparison: Comparison) -> Status:
+    from .._verbs.compare.comparison import standing_of
+
+    return _status(comparison.ok, standing_of(comparison).failed)
+
+
+def _status(ok: bool, failed: bool) -> Status:
+    return Status.WELL if ok else Status.FAILURE if failed else Status.UNABLE
 
 
 def describe_node(node: Node | None) -> dict[str, str] | None:
@@ -84,7 +92,7 @@ def describe_node(node: Node | None) -> dict[str, str] | None:
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """An empty cell is null."""
+    """A table's rows as JSON data. An empty cell is null."""
     return strict(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 

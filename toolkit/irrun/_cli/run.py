@@ -80,21 +80,22 @@ def _attempt(program: Program, options: argparse.Namespace) -> Report:
 
 
 def _findings(trace: Trace, expected: Sequence[Any] | None) -> Report:
+    from .._engine.trace import fallbacks_in, steps_of
     from . import values
 
-    summary = describe_program(trace.program)
+    summary, fallbacks = describe_program(trace.program), fallbacks_in(trace)
     checks = [
         {"name": check.node.name, "op": check.node.op, "passed": bool(check.passed), "message": check.message}
         for check in trace.checks
     ]
     checks += [] if expected is None else values.compared(trace.outputs, expected)
     failed = [check for check in checks if not check["passed"]]
-    delegated = Counter(step.op for outer in trace._steps for step in outer.walk() if step.how == "delegated")
+    delegated = Counter(step.op for outer in steps_of(trace) for step in outer.walk() if step.how == "delegated")
 
     lines = summary.lines + ["note: The inputs were generated; pass --inputs for your own."] * trace.inputs_generated
     lines += [f"output {position}: {values.shown(output)}" for position, output in enumerate(trace.outputs)]
     lines += [f"delegated: {', '.join(f'{op} ({count})' for op, count in delegated.items())}"] * bool(delegated)
-    on_host = list((trace._fallbacks or {}).values())
+    on_host = list((fallbacks or {}).values())
     lines += [f"on the host: {reason}" for reason in dict.fromkeys(on_host)]
     lines += ["FAILED {name} ({op}): {message}".format(**check) for check in failed]
     lines += [f"{len(checks) - len(failed)} of {len(checks)} check(s) passed"] * bool(checks)
@@ -105,6 +106,6 @@ def _findings(trace: Trace, expected: Sequence[Any] | None) -> Report:
         "outputs": list(map(values.described, trace.outputs)),
         "checks": checks,
         "delegated": dict(delegated),
-        **({} if trace._fallbacks is None else {"host": on_host}),
+        **({} if fallbacks is None else {"host": on_host}),
     }
     return Report(data, lines, Status.FAILURE if failed else Status.WELL)

@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    from .._formats.entries import OTHERS
+    from .._formats.notes import has_others
 
     spare_sources(options, options.output, options.html)
     source = source_of(options.source)
@@ -46,8 +46,8 @@ def perform(options: argparse.Namespace) -> Report:
         with contextlib.closing(irrun.debug(program)) as debugger:
             debugger.save_html(options.html, overwrite=True)
     written = [f"wrote {path}" for path in (options.output, options.html) if path]
-    has_others = options.entry is None and any(OTHERS in note for note in program.notes)
-    others = _listing(irrun.load_all(source)) if has_others and _is_small(source) else Report({}, [])
+    lists_others = options.entry is None and has_others(program) and _is_small(source)
+    others = _listing(irrun.load_all(source)) if lists_others else Report({}, [])
     summary, ops = describe_program(program), _ops(program.entry)
     lines = [*summary.lines, *others.lines, *(written or ops.lines)]
     return Report({"ok": True, **summary.data, **ops.data, **others.data}, lines)

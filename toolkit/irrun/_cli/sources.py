@@ -69,7 +69,7 @@ def loading(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def spare_sources(options: argparse.Namespace, *outputs: Path | None) -> None:
-    """An output that is named on the command line is replaced, as by any tool, unless it is also being read."""
+    """Refuse an output that the command also reads. Any other is replaced, as by any tool."""
     from .._formats.input_words import files_named
 
     for output, given in product(filter(None, outputs), (options.source, *files_named(options.inputs or ()))):

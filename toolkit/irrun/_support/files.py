@@ -47,7 +47,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     if os.path.exists(path) and not os.path.isfile(path):  # Such as /dev/null, which root could replace.
         raise IrrunError(f"Cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}.")
     with explained(f"Cannot write {path}"), partial_in(path.parent) as partial:
-        raw = _Patient(partial, "w")
+        raw = _ErrorDeferringFile(partial, "w")
         with io.BufferedWriter(raw) as file:
             with contextlib.suppress(OSError):
                 shutil.copymode(path, partial)
@@ -82,14 +82,14 @@ def expire(folder: Path, seconds: float, pattern: str = "*") -> None:
 
 
 def remove(path: Path) -> None:
-    """A file, a link or a folder, as far as that is possible."""
+    """Remove a file, a link or a folder, as far as that is possible."""
     try:
         path.unlink()
     except OSError:
         shutil.rmtree(path, ignore_errors=True)
 
 
-class _Patient(io.FileIO):
+class _ErrorDeferringFile(io.FileIO):
     """Keeps a failed write's `error` for later: torch's archive writer aborts the process if a write raises."""
 
     error: OSError | None = None

@@ -44,7 +44,7 @@ def is_replaceable(file: Path, kind: str) -> bool:
 
 
 def note(file: Path, kind: str) -> None:
-    """Call it once `file` has been written."""
+    """Record that `file` has just been written as a `kind`."""
     with contextlib.suppress(OSError):
         stamp = _stamps[_key(file)] = _stamp(file, kind)
         _notes().mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,8 @@
-"""The cores and the memory that this process may use, which in a container are far less than the machine's."""
+"""The cores and the memory that this process may use, which in a container are far less than the machine's.
+
+psutil knows no control groups. joblib and Dask read only one, and so miss a limit on a group above it, such as a
+batch job's or a systemd slice's.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ def cores() -> int:
 
 
 def memory() -> int:
-    """In bytes."""
+    """The tightest limit, in bytes."""
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 40]
     for group in _groups("memory"):
         sizes += _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
@@ -46,7 +50,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Nothing where there is no limit, which is written as `max` or `-1`."""
+    """The numbers in these files. There are none where there is no limit, which is written as `max` or `-1`."""
     words = [word for file in files for word in _text(file).split()]
     return list(map(int, words)) if all(word.isdecimal() and int(word) for word in words) else []
 

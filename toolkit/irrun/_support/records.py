@@ -36,14 +36,14 @@ class Records:
             self._append(b"\n" + json.dumps(record).encode())
 
     def _append(self, data: bytes) -> None:
-        """In a single write, which no other writer's can get into. Only a full disk takes less, and then raises."""
+        """Append in a single write, which no other writer's can get into. A full disk takes less, and then raises."""
         with self._path.open("ab", buffering=0) as file:
             while data:
                 data = data[file.write(data) :]
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
-    """What follows the object is the header of a second writer that also found the file empty."""
+    """A line's record. What follows the object is the header of a second writer that also found the file empty."""
     with contextlib.suppress(ValueError, RecursionError):
         record, _ = json.JSONDecoder().raw_decode(line.decode())
         if isinstance(record, dict):

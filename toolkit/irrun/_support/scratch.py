@@ -21,7 +21,7 @@ LEAST_ROOM = 1 << 16  # With fewer bytes free, a disk counts as full.
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It is locked for as long as it is in use, and the lock ends with the process."""
+    """A temporary folder. It is locked for as long as it is in use, and the lock ends with the process."""
     with contextlib.ExitStack() as stack:
         with explained("Cannot make a temporary folder", ADVICE):
             parent = tempfile.gettempdir()

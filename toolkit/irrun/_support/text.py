@@ -1,4 +1,4 @@
-"""Text from a model is untrusted: it may hold markup, control characters or a page of noise."""
+"""Make text fit to show. That of a model may hold markup, control characters or a page of noise."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ def escape(text: str) -> str:
 
 
 def shorten(text: str, limit: int = 52) -> str:
-    """Both ends are kept: a module's path differs from its neighbours' at the end."""
+    """One line of at most `limit`. It keeps both ends, since a module's path differs from others at the end."""
     text = printable(text if len(text) <= 2 * limit else text[:limit] + text[-limit:])
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - limit // 2 - 1) :]}"
 
 
 def wrap(text: str, width: int, most: int) -> list[str]:
-    """At most `most` lines."""
+    """`text` in at most `most` lines."""
     return textwrap.wrap(printable(" ".join(text[: 2 * width * most].split())), width, max_lines=most, placeholder=" …")
 
 
