@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import html
+import json
 import re
 
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?'  # It may be left open, so that a match never fails after a long scan.
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark it starts with.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _ESCAPES = ("^[", "\\033", "\\x1b", "\\u001b", "\\e", "\u241b", "\ufffd")
 _SPACES = "\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
@@ -25,16 +19,12 @@ _BACKSLASHED = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"',
 
 
 def decode(data: bytes) -> str:
-    """Bytes that are not valid become U+FFFD, so that they do no harm in a comment and are pointed at elsewhere."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    head = data[:256]
-    if encoding == "utf-8-sig" and head.count(0) > len(head) // 3:  # UTF-16 without a mark.
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return data.decode(encoding, "replace")
+    """The text of UTF-8, UTF-16 or UTF-32. Invalid bytes become U+FFFD, which does no harm in a comment."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def plain(text: str) -> str:
-    """`text` itself where it is plain already. String literals keep their characters."""
+    """Take out carriage returns, colours, HTML and look-alike characters. String literals keep theirs."""
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:
@@ -61,7 +51,7 @@ def unescaped(literal: str) -> str:
 
 
 def _is_html(text: str) -> bool:
-    """Entities outside strings and comments, and no `<` that was left as it is."""
+    """Whether it has entities outside strings and comments, and no `<` that was left as it is."""
     if "&" not in text or (re.search(rf"(?!{_TAG})<", text) and "&nbsp;" not in text):
         return False
     return any(match[1] for match in re.finditer(rf"{STRING}|//.*|({_ENTITY})", text))
