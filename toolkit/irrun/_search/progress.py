@@ -1,12 +1,14 @@
-"""Telling the user how a search is going."""
+"""Tell the user how a search is going."""
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
-from typing import Literal, TextIO
+from typing import TYPE_CHECKING, Literal
 
 from .._support.text import count
+
+if TYPE_CHECKING:
+    from .._support.progress_bar import ProgressBar
 
 
 @dataclass(frozen=True)
@@ -49,26 +51,30 @@ class Progress:
 
 
 class Printer:
-    """One line that rewrites itself in a notebook or terminal. A log file gets a line for each change of news."""
+    """Shows progress on a bar, and prints each finding in its place."""
 
     def __init__(self) -> None:
-        self._width = 0
-        self._last = ""
-        self._seconds = 0.0
-
-    def tick(self, progress: Progress) -> None:
-        """One compile of a real model can take minutes, and a clock that stands still looks like a hang."""
-        if self._width and progress.text == self._last and progress.seconds >= self._seconds + 1:
-            self(progress)
+        self._bar: ProgressBar | None = None
+        self._last = Progress("", 0, 0.0)
 
     def __call__(self, progress: Progress) -> None:
-        in_notebook = type(sys.stdout).__module__.startswith(("ipykernel", "google.colab"))
-        stream: TextIO = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr red.
+        from .._support.progress_bar import ProgressBar, say
+
         line = f"irrun: {progress}"
-        if in_notebook or stream.isatty():
-            stream.write("\r" * bool(self._width) + line.ljust(self._width) + "\n" * progress.final)
-            self._width = 0 if progress.final else max(self._width, len(line))
-        elif progress.text != self._last:
-            stream.write(line + "\n")
-        self._last, self._seconds = progress.text, progress.seconds
-        stream.flush()
+        if progress.final:
+            if self._bar is not None:
+                self._bar.close()
+            self._bar = None
+            say(line)
+        else:
+            if self._bar is None:
+                self._bar = ProgressBar()
+            self._bar.show(line)
+            if self._bar.disable and progress.text != self._last.text:  # A log gets a line for each change of news.
+                say(line)
+        self._last = progress
+
+    def tick(self, progress: Progress) -> None:
+        """Move the clock on. One compile can take minutes, and a clock that stands still looks like a hang."""
+        if self._bar is not None and progress.text == self._last.text and progress.seconds >= self._last.seconds + 1:
+            self(progress)
