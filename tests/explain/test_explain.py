@@ -224,7 +224,9 @@ def test_runtime_axes_on_the_release_that_has_the_bug(cases, tmp_path):
     assert first.startswith("Fails only while `axes` is a run-time input") and "making it a constant cures it" in first
 
     script, session = culprit.save(tmp_path) / "repro.py", reduction_of(culprit).session
-    failing = subprocess.run([session.python, script], capture_output=True, text=True, env=session.environ)
+    failing = subprocess.run(
+        [session.runner.python, script], capture_output=True, text=True, env=session.runner.environ
+    )
     assert failing.returncode == 1 and "failed to legalize operation 'torch.aten.sum.dim_IntList'" in failing.stderr
     assert subprocess.run([sys.executable, script]).returncode == 0
 

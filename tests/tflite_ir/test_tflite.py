@@ -280,7 +280,7 @@ for name in ("make", "make_bare"):
 
 @pytest.mark.full
 def test_the_node_that_litert_names_is_the_scatter(cases, tmp_path):
-    python = environments.build(sys.executable, ["litert-torch==0.10.0"], ["torch"], lambda: None)
+    python = environments.build(sys.executable, ["litert-torch==0.10.0"], ["torch"])
     script = [python, "-c", CONVERT, cases / "founding/fold-litert/case.py"]
     subprocess.run(script, cwd=tmp_path, env=environments.variables(python), check=True, capture_output=True)
     for name, number, module in (("make_bare", 7, ""), ("make", 27, "fold")):

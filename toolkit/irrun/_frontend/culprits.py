@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.registry import has_backend, resolve
-from .._graph.model import Node
+from .._graph.model import Node, module_and_type
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
+from .._search.explain.explanation import drawing_of
 from .._support.errors import IrrunError
 from .._support.markdown import spans
 from .._support.text import count, one_line, shorten
@@ -233,7 +234,7 @@ class CulpritCard:
             "report": _or_why(lambda: report.markdown(self._reduction)),
             "private": self.disclosure,
             "folder": next(name for name in folders if not os.path.lexists(name)),
-            "lowered": "" if self._reduction.explanation is None else self._reduction.explanation._drawing,
+            "lowered": "" if self._reduction.explanation is None else drawing_of(self._reduction.explanation),
         }
 
 
@@ -241,7 +242,7 @@ def _op(node: Node, subject: Subject) -> dict[str, Any]:
     origin = node.origin
     return {
         "title": node.op,
-        "name": " in ".join(filter(None, (node.name, origin._module_and_type))),
+        "name": " in ".join(filter(None, (node.name, module_and_type(origin)))),
         "location": origin.location,
         "code": shorten(origin.code, 300),
         "position": subject.positions.get(node.name),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._engine.evaluator import Step
-from .._graph.model import Node, Value
+from .._graph.model import Node, Value, module_and_type
 from .._graph.program import Program
 from .._support.errors import IrrunError, summarize
 from .._support.text import count, one_line, shorten
@@ -269,7 +269,7 @@ def _described(node: Node | None) -> dict[str, Any]:
     return {
         "title": node.op,
         "name": node.name,
-        "module": origin._module_and_type,
+        "module": module_and_type(origin),
         "location": f"{cell}:{origin.line}" if (cell := cell_label(origin.file)) else origin.location,
         "code": shorten(origin.code, 600),
         "attributes": ", ".join(attributes(node)),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._engine.evaluator import Check, Evaluator
 from .._engine.executors import engine_for
 from .._engine.records import Latest
-from .._graph.model import Node
+from .._graph.model import Node, location_and_code
 from .._graph.program import Program, arguments_of
 from .._graph.types import type_of
 from .._support.errors import IrrunError
@@ -90,5 +90,5 @@ def _types(types: Sequence[Any]) -> str:
 
 def _row(node: Node, mark: str, result: tuple[str, str] | None) -> list[str]:
     types, values = result or (_types([value.type for value in node.outputs[:_MOST_NAMES]]), "")
-    source = shorten(node.origin._location_and_code, 120)
+    source = shorten(location_and_code(node.origin), 120)
     return [node.name, node.op, types, mark, values, node.origin.module, source]

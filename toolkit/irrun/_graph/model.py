@@ -69,16 +69,22 @@ class Origin:
         return f"{self.cell or PurePath(self.file).name}:{self.line}" if self.file else ""
 
     @property
-    def _module_and_type(self) -> str:
-        both = self.module and self.module_type
-        return f"{self.module} ({self.module_type})" if both else self.module or self.module_type
-
-    @property
-    def _location_and_code(self) -> str:
-        return ": ".join(filter(None, (self.location, self.code)))
+    def _location_and_code(self) -> str:  # OLD
+        return location_and_code(self)
 
     def __str__(self) -> str:
-        return " at ".join(filter(None, (self._module_and_type, self._location_and_code)))
+        return " at ".join(filter(None, (module_and_type(self), location_and_code(self))))
+
+
+def module_and_type(origin: Origin) -> str:
+    """`encoder.0 (Linear)`, or as much of it as is known."""
+    both = origin.module and origin.module_type
+    return f"{origin.module} ({origin.module_type})" if both else origin.module or origin.module_type
+
+
+def location_and_code(origin: Origin) -> str:
+    """`model.py:12: y = f(x)`, or as much of it as is known."""
+    return ": ".join(filter(None, (origin.location, origin.code)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

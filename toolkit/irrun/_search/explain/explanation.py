@@ -75,6 +75,11 @@ class Explanation(str):
         ]
 
 
+def drawing_of(explanation: Explanation) -> str:
+    """The address of an image of what the culprit was lowered to, or nothing."""
+    return explanation._drawing
+
+
 def explained(
     program: Program,
     findings: Sequence[Finding],
