@@ -13,7 +13,6 @@ from .notes import OneOfSeveral
 from .parts import Part, of_bytes
 from .source import listed
 
-OTHERS = "entry= picks another, and load_all gives them all."
 _LISTED = 20
 
 
@@ -135,7 +134,7 @@ def _noted(program: Program, part: Part, parts: Sequence[Part]) -> Program:
         place = f"in section {parts.index(part) + 1} of {len(parts)}, at line {line}"
     else:
         place = f"out of {len(part.read().entries)} functions"
-    note = OneOfSeveral(f"Took {program.entry.name} {place}; {OTHERS}")
+    note = OneOfSeveral(f"Took {program.entry.name} {place}; entry= picks another, and load_all gives them all.")
     return replace(program, notes=(*program.notes, note))
 
 
