@@ -51,7 +51,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.compare.tensors import Tensors as Tensors
     from ._verbs.compare.verb import compare as compare
     from ._verbs.diff.result import Diff as Diff
-    from ._verbs.diff.study import diff as diff
+    from ._verbs.diff.verb import diff as diff
     from ._verbs.numerics.nan_result import NanFinding as NanFinding
     from ._verbs.numerics.nans import find_nan as find_nan
     from ._verbs.numerics.ranking import rank_precision as rank_precision

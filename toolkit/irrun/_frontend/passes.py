@@ -56,7 +56,7 @@ class Pipeline:
 
     def compare(self, index: int) -> Diff:
         """Run a dump and the one before on the engine. Its `sides` then show the result."""
-        from .._verbs.diff.study import diff
+        from .._verbs.diff.verb import diff
 
         sides = self.sides(index)
         if sides.before is None:

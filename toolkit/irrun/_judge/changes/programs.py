@@ -34,9 +34,6 @@ class Changes:
     def alignment(self) -> Alignment:
         return self.structure.alignment
 
-    def __iter__(self) -> Iterator[Change]:  # OLD
-        return iter(self.changes)
-
     def op_pairs(self) -> Iterator[tuple[Op, Op, bool]]:
         """The ops that correspond, in regions too: twins with True, and with False others that give the same value."""
         return _op_pairs(self.structure)

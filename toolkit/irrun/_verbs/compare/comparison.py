@@ -152,9 +152,6 @@ class Comparison:
         more = rows_left_out(len(shown), len(self.table), ".table", ".style")
         return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more}"
 
-    def _without_values(self) -> Comparison:  # OLD
-        return without_values(self)
-
     def _note_on(self, node: Node) -> str:
         rows = self._findings.rows if self._findings else ()
         own = (row.note for row in rows if row.is_fault and original_name(row.node.name) == node.name)

@@ -70,7 +70,6 @@ def compared(
     tolerances: Mapping[str, Any] | None = None,
     memory: int | str | None = None,
     sought: Sought = None,
-    poll: Any = None,  # OLD
 ) -> Comparison:
     """`compare`, for programs that are loaded. `reference` may also be a `Bound`, for its file as the one program."""
 

@@ -43,13 +43,6 @@ class Findings:
     notes: list[str]
     inputs_generated: bool
 
-    # OLD
-    @property
-    def alignment(self) -> Any:
-        from .align import Alignment
-
-        return Alignment(self.changes.structure)
-
 
 class Diff:
     """How `after` differs from `before`. `changes` is about structure; `ok` and `first_mismatch` are about values.

@@ -32,7 +32,7 @@ from .trial import Trial, with_checked_outputs
 
 
 def compare_with_module(
-    bound: Bound, backend: Any, overall: Tolerance, tolerances: Mapping[str, Any] | None, memory: Any, *_: Any
+    bound: Bound, backend: Any, overall: Tolerance, tolerances: Mapping[str, Any] | None, memory: Any
 ) -> Findings:
     file = bound.file
     both = replace(file, entry=replace(file.entry, nodes=file.nodes + bound.module.nodes))

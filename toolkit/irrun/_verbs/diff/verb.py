@@ -51,7 +51,7 @@ def diff(
     if is_module(after):
         args, options["kwargs"] = _in_floats_of(after, (args, options.get("kwargs")))
     new = load(after, args, entry=entries[1], dynamic_shapes=shapes if needs_export(after) else None, **options)
-    return Diff(old, new, _Study(old, new).findings(tolerance))
+    return Diff(old, new, _Differ(old, new).findings(tolerance))
 
 
 def _in_floats_of(module: Any, arguments: Any) -> Any:
@@ -65,7 +65,7 @@ def _in_floats_of(module: Any, arguments: Any) -> Any:
     return _pytree.tree_map_only(torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, arguments)
 
 
-class _Study:
+class _Differ:
     """Runs both programs, aligns them with the help of their values, and finds the faults."""
 
     def __init__(self, before: Program, after: Program) -> None:
@@ -164,11 +164,3 @@ def _forget(run: Run, slots: set[Slot]) -> None:
             slots.update(op.outputs)
     for slot in downstream(run.graph, slots):
         run.values.pop(slot, None)
-
-
-# OLD
-def structure_of(before: Program, after: Program) -> Any:
-    from .align import Alignment
-
-    found = ProgramPair(before, after).changes()
-    return Alignment(found.structure), found.changes

@@ -1,1 +1,0 @@
-from .tolerance import checked  # noqa: F401  OLD

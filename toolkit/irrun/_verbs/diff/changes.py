@@ -1,1 +1,0 @@
-from ..._judge.changes import Change  # noqa: F401

@@ -1,1 +1,0 @@
-from ..._judge.alignment.graph import Op  # noqa: F401
