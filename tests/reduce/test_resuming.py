@@ -108,6 +108,16 @@ def test_the_file_of_another_search_is_refused_and_left_as_it_is(search, path):
         next(search(checkpoint=path.parent))
 
 
+def test_after_an_upgrade_of_irrun_only_its_own_verdicts_are_asked_again(search, log, monkeypatch):
+    spent = next(search()).attempts
+    monkeypatch.setattr("irrun._support.version.__version__", "99")
+    upgraded = search()
+    assert next(upgraded).confirmed
+    asked = [(each.kind, each.stage) for each in upgraded.history if not each.resumed]
+    assert len(calls(log)) == spent + len(asked)
+    assert set(asked) == {("candidate", "ok"), ("repeat", "ok"), ("reproducer", "compile")}
+
+
 def test_the_command_goes_on_after_its_process_was_killed(tmp_path, log, path):
     (tmp_path / "model.mlir").write_text(TEXT)
     kill = f"if [ $(wc -l < '{log}') = 4 ]; then kill -9 $(cat '{tmp_path}/pid'); sleep 60; fi"

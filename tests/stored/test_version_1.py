@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import irrun
 from irrun._formats.folders import read_case
 from irrun._formats.npz import read_npz
+from planted import Unary, faulty
 from reduce.toy import toy
 from triage import suites
 
@@ -63,6 +65,59 @@ def test_a_checkpoint(tmp_path):
     next(search(tmp_path / "new"))
     resumed = search(here("search.jsonl", setup_in(tmp_path / "new"), tmp_path))
     assert next(resumed).ops == ["stablehlo.sine"] and resumed.history[0].resumed
+
+
+def search_ir(fault, checkpoint):
+    backend = functools.partial(toy, os.devnull, fault)
+    return irrun.find_culprits(SOURCE, (suites.X,), backend=backend, checkpoint=checkpoint, progress=False)
+
+
+def search_pytorch(checkpoint):
+    linear = torch.nn.Linear(2, 2)
+    linear.load_state_dict({"weight": torch.eye(2), "bias": torch.ones(2)})
+    model = torch.nn.Sequential(linear, Unary(torch.sinh), torch.nn.Tanh())
+    return irrun.find_culprits(model, (torch.ones(2),), backend=faulty, checkpoint=checkpoint, progress=False)
+
+
+EARLIER = {
+    "search.jsonl": (functools.partial(search_ir, "mismatch"), "stablehlo.sine"),
+    "search_error.jsonl": (functools.partial(search_ir, "error"), "stablehlo.sine"),
+    "search_pytorch.jsonl": (search_pytorch, "aten.sinh.default"),
+}
+
+
+def installation(search, folder):
+    """The `setup` that the irrun which wrote these files would give this machine."""
+    started = search(folder / "new")
+    started.stop()
+    assert list(started) == []
+    return setup_in(folder / "new").partition(" ")[0]
+
+
+@pytest.mark.parametrize(
+    "name", ["search.jsonl", "search_error.jsonl", pytest.param("search_pytorch.jsonl", marks=pytest.mark.slow)]
+)
+def test_an_earlier_irruns_checkpoint_gives_the_backends_own_failures_and_no_verdict(name, tmp_path):
+    search, op = EARLIER[name]
+    path = here(name, installation(search, tmp_path), tmp_path)
+    written = path.read_bytes()
+    culprit = next(resumed := search(path))
+    assert (culprit.ops, culprit.confirmed) == ([op], True)
+    for attempt in resumed.history:
+        assert attempt.resumed == (attempt.stage == "compile" and attempt.kind != "reproducer")
+    assert path.read_bytes().startswith(written)
+
+    assert next(again := search(path)).confirmed
+    assert all(attempt.resumed for attempt in again.history)
+
+
+def test_an_earlier_irruns_checkpoint_of_an_unknown_installation_opens_and_answers_nothing(tmp_path):
+    path = here("search_error.jsonl", "0" * 32, tmp_path)
+    written = path.read_bytes()
+    assert next(search := search_ir("error", path)).confirmed
+    assert not any(attempt.resumed for attempt in search.history) and path.read_bytes().startswith(written)
+    assert next(other := search_ir("mismatch", path)).outcome.stage == "mismatch"
+    assert not any(attempt.resumed for attempt in other.history)
 
 
 @pytest.mark.slow

@@ -47,7 +47,9 @@ def _positions(node: Node, size: Callable[[int], int]) -> Iterator[tuple[str, in
         old = node.attrs.get(name)
         if type(old) is int and abs(old) <= shape[axis]:  # An end beyond that stands for the end, whatever the size.
             may_reach = (name == "end") == (old >= 0)
-            distance = min(size(abs(old)), extent if may_reach else extent - 1)
+            length = node.attrs.get("length")  # Of a `narrow`.
+            room = size(length) if type(length) is int and old >= 0 else 1
+            distance = min(size(abs(old)), extent if may_reach else extent - room)
             yield name, distance if old >= 0 else -distance
 
 
