@@ -148,12 +148,10 @@ def wrong_inside(program, example_inputs):
     return program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "ops"),
-    [
-        pytest.param(branching, ["cond", "erf", "abs"], marks=pytest.mark.slow),
-        pytest.param(looping, ["while_loop", "lt", "add", "erf"], marks=pytest.mark.slow),
-    ],
+    [(branching, ["cond", "erf", "abs"]), (looping, ["while_loop", "lt", "add", "erf"])],
 )
 def test_a_wrong_result_that_needs_the_construct_is_confirmed(model, ops):
     (culprit,) = irrun.find_culprits(Unary(model), (torch.rand(30, 40),), backend=wrong_inside, progress=False)
@@ -162,7 +160,13 @@ def test_a_wrong_result_that_needs_the_construct_is_confirmed(model, ops):
 
 
 @pytest.mark.slow
-def test_a_loop_that_the_onnx_exporter_refuses_is_emptied():
-    culprit = next(irrun.find_culprits(Unary(looping), (torch.rand(30, 40),), backend="onnxruntime", progress=False))
-    assert (short(culprit.ops), culprit.outcome.stage) == (["while_loop", "lt", "add", "tanh"], "convert")
+@pytest.mark.parametrize(
+    ("backend", "dtype", "stage", "ops"),
+    [("iree", torch.float32, "convert", ["cond", "tanh", "abs"]), ("onnxruntime", torch.float64, "load", ["erf"])],
+)
+def test_a_real_compilers_failure_is_reduced_inside_a_branch(backend, dtype, stage, ops):
+    """IREE's importer has no `cond`, and ONNX Runtime no `Erf` in float64."""
+    x = torch.rand(30, 40, dtype=dtype)
+    culprit = next(irrun.find_culprits(Unary(branching), (x,), backend=backend, progress=False))
+    assert (short(culprit.ops), culprit.outcome.stage) == (ops, stage)
     assert culprit.minimal and culprit.confirmed and culprit.inputs[-1].shape == (2, 2)

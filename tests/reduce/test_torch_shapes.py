@@ -187,8 +187,7 @@ def test_a_failure_in_berts_linear_saves_as_a_few_kilobytes(tmp_path):
     assert (culprit.ops, culprit.minimal, culprit.confirmed) == (["aten.linear.default"], True, True)
     for folder in (culprit.save(tmp_path / "usual"), culprit.save(tmp_path / "real", real_values=True)):
         sizes = {path.name: path.stat().st_size for path in folder.rglob("*")}
-        print(sizes, candidates(culprit))
-        assert "program.pt2" in sizes and sum(sizes.values()) < 20_000
+        assert "program.pt2" in sizes and sum(sizes.values()) < 16_000
     script = subprocess.run([sys.executable, tmp_path / "usual" / "repro.py"], capture_output=True, text=True)
     assert script.returncode == 1 and "no lowering" in script.stderr
 

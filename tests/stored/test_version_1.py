@@ -88,9 +88,7 @@ EARLIER = {
 
 def installation(search, folder):
     """The `setup` that the irrun which wrote these files would give this machine."""
-    started = search(folder / "new")
-    started.stop()
-    assert list(started) == []
+    next(search(folder / "new"))
     return setup_in(folder / "new").partition(" ")[0]
 
 
