@@ -51,10 +51,10 @@ def measure(case: Case, tool: str, folder: Path, limit: float) -> dict[str, Any]
 
 def _python(tool: str) -> str:
     if tool == "litert":
-        return environments.build(sys.executable, LITERT, ["torch"], lambda: None)
+        return environments.build(sys.executable, LITERT, ["torch"])
     if tool == "polygraphy":
         same = [f"{name}=={version(name)}" for name in ("onnx", "onnxruntime")]
-        return environments.build(sys.executable, [*POLYGRAPHY, *same], [], lambda: None)
+        return environments.build(sys.executable, [*POLYGRAPHY, *same], [])
     return sys.executable
 
 

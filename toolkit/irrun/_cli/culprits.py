@@ -108,5 +108,6 @@ def _lines(culprit: dict[str, Any]) -> list[str]:
     lines += [f"  {line[:400]}" for line in outcome["message"].strip().splitlines()[:5]]
     lines += ["  at {name} ({op}) {origin}".format(**node).rstrip() for node in culprit["nodes"][:_MOST_LINES]]
     lines += [f"  {line}" for line in filter(None, (culprit["note"], *(culprit["explanation"] or ())))]
-    lines += ["", *(f"    {line[:400]}" for line in text[:_MOST_LINES]), *["    ..."] * (len(text) > _MOST_LINES), ""]
+    shown = text if len(text) <= _MOST_LINES else [*text[:_MOST_LINES], "..."]
+    lines += ["", *(f"    {line[:400]}" for line in shown), ""]
     return lines + list(filter(None, (culprit["private"], culprit["saved"] and f"saved to {culprit['saved']}")))

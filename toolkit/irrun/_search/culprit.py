@@ -92,22 +92,6 @@ class Culprit:
     def _repr_html_(self) -> str:
         return report.to_html(self._reduction)
 
-    # OLD: until their last users have gone.
-    def __getattr__(self, name: str) -> Any:
-        r = self._reduction if name != "_reduction" else None
-        old = {"_finished": "is_finished", "_explanation": "explanation", "_made": "made", "_reproducer": "reproducer"}
-        if name in old:
-            return getattr(r, old[name])
-        if name == "_explain":
-            from .._support.cancel import Token
-
-            return lambda poll: Token(poll).active()(self.explain)()
-        if name in ("_trials", "_root") and r:
-            return r if name == "_trials" else r.places.found.scope.root
-        raise AttributeError(name)
-
-    # END OLD
-
 
 def reduction_of(culprit: Culprit) -> Reduction:
     """What irrun itself knows of a culprit."""

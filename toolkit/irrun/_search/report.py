@@ -8,7 +8,6 @@ import platform
 import shlex
 import sys
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -28,13 +27,7 @@ LOWERED_FILE = "lowered.mlir"
 _LONGEST = 6000
 
 
-def markdown(
-    culprit: Any, reproducer: Reproducer | None = None, old: Any = None, *, explained: bool = True
-) -> str:  # OLD
-    return _markdown(getattr(culprit, "_reduction", culprit), reproducer, explained=explained)
-
-
-def _markdown(culprit: Reduction, reproducer: Reproducer | None = None, *, explained: bool = True) -> str:
+def markdown(culprit: Reduction, reproducer: Reproducer | None = None, *, explained: bool = True) -> str:
     """`report.md`, for the usual reproducer unless one is given. If `explained`, with any explanation made so far."""
     reproducer = reproducer or culprit.reproducer
     explanation = culprit.explanation if explained else None

@@ -20,12 +20,10 @@ from .._judge.outcome import Outcome, failure_of, first_line
 from .._judge.replay import Replay
 from .._judge.rows import faults
 from .._judge.subjects import Observed
-from .._support.cancel import Cancelled, checkpoint
+from .._support.cancel import checkpoint
 from .._support.errors import RunError, Unprepared
 from .checkpoint import Checkpoint, Watched
 from .progress import Attempt
-
-Stopped = Cancelled  # OLD
 
 
 @dataclass
