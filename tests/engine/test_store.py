@@ -15,7 +15,7 @@ from irrun._engine.store import Store, Stored, parse_size, restored
 from irrun._graph import storage
 from irrun._graph.edit import Cut
 from irrun._graph.types import dtype_named
-from irrun._search.scope import scope_of
+from irrun._search.scope import Scope
 
 T = "tensor<200x100xf32>"
 LOOP = f"""
@@ -160,14 +160,14 @@ def test_pytorch_s_views_and_writes_are_spilled_but_not_its_weights():
 def spilled_and_kept(program):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IRRUN_MEMORY", "0")
-        spilled = scope_of(program)
-    return spilled, scope_of(program)
+        spilled = Scope(program)
+    return spilled, Scope(program)
 
 
 def test_a_search_cuts_from_disk():
     program = irrun.load(LOOP)
     spilled, kept = spilled_and_kept(program)
-    assert isinstance(spilled.results._items[2][0], Stored) and spilled.inside(4)[1].store is spilled.store
+    assert isinstance(spilled.stored_results[2][0], Stored) and spilled.inside(4)[1].store is spilled.store
     for ours, theirs in ((spilled, kept), (spilled.inside(4)[1], kept.inside(4)[1])):
         cut = Cut(frozenset({len(ours.nodes) - 1}))
         np.testing.assert_equal(*(irrun.run(each.apply(each.closed(cut), ())).outputs for each in (ours, theirs)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.model import Node
+from .._graph.model import Node, location_and_code
 from .._graph.storage import DeviceTensor, Tensor, as_tensor
 from .._graph.types import leaves
 
@@ -29,7 +29,7 @@ def identify(node: Node, outputs: Sequence[Any]) -> dict[str, Any]:
         "shape": None if first is None else first.shape,
         "dtype": "" if first is None else first.dtype.name,
         "module": node.origin.module,
-        "source": node.origin._location_and_code,
+        "source": location_and_code(node.origin),
     }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._graph.program import Program, format_of
+from .._graph.program import Program, format_of, placement_of
 from . import dialects
 from .devices.placement import executing, is_resident
 from .evaluator import Executor
@@ -23,7 +23,7 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
         from .._dialects.aten.eager import Eager, require_cuda
 
         if is_resident(program):
-            require_cuda(program._placement.device.torch_name)
+            require_cuda(placement_of(program).device.torch_name)
         return executing(program, Eager(precise, seed))
     return Precise(engine_for(program)) if precise else Lenient(engine_for(program))
 

@@ -68,10 +68,6 @@ class Origin:
         """`model.py:12`, or nothing where the line is unknown."""
         return f"{self.cell or PurePath(self.file).name}:{self.line}" if self.file else ""
 
-    @property
-    def _location_and_code(self) -> str:  # OLD
-        return location_and_code(self)
-
     def __str__(self) -> str:
         return " at ".join(filter(None, (module_and_type(self), location_and_code(self))))
 

@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._formats.inputs import arguments_of
-from ..._graph.program import Program
+from ..._graph.program import Program, arguments_of, derive, format_of, placement_of, with_placement
 from ..._graph.storage import NeedsHost
 from ..._support.errors import IrrunError
 from ..evaluator import Executor, Step
@@ -28,9 +27,9 @@ class Placement:
 
 
 def placed(device: Any, program: Program) -> Program:
-    if program._placement is not None and program._placement.device is device:
+    if placement_of(program) is not None and placement_of(program).device is device:
         return program
-    return replace(program, _placement=Placement(device, Transfer(device, _has_views(program))))
+    return with_placement(program, Placement(device, Transfer(device, format_of(program).has_views)))
 
 
 def device_named(name: Any) -> Any:
@@ -40,34 +39,38 @@ def device_named(name: Any) -> Any:
 
 
 def resident(program: Program) -> Program:
-    if (placement := program._placement) is None or placement.is_resident:
+    if (placement := placement_of(program)) is None or placement.is_resident:
         return program
     try:
-        args = Transfer(placement.device, _has_views(program)).to_device(arguments_of(program))
+        args = Transfer(placement.device, format_of(program).has_views).to_device(arguments_of(program))
         read = [value.name for value in program.entry.captures]
         placement.weights.to_device([program.constants[name] for name in read])
     except NeedsHost as error:
         raise IrrunError(f"The program's inputs and weights cannot be copied to the GPU. {error}") from error
     constants = Moved(program.constants, placement.weights.to_device)
-    return replace(program, constants=constants, _args=args, _placement=replace(placement, is_resident=True))
+    return with_placement(derive(program, constants=constants, args=args), replace(placement, is_resident=True))
 
 
 def on_host(program: Program) -> Program:
     """Undoes `resident`."""
     if not is_resident(program):
         return program
-    transfer = Transfer(None, _has_views(program))
+    transfer = Transfer(None, format_of(program).has_views)
     constants = {name: transfer.to_host(value) for name, value in program.constants.items()}
-    return replace(program, constants=constants, _args=transfer.to_host(program._args), _placement=None)
+    return with_placement(derive(program, constants=constants, args=transfer.to_host(arguments_of(program))), None)
 
 
 def is_resident(program: Program) -> bool:
-    return program._placement is not None and program._placement.is_resident
+    return placement_of(program) is not None and placement_of(program).is_resident
 
 
 def executing(program: Program, executor: Executor) -> Executor:
     """`executor`, where the program's tensors are."""
-    return OnDevice(executor, program._placement.device, _has_views(program)) if is_resident(program) else executor
+    return (
+        OnDevice(executor, placement_of(program).device, format_of(program).has_views)
+        if is_resident(program)
+        else executor
+    )
 
 
 def fallbacks_of(executor: Any) -> Mapping[int, str]:
@@ -76,7 +79,7 @@ def fallbacks_of(executor: Any) -> Mapping[int, str]:
 
 
 def to_device(program: Program, value: Any) -> Any:
-    return Transfer(program._placement.device, False).to_device(value) if is_resident(program) else value
+    return Transfer(placement_of(program).device, False).to_device(value) if is_resident(program) else value
 
 
 def to_host(value: Any, whole: bool = False) -> Any:
@@ -87,7 +90,3 @@ def to_host(value: Any, whole: bool = False) -> Any:
 def step_on_host(step: Step) -> Step:
     inputs, outputs = to_host((step.inputs, step.outputs), whole=True)
     return step if inputs is step.inputs and outputs is step.outputs else replace(step, inputs=inputs, outputs=outputs)
-
-
-def _has_views(program: Program) -> bool:
-    return program.format in ("aten", "torch-mlir")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING
 
-from ..._graph.model import Node
+from ..._graph.model import Node, location_and_code
 from ..._support.text import rows_left_out
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ _MOST_ROWS = 15
 
 
 def source_of(node: Node | None) -> str:
-    return node.origin._location_and_code if node else ""
+    return location_and_code(node.origin) if node else ""
 
 
 def as_html(summary: str, table: pd.DataFrame) -> str:
