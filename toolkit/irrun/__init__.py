@@ -52,10 +52,10 @@ if _typing.TYPE_CHECKING:
     from ._verbs.compare.verb import compare as compare
     from ._verbs.diff.result import Diff as Diff
     from ._verbs.diff.verb import diff as diff
-    from ._verbs.numerics.nan_result import NanFinding as NanFinding
-    from ._verbs.numerics.nans import find_nan as find_nan
-    from ._verbs.numerics.ranking import rank_precision as rank_precision
-    from ._verbs.numerics.ranking_result import PrecisionRanking as PrecisionRanking
+    from ._verbs.numerics.nan import NanFinding as NanFinding
+    from ._verbs.numerics.nan import find_nan as find_nan
+    from ._verbs.numerics.precision import PrecisionRanking as PrecisionRanking
+    from ._verbs.numerics.precision import rank_precision as rank_precision
     from ._verbs.passes import find_pass as find_pass
     from ._verbs.releases.result import ReleaseFinding as ReleaseFinding
     from ._verbs.releases.verb import find_release as find_release

@@ -19,8 +19,8 @@ from ..._judge.subjects import slots
 from ..._support.errors import IrrunError
 from . import causes, ops
 from .labels import place
-from .probes import before_writes, made_by
 from .tracker import Tracker, by_kind
+from .watcher import before_writes, made_by
 
 
 class BackendTracker(Tracker):

@@ -13,12 +13,11 @@ from ..._graph.model import Node
 from ..._graph.ops import info
 from ..._graph.roles import asks_size
 from ..._graph.types import is_integer
-from . import causes, ops, probes
+from . import causes, ops, watcher
 from .events import Event
 from .labels import Labels, place
 from .lowering import Lowered, exceeds, rounded
-from .nesting import Watcher
-from .probes import Call
+from .watcher import Call, Watcher
 
 _MOST_PROBES = 6  # Past so many different labels in one op's operands, the rest are followed as one.
 
@@ -104,7 +103,7 @@ class Tracker(Watcher):
             return
         if ops.is_cast(node):
             self._cast_to_integers(call, results)
-        made = ops.floats(probes.made_by(node, operands, results))
+        made = ops.floats(watcher.made_by(node, operands, results))
         gives_integers = any(is_integer(each.dtype) for each in ops.arrays(results)) and not asks_size(node)
         if not (node.writes or gives_integers) and {*map(place, made)} <= {*map(place, given)}:
             return
@@ -128,8 +127,8 @@ class Tracker(Watcher):
 
     def _spread(self, call: Call, made: list[np.ndarray], handed: list[np.ndarray], present: list[int]) -> None:
         """Label the elements of `made`. `handed` has the operands' labels, and -1 where they are finite."""
-        new = probes.from_finite(call, made)
-        turned = probes.from_infinities(call, made)
+        new = watcher.from_finite(call, made)
+        turned = watcher.from_infinities(call, made)
         groups = [[label] for label in present[:_MOST_PROBES]] + [present[_MOST_PROBES:]] * (
             len(present) > _MOST_PROBES
         )

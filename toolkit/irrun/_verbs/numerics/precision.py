@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
+import pandas as pd
 
 from ..._engine.columns import identify
 from ..._engine.dialects import refuse_other_dialects
@@ -17,16 +19,122 @@ from ..._engine.trace import warn_of_stand_ins
 from ..._formats.load import load
 from ..._graph import storage
 from ..._graph.model import Node
-from ..._graph.program import arguments_of
+from ..._graph.program import Program, arguments_of
 from ..._graph.roles import is_plumbing
+from ..._graph.types import is_inexact
 from ..._support.errors import IrrunError, RunError, summarize
 from . import ops
-from .errors import Error, measure
+from .display import as_html
 from .lowering import HALVES, Lowered, data_operands, exceeds, precision, rounded, widened
 from .masks import Masks
-from .nesting import Watcher
-from .probes import Call, made_by
-from .ranking_result import PrecisionRanking
+from .watcher import Call, Watcher, made_by
+
+
+class Error(NamedTuple):
+    """`size` is relative to the whole tensor, and infinite if any element is newly not finite."""
+
+    size: float = 0.0
+    overflows: int = 0
+    nans: int = 0
+    underflows: int = 0
+
+
+def measure(
+    low: Sequence[np.ndarray],
+    full: Sequence[np.ndarray],
+    dtype: np.dtype,
+    masks: Masks,
+    excused: Sequence[np.ndarray] | None = None,
+) -> Error:
+    """The worst of the float results. An op that has none is judged by the share of its elements that change."""
+    if [each.shape for each in low] != [each.shape for each in full]:
+        return Error(math.inf)
+    pairs = [(ours, theirs) for ours, theirs in zip(low, full, strict=True) if is_inexact(theirs.dtype)]
+    if not pairs:
+        return Error(max((float(np.mean(a != b)) for a, b in zip(low, full, strict=True) if a.size), default=0.0))
+    errors = [_of_floats(*pair, dtype, masks, excused[i] if excused else None) for i, pair in enumerate(pairs)]
+    sizes, *counts = zip(*errors, strict=True)
+    return Error(max(sizes), *map(sum, counts))
+
+
+def _of_floats(low: np.ndarray, full: np.ndarray, dtype: np.dtype, masks: Masks, excused: np.ndarray | None) -> Error:
+    masked = masks.of(full)
+    counted = np.isfinite(full) & ~masked
+    if excused is not None:
+        counted = counted & ~excused
+    nans = int(np.count_nonzero(np.isnan(low) & (counted | masked)))
+    wide = np.complex128 if full.dtype.kind == "c" else np.float64
+    ours, theirs = (each[counted].astype(wide) for each in (low, full))
+    overflows = int(np.count_nonzero(np.isinf(ours)))
+    lost = np.abs(theirs[ours == 0])
+    underflows = int(np.count_nonzero((lost > 0) & (lost < float(ml_dtypes.finfo(dtype).smallest_subnormal))))
+    if nans or overflows:
+        return Error(math.inf, overflows, nans, underflows)
+    distance = float(np.linalg.norm(ours - theirs))
+    return Error(distance and distance / float(np.linalg.norm(theirs) or distance), 0, 0, underflows)
+
+
+_COLUMNS = [
+    "name",
+    "op",
+    "error",
+    "accumulated",
+    "overflows",
+    "nans",
+    "underflows",
+    "note",
+    "shape",
+    "module",
+    "source",
+]
+
+
+class PrecisionRanking:
+    """`table` has a row per op, worst first: `error` is what the op adds alone, and `accumulated` the drift so far.
+
+    `worst` is the node of the first row, or None if no op adds any error. `output_errors` has the drift at each output.
+    `ok` says that nothing overflows, becomes NaN or fails; how much finite error is too much is the user's to judge.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        dtype: str,
+        rows: Sequence[tuple[Node, dict[str, Any]]],
+        output_errors: Sequence[float],
+        notes: Sequence[str],
+    ) -> None:
+        ranked = sorted(rows, key=lambda pair: -pair[1]["error"])  # Among equals, the earlier op comes first.
+        self.program, self.inputs_generated, self.dtype = program, program.inputs_generated, dtype
+        self.table = pd.DataFrame([row for _, row in ranked], columns=_COLUMNS)
+        self.worst = ranked[0][0] if ranked and ranked[0][1]["error"] else None
+        self.output_errors, self.notes = list(output_errors), list(notes)
+        self._broken = sum(row["error"] == math.inf for _, row in rows)
+        self.ok = not self._broken and all(map(math.isfinite, output_errors))
+
+    @property
+    def summary(self) -> str:
+        head = f"In {self.dtype}{', on generated inputs' * self.inputs_generated}"
+        if self.worst is None:
+            finding = f"{head}, no op adds any error."
+        else:
+            error, note = self.table["error"][0], self.table["note"][0]
+            verdict = "breaks" if self._broken else f"adds the most error, {error:.1e} of its result"
+            finding = f"{head}, {self.worst.describe()} {verdict}{f': {note}' * bool(note)}."
+            finding += f" In all, {self._broken} ops break." * (self._broken > 1)
+        sentences = [finding]
+        if math.inf in self.output_errors:
+            sentences.append("The whole run spoils an output with NaN, infinities or another shape.")
+        elif self.output_errors and not self.notes:
+            sentences.append(f"The whole run is off by {max(self.output_errors):.1e} at the outputs.")
+        return " ".join([*sentences, *self.notes])
+
+    def __repr__(self) -> str:
+        return f"<PrecisionRanking of {len(self.table)} ops. {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary, self.table)
+
 
 _INNER_BYTES = 256 << 20  # Of the low run's values inside one call or loop. Later ones get no accumulated error.
 _LARGE = 1 << 20
