@@ -130,10 +130,10 @@ def test_each_run_starts_from_the_original_inputs_buffers_and_weights(backend):
 def test_onnx_weights_travel_once_for_all_candidates():
     from irrun._graph.edit import Cut
     from irrun._runner.payload import Packer
-    from irrun._search.scope import scope_of
+    from irrun._search.scope import Scope
 
     whole = irrun.load(scaled(), (rand(0),))
-    part, packer, weights = scope_of(whole).apply(Cut(frozenset({0})), ()), Packer(), []
+    part, packer, weights = Scope(whole).apply(Cut(frozenset({0})), ()), Packer(), []
     for program in (whole, part):
         request, blobs = packer.pack(program)
         pieces = [blobs[digest] for digest in request["program"]["pieces"]]

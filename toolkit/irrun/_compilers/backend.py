@@ -42,19 +42,6 @@ class Backend:
     def _specialized(self) -> Compiler:
         return specialized(self._compiler, self._format or self._compiler.formats[0])
 
-    # OLD: until their last users have gone.
-    @property
-    def _recipe(self) -> Any:
-        return self._specialized
-
-    @property
-    def _is_exclusive(self) -> bool:
-        return self._specialized.exclusive
-
-    def _with_tolerance(self, tolerance: Tolerance) -> Backend:
-        return with_tolerance(self, tolerance)
-
-    # END OLD
     def __repr__(self) -> str:
         given = {"python": self.python, "requires": list(self.requires) or None, **self.options}
         return f"irrun.backend({self.name!r}{''.join(f', {k}={v!r}' for k, v in given.items() if v is not None)})"
@@ -187,12 +174,3 @@ def _keywords(function: Callable[..., Any], positional: int) -> dict[str, Parame
         return {}
     found = (each for each in signature.parameters.values() if each.name not in given)
     return {each.name: each for each in found if each.kind is not each.VAR_POSITIONAL}
-
-
-# OLD: until their last users have gone.
-def _forward(name: str) -> Callable[..., Any]:
-    return lambda *args: getattr(__import__("irrun._compilers.registry", fromlist=[name]), name)(*args)
-
-
-resolve, backends_for, has_backend = map(_forward, ("resolve", "backends_for", "has_backend"))
-# END OLD

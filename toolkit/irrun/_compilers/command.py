@@ -14,8 +14,6 @@ from .backend import Backend, compiler_of, with_options
 from .compiler import FORMATS, Compiler, Step
 from .steps import dynamic_shapes, listed, strings
 
-SUFFIXES = {"aten": ".pt2", "onnx": ".onnx", "hlo": ".hlo", "tflite": ".tflite"}  # OLD
-
 _PREPARE = """\
 argv = {argv}
 tool = shutil.which(argv[0]) or shutil.which(argv[0], path=os.path.dirname(sys.executable))

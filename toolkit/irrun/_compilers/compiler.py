@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 from .._runner.installing import project
 from .._support.errors import IrrunError
-from .._support.errors import Unprepared as Unprepared  # OLD
 
 FORMATS = ("aten", "stablehlo", "hlo", "torch-mlir", "mlir", "onnx", "tflite")
 STAGES = ("prepare", "convert", "compile", "load", "run")
@@ -162,14 +161,3 @@ def _require_strings(record: Any, name: str) -> None:
     given = getattr(record, name)
     if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
         raise IrrunError(f"{name} is a list of strings, not {given!r}.")
-
-
-# OLD: until their last users have gone.
-def dynamic_shapes(program: Any) -> str:
-    from . import steps
-
-    return steps.dynamic_shapes(program)
-
-
-Steps = list[Step]
-# END OLD

@@ -72,7 +72,7 @@ class Plan:
         """One on this machine. It takes no worker that is warm from before an upgrade, and holds the old compiler."""
         return Session(self.backend(program.format), program, token, tag=self.setup(program.format, token))
 
-    def setup(self, format: str, token: Any = None) -> str:
+    def setup(self, format: str, token: Token | None = None) -> str:
         """The `installation` on this machine. It is looked up once a run, as the user may install another release."""
         known = _setups(self.run)
         if format not in known:
@@ -93,9 +93,6 @@ class Plan:
             raise Unusable(str(error)) from error
         kernels = () if "aten" in compiler.formats else self.kernels.digests  # PyTorch is judged by eager.
         return _digest((self.digest, _SALT, found, *kernels))
-
-    def function(self) -> Any:  # OLD: until its last users have gone.
-        return None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiler holds lambdas, which an executor's own pickle may not take."""

@@ -28,7 +28,7 @@ from .._runner.executors import ExecutorRunner
 from .._runner.payload import compilable, written
 from .._runner.runner import Job, Runner, Setup, Watch
 from .._runner.worker import Reply
-from .._support.cancel import Token, checkpoint
+from .._support.cancel import Token
 from .._support.errors import IrrunError
 from .._support.files import NoRoom
 from .backend import Backend, compiler_of, steps_of, tolerance_of
@@ -61,14 +61,14 @@ class Session:
         self,
         backend: Backend,
         original: Program | None,
-        token: Any = None,
+        token: Token | None = None,
         *,
         runs: bool = True,
         executor: Any = None,
         tag: str = "",
     ) -> None:
         self.backend, self.compiler, self.tolerance = backend, compiler_of(backend), tolerance_of(backend)
-        self.token = token if isinstance(token, Token) else Token(token)
+        self.token = token or Token()
         self.runs = runs
         # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
         inputs = original.entry.inputs if original and self.compiler.sees_inputs else ()
@@ -101,36 +101,6 @@ class Session:
             other.runner.python = self.runner.python
         return other
 
-    # OLD: until their last users have gone.
-    def poll(self) -> None:
-        self.token.check()
-        checkpoint()
-
-    @property
-    def python(self) -> str:
-        return self.runner.python
-
-    @property
-    def environ(self) -> Any:
-        return self.runner.environ
-
-    @property
-    def _runs(self) -> bool:
-        return self.runs
-
-    @property
-    def _packer(self) -> Any:
-        return self.runner.packer
-
-    def run_script(self, script: Any, timeout: Any) -> Any:
-        return self.runner.run_script(script, timeout)
-
-    def installation(self, format: str) -> str:
-        from .plan import installation_of
-
-        return installation_of(self)
-
-    # END OLD
     def compilable(self, program: Program) -> Program:
         """The program as this backend is given it."""
         return compilable(program, self.compiler.numbers)

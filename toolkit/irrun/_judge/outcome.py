@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._engine.evaluator import Check
-from .failure import OWN_CHECK, Failure, Raised
+from .failure import OWN_CHECK, Failure
 from .reference import Wrong
 
 UNKNOWN = "unknown"
@@ -52,41 +52,6 @@ class Outcome:
         if not self.ok:
             raise AssertionError(f"stage {self.stage}: {self.message.strip()}")
 
-    # OLD: until their last users have gone.
-    @property
-    def _failed(self) -> bool:
-        return failure_of(self) is not None
-
-    @property
-    def _wrong(self) -> tuple[Wrong, ...]:
-        return wrong_in(self)
-
-    @property
-    def _cause(self) -> Any:
-        cause = self._failure and self._failure.cause
-        return cause and {"types": cause.types, "message": cause.message}
-
-    @property
-    def _status(self) -> int | None:
-        return self._failure.status if self._failure else None
-
-    @property
-    def _clues(self) -> tuple[str, ...]:
-        return self._failure.clues if self._failure else ()
-
-    def _clears(self, failure: Outcome) -> bool:
-        return clears(self, failure)
-
-    def _led_by(self, first: Wrong) -> Outcome:
-        return showing(self, Failure.of_wrong(first), lambda each: each is first)  # type: ignore[return-value]
-
-    def _noting(self, note: str) -> Outcome:
-        return noted(self, note)
-
-    def _headline(self) -> str:
-        return first_line(self)
-
-    # END OLD
     def __repr__(self) -> str:
         note = " (on generated inputs)" if self.inputs_generated else ""
         return f"<Outcome {self.stage}{note}: {first_line(self)}>"
@@ -175,18 +140,3 @@ def clears(outcome: Outcome, before: Outcome) -> bool:
     if outcome.stage != UNKNOWN or before.stage != "mismatch":
         return failure_of(outcome) is None
     return bool(wrong_in(before)) and all(each.value.name in outcome._right for each in wrong_in(before))
-
-
-# OLD: until their last users have gone.
-def _init(self: Outcome, stage: str, message: str = "", _failure: Any = None, *args: Any, **fields: Any) -> None:
-    given = fields.pop("fingerprint", _failure)
-    evidence = {key: fields.pop(f"_{key}") for key in ("wrong", "cause", "status", "clues") if f"_{key}" in fields}
-    if cause := evidence.get("cause"):
-        evidence["cause"] = Raised(tuple(cause["types"]), cause["message"])
-    if isinstance(given, str) or evidence:
-        given = Failure.read(given or stage, **evidence)
-    _new_init(self, stage, message, given, *args, **fields)
-
-
-_new_init, Outcome.__init__ = Outcome.__init__, _init  # type: ignore[method-assign]
-# END OLD

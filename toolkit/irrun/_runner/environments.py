@@ -85,7 +85,7 @@ def variables(python: str) -> dict[str, str]:
     return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
-def build(base: str, requires: Sequence[str], needs: Sequence[str], *_: object) -> str:
+def build(base: str, requires: Sequence[str], needs: Sequence[str]) -> str:
     """The interpreter of a cached environment that holds `requires`, and those of `needs` that they leave unnamed."""
     requirements = completed(requires, needs)
     identity = json.dumps([os.path.realpath(base), requirements])

@@ -8,7 +8,7 @@ import re
 import selectors
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from .._support.cancel import checkpoint
 from .._support.errors import IrrunError
@@ -19,8 +19,6 @@ TICK = 0.05
 TRIES = 3  # So many kills in a row are the program's own doing, such as by taking all memory.
 _HEAD, _TAIL = 32_000, 96_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-
-Poll = Callable[[], None]  # OLD: until its last users have gone.
 
 
 def plain(text: str) -> str:

@@ -69,20 +69,13 @@ def checkpoint() -> None:
     """Raise `Cancelled` if an active token was. The evaluator calls it between ops, and whatever waits does too."""
     for token in _ACTIVE.get():
         token.check()
-    if (signal := SIGNAL.get()) is not None and signal.is_set():
-        raise Cancelled
 
 
 def in_background() -> bool:
-    return any(token.background for token in _ACTIVE.get()) or SIGNAL.get() is not None
+    return any(token.background for token in _ACTIVE.get())
 
 
 def carried(function: Callable[P, T]) -> Callable[P, T]:
     """`function`, to be called on other threads under the tokens that are active here."""
     context = contextvars.copy_context()
     return lambda *args, **kwargs: context.copy().run(function, *args, **kwargs)
-
-
-# Until their last users have gone.
-SIGNAL: contextvars.ContextVar[Any] = contextvars.ContextVar("abandon", default=None)
-Abandoned = Cancelled

@@ -59,9 +59,6 @@ class FoundPass:
                 parts.append(f"<details><summary>{label}</summary><pre>{html.escape(text)}</pre></details>")
         return "".join(parts)
 
-    def _title(self) -> str:  # OLD: until its last users have gone.
-        return title_of(self)
-
 
 def title_of(found: FoundPass) -> str:
     unnamed = "No failure found" if found.outcome.ok else "No pass named" if failure_of(found.outcome) else "Not judged"

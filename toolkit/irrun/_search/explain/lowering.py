@@ -15,7 +15,6 @@ from ..._support.errors import IrrunError
 from ..._support.markdown import inline
 from ..._support.text import count
 
-_FORMATS = {"onnx": "ONNX", "tflite": "TFLite", "stablehlo": "StableHLO", "torch-mlir": "torch-mlir"}
 _MOST_LISTED = 6
 _EVERYDAY_WORDS = ("select", "convert", "compare", "complex", "reduce", "broadcast", "maximum", "minimum", "multiply")
 
@@ -77,7 +76,7 @@ def describe(program: Program, lowered: Program, node: Node | None) -> str:
     if before == after:
         return ""
     subject = inline(before[0]) if len(before) == 1 else "The program"
-    amount = count(len(after), f"{_FORMATS.get(lowered.format, 'MLIR')} op")
+    amount = count(len(after), f"{format_of(lowered).title} op")
     listing = f": {', '.join(map(inline, after))}" if 0 < len(after) <= _MOST_LISTED else ""
     sentence = f"{subject} was lowered to {amount}{listing}."
     if node is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ..._compilers.backend import with_options
 from ..._compilers.session import Session
@@ -31,8 +30,8 @@ class Finding:
 class Probe:
     """`attempts` counts the backend's calls. `like` is the search's session, whose budget does not apply here."""
 
-    def __init__(self, like: Session, program: Program, outcome: Outcome, token: Any = None) -> None:
-        self._like, self._outcome, self._token = like, outcome, token if isinstance(token, Token) else Token(token)
+    def __init__(self, like: Session, program: Program, outcome: Outcome, token: Token | None = None) -> None:
+        self._like, self._outcome, self._token = like, outcome, token or Token()
         self._session = self._session_for(program, {})
         self._reference = self._session.reference(program)
         self._program = self._reference.program
