@@ -45,9 +45,6 @@ def tidy(notebook: dict[str, Any]) -> str:
                 kept[-1]["text"] += output["text"]
             elif "text" in output or output["data"]:
                 kept.append(output)
-        for output in kept:
-            if "text" in output:  # A progress line is redrawn after a carriage return.
-                output["text"] = re.sub(r"(?m)^.*\r(?!\n)", "", output["text"])
         cell["outputs"] = kept
     return stderr
 

@@ -49,11 +49,11 @@ def holding(*outputs):
     return {"metadata": {}, "cells": [{"cell_type": "code", "outputs": list(outputs)}]}
 
 
-def test_only_the_last_state_of_a_progress_line_is_kept():
-    streams = [("stdout", "first\n1 of 2"), ("stderr", "installing\n"), ("stdout", "\r2 of 2"), ("stdout", "\rdone\n")]
-    notebook = holding(*({"name": name, "text": text} for name, text in streams))
-    assert REFRESH["tidy"](notebook) == "installing\n"
-    assert [output["text"] for output in notebook["cells"][0]["outputs"]] == ["first\ndone\n"]
+def test_stderr_and_a_closed_progress_bar_leave_no_output():
+    first, *rest = ({"name": name, "text": f"{name}\n"} for name in ("stdout", "stderr", "stdout"))
+    notebook = holding(first, {"data": {}}, *rest)
+    assert REFRESH["tidy"](notebook) == "stderr\n"
+    assert [output["text"] for output in notebook["cells"][0]["outputs"]] == ["stdout\nstdout\n"]
 
 
 @pytest.mark.parametrize("detail", ["/home/me/model.py:3", "https://mirror.example/simple", "Successfully installed"])

@@ -34,7 +34,7 @@ def move(debugger, *moves):
 
 
 def click_node(debugger, name):
-    call(debugger, "graph", "select", position=debugger._workspace.positions[name])
+    call(debugger, "graph", "select_op", position=debugger._workspace.positions[name])
 
 
 def eventually(condition):

@@ -16,8 +16,8 @@ import json
 import shutil
 
 from irrun._frontend import Subject
-from irrun_widgets._host import Host
 from irrun_widgets._judge import Judge
+from irrun_widgets._pane import Host
 from irrun_widgets._workspace import Workspace
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

@@ -15,6 +15,12 @@ from widgets.harness import HOSTILE, opened
 from widgets.test_tensor_pane import CALLS, SPLIT, X
 
 
+def on_show(pane):
+    """The rows on show, filtered and sorted as they are."""
+    pane.workspace.wait("judge")
+    return pane._sheet().table.iloc[pane._sheet().order]
+
+
 def rows_of(count, fault):
     """Errors that grow along the program, but for the zeros, the unobserved and the fault."""
     rows = [
@@ -87,7 +93,7 @@ def test_the_table_and_the_selection_follow_each_other():
     assert pane.locate() == {"count": 100, "place": 70}
     assert "&lt;img" in (html := pane.static_html()) and "<img" not in html and "Rows 66 to 95 of 100" in html
     pane.arrange(text="abs", sort="accumulated", descending=True)
-    assert pane.table["name"].tolist()[:2] == ["n98", "n96"] and pane.locate() == {"count": 50, "place": 14}
+    assert on_show(pane)["name"].tolist()[:2] == ["n98", "n96"] and pane.locate() == {"count": 50, "place": 14}
     pane.move(1)
     assert pane.workspace.selected == "n68"
     pane.workspace.select("n3")
@@ -97,7 +103,7 @@ def test_the_table_and_the_selection_follow_each_other():
 
 def test_ir_shows_the_engines_run_and_an_inner_op_has_its_holders_row():
     pane = ComparisonPane(opened(irrun.load(CALLS, (np.float32([1, 2]),))))
-    assert pane.table["values"].tolist() == ["2, 4", "4, 8", "-4, -8", "12, 56"]
+    assert on_show(pane)["values"].tolist() == ["2, 4", "4, 8", "-4, -8", "12, 56"]
     assert pane.overview()["plot"] is None and pane.state["backends"][0] == "xla"
     pane.workspace.select("@pair/%1")
     assert pane.state["row"] == 2

@@ -96,7 +96,7 @@ def test_ops_of_one_name_in_the_text_can_each_be_selected():
     }""")
     debugger = irrun.debug(program)
     for position, node in enumerate(program.entry.walk()):
-        call(debugger, "graph", "select", position=position)
+        call(debugger, "graph", "select_op", position=position)
         assert current(debugger)["title"] == node.op
     assert debugger.selected == "%0"
 

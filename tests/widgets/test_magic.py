@@ -8,7 +8,7 @@ from IPython.utils.capture import capture_output
 
 import irrun
 from irrun_widgets import _magic
-from irrun_widgets._magic_line import _FLAGS, _OPTIONS
+from irrun_widgets._magic import _FLAGS, _OPTIONS
 from widgets.driving import ipython
 
 SETUP = """

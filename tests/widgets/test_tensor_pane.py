@@ -55,6 +55,13 @@ func.func private @pair(%x: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>) {
 """
 
 
+def inspection_of(pane):
+    """What is on show, once the engine and the comparison have delivered it."""
+    pane.workspace.wait("engine")
+    pane.fetch()
+    return pane._shown().inspection
+
+
 def forgets_to_negate(model, _inputs):
     from onnx.reference import ReferenceEvaluator
 
@@ -76,7 +83,7 @@ def pane_on(comparison):
 def look(pane, name, *place):
     pane.workspace.select(name)
     pane.workspace.inspect(Inspected(*place))
-    return pane.inspection
+    return inspection_of(pane)
 
 
 def assert_references_belong(pane):
@@ -94,16 +101,16 @@ def assert_references_belong(pane):
 
 def test_it_opens_on_the_fault_and_follows_results_operands_and_references(comparison):
     pane = pane_on(comparison)
-    assert np.array_equal(pane.inspection.actual, X) and np.array_equal(pane.inspection.expected, -X)
-    assert pane.inspection.worst == (1, 2, 3)
+    assert np.array_equal(inspection_of(pane).actual, X) and np.array_equal(inspection_of(pane).expected, -X)
+    assert inspection_of(pane).worst == (1, 2, 3)
     for place in [("split", "outputs", 1), ("sum", "inputs", 1)]:
         pane.compare_with("isolated")
         assert np.array_equal(look(pane, *place).expected, X[..., 2:])
         pane.compare_with("accumulated")
-        assert np.array_equal(pane.inspection.actual, X[..., 2:])
-        assert np.array_equal(pane.inspection.expected, -X[..., 2:])
+        assert np.array_equal(inspection_of(pane).actual, X[..., 2:])
+        assert np.array_equal(inspection_of(pane).expected, -X[..., 2:])
     pane.compare_with("nothing")
-    assert np.array_equal(pane.inspection.actual, -X[..., 2:]) and pane.inspection.expected is None
+    assert np.array_equal(inspection_of(pane).actual, -X[..., 2:]) and inspection_of(pane).expected is None
     pane.compare_with("isolated")
     assert look(pane, "flip", "inputs", 0).expected is None
     assert np.array_equal(look(pane, None).actual, X[..., :2] + X[..., 2:])
@@ -158,7 +165,11 @@ def test_a_check_is_shown_as_its_two_operands():
       return
     }"""
     pane = TensorPane(opened(irrun.load(text, (np.float32([0, 2]),))))
-    assert pane.inspection.values_at(pane.inspection.worst) == {"actual": "-2.0", "expected": "2.0", "difference": "-4"}
+    assert inspection_of(pane).values_at(inspection_of(pane).worst) == {
+        "actual": "-2.0",
+        "expected": "2.0",
+        "difference": "-4",
+    }
 
 
 def test_an_op_that_fails_has_its_operands_and_the_reason():
@@ -176,7 +187,7 @@ def test_alone_it_takes_torch_tensors_saves_a_picture_and_frees_them():
     view = irrun_widgets.inspect(actual, np.ones((2, 2)))
     html = view._repr_mimebundle_()[0]["text/html"]
     assert html.count("data:image/png") == 3 and "At [1, 0]: actual NaN, expected 1.0" in html
-    held = weakref.ref(view._frame.panes["tensor"].inspection)
+    held = weakref.ref(inspection_of(view._frame.panes["tensor"]))
     view.close()
     gc.collect()
     assert held() is None

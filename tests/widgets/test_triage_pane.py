@@ -52,7 +52,7 @@ def test_a_click_opens_the_section_that_failed_with_the_triages_backend(triage, 
     expect(page.locator(".irrun-triage-case").first).to_contain_text(HOSTILE)
     page.get_by_role("button", name="rounding is not written").click()
     expect(page.locator(".irrun-triage-case")).to_contain_text(["rounds.mlir"])
-    assert pane.group == 1
+    assert pane.state["group"] == 1
 
     page.get_by_role("button", name="no sine").click()
     page.get_by_role("button", name="several.mlir").click()

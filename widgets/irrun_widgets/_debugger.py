@@ -10,9 +10,8 @@ from irrun._frontend import Subject, count, escape
 
 from ._frame import Frame
 from ._judge import Judge
-from ._kernel import in_notebook
 from ._search import BackgroundSearch
-from ._view import View
+from ._view import View, in_notebook
 from ._workspace import Workspace
 
 if TYPE_CHECKING:

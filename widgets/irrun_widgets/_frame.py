@@ -6,7 +6,7 @@ import difflib
 from dataclasses import asdict
 
 from irrun import IrrunError
-from irrun._frontend import Finding, escape, one_line
+from irrun._frontend import Finding, Subject, escape, one_line
 
 from ._judge import Judge
 from ._pane import Pane, call
@@ -52,10 +52,6 @@ class Frame(Pane):
                 frame._search.start()
             frame._judge.start()
         return frame
-
-    @call()
-    def select(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name)
 
     @call()
     def judge(self, on: bool) -> None:
@@ -120,3 +116,24 @@ def _no_pane(kind: object, fitting: list[str]) -> IrrunError:
     close = difflib.get_close_matches(str(kind), fitting, 1)
     advice = f"Did you mean {close[0]!r}?" if close else f"There {'are' if fitting[1:] else 'is'} {', '.join(fitting)}."
     return IrrunError(f"There is no pane {kind!r} for this source. {advice}")
+
+
+class Opener(Pane):
+    """A pane that opens a whole debugger inside itself. `_assets/opened.js` is its other half."""
+
+    embeds = ("workspace",)
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.push(opened=None)
+
+    def open(self, title: str, subject: Subject) -> None:
+        """Open a debugger in place of any other. It has its own workspace, and wants about 640 px of height."""
+        self.back()
+        self.push(opened={"id": self.embed(Frame.opened(Workspace(subject))), "title": title})
+
+    @call(lane="open")
+    def back(self) -> None:
+        if opened := self.state["opened"]:
+            self.push(opened=None)
+            self.discard(opened["id"])

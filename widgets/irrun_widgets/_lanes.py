@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from concurrent.futures import CancelledError, Future
 from typing import Any
@@ -16,11 +17,10 @@ _ALL: weakref.WeakSet[Lanes] = weakref.WeakSet()
 _LAST_SECONDS = 10
 
 
-class Lanes:
+class Lanes(ABC):
     """The jobs of one lane run in order. The threads are daemons, so that none holds up the end of a script."""
 
-    def __init__(self, on_error: Callable[[Exception], None]) -> None:
-        self._on_error = on_error
+    def __init__(self) -> None:
         self._queues: dict[str, list[_Job]] = {}
         self._threads: dict[str, threading.Thread] = {}
         self._tokens: dict[str, Token] = {}  # Of the jobs that are running.
@@ -28,7 +28,12 @@ class Lanes:
         self._closed = False
         _ALL.add(self)
 
-    def submit(self, lane: str, job: Callable[[], Any], key: Hashable = None) -> Future[Any]:
+    @abstractmethod
+    def report(self, error: Exception) -> None:
+        """Tell of a job's exception."""
+
+    def submit(self, lane: str, job: Callable[[], Any], *, key: Hashable = None) -> Future[Any]:
+        """Run `job` after the lane's earlier jobs, in place of any that is waiting with the same `key`."""
         future: Future[Any] = Future()
         with self._changed:
             if self._closed:
@@ -63,7 +68,7 @@ class Lanes:
         for _, _, future in dropped:
             future.cancel()
 
-    def close(self) -> None:
+    def close_lanes(self) -> None:
         with self._changed:
             self._closed, lanes = True, list(self._threads)
         for lane in lanes:
@@ -89,7 +94,7 @@ class Lanes:
             except Cancelled:
                 future.set_exception(CancelledError())
             except BaseException as error:  # Nobody is there to catch it on this thread, and the lane must go on.
-                self._on_error(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+                self.report(error if isinstance(error, Exception) else RuntimeError(repr(error)))
                 future.set_exception(error)
         return True
 
@@ -99,6 +104,6 @@ def _end_all() -> None:
     """End all background work: a thread that is inside torch when Python ends aborts the process."""
     every = list(_ALL)
     for lanes in every:
-        lanes.close()
+        lanes.close_lanes()
     for lanes in every:
         lanes.wait(seconds=_LAST_SECONDS)

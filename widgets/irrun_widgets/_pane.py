@@ -1,4 +1,6 @@
-"""The Python half of a pane. The other half is `_assets/<kind>.js`, whose interface `_assets/host.js` describes.
+"""The Python half of a pane, and the one widget that carries it.
+
+The other half is `_assets/<kind>.js`, whose interface `_assets/host.js` describes.
 
     class CountPane(Pane):                      # In `_panes/count.py`.
         kind, title = "count", "Count"
@@ -17,23 +19,19 @@ Push what is small. Have the browser pull what is large or slow with a call, whi
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, TypeVar
 
+import anywidget
+import traitlets
+
+from . import _bundle
+from ._panes import kinds_within
 from ._workspace import Workspace
-
-if TYPE_CHECKING:
-    from ._host import Host
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _numbers = itertools.count()
-
-
-@dataclass(frozen=True)
-class Calling:
-    lane: str | None
-    latest: bool
 
 
 def call(*, lane: str | None = None, latest: bool = False) -> Callable[[_Method], _Method]:
@@ -45,7 +43,7 @@ def call(*, lane: str | None = None, latest: bool = False) -> Callable[[_Method]
     """
 
     def mark(method: _Method) -> _Method:
-        method._calling = Calling(lane, latest)  # type: ignore[attr-defined]
+        method._calling = lane, latest  # type: ignore[attr-defined]
         return method
 
     return mark
@@ -56,6 +54,7 @@ class Pane:
 
     kind: ClassVar[str]
     title: ClassVar[str]  # On its tab.
+    shows: ClassVar[tuple[str, ...]] = ("program",)  # A program, or kinds of subject such as "Diff".
     embeds: ClassVar[tuple[str, ...]] = ()  # The kinds that it may `embed`.
 
     def __init__(self, workspace: Workspace) -> None:
@@ -68,8 +67,12 @@ class Pane:
 
     @classmethod
     def fits(cls, workspace: Workspace) -> bool:
-        """Whether the pane has anything to show. The panes of a Diff, a Triage and so on look at `workspace.result`."""
-        return workspace.has_program
+        """Whether the pane has anything to show."""
+        return workspace.subject.kind in cls.shows or ("program" in cls.shows and workspace.has_program)
+
+    @call()
+    def select_op(self, position: int) -> None:
+        self.workspace.select(self.workspace.nodes[position].name)
 
     def follow(self, topics: str, listener: Callable[[], None]) -> None:
         """Call `listener` now, and whenever one of the workspace's `topics` changes, with its lock held."""
@@ -120,3 +123,78 @@ class Pane:
         if self.host is not None:
             self.host._detach(self)
         self._listeners, self.state = [], {}
+
+
+class Host(anywidget.AnyWidget):
+    """Each key of each pane is a key of the widget's state, `<pane id>/<key>`, so that only what changes is sent."""
+
+    _root = traitlets.Unicode().tag(sync=True)
+    _marker = traitlets.Unicode().tag(sync=True)  # The class of the static output, which a live view hides.
+
+    def __init__(self, pane: Pane) -> None:
+        self._pane = pane
+        self._attached: dict[str, Pane] = {}
+        kinds = kinds_within(pane.kind)
+        self._esm, self._css = _bundle.script(kinds), _bundle.styles(kinds)
+        super().__init__(_root=pane.id, _marker=f"irrun-static-{uuid.uuid4().hex}")
+        self._attach(pane)
+        self.on_msg(self._on_call)
+
+    def _attach(self, pane: Pane) -> None:
+        with pane.workspace.lock:
+            for child in list(pane.children.values()):  # First, since its state names them.
+                self._attach(child)
+            self._attached[pane.id], pane.host = pane, self
+            self.send_state([f"{pane.id}/{key}" for key in pane.state])
+
+    def _detach(self, pane: Pane) -> None:
+        self._attached.pop(pane.id, None)
+        pane.host = None
+        self.send_state([f"{pane.id}/{key}" for key in pane.state])  # As None, which frees the browser's copy.
+
+    def get_state(self, key: str | Iterable[str] | None = None, drop_defaults: bool = False) -> dict[str, Any]:
+        panes = dict(self._attached)
+        if key is None:
+            keys = [*self.keys, *(f"{pane.id}/{each}" for pane in panes.values() for each in pane.state)]
+        else:
+            keys = [key] if isinstance(key, str) else list(key)
+        state = super().get_state([each for each in keys if "/" not in each], drop_defaults)
+        for pane_id, slash, name in (each.partition("/") for each in keys):
+            if slash:
+                state[f"{pane_id}/{name}"] = panes[pane_id].state.get(name) if pane_id in panes else None
+        return state
+
+    def _on_call(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        def answer(result: Any = None, *, done: bool = False) -> None:
+            buffers: list[bytes | memoryview] = []
+            self.send({"reply": message.get("id"), "done": done, "result": _without_bytes(result, buffers)}, buffers)
+
+        def run() -> None:
+            try:
+                answer(method(**message.get("args", {})), done=True)
+            except Exception as error:  # A traceback from here would go to a log that nobody has open.
+                workspace.report(error)
+                answer()
+
+        pane = self._attached.get(message.get("pane", ""))
+        method: Any = getattr(pane, message.get("method", ""), None)
+        if pane is None or not hasattr(method, "_calling"):
+            return answer()
+        workspace, (lane, latest) = pane.workspace, method._calling
+        if message.get("gesture") and workspace.error:
+            workspace.report(None)
+        if lane is None:
+            return run()
+        future = workspace.submit(lane, run, key=(pane.id, message["method"]) if latest else None)
+        future.add_done_callback(lambda future: answer() if future.cancelled() or future.exception() else None)
+
+
+def _without_bytes(data: Any, buffers: list[bytes | memoryview]) -> Any:
+    if isinstance(data, bytes | memoryview):
+        buffers.append(data)
+        return {"$buffer": len(buffers) - 1}
+    if isinstance(data, dict):
+        return {key: _without_bytes(value, buffers) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_without_bytes(item, buffers) for item in data]
+    return data

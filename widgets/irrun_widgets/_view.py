@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import traitlets
+from IPython import get_ipython
 from IPython.display import display
 
 from irrun import IrrunError
 from irrun._frontend import CulpritCard, Dump, Redactor, draw, save_page
 
 from ._frame import Frame
-from ._host import Host
 from ._judge import Judge
-from ._kernel import in_notebook, is_unattended
+from ._pane import Host
 from ._search import BackgroundSearch
 from ._static import page
 from ._stepping import Stepping
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from irrun import Attempt, Comparison, Culprit, Program, Stepper
 
 
-_PATIENCE = 0.5  # Seconds that a cell waits for verdicts, so that a small program's output is written once.
+_WAIT_SECONDS = 0.5  # A cell waits that long for verdicts, so that a small program's output is written once.
 
 
-class _Left(NamedTuple):
+class _Kept(NamedTuple):
     """What can still be read of a closed view."""
 
     program: Program
@@ -63,7 +63,7 @@ class View(Host):
         self._linked: weakref.WeakSet[View] = weakref.WeakSet()
         self._saved: list[Any] = []  # The handles of its static outputs.
         self._saved_news: object = None
-        self._left: _Left | None = None
+        self._kept: _Kept | None = None
         self._observers, self._announced = f"observers of {frame.id}", self._workspace.selected
         super().__init__(frame)
         if parent is not None:
@@ -73,7 +73,7 @@ class View(Host):
 
     @property
     def program(self) -> Program:
-        return self._left.program if self._left else self._workspace.program
+        return self._kept.program if self._kept else self._workspace.program
 
     @property
     def stepper(self) -> Stepper:
@@ -85,12 +85,12 @@ class View(Host):
     def comparison(self) -> Comparison | None:
         """It waits for one that is under way. None for IR without a backend, or if the program cannot be compared."""
         self._workspace.wait("judge")
-        return self._left.comparison if self._left else self._workspace.evidence.comparison
+        return self._kept.comparison if self._kept else self._workspace.evidence.comparison
 
     @property
     def culprits(self) -> list[Culprit]:
         """Those found so far."""
-        return list((self._left or self._workspace).culprits)
+        return list((self._kept or self._workspace).culprits)
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -144,7 +144,7 @@ class View(Host):
         with workspace.lock:
             if workspace.has_program:
                 comparison = workspace.evidence.without_values().comparison
-                self._left = _Left(workspace.program, comparison, workspace.culprits)
+                self._kept = _Kept(workspace.program, comparison, workspace.culprits)
 
     def _titles(self) -> str:
         return ", ".join(pane.title for pane in self._frame.panes.values())
@@ -189,7 +189,7 @@ class View(Host):
         live, metadata = self._live_bundle()
         display(live, metadata=metadata, raw=True)
         if in_notebook() and self._frame.panes:
-            self._workspace.wait("judge", None if is_unattended() else _PATIENCE)
+            self._workspace.wait("judge", None if is_unattended() else _WAIT_SECONDS)
             with self._workspace.lock:
                 self._saved_news = self._news()
             self._saved.append(display(self._static_bundle(), raw=True, display_id=True))
@@ -209,3 +209,22 @@ class View(Host):
             drawing = draw(self.program, focus=focus, verdicts=workspace.evidence.verdicts, culprit=workspace.blamed)
             bundle["image/svg+xml"] = safe(drawing)
         return bundle
+
+
+def in_notebook() -> bool:
+    return hasattr(get_ipython(), "kernel")
+
+
+def is_unattended() -> bool:
+    """As under nbconvert or papermill, which take no input, and keep no output that comes after the last cell."""
+    return _cell_request().get("content", {}).get("allow_stdin") is False
+
+
+def cell_and_run() -> tuple[str, str]:
+    """The cell's id, if the front end gives one, and an id of this execution of it."""
+    request = _cell_request()
+    return str(request.get("metadata", {}).get("cellId") or ""), request.get("header", {}).get("msg_id", "")
+
+
+def _cell_request() -> dict[str, Any]:
+    return getattr(get_ipython(), "parent_header", None) or {}

@@ -2,7 +2,8 @@
 
 Threads. Cells, clicks and background work each come on their own. `lock` guards the attributes, and is held while
 listeners run, so a listener is quick and never waits: it pushes a little state, or hands the work to `submit`. Slow
-work holds no workspace lock. Whoever has a lock of their own takes it before this one, never inside it.
+work holds no workspace lock, and nor does `wait`. Whoever has a lock of their own takes it before this one, never
+inside it. Any word names a lane: the stepper's is "engine", and the comparison's "judge".
 
 Topics, for `subscribe`:
 
@@ -21,8 +22,7 @@ Topics, for `subscribe`:
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from irrun import IrrunError
@@ -37,10 +37,11 @@ if TYPE_CHECKING:
 _Service = TypeVar("_Service")
 
 
-class Workspace:
+class Workspace(Lanes):
     """The `subject`, and all that is known and chosen of it. Ops go by name, and in the browser by position."""
 
     def __init__(self, subject: Subject) -> None:
+        super().__init__()
         self.subject = subject
         subject.import_libraries()
         self.nodes, self.positions = subject.nodes, subject.positions
@@ -62,7 +63,6 @@ class Workspace:
         self.error = ""
         self._listeners: dict[str, list[Callable[[], None]]] = {}
         self._services: dict[Any, Any] = {}
-        self._lanes = Lanes(self.report)
         if blamed := self.blamed:
             self.selected = blamed[0]
 
@@ -158,21 +158,6 @@ class Workspace:
                 self._services[make] = make(self)
             return self._services[make]
 
-    def submit(self, lane: str, job: Callable[[], Any], *, key: Hashable = None) -> Future[Any]:
-        """Run `job` in the background, after the lane's earlier jobs. It cancels a waiting job of the same `key`.
-
-        Any word names a lane. The stepper's is "engine", and the comparison's "judge". An exception is `report`ed.
-        """
-        return self._lanes.submit(lane, job, key)
-
-    def wait(self, lane: str | None = None, seconds: float | None = None) -> bool:
-        """Wait until a lane, or every lane, has nothing left to do. Never with `lock` held."""
-        return self._lanes.wait(lane, seconds)
-
-    def cancel(self, lane: str) -> None:
-        """Drop a lane's waiting jobs. The running one gets `Cancelled` between two ops, or while it awaits a worker."""
-        self._lanes.cancel(lane)
-
     def close(self) -> None:
         """End the background work, and let go of the program and its tensors."""
         with self.lock:
@@ -180,7 +165,7 @@ class Workspace:
                 return
             self.closed = True
             services, self._services, self._listeners = self._services, {}, {}
-        self._lanes.close()
+        self.close_lanes()
         for service in services.values():
             service.close()
         with self.lock:

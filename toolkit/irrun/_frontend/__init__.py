@@ -22,36 +22,3 @@ from .stepping import Inspected, StepSession, Stop
 from .subject import Subject
 from .tensors import TensorView
 from .triage import Groups
-
-__all__ = [
-    "Cancelled",
-    "CulpritCard",
-    "Dump",
-    "Evidence",
-    "Explorer",
-    "Finding",
-    "Groups",
-    "Inspected",
-    "ParseError",
-    "Pipeline",
-    "Redactor",
-    "Search",
-    "Sheet",
-    "Sides",
-    "Sources",
-    "StepSession",
-    "Stop",
-    "Subject",
-    "TensorView",
-    "Token",
-    "Word",
-    "checkpoint",
-    "count",
-    "draw",
-    "escape",
-    "is_word",
-    "one_line",
-    "read_words",
-    "save_page",
-    "shorten",
-]

@@ -6,7 +6,7 @@ import { patientButton } from "./opened.js";
 
 function opRow(pane, op) {
   const title = op.position === null || pane.alone ? make("b", {}, op.title)
-    : make("button.link", { title: "Go to this op", onclick: () => pane.call("select", { position: op.position }) }, op.title);
+    : make("button.link", { title: "Go to this op", onclick: () => pane.call("select_op", { position: op.position }) }, op.title);
   return make("div.culprit-op", {}, make("div", {}, title, make("span.faint", {}, op.name)),
     (op.location || op.code) && make("div.culprit-source", {}, make("span.faint", {}, op.location), make("code", {}, op.code)));
 }

@@ -39,7 +39,7 @@ function legendItem({ swatch, text, mark }, search) {
 }
 
 export default function mount(pane) {
-  const select = (position) => pane.call("select", { position });
+  const select = (position) => pane.call("select_op", { position });
   const view = viewport({ onclick, home });
   const search = finder(pane, select, () => mark());
   let [boxes, drawn, revealed] = [[], {}, undefined];

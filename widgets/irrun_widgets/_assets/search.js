@@ -15,7 +15,7 @@ export default function mount(pane) {
     ...choices.map((name) => make("option", {}, name)));
   const [tabs, status, idle] = [make("span"), make("div.search-status", { role: "status" }), make("div.empty")];
   const attempts = attemptViews();
-  const graph = picture((at) => Number.isInteger(places[at]) && (graph.mark([at]), pane.call("select", { position: places[at] })), { smallest: 0.4 });
+  const graph = picture((at) => Number.isInteger(places[at]) && (graph.mark([at]), pane.call("select_op", { position: places[at] })), { smallest: 0.4 });
   const [caption, head, rest] = [make("span.label"), make("div.search-head"), make("div.search-rest")];
   const body = make("div.search-body", {}, head, make("div.search-graph", {}, caption, graph.element), rest);
   const between = make("div.spacer");

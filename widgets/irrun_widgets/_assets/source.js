@@ -21,7 +21,7 @@ function column(pane, name) {
   const files = make("select", { hidden: true, "aria-label": "File", onchange: () => ask("look_at", Number(files.value)) });
   const choices = make("select", { hidden: true, "aria-label": "Ops of this line", title: "This line has several ops. A click on it goes to the next." });
   const note = make("div.source-note", { hidden: true });
-  choices.onchange = () => pane.call("choose", { position: Number(choices.value) });
+  choices.onchange = () => pane.call("select_op", { position: Number(choices.value) });
 
   async function ask(method, text) {
     const answer = await pane.call(method, { text });

@@ -22,7 +22,7 @@ function header(pane, toolbar) {
     finding.hidden = !found;
     if (!found) return;
     const { tone, before, subject, after, position } = found;
-    const link = { title: "Go to this op", onclick: () => pane.call("select", { position }) };
+    const link = { title: "Go to this op", onclick: () => pane.call("select_op", { position }) };
     finding.dataset.tone = tone;
     Object.assign(sign, { textContent: SIGNS[tone] ?? "", hidden: !SIGNS[tone] });
     fill(sentence, before, subject && (position === null ? subject : make("button.link", link, subject)), after);

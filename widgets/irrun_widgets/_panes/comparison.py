@@ -5,16 +5,13 @@ from __future__ import annotations
 import bisect
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from irrun._frontend import Sheet, escape
 
 from .._judge import Judge
 from .._pane import Pane, call
 from .._workspace import Workspace
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _STATIC_CELL = "text-align:left;white-space:nowrap"
 _STATIC_ROWS = 30
@@ -33,15 +30,8 @@ class ComparisonPane(Pane):
         self._settings: dict[str, Any] = {"text": "", "verdicts": [], "sort": None, "descending": False}
         self._starts = [workspace.positions[node.name] for node in workspace.program.nodes]
         self.follow("comparison", self._on_comparison)
-        self.follow("selected", lambda: self.push(row=self._selected_row()))
+        self.follow("selected", lambda: self.push(row=workspace.selected and self._row_of(workspace.selected)))
         self.follow("culprits", lambda: self.push(blamed=sorted({self._row_of(name) for name in workspace.blamed})))
-
-    @property
-    def table(self) -> pd.DataFrame | None:
-        """The rows on show, filtered and sorted as they are."""
-        self.workspace.wait("judge")
-        sheet = self._sheet()
-        return None if sheet is None else sheet.table.iloc[sheet.order]
 
     @call(lane="table")
     def overview(self) -> dict[str, Any] | None:
@@ -134,9 +124,6 @@ class ComparisonPane(Pane):
                 sheet.arrange(**self._settings)
                 self._made = source, sheet
             return self._made[1]
-
-    def _selected_row(self) -> int | None:
-        return None if self.workspace.selected is None else self._row_of(self.workspace.selected)
 
     def _row_of(self, name: str) -> int:
         """An op inside a region has the row of the op that holds it."""

@@ -12,7 +12,7 @@ from .._workspace import Workspace
 
 
 class DiffPane(Pane):
-    kind, title = "diff", "Before and after"
+    kind, title, shows = "diff", "Before and after", ("Diff",)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -20,10 +20,6 @@ class DiffPane(Pane):
         self._sides = Sides.of_diff(diff)
         titles = [f"{each.format} {each.title or each.entry.name}" for each in (diff.before, diff.after)]
         self.push(verdict=diff.verdict, summary=diff.summary, titles=titles)
-
-    @classmethod
-    def fits(cls, workspace: Workspace) -> bool:
-        return workspace.subject.kind == "Diff"
 
     @call(lane="graphs")
     def graphs(self) -> dict[str, Any]:

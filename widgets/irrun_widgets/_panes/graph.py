@@ -35,10 +35,6 @@ class GraphPane(Pane):
         self.follow("breakpoints", self._on_breakpoints)
 
     @call()
-    def select(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name)
-
-    @call()
     def toggle_breakpoint(self, position: int) -> None:
         self.workspace.toggle_breakpoint(self.workspace.nodes[position].name)
 

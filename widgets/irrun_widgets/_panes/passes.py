@@ -7,7 +7,7 @@ from typing import Any
 from irrun import IrrunError
 from irrun._frontend import Dump, Pipeline, Subject, count, escape
 
-from .._opener import Opener
+from .._frame import Opener
 from .._pane import call
 from .._static import changes_html, graphs_html
 from .._workspace import Workspace
@@ -18,16 +18,12 @@ _MOST_LISTED = 40
 class PassesPane(Opener):
     """`dumps` has them all, and `index` is the one that is shown."""
 
-    kind, title = "passes", "Passes"
+    kind, title, shows = "passes", "Passes", ("FoundPass", "dumps")
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._pipeline = Pipeline(workspace.subject)
         self.push(**self._pipeline.described(), index=self._pipeline.first, compared=None)
-
-    @classmethod
-    def fits(cls, workspace: Workspace) -> bool:
-        return workspace.subject.kind in ("FoundPass", "dumps")
 
     @property
     def dumps(self) -> list[Dump]:

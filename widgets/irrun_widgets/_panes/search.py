@@ -47,10 +47,6 @@ class SearchPane(Pane):
         for culprit in self.workspace.culprits[index : index + 1]:  # Another view may have started over.
             self._background.explain(culprit)
 
-    @call()
-    def select(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name)
-
     @call(lane="search picture", latest=True)
     def picture(self, index: int | None) -> dict[str, Any]:
         """The drawing of a culprit, or for None of the best so far."""

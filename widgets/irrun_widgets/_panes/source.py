@@ -60,10 +60,6 @@ class SourcePane(Pane):
             node = nodes[(nodes.index(here) + 1) % len(nodes)] if here in nodes else self._sources.nearest(nodes, here)
             self.workspace.select(node.name)
 
-    @call()
-    def choose(self, position: int) -> None:
-        self.workspace.select(self.workspace.nodes[position].name)
-
     @call(lane="source")
     def toggle_breakpoint(self, text: int, row: int) -> None:
         workspace, nodes = self.workspace, self._sources.nodes_at(text, row)

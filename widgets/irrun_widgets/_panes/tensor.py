@@ -17,7 +17,7 @@ from .._workspace import Workspace
 class TensorPane(Pane):
     """Follows the workspace's current op, unless the subject is tensors of the user's own."""
 
-    kind, title = "tensor", "Tensor"
+    kind, title, shows = "tensor", "Tensor", ("program", "Inspection")
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -27,17 +27,6 @@ class TensorPane(Pane):
             workspace.service(Stepping)
         self.follow("selected", lambda: workspace.cancel("reference"))
         self.follow("stop inspected comparison", self._changed)
-
-    @classmethod
-    def fits(cls, workspace: Workspace) -> bool:
-        return workspace.has_program or workspace.subject.kind == "Inspection"
-
-    @property
-    def inspection(self) -> Any:
-        """What is on show, once the engine and the comparison have delivered it."""
-        self.workspace.wait("engine")
-        self.fetch()
-        return self._shown().inspection
 
     @call(lane="tensor")
     def draw(self, height: int, width: int) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 from irrun import IrrunError
 from irrun._frontend import Groups, escape, shorten
 
-from .._opener import Opener
+from .._frame import Opener
 from .._pane import call
 from .._static import image
 from .._workspace import Workspace
@@ -16,23 +16,15 @@ _CHARTED = 20
 
 
 class TriagePane(Opener):
-    """`group` is the row of `Triage.groups` whose cases are listed. The skipped cases come after the last."""
+    """The state's `group` is the row of `Groups` whose cases are listed."""
 
-    kind, title = "triage", "Triage"
+    kind, title, shows = "triage", "Triage", ("Triage",)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         triage = workspace.subject.result
         groups = self._groups = Groups(triage)
         self.push(summary=triage.summary, groups=groups.rows, group=0 if groups.rows else None, totals=groups.totals)
-
-    @classmethod
-    def fits(cls, workspace: Workspace) -> bool:
-        return workspace.subject.kind == "Triage"
-
-    @property
-    def group(self) -> int | None:
-        return self.state["group"]
 
     @call()
     def select(self, group: int) -> None:

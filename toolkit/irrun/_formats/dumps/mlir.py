@@ -58,10 +58,6 @@ class Entry:
         return bool(self.header and self.header.before)
 
     @property
-    def dump(self) -> Header | None:
-        return self.header
-
-    @property
     def failed(self) -> bool:
         return bool(self.header and self.header.failed)
 

@@ -9,10 +9,9 @@ from functools import cached_property
 from ..notes import Partial
 from ..source import Source
 from .decode import STRING, plain, unescaped
-from .draft import Draft, Standing
 from .headers import Header, between_headers
 from .lines import Language
-from .scan import Scanner
+from .scan import Draft, Rank, Scanner
 
 _SYMBOL = rf"{STRING}|[\w$.-]++"
 _DEFINITIONS = {
@@ -64,20 +63,20 @@ class Section:
 def sections(text: str, file: str) -> list[Section]:
     """What diagnostics print or quote counts only where the text has no other IR."""
     found = _ranked(text, file)
-    best = max((standing for standing, _ in found), default=None)
-    return [section for standing, section in found if standing == best]
+    best = max((rank for rank, _ in found), default=None)
+    return [section for rank, section in found if rank == best]
 
 
-def _ranked(text: str, file: str, in_string: bool = False) -> list[tuple[Standing, Section]]:
+def _ranked(text: str, file: str, in_string: bool = False) -> list[tuple[Rank, Section]]:
     text = plain(text)
     everything = Source(text, file)
     found = []
     for dump, start, stop in between_headers(text):
         for each in Scanner(text, start, stop).found:
             if isinstance(each, Draft):
-                is_dumped = dump is not None and each.standing in (Standing.PASTED, Standing.EMPTY)
-                standing = Standing.PASTED if is_dumped else each.standing
-                found.append((standing, _section(each, everything, dump if is_dumped else None)))
+                is_dumped = dump is not None and each.rank in (Rank.PASTED, Rank.EMPTY)
+                rank = Rank.PASTED if is_dumped else each.rank
+                found.append((rank, _section(each, everything, dump if is_dumped else None)))
                 dump = None if is_dumped else dump
             elif not in_string:
                 place = f"{file} (the string on line {everything.line_at(each[0])})"
