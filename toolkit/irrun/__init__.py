@@ -57,7 +57,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.numerics.precision import PrecisionRanking as PrecisionRanking
     from ._verbs.numerics.precision import rank_precision as rank_precision
     from ._verbs.passes import find_pass as find_pass
-    from ._verbs.releases.result import ReleaseFinding as ReleaseFinding
+    from ._verbs.releases.verb import ReleaseFinding as ReleaseFinding
     from ._verbs.releases.verb import find_release as find_release
     from ._verbs.step.breakpoints import Breakpoint as Breakpoint
     from ._verbs.step.breakpoints import Execution as Execution

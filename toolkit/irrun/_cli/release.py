@@ -25,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    from .._verbs.releases.result import is_judged
+    from .._verbs.releases.verb import is_judged
 
     program = irrun.load(**loading(options))
     found = irrun.find_release(

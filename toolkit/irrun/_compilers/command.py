@@ -12,7 +12,7 @@ from .._graph.types import TensorType, dtype_named, leaves
 from .._support.errors import IrrunError
 from .backend import Backend, compiler_of, with_options
 from .compiler import FORMATS, Compiler, Step
-from .steps import dynamic_shapes, listed, strings
+from .steps import dynamic_shapes, list_literal, strings
 
 _PREPARE = """\
 argv = {argv}
@@ -43,7 +43,7 @@ with numpy.load(files["outputs"]) as archive:
 def steps(program: Program, *, argv: Sequence[str] = ()) -> list[Step]:
     argv = _checked(argv)
     is_torch = format_of(program).is_module
-    prepare = [_PREPARE.format(argv=listed(argv), files=_files("model" + format_of(program).suffix))]
+    prepare = [_PREPARE.format(argv=list_literal(argv), files=_files("model" + format_of(program).suffix))]
     if is_torch:
         prepare.append(
             f'torch.export.save(torch.export.export(model, inputs{dynamic_shapes(program)}), files["program"])'

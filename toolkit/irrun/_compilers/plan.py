@@ -1,19 +1,22 @@
-"""A backend in a form that travels to an executor's processes, and digests of what its results depend on."""
+"""A backend and the registered kernels in a form that travels to an executor, and digests of what results depend on."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
+import os
 import pickle
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
 
+from .._engine.added import table
 from .._graph.program import Program
 from .._runner import environments, sending
-from .._runner.sent_kernels import SentKernels
 from .._support.cancel import Token
 from .._support.errors import IrrunError, Unusable, summarize
 from . import registry
@@ -21,7 +24,51 @@ from .backend import Backend, for_format, function_of
 from .compiler import Compiler
 from .session import Session
 
+_INTERPRETER = uuid.uuid4().hex  # With the process id, which tells a fork, this tells a process from every other.
+
 _SALT = "0.1.0"  # Stored files hold digests that were made with it.
+
+
+class SentKernels:
+    """Those in force when it is made. `digests` change when they do; without kernels there are none."""
+
+    def __init__(self) -> None:
+        self._home = _INTERPRETER, os.getpid()
+        self._pickles: dict[str, bytes | str] = {}  # Or why there is none.
+        points = table.TABLE.entry_points()
+        self.digests = [f"{point.dist.name} {point.dist.version}" for point in points if point.dist]
+        for name, kernel in sorted(table.TABLE.everything().items()):
+            try:
+                self._pickles[name] = sending.pickle_of(kernel)
+                self.digests += [name, sending.lasting_digest(kernel), *sending.helper_digests(kernel)]
+            except Exception as error:  # It still serves threads, but nothing shows that it is the same next time.
+                self._pickles[name] = summarize(error)
+                self.digests.append(uuid.uuid4().hex)
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        """For this thread alone: an executor's process serves many callers."""
+        is_home = self._home == (_INTERPRETER, os.getpid())
+        token = table.SENT.set(None if is_home else {name: _rebuilt(each) for name, each in self._pickles.items()})
+        try:
+            yield
+        finally:
+            table.SENT.reset(token)
+
+
+def _rebuilt(pickled: bytes | str) -> table.Function:
+    """One that did not arrive fails only the ops that need it."""
+    try:
+        if isinstance(pickled, bytes):
+            return pickle.loads(pickled)
+        cause = pickled
+    except Exception as error:
+        cause = summarize(error)
+
+    def not_sent(xp: Any, /, *operands: Any, **attributes: Any) -> Any:
+        raise RuntimeError(f"the registered kernel cannot be sent to the executor's process ({cause})")
+
+    return not_sent
 
 
 @dataclass(frozen=True)
@@ -99,7 +146,7 @@ class Plan:
         compiler = self.sent and self.sent._compiler
         author = compiler.steps if compiler and not _is_ours(compiler) else None
         pickled = sending.pickle_of(self.sent, author) if author else cloudpickle.dumps(self.sent)
-        return _rebuilt, (pickled, self.digest, self.kernels, self.run)
+        return _rebuilt_plan, (pickled, self.digest, self.kernels, self.run)
 
 
 def installation_of(session: Session) -> str:
@@ -111,7 +158,7 @@ def _is_ours(compiler: Compiler) -> bool:
     return compiler is registry.FUNCTION or registry.BUILT_IN.get(compiler.name) is compiler
 
 
-def _rebuilt(sent: bytes, *rest: Any) -> Plan:
+def _rebuilt_plan(sent: bytes, *rest: Any) -> Plan:
     return Plan(pickle.loads(sent), *rest)
 
 

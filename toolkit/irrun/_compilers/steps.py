@@ -19,7 +19,7 @@ def strings(option: str, given: Any, example: str) -> list[str]:
     return list(given)
 
 
-def listed(items: Sequence[str]) -> str:
+def list_literal(items: Sequence[str]) -> str:
     """A list as source text, an item to a line where it is long."""
     return repr(items) if len(repr(items)) < 100 else "[\n" + "".join(f"    {item!r},\n" for item in items) + "]"
 

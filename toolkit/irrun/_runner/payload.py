@@ -112,8 +112,3 @@ def written(program: Program, values: Sequence[Value]) -> list[Value]:
         return []
     dependencies = Dependencies(program.entry)
     return [value for value in values if dependencies.base(value.name) in dependencies.writers]
-
-
-def flat_inputs(program: Program) -> list[Any]:
-    """As a compiler takes them: a tuple gives its tensors one by one, and a sequence stays a list."""
-    return list(leaves(arguments_of(program)))

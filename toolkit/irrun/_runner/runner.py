@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
+import re
 import shutil
 import sys
 import threading
@@ -21,7 +23,7 @@ from .._guest.wire import encode_path
 from .._support.cancel import Token
 from .._support.errors import IrrunError
 from .._support.scratch import scratch_folder
-from . import aliases, environments, process, retries, sending
+from . import environments, process, retries, sending
 from .custom_ops import definitions
 from .payload import Packer
 from .worker import POOL, Reply, Worker
@@ -29,6 +31,10 @@ from .worker import POOL, Reply, Worker
 # They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
 _VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH", "ATEN_")  # Environment variables that steer a compiler.
+
+_AWKWARD = re.compile(r"[^\w/.+@,=:-]")
+
+_FOLDERS = ("TMPDIR", "TEMP", "TMP", "TORCHINDUCTOR_CACHE_DIR")
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ class Runner:
 
     @cached_property
     def environ(self) -> dict[str, str]:
-        return aliases.variables({**environments.variables(self.python), **self.setup.variables})
+        return _plain_folders({**environments.variables(self.python), **self.setup.variables})
 
     def run(
         self,
@@ -185,7 +191,7 @@ class Runner:
 
     @cached_property
     def _interpreter(self) -> str:
-        return aliases.interpreter(self.python)
+        return _plain_interpreter(self.python)
 
     def _warm(self) -> Worker | None:
         with self._lock:
@@ -209,3 +215,35 @@ def _working_folder() -> str:
         return os.getcwd()
     except OSError:
         return os.sep
+
+
+def _plain_interpreter(python: str) -> str:
+    """A path without awkward characters: Inductor and IREE do not quote theirs, and LLVM fills in each `%`.
+
+    Python finds its packages, and so a compiler its libraries and tools, by the path that it was started with.
+    """
+    path = Path(python)
+    return str(Path(_alias(str(path.parent.parent)), path.parent.name, path.name))
+
+
+def _plain_folders(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: _alias(value) if name in _FOLDERS else value for name, value in environ.items()}
+
+
+def _alias(folder: str) -> str:
+    """A link to `folder`, always the same one, since inductor's cache holds paths."""
+    if os.name != "posix" or not _AWKWARD.search(folder):
+        return folder
+    target, links = os.path.abspath(folder), Path(f"/tmp/irrun-links-{os.getuid()}")
+    link = links / hashlib.sha256(os.fsencode(target)).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        links.mkdir(mode=0o700, exist_ok=True)
+        if links.lstat().st_uid == os.getuid() and not links.is_symlink():  # Else another user could redirect it.
+            os.makedirs(target, exist_ok=True)
+            for each in links.iterdir():
+                if not each.exists():
+                    each.unlink(missing_ok=True)
+            with contextlib.suppress(FileExistsError):
+                link.symlink_to(target)
+            return str(link)
+    return folder

@@ -7,13 +7,12 @@ from dataclasses import replace
 from ..._engine.dialects import has_kernels
 from ..._formats.dumps.mlir import Entry, entries_of, snapshots_of, unfinished
 from ..._graph.program import Program, format_of
-from ..._judge.outcome import failure_of, first_line
+from ..._judge.outcome import failure_of
 from ..._support.scratch import require_room
 from ..compiler import Step
 from ..passes.found import FoundPass
-from ..passes.history import first_wrong
+from ..passes.history import first_wrong, holding
 from ..passes.live import Live
-from ..passes.verdicts import holding
 from .steps import command
 
 _COMPILE = """\
@@ -76,16 +75,10 @@ def _miscompiled(live: Live) -> FoundPass:
     snapshots = [live.source] * is_imported + snapshots_of([first, *entries[1:]], complete=True, runs=has_kernels)
     narrowed = first_wrong(snapshots, live.judge)
     found = narrowed.found
-    if found and live.is_explained_by(found):
-        return replace(found, outcome=live.outcome)
-    if found:
-        reason = (
-            f"The engine finds a fault in {found.name}, but not the one that IREE shows: {first_line(found.outcome)}"
-        )
-        return FoundPass(None, reason, live.outcome, found.before, found.after, narrowed.open)
-    if failure_of(found.outcome):
-        importer = " That may be the work of IREE's importer." * (is_imported and narrowed.right == 0)
-        return replace(found, reason=found.reason + importer, outcome=live.outcome)
+    if (answer := live.concluded(narrowed)) is not None:
+        if is_imported and narrowed.right == 0 and not found:
+            return replace(answer, reason=f"{answer.reason} That may be the work of IREE's importer.")
+        return answer
     if not narrowed.open or live.judge.blind:
         return live.unnamed(f"{found.reason} Passes after the input conversion, and the runtime, were not examined.")
     before, after = (live.judge.shown(each) for each in snapshots[narrowed.right : narrowed.right + 2])

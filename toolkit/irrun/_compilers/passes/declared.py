@@ -13,7 +13,7 @@ from pathlib import Path
 from ..._formats import parts
 from ..._formats.dumps.model import Snapshot
 from ..._formats.source import Document
-from ..._judge.outcome import Outcome, clears, failure_of
+from ..._judge.outcome import Outcome, clears
 from ..._support.errors import IrrunError
 from ..._support.files import remove
 from ..backend import takes_option
@@ -66,15 +66,9 @@ def _in_dumps(live: Live, snapshots: Sequence[Snapshot]) -> FoundPass:
     if len(snapshots) == 1:
         return live.unnamed("No pass was dumped.")
     narrowed = first_wrong(snapshots, live.judge)
-    found = narrowed.found
-    if found and live.is_explained_by(found):
-        return replace(found, outcome=live.outcome)
-    if found:
-        reason = f"The engine finds a fault in {found.name}, but not the one that {live.session.backend.name} shows."
-        return replace(found, name=None, reason=reason, outcome=live.outcome, suspects=narrowed.open)
-    if failure_of(found.outcome):
-        return replace(found, outcome=live.outcome)
-    return live.unnamed(f"{found.reason} The last dump is that of {snapshots[-1].by}.", narrowed.open)
+    if (found := live.concluded(narrowed)) is not None:
+        return found
+    return live.unnamed(f"{narrowed.found.reason} The last dump is that of {snapshots[-1].by}.", narrowed.open)
 
 
 def _by_disabling(live: Live, passes: Passes) -> FoundPass:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,14 @@ from typing import Any
 from ..._formats.dumps.model import Snapshot
 from ..._formats.source import Document
 from ..._graph.program import Program
-from ..._judge.outcome import Outcome, clears, failure_of, wrong_in
+from ..._judge.outcome import Outcome, clears, failure_of, first_line, wrong_in
 from ..._runner.payload import compilable
 from ..._support.scratch import require_room
 from ..backend import steps_of, with_options
 from ..compiler import Step
 from ..session import Session, until
 from .found import FoundPass
-from .verdicts import Judge
+from .history import Judge, Narrowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,15 @@ class Live:
             return found.outcome.stage == "compile"
         ours, theirs = ({each.position for each in wrong_in(outcome)} for outcome in (found.outcome, self.outcome))
         return bool(ours & theirs)
+
+    def concluded(self, narrowed: Narrowed) -> FoundPass | None:
+        """The answer where the engine saw a fault in the dumps. A pass is named only if that can be the failure."""
+        found = narrowed.found
+        if found and not self.is_explained_by(found):
+            other = f"not the one that {self.session.backend.name} shows: {first_line(found.outcome)}"
+            reason = f"The engine finds a fault in {found.name}, but {other}"
+            return FoundPass(None, reason, self.outcome, found.before, found.after, narrowed.open)
+        return replace(found, outcome=self.outcome) if failure_of(found.outcome) else None
 
     @cached_property
     def judge(self) -> Judge:

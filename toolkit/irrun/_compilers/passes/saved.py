@@ -19,8 +19,7 @@ from ..._judge.tolerance import Tolerance
 from ..._runner import diagnostics
 from ..._support.errors import IrrunError
 from .found import FoundPass
-from .history import Narrowed, first_wrong, names
-from .verdicts import Judge
+from .history import Judge, Narrowed, first_wrong, names
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._compilers.backend import Backend
+from ..._compilers.backend import Backend, switches_of
 from ..._engine.retype import with_static_sizes, with_types
 from ..._graph import storage
 from ..._graph.analysis import dtypes_in
@@ -22,7 +22,6 @@ from ..._judge.outcome import Outcome, wrong_in
 from ..._support.markdown import inline
 from ..scope import Scope
 from .operands import first_use, operand_name
-from .switches import switched
 
 _MOST_OF_A_KIND = 8
 # How much further out of tolerance a wrong number must be for a narrower dtype still to show it.
@@ -68,7 +67,7 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
         yield Neighbour("static shapes", cure, 1, cut(replace(scope.whole, static=True)))
     yield from _layouts(program)
     yield from _dtypes(program, outcome)
-    for change, cure, options in switched(backend, program):
+    for change, cure, options in _switched(backend, program):
         yield Neighbour(change, cure, 1, lambda: program, options)
     yield from _intermediates(program)
     ops = essential_nodes(program)
@@ -210,3 +209,11 @@ def _named(program: Program, value: Value) -> tuple[str, str]:
     if operand in ("", value.name):
         return inline(value.name), f" (an operand of {inline(node.op)})"
     return inline(operand), f" ({inline(value.name)}, an operand of {inline(node.op)})"
+
+
+def _switched(backend: Backend, program: Program) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    """For each switch: the change, the sentence for when it is a cure, and its options."""
+    for switch in switches_of(backend, program):
+        setting = inline(", ".join(f"{name}={value!r}" for name, value in switch.options.items()))
+        verb = "Turning" if switch.name.endswith((" off", " on")) else "Switching to"
+        yield switch.name, f"{verb} {switch.name} cures it: {setting}.", switch.options

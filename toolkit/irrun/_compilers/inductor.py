@@ -1,8 +1,4 @@
-"""Inductor, through the switches of torch's own `CompilerBisector`.
-
-Its loop would run inside one process and take any failure for the one sought. So irrun sets its variables one compile
-at a time, judges each as it does any other, and survives a crash. That also leaves no state of it on the disk.
-"""
+"""PyTorch's own compiler, through `torch.compile`."""
 
 from __future__ import annotations
 
@@ -12,12 +8,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..._graph.program import Program
-from ..._judge.outcome import Outcome, clears
-from ..._support.scratch import require_room
-from ..compiler import Step
-from ..passes.found import FoundPass
-from ..passes.live import Live
+from .._graph.program import Program
+from .._judge.outcome import Outcome, clears
+from .._support.scratch import require_room
+from .compiler import Compiler, Step, Switch
+from .passes.found import FoundPass
+from .passes.live import Live
+from .steps import dynamic_axes, keywords, with_grad
 
 _LIST = """\
 from torch._inductor.compiler_bisector import BACKENDS
@@ -45,7 +42,35 @@ _STAGES = {
 }
 
 
+def steps(
+    program: Program,
+    *,
+    config: dict[str, Any] | None = None,
+    mode: str | None = None,
+    dynamic: bool | None = None,
+    fullgraph: bool | None = None,
+    grad: bool = False,
+) -> list[Step]:
+    lines = [
+        f"torch._dynamo.maybe_mark_dynamic(inputs[{index}], {axes})"
+        for index, axes in enumerate(dynamic_axes(program))
+        if axes
+    ]
+    options = keywords({"options": config or None, "mode": mode, "dynamic": dynamic, "fullgraph": fullgraph})
+    # `torch.compile` only checks its options. The first call both compiles and runs; errors tell the two apart.
+    return [
+        *with_grad(program, grad),
+        Step("prepare", "\n".join([*lines, f"compiled = torch.compile(model{options})"])),
+        Step("run", "outputs = compiled(*inputs)"),
+    ]
+
+
 def search(live: Live) -> FoundPass:
+    """Find the pass through the switches of torch's own `CompilerBisector`.
+
+    Its loop would run inside one process and take any failure for the one sought. So irrun sets its variables one
+    compile at a time, judges each as it does any other, and survives a crash. That also leaves no state of it on disk.
+    """
     ladder, outcome = live.session.evaluate(live.program, [Step("compile", _LIST)])
     if not outcome.ok:
         return live.unnamed("This release of torch has no CompilerBisector.")
@@ -96,11 +121,11 @@ def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tu
     variables = {"TORCH_BISECT_BACKEND": backend, "TORCH_BISECT_SUBSYSTEM": subsystem, "TORCH_BISECT_MAX": str(last)}
     switch = _SWITCH.format(variables=variables, record=str(record))
 
-    def steps(program: Program, **options: Any) -> list[Step]:
-        return [Step("prepare", switch), *live.session.compiler.steps(program, **options)]
+    def switched(program: Program, **options: Any) -> list[Step]:
+        return [Step("prepare", switch), *steps(program, **options)]
 
     # A worker that starts with this variable has the bisector on, and is never shared with an ordinary compile.
-    compiler = replace(live.session.compiler, steps=steps, environ=lambda **_: {"TORCH_BISECT_BACKEND": "inductor"})
+    compiler = replace(live.session.compiler, steps=switched, environ=lambda **_: {"TORCH_BISECT_BACKEND": "inductor"})
     options = {
         name: value for name, value in chosen.options.items() if backend == "inductor" or name not in ("config", "mode")
     }
@@ -110,3 +135,26 @@ def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tu
         outcome = session.check(live.program)
     require_room()
     return outcome, [json.loads(line) for line in record.read_text().splitlines()]
+
+
+INDUCTOR = Compiler(
+    "inductor",
+    steps,
+    self_contained=True,
+    reruns=True,
+    switches=[
+        Switch("pattern-matching optimizations off", config={"pattern_matcher": False}),
+        Switch("fusion optimizations off", config={"max_fusion_size": 1, "realize_opcount_threshold": 0}),
+        Switch("vectorizing optimizations off", config={"cpp.simdlen": 1}),
+    ],
+    passes=search,
+    sees_inputs=True,
+    shares_inputs=True,
+    keeps_strides=lambda config=None, **_: bool((config or {}).get("keep_output_stride", True)),
+    numbers="all",
+    error_stages={"TorchDynamoException": "compile"},
+    not_bugs={
+        r"InvalidCxxCompiler|Compiler: \S+ is not found": "Inductor needs a C++ compiler. Install g++, or set CXX.",
+        r"Python\.h: No such file": "Inductor needs Python's C headers. Install python3-dev.",
+    },
+)

@@ -1,0 +1,271 @@
+"""ONNX Runtime on the CPU, which PyTorch reaches through `torch.onnx.export`."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+
+from .._formats.load import read
+from .._formats.source import listed
+from .._graph.model import Value
+from .._graph.program import Program, arguments_of
+from .._graph.types import dtype_named
+from .._judge.outcome import Outcome, clears
+from .._support.errors import IrrunError
+from .backend import for_format
+from .compiler import Compiler, Step, Switch
+from .passes.found import FoundPass
+from .passes.history import holding, names
+from .passes.live import Live
+from .steps import dynamic_shapes, keywords, list_literal, strings, with_grad
+
+_LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
+
+_RAW = """\
+# The bindings convert no dtype that NumPy lacks, so tensors go as packed bits.
+import ctypes
+import ml_dtypes
+def width(dtype):
+    limits = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
+    return 8 * dtype.itemsize if dtype.isbuiltin == 1 else limits(dtype).bits
+def to_ort(x, onnx_type):
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(x.shape), onnx_type)
+    elements = x.reshape(-1, 1).view(numpy.uint8)
+    bits = numpy.unpackbits(elements, axis=1, count=width(x.dtype), bitorder="little")
+    data = numpy.packbits(bits, bitorder="little").tobytes()
+    ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+def to_numpy(value, name):
+    if not hasattr(ml_dtypes, name):
+        return value.numpy()
+    dtype, count = numpy.dtype(getattr(ml_dtypes, name)), int(numpy.prod(value.shape()))
+    data = numpy.frombuffer(ctypes.string_at(value.data_ptr(), -(-count * width(dtype) // 8)), numpy.uint8)
+    bits = numpy.unpackbits(data, count=count * width(dtype), bitorder="little").reshape(count, width(dtype))
+    return numpy.packbits(bits, axis=1, bitorder="little").view(dtype).reshape(value.shape())
+feeds = dict(zip({names}, map(to_ort, inputs, {onnx_types})))
+outputs = list(map(to_numpy, session.run_with_ort_values(None, feeds), {dtypes}))"""
+
+# The log names every transformer, but not the rewrite rules inside these two. A rule that is missing here is still
+# found, under the name of its transformer.
+_RULES = {
+    "Level1_RuleBasedTransformer": """EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout
+        ExpandElimination CastElimination CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion
+        FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion
+        Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion""",
+    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
+}
+_TRANSFORMER_OF = {rule: transformer for transformer, rules in _RULES.items() for rule in rules.split()}
+_EVENT = re.compile(r"Applying graph transformer (\w+)|GraphTransformer (\w+) modified: (\d)")
+
+_HARMLESS = '<ir_version: 7, opset_import: ["" : 13]> main (float[1] x) => (float[1] y) { y = Neg (x) }'
+
+
+def aten_steps(
+    program: Program,
+    *,
+    graph_optimization_level: str | None = None,
+    disabled_optimizers: Sequence[str] | None = None,
+    opset_version: int | None = None,
+    optimize: bool | None = None,
+    grad: bool = False,
+) -> list[Step]:
+    options, session = _session(graph_optimization_level, disabled_optimizers)
+    start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session})"
+    run = ["outputs = list(onnx_program(*inputs))"]
+    for index, value in enumerate(program.entry.outputs):
+        if getattr(value.type, "dtype", "").startswith("complex"):  # The exporter makes it a pair of reals.
+            run.append(f"outputs[{index}] = torch.view_as_complex(outputs[{index}])")
+    export = keywords({"opset_version": opset_version, "optimize": optimize})
+    return [
+        *with_grad(program, grad),
+        Step("prepare", f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"),
+        Step("convert", f"onnx_program = torch.onnx.export(exported, dynamo=True, verbose=False{export})"),
+        options,
+        Step("load", f"onnx_program.initialize_inference_session(\n    {start}\n)"),
+        Step("run", "\n".join(run)),
+    ]
+
+
+def onnx_steps(
+    program: Program, *, graph_optimization_level: str | None = None, disabled_optimizers: Sequence[str] | None = None
+) -> list[Step]:
+    options, session = _session(graph_optimization_level, disabled_optimizers)
+    load = Step("load", f"session = onnxruntime.InferenceSession(model, options{session})")
+    run = _call(program)
+    return [options, load, *([Step("run", run)] if run else [])]
+
+
+def _session(level: str | None, disabled: Sequence[str] | None) -> tuple[Step, str]:
+    """The step that makes `options`, and the session's other arguments."""
+    lines = ["options = onnxruntime.SessionOptions()"]
+    if level is not None:
+        if level not in _LEVELS:
+            raise IrrunError(f"graph_optimization_level is one of {', '.join(_LEVELS)}, not {level!r}.")
+        lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
+    names = None if disabled is None else strings("disabled_optimizers", disabled, "ConstantFolding")
+    return Step("load", "\n".join(lines)), keywords(
+        {"providers": ["CPUExecutionProvider"], "disabled_optimizers": names}
+    )
+
+
+def _call(program: Program) -> str | None:
+    """None where the bindings cannot do it: those dtypes together with strings or sequences."""
+    from onnx.helper import np_dtype_to_tensor_dtype
+
+    names = list_literal([value.name for value in program.entry.inputs])
+    inputs, outputs = (list(map(_dtype, values)) for values in (program.entry.inputs, program.entry.outputs))
+    if all(name == "object" or dtype_named(name).isbuiltin == 1 for name in (*inputs, *outputs)):
+        return f"feeds = dict(zip({names}, inputs))\noutputs = session.run(None, feeds)"
+    if "object" in (*inputs, *outputs):
+        return None
+    onnx_types = [np_dtype_to_tensor_dtype(dtype_named(name)) for name in inputs]
+    return _RAW.format(names=names, onnx_types=onnx_types, dtypes=outputs)
+
+
+def _dtype(value: Value) -> str:
+    return getattr(value.type, "dtype", None) or "object"
+
+
+def search(live: Live) -> FoundPass:
+    """Find the optimizer by disabling them. A PyTorch source is exported just once, if its ONNX model fails alike."""
+    if live.program.format != "aten":
+        return _among_optimizers(live)
+    if exported := _as_onnx(live):
+        with exported.session:
+            if exported.outcome.stage == live.outcome.stage:
+                return replace(_among_optimizers(exported), outcome=live.outcome)
+    found = _among_optimizers(live)
+    if not found and live.session.backend.options.get("optimize") is not False and live.is_cured(optimize=False):
+        return replace(
+            found, reason=f"{found.reason} The exporter's own optimizer takes part: optimize=False cures it."
+        )
+    return found
+
+
+def _among_optimizers(live: Live) -> FoundPass:
+    known = _optimizers(live)
+
+    def without(disabled: Collection[str]) -> list[str]:
+        return [*live.option("disabled_optimizers"), *disabled]
+
+    def all_but(enabled: Collection[str]) -> list[str]:
+        needed = {*enabled, *map(_TRANSFORMER_OF.get, enabled)}
+        return without([name for name in known if name not in needed])
+
+    @cache
+    def only(enabled: frozenset[str]) -> Outcome:
+        return live.check(disabled_optimizers=all_but(enabled))
+
+    if live.is_same(only(frozenset())):
+        if live.is_cured(graph_optimization_level="ORT_DISABLE_ALL"):
+            return live.unnamed("ORT_DISABLE_ALL cures it, but disabling every optimizer by name does not.")
+        return live.unnamed("It fails with every optimizer disabled too, so the fault is in the model or a kernel.")
+
+    # Optimizers run in rounds and prepare the ground for each other, so first find a few that fail by themselves.
+    needed: frozenset[str] = frozenset()
+    left = known
+    while left and not live.is_same(only(needed)):
+        fails = lambda index: live.is_same(only(needed.union(left[: index + 1])))  # noqa: B023, E731
+        last = bisect.bisect_left(range(len(left) - 1), True, key=fails)
+        needed, left = needed | {left[last]}, left[:last]
+    suspects = [name for name in known if name in needed]
+    if not live.is_same(only(needed)):
+        return live.unnamed("The failure does not come back reliably as optimizers are enabled.")
+
+    after, log = _optimized(live, all_but(needed))
+    name = suspects[0] if len(suspects) == 1 else _last_to_act(suspects, log)
+    cures = name is not None and live.is_cured(disabled_optimizers=without([name]))
+    if name is None or not (cures or clears(only(needed - {name}), live.outcome)):
+        return live.unnamed(f"It takes {listed(suspects)} to fail so, but no one of them was shown to.", suspects)
+    others = listed([each for each in suspects if each != name])
+    reason = f"It fails with only this optimizer enabled{f', and {others} before it' if others else ''}. " + (
+        f"disabled_optimizers=[{name!r}] cures it." if cures else "Without it that is right; but others fail too."
+    )
+    return FoundPass(name, reason, live.outcome, _optimized(live, all_but(needed - {name}))[0], after)
+
+
+def _optimizers(live: Live) -> list[str]:
+    """In their order, from the log of a model that none of them fails on. Unknown names would be ignored silently."""
+    program = read(_HARMLESS)
+    with _on_onnx(live, program).session as session:
+        _, log = _optimized(Live(session, program, live.scratch), [])
+    transformers = names(event[1] or event[2] for event in _EVENT.finditer(log))
+    return [name for each in transformers for name in (each, *_RULES.get(each, "").split())]
+
+
+def _optimized(live: Live, disabled: list[str]) -> tuple[Program | None, str]:
+    """The model as the optimizers leave it, if they finish; and their log."""
+    path = live.scratch / "optimized.onnx"
+    path.unlink(missing_ok=True)
+    *steps, load = live.steps_until("run", disabled_optimizers=disabled)
+    verbose = f"options.log_severity_level = 0\noptions.optimized_model_filepath = {str(path)!r}"
+    _, outcome = live.session.evaluate(live.program, [*steps, Step("load", verbose), load], "None")
+    try:
+        return holding(read(path.read_bytes()), live.program), outcome.log
+    except (OSError, IrrunError):
+        return None, outcome.log
+
+
+def _last_to_act(suspects: Sequence[str], log: str) -> str | None:
+    """The one that was running when the log ended, or else the last that changed the graph."""
+    events = list(_EVENT.finditer(log))
+    acted = [event[2] for event in events if event[3] == "1"] + [event[1] for event in events[-1:] if event[1]]
+    for transformer in reversed(acted):
+        if found := [name for name in suspects if transformer in (name, _TRANSFORMER_OF.get(name))]:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def _as_onnx(live: Live) -> Live | None:
+    model = live.session.lowered(live.program)
+    try:
+        program = read(model, arguments_of(live.program))
+    except IrrunError:
+        return None
+    return _on_onnx(live, program)
+
+
+def _on_onnx(live: Live, program: Program) -> Live:
+    backend = live.session.backend
+    of_export = ("opset_version", "optimize", "grad")
+    options = {name: value for name, value in backend.options.items() if name not in of_export}
+    live.session.release()
+    session = live.session.variant(for_format(replace(backend, options=options, _formats=("onnx",)), "onnx"), program)
+    return Live(session, program, live.scratch)
+
+
+ONNXRUNTIME = Compiler(
+    "onnxruntime",
+    onnx_steps,
+    formats=("aten", "onnx"),
+    packages=("onnxruntime", "ml_dtypes"),
+    imports="import numpy\nimport onnxruntime",
+    self_contained=True,
+    reruns=True,
+    switches=[
+        Switch("graph optimizations off", graph_optimization_level="ORT_DISABLE_ALL"),
+        Switch("the ONNX exporter's optimizations off", optimize=False),
+    ],
+    passes=search,
+    not_bugs={
+        r"Unsupported model IR version|Unknown model file format version|only \*guarantees\* support for models": (
+            "The model is newer than this ONNX Runtime. Use a later release, or an older IR version and opset."
+        ),
+        r"Failed to construct locale": "This machine lacks a locale that the model needs.",
+    },
+    by_format={
+        "aten": {
+            "steps": aten_steps,
+            "packages": ("onnxruntime", "onnx", "onnxscript"),
+            "imports": "import onnxruntime",
+            "probe": "import onnxscript",
+            "lowered": "onnx_program.model_proto.SerializeToString()",
+            "not_bugs": {r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},
+            "numbers": "computed",
+            "rounds_numbers": True,
+        }
+    },
+)
