@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import irrun
-from irrun._views.drawing import process
+from irrun._views.drawing import layout
 from irrun._views.drawing.explorer import Explorer
 
 TYPE = "tensor<8x8xf32>"
@@ -52,7 +52,7 @@ def text(size: int, shape: Callable[[int, random.Random], tuple[str, list[int]]]
 
 def first_picture(program: irrun.Program) -> str:
     """What the graph pane does, with an op in the middle selected, and Graphviz yet to start."""
-    process._answers.clear()
+    layout._answers.clear()
     start = time.perf_counter()
     with closing(Explorer(program, program.nodes[len(program.nodes) // 2].name)) as explorer:
         fell_back = "in a column" in explorer.svg
@@ -62,7 +62,7 @@ def first_picture(program: irrun.Program) -> str:
 def flat_dot(program: irrun.Program, seconds: float) -> str:
     edges = [f'"{value.name}" -> "{node.outputs[0].name}"' for node in program.nodes for value in node.inputs]
     start = time.perf_counter()
-    with closing(process.Graphviz(seconds)) as graphviz, suppress(OSError):
+    with closing(layout.Graphviz(seconds)) as graphviz, suppress(OSError):
         try:
             graphviz.run(f"digraph {{ node [shape=box]; {'; '.join(edges).replace('%', 'v')} }}")
         except TimeoutError:
@@ -78,7 +78,7 @@ def steps(program: irrun.Program) -> str:
     with closing(Explorer(program, names[0])) as explorer:
         for name in [*names, *random.Random(0).choices(names, k=50)]:
             before = explorer.svg
-            process._answers.clear()
+            layout._answers.clear()
             start = time.perf_counter()
             explorer.select(name)
             (times if explorer.svg is before else layouts).append((time.perf_counter() - start) * 1e3)

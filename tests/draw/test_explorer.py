@@ -14,9 +14,9 @@ from draw.reading import groups, lines, texts
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._views.drawing.explorer import Explorer
+from irrun._views.drawing.groups import stretches
+from irrun._views.drawing.layout import Graphviz
 from irrun._views.drawing.marks import SIGNS, Marks
-from irrun._views.drawing.process import Graphviz
-from irrun._views.drawing.repeats import stretches
 from irrun._views.drawing.wording import TIMES
 
 LOOP = """

@@ -16,7 +16,7 @@ from irrun._graph.program import Program
 from irrun._graph.types import OpaqueType, ScalarType, TensorType, TupleType, UnrankedType
 from irrun._views.drawing import draw
 from irrun._views.drawing.index import index_of
-from irrun._views.drawing.process import Graphviz
+from irrun._views.drawing.layout import Graphviz
 
 TYPE = TensorType("float32", (2,))
 X = Value("x", TYPE)

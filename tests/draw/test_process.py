@@ -7,7 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from irrun._views.drawing.process import Graphviz
+from irrun._views.drawing.layout import Graphviz
 
 
 def names(answer):

@@ -16,7 +16,7 @@ import pytest
 import irrun
 from faults.stage import large, until_gone
 from irrun._runner.worker import POOL, Worker
-from irrun._views.drawing.process import Graphviz
+from irrun._views.drawing.layout import Graphviz
 from triage.suites import X, mlir, stages, until, write_mlir
 
 GOOD = mlir("negate", "abs")
@@ -136,7 +136,7 @@ def test_a_killed_notebook_leaves_no_layout_or_worker_even_if_a_fork_of_it_lives
     script = f"""
 import os, sys, threading, time, irrun
 from faults.stage import TEXT, Compiler, until
-from irrun._views.drawing.process import Graphviz
+from irrun._views.drawing.layout import Graphviz
 compiler, graphviz = Compiler(sys.argv[1]), Graphviz(3600)
 compiler.at("hold", 1)
 graphviz.start()

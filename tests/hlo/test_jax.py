@@ -9,7 +9,7 @@ import pytest
 
 import irrun
 from hlo import oracle
-from irrun._formats.bytecode import text_of_bytecode
+from irrun._formats.parts import text_of_bytecode
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax

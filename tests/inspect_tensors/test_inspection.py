@@ -11,9 +11,8 @@ import pytest
 from irrun import IrrunError
 from irrun._views.heatmaps import field as fields
 from irrun._views.heatmaps.elements import exact, tensors_within
-from irrun._views.heatmaps.inspection import Inspection
+from irrun._views.heatmaps.inspection import Inspection, View
 from irrun._views.heatmaps.scale import BEYOND, BINS, INFINITE, NAN, SHADES
-from irrun._views.heatmaps.view import View
 
 FLOATS = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn]
 WHOLE = [np.int64, np.uint64, np.int8, np.uint32, np.bool_, ml_dtypes.int4, ml_dtypes.uint4]

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import irrun
-from irrun._formats.hollow import hollow
-from irrun._formats.hollow.base import Tensor
+from irrun._formats.hollow import Tensor, hollow
 from irrun._graph.types import ordinary
 from irrun._search import stand_ins
 from irrun._search.script import Script

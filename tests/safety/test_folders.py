@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 import irrun
 from irrun._formats.folders import data_files, read_case
-from irrun._formats.notes import is_truncated
+from irrun._formats.source import is_truncated
 from safety.test_external_data import external
 from text.pastes import LANGUAGES, MLIR, ONNX, X, Y, function
 

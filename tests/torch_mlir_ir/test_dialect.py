@@ -254,7 +254,7 @@ def test_a_signless_constant_takes_the_sign_of_its_result(op):
 def test_the_reader_knows_every_op_that_gives_a_view():
     import torch
 
-    from irrun._formats.mlir.torch_effects import VIEWS
+    from irrun._formats.mlir.torch_values import VIEWS
 
     names = {
         schema.name.removeprefix("aten::")

@@ -31,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    from .._formats.notes import has_others
+    from .._formats.source import has_others
 
     spare_sources(options, options.output, options.html)
     source = source_of(options.source)

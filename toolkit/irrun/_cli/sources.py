@@ -49,7 +49,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def _word(text: str) -> str:
-    from .._formats.input_words import Word
+    from .._formats.input_files import Word
 
     return Word(text)
 
@@ -70,7 +70,7 @@ def loading(options: argparse.Namespace) -> dict[str, Any]:
 
 def spare_sources(options: argparse.Namespace, *outputs: Path | None) -> None:
     """Refuse an output that the command also reads. Any other is replaced, as by any tool."""
-    from .._formats.input_words import files_named
+    from .._formats.input_files import files_named
 
     for output, given in product(filter(None, outputs), (options.source, *files_named(options.inputs or ()))):
         with contextlib.suppress(OSError):

@@ -9,7 +9,7 @@ from typing import Any
 from .._graph.model import Node, native
 from .._graph.types import TensorType
 from .hlo.syntax import Instruction
-from .mlir.attributes import integers
+from .mlir.parser import integers
 from .mlir.tree import Op
 
 _SIZES = ("slice_sizes", "dynamic_slice_sizes", "fft_length", "broadcast_sizes")

@@ -1,16 +1,18 @@
-"""What all formats do alike."""
+"""What all formats do alike: taking arguments, drawing, and finding each node in its program's text."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._graph.format import Format
-from .._graph.program import Program
+from .._graph.format import Format, Located
+from .._graph.model import COPY, Function, Node, native
+from .._graph.program import Program, format_of
+from . import entries, parts
 from .coerce import coerced, grouped, may_be_left_out
 from .entries import reread
 from .generate import generate_inputs
-from .hollow.base import Hollow, Opaque
+from .hollow import Hollow, Opaque
 from .inputs import in_order
 
 
@@ -42,3 +44,52 @@ class BaseFormat(Format):
         given = in_order(inputs, args, kwargs, [value.name for value in inputs if may_be_left_out(value.type)])
         pairs = zip(inputs, given, strict=True)
         return [coerced(each, value.type, value.name, self.is_signless) for value, each in pairs]
+
+
+def as_read(program: Program, first_line: int = 1) -> Located:
+    """Locate nodes in the text that was read, by the `start` and `end` of their native records."""
+    text, spans = format_of(program).source_text, {}
+    for node in program.entry.walk():
+        if (op := native(node)) is not None:
+            end = min(op.end, len(text))
+            while end > op.start and text[end - 1].isspace():
+                end -= 1
+            spans[node] = range(op.start, max(end, op.start + 1))
+    return Located(text, spans, first_line)
+
+
+def as_written(program: Program) -> Located:
+    """Locate nodes in an edited program's text. They point into the original, so the new text is read again."""
+    again, *_ = entries.every(parts.of_text(program.to_text() + "\n"))
+    text, spans, _ = as_read(again)
+    return Located(text, {ours: spans[twin] for ours, twin in _pairs(program.entry, again.entry) if twin in spans})
+
+
+def of_lines(lines: Iterable[tuple[str, Node | None]]) -> Located:
+    """Locate nodes in a text that has a line for each."""
+    texts, spans, start = [], {}, 0
+    for line, node in lines:
+        texts.append(line)
+        if node is not None:
+            spans[node] = range(start, start + len(line))
+        start += len(line) + 1
+    return Located("\n".join(texts), spans)
+
+
+def _pairs(ours: Function, theirs: Function, seen: set[Function] | None = None) -> Iterator[tuple[Node, Node]]:
+    """Each node with its twin in the text as read again.
+
+    A writer keeps their order, but adds ops such as constants. Where the counts differ, only the same name will do.
+    """
+    seen = set() if seen is None else seen
+    seen.add(ours)
+    named = {node.name.partition("~")[0]: node for node in theirs.nodes}
+    tail = theirs.nodes[len(theirs.nodes) - len(ours.nodes) :]
+    in_order = [node.op for node in tail] == [node.op for node in ours.nodes]
+    for position, node in enumerate(ours.nodes):
+        twin = tail[position] if in_order else None if COPY in node.name else named.get(node.name.partition("~")[0])
+        if twin is not None and twin.op == node.op:
+            yield node, twin
+            for region, other in zip(node.regions, twin.regions, strict=False):
+                if region not in seen:
+                    yield from _pairs(region, other, seen)

@@ -9,9 +9,8 @@ from numbers import Integral
 
 from .._graph.program import Program, in_place_of
 from .._support.errors import IrrunError
-from .notes import OneOfSeveral
 from .parts import Part, of_bytes
-from .source import listed
+from .source import OneOfSeveral, listed
 
 _LISTED = 20
 

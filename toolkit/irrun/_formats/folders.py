@@ -109,7 +109,7 @@ def _typed(arrays: Sequence[Any] | None, values: Sequence[Value]) -> tuple[Any, 
 
 
 def _onnx_values(folder: Path, prefix: str, values: Sequence[Value]) -> list[Any]:
-    from .onnx.values import read_value
+    from .onnx.tensors import read_value
 
     found: list[Any] = []
     while os.path.exists(inside(folder, name := f"{prefix}_{len(found)}.pb")):

@@ -15,7 +15,7 @@ from .._graph.program import Program, derive, format_of, held_arguments, signatu
 from .._graph.program import arguments_of as arguments_of
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
 from .._support.errors import IrrunError
-from .input_words import Word, is_word, ordered, read_words
+from .input_files import Word, is_word, ordered, read_words
 
 _LINEAR = re.compile(r"(?:([1-9]\d*)\*)?(\w+)( [+-] \d+)?")  # A size that follows from another, such as `2*s0 + 1`.
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._support.errors import IrrunError, summarize
-from .input_words import ordered, ordered_for
+from .input_files import ordered, ordered_for
 
 
 def is_jax_source(source: Any) -> bool:

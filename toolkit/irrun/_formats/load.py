@@ -9,7 +9,7 @@ from typing import Any
 
 from .._graph.model import Node
 from .._graph.program import Program, with_dry_run, with_placement
-from .notes import Partial
+from .source import Partial
 from .sources import read_program, read_programs
 
 

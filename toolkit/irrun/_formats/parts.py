@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
 import re
+import subprocess
+import sys
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +20,7 @@ from .._graph.program import Program
 from .._graph.room import require_room
 from .._graph.types import TensorType
 from .._support.errors import IrrunError
+from .._support.guarded import Guarded
 from .._support.limits import MAX_TEXT_BYTES
 from .source import Document
 from .text.decode import decode
@@ -26,6 +31,10 @@ _BYTECODE = b"ML\xefR"
 _MAX_PROTO_BYTES = 1 << 31
 _PACKED = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", _ZIP: "zip"}
 _ONE_LINE = re.compile(r"%[\w.:-]+ ?= ?\S|\bHloModule\s|(?:\bmodule|\.func|\bENTRY)\b[^{]{0,2000}\{|\) ?=> ?\(")
+
+_BINDINGS = ("jaxlib", "iree")
+_PRINTER = Path(__file__).with_name("print_bytecode.py")
+_PRINT_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -78,8 +87,6 @@ def of_file(path: Path) -> list[Part]:
 def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
     name = str(path or "<bytes>")
     if data.startswith(_BYTECODE):
-        from .bytecode import text_of_bytecode
-
         return of_text(text_of_bytecode(data, name), name)
     if _is_tflite(data):
         return [Part(functools.cache(functools.partial(_reader("tflite").read_binary, data, path)))]
@@ -150,3 +157,21 @@ def _require_size(size: int, name: str) -> None:
 
 def _unreadable(path: Path, error: Exception) -> IrrunError:
     return IrrunError(f"Cannot read {str(path)[:300]}: {getattr(error, 'strerror', None) or error}.")
+
+
+def text_of_bytecode(data: bytes, name: str) -> str:
+    failures, pipe = [], subprocess.PIPE
+    for bindings in filter(find_spec, _BINDINGS):
+        command = [sys.executable, "-P", str(_PRINTER), bindings]
+        with contextlib.closing(Guarded(command, stdin=pipe, stdout=pipe, stderr=pipe)) as child:
+            try:
+                text, complaint = child.process.communicate(data, _PRINT_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise IrrunError(f"{name}: {bindings} did not read this bytecode in {_PRINT_SECONDS} s.") from None
+        if child.process.returncode == 0:
+            return text.decode(errors="replace")
+        said = " ".join(complaint.decode(errors="replace").split())[:300]
+        failures.append(f"{bindings}: {said if child.process.returncode == 1 else 'its parser crashed'}")
+    if not failures:
+        raise IrrunError(f"{name} is MLIR bytecode. Reading it needs jaxlib or iree-base-compiler; install either.")
+    raise IrrunError("\n".join([f"{name} is damaged MLIR bytecode, or is from another release or dialect.", *failures]))

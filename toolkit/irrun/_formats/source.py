@@ -1,4 +1,4 @@
-"""What goes into a reader of text, and what comes out of any reader."""
+"""What all readers share: the text that goes in, the programs and notes that come out, and unique names."""
 
 from __future__ import annotations
 
@@ -72,3 +72,37 @@ def missing_values(entry: Function) -> list[str]:
     nodes = [node for node in entry.walk() if any(map(is_missing, node.attrs.values()))]
     names = [f"{node.name} ({node.outputs[0].type})" if node.outputs else node.name for node in nodes]
     return [f"The values of {listed(names)} are missing from the text; a run makes up stand-ins."] * bool(names)
+
+
+class Partial(str):
+    """The source holds only part of a program. `load` warns of this."""
+
+
+class Truncated(Partial):
+    """The source ends before the program does."""
+
+
+class OneOfSeveral(str):
+    """The source holds other programs than the one that was read."""
+
+
+def has_others(program: Program) -> bool:
+    return any(isinstance(note, OneOfSeveral) for note in program.notes)
+
+
+def is_truncated(program: Program) -> bool:
+    return any(isinstance(note, Truncated) for note in program.notes)
+
+
+class Names:
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def fresh(self, wanted: str) -> str:
+        """A name that is not yet taken: `x`, then `x~2`, `x~3` and so on."""
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}~{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name

@@ -5,7 +5,7 @@ by name, or by position in `Subject.nodes`.
 """
 
 from .._formats.dumps.model import Dump
-from .._formats.input_words import Word, is_word, read_words
+from .._formats.input_files import Word, is_word, read_words
 from .._support.cancel import Cancelled, Token, checkpoint
 from .._support.errors import ParseError
 from .._support.text import count, escape, one_line, shorten

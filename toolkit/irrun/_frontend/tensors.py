@@ -25,9 +25,8 @@ from .._support.errors import IrrunError
 from .._support.text import count, one_line
 from .._views.heatmaps.elements import brief, is_text, tensors_within
 from .._views.heatmaps.field import Field, Index, Window
-from .._views.heatmaps.inspection import Inspection
+from .._views.heatmaps.inspection import Inspection, View
 from .._views.heatmaps.scale import BEYOND, INFINITE, NAN, SHADES
-from .._views.heatmaps.view import View
 from .stepping import Inspected, Side, Stop
 
 if TYPE_CHECKING:

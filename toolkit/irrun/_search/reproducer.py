@@ -10,8 +10,7 @@ from functools import cached_property, partial
 
 from .._compilers.session import Session
 from .._engine.observer import Observer
-from .._formats.hollow import hollow
-from .._formats.hollow.base import Hollow, IrHollow, Opaque
+from .._formats.hollow import Hollow, IrHollow, Opaque, hollow
 from .._graph.program import Program, arguments_of, format_of
 from .._graph.roles import holds_code
 from .._graph.types import is_integer

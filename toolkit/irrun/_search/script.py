@@ -20,8 +20,7 @@ from .._compilers.command import portable
 from .._compilers.steps import dynamic_shapes
 from .._formats.aten.hollow import AtenHollow
 from .._formats.aten.source import comment, identifier, literal
-from .._formats.hollow import CONSTANTS
-from .._formats.hollow.base import IrHollow
+from .._formats.hollow import CONSTANTS, IrHollow
 from .._formats.mlir.elements import bit_width
 from .._formats.npz import write_npz
 from .._graph.program import Program, arguments_of, format_of

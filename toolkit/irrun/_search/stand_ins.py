@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy
 
 from .._formats.aten.source import literal
-from .._formats.hollow.base import Tensor
+from .._formats.hollow import Tensor
 from .._graph.types import is_float, is_inexact, ordinary
 from .literals import period
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._formats import hollow
-from .._formats.hollow.base import Hollow
+from .._formats.hollow import Hollow
 from .._formats.npz import pack
 from .._graph.program import Program
 from .._graph.types import flattened, is_integer, ordinary

@@ -11,12 +11,10 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProt
 from ..._engine.dialects import DialectEngine
 from ..._formats.onnx import native
 from ..._formats.onnx.graphs import Findings, bound
-from ..._formats.onnx.order import free_names
-from ..._formats.onnx.protos import node_proto
 from ..._formats.onnx.reader import transcribe
-from ..._formats.onnx.schemas import NEWEST, schema_of
+from ..._formats.onnx.schemas import NEWEST, node_proto, schema_of
 from ..._formats.onnx.types import type_for
-from ..._formats.onnx.walk import tensors_in
+from ..._formats.onnx.walk import free_names, tensors_in
 from ..._graph import model
 from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost

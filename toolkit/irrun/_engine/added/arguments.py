@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..._dialects.executor import Context
-from ..._formats.mlir.attributes import AttributeParser
+from ..._formats.mlir.parser import AttributeParser
 from ..._formats.source import Source
 from ..._graph.constant import Constant
 from ..._graph.model import Node, Operand, Region, Token

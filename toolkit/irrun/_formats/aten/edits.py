@@ -1,4 +1,4 @@
-"""What an edit of an ATen program has to see to: the sizes in attributes, and torch's rules for regions."""
+"""What an edit of an ATen program has to see to: dtypes, the sizes in attributes, and torch's rules for regions."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from ..._graph import storage
 from ..._graph.analysis import Dependencies
-from ..._graph.bodies import substituted
-from ..._graph.model import Function, Node, Operand, Value, map_attribute
+from ..._graph.bodies import rebuilt, substituted
+from ..._graph.model import Function, Node, Operand, Token, Value, map_attribute
 from ..._graph.ops import info
-from ..._graph.program import Program, derive
+from ..._graph.program import Program, arguments_of, derive
 from ..._graph.sizes import known_shape
-from ..._graph.types import TensorType
+from ..._graph.types import TensorType, dtype_named
+from ..coerce import converted
 
 # The arguments, as ATen's schemas name them, that are sizes of an operand or a result.
 _SIZES = frozenset(
@@ -98,3 +102,40 @@ def _with_operands(node: Node, constants: Collection[Value]) -> Node:
     *first, last = node.attrs["args"]
     args = (*first, (*last, *operands)) if isinstance(last, tuple) else (*first, last, *operands)
     return replace(node, inputs=(*node.inputs, *passed), attrs={**node.attrs, "args": args}, regions=tuple(regions))
+
+
+def with_dtype(program: Program, old: str, new: str) -> Program:
+    """The program with `new` in place of `old` in every type, attribute, constant and argument."""
+    memories: dict[int, np.ndarray] = {}
+
+    def tensor(array: Any) -> Any:
+        """The whole storage is converted, so that only the dtype changes, and not strides or sharing."""
+        if not isinstance(array, np.ndarray) or array.dtype.name != old or not array.size:
+            return converted(array, old, new)
+        key = id(storage.root(array))
+        if key not in memories:
+            memories[key] = converted(storage.storage(array).view(array.dtype), old, new).view(np.uint8)
+        return storage.view(memories[key], dtype_named(new), array.shape, storage.strides(array), storage.offset(array))
+
+    def retyped(values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(
+            Value(each.name, replace(each.type, dtype=new))
+            if isinstance(each.type, TensorType) and each.type.dtype == old
+            else each
+            for each in values
+        )
+
+    def token(leaf: Any) -> Any:
+        return Token("dtype", new) if leaf == Token("dtype", old) else leaf
+
+    def edit_node(node: Node) -> Node:
+        attrs = {name: map_attribute(value, token) for name, value in node.attrs.items()}
+        return replace(node, inputs=retyped(node.inputs), outputs=retyped(node.outputs), attrs=attrs)
+
+    def edit(function: Function) -> Function:
+        nodes = tuple(map(edit_node, function.nodes))
+        return replace(function, inputs=retyped(function.inputs), nodes=nodes, outputs=retyped(function.outputs))
+
+    entry = rebuilt(program.entry, edit)
+    constants = {value.name: tensor(program.constants[value.name]) for value in entry.captures}
+    return derive(program, entry=entry, constants=constants, args=map(tensor, arguments_of(program)))

@@ -21,12 +21,11 @@ from ..._graph.signature import Role, Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..generate import generate_inputs
-from ..input_words import ordered_for
+from ..input_files import ordered_for
 from ..inputs import checked_args
 from .arguments import as_torch, call_of, flatten
-from .examples import traced_arguments
+from .examples import integer_ranges, traced_arguments
 from .format import AtenFormat
-from .indices import integer_ranges
 from .origins import origin_of_error, recording_origins
 from .reader import Reader
 from .tensors import Bridge, to_numpy

@@ -17,14 +17,13 @@ from ..._graph.signature import Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import replacing
-from ..base import BaseFormat
-from ..hollow.base import Hollow
+from ..base import BaseFormat, of_lines
+from ..hollow import Hollow
 from ..inputs import checked_args, in_order
-from ..located import of_lines
 from . import apart, edits
 from .arguments import broken_guard, flatten
 from .describe import describe, parameters_of, to_exported
-from .dtypes import with_dtype
+from .edits import with_dtype
 from .hollow import AtenHollow
 from .schema import operands_in
 from .source import module_source

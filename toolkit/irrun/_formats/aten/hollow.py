@@ -10,7 +10,7 @@ from ..._graph import storage
 from ..._graph.bodies import rebuilt
 from ..._graph.model import Function, Origin
 from ..._graph.program import Program, arguments_of, derive
-from ..hollow.base import Arrays, Hollow, Tensor
+from ..hollow import Arrays, Hollow, Tensor
 
 
 class AtenHollow(Hollow):

@@ -16,7 +16,6 @@ from ..._graph.types import Dim, OpaqueType, ScalarType, TensorType, Type, type_
 from ..._guest.fx import PYTHON_OPS
 from ..._support.errors import IrrunError
 from . import schema
-from .autocast import casts
 from .origins import origin_of
 from .tensors import Bridge, dtype_name
 
@@ -25,6 +24,8 @@ _SCALARS = ((torch.SymBool | bool, "bool"), (torch.SymInt | int, "int"), (torch.
 
 # The enabled autocast block that a node is in: one that stays a block, or one that is read as the casts that it made.
 Autocast = Literal["block", "casts", None]
+
+_ELIGIBLE = ("float16", "bfloat16", "float32")
 
 
 class Reader:
@@ -330,3 +331,34 @@ def _with_region_effects(node: Node) -> Node:
     unstable: Any = next((kind for kind in ("random", "uninitialised") if kind in inner), None)
     role: Any = "wrapper" if node.op == "higher_order.wrap_with_autocast" else "op"
     return replace(node, writes=tuple(sorted(writes)), aliases=tuple(sorted(aliases)), unstable=unstable, role=role)
+
+
+def casts(node: Node, target: Any) -> dict[int, TensorType]:
+    """The type that each operand is cast to, by position, for a node inside an enabled autocast block.
+
+    That is worked out from the dtype that export declares for the result. Programs are moved to the CPU, whose autocast
+    has other rules than CUDA's and ignores a block that names another device.
+    """
+    if not isinstance(target, torch._ops.OpOverload) or node.writes or node.aliases or node.attrs.get("dtype"):
+        return {}
+    results, operands = list(_floats(node.outputs).values()), _floats(node.inputs)
+    if not results or not operands:
+        return {}
+    dtype = results[0].dtype
+    if not _has_kernel(target, "AutocastCUDA"):
+        # An op with no rule may be made of ops that have one. Then its result is not of the type that promotion gives.
+        ranked = {each.dtype for each in operands.values() if each.shape} or {each.dtype for each in operands.values()}
+        promoted = "float32" if len(ranked) > 1 else ranked.pop()
+        if dtype == promoted or not _has_kernel(target, "CompositeImplicitAutograd"):
+            return {}
+    return {index: replace(each, dtype=dtype) for index, each in operands.items() if each.dtype != dtype}
+
+
+def _floats(values: tuple[Value, ...]) -> dict[int, TensorType]:
+    types = enumerate(value.type for value in values)
+    return {index: each for index, each in types if isinstance(each, TensorType) and each.dtype in _ELIGIBLE}
+
+
+def _has_kernel(target: Any, key: str) -> bool:
+    name = target.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)

@@ -10,7 +10,7 @@ from typing import Any
 from ..._graph.program import Program, format_of
 from ..._support.limits import MAX_TEXT_BYTES
 from .. import parts
-from ..notes import is_truncated
+from ..source import is_truncated
 from ..text.decode import decode
 from ..text.headers import between_headers
 from . import mlir, xla

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ..._graph.format import Located
-from ..._graph.model import Function, Node, Value
+from ..._graph.model import Function, Node, Value, native
 from ..._graph.program import Program, arguments_of, derive
 from ..._graph.types import abbreviate
 from .. import amend
-from ..base import BaseFormat
+from ..base import BaseFormat, as_read, as_written
 from ..coerce import converted
 from ..entries import reread
-from ..hollow.base import Hollow
+from ..hollow import Hollow
 from ..inputs import with_args
-from ..located import as_read, as_written
-from . import facts
-from .syntax import Module
+from .syntax import CALLEES, Computation, Module
 from .writer import Transcript, write
+
+_NAMES = ("metadata", "origin", "original_value", *CALLEES)
 
 
 class HloFormat(BaseFormat):
@@ -47,7 +47,7 @@ class HloFormat(BaseFormat):
         return as_read(program) if program.entry is self._verbatim else as_written(program)
 
     def hollow(self, program: Program, *, clean: bool) -> Hollow:
-        from .hollow import HloHollow
+        from .literals import HloHollow
 
         return HloHollow(program, clean)
 
@@ -73,11 +73,11 @@ class HloFormat(BaseFormat):
         return [each.name for each in self._transcript.module.computations if each.name not in called]
 
     def file_facts(self, program: Program) -> dict[str, Any]:
-        return facts.file_facts(program, self._transcript, set(self.uncalled_names(program)))
+        return file_facts(program, self._transcript, set(self.uncalled_names(program)))
 
     def spelled_types(self, value: Value) -> list[str]:
         shape = self._transcript.shapes.get(value.name)
-        return list(facts.spelled_types(shape)) if shape else []
+        return list(spelled_types(shape)) if shape else []
 
     def to_text(self, program: Program) -> str:
         if program.entry is self._verbatim:
@@ -87,3 +87,38 @@ class HloFormat(BaseFormat):
     def for_compiler(self, program: Program) -> bytes:
         """The text with missing constants filled in. XLA would give them other values at every parse."""
         return (write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)).encode()
+
+
+def file_facts(program: Program, transcript: Transcript, uncalled: Collection[str]) -> dict[str, Any]:
+    module = transcript.module
+    facts = {name: "".join(each.text.split()) for name, each in module.attributes.items()}
+    for each in native(program.entry).instructions:
+        if each.number >= 0:
+            facts |= {f"{name} of parameter {each.number}": text for name, text in _attributes(each).items()}
+    idle = sorted(_listing(each, transcript.text) for each in module.computations if each.name in uncalled)
+    return facts | {f"unused function {index}": each for index, each in enumerate(idle)}
+
+
+def spelled_types(shape: Any) -> Iterator[str]:
+    """The text of each array in a shape, without a layout that is the default."""
+    if shape.items:
+        yield from (text for item in shape.items for text in spelled_types(item))
+    elif getattr(shape.type, "layout", None) or ":" in shape.text:
+        yield "".join(shape.text.split())
+    else:
+        yield "".join(shape.text.partition("{")[0].split())
+
+
+def _attributes(written: Any) -> dict[str, str]:
+    return {name: "".join(each.text.split()) for name, each in written.attributes.items() if name not in _NAMES}
+
+
+def _listing(computation: Computation, text: str) -> str:
+    """A computation in one line, with its values numbered."""
+    numbers = {each.name: str(index) for index, each in enumerate(computation.instructions)}
+    return "; ".join(
+        f"{each.shape.text if each.shape else ''} {each.opcode}"
+        f"({', '.join(numbers.get(use.name, '') for use in each.operands) or text[slice(*each.arguments)]})"
+        f"{_attributes(each) or ''}"
+        for each in computation.instructions
+    )

@@ -1,21 +1,25 @@
-"""The values of constants, from text and to it."""
+"""The values of constants: from text, to text, and taken out of a text."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from ..._graph.constant import Constant
+from ..._graph.program import Program, format_of
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_inexact
 from ..._support.errors import IrrunError
+from ..._support.redact import without_metadata
+from ..hollow import Span, Tensor, TextHollow, cleaned, without
 from ..source import Source
-from .scanner import Scanner
+from . import syntax
 from .shapes import ARRAY, TOKEN, extents
+from .syntax import Scanner
 
 _ELIDED = re.compile(r"[\s{]*+\.\.\.[\s}]*+")
 _IGNORED = re.compile(r"/\*[^*]*+\*/|//[^\n]*+|\(0x[0-9a-fA-F]++\)")  # Comments, and the payloads of NaNs.
@@ -23,6 +27,8 @@ _CHUNK = re.compile(rb".{1,1000000}\S*+", re.DOTALL)
 _SEPARATORS = bytes.maketrans(b"{}(),", b"     ")
 _SKELETON = bytes(byte if byte in b"{}" else 32 if byte in b"(), \t\n\r" else ord("x") for byte in range(256))
 _TRUTHS = {b"true": 1, b"false": 0}
+
+_TABLE = re.compile(r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*+(?:\n\s*+\d++ .*+)*+", re.MULTILINE)
 
 
 def read_literal(scanner: Scanner, type: Type, seed: str) -> Any:
@@ -124,3 +130,40 @@ def _words(array: np.ndarray) -> list[str]:
         "-nan" if is_negative_nan else str(each)
         for each, is_negative_nan in zip(wide, np.isnan(wide) & np.signbit(wide), strict=True)
     ]
+
+
+class HloHollow(TextHollow):
+    def __init__(self, program: Program, clean: bool) -> None:
+        text = format_of(program).for_compiler(program).decode()
+        if clean:
+            text = without(r"//[^\n]*+|/\*[\s\S]*?\*/", syntax.STRING, text)
+            text = cleaned(_TABLE.sub("", without_metadata(text)), syntax.STRING)
+        source = Source(text)
+        instructions = (each for computation in syntax.parse(source).computations for each in computation.instructions)
+        spans = [span for each in instructions if each.opcode == "constant" for span in self._literals(source, each)]
+        super().__init__(program, text, sorted(spans, key=lambda span: span[0]))
+
+    def spell(self, tensor: Tensor, array: np.ndarray) -> str:
+        return spell_literal(array)
+
+    def _literals(self, source: Source, instruction: syntax.Instruction) -> Iterator[Span]:
+        reader = syntax.Scanner(source)
+        reader.at = instruction.arguments[0]
+
+        def within(type: Any) -> Iterator[Span]:
+            if hasattr(type, "items"):
+                reader.expect("(")
+                for item in type.items:
+                    yield from within(item)
+                    reader.take(",")
+                reader.expect(")")
+                return
+            reader.skip()
+            start, constant = reader.at, read_literal(reader, type, "")
+            if constant is not None:
+                yield start, reader.at, Tensor(instruction.name, constant.array, spelling="literal")
+
+        try:
+            yield from within(instruction.shape.type if instruction.shape else None)
+        except (IrrunError, syntax.CutShort):
+            self.remains = "the constants that irrun cannot read"

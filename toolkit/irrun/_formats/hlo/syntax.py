@@ -1,15 +1,29 @@
-"""Parse HLO text into records that keep their place in it. Nothing is resolved or checked here."""
+"""Parse HLO text into records that keep their place in it, and decode their attributes. No name is resolved here."""
 
 from __future__ import annotations
 
+import codecs
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from ..._support.limits import MAX_OPS
+from ..._graph.types import OpaqueType, TupleType
+from ..._support.errors import ParseError
+from ..._support.limits import MAX_NESTING, MAX_OPS
 from ..source import Source
-from .scanner import NAME, SPACE, STRING, CutShort, Scanner
-from .shapes import Shape
+from .shapes import ARRAY, Shape, array_shape
+
+SPACE = r"(?:\s++|/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/|//[^\n]*+)*+"
+NAME = r"%?([A-Za-z_0-9][\w.\-]*+)"
+STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
+_SPACE = re.compile(SPACE)
+_STRING = re.compile(STRING)
+_BRACKET = re.compile(r"""[{}()\[\]"]|/[*/]""")
+_FLAT = re.compile(r'\{(?:[^{}()\[\]"\n/]++|"(?:[^"\\\n]++|\\.)*+")*+\}')
+_ATOM = re.compile(r'[^\s,{}()\[\]"/]++')
+_INSTRUCTION_LINE = re.compile(rf"\n[ \t]*+(?:ROOT )?{NAME} = \(*+[a-z]\w*+\[")
+_CLOSERS = {"{": "}", "(": ")", "[": "]"}
 
 # The attributes that name computations, in the order of a node's regions.
 CALLEES = (
@@ -31,6 +45,135 @@ _NUMBER = re.compile(r"\s*+([0-9]{1,18})\s*+\)")
 _INLINE = re.compile(rf"\{{(?={SPACE}(?:ROOT\s++)?{NAME}\s*+=)")
 _GAP = re.compile(r"(?:\.\.\.|…|\[\.\.\.\])[^\n]*+")
 _CLOSER_LINE = re.compile(r"\}(?=[ \t]*+(?:\n|\Z))")
+
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_FLOAT = re.compile(r"-?(?:[0-9]++\.?[0-9]*+(?:[eE][+-]?[0-9]++)?|inf|nan)")
+_LIST = re.compile(r"\{([\w\s,.%\-]*+)\}")
+_COMMENT = re.compile(r"/\*[^*]*+\*/")
+_BOUNDS = re.compile(r"\[([^\[\]]*+)\]")
+
+
+class CutShort(Exception):
+    """The text ends inside what was being read. `error` is for when nothing came before that."""
+
+    def __init__(self, error: ParseError) -> None:
+        self.error = error
+
+
+class Scanner:
+    def __init__(self, source: Source) -> None:
+        self.source, self.text, self.at = source, source.text, 0
+        self.end = len(self.text.rstrip())
+        self._tuples: dict[str, Shape] = {}
+
+    def fail(self, message: str, at: int | None = None) -> NoReturn:
+        """Raise a parse error, or `CutShort` in a last line that does not close the module."""
+        self.skip()
+        at = self.at if at is None else at
+        if at >= self.end:
+            raise CutShort(self.source.error(self.end, f"{message}, but the text ends"))
+        error = self.source.error(at, message)
+        if self.text.find("\n", at, self.end) < 0 and self.text[self.end - 1] != "}":
+            raise CutShort(error)
+        raise error
+
+    def skip(self) -> str:
+        """Pass spaces and comments, and give the character that follows them."""
+        space = _SPACE.match(self.text, self.at)
+        assert space
+        self.at = space.end()
+        return self.text[self.at : self.at + 1]
+
+    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := pattern.match(self.text, self.at):
+            self.at = found.end()
+        return found
+
+    def take(self, mark: str) -> bool:
+        self.skip()
+        if found := self.text.startswith(mark, self.at):
+            self.at += len(mark)
+        return found
+
+    def expect(self, mark: str, wanted: str = "") -> None:
+        if not self.take(mark):
+            self.fail(f"expected {wanted or repr(mark)}")
+
+    def shape(self, depth: int = 0) -> Shape | None:
+        first = self.skip()
+        start = self.at
+        if array := self.match(ARRAY):
+            try:
+                return array_shape(array[0])
+            except ValueError as error:
+                raise self.source.error(start, str(error)) from None
+        if self.text.startswith("b(", start):  # A buffer, which only custom calls can use.
+            self.at += 1
+            self.brackets()
+            return Shape(OpaqueType(self.text[start : self.at]), self.text[start : self.at])
+        if first != "(":
+            return None
+        self.require_depth(depth)
+        self.at += 1
+        items: list[Shape] = []
+        while not self.take(")"):
+            if items:
+                self.expect(",", "',' or ')'")
+            items.append(self.shape(depth + 1) or self.fail("expected a shape"))
+        text = self.text[start : self.at]
+        if text not in self._tuples:  # One object, so that comparing a loop's state with itself costs nothing.
+            self._tuples[text] = Shape(TupleType(tuple(item.type for item in items)), text, items=tuple(items))
+        return self._tuples[text]
+
+    def value(self, holds_modules: bool = False) -> None:
+        """Pass an attribute's value: words, strings and brackets that touch each other."""
+        self.skip()
+        start = self.at
+        while True:
+            first = self.text[self.at : self.at + 1]
+            if first in _CLOSERS:
+                if not self.match(_FLAT):
+                    self.brackets(holds_modules)
+            elif first == '"':
+                self.match(_STRING) or self._unclosed(self.at)
+            elif self.text.startswith(("] {", ") {"), self.at - 1):  # A mesh, then its axes.
+                self.at += 1
+            elif not self.match(_ATOM):
+                break
+        if self.at == start:
+            self.fail("expected a value")
+
+    def brackets(self, holds_modules: bool = False) -> None:
+        """Pass the bracket that is next, and all up to its partner."""
+        start, stack = self.at, []
+        while found := _BRACKET.search(self.text, self.at):
+            mark, self.at = found[0], found.end()
+            if mark in _CLOSERS:
+                stack.append(_CLOSERS[mark])
+                self.require_depth(len(stack) - 2)
+            elif mark == '"':
+                self.at -= 1
+                self.match(_STRING) or self._unclosed(self.at)
+            elif mark[0] == "/":
+                closer = self.text.find("*/" if mark == "/*" else "\n", self.at)
+                self.at = self.end if closer < 0 else closer + 1 + (mark == "/*")
+            elif mark != stack.pop():
+                raise self.source.error(found.start(), f"this {mark!r} does not match the bracket that is open")
+            elif not stack:
+                if not holds_modules and _INSTRUCTION_LINE.search(self.text, start, self.at):
+                    break
+                return
+        self._unclosed(start)
+
+    def require_depth(self, depth: int) -> None:
+        if depth >= MAX_NESTING:
+            raise self.source.error(self.at, f"nested more than {MAX_NESTING} deep, which is irrun's limit")
+
+    def _unclosed(self, start: int) -> NoReturn:
+        error = self.source.error(start, f"this {self.text[start]!r} is never closed")
+        if _INSTRUCTION_LINE.search(self.text, start) or self.text.endswith("\n}", start, self.end):
+            raise error
+        raise CutShort(error)
 
 
 class Use(NamedTuple):
@@ -237,3 +380,76 @@ class _Parser(Scanner):
             self.value(holds_modules)
             attributes[key[1]] = Attribute(self.text[start : self.at], start)
         return attributes
+
+
+def decode(key: str, text: str) -> Any:
+    """An attribute's value, from its text. Raises `ValueError`, with a sentence for the user."""
+    if _STRING.fullmatch(text):
+        return unquote(text)
+    if key in _FORMS and not (key == "padding" and text.isalpha()):
+        read, example = _FORMS[key]
+        try:
+            return read(text)
+        except ValueError:
+            raise ValueError(f"expected a value such as {key}={example}") from None
+    if items := _LIST.fullmatch(_COMMENT.sub("", text)):
+        return tuple(map(_word, items[1].replace(",", " ").split()))
+    return _word(text)
+
+
+def names(text: str) -> list[str]:
+    """The computations or instructions that an attribute lists."""
+    return re.findall(NAME, _COMMENT.sub("", text))
+
+
+def unquote(text: str) -> str:
+    """The content of a string, which has C's escapes, with the bytes of UTF-8 in octal."""
+    if "\\" not in text:
+        return text[1:-1]
+    valid = re.sub(r"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\'"])|\\""", lambda m: m[0] * bool(m[1]), text[1:-1])
+    return codecs.escape_decode(valid.encode(errors="replace"))[0].decode(errors="replace")
+
+
+def _word(text: str) -> Any:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return {"true": True, "false": False}.get(text, text.removeprefix("%"))
+
+
+def _numbers(text: str, separator: str, least: int, defaults: tuple[int, ...]) -> tuple[int, ...]:
+    numbers = tuple(map(int, text.split(separator)))
+    if not least <= len(numbers) <= least + len(defaults):
+        raise ValueError
+    return numbers + defaults[len(numbers) - least :]
+
+
+def _window(text: str) -> dict[str, tuple[Any, ...]]:
+    if not (text.startswith("{") and text.endswith("}")):
+        raise ValueError
+    window: dict[str, tuple[Any, ...]] = {}
+    for key, value in (entry.split("=") for entry in text[1:-1].split()):
+        if key not in ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal"):
+            raise ValueError
+        window[key] = tuple(_numbers(each, "_", 2, ()) if key == "pad" else int(each) for each in value.split("x"))
+    return window
+
+
+def _padding(text: str) -> tuple[tuple[int, ...], ...]:
+    """(low, high, interior) for each dimension."""
+    return tuple(_numbers(each, "_", 2, (0,)) for each in text.split("x"))
+
+
+def _slice(text: str) -> tuple[tuple[int, ...], ...]:
+    """(start, limit, stride) for each dimension."""
+    if _BOUNDS.sub("", text).strip("{}, \n"):
+        raise ValueError
+    return tuple(_numbers(each, ":", 2, (1,)) for each in _BOUNDS.findall(text))
+
+
+_FORMS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "window": (_window, "{size=3x3 stride=2x2 pad=1_1x1_1}"),
+    "padding": (_padding, "0_1x2_2_1"),
+    "slice": (_slice, "{[0:4], [1:5:2]}"),
+}

@@ -13,10 +13,9 @@ from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
 from ..source import Source
-from .attributes import names
 from .literals import spell_literal
 from .shapes import Shape, extents, spell
-from .syntax import Computation, Instruction, Module
+from .syntax import Computation, Instruction, Module, names
 
 # Those that say nothing of the entry's parameters, results or instructions, and so hold for any part of it.
 _KEPT_IN_HEADER = ("is_scheduled", "num_partitions", "replica_count", "frontend_attributes")

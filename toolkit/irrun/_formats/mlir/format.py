@@ -17,13 +17,12 @@ from ..._graph.program import Program, arguments_of, derive
 from ..._graph.types import ScalarType, TensorType, dtype_named
 from ..._support.errors import IrrunError
 from .. import amend
-from ..base import BaseFormat
+from ..base import BaseFormat, as_read, as_written
 from ..coerce import converted
 from ..entries import reread
 from ..generate import FREE_SIZE, generate_inputs
-from ..hollow.base import Hollow
+from ..hollow import Hollow
 from ..inputs import with_args
-from ..located import as_read, as_written
 from ..onnx import operands
 from . import elements
 from .module import Module

@@ -12,7 +12,7 @@ import numpy as np
 from ..._graph.program import Program, format_of
 from ..._graph.types import TensorType, dtype_named
 from ..._support.redact import without_locations
-from ..hollow.base import Span, Tensor, TextHollow, cleaned, without
+from ..hollow import Span, Tensor, TextHollow, cleaned, without
 from . import elements
 from .scanner import STRING
 from .types import read_type

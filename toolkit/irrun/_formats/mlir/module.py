@@ -1,17 +1,25 @@
-"""A parsed section of MLIR, and the functions in it."""
+"""A parsed section of MLIR: the functions in it, and what its locations say."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
+from ..._support.limits import MAX_NESTING
+from ..scopes import is_torchs, module_in
 from ..source import Source
-from . import builtin_syntax, stablehlo_syntax, torch_syntax
-from .locations import Locations
-from .loose_syntax import unknown
+from . import common_syntax, stablehlo_syntax, torch_syntax
+from .common_syntax import unknown
 from .parser import Parser, Syntax
+from .scanner import STRING, unquote
 from .tree import Block, Op
+
+ALIAS = re.compile(rf"{STRING}|([#!][\w$-]++)(?![.<])")
+_PART = re.compile(rf"({STRING})(?:\s*+:\s*+(\d{{1,9}}))?|(#[\w$-]++)")
+_TRANSFORM = re.compile(r"p?jit\(.*\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +96,7 @@ class Module:
 
     def _collect(self, ops: Iterable[Op], parent: Op | None) -> None:
         for op in ops:
-            if not builtin_syntax.is_function(op.name):
+            if not common_syntax.is_function(op.name):
                 self._collect(op.children(), op)
                 continue
             name = str(op.get("sym_name") or next(iter(op.symbols), "function"))
@@ -116,8 +124,53 @@ class Module:
 
 @lru_cache(maxsize=4096)
 def _syntax_of(name: str) -> Syntax:
-    if builtin_syntax.is_function(name):
-        return builtin_syntax.function
-    return (
-        builtin_syntax.SYNTAX.get(name) or stablehlo_syntax.syntax_of(name) or torch_syntax.syntax_of(name) or unknown
-    )
+    if common_syntax.is_function(name):
+        return common_syntax.function
+    return common_syntax.SYNTAX.get(name) or stablehlo_syntax.syntax_of(name) or torch_syntax.syntax_of(name) or unknown
+
+
+class Place(NamedTuple):
+    """What a location says. `name` is a path such as JAX's `jit(f)/encoder/dot_general`."""
+
+    name: str = ""
+    file: str = ""
+    line: int | None = None
+
+    @property
+    def module(self) -> str:
+        if self.name.startswith("/"):  # The name of an imported ONNX node.
+            return module_in(self.name)
+        parts = self.name.partition("[")[0].split("/")[:-1]
+        return ".".join(part.replace(".", "_") for part in parts if part and not _TRANSFORM.fullmatch(part))
+
+
+class Locations:
+    """Resolves `loc(...)` to a `Place`.
+
+    A location may nest names, call sites and fusions. Its first name and its first file are the innermost. A line of
+    PyTorch's own gives way to the user's line that called it.
+    """
+
+    def __init__(self, text: str, definitions: Mapping[str, slice]) -> None:
+        self._text, self._definitions = text, definitions
+        self._known: dict[str, Place] = {}
+
+    def resolve(self, location: str, depth: int = 0) -> Place:
+        name, file, line = "", "", None
+        for found in _PART.finditer(location):
+            if found[3]:
+                part = self._alias(found[3], depth)
+            else:
+                part = Place("", unquote(found[1]), int(found[2])) if found[2] else Place(unquote(found[1]))
+            name = name or part.name
+            if part.file and not is_torchs(part.file):
+                return Place(name, part.file, part.line)
+            if part.file and not file:
+                file, line = part.file, part.line
+        return Place(name, file, line)
+
+    def _alias(self, alias: str, depth: int) -> Place:
+        if alias not in self._known and alias in self._definitions and depth < MAX_NESTING:
+            self._known[alias] = Place()  # In case it refers to itself.
+            self._known[alias] = self.resolve(self._text[self._definitions[alias]].partition("=")[2], depth + 1)
+        return self._known.get(alias, Place())

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 from ..._graph.model import Function, native
 from ..._graph.program import Program
-from ..notes import Partial, Truncated
-from ..source import Document, Source, listed, missing_values
+from ..source import Document, Partial, Source, Truncated, listed, missing_values
 from .builder import Builder
 from .format import MlirFormat
 from .module import Module

@@ -8,10 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..._graph.types import TensorType, TupleType
-from .attributes import integer, integers
-from .builtin_syntax import constant, returns
-from .loose_syntax import unknown
-from .parser import Parser, Syntax, one_each
+from .common_syntax import constant, returns, unknown
+from .parser import Parser, Syntax, integer, integers, one_each
 from .scanner import QUOTED, WORD, quote, unquote
 from .tree import Argument, Attribute, Block, Op, Spelled, Use
 from .types import spell

@@ -6,10 +6,8 @@ import re
 
 from ..._graph.types import dtype_named
 from . import elements
-from .attributes import integer
-from .builtin_syntax import returns
-from .loose_syntax import plain
-from .parser import Parser, Syntax
+from .common_syntax import plain, returns
+from .parser import Parser, Syntax, integer
 from .scanner import QUOTED, unquote
 from .tree import Attribute, Op, Spelled, Use
 

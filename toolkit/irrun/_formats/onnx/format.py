@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnx import ModelProto, TypeProto
+from onnx import FunctionProto, ModelProto, TypeProto, helper
 
 from ..._graph.constant import Constants
 from ..._graph.model import Function, Node, native
@@ -15,10 +15,10 @@ from ..._graph.program import Program, arguments_of, derive, in_place_of
 from ..._graph.types import Type
 from ..base import BaseFormat
 from ..coerce import converted
-from ..hollow.base import Hollow
+from ..hollow import Hollow
 from ..inputs import with_args
-from . import facts, operands
-from .origins import fx_node_of, scoped_op_of
+from . import operands
+from .graphs import fx_node_of, scoped_op_of
 from .tensors import Tensors
 
 
@@ -80,7 +80,7 @@ class OnnxFormat(BaseFormat):
         return derive(program, format=replace(self, verbatim=None)) if holds_more else None
 
     def file_facts(self, program: Program) -> dict[str, Any]:
-        return facts.file_facts(program, self.model)
+        return file_facts(program, self.model)
 
     def exported_from(self, node: Node) -> tuple[str, str | None] | None:
         if (proto := native(node)) is None:
@@ -111,3 +111,23 @@ class OnnxFormat(BaseFormat):
         from .inputs import generate
 
         return generate(program)
+
+
+def file_facts(program: Program, model: ModelProto) -> dict[str, Any]:
+    nodes = list(program.entry.walk())
+    opsets = {f"the opset of {node.op.rpartition('.')[0]}": node.opset for node in nodes if node.opset}
+    called = {region.name for node in nodes for region in node.regions} | {program.entry.name}
+    idle = sorted(_listing(each) for each in model.functions if each.name not in called)
+    return opsets | {f"unused function {index}": each for index, each in enumerate(idle)}
+
+
+def _listing(function: FunctionProto) -> str:
+    """A function in one line, with its values numbered."""
+    names = [*function.input, *(name for node in function.node for name in node.output)]
+    numbers = {name: index for index, name in enumerate(names)}
+    lines = [
+        f"{node.op_type}{[numbers.get(name) for name in node.input]}"
+        f"{ {each.name: each.ref_attr_name or helper.get_attribute_value(each) for each in node.attribute} or '' }"
+        for node in function.node
+    ]
+    return "; ".join([*lines, f"return {[numbers.get(name) for name in function.output]}"])

@@ -11,7 +11,7 @@ from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
 
 from ..._graph.program import Program
 from ..._support.redact import without_directories
-from ..hollow.base import Arrays, IrHollow, Tensor
+from ..hollow import Arrays, IrHollow, Tensor
 from .writer import to_proto
 
 FLOAT_TAG = AttributeProto.FLOATS_FIELD_NUMBER << 3 | 5  # Protobuf writes it before each float of an attribute.

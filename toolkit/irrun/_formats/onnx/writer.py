@@ -6,7 +6,9 @@ import contextlib
 import copy
 import math
 import os
+import re
 import sys
+import uuid
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from onnx import (
+    AttributeProto,
     FunctionProto,
     GraphProto,
     ModelProto,
@@ -36,17 +39,19 @@ from ..._support import overwriting as _overwriting
 from ..._support.errors import IrrunError, RunError
 from ..._support.files import remove, replacing
 from ..coerce import converted
-from . import printer
 from .format import OnnxFormat
-from .order import free_names
+from .native import Failure, call
+from .tensors import Tensors
 from .types import code_of, dtype_of, type_for, write_type
-from .walk import graphs_in, nested_nodes, nodes_in, subgraphs, tensors_in
+from .walk import free_names, graphs_in, nested_nodes, nodes_in, subgraphs, tensors_in
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 
 _SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
 
 _LARGE = 1 << 16  # Bytes.
+
+_UNPRINTED = ("int2", "int4", "uint2", "uint4", "float4", "float6", "complex")
 
 
 def to_proto(program: Program) -> ModelProto:
@@ -79,7 +84,7 @@ def to_text(program: Program) -> str:
     model = _model_of(program)
     for tensor in tensors_in(model):
         _inline(tensor, _onnx_format(program))
-    return printer.to_text(model)
+    return _printed(model)
 
 
 def save(program: Program, path: Path) -> None:
@@ -420,3 +425,49 @@ def _field(number: int, content: list[Any]) -> list[Any]:
 
 def _size(content: list[Any]) -> int:
     return sum(piece.nbytes if isinstance(piece, np.ndarray) else len(piece) for piece in content)
+
+
+def _printed(model: ModelProto) -> str:
+    """The model in ONNX's textual syntax. This changes `model`."""
+    _densify(model)
+    for graph in graphs_in(model):
+        graph.name = graph.name or "main"
+    for node in nodes_in(model):
+        for attribute in node.attribute:
+            for tensor in (attribute.t,) if attribute.HasField("t") else attribute.tensors:
+                if tensor.data_location != TensorProto.EXTERNAL:
+                    tensor.ClearField("name")  # The parser takes no quoted name here.
+    mark = f"{uuid.uuid4().hex}/"
+    for tensor in tensors_in(model):
+        if dtype_of(tensor.data_type).name.startswith(_UNPRINTED):
+            _disguise(tensor, mark)
+    if model.ByteSize() >= 1 << 31:
+        raise IrrunError("The model is too large for text. Save it as .onnx.")
+    try:
+        text = call("print", model.SerializeToString())
+    except Failure as error:
+        raise IrrunError(f"Cannot print the model: {error}") from error
+    disguised = re.compile(rf'\b(?:int32|float|double)(\[[\d,]*\])? "{mark}(\w+)/(")?')
+    return disguised.sub(lambda match: f"{match[2]}{match[1] or ''} " + ("" if match[3] else '"'), text)
+
+
+def _disguise(tensor: TensorProto, mark: str) -> None:
+    """The printer gives `...` for types that the parser reads. It is shown their storage, with the type in the name."""
+    name = f"{mark}{TensorProto.DataType.Name(tensor.data_type).lower()}/{tensor.name}"
+    if tensor.HasField("raw_data"):
+        array = Tensors(None).dense(tensor).array
+        tensor.CopyFrom(helper.make_tensor(name, tensor.data_type, array.shape, np.ravel(array)))
+    tensor.name, tensor.data_type = name, helper.tensor_dtype_to_storage_tensor_dtype(tensor.data_type)
+
+
+def _densify(model: ModelProto) -> None:
+    """The syntax has no sparse tensors."""
+    for graph in graphs_in(model):
+        for sparse in graph.sparse_initializer:
+            graph.initializer.append(numpy_helper.from_array(Tensors(None).sparse(sparse).array, sparse.values.name))
+        del graph.sparse_initializer[:]
+    for node in nodes_in(model):
+        for attribute in node.attribute:
+            if node.op_type == "Constant" and attribute.type == AttributeProto.SPARSE_TENSOR:
+                dense = numpy_helper.from_array(Tensors(None).sparse(attribute.sparse_tensor).array)
+                attribute.CopyFrom(helper.make_attribute("value", dense))

@@ -6,8 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..notes import Partial
-from ..source import Source
+from ..source import Partial, Source
 from .decode import STRING, plain, unescaped
 from .headers import Header, between_headers
 from .lines import Language

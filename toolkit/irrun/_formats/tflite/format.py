@@ -13,8 +13,7 @@ from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
 from ..._support.files import replacing
-from ..base import BaseFormat
-from ..located import of_lines
+from ..base import BaseFormat, of_lines
 
 _SHOWN = 100  # Characters of a name.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..._formats.mlir.format import MlirFormat
-from ..._formats.notes import is_truncated
+from ..._formats.source import is_truncated
 from ..._graph.checks import observable
 from ..._graph.format import Format
 from ..._graph.program import Program, format_of

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..._formats.mlir.builder import Builder
-from ..._formats.mlir.builtin_syntax import is_function
+from ..._formats.mlir.common_syntax import is_function
 from ..._formats.mlir.format import MlirFormat
 from ..._formats.mlir.module import Definition, Module
 from ..._formats.mlir.tree import Op
-from ..._formats.notes import is_truncated
+from ..._formats.source import is_truncated
 from ..._graph.model import native
 from ..._graph.program import Program
 from ..alignment.matching import grouped

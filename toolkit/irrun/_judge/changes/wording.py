@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ..._formats.mlir import tree
-from ..._formats.mlir.builtin_syntax import is_function
+from ..._formats.mlir.common_syntax import is_function
 from ..._formats.mlir.format import MlirFormat
 from ..._formats.mlir.scanner import STRING, SUFFIX, SYMBOL, VALUE, Scanner, unquote
 from ..._graph.model import native

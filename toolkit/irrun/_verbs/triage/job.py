@@ -15,7 +15,7 @@ from ..._compilers.plan import Plan
 from ..._formats import folders, parts
 from ..._formats.inputs import with_args
 from ..._formats.load import load
-from ..._formats.notes import has_others
+from ..._formats.source import has_others
 from ..._graph.program import Program, format_of
 from ..._judge.outcome import failure_of, noted
 from ..._judge.reference import Expected

@@ -1,7 +1,7 @@
 """Draw a program: fold it, choose its boxes and edges, have Graphviz place them, and write the SVG.
 
-`index` sorts the ops into `groups`, and `folding` says which are open. `scene` makes boxes of those, and `wiring`
-edges; `layout` places them, and `svg` writes them. `draw` does all that once, and `explorer` for a live view.
+`index` sorts the ops into `groups`, and `folding` says which are open. `scene` makes boxes of those, which `shapes`
+joins; `layout` places them, and `svg` writes them. `draw` does all that once, and `explorer` for a live view.
 """
 
 from __future__ import annotations
@@ -12,9 +12,8 @@ from contextlib import closing
 from ..._graph.program import Program
 from .folding import Folding
 from .index import index_of
-from .layout import lay_out
+from .layout import Graphviz, lay_out
 from .marks import Marks
-from .process import Graphviz
 from .scene import SceneBuilder
 from .svg import render
 

@@ -13,11 +13,9 @@ from ..._support.text import shorten
 from .constants import may_be_inlined
 from .folding import Folding
 from .groups import Group
-from .heat import Heat
 from .index import Index, index_of
-from .layout import lay_out
-from .marks import SIGNS, WORTH_A_VISIT, Marks, css_class, spell
-from .process import Graphviz
+from .layout import Graphviz, lay_out
+from .marks import SIGNS, WORTH_A_VISIT, Heat, Marks, css_class, spell
 from .scene import SceneBuilder, neighbourhood
 from .svg import render, swatch
 from .wording import title, within

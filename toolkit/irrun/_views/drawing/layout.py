@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import itertools
 import json
+import marshal
+import threading
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 import graphviz
 
-from .process import Graphviz
+from ..._support.helper_process import HelperProcess
 from .shapes import LINE_HEIGHT, Box, Cluster, Edge, Scene, text_width
 
 Point = tuple[float, float]
 _POINTS_PER_INCH = 72
 _GAP = 14
 _PADDING = 8
+
+_MOST_REMEMBERED = 32
+_answers: OrderedDict[tuple[str, float], bytes] = OrderedDict()
+_answers_lock = threading.Lock()
 
 
 @dataclass
@@ -127,3 +136,26 @@ def _column(scene: Scene, note: str) -> Layout:
             layout.width = max(layout.width, far)
         layout.edges.append((edge, points, None if edge.kind == "stem" else tip))
     return layout
+
+
+class Graphviz(HelperProcess):
+    """Lays out graphs in a process of its own, since a layout cannot be interrupted and Graphviz aborts on some graphs.
+
+    Starting the process takes longer than most layouts, so it stays until `close`.
+    """
+
+    def __init__(self, seconds: float = 5.0) -> None:
+        super().__init__(str(Path(__file__).with_name("run_graphviz.py")))
+        self.seconds = seconds
+
+    def run(self, dot: str) -> bytes:
+        """The layout as JSON. Raises `TimeoutError` after `seconds`, and another `OSError` if Graphviz fails."""
+        key = dot, self.seconds
+        with _answers_lock:
+            answer = _answers.pop(key, None)
+        answer = answer or self.ask(partial(marshal.dump, dot), marshal.load, self.seconds)
+        with _answers_lock:
+            _answers[key] = answer
+            if len(_answers) > _MOST_REMEMBERED:
+                _answers.popitem(last=False)
+        return answer

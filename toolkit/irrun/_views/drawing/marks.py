@@ -1,11 +1,15 @@
-"""How verdicts and culprits are marked. Each mark has a sign and a word, so that colour is never needed."""
+"""How boxes are coloured: by verdict, or by a number. A sign, a word or the number says the same without colour."""
 
 from __future__ import annotations
 
+import bisect
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from ..._graph.model import Node
+from .index import Index
 
 # Worst first.
 SIGNS = {
@@ -36,6 +40,8 @@ WORTH_A_VISIT: tuple[str, ...] = (
 )  # fmt: skip
 _RANKS = {mark: rank for rank, mark in enumerate(SIGNS)}
 
+_ALARMING = -2  # The scale of errors reaches at least this power of ten, so that mere rounding stays pale.
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -63,3 +69,55 @@ def spell(mark: str) -> str:
 
 def css_class(mark: str) -> str:
     return f"mark-{mark.replace(' ', '-')}" if mark in SIGNS else ""
+
+
+class Heat:
+    """Shades for `values`, which are by op name. A group of ops has their largest error, or their total time."""
+
+    def __init__(self, kind: Literal["error", "time"], index: Index, values: Mapping[str, float]) -> None:
+        self._kind, self._index = kind, index
+        known = {name: value for name, value in values.items() if name in index.positions and not math.isnan(value)}
+        self._values = {index.positions[name]: float(value) for name, value in known.items()}
+        self._found: dict[tuple[int, int], float | None] = {}
+        self._spell = _duration if kind == "time" else _error
+        if kind == "time":
+            top = _power(self.of(0, len(index.nodes)) or 1)
+            self._bounds = [float(f"1e{top - level}") for level in (4, 3, 2, 1)]
+        else:
+            powers = [_ALARMING, *(_power(value) for value in known.values() if 0 < value < math.inf)]
+            step = max(1, math.ceil((max(powers) - min(powers)) / 4))
+            self._bounds = [0, *(float(f"1e{max(powers) - step * level}") for level in (3, 2, 1))]
+        steps = [f"≤ {self._spell(bound)}" if bound else "0" for bound in self._bounds]
+        self.legend = [*steps, f"> {self._spell(self._bounds[-1])}"]
+
+    def of(self, start: int, stop: int) -> float | None:
+        """The number for the ops from `start` to `stop`. None where nothing was measured."""
+        if (start, stop) not in self._found:
+            values, position = [], start
+            while position < stop:
+                if position in self._values:
+                    values.append(self._values[position])
+                    if self._kind == "time" and position in self._index.holders:  # Its time includes its regions'.
+                        position = self._index.holders[position].stop - 1
+                position += 1
+            self._found[start, stop] = None if not values else sum(values) if self._kind == "time" else max(values)
+        return self._found[start, stop]
+
+    def shade(self, start: int, stop: int) -> tuple[str, str]:
+        """The CSS class and the number in words. The classes are `heat-0` to `heat-4`, in the order of `legend`."""
+        if (value := self.of(start, stop)) is None:
+            return "heat-none", ""
+        return f"heat-{bisect.bisect_left(self._bounds, value)}", self._spell(value)
+
+
+def _power(value: float) -> int:
+    return math.ceil(math.log10(value))
+
+
+def _error(value: float) -> str:
+    return f"{value:.2g}".replace("e-0", "e-")
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 0.0009995 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"

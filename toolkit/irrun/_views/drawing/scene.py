@@ -10,11 +10,9 @@ from . import wording
 from .facts import few_kinds, gist, headline, is_combining
 from .folding import Folding
 from .groups import Group
-from .heat import Heat
 from .index import Index
-from .marks import WORTH_A_VISIT, spell
-from .shapes import Box, Cluster, Line, Scene
-from .wiring import Part, listing, wire
+from .marks import WORTH_A_VISIT, Heat, spell
+from .shapes import Box, Cluster, Line, Part, Scene, listing, wire
 from .wording import present
 
 _MOST_PORTS = 8

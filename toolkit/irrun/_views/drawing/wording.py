@@ -12,8 +12,7 @@ from .facts import attributes, gist, lacks_values, literal
 from .groups import Group
 from .index import Index
 from .marks import SIGNS, spell
-from .shapes import Line
-from .wiring import listing
+from .shapes import Line, listing
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 _MOST_NOTES = 6

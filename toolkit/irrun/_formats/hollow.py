@@ -1,4 +1,7 @@
-"""What the hollow programs of all formats have in common."""
+"""A program taken apart into its tensors and the rest, so that it can be written with other values in them.
+
+The rest has no directories, comments or metadata. `docs/stored-formats.md` specifies the file of real constants.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +10,26 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..._graph.program import Program, arguments_of, derive, format_of
-from ..._graph.types import flattened
-from ..._support.redact import without_directories, without_notes
-from ..entries import reread
+from .._graph.program import Program, arguments_of, derive, format_of
+from .._graph.types import flattened
+from .._support.errors import IrrunError
+from .._support.redact import without_directories, without_notes
+from .confined import inside
+from .entries import reread
+from .npz import read_npz
+
+if TYPE_CHECKING:
+    from .base import BaseFormat
 
 Arrays = Mapping[int, np.ndarray]  # New values for some of the tensors, by their numbers.
+
+CONSTANTS = "constants.npz"
+VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,3 +151,29 @@ def cleaned(text: str, string: str) -> str:
 
     text = without_notes(re.sub(string, redacted, text))
     return "".join(f"{line.rstrip()}\n" for line in text.split("\n") if line.strip())
+
+
+def hollow(program: Program, *, clean: bool = True) -> Hollow:
+    """The program taken apart into its tensors and the rest. Unless `clean`, IR keeps its comments and metadata."""
+    return cast("BaseFormat", format_of(program)).hollow(program, clean=clean)
+
+
+def with_real_constants(program: Program, folder: Path) -> Program:
+    """The program of a saved culprit, with the real values that its folder holds in place of their stand-ins."""
+    path = folder / CONSTANTS
+    members = read_npz(inside(folder, CONSTANTS), raw=True) if path.exists() and (folder / "repro.py").exists() else ()
+    if not isinstance(members, dict) or "version" not in members:  # Version 1 only repeats what the program has.
+        return program
+    parts, arrays = hollow(program, clean=False), {}
+    try:
+        if (version := int(members["version"])) > VERSION:
+            raise ValueError(f"it has format version {version}; this irrun reads up to {VERSION}. Upgrade it")
+        for number in (int(name.removeprefix("real_")) for name in members if name.startswith("real_")):
+            tensor = [each for each in parts.tensors if not each.is_input][number]
+            array = arrays[number] = np.array(tensor.array, order="C")
+            real = members[f"real_{number}"].reshape(-1).view(array.dtype)
+            array.reshape(-1)[members.get(f"at_{number}", slice(None))] = real
+    except (ValueError, TypeError, IndexError) as error:
+        raise IrrunError(f"Cannot load {path}: it does not fit the program beside it: {error}.") from error
+    real = parts.filled(arrays)
+    return derive(program, entry=real.entry, constants=real.constants, format=format_of(real))
