@@ -40,8 +40,8 @@ if _typing.TYPE_CHECKING:
     from ._judge.outcome import Outcome as Outcome
     from ._search.culprit import Culprit as Culprit
     from ._search.culprits import Culprits as Culprits
+    from ._search.culprits import find_culprits as find_culprits
     from ._search.explain.explanation import Explanation as Explanation
-    from ._search.find import find_culprits as find_culprits
     from ._search.places import Place as Place
     from ._search.progress import Attempt as Attempt
     from ._search.progress import Progress as Progress

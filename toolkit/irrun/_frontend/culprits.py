@@ -79,7 +79,7 @@ class Search:
 
     def prepare(self, on_progress: Callable[[], None]) -> bool:
         """Get ready to `advance`, and say whether that is from the beginning. `on_progress` tells of a new `status`."""
-        from .._search.find import find_culprits
+        from .._search.culprits import find_culprits
 
         def report(progress: Progress) -> None:
             if not self.stopped:

@@ -1,8 +1,9 @@
-"""Minimize a failure, take its culprit out of the program, and look again."""
+"""`find_culprits`: minimize a failure, take its culprit out of the program, and look again."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 import warnings
 from collections import Counter
@@ -14,8 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from .._compilers.backend import Backend, untried_gradients
+from .._compilers.registry import resolve
 from .._compilers.session import Session
 from .._engine.executors import reference_name
+from .._formats.load import load
 from .._graph.checks import observable
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
@@ -23,10 +26,11 @@ from .._graph.room import zeros
 from .._judge.failure import Failure
 from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
 from .._runner.diagnostics import is_malformed
+from .._runner.executors import width_of
 from .._support.cancel import Cancelled, Token
 from .._support.errors import IrrunError
 from .._support.text import count
-from . import caveats, remainders
+from . import remainders
 from .checkpoint import Checkpoint
 from .culprit import Culprit
 from .guesses import is_named
@@ -35,12 +39,51 @@ from .places import look_alikes, nodes_of
 from .problem import Flaky, Problem
 from .progress import Attempt, Printer, Progress
 from .proof import MOST_FLAKY, WHEN_IN_DOUBT, prove
-from .reduction import Reduction
+from .reduction import Reduction, invalidity, relation, undecided
 from .scope import Candidate, Scope
 from .trials import Trials
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
+
+
+def find_culprits(
+    source: Any,
+    args: Any = None,
+    max_granularity: int | None = None,
+    runtime_errors: bool = True,
+    *,
+    backend: Any = None,
+    workers: int | None = None,
+    budget: float | None = None,
+    progress: bool | Callable[[Any], None] = True,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Culprits:
+    """Yield, lazily, the smallest program for each distinct way in which `backend` fails on `source`.
+
+    `workers` is how many candidates may be compiled at once. `budget` is in seconds; when it runs out, or on an
+    interrupt, the best result so far is yielded. `progress` is True to print, False not to, or a function to call.
+    Candidates are compiled on `executor`, a Dask `Client` or `concurrent.futures` executor, if there is one. Each
+    answer is appended to the file `checkpoint`, from which the same search goes on without asking again.
+    `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for
+    failures to convert or compile; both are named as in LiteRT. `options` are those of `load`.
+    """
+    for name, value in (("workers", workers), ("max_granularity", max_granularity)):
+        if value is not None and not (isinstance(value, int) and value >= 1):
+            raise IrrunError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
+        raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
+    if not (executor is None or hasattr(executor, "submit")):
+        raise IrrunError(f"executor is a concurrent.futures executor or a Dask Client; not {repr(executor)[:80]}.")
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise IrrunError(f"checkpoint is the path of a file; not {checkpoint!r}.")
+    program = load(source, args, **options)
+    listener = Printer() if progress is True else progress or None
+    chosen, workers = resolve(backend, program), workers or (1 if executor is None else width_of(executor))
+    path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
+    return Culprits(program, chosen, workers, budget, listener, max_granularity, runtime_errors, executor, path)
 
 
 class Culprits(Iterator[Culprit]):
@@ -267,7 +310,7 @@ class Culprits(Iterator[Culprit]):
                 continue
             self._current = None
             if is_new:
-                self._tell(f"Found {found.title}. {caveats.invalidity(problem, self._name)}".strip(), final=True)
+                self._tell(f"Found {found.title}. {invalidity(problem, self._name)}".strip(), final=True)
                 yield found
             if not problem.kept:  # The backend fails without any op, so no more can be learnt from it.
                 self._rest_passes = False
@@ -313,10 +356,10 @@ class Culprits(Iterator[Culprit]):
         self._confirm(problem, found)
         if weight:
             self._weight_failures.add(problem.failure)
-        if doubt := caveats.invalidity(problem, self._name):
+        if doubt := invalidity(problem, self._name):
             self._doubts.append(doubt)
-        relation = caveats.relation(problem, self._name, weight, alike[0].ops if alike else None)
-        found.note = " ".join(filter(None, (doubt, relation, caveats.undecided(problem), found.note)))
+        related = relation(problem, self._name, weight, alike[0].ops if alike else None)
+        found.note = " ".join(filter(None, (doubt, related, undecided(problem), found.note)))
         self._count_calls(found)
         self._found.append(found)
         return found, True

@@ -12,8 +12,7 @@ from .._graph.analysis import Dependencies
 from .._graph.model import Node
 from .._graph.program import Program
 from .._judge.outcome import Outcome
-from . import samples
-from .guesses import quotes_shape, suspects
+from . import guesses
 from .problem import Problem
 
 FEW = 4
@@ -42,7 +41,7 @@ def narrow(problem: Problem, first_wrong: FirstWrong | None) -> None:
 def follow_message(problem: Problem) -> None:
     """Try the nodes that the error points to."""
     scope, outcome = problem.scope, problem.outcome
-    for group in suspects(scope, problem.cut.keep, outcome, problem.program):
+    for group in guesses.suspects(scope, problem.cut.keep, outcome, problem.program):
         if _is_among(problem, group, outcome):
             return
 
@@ -51,14 +50,14 @@ def _is_among(problem: Problem, group: list[int], outcome: Outcome) -> bool:
     if len(group) == 1:
         return problem.keep([group])
     scope, before = problem.scope, problem.best
-    rarity, is_quoted = samples.by_rarity(scope), quotes_shape(scope, outcome)
-    distinct = samples.one_of_each(group, scope.signature)
+    rarity, is_quoted = guesses.by_rarity(scope), guesses.quotes_shape(scope, outcome)
+    distinct = guesses.one_of_each(group, scope.signature)
     first, *others = sorted(distinct, key=lambda position: (not is_quoted(position), -rarity(position)))
     if problem.keep([[first]]):
         return True
     if others:
         problem.keep([_bisected(problem, others, rarity)])
-    if problem.best == before and (odd := samples.odd_ones(scope, group)):
+    if problem.best == before and (odd := guesses.odd_ones(scope, group)):
         problem.keep([odd[:1], odd])
     return problem.best != before or problem.keep([group])
 
@@ -82,8 +81,8 @@ def keep_one_of_each(problem: Problem) -> bool:
     """Try one op of each signature; where those are many, first one of each kind."""
     scope = problem.scope
     kept = [position for position in problem.kept if problem.is_suspect(scope.nodes[position])]
-    distinct = samples.one_of_each(kept, scope.signature)
-    kinds = samples.one_of_each(kept, lambda position: scope.nodes[position].op)
+    distinct = guesses.one_of_each(kept, scope.signature)
+    kinds = guesses.one_of_each(kept, lambda position: scope.nodes[position].op)
     is_varied = len(distinct) > max(2 * _MANY, 3 * len(kinds))
     return (is_varied and _sample(problem, kinds)) or _sample(problem, distinct)
 
@@ -95,14 +94,14 @@ def find_one(problem: Problem) -> None:
         return
     order = problem.kept
     if keep_one_of_each(problem):
-        order, weights = problem.kept, None if problem.failure.wrong else samples.by_rarity(scope)
+        order, weights = problem.kept, None if problem.failure.wrong else guesses.by_rarity(scope)
     elif len(order) > _MANY:
-        if not problem.failure.wrong and _sample(problem, odd := samples.odd_ones(scope, order)):
+        if not problem.failure.wrong and _sample(problem, odd := guesses.odd_ones(scope, order)):
             order, weights = odd, lambda position: 0.5 ** odd.index(position)
-        elif _sample(problem, samples.in_each_context(scope, order)):
+        elif _sample(problem, guesses.in_each_context(scope, order)):
             return  # Each of these has a twin that passed.
         elif not problem.failure.wrong and 2 * len(set(map(scope.signature, order))) <= len(order):
-            weights = samples.by_constants(scope)
+            weights = guesses.by_constants(scope)
     last = _bisected(problem, sorted(order, key=weights, reverse=True) if weights else order, weights)
     problem.keep([last])
 
@@ -124,7 +123,7 @@ def _sample(problem: Problem, positions: list[int]) -> bool:
     return 2 * len(positions) <= len(problem.kept) and problem.keep([positions])
 
 
-def _bisected(problem: Problem, order: list[int], weights: samples.Weights | None) -> list[int]:
+def _bisected(problem: Problem, order: list[int], weights: guesses.Weights | None) -> list[int]:
     """The one op that is left when the likelier part is tried each time. Those that are likelier come first."""
     sums = [0, *accumulate(weights(position) if weights else 1 for position in order)]
 

@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .._judge.outcome import failure_of
+from .guesses import one_of_each
 from .problem import Flaky, Problem
-from .samples import one_of_each
 from .scope import Candidate
 
 REPEATS = 10

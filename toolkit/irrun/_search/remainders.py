@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from .._graph.types import TensorType, TupleType, UnrankedType
-from .samples import one_of_each
+from .guesses import one_of_each
 from .scope import Candidate, Scope
 
 _DATA = TensorType | UnrankedType | TupleType
