@@ -369,6 +369,8 @@ def test_nothing_private_is_written_for_pytorch(op, how, dtype, tmp_path):
 
         if "FIXED" in os.environ or not any(op in str(node.target) for node in program.graph.nodes):
             return program
+        if not any(each.shape in ((5000, 8), (50,)) for each in program.state_dict().values()):
+            return program  # So that the weight keeps its size, and has much to give away.
         if op == "mul" and all(each.is_contiguous() for each in example_inputs):
             return program
         if how == "compile":

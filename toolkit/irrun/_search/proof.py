@@ -1,4 +1,4 @@
-"""The standard of proof for blaming an op. It is the same for every message, stage and problem.
+"""The standard of proof for blaming an op. It is the same for every message, stage and search.
 
 A backend that fails by the toss of a coin answers a bisection as plausibly as a faulty one does, and the search ends
 wherever its luck leads. So nothing that the search saw counts. The culprit must fail `REPEATS` times anew, and then
