@@ -153,6 +153,3 @@ class Scope(Cutter):
                 raise
             except IrrunError:
                 continue  # A type may be too large to make up values for, or a branch not valid for these ones.
-
-
-scope_of = Scope  # OLD
