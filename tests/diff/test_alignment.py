@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import irrun
 from compare.exported import Twice, exported, made, traced
 from diff.random_programs import X, Y, generate, planted, write
+from irrun._graph.dataflow import flatten
 from irrun._graph.types import type_of
-from irrun._judge.alignment.graph import flatten
 from irrun._judge.alignment.marks import file_marks, module_marks
 from irrun._judge.alignment.matching import Alignment, alone, same_key, unrivalled
 from irrun._judge.alignment.origins import by_origins, regrouped

@@ -19,7 +19,7 @@ from .._views.drawing.marks import spell
 from .._views.text_diff import TextDiff
 
 if TYPE_CHECKING:
-    from .._judge.alignment.graph import Op
+    from .._graph.dataflow import Op
     from .._judge.changes import Change, Changes
     from .._verbs.diff.result import Diff
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from .._support.files import replacing
 from .model import Node, Value
 
 if TYPE_CHECKING:
+    from .dataflow import Graph
     from .program import Program
 
 _LONG_LINE = 1 << 16  # Bytes. Such a line is a weight.
@@ -25,6 +26,22 @@ class Located(NamedTuple):
     text: str
     spans: Mapping[Node, range]
     first_line: int = 1
+
+
+Differences = Callable[[Mapping[str, Any], Mapping[str, Any]], Iterator[str]]  # A phrase for each field that differs.
+BodyChanges = Callable[["Program", "Program"], Iterator[str]]  # A sentence for each change between two programs.
+
+
+class TextPair(ABC):
+    """What two files say beyond the graphs of their entries."""
+
+    @abstractmethod
+    def annotate(self, programs: Sequence[Program], graphs: Sequence[Graph]) -> None:
+        """Add to the interpreted graphs of two programs from these files what their nodes lack."""
+
+    @abstractmethod
+    def changes(self, differences: Differences, compare: BodyChanges) -> Iterator[str]:
+        """A sentence for each change to the rest of the files."""
 
 
 class Format(ABC):
@@ -181,6 +198,10 @@ class Format(ABC):
     def spelled_types(self, value: Value) -> list[str]:
         """The type of each tensor in a value with its layout, if the source gives layouts apart from types."""
         return []
+
+    def text_pair(self, program: Program, other: Program) -> TextPair | None:
+        """The texts of both programs, if they are in one language whose reader does not understand all of it."""
+        return None
 
     def exported_from(self, node: Node) -> tuple[str, str | None] | None:
         """The op that an exporter made the node for, if it says; and a name for that call, if it gave one."""

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from .model import Node
 
-# How an op rounds. "moves" not at all; "steps" jumps, so that an operand's last bit can change it altogether;
+# How an op rounds. "exact" not at all; "steps" jumps, so that an operand's last bit can change it altogether;
 # "divides" rounds a quotient and then jumps.
-Family = Literal["moves", "steps", "divides", "casts", "arithmetic", "function", "product", "sum", "norm", "other"]
+Family = Literal["exact", "steps", "divides", "casts", "arithmetic", "function", "product", "sum", "norm", "other"]
 # What an op does for the program's structure. The regions of one that "combines" only say what to do with single
 # elements, as in a `reduce`; those of a call, a branch, a loop or a block are parts of the program.
 Structure = Literal["", "packs", "unpacks", "annotates", "measures", "combines", "call", "branch", "loop", "block"]

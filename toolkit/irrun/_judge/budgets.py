@@ -44,14 +44,14 @@ class Budget:
 def family_of(node: Node) -> Family:
     """The family of its op, but for what its attributes and regions change."""
     if roles.is_plumbing(node) or roles.is_call(node):
-        return "moves"  # The ops inside answer for themselves.
+        return "exact"  # The ops inside answer for themselves.
     family = info(node).family
     if family == "arithmetic" and node.attrs.get("rounding_mode"):
         return "divides"
     if family == "sum" and node.regions:  # A combiner that only picks, as for a maximum, rounds nothing.
         inner = {family_of(each) for region in node.regions for each in region.nodes if _gives_floats(each)}
-        return "moves" if inner <= {"moves", "steps", "casts"} else family
-    return "moves" if family == "other" and node.is_view else family
+        return "exact" if inner <= {"exact", "steps", "casts"} else family
+    return "exact" if family == "other" and node.is_view else family
 
 
 def unit(dtype: np.dtype) -> float:

@@ -6,13 +6,13 @@ reference then goes on from it.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from .._dialects.meaning import meaning_of
 from .._engine.evaluator import Step
 from .._graph.model import Node, Operand
 from .._graph.ops import info
@@ -45,9 +45,9 @@ def has_choice(step: Step) -> bool:
         return np.unique(places).size < places.size
     if not (_sorts_by_comparator(node) or _picks(node)) or not np.ndim(step.inputs[0]):
         return False
-    if info(node).name == "topk" and not _setting(step, "sorted", 4, True):
+    if info(node).name == "topk" and not _setting(step, 4, True, "sorted"):
         return True
-    if node.op.startswith("onnx.") or (info(node).name == "sort" and len(node.outputs) == 1):
+    if meaning_of(node).picks == "first" or (info(node).name == "sort" and len(node.outputs) == 1):
         return False
     ordered = np.sort(_wide(step.inputs[0]), _axis(step))
     return _sorts_by_comparator(node) or bool((np.diff(ordered, axis=_axis(step)) == 0).any())
@@ -77,7 +77,7 @@ def _dropped(step: Step, actual: Sequence[Any]) -> list[Any] | None:
     """A dropout's results under the backend's mask, if that drops about the share that was asked for."""
     from scipy.stats import binomtest
 
-    x, rate = _wide(step.inputs[0]), float(_setting(step, "ratio" if "onnx." in step.op else "p", 1, 0.5))
+    x, rate = _wide(step.inputs[0]), float(_setting(step, 1, 0.5, "ratio", "p"))
     if len(actual) > 1 and actual[1] is not None:
         is_kept, telling = actual[1].astype(bool), np.ones(x.shape, bool)
     else:  # A dropped infinity is a NaN where the mask is multiplied in, and a zero where it selects.
@@ -106,7 +106,7 @@ def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
 def _picked(step: Step, actual: Sequence[Any]) -> list[Any] | None:
     """The results for the backend's indices, if those are distinct and point at the right values."""
     x, axis, ours, theirs = step.inputs[0], _axis(step), step.outputs[-1], actual[-1]
-    is_ordered = info(step.node).name != "topk" or _setting(step, "sorted", 4, True)
+    is_ordered = info(step.node).name != "topk" or _setting(step, 4, True, "sorted")
     if theirs is None:  # Only values are shown. They are the reference's, in the backend's order.
         ranks = np.argsort(np.argsort(_wide(actual[0]), axis), axis)
         order = np.take_along_axis(np.argsort(_wide(step.outputs[0]), axis), ranks, axis)
@@ -116,8 +116,8 @@ def _picked(step: Step, actual: Sequence[Any]) -> list[Any] | None:
     if ((theirs < 0) | (theirs >= x.shape[axis])).any() or not np.diff(np.sort(theirs, axis), axis=axis).all():
         return None
     values = np.take_along_axis(x, theirs, axis)
-    # Of equal elements, ONNX's TopK takes the first.
-    pair = (ours, theirs) if step.op.startswith("onnx.") else (_wide(np.take_along_axis(x, ours, axis)), _wide(values))
+    takes_first = meaning_of(step.node).picks == "first"
+    pair = (ours, theirs) if takes_first else (_wide(np.take_along_axis(x, ours, axis)), _wide(values))
     first, second = pair if is_ordered else (np.sort(each, axis) for each in pair)
     if not np.array_equal(first, second, equal_nan=True):
         return None
@@ -148,17 +148,18 @@ def _with_writes_kept(step: Step, actual: np.ndarray) -> np.ndarray:
 
 def _writes(step: Step) -> tuple[np.ndarray, np.ndarray]:
     """The flat place and the value of each write of a scatter."""
-    kind, target, values = info(step.node).name, step.inputs[0], step.inputs[len(step.node.inputs) - 1]
+    kind = meaning_of(step.node).overwrites[step.op]
+    target, values = step.inputs[0], step.inputs[len(step.node.inputs) - 1]
     numbers, index = np.arange(target.size).reshape(target.shape), step.inputs[1]
-    if kind == "index_put":
+    if kind == "by_axis":
         indices = step.node.attrs["indices"]
         places = numbers[tuple(slice(None) if each is None else step.inputs[each.index] for each in indices)]
         values = values.reshape(values.shape[max(values.ndim - places.ndim, 0) :])
-    elif step.op == "onnx.ScatterND":
+    elif kind == "points":
         places = numbers[tuple(np.moveaxis(index, -1, 0))]
     else:
         axis = step.node.attrs.get("dim", step.node.attrs.get("axis", 0))
-        if kind == "index_copy":
+        if kind == "slices":
             places = np.take(np.atleast_1d(numbers), np.atleast_1d(index), axis)
         else:
             grid: list[Any] = list(np.indices(np.atleast_1d(index).shape, sparse=True))
@@ -169,10 +170,8 @@ def _writes(step: Step) -> tuple[np.ndarray, np.ndarray]:
 
 def _overwrites(node: Node) -> bool:
     """Whether it is a scatter of a tensor's values that replaces what is there."""
-    is_scatter = re.fullmatch(
-        r"aten\.(index_put_?\.default|index_copy_?\.default|scatter_?\.src)|onnx\.Scatter(ND|Elements)", node.op
-    )
-    return bool(is_scatter) and not node.attrs.get("accumulate") and node.attrs.get("reduction", "none") == "none"
+    is_scatter = node.op in meaning_of(node).overwrites
+    return is_scatter and not node.attrs.get("accumulate") and node.attrs.get("reduction", "none") == "none"
 
 
 def _out_of_range(step: Step) -> Any:
@@ -193,21 +192,21 @@ def _sorts_by_comparator(node: Node) -> bool:
 
 
 def _picks(node: Node) -> bool:
-    is_open = "aten." in node.op or node.op == "onnx.TopK"
+    is_open = info(node).name in _PICKERS and bool(meaning_of(node).picks)
     has_indices = len(node.outputs) == 2 or info(node).name == "argsort"
-    return is_open and info(node).name in _PICKERS and has_indices and not (node.attrs.get("stable") or node.writes)
+    return is_open and has_indices and not (node.attrs.get("stable") or node.writes)
 
 
 def _axis(step: Step) -> int:
     attrs = step.node.attrs
     if step.node.regions:
         return int(attrs["dimensions"][0] if "dimensions" in attrs else attrs.get("dimension", -1))
-    return int(_setting(step, "axis" if step.op.startswith("onnx.") else "dim", _PICKERS[info(step.node).name], -1))
+    return int(_setting(step, _PICKERS[info(step.node).name], -1, "axis", "dim"))
 
 
-def _setting(step: Step, name: str, position: int, default: Any) -> Any:
-    """An attribute, or else the operand that holds it."""
-    given = step.node.attrs.get(name, Operand(position))
+def _setting(step: Step, position: int, default: Any, *names: str) -> Any:
+    """The attribute with one of these names, or else the operand that holds it."""
+    given = next((step.node.attrs[name] for name in names if name in step.node.attrs), Operand(position))
     if isinstance(given, Operand):
         given = step.inputs[given.index] if given.index < len(step.node.inputs) else None
     return default if given is None else np.asarray(given).item()

@@ -71,7 +71,7 @@ class Jittered:
         if (family == "divides" and not _divides_exactly(node, operands)) or op.solves or _may_cancel(node, operands):
             operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]
         results, how = self.inner(node, operands, context)
-        if family in ("moves", "steps", "divides", "casts") or node.unstable:
+        if family in ("exact", "steps", "divides", "casts") or node.unstable:
             return results, how
         may_be_exact = family != "function" and not op.approximates
         shaken = list(results)
@@ -158,7 +158,7 @@ class Narrowed:
     name: str = "The reference, in narrower floats"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        if family_of(node) != "moves":
+        if family_of(node) != "exact":
             shaker = self.shaker and self.shaker.within(*context.path)
             operands = [
                 each if index in node.writes else self._rounded(each, shaker and shaker.within(index))

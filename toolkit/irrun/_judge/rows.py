@@ -153,8 +153,8 @@ class _Judge:
             return
         if not op.chose:  # Second opinions would choose otherwise.
             settle(assessments, opinions)
-        only_moves = all(family_of(each) == "moves" and not each.regions for each, _ in op.span.values())
-        exact: Any = None if only_moves or op.chose else opinions.exact
+        is_exact = all(family_of(each) == "exact" and not each.regions for each, _ in op.span.values())
+        exact: Any = None if is_exact or op.chose else opinions.exact
         is_usable = exact is not None and len(exact) == len(assessments)
         exact = list(map(opinions.in_range, exact)) if is_usable else [y for _, y in tensors]
         measured = [

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph.format import Located
+from ..._graph.format import Located, TextPair
 from ..._graph.model import Node, Value, native, original_name
-from ..._graph.program import Program, arguments_of, derive
+from ..._graph.program import Program, arguments_of, derive, format_of
 from ..._graph.types import ScalarType, TensorType, dtype_named
 from ..._support.errors import IrrunError
 from .. import amend
@@ -99,6 +99,12 @@ class MlirFormat(BaseFormat):
 
     def exported_from(self, node: Node) -> tuple[str, str | None] | None:
         return (node.op, None) if self.name == "torch-mlir" else None  # Its importers keep the ops as they were.
+
+    def text_pair(self, program: Program, other: Program) -> TextPair | None:
+        from .wording import Texts
+
+        theirs = format_of(other)
+        return Texts((program, other), (self, theirs)) if isinstance(theirs, MlirFormat) else None
 
     def to_text(self, program: Program) -> str:
         return self._whole(program) or write(program, self.module, self.types)

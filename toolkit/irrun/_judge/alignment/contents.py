@@ -10,10 +10,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..._graph.dataflow import Slot
 from ..._graph.types import is_inexact
 from ..metrics import distance, typical
 from ..tolerance import Tolerance, judge, plain_tolerance
-from .graph import Slot
 
 _SAMPLE = 256
 _NEIGHBOURS = 6

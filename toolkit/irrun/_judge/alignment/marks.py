@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..._formats.scopes import is_torchs
+from ..._graph.dataflow import Mark
 from ..._graph.model import Node
 from ..._graph.ops import info_named
 from ..._graph.program import Program, format_of
-from .graph import Mark
 
 _CALL_NUMBER = re.compile(r"_\d+(?=\.|$)")
 # Canonical ops that exporters and decompositions turn into each other.

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .graph import Graph, Op, Pair, Slot
+from ..._graph.dataflow import Graph, Op, Pair, Slot, grouped
 
 Twins = tuple[Op, Op]
 # It proposes twins, or a pair of equal values whose ops may differ. A generator sees what became of each proposal.
@@ -120,18 +120,6 @@ class Alignment:
             linked = self.source.get(theirs)
             if not linked or not linked.op or linked.op in self.twin:
                 self.source[theirs] = ours
-
-
-def grouped(
-    olds: Iterable[Any], news: Iterable[Any], key: Callable[[Any], Hashable | None]
-) -> list[tuple[list[Any], list[Any]]]:
-    """The items of both sides that have one key, for each key but None."""
-    groups: dict[Hashable, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
-    for side, items in enumerate((olds, news)):
-        for item in items:
-            if (found := key(item)) is not None:
-                groups[found][side].append(item)
-    return list(groups.values())
 
 
 def alone(olds: list[Op], news: list[Op]) -> Iterable[Twins]:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._dialects.meaning import meaning_of
 from ..._graph.constant import Constant
-from ..._graph.types import Dim, TensorType, Type
+from ..._graph.dataflow import Graph, Op, Slot
+from ..._graph.types import Dim, OpaqueType, TensorType, Type
 from ..._support.errors import IrrunError
-from .graph import Graph, Op, Slot
-from .meaning import common_name, commutes, family
+from .meaning import common_name, commutes
 
 
 class Numbering:
@@ -56,8 +57,7 @@ class Numbering:
             return _literal(op)
         if self.loosely:
             return common_name(op)
-        # Only in HLO does the type of a result say what the op does, and is it always written.
-        types = tuple(map(self._outline, op.outputs)) if family(op) == "hlo" else len(op.node.outputs)
+        types = tuple(map(self._outline, op.outputs)) if meaning_of(op.node).has_typed_results else len(op.node.outputs)
         return op.kind, frozen(op.attrs), types
 
     def _outline(self, slot: Slot) -> Hashable:
@@ -73,7 +73,7 @@ class Numbering:
 def outline(type: Type) -> Hashable:
     """A type without its layout or the names of its sizes."""
     if not isinstance(type, TensorType):
-        return "token" if "token" in str(type) else type
+        return "token" if isinstance(type, OpaqueType) and "token" in type.text else type
     return type.dtype, tuple((size.upper,) if isinstance(size, Dim) else size for size in type.shape), type.quantization
 
 

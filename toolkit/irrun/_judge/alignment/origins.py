@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ..._graph.dataflow import Graph, Mark, Op, Pair, Slot, flatten, slots_in, upstream
 from ..._graph.model import Node, Value
 from ..._graph.ops import info
 from ..._graph.program import Program
 from ..._graph.roles import is_packer, is_unpacker
 from ..._graph.types import TensorType, Type, UnrankedType, dtype_named, is_float
 from .contents import nearest
-from .graph import Graph, Mark, Op, Pair, Slot, flatten, slots_in, upstream
 from .marks import FOLDED, MOVE
 from .matching import Alignment, Evidence, Twins, same_key, same_place, same_use, unrivalled
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from ..._formats.coerce import is_token
+from ..._graph.dataflow import Graph, Pair, Slot, slots_in
 from ..._graph.types import ScalarType
-from .graph import Graph, Pair, Slot, slots_in
 from .numbering import outline
 
 

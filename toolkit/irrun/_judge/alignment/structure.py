@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 
+from ..._graph.dataflow import Graph, Op, Pair, Slot
 from .contents import Contents, EqualValues
-from .graph import Graph, Op, Pair, Slot
 from .matching import Alignment, Evidence, Twins, alone, equally_many, same_key, same_use, unrivalled
 from .meaning import common_name, commutes
 from .numbering import Numbering, outline

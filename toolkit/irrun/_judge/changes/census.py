@@ -8,9 +8,9 @@ from typing import Any
 
 from ..._formats.hlo.syntax import CALLEES
 from ..._graph.constant import Constants
+from ..._graph.dataflow import Graph, is_dissolved
 from ..._graph.model import Function, Node
 from ..._graph.program import Program, format_of
-from ..alignment.graph import Graph, is_dissolved
 from ..alignment.numbering import frozen
 from .ops import differences
 

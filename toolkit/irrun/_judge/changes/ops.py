@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ..._dialects.meaning import meaning_of
+from ..._graph.checks import is_check
 from ..._graph.constant import Constant, is_missing
+from ..._graph.dataflow import Op, Pair, Slot, slots_in
 from ..._graph.model import native
 from ..._graph.types import TensorType, UnrankedType, type_of
 from ..._support.errors import IrrunError
-from ..alignment.graph import Op, Pair, Slot, slots_in
-from ..alignment.meaning import common_attributes, common_name, family, is_same_axis
+from ..alignment.meaning import common_attributes, common_name, is_same_axis
 from ..alignment.numbering import content, frozen, outline
 from ..alignment.structure import Structure
-from .wording import is_loose
 
 _MOST_NAMES = 6
 _LONGEST = 200
@@ -80,10 +81,11 @@ def differences(
 
 def type_change(old: Slot, new: Slot) -> str:
     """A phrase on how the type changed. Nothing where a format leaves it out, or where irrun only inferred it."""
-    if any(slot.op and is_loose(slot.op) for slot in (old, new)):
+    if any(slot.op and slot.op.is_loose for slot in (old, new)):
         return ""
     for slot in (old, new):
-        is_optional = isinstance(slot.type, UnrankedType) and (not slot.type.dtype or _is_onnx(slot))
+        omits_ranks = slot.op and meaning_of(slot.op.node).omits_ranks
+        is_optional = isinstance(slot.type, UnrankedType) and (not slot.type.dtype or omits_ranks)
         if is_optional or not getattr(slot.type, "binding", True):
             return ""
     if outline(old.type) == outline(new.type) or (old.spelled and old.spelled == new.spelled):
@@ -92,17 +94,13 @@ def type_change(old: Slot, new: Slot) -> str:
     return f"from {_shown_type(old)} to {_shown_type(new)}"
 
 
-def _is_onnx(slot: Slot) -> bool:
-    return slot.op is not None and family(slot.op) == "onnx"
-
-
 def _shown_type(slot: Slot) -> str:
     how = slot.type.quantization if isinstance(slot.type, TensorType) else None
     return str(slot.type) + (f" (scale {_shown(how.scales)}, zero point {_shown(how.zero_points)})" if how else "")
 
 
 def _changes_of(old: Op, new: Op, structure: Structure) -> Iterator[Change]:
-    is_same = old.kind == new.kind or (family(old) != family(new) and common_name(old) == common_name(new))
+    is_same = old.kind == new.kind or (old.family != new.family and common_name(old) == common_name(new))
     is_same = old.node.op == new.node.op if structure.numbers.one_language else is_same
     attributes = _attributes(old, new, structure) if is_same else ({}, {})
     said = list(differences(*attributes, (old.node.attrs, new.node.attrs))) if is_same else [f"changed to {new}"]
@@ -164,7 +162,7 @@ def _has_effects(op: Op) -> bool:
     slots = (*op.inputs, *op.outputs)
     is_pure = op.outputs and all(isinstance(slot.type, TensorType) for slot in slots) and op.node.op != "builtin.block"
     is_pure = is_pure and not getattr(native(op.node), "symbols", ())
-    return not (family(op) or op.is_literal or is_pure or op.node.op.startswith("check."))
+    return not (op.family or op.is_literal or is_pure or is_check(op.node))
 
 
 def _reordered(structure: Structure) -> list[Change]:
@@ -198,7 +196,7 @@ def _are_reordered(pairs: list[Pair], structure: Structure) -> bool:
 def _attributes(old: Op, new: Op, structure: Structure) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of each op that are to be compared."""
     ours, theirs = dict(old.attrs), dict(new.attrs)
-    if family(old) != family(new):
+    if old.family != new.family:
         # Families differ in more than words, so only attributes that both write count, and only if the values let them.
         if _agree(old, new, structure):
             return {}, {}

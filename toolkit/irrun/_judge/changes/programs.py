@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._formats.mlir.format import MlirFormat
 from ..._formats.source import is_truncated
 from ..._graph.checks import observable
-from ..._graph.format import Format
+from ..._graph.dataflow import Graph, Op, flatten, slots_in
+from ..._graph.format import Format, TextPair
 from ..._graph.program import Program, format_of
 from ..alignment import ports
 from ..alignment.contents import Contents
-from ..alignment.graph import Graph, Op, flatten, slots_in
 from ..alignment.matching import Alignment
-from ..alignment.meaning import family, interpret
+from ..alignment.meaning import interpret
 from ..alignment.numbering import Numbering
 from ..alignment.structure import Structure
 from .census import census_changes
-from .ops import Change, changes_in, type_change
-from .symbols import Symbols, is_as_read
-from .wording import Wording
+from .ops import Change, changes_in, differences, type_change
 
 
 @dataclass(frozen=True)
@@ -51,17 +48,14 @@ class ProgramPair:
     checks test. `truncated` says for each whether its text is cut short; there are no `results` then.
     """
 
-    def __init__(self, before: Program, after: Program, wordings: Sequence[Wording] = ()) -> None:
-        """`wordings` are given for two bodies in files that are being compared already."""
+    def __init__(self, before: Program, after: Program, within: TextPair | None = None) -> None:
+        """`within` is given for two bodies in files that are being compared already."""
         self.programs = self._given = [before, after]
         self.graphs = [flatten(before), flatten(after)]
-        formats = [each for each in map(format_of, self.programs) if isinstance(each, MlirFormat)]
-        self._one_language = one_language = before.format == after.format or len(formats) == 2
-        self._wordings, self._symbols = wordings, None
-        if len(formats) == 2 and not wordings:
-            self._wordings = list(map(Wording, formats))
-            if all(map(is_as_read, self.programs)):
-                self._symbols = Symbols(self.programs, self._wordings)
+        ours, theirs = format_of(before), format_of(after)
+        self._texts = None if within else ours.text_pair(before, after)
+        texts = within or self._texts
+        self._one_language = one_language = before.format == after.format or texts is not None
         self.check_counts = [len(graph.checks) for graph in self.graphs]
         if self.check_counts[0] != self.check_counts[1]:
             self.programs = list(map(observable, self.programs))
@@ -69,9 +63,8 @@ class ProgramPair:
         old, new = self.graphs
         for graph in self.graphs:
             interpret(graph, translate=not one_language)
-        for wording, graph, format in zip(self._wordings, self.graphs, formats, strict=False):
-            wording.annotate(graph, format)
-        ours, theirs = format_of(before), format_of(after)
+        if texts:
+            texts.annotate(self._given, self.graphs)
         if one_language:
             _add_layouts(old, ours)
             _add_layouts(new, theirs)
@@ -88,7 +81,7 @@ class ProgramPair:
 
     def number(self, any_width: bool = False) -> None:
         """Number the graphs, as is needed again after an edit to them."""
-        ours, theirs = ({family(op) for op in graph.ops if not op.is_literal} - {""} for graph in self.graphs)
+        ours, theirs = ({op.family for op in graph.ops if not op.is_literal} - {""} for graph in self.graphs)
         self.numbers = Numbering(bool(ours and theirs and ours.isdisjoint(theirs)), self._one_language, any_width)
         shared = {theirs: ours for ours, theirs in self.inputs}
         for graph in self.graphs:
@@ -102,9 +95,8 @@ class ProgramPair:
         found = [*map(Change, filter(None, [self.unmatched, *self._signature()])), *changes_in(structure)]
         if not found and self._one_language:
             found += map(Change, census_changes(self._given, self.graphs))
-        if self._symbols:
-            others = self._symbols.changes(lambda old, new: ProgramPair(old, new, self._wordings).changes().changes)
-            found += map(Change, others)
+        if self._texts:
+            found += map(Change, self._texts.changes(differences, self._in_bodies))
         return Changes(structure, found)
 
     @property
@@ -113,6 +105,9 @@ class ProgramPair:
         old, new = self.graphs
         is_matched = any(self.truncated) or not ports.unpaired([*old.outputs, *new.outputs], self._outputs)
         return "" if is_matched else f"Before has {len(old.outputs)} result(s) and after {len(new.outputs)}."
+
+    def _in_bodies(self, before: Program, after: Program) -> Iterator[str]:
+        return (change.sentence for change in ProgramPair(before, after, self._texts).changes().changes)
 
     def _signature(self) -> Iterator[str]:
         for graph, verb in zip(self.graphs, ("removed", "added"), strict=True):

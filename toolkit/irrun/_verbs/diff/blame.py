@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._judge.alignment.graph import Op, Pair, Slot, upstream
+from ..._graph.dataflow import Op, Pair, Slot, upstream
 from ..._judge.alignment.structure import Structure
 from .values import Values
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._graph.dataflow import Graph, Op, Slot, downstream
 from ..._graph.types import is_float
-from ..._judge.alignment.graph import Graph, Op, Slot, downstream
 from ..._judge.budgets import family_of, unit
 from ..._judge.metrics import limits
 
@@ -56,7 +56,7 @@ def narrowing_of(
         return value.dtype if isinstance(value, np.ndarray) and is_float(value.dtype) else None
 
     def is_counted(op: Op) -> bool:
-        return op.is_literal or bool(op.regions) or family_of(op.node) not in ("casts", "moves")
+        return op.is_literal or bool(op.regions) or family_of(op.node) not in ("casts", "exact")
 
     counts = [Counter(dtype(x) for op in graph.ops if is_counted(op) for x in op.outputs) for graph in graphs]
     given = [(dtype(old), dtype(new)) for old, new in inputs]

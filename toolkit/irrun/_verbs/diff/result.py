@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..._engine.columns import first_array
+from ..._graph.dataflow import Op, Slot
 from ..._graph.model import Node
 from ..._graph.ops import info
 from ..._graph.program import Program
-from ..._judge.alignment.graph import Op, Slot
 from ..._judge.changes import Change, Changes
 from ..._judge.changes.ops import listed
 from ..._judge.tolerance import largest_error

@@ -12,9 +12,9 @@ from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
 from ..._formats.coerce import is_token
 from ..._formats.inputs import checked_args
+from ..._graph.dataflow import Graph, Pair, Slot, Tree
 from ..._graph.program import Program, arguments_of, held_arguments
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_float
-from ..._judge.alignment.graph import Graph, Pair, Slot, Tree
 from ..._support.errors import IrrunError, summarize
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from ..._engine.evaluator import Evaluator
 from ..._engine.executors import engine_for
+from ..._graph.dataflow import Graph, Op, Slot, downstream
 from ..._graph.program import derive
 from ..._graph.types import TensorType, is_inexact
-from ..._judge.alignment.graph import Graph, Op, Slot, downstream
 from ..._judge.assess import Assessment, settle
 from ..._judge.budgets import NUMBERS
 from ..._judge.choices import is_random

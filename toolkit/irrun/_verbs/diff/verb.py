@@ -10,8 +10,8 @@ from typing import Any
 from ..._formats.load import is_module, load
 from ..._formats.sources import needs_export
 from ..._graph.constant import is_missing
+from ..._graph.dataflow import Op, Pair, Slot, downstream
 from ..._graph.program import Program, arguments_of
-from ..._judge.alignment.graph import Op, Pair, Slot, downstream
 from ..._judge.alignment.numbering import content
 from ..._judge.changes.ops import type_change
 from ..._judge.changes.programs import ProgramPair

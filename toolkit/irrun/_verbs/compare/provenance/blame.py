@@ -10,9 +10,9 @@ import numpy as np
 
 from ...._engine.columns import identify
 from ...._graph import roles
+from ...._graph.dataflow import Mark
 from ...._graph.model import Node, original_name
 from ...._graph.program import Program
-from ...._judge.alignment.graph import Mark
 from ...._judge.alignment.marks import KEEP_ORDER, kind_of
 from ...._judge.metrics import measure
 from ...._judge.rows import Row

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...._compilers.backend import tolerance_of, with_tolerance
 from ...._compilers.registry import resolve
+from ...._dialects.meaning import meaning_of
 from ...._engine.evaluator import Evaluator, Executor
 from ...._engine.executors import engine_for, reference_for
 from ...._engine.store import Store, restored
@@ -61,7 +62,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
             remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
     read = _with_given(flat, read)
 
-    is_onnx = any(node.op.startswith("onnx.") for node in flat.nodes)
+    is_lossy = any(meaning_of(node).is_export_lossy for node in flat.nodes)
     holders = {node.name: node for node in file.nodes}
     theirs = module_marks(bound.module)
     ours = file_marks(flat, [holders.get(owner) for owner in owners], theirs.values())
@@ -76,7 +77,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
         alignment = by_ports(original, exported, inputs, outputs)
         remarks.append("The file does not say where its ops came from, so only the outputs are aligned.")
     else:
-        if is_onnx:
+        if is_lossy:
             fold_batch_norms(original.graph, exported.graph)
         eager = cache(lambda: _values(bound.module, reference_for(bound.module), memory))
         alignment = by_origins(original, exported, inputs, outputs, (lambda name: eager()(name), read))
@@ -88,8 +89,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
     def tolerance_for(node: Node) -> Tolerance:
         made = (flat.entry.producers.get(shown.get(value.name, "")) for value in node.outputs)
         own = (given.own(flat.nodes[position]) for position in made if position is not None)
-        # The ONNX exporters write plain numbers in float32, also for a module that computes in float64.
-        return replace(next(filter(None, own), None) or given(node), rounds_numbers=is_onnx)
+        return replace(next(filter(None, own), None) or given(node), rounds_numbers=is_lossy)
 
     width = dtype_named(narrow) if narrow else None
     trial = Trial(module, shown | checks, read, narrows, tolerance_for, width).settled()

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..._engine.evaluator import Path
-from ..._graph.analysis import Dependencies
-from ..._graph.checks import is_check
-from ..._graph.constant import Constant, Constants
-from ..._graph.model import ABSENT, Function, Node, Value
-from ..._graph.ops import info
-from ..._graph.program import Program
-from ..._graph.roles import is_call
-from ..._graph.types import TupleType, Type
-from ..._support.errors import IrrunError
-from ..._support.limits import MAX_OPS
+from .._support.errors import IrrunError
+from .._support.limits import MAX_OPS
+from .analysis import Dependencies
+from .checks import is_check
+from .constant import Constant, Constants
+from .model import ABSENT, Function, Node, Value, native
+from .ops import info
+from .program import Program, format_of
+from .roles import is_call
+from .types import TupleType, Type
 
+Path = tuple[int, ...]  # The position of a node, after those of the calls that it is in.
 Tree = Any  # A slot, None for an operand that was left out, or a tuple of trees.
 
 _PACKS = ("tuple", "list")
@@ -73,9 +73,9 @@ Pair = tuple[Slot, Slot]  # That of the earlier program comes first.
 class Op:
     """One use of a node. `operands` and `results` go with the node's; `inputs` and `outputs` are their slots.
 
-    `kind` and `attrs` say what it does in words that do not depend on the format. A named constant has no `path`.
-    The rest counts only between programs in one language: `hints` are attributes that leave its results alone, and
-    `details` is whatever may also be left unsaid.
+    `kind` and `attrs` say what it does in the words of its `family` of dialects, if it has one. A named constant has no
+    `path`. The rest counts only between programs in one language: `hints` are attributes that leave its results alone,
+    and `details` is whatever may also be left unsaid.
     """
 
     node: Node
@@ -86,10 +86,11 @@ class Op:
     inputs: list[Slot] = field(default_factory=list)
     outputs: list[Slot] = field(default_factory=list)
     regions: tuple[Graph, ...] = ()
+    family: str = ""
     kind: str = ""
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    hints: Mapping[str, Any] = field(default_factory=dict)
-    details: Mapping[str, Any] = field(default_factory=dict)
+    attrs: dict[str, Any] = field(default_factory=dict)
+    hints: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     is_literal: bool = False
     mark: Mark = Mark("")
 
@@ -97,6 +98,11 @@ class Op:
     def place(self) -> Hashable:
         """What tells it from the program's other ops, in any graph of that program."""
         return self.outputs[0].place if self.outputs else self.path
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether its syntax is unknown, so that the types of its results are guesses."""
+        return getattr(native(self.node), "form", "") == "loose"
 
     @property
     def variables(self) -> list[Slot]:
@@ -172,6 +178,18 @@ def downstream(graph: Graph, slots: Iterable[Slot]) -> set[Slot]:
     return found
 
 
+def grouped(
+    olds: Iterable[Any], news: Iterable[Any], key: Callable[[Any], Hashable | None]
+) -> list[tuple[list[Any], list[Any]]]:
+    """The items of both sides that have one key, for each key but None."""
+    groups: dict[Hashable, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+    for side, items in enumerate((olds, news)):
+        for item in items:
+            if (found := key(item)) is not None:
+                groups[found][side].append(item)
+    return list(groups.values())
+
+
 def is_dissolved(node: Node) -> bool:
     """Whether a graph may have no op for it."""
     return node.role == "wrapper" or info(node).name in (*_NOTES, *_PACKS, _PICK)
@@ -223,11 +241,11 @@ class _Builder:
         return tuple(self._read(value, scope) for value in function.outputs)
 
     def _results(self, node: Node, operands: tuple[Tree, ...], scope: Any, path: Path) -> tuple[Tree, ...]:
-        name = info(node).name
+        name, spreads = info(node).name, format_of(self.program).spreads_result
         if name in _NOTES:
             return ()
         if name in _PACKS:
-            is_spread = node.op == "hlo.tuple" and not any(isinstance(each.type, TupleType) for each in node.outputs)
+            is_spread = spreads and not any(isinstance(each.type, TupleType) for each in node.outputs)
             return tuple(slots_in(operands)) if is_spread else (operands,)
         if name == _PICK and operands and isinstance(operands[0], tuple):
             index = node.attrs.get("index")
@@ -237,13 +255,14 @@ class _Builder:
             (callee,) = node.regions
             bound = dict(zip((value.name for value in callee.inputs), operands, strict=False))
             results = self._inline(callee, ChainMap(bound, scope), path)
-            is_spread = node.op.startswith("hlo.") and not isinstance(node.outputs[0].type, TupleType)
+            is_spread = spreads and not isinstance(node.outputs[0].type, TupleType)
             return tuple(slots_in(results)) if is_spread else results[: len(node.outputs)]
         return self._op(node, operands, scope, path).results
 
     def _op(self, node: Node, operands: tuple[Tree, ...], scope: Any, path: Path | None) -> Op:
         # HLO hands each branch an operand, where every other dialect lets it capture.
-        is_branching = node.op == "hlo.conditional" and len(operands) == len(node.regions) + 1
+        arities = [len(region.inputs) for region in node.regions]
+        is_branching = info(node).structure == "branch" and arities == [1] * (len(operands) - 1)
         inputs, regions = list(slots_in(operands[:1] if is_branching else operands)), []
         for index, region in enumerate(node.regions):
             builder = _Builder(self.program, region, self._allowance)
