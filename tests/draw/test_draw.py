@@ -15,7 +15,7 @@ from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
 from irrun._graph.types import TensorType
 from irrun._views.drawing import draw, layout
-from irrun._views.drawing.wording import TIMES
+from irrun._views.drawing.scene import TIMES
 
 TYPE = TensorType("float32", (2, 3))
 HOSTILE = [

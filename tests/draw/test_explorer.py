@@ -17,7 +17,7 @@ from irrun._views.drawing.explorer import Explorer
 from irrun._views.drawing.groups import stretches
 from irrun._views.drawing.layout import Graphviz
 from irrun._views.drawing.marks import SIGNS, Marks
-from irrun._views.drawing.wording import TIMES
+from irrun._views.drawing.scene import TIMES
 
 LOOP = """
 func.func @main(%x: tensor<f32>) -> tensor<f32> {

@@ -112,6 +112,32 @@ def test_a_failure_that_has_gone_has_no_cures(tmp_path):
     assert culprit.explain().startswith("The failure did not repeat") and culprit.explain().table.empty
 
 
+UNKNOWN_OPS = """\
+func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = stablehlo.custom_call @first(%x) : (tensor<2xf32>) -> tensor<2xf32>
+  %1 = stablehlo.custom_call @second(%0) : (tensor<2xf32>) -> tensor<2xf32>
+  return %1 : tensor<2xf32>
+}
+"""
+
+
+def test_what_cannot_be_judged_is_not_said_to_pass(tmp_path):
+    def backend(program, example_inputs):
+        text = str(program)
+        if "@first" in text and "@second" in text and "constant" not in text and not (tmp_path / "fixed").exists():
+            raise NotImplementedError("cannot lower these")
+        return lambda *inputs: [np.zeros(2, np.float32)]
+
+    culprit, later = (find(UNKNOWN_OPS, X[0], backend=backend) for _ in range(2))
+    explanation = culprit.explain()
+    assert set(explanation.table.stage) == {"compile", "unknown"}
+    assert "No op is seen to fail on its own" in explanation and "goes away with no run-time input" in explanation
+    assert "pass" not in explanation
+
+    (tmp_path / "fixed").touch()
+    assert "now gives results that cannot be judged" in later.explain() and "pass" not in later.explain()
+
+
 def test_a_real_fusion():
     culprit = find(ONNX + RELU_CLIP, np.array([-1.0, 3.0]), backend="onnxruntime")
     explanation = culprit.explain()
@@ -155,6 +181,17 @@ def test_another_dtype_means_the_same(source, old, new):
     assert not changed.problems and [each.tolist() for each in after] == [each.tolist() for each in before]
     assert [each.dtype.name for each in after] == [each.dtype.name.replace(old, new) for each in before]
     assert source != PADDED or "[0, 1]]> : tensor<2x2xi64>" in changed.to_text()
+
+
+def test_the_bytes_of_a_resource_are_not_read_as_another_dtype():
+    program = irrun.load("""func.func @main() -> tensor<2xf32> {
+      %0 = stablehlo.constant dense_resource<w> : tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }
+    {-# dialect_resources: {builtin: {w: "0x040000000000803F00000040"}} #-}""")
+    assert irrun.run(program).outputs[0].tolist() == [1, 2]
+    with pytest.raises(irrun.IrrunError, match="dense_resource"):
+        format_of(program).with_dtype(program, "float32", "float64")
 
 
 def test_values_that_do_not_fit_make_no_neighbour():

@@ -202,3 +202,15 @@ def test_a_file_without_example_inputs_gets_generated_ones(tmp_path):
     trace = irrun.run(tmp_path / "model.pt2")
     assert trace.inputs_generated
     assert_same(trace.outputs, CASES["sizes"].expected((torch.from_numpy(trace["x"]), torch.from_numpy(trace["y"]))))
+
+
+def test_a_sequence_whose_size_is_called_tokens_is_no_token():
+    text = "main (seq(float[tokens]) rows) => (float[?] y) { y = ConcatFromSequence <axis = 0> (rows) }"
+    rows = [np.array([1, 2], np.float32), np.array([3, 4], np.float32)]
+    assert irrun.run(text, (rows,)).outputs[0].tolist() == [1, 2, 3, 4]
+
+
+def test_a_view_that_starts_inside_an_element_of_its_storage():
+    pairs = np.arange(6, dtype=np.float32)[1:5].view(np.complex64)
+    text = "ENTRY e {\n  x = c64[2] parameter(0)\n  ROOT y = c64[2] negate(x)\n}"
+    assert irrun.run(text, (pairs,)).outputs[0].tolist() == [-1 - 2j, -3 - 4j]

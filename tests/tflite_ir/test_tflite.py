@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._formats.tflite import flat
+from irrun._formats.tflite import reader
 from irrun._formats.tflite.reader import read_binary
 from irrun._graph.model import ABSENT, Region
 from irrun._graph.types import Dim, Quantization
@@ -264,7 +264,7 @@ def test_damage_gives_a_program_or_an_irrun_error(build):
 
 def test_without_litert_it_says_what_to_install(load, monkeypatch):
     data = network().bytes()
-    flat.schema.cache_clear()
+    reader.schema.cache_clear()
     monkeypatch.setitem(sys.modules, "ai_edge_litert.schema_py_generated", None)
     with pytest.raises(irrun.IrrunError, match="pip install ai-edge-litert"):
         load(data)

@@ -10,7 +10,7 @@ from draw.reading import texts
 from irrun._frontend import Evidence, Subject
 from irrun._graph.model import Function, Node, Origin, Value
 from irrun._graph.program import Program
-from irrun._views.drawing.wording import TIMES
+from irrun._views.drawing.scene import TIMES
 from irrun_widgets._panes.graph import GraphPane
 from irrun_widgets._workspace import Workspace
 from widgets.harness import HOSTILE, opened

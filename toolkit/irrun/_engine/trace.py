@@ -21,7 +21,7 @@ from .._graph import storage
 from .._graph.constant import Constants
 from .._graph.model import ABSENT
 from .._graph.program import Program, arguments_of, derive, format_of
-from .._graph.types import leaves
+from .._graph.types import leaves, map_tensors
 from .._support.errors import IrrunError
 from .._support.overwriting import saving
 from .columns import first_array, identify, statistics_of
@@ -116,12 +116,11 @@ class Trace(Mapping[str, Any]):
 
     def _own(self, value: Any) -> Any:
         """Views of weights are copied, so that writing to a result cannot reach the caller's module or the program."""
-        if isinstance(value, tuple | list):
-            return type(value)(map(self._own, value))
-        if not isinstance(value, np.ndarray):
-            return value
-        is_shared = not (value.flags.writeable or format_of(self.program).has_strides)  # Else views are a result too.
-        return value.copy("K") if is_shared or id(storage.root(value)) in self._foreign else value
+        return map_tensors(value, lambda array: array.copy("K") if self._is_shared(array) else array)
+
+    def _is_shared(self, array: np.ndarray) -> bool:
+        is_frozen = not (array.flags.writeable or format_of(self.program).has_strides)  # Else views are a result too.
+        return is_frozen or id(storage.root(array)) in self._foreign
 
     def to_frame(self) -> pd.DataFrame:
         """A row per op of the entry function. The statistics are those of the op's first result."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._graph.format import Format, Located
@@ -63,17 +63,6 @@ def as_written(program: Program) -> Located:
     again, *_ = entries.every(parts.of_text(program.to_text() + "\n"))
     text, spans, _ = as_read(again)
     return Located(text, {ours: spans[twin] for ours, twin in _pairs(program.entry, again.entry) if twin in spans})
-
-
-def of_lines(lines: Iterable[tuple[str, Node | None]]) -> Located:
-    """Locate nodes in a text that has a line for each."""
-    texts, spans, start = [], {}, 0
-    for line, node in lines:
-        texts.append(line)
-        if node is not None:
-            spans[node] = range(start, start + len(line))
-        start += len(line) + 1
-    return Located("\n".join(texts), spans)
 
 
 def _pairs(ours: Function, theirs: Function, seen: set[Function] | None = None) -> Iterator[tuple[Node, Node]]:

@@ -26,6 +26,7 @@ from .._graph.types import (
 )
 from .._support.errors import IrrunError
 
+_TOKEN = re.compile(r"None|token\[\]|![\w.]+[._]token(_v\d+)?")
 _WRAPPED = re.compile(r"(seq|optional)\((.*)\)")
 _DTYPES = {abbreviate(name): name for name in map(str, map(np.dtype, "?bhiqBHIQefdFDO"))} | {"bf16": "bfloat16"}
 
@@ -39,7 +40,7 @@ class SequenceOrOptional(list[Any]):
 
 
 def is_token(declared: Type) -> bool:
-    return isinstance(declared, OpaqueType) and ("token" in declared.text or declared.text == "None")
+    return isinstance(declared, OpaqueType) and bool(_TOKEN.fullmatch(declared.text))
 
 
 def may_be_left_out(declared: Type) -> bool:

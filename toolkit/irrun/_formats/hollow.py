@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from .._graph.program import Program, arguments_of, derive, format_of
-from .._graph.types import flattened
+from .._graph.types import flattened, map_tensors
 from .._support.errors import IrrunError
 from .._support.redact import without_directories, without_notes
 from .confined import inside
@@ -129,13 +129,6 @@ class Opaque(IrHollow):
 
     def _read(self, arrays: Arrays) -> Program:
         return self.program
-
-
-def map_tensors(value: Any, change: Callable[[np.ndarray], Any]) -> Any:
-    """Apply `change` to each array in order, inside tuples and sequences too."""
-    if isinstance(value, tuple | list):
-        return type(value)(map_tensors(item, change) for item in value)
-    return change(value) if isinstance(value, np.ndarray) else value
 
 
 def without(pattern: str, string: str, text: str) -> str:

@@ -21,14 +21,13 @@ import numpy as np
 
 from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named
-from .._support.errors import IrrunError, summarize
-from .._support.files import explained
+from .._support.errors import IrrunError
 from .._support.limits import MAX_TEXT_BYTES
 from . import iree_flags
-from .archive import Damaged, Unsafe
+from .archive import Damaged
 from .coerce import Signless
 from .confined import inside
-from .npz import npy_arrays, read_npz, without_void
+from .npz import npy_arrays, read_npy, read_npz, reading_tensors, without_void
 from .source import listed, quote
 
 _FLAG = re.compile(r"--(?:input|flagfile)=")
@@ -174,22 +173,9 @@ def read_file(path: Path, key: str | None = None) -> Contents:
     """What the file holds, or only its item `key`. Arrays of a dtype that it does not name are left as raw bytes."""
     if path.is_dir():
         return _folder(path, key)
-    if path.exists() and not path.is_file():  # A pipe would never answer.
-        raise IrrunError(f"Cannot load {path}: it is not a regular file.")
-    with explained(f"Cannot read inputs from {path}"):
+    with reading_tensors(path):
         require_room(TensorType("uint8", (path.stat().st_size,)))
-    try:
         contents = _READERS.get(path.suffix.lower(), _other)(path)
-    except IrrunError:
-        raise
-    except OSError as error:
-        raise IrrunError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error
-    except Damaged as error:
-        raise IrrunError(f"Cannot load {path}: {error}.") from error
-    except Unsafe as error:
-        raise IrrunError(f"Refusing to load {path}: {error}. Save only tensors, with torch.save.") from error
-    except Exception as error:  # Each library has its own ways to fail.
-        raise IrrunError(f"{path} is damaged or holds something other than tensors: {summarize(error)}") from error
     return _chosen(contents, key, path)
 
 
@@ -240,11 +226,6 @@ def _other(path: Path) -> Contents:
         f"it is not an {', '.join(SUFFIXES)} file, and has no line that starts with --input=. "
         f"For raw bytes, give their shape and type, as in 2x3xf32=@{path}"
     )
-
-
-def _npy(path: Path) -> Contents:
-    with path.open("rb") as file:
-        return tuple(npy_arrays(file))
 
 
 def _proto(path: Path) -> tuple[str, Any]:
@@ -321,7 +302,7 @@ def _polygraphy_tensor(name: str, value: Any) -> Any:
 
 _READERS: dict[str, Callable[[Path], Contents | list[Contents]]] = {
     ".npz": lambda path: read_npz(path, raw=True),
-    ".npy": _npy,
+    ".npy": lambda path: tuple(read_npy(path)),
     ".pb": _pb,
     ".safetensors": _safetensors,
     ".pt": _torch,

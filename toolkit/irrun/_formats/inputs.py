@@ -12,7 +12,6 @@ import numpy as np
 from .._graph import storage
 from .._graph.model import Value
 from .._graph.program import Program, derive, format_of, held_arguments, signature_of
-from .._graph.program import arguments_of as arguments_of
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, UnrankedType, type_of
 from .._support.errors import IrrunError
 from .input_files import Word, is_word, ordered, read_words

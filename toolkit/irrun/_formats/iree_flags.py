@@ -18,6 +18,7 @@ from .._support.errors import IrrunError, summarize
 from .._support.files import explained
 from .coerce import Signless, as_stored
 from .confined import inside
+from .mlir.types import DTYPES
 from .npz import read_npy
 from .source import quote
 from .text.decode import decode, plain
@@ -30,15 +31,8 @@ _VALUE = re.compile(
     rf"&?(\d+x)+[a-zA-Z][\w<>]*\s*(=.*)?|&?({_SIZED.pattern}|bf16)\s*=.*|[@+*].+\.npy|\(null\)", re.DOTALL
 )
 _INTEGER = re.compile(r"[+-]?(?:(0[xX][0-9a-fA-F]+)|(0[0-7]*)|[1-9][0-9]*)")
-_ELEMENTS = {
-    "i1": "bool",
-    "bf16": "bfloat16",
-    "cf64": "complex64",
-    "cf128": "complex128",
-    "complex<f32>": "complex64",
-    "complex<f64>": "complex128",
-}
-_KINDS = {"i": "int", "si": "int", "ui": "uint", "f": "float"}
+_ELEMENTS = {name: dtype for name, dtype in DTYPES.items() if name not in ("index", "tf32", "ui1")}
+_ELEMENTS |= {"cf64": "complex64", "cf128": "complex128"}
 
 
 def is_value(text: str) -> bool:
@@ -84,7 +78,10 @@ class Values:
             return [_integer(text) if _INTEGER.fullmatch(text) else _float(text)]
         if not (match := _BUFFER.fullmatch(text)):
             raise ValueError("expected a value such as 2x3xf32=@input.bin")
-        shape, dtype, content = tuple(map(int, match[1].split("x")[:-1])), _dtype(match[2]), match[3] or "0"
+        if match[2] not in _ELEMENTS:
+            raise ValueError(f"unknown element type {match[2]}")
+        shape = tuple(map(int, match[1].split("x")[:-1]))
+        dtype, content = dtype_named(_ELEMENTS[match[2]]), match[3] or "0"
         require_room(TensorType(dtype.name, shape))
         is_signless = match[2].startswith("i") and is_integer(dtype)
         if not name:
@@ -165,11 +162,3 @@ def _float(word: str) -> float:
         return float.fromhex(word) if "0x" in word.lower() else float(word)
     except ValueError:
         raise ValueError(f"{quote(word)} is not a number") from None
-
-
-def _dtype(element: str) -> np.dtype:
-    if element in _ELEMENTS:
-        return dtype_named(_ELEMENTS[element])
-    if not (match := _SIZED.fullmatch(element)):
-        raise ValueError(f"unknown element type {element}")
-    return dtype_named(_KINDS[match[1]] + match[2] + (f"_{match[3].lower()}" if match[3] else ""))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,8 +18,8 @@ from .._graph import storage
 from .._graph.room import require_room
 from .._graph.types import TensorType, dtype_named
 from .._support.errors import IrrunError, summarize
-from .._support.files import explained, replacing
-from .archive import Archive, Damaged
+from .._support.files import replacing
+from .archive import Archive, Damaged, Unsafe
 from .source import quote
 
 VERSION = 1
@@ -69,27 +70,37 @@ def read_npz(path: Path, raw: bool = False) -> tuple[Any, ...] | dict[str, Any]:
 
     `raw` leaves arrays of unknown dtype as bytes, for a caller who knows what they should be.
     """
-    try:
+    with reading_tensors(path):
         members = _members(path)
         if "manifest" in members and members["manifest"].dtype.kind == "U":
             return _unpack(json.loads(members["manifest"].item()), members)
-    except OSError as error:
-        raise IrrunError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error
-    except (Damaged, IrrunError) as error:
-        raise IrrunError(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
-    except Exception as error:  # NumPy, zipfile, zlib and json each have their own ways to fail.
-        raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
     members = {key: array if raw else without_void(array, key, path) for key, array in members.items()}
     ordered = [f"arr_{index}" for index in range(len(members))]
     return tuple(members[key] for key in ordered) if set(ordered) == set(members) else members
 
 
 def read_npy(path: Path) -> list[np.ndarray]:
-    with explained(str(path)), path.open("rb") as file:
-        try:
-            return npy_arrays(file)
-        except Exception as error:  # NumPy has many ways to fail on a header.
-            raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
+    with reading_tensors(path), path.open("rb") as file:
+        return npy_arrays(file)
+
+
+@contextlib.contextmanager
+def reading_tensors(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong with a file of tensors into an `IrrunError` that names it."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe would never answer.
+            raise Damaged("it is not a regular file")
+        yield
+    except OSError as error:
+        raise IrrunError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error
+    except Unsafe as error:
+        raise IrrunError(f"Refusing to load {path}: {error}. Save only tensors, with torch.save.") from error
+    except (Damaged, IrrunError) as error:
+        if isinstance(error, IrrunError) and str(path) in str(error):
+            raise
+        raise IrrunError(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
+    except Exception as error:  # Each library has its own ways to fail.
+        raise IrrunError(f"{path} is damaged or holds something other than arrays: {summarize(error)}") from error
 
 
 def npy_arrays(file: BinaryIO) -> list[np.ndarray]:
@@ -103,8 +114,6 @@ def npy_arrays(file: BinaryIO) -> list[np.ndarray]:
 
 
 def _members(path: Path) -> dict[str, np.ndarray]:
-    if path.exists() and not path.is_file():  # A pipe would never answer.
-        raise Damaged("it is not a regular file")
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise Damaged("it is not an .npz file, or it is cut short. Save inputs with numpy.savez")

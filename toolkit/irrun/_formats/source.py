@@ -13,6 +13,10 @@ from .._support.errors import ParseError
 _SHOWN = 60  # Characters on each side of a caret.
 
 
+class CutShort(ParseError):
+    """The text ends where more has to come."""
+
+
 class Source:
     """One section of clean text, with `\\n` line ends. Its first line is line `first_line` of `file`."""
 
@@ -29,7 +33,7 @@ class Source:
         self._offset = offset
         return self._line
 
-    def error(self, offset: int, message: str) -> ParseError:
+    def error(self, offset: int, message: str, kind: type[ParseError] = ParseError) -> ParseError:
         """An error that shows `file:line:column: message`, the line, and a caret."""
         start = self.text.rfind("\n", 0, offset) + 1
         before = self.text[max(start, offset - _SHOWN) : offset]
@@ -38,7 +42,7 @@ class Source:
         after = after[:_SHOWN] + "..." if len(after) > _SHOWN else after
         quoted = "".join(each if each.isprintable() else " " for each in before + after)
         line, column = self.line_at(offset), offset - start + 1
-        return ParseError(f"{self.file}:{line}:{column}: {message}\n{quoted}\n{' ' * len(before)}^", line, column)
+        return kind(f"{self.file}:{line}:{column}: {message}\n{quoted}\n{' ' * len(before)}^", line, column)
 
 
 @dataclass(frozen=True)
@@ -95,14 +99,17 @@ def is_truncated(program: Program) -> bool:
 
 
 class Names:
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
+    """Names that are unique in a program, where its format lets them repeat."""
 
-    def fresh(self, wanted: str) -> str:
-        """A name that is not yet taken: `x`, then `x~2`, `x~3` and so on."""
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._numbers: dict[str, int] = {}
+
+    def fresh(self, wanted: str, is_reserved: bool = False) -> str:
+        """A name that is not yet taken: `x`, then `x~2`, `x~3` and so on. If `is_reserved`, `x` is left for later."""
         name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}~{self._uses[wanted]}"
-        self._uses[name] = 1
+        while name in self._taken or (is_reserved and name == wanted):
+            self._numbers[wanted] = number = self._numbers.get(wanted, 1) + 1
+            name = f"{wanted}~{number}"
+        self._taken.add(name)
         return name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,6 +26,17 @@ class Located(NamedTuple):
     text: str
     spans: Mapping[Node, range]
     first_line: int = 1
+
+    @classmethod
+    def of_lines(cls, lines: Iterable[tuple[str, Node | None]]) -> Located:
+        """A text of lines with their nodes. A node that is given for several reaches over all between."""
+        texts, spans, start = [], dict[Node, range](), 0
+        for line, node in lines:
+            texts.append(line)
+            if node is not None:
+                spans[node] = range(spans[node].start if node in spans else start, start + len(line))
+            start += len(line) + 1
+        return cls("\n".join(texts), spans)
 
 
 Differences = Callable[[Mapping[str, Any], Mapping[str, Any]], Iterator[str]]  # A phrase for each field that differs.

@@ -111,7 +111,7 @@ def is_plain(array: np.ndarray) -> bool:
 def is_window(array: np.ndarray) -> bool:
     """Whether `relocate` can rebuild it: from a dense root, whole-element forward strides and an offset."""
     owner = root(array)
-    steps = (*array.strides, _start(array) - _start(owner))
+    steps = array.strides if owner is array else (*array.strides, _start(array) - _start(owner))
     is_dense = isinstance(owner, DeviceTensor) or owner.flags.c_contiguous or owner.flags.f_contiguous
     return is_dense and array.dtype.isnative and all(step >= 0 and step % array.itemsize == 0 for step in steps)
 
@@ -120,12 +120,6 @@ def adopt(array: np.ndarray) -> np.ndarray:
     """Make a caller's array safe for this module: native byte order, whole-element forward strides, a dense root."""
     if isinstance(array, DeviceTensor):
         return array if is_window(array) else array.copy()
-    owner = root(array)
-    if (
-        array.dtype.isnative
-        and array.flags.aligned
-        and all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
-        and (owner.flags.c_contiguous or owner.flags.f_contiguous)
-    ):
+    if array.flags.aligned and is_window(array):
         return array
     return np.array(array, dtype=array.dtype.newbyteorder("=") if not array.dtype.isnative else None, order="C")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -131,6 +131,13 @@ def flattened(items: Iterable[Any]) -> Iterator[Any]:
     """Values, with sequences taken apart as well as tuples."""
     for item in items:
         yield from flattened(item) if isinstance(item, tuple | list) else (item,)
+
+
+def map_tensors(value: Any, change: Callable[[np.ndarray], Any]) -> Any:
+    """Apply `change` to each array in order, inside tuples and sequences too."""
+    if isinstance(value, tuple | list):
+        return type(value)(map_tensors(item, change) for item in value)
+    return change(value) if isinstance(value, np.ndarray) else value
 
 
 def abbreviate(dtype: str) -> str:

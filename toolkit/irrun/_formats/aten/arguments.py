@@ -9,16 +9,10 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from ..._graph import storage
 from ..._graph.model import Value
 from ..._graph.signature import Call
 from ..._support.errors import IrrunError
 from .expressions import guard_fails
-from .tensors import Bridge
-
-
-def as_torch(value: Any) -> Any:
-    return Bridge().to_torch(storage.adopt(value)) if isinstance(value, np.ndarray) else value
 
 
 def call_of(exported: torch.export.ExportedProgram, leaves: Sequence[Any]) -> Call:

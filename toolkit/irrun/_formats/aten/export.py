@@ -15,6 +15,7 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree
 
+from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program, derive, held_arguments
 from ..._graph.signature import Role, Signature
@@ -23,7 +24,7 @@ from ..._support.errors import IrrunError, summarize
 from ..generate import generate_inputs
 from ..input_files import ordered_for
 from ..inputs import checked_args
-from .arguments import as_torch, call_of, flatten
+from .arguments import call_of, flatten
 from .examples import integer_ranges, traced_arguments
 from .format import AtenFormat
 from .origins import origin_of_error, recording_origins
@@ -218,7 +219,9 @@ def _split_arguments(module: torch.nn.Module, args: Any, kwargs: Mapping[str, An
 
 def _own_tensor(value: Any) -> Any:
     """A distinct object for each argument: given the same tensor twice, export would use one input for both."""
-    return value.item() if isinstance(value, np.generic) else as_torch(value).detach()
+    if isinstance(value, np.ndarray):
+        return Bridge().to_torch(storage.adopt(value))
+    return value.item() if isinstance(value, np.generic) else value.detach()
 
 
 def _export_error(module: torch.nn.Module, error: Exception) -> IrrunError:

@@ -17,7 +17,7 @@ from ..._graph.signature import Signature
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import replacing
-from ..base import BaseFormat, of_lines
+from ..base import BaseFormat
 from ..hollow import Hollow
 from ..inputs import checked_args, in_order
 from . import apart, edits
@@ -77,7 +77,7 @@ class AtenFormat(BaseFormat):
         start = next(row for row, line in enumerate(lines) if line.startswith("    def forward("))
         rows = [row for row in range(start, len(lines)) if not re.match(r" *(?:#|def |return |$)", lines[row])]
         nodes = dict(zip(rows, written(program.entry), strict=True))
-        return of_lines((line, nodes.get(row)) for row, line in enumerate(lines))
+        return Located.of_lines((line, nodes.get(row)) for row, line in enumerate(lines))
 
     def operand_names(self, node: Node) -> list[str]:
         """A node keeps its operands under their schema's names. Those of a Python function have none."""

@@ -101,7 +101,7 @@ def _read(archive: Archive, trusted: bool, entry: str | None) -> Program:
         weights, constants = (_pickled(archive, f"serialized_{part}.pt") for part in ("state_dict", "constants"))
     inputs = _pickled(archive, examples) if examples in archive.members else None
     with _reading(graph):
-        checked = parse(schema.ExportedProgram, archive.read(graph).tobytes())
+        checked = _parse_json(schema.ExportedProgram, archive.read(graph).tobytes())
         # Given bytes, the deserializer would unpickle them.
         state = dict(weights or {}), dict(constants or {}), tuple(inputs) if inputs else None
         exported = serialize.ExportedProgramDeserializer().deserialize(checked, *state)
@@ -144,7 +144,7 @@ def _tensors(archive: Archive, part: str, model: str) -> Any:
     if f"{folder}/{model}.pt" in archive.members:  # Torch 2.8.
         return _pickled(archive, f"{folder}/{model}.pt")
     with _reading(index := f"{folder}/{model}_{part}_config.json"):
-        payloads = parse(schema.PayloadConfig, archive.read(index).tobytes()).config
+        payloads = _parse_json(schema.PayloadConfig, archive.read(index).tobytes()).config
     bridge, tensors = Bridge(), {}
     contents: dict[tuple[str, bool], Any] = {}  # Tied weights name the same member.
     for name, payload in payloads.items():
@@ -192,7 +192,7 @@ def _cause(error: BaseException) -> str:
     return summarize(error)[:300]
 
 
-def parse(kind: type, content: bytes) -> Any:
+def _parse_json(kind: type, content: bytes) -> Any:
     """A JSON member as one of torch's schema classes, with every string checked.
 
     Torch pastes names into Python source, evaluates sizes, looks up call targets by attribute, and imports modules that

@@ -123,7 +123,7 @@ class Reader:
 
     def _with_casts(self, made: Node, node: torch.fx.Node) -> list[Node]:
         inputs, nodes = list(made.inputs), []
-        for index, declared in casts(made, node.target).items():
+        for index, declared in _autocast_types(made, node.target).items():
             source = inputs[index]
             cast = inputs[index] = Value(self._fresh(f"{source.name}_{declared.dtype}"), declared)
             attrs = {"self": Operand(0), "dtype": Token("dtype", declared.dtype)}
@@ -333,7 +333,7 @@ def _with_region_effects(node: Node) -> Node:
     return replace(node, writes=tuple(sorted(writes)), aliases=tuple(sorted(aliases)), unstable=unstable, role=role)
 
 
-def casts(node: Node, target: Any) -> dict[int, TensorType]:
+def _autocast_types(node: Node, target: Any) -> dict[int, TensorType]:
     """The type that each operand is cast to, by position, for a node inside an enabled autocast block.
 
     That is worked out from the dtype that export declares for the result. Programs are moved to the CPU, whose autocast

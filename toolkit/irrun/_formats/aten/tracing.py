@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -138,7 +139,8 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
 
     def create_arg(original: Callable[..., Any], tracer: Any, arg: Any) -> Any:
         if type(arg) in (torch.Tensor, torch.nn.Parameter):
-            with _untraced(), contextlib.suppress(RuntimeError):  # Sparse and batched tensors have no storage.
+            # Sparse and batched tensors have no storage.
+            with torch._C.DisableTorchFunction(), _disable_current_modes(), contextlib.suppress(RuntimeError):
                 if not arg.is_meta and (storage := arg.untyped_storage()).data_ptr() not in storages:
                     storages[storage.data_ptr()] = storage, storage.clone()
         return original(tracer, arg)
@@ -194,24 +196,10 @@ def _refill(container: Any, items: list[Any]) -> None:
         container.extend(items)
 
 
-@contextlib.contextmanager
-def wrapping_tracer(method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def wrapping_tracer(method: str, wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
     """In this block, a method of the tracer calls `wrapper` with the original and its own arguments."""
-    original, is_own = getattr(PythonKeyTracer, method), method in vars(PythonKeyTracer)
-    setattr(PythonKeyTracer, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-    try:
-        yield
-    finally:
-        if is_own:
-            setattr(PythonKeyTracer, method, original)
-        else:
-            delattr(PythonKeyTracer, method)
-
-
-@contextlib.contextmanager
-def _untraced() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
-        yield
+    original = getattr(PythonKeyTracer, method)
+    return mock.patch.object(PythonKeyTracer, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
 
 
 def _bytes(storage: Any) -> torch.Tensor:

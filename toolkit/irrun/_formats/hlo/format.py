@@ -16,6 +16,7 @@ from ..coerce import converted
 from ..entries import reread
 from ..hollow import Hollow
 from ..inputs import with_args
+from .literals import HloHollow
 from .syntax import CALLEES, Computation, Module
 from .writer import Transcript, write
 
@@ -47,8 +48,6 @@ class HloFormat(BaseFormat):
         return as_read(program) if program.entry is self._verbatim else as_written(program)
 
     def hollow(self, program: Program, *, clean: bool) -> Hollow:
-        from .literals import HloHollow
-
         return HloHollow(program, clean)
 
     def with_dtype(self, program: Program, old: str, new: str) -> Program:

@@ -165,5 +165,5 @@ class HloHollow(TextHollow):
 
         try:
             yield from within(instruction.shape.type if instruction.shape else None)
-        except (IrrunError, syntax.CutShort):
+        except IrrunError:
             self.remains = "the constants that irrun cannot read"

@@ -16,7 +16,7 @@ from . import syntax, verify
 from .format import HloFormat
 from .literals import literal_at, read_literal
 from .shapes import Shape, compatible, leaves
-from .syntax import CALLEES, STRING, Computation, CutShort, Instruction, Module, Scanner, parse, unquote
+from .syntax import CALLEES, STRING, Computation, Instruction, Module, Scanner, parse, unquote
 from .writer import Transcript
 
 _ROLES: dict[str, Literal["constant", "wrapper"]] = {
@@ -202,7 +202,7 @@ class _Builder:
             if key != "metadata":
                 if (key, text) not in self._decoded:
                     try:
-                        self._decoded[key, text] = syntax.decode(key, text)
+                        self._decoded[key, text] = syntax.decode_attribute(key, text)
                     except ValueError as error:
                         raise self.source.error(at, str(error)) from None
                 attrs[key] = self._decoded[key, text]
@@ -214,7 +214,7 @@ class _Builder:
         absent = []
         for key in filter(attrs.__contains__, CALLEES):
             text, at = instruction.attributes[key]
-            names = syntax.names(text)
+            names = syntax.names_in(text)
             if lacking := [name for name in names if name not in self.computations]:
                 absent += lacking
                 continue
@@ -228,10 +228,7 @@ class _Builder:
         if not isinstance(type, TupleType):
             return literal_at(self.source, *instruction.arguments, type, name)
         self._scanner.at = instruction.arguments[0]
-        try:
-            return read_literal(self._scanner, type, name)
-        except CutShort as cut:
-            raise cut.error from None
+        return read_literal(self._scanner, type, name)
 
     def _checked(self, function: Function, computation: Computation) -> Function:
         """With any departure from the signature shown on the ROOT."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..._graph.types import OpaqueType, TupleType
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_NESTING, MAX_OPS
-from ..source import Source
+from ..source import CutShort, Source
 from .shapes import ARRAY, Shape, array_shape
 
 SPACE = r"(?:\s++|/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/|//[^\n]*+)*+"
@@ -53,13 +53,6 @@ _COMMENT = re.compile(r"/\*[^*]*+\*/")
 _BOUNDS = re.compile(r"\[([^\[\]]*+)\]")
 
 
-class CutShort(Exception):
-    """The text ends inside what was being read. `error` is for when nothing came before that."""
-
-    def __init__(self, error: ParseError) -> None:
-        self.error = error
-
-
 class Scanner:
     def __init__(self, source: Source) -> None:
         self.source, self.text, self.at = source, source.text, 0
@@ -71,11 +64,9 @@ class Scanner:
         self.skip()
         at = self.at if at is None else at
         if at >= self.end:
-            raise CutShort(self.source.error(self.end, f"{message}, but the text ends"))
-        error = self.source.error(at, message)
-        if self.text.find("\n", at, self.end) < 0 and self.text[self.end - 1] != "}":
-            raise CutShort(error)
-        raise error
+            raise self.source.error(self.end, f"{message}, but the text ends", CutShort)
+        is_cut = self.text.find("\n", at, self.end) < 0 and self.text[self.end - 1] != "}"
+        raise self.source.error(at, message, CutShort if is_cut else ParseError)
 
     def skip(self) -> str:
         """Pass spaces and comments, and give the character that follows them."""
@@ -170,10 +161,10 @@ class Scanner:
             raise self.source.error(self.at, f"nested more than {MAX_NESTING} deep, which is irrun's limit")
 
     def _unclosed(self, start: int) -> NoReturn:
-        error = self.source.error(start, f"this {self.text[start]!r} is never closed")
-        if _INSTRUCTION_LINE.search(self.text, start) or self.text.endswith("\n}", start, self.end):
-            raise error
-        raise CutShort(error)
+        goes_on = _INSTRUCTION_LINE.search(self.text, start) or self.text.endswith("\n}", start, self.end)
+        raise self.source.error(
+            start, f"this {self.text[start]!r} is never closed", ParseError if goes_on else CutShort
+        )
 
 
 class Use(NamedTuple):
@@ -235,10 +226,10 @@ def parse(source: Source) -> Module:
     module = parser.module
     try:
         parser.read_module()
-    except CutShort as cut:
+    except CutShort:
         module.is_cut_short = True
         if not any(computation.instructions for computation in module.computations):
-            raise cut.error from None
+            raise
     module.computations = [computation for computation in module.computations if computation.instructions]
     if not module.computations:
         raise source.error(parser.end, "expected a computation, but the text ends")
@@ -382,7 +373,7 @@ class _Parser(Scanner):
         return attributes
 
 
-def decode(key: str, text: str) -> Any:
+def decode_attribute(key: str, text: str) -> Any:
     """An attribute's value, from its text. Raises `ValueError`, with a sentence for the user."""
     if _STRING.fullmatch(text):
         return unquote(text)
@@ -397,7 +388,7 @@ def decode(key: str, text: str) -> Any:
     return _word(text)
 
 
-def names(text: str) -> list[str]:
+def names_in(text: str) -> list[str]:
     """The computations or instructions that an attribute lists."""
     return re.findall(NAME, _COMMENT.sub("", text))
 

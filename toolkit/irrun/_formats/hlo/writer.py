@@ -15,7 +15,7 @@ from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
 from ..source import Source
 from .literals import spell_literal
 from .shapes import Shape, extents, spell
-from .syntax import Computation, Instruction, Module, names
+from .syntax import Computation, Instruction, Module, names_in
 
 # Those that say nothing of the entry's parameters, results or instructions, and so hold for any part of it.
 _KEPT_IN_HEADER = ("is_scheduled", "num_partitions", "replica_count", "frontend_attributes")
@@ -203,7 +203,7 @@ class _Body:
     def _attributes(self, source: Instruction) -> str:
         texts = {key: each.text for key, each in source.attributes.items()}
         if "control-predecessors" in texts:
-            kept = [name for name in names(texts["control-predecessors"]) if name in self._lines]
+            kept = [name for name in names_in(texts["control-predecessors"]) if name in self._lines]
             texts["control-predecessors"] = f"{{{self._list(kept)}}}" if kept else ""
         return "".join(f", {key}={text}" for key, text in texts.items() if text)
 

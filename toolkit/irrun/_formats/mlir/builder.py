@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,7 +16,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Value
 from ..._graph.types import TensorType, dtype_named
 from ..._support.limits import MAX_NESTING
-from ..source import Partial, listed
+from ..source import Names, Partial, listed
 from . import torch_values, verify
 from .module import Definition, Module
 from .parser import Resource, integers
@@ -78,7 +78,7 @@ class Builder:
         self.notes: list[str] = []
         self.functions: dict[Definition, Function | None] = {}  # None while one is being built.
         self._guessed: set[str] = set()
-        self._names: Counter[str] = Counter()
+        self._unique = Names().fresh
         self._heights: dict[Function, int] = {}
         self._depth = 0
 
@@ -240,13 +240,6 @@ class Builder:
             name = op.results[0].removesuffix("#0")
             return self._unique(unit.prefix + name, is_region and name in unit.reserved)
         return outputs[0].name if outputs else ""
-
-    def _unique(self, name: str, is_reserved: bool = False) -> str:
-        if name not in self._names and not is_reserved:
-            self._names[name] = 1
-            return name
-        self._names[f"{name}~"] += 1
-        return f"{name}~{self._names[f'{name}~'] + 1}"
 
     def _callee(self, unit: _Unit, op: Op, symbol: str, problems: list[str]) -> Function | str:
         """The function, or why there is none to run."""

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from ..._graph.types import TensorType
 from ..._support.errors import ParseError
+from ..source import CutShort
 from .parser import RESULTS, Parser, Syntax, integer
-from .scanner import STRING, SYMBOL, VALUE, WORD, CutShort, TooLarge, identifier, quote, unquote
+from .scanner import STRING, SYMBOL, VALUE, WORD, TooLarge, identifier, quote, unquote
 from .tree import UNKNOWN, Argument, Attribute, Op, Signature, Spelled, Use
 from .types import spell
 

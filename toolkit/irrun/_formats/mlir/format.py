@@ -25,6 +25,7 @@ from ..hollow import Hollow
 from ..inputs import with_args
 from ..onnx import operands
 from . import elements
+from .hollow import MlirHollow
 from .module import Module
 from .tree import UNKNOWN, Spelled
 from .types import spell
@@ -68,8 +69,6 @@ class MlirFormat(BaseFormat):
         return operands.names(node)
 
     def hollow(self, program: Program, *, clean: bool) -> Hollow:
-        from .hollow import MlirHollow
-
         return MlirHollow(program, clean)
 
     def with_dtype(self, program: Program, old: str, new: str) -> Program:
@@ -154,6 +153,8 @@ def _with_dtype(text: str, old: str, new: str) -> str:
     """The text with another element type in its tensors. Attributes but for a constant's value keep theirs."""
     before, after = (spell(TensorType(dtype, ()))[len("tensor<") : -1] for dtype in (old, new))
     element = rf"(?P<head>tensor<(?:(?:[\d?*]+x)*|(?:\*|\[[^\]]*\]),\s*)s?){before}(?=[,>])"
+    if re.search(rf"dense_resource<[^<>]*>\s*:\s*{element}", text):  # Its bytes would be read as the new type.
+        raise IrrunError("irrun cannot change the dtype of a dense_resource.")
     dense = r"(?:(?P<key>[\w.]+) = )?dense<(?P<literal>[^<>]*)> : "
 
     def swapped(found: re.Match[str]) -> str:

@@ -13,9 +13,9 @@ from ..._graph.room import require_room
 from ..._graph.types import OpaqueType, TensorType, dtype_named, is_float
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_OPS, MAX_RESULTS
-from ..source import Source
+from ..source import CutShort, Source
 from . import elements
-from .scanner import QUOTED, STRING, SUFFIX, SYMBOL, VALUE, WORD, CutShort, Scanner, TooLarge, unquote
+from .scanner import QUOTED, STRING, SUFFIX, SYMBOL, VALUE, WORD, Scanner, TooLarge, unquote
 from .tree import Argument, Attribute, Block, Op, Signature, Spelled, Use
 from .types import DTYPES, read_type
 

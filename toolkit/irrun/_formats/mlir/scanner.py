@@ -8,7 +8,7 @@ from typing import NoReturn, TypeVar
 
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_NESTING
-from ..source import Source
+from ..source import CutShort, Source
 
 _T = TypeVar("_T")
 
@@ -25,10 +25,6 @@ _BRACKET = re.compile(rf'{STRING}|//[^\n]*+|->|<=|["<>(){{}}\[\]]')
 _CLOSERS = {"<": ">", "(": ")", "{": "}", "[": "]"}
 _LAST_TOKEN = re.compile(r'(?:"[^"\n]*+|[^\s}]*+)\s*+\Z')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
-
-
-class CutShort(ParseError):
-    """The text ends where more has to come."""
 
 
 class TooLarge(ParseError):
@@ -122,14 +118,14 @@ class Scanner:
             self.refuse(f"nested deeper than irrun's limit of {MAX_NESTING} levels", offset)
 
     def refuse(self, message: str, offset: int | None = None) -> NoReturn:
-        error = self.source.error(self.pos if offset is None else offset, message)
-        raise TooLarge(str(error), error.line, error.column)
+        raise self.source.error(self.pos if offset is None else offset, message, TooLarge)
 
     def fail(self, message: str, offset: int | None = None) -> NoReturn:
         offset = self.pos if offset is None else offset
         if _LAST_TOKEN.match(self.text, offset):
-            error = self.source.error(min(offset, len(self.text.rstrip())), f"the text ends too early: {message}")
-            raise CutShort(str(error), error.line, error.column)
+            raise self.source.error(
+                min(offset, len(self.text.rstrip())), f"the text ends too early: {message}", CutShort
+            )
         raise self.source.error(offset, message)
 
 

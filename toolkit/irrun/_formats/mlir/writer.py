@@ -75,15 +75,15 @@ class _Writer:
         entry = self.program.entry
         is_own = not native(entry).is_region and _is_sound(entry)
         is_own = is_own and self.home.op is not None and self.home.op.get("sym_visibility") != "private"
-        functions = [self._own(self.home) if is_own else self._function(entry)]
+        functions = [self._verbatim(self.home.op) if is_own and self.home.op else self._function(entry)]
         written = set() if native(entry).is_region else {self.home}
         for symbol in self.symbols:  # It grows meanwhile.
             definition = self.module.callee(self.home, symbol)
-            if definition is not None and definition not in written:
+            if definition is not None and definition.op and definition not in written:
                 written.add(definition)
                 callee = self.callees.get(definition)
                 if callee is None or _is_sound(callee):
-                    functions.append(self._own(definition))
+                    functions.append(self._verbatim(definition.op))
                 else:
                     functions.append(self._function(callee))
         text = f"{self._module_header()} {{\n{_indented([*self._neighbours(functions), *functions])}}}\n"
@@ -125,10 +125,6 @@ class _Writer:
         keys = dict.fromkeys(key.strip('" ') for key in _RESOURCE.findall(text))
         blobs = ",\n".join(f'      {identifier(key)}: "0x{source[resources[key]]}"' for key in keys if key in resources)
         return f"\n{{-#\n  dialect_resources: {{\n    builtin: {{\n{blobs}\n    }}\n  }}\n#-}}\n" if blobs else ""
-
-    def _own(self, definition: Definition) -> str:
-        assert definition.op is not None
-        return self._verbatim(definition.op)
 
     def _function(self, function: Function) -> str:
         is_entry = function is self.program.entry

@@ -17,8 +17,10 @@ from ..base import BaseFormat
 from ..coerce import converted
 from ..hollow import Hollow
 from ..inputs import with_args
-from . import operands
+from . import operands, writer
 from .graphs import fx_node_of, scoped_op_of
+from .hollow import OnnxHollow
+from .inputs import generate
 from .tensors import Tensors
 
 
@@ -50,33 +52,26 @@ class OnnxFormat(BaseFormat):
         return program.entry is self.verbatim and isinstance(program.constants, Constants)
 
     def pieces(self, program: Program) -> list[Any]:
-        from .writer import pieces
-
-        return pieces(program)
+        return writer.pieces(program)
 
     def operand_names(self, node: Node) -> list[str] | None:
         return operands.names(node)
 
     def hollow(self, program: Program, *, clean: bool) -> Hollow:
-        from .hollow import OnnxHollow
-
         return OnnxHollow(program, clean)
 
     def with_dtype(self, program: Program, old: str, new: str) -> Program:
         from .reader import from_proto
-        from .writer import to_proto_with_dtype
 
         kept = operands.pinned(program)
-        changed = in_place_of(program, from_proto(to_proto_with_dtype(program, old, new, kept)))
+        changed = in_place_of(program, from_proto(writer.to_proto_with_dtype(program, old, new, kept)))
         operands.require_allowed(changed, new)
         pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
         args = tuple(given if value.name in kept else converted(given, old, new) for value, given in pairs)
         return with_args(changed, args, None)
 
     def entry_alone(self, program: Program) -> Program | None:
-        from .writer import has_uncalled_functions
-
-        holds_more = self.is_as_read(program) and has_uncalled_functions(program)
+        holds_more = self.is_as_read(program) and writer.has_uncalled_functions(program)
         return derive(program, format=replace(self, verbatim=None)) if holds_more else None
 
     def file_facts(self, program: Program) -> dict[str, Any]:
@@ -90,26 +85,18 @@ class OnnxFormat(BaseFormat):
         return (op, None) if (op := scoped_op_of(proto)) else None
 
     def to_text(self, program: Program) -> str:
-        from .writer import to_text
-
-        return to_text(program)
+        return writer.to_text(program)
 
     def save(self, program: Program, path: Path) -> None:
-        from .writer import save
-
         if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
             super().save(program, path)
         else:
-            save(program, path.expanduser())
+            writer.save(program, path.expanduser())
 
     def for_compiler(self, program: Program) -> bytes:
-        from .writer import to_proto
-
-        return bytes(to_proto(program).SerializeToString())
+        return bytes(writer.to_proto(program).SerializeToString())
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
-        from .inputs import generate
-
         return generate(program)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -213,8 +214,7 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
 
 def bound(function: FunctionProto, given: Mapping[str, AttributeProto]) -> FunctionProto:
     """A copy whose references to attributes hold the given values. One to an attribute that is not given goes."""
-    copy = FunctionProto()
-    copy.CopyFrom(function)
+    copy = deepcopy(function)
     for node in list(nested_nodes(copy.node)):
         for position, attribute in reversed(list(enumerate(node.attribute))):
             name, target = attribute.name, attribute.ref_attr_name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Container, Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
 from ..._graph.program import Program
 from ..._support.redact import without_directories
 from ..hollow import Arrays, IrHollow, Tensor
+from .walk import messages_in
 from .writer import to_proto
 
 FLOAT_TAG = AttributeProto.FLOATS_FIELD_NUMBER << 3 | 5  # Protobuf writes it before each float of an attribute.
@@ -28,7 +30,7 @@ class OnnxHollow(IrHollow):
             model.graph.name = "main"
             for field in _OF_THE_MODEL:
                 model.ClearField(field)
-            for message in _messages(model):
+            for message in messages_in(model):
                 for field in _METADATA.intersection(message.DESCRIPTOR.fields_by_name):
                     message.ClearField(field)
                 if isinstance(message, AttributeProto) and b"/" in message.s and message.s.isascii():
@@ -36,20 +38,19 @@ class OnnxHollow(IrHollow):
         found = list(_constants(model))
         self._places = [place for place, _ in found]
         super().__init__(program, [tensor for _, tensor in found])
-        if any(map(_holds_strings, _messages(model))):
+        if any(map(_holds_strings, messages_in(model))):
             self.remains = "the strings among the model's constants"
 
     def pieces(self, arrays: Arrays, holes: Container[int] = ()) -> list[bytes | int]:
-        model = ModelProto()
-        model.CopyFrom(self._model)
-        messages, marked = list(_messages(model)), []
+        model = deepcopy(self._model)
+        messages, marked = list(messages_in(model)), []
         for number, place in enumerate(self._places):
             if number in holes:
                 marked.append((number, messages[place], _set(messages[place], np.zeros_like(arrays[number]))))
             elif number in arrays:
                 _set(messages[place], arrays[number])
         data, pieces, done = model.SerializeToString(), list[bytes | int](), 0
-        for number, message, content in marked:  # They are written in the order of `_messages`.
+        for number, message, content in marked:  # They are written in the order of `messages_in`.
             own = message.SerializeToString()
             start = data.index(own, done) + own.rindex(content)
             pieces += [data[done:start], number]
@@ -57,20 +58,10 @@ class OnnxHollow(IrHollow):
         return [*pieces, data[done:]]
 
 
-def _messages(message: Any) -> Iterator[Any]:
-    """It and all those inside it, in the order of the file."""
-    yield message
-    for field in sorted(message.DESCRIPTOR.fields, key=lambda field: field.number):
-        if field.message_type is not None:
-            value = getattr(message, field.name)
-            for inner in value if hasattr(value, "extend") else [value] * message.HasField(field.name):
-                yield from _messages(inner)
-
-
 def _constants(model: ModelProto) -> Iterator[tuple[int, Tensor]]:
     """Each with its place among the model's messages."""
     holder = ""
-    for place, message in enumerate(_messages(model)):
+    for place, message in enumerate(messages_in(model)):
         holder = next(iter(message.output), "") if hasattr(message, "op_type") else holder
         if isinstance(message, AttributeProto):
             if len(message.floats) > (0 if message.name == "value_floats" else _MOST_SETTINGS):

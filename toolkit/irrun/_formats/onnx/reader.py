@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,7 +34,7 @@ _POSITION = re.compile(r"\(line: (\d+) column: (\d+)\)\]\s*(?:Error context: [^\
 
 
 def from_proto(model: ModelProto) -> Program:
-    return _program(_copy(model), None)  # Constants are decoded late, and the caller may have changed it by then.
+    return _program(deepcopy(model), None)  # Constants are decoded late, and the caller may have changed it by then.
 
 
 def read_binary(data: bytes, path: Path | None) -> Program:
@@ -51,7 +52,7 @@ def read_binary(data: bytes, path: Path | None) -> Program:
 
 def read(source: Source) -> Document:
     path = None if source.file.startswith("<") else Path(source.file)
-    return Document.of(replace(_program(parse(source), path), title=source.title))
+    return Document.of(replace(_program(_parse_text(source), path), title=source.title))
 
 
 def transcribe(model: ModelProto, tensors: Tensors | None, findings: Findings) -> Program:
@@ -73,7 +74,7 @@ def _program(model: ModelProto, path: Path | None) -> Program:
             if tensor.data_location == TensorProto.EXTERNAL:
                 tensors.reader(tensor)  # A data file that is amiss is refused now, even if no op reads it.
         if sum(map(tensors.take_out, model.graph.initializer)):
-            model = _copy(model)  # Protobuf frees a message's memory only all at once.
+            model = deepcopy(model)  # Protobuf frees a message's memory only all at once.
         return transcribe(model, tensors, _examine(transcribe(model, tensors, Findings())))
     except IrrunError as error:
         if path is None:
@@ -81,12 +82,6 @@ def _program(model: ModelProto, path: Path | None) -> Program:
         raise IrrunError(f"Cannot load {path}. {error}") from error
     except (ValueError, TypeError, OSError, RecursionError, DecodeError, EncodeError) as error:
         raise IrrunError(f"{path or 'The model'} is not a well-formed ONNX model: {summarize(error)}") from error
-
-
-def _copy(model: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    return copy
 
 
 def _examine(program: Program) -> Findings:
@@ -103,7 +98,7 @@ def _examine(program: Program) -> Findings:
     return Findings(types, problems)
 
 
-def parse(source: Source) -> ModelProto:
+def _parse_text(source: Source) -> ModelProto:
     _check_nesting(source)
     start = _START.match(source.text)
     assert start

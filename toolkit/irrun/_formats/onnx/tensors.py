@@ -7,13 +7,13 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import OptionalProto, SequenceProto, SparseTensorProto, TensorProto, numpy_helper
 
@@ -24,8 +24,10 @@ from ..._support.errors import IrrunError, summarize
 from ..._support.limits import MAX_RANK
 from .. import confined
 from ..coerce import SequenceOrOptional
+from ..npz import reading_tensors
 from ..source import listed, quote
 from .types import dtype_of, text
+from .walk import messages_in
 
 _LARGE = 1 << 16  # Bytes.
 
@@ -202,13 +204,13 @@ def _stamp(file: Path) -> tuple[int, int]:
 def read_value(path: Path, declared: str) -> Any:
     """The tensor, sequence or optional in a file. Their bytes may be alike, so the `declared` type decides."""
     kind, convert = _KINDS.get(declared.partition("(")[0], (TensorProto, numpy_helper.to_array))
-    with _reading(path):
+    with reading_tensors(path):
         return convert(_parsed(kind, path))
 
 
 def read_undeclared(path: Path) -> tuple[str, Any]:
     """The name and the value in a file of unknown type: a tensor if it is one, and else a sequence or an optional."""
-    with _reading(path):
+    with reading_tensors(path):
         try:
             proto = _parsed(TensorProto, path)
             return proto.name, numpy_helper.to_array(proto)
@@ -222,30 +224,12 @@ def read_undeclared(path: Path) -> tuple[str, Any]:
             raise
 
 
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Protobuf, onnx and NumPy each have their own ways to fail.
-        cause = error if isinstance(error, IrrunError) else summarize(error)
-        raise IrrunError(f"Cannot read {path}: {cause}") from error
-
-
 def _parsed(kind: Any, path: Path) -> Any:
     proto, tensors = kind.FromString(path.read_bytes()), Tensors(path)
-    for tensor in _tensors_in(proto):
-        if tensor.data_location == TensorProto.EXTERNAL:  # Or onnx would open the file, by its own rules.
+    for tensor in messages_in(proto):
+        # Or onnx would open the file, by its own rules.
+        if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL:
             if (constant := tensors.dense(tensor)).missing:
                 raise IrrunError(f"its data file {listed(sorted(map(quote, tensors.absent)))} is missing.")
             tensor.CopyFrom(numpy_helper.from_array(constant.array, tensor.name))
     return proto
-
-
-def _tensors_in(message: Message) -> Iterator[TensorProto]:
-    if isinstance(message, TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for item in [value] if isinstance(value, Message) else value:
-                yield from _tensors_in(item)

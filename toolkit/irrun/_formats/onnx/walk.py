@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Container, Iterator, Sequence
+from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from ..._support.errors import IrrunError
+
+
+def messages_in(message: Any) -> Iterator[Any]:
+    """It and all those inside it, in the order of the file."""
+    yield message
+    for field in sorted(message.DESCRIPTOR.fields, key=lambda field: field.number):
+        if field.message_type is not None:
+            value = getattr(message, field.name)
+            for inner in value if hasattr(value, "extend") else [value] * message.HasField(field.name):
+                yield from messages_in(inner)
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

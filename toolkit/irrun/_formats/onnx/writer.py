@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from onnx import (
@@ -39,11 +39,13 @@ from ..._support import overwriting as _overwriting
 from ..._support.errors import IrrunError, RunError
 from ..._support.files import remove, replacing
 from ..coerce import converted
-from .format import OnnxFormat
 from .native import Failure, call
 from .tensors import Tensors
 from .types import code_of, dtype_of, type_for, write_type
 from .walk import free_names, graphs_in, nested_nodes, nodes_in, subgraphs, tensors_in
+
+if TYPE_CHECKING:
+    from .format import OnnxFormat
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 
@@ -81,10 +83,30 @@ def to_proto_with_dtype(program: Program, old: str, new: str, kept: set[str]) ->
 
 
 def to_text(program: Program) -> str:
+    """ONNX's textual syntax. The onnx package prints it, once the model holds only what the syntax can spell."""
     model = _model_of(program)
     for tensor in tensors_in(model):
         _inline(tensor, _onnx_format(program))
-    return _printed(model)
+    _densify(model)
+    for graph in graphs_in(model):
+        graph.name = graph.name or "main"
+    for node in nodes_in(model):
+        for attribute in node.attribute:
+            for tensor in (attribute.t,) if attribute.HasField("t") else attribute.tensors:
+                if tensor.data_location != TensorProto.EXTERNAL:
+                    tensor.ClearField("name")  # The parser takes no quoted name here.
+    mark = f"{uuid.uuid4().hex}/"
+    for tensor in tensors_in(model):
+        if dtype_of(tensor.data_type).name.startswith(_UNPRINTED):
+            _disguise(tensor, mark)
+    if model.ByteSize() >= 1 << 31:
+        raise IrrunError("The model is too large for text. Save it as .onnx.")
+    try:
+        text = call("print", model.SerializeToString())
+    except Failure as error:
+        raise IrrunError(f"Cannot print the model: {error}") from error
+    disguised = re.compile(rf'\b(?:int32|float|double)(\[[\d,]*\])? "{mark}(\w+)/(")?')
+    return disguised.sub(lambda match: f"{match[2]}{match[1] or ''} " + ("" if match[3] else '"'), text)
 
 
 def save(program: Program, path: Path) -> None:
@@ -170,17 +192,13 @@ def outline(program: Program) -> ModelProto:
 
 
 def _onnx_format(program: Program) -> OnnxFormat:
-    if not isinstance(format := format_of(program), OnnxFormat):
-        raise IrrunError(f"A {program.format} program cannot be written as an ONNX model.")
-    return format
+    return cast("OnnxFormat", format_of(program))
 
 
 def _model_of(program: Program, initializer: Callable[..., TensorProto] = numpy_helper.from_array) -> ModelProto:
     """A copy of the model that was read, or one that is built from the nodes once they have been edited."""
     if _onnx_format(program).is_as_read(program):
-        model = ModelProto()
-        model.CopyFrom(_onnx_format(program).model)
-        return model
+        return copy.deepcopy(_onnx_format(program).model)
     model, entry = _rebuilt(program), program.entry
     for value in own_captures(entry, _is_callee):
         content = program.constants[value.name]
@@ -374,7 +392,7 @@ def _pieces(program: Program) -> list[Any] | None:
         if not _is_weight(array):
             return numpy_helper.from_array(array, name)
         weights[name] = array
-        return TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+        return TensorProto(name=name, dims=array.shape, data_type=code_of(array.dtype))
 
     if not format.is_as_read(program):
         model = _model_of(program, hollow)
@@ -425,30 +443,6 @@ def _field(number: int, content: list[Any]) -> list[Any]:
 
 def _size(content: list[Any]) -> int:
     return sum(piece.nbytes if isinstance(piece, np.ndarray) else len(piece) for piece in content)
-
-
-def _printed(model: ModelProto) -> str:
-    """The model in ONNX's textual syntax. This changes `model`."""
-    _densify(model)
-    for graph in graphs_in(model):
-        graph.name = graph.name or "main"
-    for node in nodes_in(model):
-        for attribute in node.attribute:
-            for tensor in (attribute.t,) if attribute.HasField("t") else attribute.tensors:
-                if tensor.data_location != TensorProto.EXTERNAL:
-                    tensor.ClearField("name")  # The parser takes no quoted name here.
-    mark = f"{uuid.uuid4().hex}/"
-    for tensor in tensors_in(model):
-        if dtype_of(tensor.data_type).name.startswith(_UNPRINTED):
-            _disguise(tensor, mark)
-    if model.ByteSize() >= 1 << 31:
-        raise IrrunError("The model is too large for text. Save it as .onnx.")
-    try:
-        text = call("print", model.SerializeToString())
-    except Failure as error:
-        raise IrrunError(f"Cannot print the model: {error}") from error
-    disguised = re.compile(rf'\b(?:int32|float|double)(\[[\d,]*\])? "{mark}(\w+)/(")?')
-    return disguised.sub(lambda match: f"{match[2]}{match[1] or ''} " + ("" if match[3] else '"'), text)
 
 
 def _disguise(tensor: TensorProto, mark: str) -> None:

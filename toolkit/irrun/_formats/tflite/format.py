@@ -13,7 +13,7 @@ from ..._graph.program import Program
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
 from ..._support.files import replacing
-from ..base import BaseFormat, of_lines
+from ..base import BaseFormat
 
 _SHOWN = 100  # Characters of a name.
 
@@ -49,7 +49,7 @@ class TfliteFormat(BaseFormat):
         functions = dict.fromkeys(
             (program.entry, *(region for node in program.entry.walk() for region in node.regions))
         )
-        return of_lines(line for function in functions for line in self._function(program, function))
+        return Located.of_lines(line for function in functions for line in self._function(program, function))
 
     def _function(self, program: Program, function: Function) -> Iterator[tuple[str, Node | None]]:
         yield f"subgraph {native(function)} {_quoted(function.name)} {{", None

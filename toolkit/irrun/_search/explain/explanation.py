@@ -105,7 +105,8 @@ def _sentences(program: Program, findings: Sequence[Finding]) -> Iterator[tuple[
     yield from ((each.neighbour.rank, each.neighbour.cure) for each in changes if each.is_cured)
     ops = essential_nodes(program)
     if len(parts) == len(ops) > 1 and all(each.is_cured for each in parts):
-        yield 4, f"Each op passes on its own; it takes {_listed([inline(node.op) for node in ops], 'and')} together."
+        alone = "Each op passes" if all(each.outcome.ok for each in parts) else "No op is seen to fail"
+        yield 4, f"{alone} on its own; it takes {_listed([inline(node.op) for node in ops], 'and')} together."
     if not any(each.is_cured for each in changes):
         yield 7, "No change that was tried makes it pass." if changes else "There was no valid change to try."
     if same := [each.neighbour.change for each in findings if each.is_same]:

@@ -105,7 +105,7 @@ def _inputs_as_constants(program: Program) -> Iterator[Neighbour]:
             rank = 3
             if len(entry.inputs) == 1:
                 why = "perhaps only because the whole program can then be folded"
-                cure, rank = f"It passes with no run-time input at all, {why}.", 8
+                cure, rank = f"The failure goes away with no run-time input at all, {why}.", 8
         yield Neighbour(f"{name}{whose} as a constant", cure, rank, partial(make, index))
 
 

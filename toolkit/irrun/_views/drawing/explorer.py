@@ -16,9 +16,8 @@ from .groups import Group
 from .index import Index, index_of
 from .layout import Graphviz, lay_out
 from .marks import SIGNS, WORTH_A_VISIT, Heat, Marks, css_class, spell
-from .scene import SceneBuilder, neighbourhood
+from .scene import SceneBuilder, neighbourhood, title_of, within
 from .svg import render, swatch
-from .wording import title, within
 
 _FIRST_BOXES = 32
 _USUAL_BOXES = 64  # More would make a step that needs a new layout feel slow.
@@ -72,7 +71,7 @@ class Explorer:
         frames, outer = [], ""
         for group, is_open in self.folding.shown(self.index.root):
             if is_open and self.folding.current in group:
-                text = within(group.module, outer) or title(group, self.index)
+                text = within(group.module, outer) or title_of(group, self.index)
                 frames.append({"key": group.key, "text": shorten(text, 40)})
                 outer = group.module or outer
         return frames

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-from ..._graph.model import Function, Node, Value
-from ..._support.text import count, shorten
-from . import wording
-from .facts import few_kinds, gist, headline, is_combining
+from ..._graph.model import ABSENT, Function, Node, Value
+from ..._graph.program import Program
+from ..._support.text import count, shorten, wrap
+from .facts import attributes, few_kinds, gist, headline, is_combining, lacks_values, literal
 from .folding import Folding
 from .groups import Group
 from .index import Index
-from .marks import WORTH_A_VISIT, Heat, spell
+from .marks import SIGNS, WORTH_A_VISIT, Heat, spell
 from .shapes import Box, Cluster, Line, Part, Scene, listing, wire
-from .wording import present
 
 _MOST_PORTS = 8
 _MOST_CALLEES = 3
@@ -22,6 +22,11 @@ Clusters = tuple[Cluster, ...]
 
 _MOST_EACH_WAY = 24
 _MOST_LOOSE_ENDS = 4
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+_MOST_NOTES = 6
+_MOST_PROBLEMS = 3
+_MOST_ATTRIBUTES = 12
 
 
 class SceneBuilder:
@@ -43,7 +48,7 @@ class SceneBuilder:
     def scene(self) -> Scene:
         title = f"{shorten(self._index.program.entry.name)}: {count(len(self._index.nodes), 'op')}"
         scene = wire(title, self.parts, self._index.makers)
-        scene.caption = [] if self._live else wording.caption(self._index.program)
+        scene.caption = [] if self._live else caption(self._index.program)
         return scene
 
     def _inputs(self, values: Sequence[Value], word: str, clusters: Clusters, holder: Box | None = None) -> None:
@@ -65,10 +70,10 @@ class SceneBuilder:
                 self.op(group, clusters, group in self._folding.opened)
             elif group.kind == "repeat" and not within_repeat and (pieces := self._folding.pieces(group)):
                 folds = not self._folding.opened.isdisjoint(pieces)
-                frame = self._frame("repeat", wording.title(group, self._index), group, folds)
+                frame = self._frame("repeat", title_of(group, self._index), group, folds)
                 self._add_all(pieces, (*clusters, frame), within_repeat=True)
             elif group in self._folding.opened:
-                frame = self._frame("module", wording.title(group, self._index), group)
+                frame = self._frame("module", title_of(group, self._index), group)
                 self._add_all(group.children, (*clusters, frame))
             else:
                 self._fold(group, clusters)
@@ -83,13 +88,13 @@ class SceneBuilder:
         written = [node.inputs[index] for index in node.writes]
         lines = [Line(shorten(headline(node), 64), "title")]
         outer = next((frame.module for frame in reversed(clusters) if frame.module), "")
-        place = " · ".join(filter(None, (shorten(node.name, 40), _tail(wording.within(node.origin.module, outer)))))
-        lines += [wording.with_tick(shorten(place), mark)]
-        lines += [*self._constants.weights(node.inputs), *wording.value_lines(node), *self._callee_lines(node, is_open)]
+        place = " · ".join(filter(None, (shorten(node.name, 40), _tail(within(node.origin.module, outer)))))
+        lines += [with_tick(shorten(place), mark)]
+        lines += [*self._constants.weights(node.inputs), *value_lines(node), *self._callee_lines(node, is_open)]
         if written:
             lines.append(Line(shorten(f"writes {', '.join(value.name for value in written)} in place"), "strong"))
-        own_lines = wording.trouble_lines(node, mark, bool(node.refusal) and not self._has_refused)
-        tooltip = wording.tooltip(node, mark)
+        own_lines = trouble_lines(node, mark, bool(node.refusal) and not self._has_refused)
+        tooltip = tooltip_of(node, mark)
         if stacked:
             worst, opens = self._worst(group.start + 1, group.stop)
             lines.append(Line(self._inside(node, group), "plain", opens=opens, unfolds=group.key))
@@ -148,10 +153,10 @@ class SceneBuilder:
     def _fold(self, group: Group, clusters: Clusters) -> None:
         summary, nodes = self._index.summary(group), self._index.nodes
         worst, position = self._worst(group.start, group.stop)
-        mark, title = self._marks.of(worst), wording.title(group, self._index)
-        lines = [Line(shorten(title, 60), "title"), wording.with_tick(f"+ {count(group.size, 'op')}", mark)]
+        mark, title = self._marks.of(worst), title_of(group, self._index)
+        lines = [Line(shorten(title, 60), "title"), with_tick(f"+ {count(group.size, 'op')}", mark)]
         if group.kind == "repeat":
-            lines.append(Line(wording.span(group, self._index)))
+            lines.append(Line(span(group, self._index)))
         if not (group.children[0] if group.kind == "repeat" else group).module:
             lines.append(Line(shorten(few_kinds(op for op, _ in summary.ops.most_common()))))
         elif nodes[group.start].name.startswith("#"):  # Errors name such ops by their number alone.
@@ -160,7 +165,7 @@ class SceneBuilder:
         if summary.writers:
             lines.append(Line(f"{count(summary.writers, 'write')} in place", "strong"))
         tooltip = "\n".join((title, *(f"{number} of {op}" for op, number in summary.ops.most_common(8))))
-        lines += wording.mark_lines(mark)
+        lines += mark_lines(mark)
         box = Box("fold", tuple(lines), clusters, tooltip, mark, position, True, group.key, self._shade(group))
         self.parts.append(Part(box, summary.reads, summary.makes, summary.written))
 
@@ -238,3 +243,88 @@ def _sinks(index: Index, position: int, chosen: set[int]) -> list[Part]:
         box = Box("port", (line,), (), listing(results), position=index.positions[caller.name] if caller else None)
         parts.append(Part(box, results))
     return parts
+
+
+def title_of(group: Group, index: Index) -> str:
+    if group.kind == "module":
+        kind = index.module_types.get(group.module)
+        return f"{group.module} ({kind})" if kind else group.module
+    if group.kind == "repeat":
+        return f"{_kind(group, index)} {TIMES}{len(group.children):,}"
+    if group.kind == "holder":
+        return f"{gist(index.nodes[group.start : group.start + 1])} {index.nodes[group.start].name}"
+    return span(group, index)
+
+
+def span(group: Group, index: Index) -> str:
+    """Its first and last part, as in `layer.0 … 11`."""
+    ends = (group.children[0], group.children[-1])
+    nodes = (index.nodes[group.start], index.nodes[_last_op(group)])
+    first, last = (end.module or node.origin.module for end, node in zip(ends, nodes, strict=True))
+    if not first or not last or first == last:
+        return " … ".join(dict.fromkeys(shorten(node.name, 20) for node in nodes))
+    return f"{shorten(first, 32)} … {shorten(within(last, _shared(first, last.rpartition('.')[0])), 24)}"
+
+
+def within(module: str, outer: str) -> str:
+    """What is left to say of a module's path inside the frame of `outer`."""
+    return "" if module == outer else module.removeprefix(f"{outer}.")
+
+
+def _shared(first: str, second: str) -> str:
+    pairs = zip(first.split("."), second.split("."), strict=False)
+    return ".".join(part for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _last_op(group: Group) -> int:
+    return group.start if group.kind in ("op", "holder") else _last_op(group.children[-1])
+
+
+def _kind(repeat: Group, index: Index) -> str:
+    first, last = repeat.children[0], repeat.children[-1]
+    if first.module:
+        return shorten(index.module_types.get(first.module) or _shared(first.module, last.module) or "Module", 40)
+    return shorten(index.nodes[first.start].op, 40) if _last_op(first) == first.start else "Block"
+
+
+def caption(program: Program) -> list[Line]:
+    lines = [Line(text, "strong") for text in wrap(program.title, 90, 2)]
+    lines += [Line(text, "plain") for note in program.notes[:_MOST_NOTES] for text in wrap(note, 90, 3)]
+    if len(program.notes) > _MOST_NOTES:
+        lines.append(Line(f"and {count(len(program.notes) - _MOST_NOTES, 'more note')}"))
+    return lines
+
+
+def present(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if value.name != ABSENT.name]
+
+
+def value_lines(node: Node) -> list[Line]:
+    if lacks_values(node):
+        return [Line("values missing", "alarm")]
+    return [Line(shorten(f"= {text}", 84))] if node.role == "constant" and (text := literal(node)) else []
+
+
+def with_tick(text: str, mark: str) -> Line:
+    return Line(f"{text} {SIGNS[mark]}" if mark == "agrees" else text)
+
+
+def mark_lines(mark: str) -> list[Line]:
+    return [Line(shorten(spell(mark)), "strong")] if mark and mark != "agrees" else []
+
+
+def trouble_lines(node: Node, mark: str, explains_refusal: bool) -> list[Line]:
+    """The lines for a node's mark. A problem or a refusal is given in its own words instead."""
+    words = {
+        "invalid": [text for problem in node.problems[:_MOST_PROBLEMS] for text in wrap(f"⚠ {problem}", 52, 5)],
+        "does not run": wrap(f"⊘ {node.refusal}", 52, 3) if explains_refusal else [],
+    }
+    lines = [] if words.get(mark) else mark_lines(mark)
+    return lines + [Line(text, "alarm" if kind == "invalid" else "plain") for kind in words for text in words[kind]]
+
+
+def tooltip_of(node: Node, mark: str) -> str:
+    lines = [f"{node.name} = {node.op}" if node.outputs else f"{node.name}: {node.op}", str(node.origin)]
+    lines += [mark and spell(mark), *node.problems, node.refusal, *attributes(node)[:_MOST_ATTRIBUTES]]
+    lines += [listing(present(node.inputs), "in  "), listing(present(node.outputs), "out ")]
+    return "\n".join(filter(None, lines))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from ..._graph.format import Located
 from ..._graph.model import Function, Node, Region, Value
 from ..._graph.program import Program, format_of
 from ..._support.errors import IrrunError
@@ -16,21 +17,19 @@ _PLAIN = re.compile(r"[A-Za-z_]\w*")
 
 def listing_of(program: Program) -> Listing:
     """The program's text with the lines of each node, or an outline where it has no text that is fit for reading."""
-    format = format_of(program)
+    format, note = format_of(program), ""
     try:
-        located = format.locate(program)
+        located = format.locate(program) or _outline(program)
     except IrrunError as error:
-        return _outline(program, f"An outline, since the program has no text: {str(error).splitlines()[0]}")
-    if located is None:
-        return _outline(program)
+        located, note = _outline(program), f"An outline, since the program has no text: {str(error).splitlines()[0]}"
     text = Text(located.text)
     firsts = text.rows_at([span.start for span in located.spans.values()])
     lasts = text.rows_at([span.stop - 1 for span in located.spans.values()])
     spans = {node: range(first, last + 1) for node, first, last in zip(located.spans, firsts, lasts, strict=True)}
-    return Listing(format.title, text, spans, range(located.first_line, located.first_line + len(text)))
+    return Listing(format.title, text, spans, range(located.first_line, located.first_line + len(text)), note)
 
 
-def _outline(program: Program, note: str = "") -> Listing:
+def _outline(program: Program) -> Located:
     """A line for each node, much as in ONNX's text, but without the values of the weights."""
     called = (region for node in program.entry.walk() if node.role == "wrapper" for region in node.regions)
     lines: list[tuple[str, Node | None]] = []
@@ -39,7 +38,7 @@ def _outline(program: Program, note: str = "") -> Listing:
         constants = function.captures if function is program.entry else ()
         lines += [(f"  // initializer {_typed([value])}", None) for value in constants]
         lines += [*_body(function, "  "), ("}", None), ("", None)]
-    return Listing.of_lines(format_of(program).title, lines[:-1], note)
+    return Located.of_lines((line.replace("\n", "\\n"), node) for line, node in lines[:-1])
 
 
 def _body(function: Function, margin: str) -> Iterator[tuple[str, Node | None]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -49,17 +49,6 @@ class Listing:
     ) -> None:
         self.title, self.text, self.spans, self.note = title, text, spans, note
         self.numbers = numbers or range(1, len(text) + 1)
-
-    @classmethod
-    def of_lines(cls, title: str, lines: Iterable[tuple[str, Node | None]], note: str = "") -> Listing:
-        """A listing of lines with their nodes. A node that is given for several reaches over all between."""
-        texts: list[str] = []
-        spans: dict[Node, range] = {}
-        for row, (line, node) in enumerate(lines):
-            texts.append(line.replace("\n", "\\n"))
-            if node is not None:
-                spans[node] = range(spans[node].start if node in spans else row, row + 1)
-        return cls(title, Text("\n".join(texts)), spans, note=note)
 
     def nodes_at(self, row: int) -> list[Node]:
         """The nodes that start in a row, in the order of `spans`; or else the innermost that reaches over it."""
