@@ -64,6 +64,22 @@ def test_given_tolerances_mean_the_same_to_every_verb(tmp_path, factor, is_right
     assert set(verdicts("exponential", factor, tmp_path, rtol=1e-3, atol=0).values()) == {is_right}
 
 
+@pytest.mark.parametrize(("factor", "is_right"), [(1 - 2.0**-22, True), (1 - 2.0**-6, False)])
+def test_a_tie_is_excused_by_check_and_diff_also_with_given_tolerances(factor, is_right):
+    """The exponential of the first element is a whole number, or next to one."""
+
+    def floored(text, last):
+        return text.replace(f"return {last}", f"%r = stablehlo.floor {last} : {TYPE}\nreturn %r")
+
+    x = np.float32([np.log(3), *[np.log(3.5)] * 254, np.log(4.01)])
+    right, scaled = floored(program("exponential"), "%y"), floored(program("exponential", factor), "%z")
+    [expected], [actual] = (irrun.run(each, (x,)).outputs for each in (right, scaled))
+    assert (expected[0], actual[0]) == (3, 2)
+    backend = irrun.backend(giving, values=actual.tolist(), rtol=1e-3, atol=0)
+    assert irrun.check(right, (x,), backend=backend).ok == is_right
+    assert irrun.diff(right, scaled, (x,), rtol=1e-3, atol=0).ok == is_right
+
+
 @pytest.mark.parametrize(
     ("op", "printed", "factor", "stage"),
     [

@@ -43,6 +43,12 @@ def test_arguments_by_the_files_names_or_generated_or_several():
     assert comparison.ok and comparison.inputs_generated
 
 
+def test_an_output_is_no_none_for_having_a_size_of_that_name():
+    module, axes = Masked().eval(), {name: {0: "None"} for name in ("x", "mask", "y")}
+    model = export("script", module, (X, MASK, 2), input_names=["x", "mask"], output_names=["y"], dynamic_axes=axes)
+    assert_aligned(irrun.compare(model, (X, MASK, 2), reference=module))
+
+
 @pytest.mark.full
 def test_other_sizes_than_those_of_the_export():
     module, axes = made(Cnn)[0], {"x": {0: "batch", 2: "height"}}

@@ -11,9 +11,8 @@ from compare.exported import Twice, exported, made, traced
 from diff.random_programs import X, Y, generate, planted, write
 from irrun._graph.dataflow import flatten
 from irrun._graph.types import type_of
-from irrun._judge.alignment.marks import file_marks, module_marks
 from irrun._judge.alignment.matching import Alignment, alone, same_key, unrivalled
-from irrun._judge.alignment.origins import by_origins, regrouped
+from irrun._judge.alignment.origins import by_origins, file_marks, module_marks, regrouped
 from irrun._judge.changes import changes_between
 
 SEEDS = st.integers(0, 10_000)

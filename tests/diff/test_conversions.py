@@ -103,6 +103,15 @@ def test_one_stray_float16_is_a_fault():
     assert irrun.diff(CHAIN % (3, steps % "d = Exp (b)"), CHAIN % (3, steps % stray), X).verdict == "different"
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_converted_module_gets_arrays_in_its_own_floats(dtype):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(8, 3), torch.nn.Tanh()).eval()
+    converted = copy.deepcopy(module).to(dtype)
+    irrun.diff(module, converted, (X,)).assert_ok()
+    irrun.diff(export("script", module, (torch.from_numpy(X),)), converted, (X,)).assert_ok()
+
+
 def test_tiny_results_have_no_absolute_floor():
     before = CHAIN % (20, "a = Sub (x, c)  y = Exp (a)")
     assert irrun.diff(before, before.replace("Exp", "Relu"), X).first_mismatch.op == "onnx.Exp"

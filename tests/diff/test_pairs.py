@@ -84,13 +84,24 @@ def test_the_first_of_two_faults_is_blamed():
 
 
 def test_magnified_rounding_blames_no_op():
+    last = "%one = constant dense<1.0000001>", "%r = subtract %q, %one"
+    before = mlir("%c = constant dense<41.0>", "%q = divide %x, %c", *last)
+    after = mlir(f"%c = constant dense<{float(np.float32(1 / 41))}>", "%q = multiply %x, %c", *last)
+    x = np.float32([41, 82, 100, 150, 200, 250])
+    assert irrun.diff(before, after, x).ok
+    found = irrun.diff(before, after, x, rtol=1e-5, atol=0)
+    assert (found.ok, found.suspects) == (False, [])
+    assert "rounding" in found.summary
+
+
+@pytest.mark.parametrize("tolerances", [{}, {"rtol": 1e-5}])
+def test_a_tie_may_fall_either_way_but_no_other_value_may(tolerances):
     before = mlir("%c = constant dense<41.0>", "%q = divide %x, %c", "%r = floor %q")
     after = mlir(f"%c = constant dense<{float(np.float32(1 / 41))}>", "%q = multiply %x, %c", "%r = floor %q")
     x = np.float32([41, 82, 100, 150, 200, 250])
-    assert irrun.diff(before, after, x).ok
-    found = irrun.diff(before, after, x, rtol=1e-5)
-    assert (found.ok, found.suspects) == (False, [])
-    assert "rounding" in found.summary
+    assert irrun.run(before, x).outputs[0][0] != irrun.run(after, x).outputs[0][0]
+    assert irrun.diff(before, after, x, **tolerances).ok
+    assert irrun.diff(before, after.replace("floor", "ceil"), x, **tolerances).first_mismatch.name == "%r"
 
 
 def test_a_side_that_cannot_run_proves_nothing():

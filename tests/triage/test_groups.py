@@ -81,6 +81,7 @@ def test_paths_are_a_folder_a_glob_or_a_list(tmp_path):
     write(tmp_path / "files", model="Neg", other="Abs")
     onnx_case(tmp_path / "case", "Neg", -X)
     (tmp_path / "files/notes.txt").write_text("Not a case.")
+    (tmp_path / "files/LICENSE").write_text("Nor is this.")
     everything = ["case", "files/model.onnx", "files/other.onnx"]
     assert list(finding.find(tmp_path)) == everything
     assert list(finding.find(f"{tmp_path}/*/*.onnx")) == everything

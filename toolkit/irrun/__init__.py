@@ -48,9 +48,9 @@ if _typing.TYPE_CHECKING:
     from ._support.errors import IrrunError as IrrunError
     from ._verbs.check import check as check
     from ._verbs.compare.comparison import Comparison as Comparison
-    from ._verbs.compare.tensors import Tensors as Tensors
+    from ._verbs.compare.comparison import Tensors as Tensors
     from ._verbs.compare.verb import compare as compare
-    from ._verbs.diff.result import Diff as Diff
+    from ._verbs.diff.verb import Diff as Diff
     from ._verbs.diff.verb import diff as diff
     from ._verbs.numerics.nan import NanFinding as NanFinding
     from ._verbs.numerics.nan import find_nan as find_nan
@@ -63,7 +63,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.step.breakpoints import Execution as Execution
     from ._verbs.step.stepper import Stepper as Stepper
     from ._verbs.step.stepper import step as step
-    from ._verbs.triage.result import Triage as Triage
+    from ._verbs.triage.run import Triage as Triage
     from ._verbs.triage.run import triage as triage
 else:  # A type checker must not see this: every misspelt name, and the debugger, would be `Any` to it.
     _HOMES = {

@@ -17,7 +17,7 @@ from .._support.text import shorten
 from .sides import Sides
 
 if TYPE_CHECKING:
-    from .._verbs.diff.result import Diff
+    from .._verbs.diff.verb import Diff
     from .subject import Subject
 
 _REMEMBERED = 4

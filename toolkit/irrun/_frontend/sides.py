@@ -21,7 +21,7 @@ from .._views.text_diff import TextDiff
 if TYPE_CHECKING:
     from .._graph.dataflow import Op
     from .._judge.changes import Change, Changes
-    from .._verbs.diff.result import Diff
+    from .._verbs.diff.verb import Diff
 
 _BOXES = 50
 _MOST_CHANGES = 2000
@@ -61,7 +61,7 @@ class Graphs:
 
     def __init__(self, before: LazyProgram | None, after: LazyProgram, diff: Diff | None) -> None:
         from .._judge.changes import changes_between
-        from .._verbs.diff.result import changes_of
+        from .._verbs.diff.verb import changes_of
 
         old, new = self.sides = Side(before), Side(after)
         self.changes: list[Change] = []

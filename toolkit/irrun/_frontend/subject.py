@@ -16,10 +16,9 @@ from .._engine.trace import UnknownName
 from .._formats.load import is_module, read
 from .._graph.model import Node
 from .._graph.program import Program, format_of
-from .._judge.tolerance import Tolerance, checked
+from .._judge.tolerance import Tolerance, Tolerances, checked
 from .._support.errors import IrrunError
 from .._support.text import count, shorten
-from .._verbs.compare.overrides import Tolerances
 from .._views.heatmaps.inspection import Inspection
 from .culprits import CulpritCard
 from .passes import dumps_of, has_dumps

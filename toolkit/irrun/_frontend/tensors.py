@@ -30,8 +30,7 @@ from .._views.heatmaps.scale import BEYOND, INFINITE, NAN, SHADES
 from .stepping import Inspected, Side, Stop
 
 if TYPE_CHECKING:
-    from .._verbs.compare.comparison import Comparison
-    from .._verbs.compare.tensors import Tensors
+    from .._verbs.compare.comparison import Comparison, Tensors
 
 _MOST_ITEMS = 500
 _AGAINST = ("isolated", "accumulated", "nothing")

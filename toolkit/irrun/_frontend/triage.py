@@ -13,7 +13,7 @@ from .._verbs.triage.rows import SKIPPED
 from .subject import Subject
 
 if TYPE_CHECKING:
-    from .._verbs.triage.result import Triage
+    from .._verbs.triage.run import Triage
 
 _UNGROUPED = {
     UNKNOWN: "some result of these could not be compared",
@@ -51,7 +51,7 @@ class Groups:
     def subject(self, case: str) -> Subject:
         """A case's program, with the backend that it failed on."""
         from .._verbs.triage.job import program_of
-        from .._verbs.triage.result import backend_given
+        from .._verbs.triage.run import backend_given
 
         table = self._triage.table
         rows = table[table["case"] == case].to_dict("records")

@@ -1,10 +1,13 @@
-"""Second opinions on a program's results: the run in float64, and runs with rounding errors added."""
+"""Second opinions on a program's results: the run in float64, and runs whose executors round badly on purpose.
+
+What those change, a correct backend may change too.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,13 +23,14 @@ from .._graph.model import Node
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.storage import Tensor
-from .._graph.types import is_inexact
+from .._graph.types import dtype_named, is_float, is_inexact, is_narrow
 from .._support.errors import RunError
-from .jitter import Jittered, Narrowed, Saturated, Shaker, Ties
-from .metrics import limits
+from .budgets import budget_of, coarseness, family_of, floor_of, unit
+from .metrics import limits, slices, typical
 from .tolerance import Tolerance
 
 _KEPT_PAIRS = 4  # Of probes. A kept run may hold every intermediate, and few results need more.
+_SOFTMAXES = ("softmax", "log_softmax", "softmax_backward")
 
 
 def _outputs(evaluator: Evaluator, args: Sequence[Any]) -> list[Any] | None:
@@ -191,3 +195,229 @@ def tensors_in(value: Any) -> Iterator[Any]:
             yield from tensors_in(item)
     elif value is not None:
         yield value
+
+
+@dataclass(frozen=True)
+class Shaker:
+    """Seeded small changes to floats. Opposite `sign`s make opposite ones, so that a tie falls each way once."""
+
+    seed: tuple[int, ...]
+    sign: int
+
+    def within(self, *path: int) -> Shaker:
+        return Shaker((*self.seed, *path), self.sign)
+
+    def shaken(self, array: np.ndarray, amount: float, least: float = 0.0) -> np.ndarray:
+        """Each finite element moved by between half of `amount` and all of it, relative to its size or to `least`."""
+        rng, result = np.random.default_rng(self.seed), np.empty(array.size, array.dtype)
+        with np.errstate(all="ignore"):
+            for start, (part,) in slices(array):
+                values = part.astype(np.float32) if is_narrow(part.dtype) else part
+                noise = rng.random(part.size, np.float32) - np.float32(0.5)
+                noise = (noise + np.copysign(np.float32(0.5), noise)) * np.float32(self.sign * amount)
+                size = np.abs(values)
+                # A mask holds the largest finite number, and means it.
+                is_kept = (size == 0) | ~(size < float(limits(part.dtype).max) * (1 - 2 * amount))
+                result[start : start + part.size] = np.where(is_kept, values, values + noise * np.maximum(size, least))
+        return _laid_out_like(array, result.reshape(array.shape))
+
+    def nudged(self, value: Any) -> Any:
+        """The value as it may have been before it was rounded to its dtype."""
+        if isinstance(value, tuple | list):
+            return type(value)(self.within(index).nudged(item) for index, item in enumerate(value))
+        if not _is_floats(value):
+            return value
+        amount = unit(value.dtype) * (2 if is_narrow(value.dtype) else 8)
+        return self.shaken(value, amount, float(limits(value.dtype).tiny))
+
+
+@dataclass
+class Jittered:
+    """Moves each result by up to twice its op's budget. A run in float64 may stand for one in the dtype `like`."""
+
+    inner: Executor
+    shaker: Shaker
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    like: np.dtype | None = None
+    name: str = "The reference, with rounding errors added"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        family, op, shaker = family_of(node), info(node), self.shaker.within(*context.path)
+        if shaker.sign < 0 and not (node.writes or node.aliases or is_tied_to_type(node)):
+            operands = list(map(_flushed, operands))
+        if (family == "divides" and not _divides_exactly(node, operands)) or op.solves or _may_cancel(node, operands):
+            operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]
+        results, how = self.inner(node, operands, context)
+        if family in ("exact", "steps", "divides", "casts") or node.unstable:
+            return results, how
+        may_be_exact = family != "function" and not op.approximates
+        shaken = list(results)
+        for index, result in enumerate(results):
+            if _is_floats(result) and not (may_be_exact and is_short(result)):
+                adds_up = family in ("product", "sum", "norm", "other") and op.name not in _SOFTMAXES
+                least = typical(result) if adds_up else 0
+                dtype = self.like or result.dtype
+                amount = 2 * budget_of(node, operands, result, dtype).relative * coarseness(dtype, self.tolerance)
+                floor = floor_of(node, operands, dtype) if op.cancels else 0
+                moved = shaker.within(index).shaken(result, min(amount, 0.5), floor / amount or least)
+                if floor and shaker.sign < 0:  # It may cancel altogether.
+                    moved[np.abs(result) < floor] = 0
+                if node.writes and result.flags.writeable:
+                    result[...] = moved
+                else:
+                    shaken[index] = moved
+        return shaken, how
+
+
+@dataclass
+class Ties:
+    """Notes the results that jump with their operands, in `taken`; or with `follows`, gives those that were noted.
+
+    A clean run that follows a jittered one then differs from the reference only through ties.
+    """
+
+    inner: Executor
+    taken: dict[tuple[int, ...], Any]
+    follows: bool = False
+    name: str = "The reference, with ties decided otherwise"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        results, how = self.inner(node, operands, context)
+        given = list(results)
+        for index, result in enumerate(results if any(map(_is_floats, operands)) else ()):
+            key = (*context.path, -1, index)
+            if not isinstance(result, np.ndarray) or (
+                _is_floats(result) and family_of(node) not in ("steps", "divides")
+            ):
+                continue
+            if not self.follows:
+                self.taken[key] = result.copy("K")
+            elif node.writes and result.flags.writeable and key in self.taken:
+                result[...] = self.taken[key]
+            else:
+                given[index] = self.taken.get(key, result)
+        return given, how
+
+
+@dataclass
+class Saturated:
+    """Moves each result of an op that saturates by its absolute floor: all upwards, or with `rng` each either way."""
+
+    inner: Executor
+    rng: np.random.Generator | None
+    undeclared: np.dtype  # What a result is taken to be whose type the program does not give.
+    name: str = "The reference, in float64 and with absolute errors added"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        results, how = self.inner(node, operands, context)
+        moved = list(results)
+        for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
+            if not _is_floats(result):
+                continue
+            declared = getattr(value.type, "dtype", None)
+            dtype = dtype_named(declared) if declared else self.undeclared
+            if floor := floor_of(node, operands, dtype):
+                moved[index] = result if node.writes else result.copy("K")
+                moved[index] += floor if self.rng is None else self.rng.choice([-floor, floor], result.shape)
+        return moved, how
+
+
+@dataclass
+class Narrowed:
+    """Rounds the operands of each op to `dtype`, as far as they are in its range. Overflow is no rounding.
+
+    With a `shaker` it moves them at random instead, as do the steps of an op that a converter has taken apart.
+    """
+
+    inner: Executor
+    dtype: np.dtype
+    shaker: Shaker | None = None
+    name: str = "The reference, in narrower floats"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if family_of(node) != "exact":
+            shaker = self.shaker and self.shaker.within(*context.path)
+            operands = [
+                each if index in node.writes else self._rounded(each, shaker and shaker.within(index))
+                for index, each in enumerate(operands)
+            ]
+        return self.inner(node, operands, context)
+
+    def _rounded(self, value: Any, shaker: Shaker | None) -> Any:
+        if not isinstance(value, np.ndarray) or not is_float(value.dtype) or unit(value.dtype) >= unit(self.dtype):
+            return value
+        with np.errstate(all="ignore"):
+            fits = np.abs(value) <= float(limits(self.dtype).max)
+            if shaker is None:
+                return np.where(fits, value.astype(self.dtype).astype(value.dtype), value)
+            if not np.any(value * 16 != np.rint(value * 16), where=fits):  # An exponent or a mask is exact.
+                return value
+            return np.where(fits, shaker.shaken(value, 1.5 * unit(self.dtype)), value)
+
+
+@dataclass
+class Redrawn:
+    """Draws other random numbers, which executors seed by an op's place. Draw 0 gives zeros, the likeliest to harm."""
+
+    inner: Executor
+    draw: int
+    length: int  # Of the entry function.
+    name: str = "The reference, on other random numbers"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if node.unstable != "random":
+            return self.inner(node, operands, context)
+        path = (context.path[0] + max(self.draw - 1, 0) * self.length, *context.path[1:])
+        results, how = self.inner(node, operands, replace(context, path=path))
+        if self.draw or node.writes:
+            return results, how
+        return [np.zeros_like(each) if isinstance(each, np.ndarray) else each for each in results], how
+
+
+def _laid_out_like(model: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`values` with the strides of `model` in the same order, on which a later `view` may rely."""
+    if model.flags.c_contiguous:
+        return values
+    result = np.empty_like(model)
+    result[...] = values
+    return result
+
+
+def is_short(array: np.ndarray) -> bool:
+    """Whether the last third of every element's bits is zero, as with counters: then nothing was rounded."""
+    if array.dtype.kind == "c":
+        return is_short(array.real) and is_short(array.imag)
+    bits = array.view(f"u{array.dtype.itemsize}")
+    return not (bits & ((1 << (limits(array.dtype).nmant + 1) // 3) - 1)).any() and array.dtype.itemsize > 1
+
+
+def _is_floats(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_inexact(value.dtype) and bool(value.size)
+
+
+def _flushed(value: Any) -> Any:
+    """The value with subnormal numbers as zeros, as some hardware reads them in types whose range is long."""
+    if not _is_floats(value) or value.dtype.kind == "c" or (smallest := float(limits(value.dtype).tiny)) > 1e-30:
+        return value
+    is_subnormal = (np.abs(value) < smallest) & (value != 0)
+    return np.where(is_subnormal, 0, value).astype(value.dtype) if is_subnormal.any() else value
+
+
+def _may_cancel(node: Node, operands: Sequence[Any]) -> bool:
+    """Whether it adds up terms whose sum may be far smaller than its rounding errors, which go by the terms.
+
+    For a product, the reference's own error tells how large those are, unless there is no wider type to tell it by.
+    """
+    family, floats = family_of(node), [each for each in operands if _is_floats(each)]
+    if family not in ("sum", "product", "norm") or any(is_narrow(each.dtype) for each in floats):
+        return False
+    is_widest = any(each.dtype.name in ("float64", "complex128") for each in floats)
+    return (family == "sum" or is_widest) and not all(map(is_short, floats))
+
+
+def _divides_exactly(node: Node, operands: Sequence[Any]) -> bool:
+    """Whether it divides by a power of two. Then a tie is a true one, which its rounding mode decides."""
+    divisor = operands[1] if len(operands) > 1 else node.attrs.get("other", node.attrs.get("scale"))
+    if not isinstance(divisor, np.ndarray | int | float) or np.iscomplexobj(divisor):
+        return False
+    return bool((np.abs(np.frexp(np.asarray(divisor).astype(np.float64))[0]) == 0.5).all())

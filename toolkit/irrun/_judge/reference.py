@@ -22,9 +22,8 @@ from .assess import Assessment, settle
 from .budgets import NUMBERS, Maker
 from .choices import has_choice, is_random, may_choose
 from .exposure import flattened
-from .jitter import Redrawn
 from .metrics import specials
-from .opinions import Opinions, tensors_in
+from .opinions import Opinions, Redrawn, tensors_in
 from .replay import Replay
 from .rows import Row, isolated
 from .subjects import Observed, slots
@@ -158,12 +157,15 @@ class Reference:
     def judge(
         self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False, watch: Watch = lambda: None
     ) -> Judgement:
-        differences, excuses = self._differences(actual, tolerance, any_width)
-        found = Judgement(excuses=excuses)
-        for position, difference in differences.items():
-            (found.open if self._is_open(position, difference) else found.wrong).append(
-                self.fault(position, difference)
-            )
+        scaled = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
+        meant = [each if at in self.unknown else self._as_meant(at, each) for at, each in enumerate(actual)]
+        found = Judgement()
+        for position, each in self._assessments(meant, scaled, any_width).items():
+            if each.difference:
+                wrong = self.fault(position, each.difference)
+                (found.open if self._is_open(position, each.difference) else found.wrong).append(wrong)
+            elif each.excuse:
+                found.excuses[position] = each.excuse
         if found.open and not found.wrong:
             flat, _ = flattened(self.program)
             if (values := self._showing_choices(flat, actual) or watch()) is not None:
@@ -172,18 +174,6 @@ class Reference:
                     found, actual, list(isolated(replay, tolerance)), self.results_among(values, flat)
                 )
         return found
-
-    def _differences(
-        self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool
-    ) -> tuple[dict[int, Difference], dict[int, str]]:
-        """By position: how results differ from the reference's, and what it took to excuse others."""
-        tolerance = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
-        meant = [each if at in self.unknown else self._as_meant(at, each) for at, each in enumerate(actual)]
-        assessments = self._assessments(meant, tolerance, any_width)
-        return (
-            {position: each.difference for position, each in assessments.items() if each.difference},
-            {position: each.excuse for position, each in assessments.items() if each.excuse and not each.difference},
-        )
 
     def _assessments(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool) -> dict[int, Assessment]:
         pairs = enumerate(zip(actual, self.expected, strict=True))

@@ -1,13 +1,20 @@
-"""Whether two tensors agree within a plain tolerance. `assess` is the finer judgement, for which ops must be known."""
+"""Tolerances, the user's own and the plain ones, and whether two tensors agree within one.
+
+`assess` is the finer judgement, for which ops must be known.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import difflib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import numpy as np
 
+from .._graph.model import Node, original_name
+from .._graph.program import Program
 from .._graph.storage import Tensor, as_tensor
 from .._graph.types import abbreviate, is_inexact
 from .._support.errors import IrrunError
@@ -158,3 +165,47 @@ def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolera
 
 def _worst(scores: Any) -> tuple[int, ...]:
     return index_of(np.argmax(scores), np.shape(scores))
+
+
+class Tolerances:
+    """Gives the tolerance for each op.
+
+    Of the patterns that fit an op, its own name counts first, and otherwise the last one given.
+    """
+
+    def __init__(self, program: Program, overall: Tolerance, given: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(given, Mapping | None):
+            raise IrrunError('tolerances= is a dict such as {"aten.gelu.default": {"rtol": 1e-3}}.')
+        self.overall = overall
+        self._own = {pattern: self._parsed(pattern, value) for pattern, value in (given or {}).items()}
+        nodes = list(program.entry.walk()) if self._own else []
+        for pattern in self._own:
+            if not any(_fits(pattern, node) for node in nodes):
+                known = {name for node in nodes for name in (node.name, node.op, node.origin.module)}
+                close = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(pattern, known, 1))
+                raise IrrunError(f"tolerances= names {pattern!r}, which is no op, node or module here.{close}")
+
+    def __call__(self, node: Node) -> Tolerance:
+        return self.own(node) or self.overall
+
+    def own(self, node: Node) -> Tolerance | None:
+        fitting = (tolerance for pattern, tolerance in reversed(self._own.items()) if _fits(pattern, node))
+        return self._own.get(node.name) or next(fitting, None)
+
+    def _parsed(self, pattern: Any, value: Any) -> Tolerance:
+        if isinstance(value, tuple | list) and len(value) == 2:
+            value = {"rtol": value[0], "atol": value[1]}
+        value = value if isinstance(value, Mapping) else {"rtol": value}
+        if not isinstance(pattern, str) or not value or not value.keys() <= {"rtol", "atol"}:
+            raise IrrunError(f"tolerances= maps names to rtol and atol; {pattern!r}: {dict(value)!r} does not.")
+        return checked(value.get("rtol", self.overall.rtol), value.get("atol", self.overall.atol))
+
+
+def _fits(pattern: str, node: Node) -> bool:
+    """Whether a pattern names the node. `aten.gelu` covers its overloads, and a module those in it."""
+    if pattern == original_name(node.name):
+        return True
+    dotted = [name for name in (node.op, node.origin.module) if name]
+    if any(f"{name}.".startswith(f"{pattern}.") for name in dotted):
+        return True
+    return "*" in pattern and any(fnmatchcase(name, pattern) for name in (node.name, *dotted))

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._engine.evaluator import Check
+from .._engine.evaluator import Check, Evaluator, Path
+from .._engine.executors import engine_for
+from .._engine.witness import Lenient
 from .._formats.source import listed
-from .._graph.checks import checks_itself
-from .._graph.program import Program
+from .._graph.analysis import Dependencies
+from .._graph.checks import checks_inlined, checks_itself, is_check
+from .._graph.model import Node
+from .._graph.program import Program, arguments_of
+from .._graph.roles import with_inner
 from .._support.text import count
 from .effects import Effects, wrong_effects
 from .failure import Failure
 from .outcome import Outcome, failed, failed_checks, noted, unknown
-from .own_checks import checked
 from .reference import Judgement, Reference, Watch
 from .tolerance import Tolerance
 
@@ -70,7 +75,7 @@ class Verdict:
         """The outcome where no result is seen to differ, and those that the program's own checks leave unjudged too."""
         reference, name, gaps = self.reference, self.name, list(self.unseen)
         if checks_itself(self.program):
-            own = checked(self.program, self._by_name(results))
+            own = _own_checks(self.program, self._by_name(results))
             if own.failed:
                 return self._failed_checks(own.failed), unjudged
             unjudged = {position for position in unjudged if reference.values[position].name not in own.passed}
@@ -94,7 +99,7 @@ class Verdict:
     def _failed_checks(self, checks: Sequence[Check]) -> Outcome:
         if self.reference.unknown:
             return failed_checks(checks)
-        failing = {check.node.name for check in checked(self.program, {}).failed}
+        failing = {check.node.name for check in _own_checks(self.program, {}).failed}
         if all(check.node.name in failing for check in checks):
             return noted(failed_checks(checks), "It fails on irrun's engine too, so the check may be at fault.")
         return noted(
@@ -134,3 +139,39 @@ def _why_open(reference: Reference, positions: set[int]) -> str:
     if positions & reference.random:
         return "as it hangs on random numbers"
     return "as it hangs on an op that leaves its result open"
+
+
+@dataclass(frozen=True)
+class _OwnChecks:
+    """What a program's own checks made of a backend's results.
+
+    `passed` names the values that a check has found right. `untried` are checks that a backend cannot be put to.
+    """
+
+    failed: list[Check]
+    passed: set[str]
+    untried: list[Node]
+
+
+def _own_checks(program: Program, results: Mapping[str, Any]) -> _OwnChecks:
+    """Run the program on the engine, with `results`, by name, in place of the engine's own."""
+    program = checks_inlined(program)
+    overrides: dict[Path, dict[str, Any]] = defaultdict(dict)
+    for name in results.keys() & program.entry.producers.keys():
+        overrides[(program.entry.producers[name],)][name] = results[name]
+    engine = Lenient(engine_for(program))
+    evaluator = Evaluator(program, engine, record=False, overrides=dict(overrides))
+    evaluator.run(arguments_of(program))
+    failing = (position for position, node in enumerate(program.nodes) if node in engine.failed)
+    unknown = Dependencies(program.entry).tainted_from(positions=failing).keys() - results.keys()
+    tried = {
+        node
+        for node in program.nodes
+        if is_check(node) and node not in engine.failed and unknown.isdisjoint(value.name for value in node.inputs)
+    }
+    verdicts = [check for check in evaluator.checks if check.node in tried]
+    return _OwnChecks(
+        [check for check in verdicts if not check.passed],
+        {value.name for check in verdicts if check.passed for value in check.node.inputs},
+        [each for node in program.nodes for each in with_inner(node) if is_check(each) and each not in tried],
+    )

@@ -1,29 +1,112 @@
 """Evidence from origins, for a file and the module that it was exported from. Names of values have no say.
 
-Both are `regrouped` into the ops of the module. Those pair off by their marks and types, in call order. Of like ops
-that follow one value, such as query, key and value, their modules, contents or readers must tell which is which.
+A node's mark is what it says of the op that it was made for. Both programs are `regrouped` into the ops of the module.
+Those pair off by their marks and types, in call order. Of like ops that follow one value, such as query, key and value,
+their modules, contents or readers must tell which is which.
 """
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ..._formats.scopes import is_torchs
 from ..._graph.dataflow import Graph, Mark, Op, Pair, Slot, flatten, slots_in, upstream
 from ..._graph.model import Node, Value
-from ..._graph.ops import info
-from ..._graph.program import Program
+from ..._graph.ops import info, info_named
+from ..._graph.program import Program, format_of
 from ..._graph.roles import is_packer, is_unpacker
 from ..._graph.types import TensorType, Type, UnrankedType, dtype_named, is_float
 from .contents import nearest
-from .marks import FOLDED, MOVE
 from .matching import Alignment, Evidence, Twins, same_key, same_place, same_use, unrivalled
 
+_CALL_NUMBER = re.compile(r"_\d+(?=\.|$)")
+# Canonical ops that exporters and decompositions turn into each other.
+_LOWERED = {
+    **dict.fromkeys(("identity", "dropout", "random_dropout"), "copy_of"),
+    "conv_transpose": "conv",
+    "upsample_nearest": "upsample",
+}
+
+FOLDED = "folded_batch_norm"
+# Given the shape of the result, these cannot be wrong.
+KEEP_ORDER = frozenset(("reshape", "copy_of"))
+# Every lowering adds these, and optimizers merge them.
+MOVE = KEEP_ORDER | {"transpose", "expand", "cast"}
 Read = Callable[[str], Any]  # The content of a value, by its name.
 _PLACES = (("module",), ("module", "line"), ("line",), ())
+
+
+def kind_of(op: str) -> str:
+    """One word for an op of a module and for what exporters make of it."""
+    name = info_named(op).name
+    if op.endswith("_mode"):  # A division that rounds is lowered to a division and more.
+        return f"{name}_mode"
+    return _LOWERED.get(name, name)
+
+
+def module_marks(module: Program) -> dict[Node, Mark]:
+    return {node: Mark(kind_of(node.op), node.origin.module, _line(node)) for node in module.nodes}
+
+
+def file_marks(program: Program, holders: Sequence[Node | None], theirs: Collection[Mark]) -> dict[Node, Mark] | None:
+    """The marks of an exported file, or None if it says nothing of its origin.
+
+    Modules and lines that are not among `theirs` are left out. `holders` has, for each node, the call that it was
+    inlined from, or itself.
+    """
+    exported_from, marks, is_known = format_of(program).exported_from, {}, False
+    for node, holder in zip(program.nodes, holders, strict=True):
+        own = kind_of(node.op)
+        op, call = (holder and exported_from(holder)) or ("", None)
+        if holder and call is not None:
+            kind = FOLDED if kind_of(op) == "batch_norm" and own in ("conv", "linear") else kind_of(op)
+            marks[node], is_known = Mark(kind, holder.origin.module, _line(holder), call), True
+        elif made_for := exported_from(node):
+            marks[node], is_known = Mark(kind_of(made_for[0]), node.origin.module, _line(node)), True
+        else:
+            marks[node] = Mark(own)
+    if not is_known:
+        return None
+    if not any(mark.module for mark in marks.values()):
+        marks = {node: replace(mark, module=None) for node, mark in marks.items()}
+
+    paths = {mark.module for mark in theirs if mark.module is not None}
+    modules = {name: _module_named(name, paths) for name in {mark.module for mark in marks.values()} if name}
+    lines = {mark.line for mark in marks.values()} - {None}
+    known_lines = lines & {mark.line for mark in theirs}
+    # Then the source was edited, or the export was of a wrapper, and what still fits does so by chance.
+    if len(known_lines) < 0.75 * len(lines):
+        known_lines = set()
+    fits = sum(path is not None for path in modules.values()) >= 0.75 * len(modules)
+    return {
+        node: replace(
+            mark,
+            module=modules.get(mark.module or "", mark.module) if fits else None,
+            line=mark.line if mark.line in known_lines else None,
+        )
+        for node, mark in marks.items()
+    }
+
+
+def _module_named(name: str, paths: Collection[str]) -> str | None:
+    """The path that a scope stands for. TorchScript numbers a module's calls, and leaves out uncalled parents."""
+    spellings = name, re.sub(r"_\d+$", "", name), _CALL_NUMBER.sub("", name)
+    if found := next((each for each in spellings if each in paths), None):
+        return found
+    endings = [path for path in paths if path.endswith(tuple(f".{each}" for each in spellings))]
+    return endings[0] if len(endings) == 1 else None
+
+
+def _line(node: Node) -> str | None:
+    """The line of the user's code, without the folder, since the file may be from another machine."""
+    file = node.origin.file
+    name = re.split(r"[/\\]", file)[-1]
+    return f"{name}:{node.origin.line}" if name.endswith(".py") and not is_torchs(file) else None
 
 
 @dataclass
@@ -150,22 +233,28 @@ def fold_batch_norms(module: Graph, file: Graph) -> None:
     module.ops = [op for op in module.ops if op not in gone]
 
 
-def by_ports(
-    module: Regrouped, file: Regrouped, inputs: Iterable[tuple[str, str]], outputs: Iterable[tuple[str, str]]
-) -> Alignment:
-    """The alignment for a file that does not say where its ops came from. Each pair of names has the module's first."""
-    return _begun(module, file, inputs, outputs).complete([_results])
-
-
 def by_origins(
     module: Regrouped,
     file: Regrouped,
     inputs: Iterable[tuple[str, str]],
     outputs: Iterable[tuple[str, str]],
-    reads: tuple[Read, Read],
+    reads: tuple[Read, Read] | None = None,
 ) -> Alignment:
-    """The alignment of a module with its export, one to one. `reads` give the contents of each side's values."""
-    alignment = _begun(module, file, inputs, outputs)
+    """The alignment of a module with its export, one to one. Each pair of names has the module's first.
+
+    `reads` give the contents of each side's values. Without them only inputs and outputs are aligned, as for a file
+    that does not say where its ops came from.
+    """
+
+    def named(pairs: Iterable[tuple[str, str]], olds: Sequence[Slot], news: Sequence[Slot]) -> list[Pair]:
+        ours, theirs = ({slot.name: slot for slot in each} for each in (olds, news))
+        return [(ours[old], theirs[new]) for old, new in pairs if old in ours and new in theirs]
+
+    old, new = module.graph, file.graph
+    computed = [slot for slot in old.outputs if slot.op and _tensor(slot.op) and slot.name not in module.stale]
+    alignment = Alignment(old, new, named(inputs, old.inputs, new.inputs), named(outputs, computed, new.outputs))
+    if reads is None:
+        return alignment.complete([_results])
     marks = _Marks(alignment, module.stale, reads)
 
     def by_op(near: int, moves: bool) -> list[Evidence]:
@@ -182,18 +271,6 @@ def by_origins(
             [_misshapen],
         ],
     )
-
-
-def _begun(
-    module: Regrouped, file: Regrouped, inputs: Iterable[tuple[str, str]], outputs: Iterable[tuple[str, str]]
-) -> Alignment:
-    def named(pairs: Iterable[tuple[str, str]], olds: Sequence[Slot], news: Sequence[Slot]) -> list[Pair]:
-        ours, theirs = ({slot.name: slot for slot in each} for each in (olds, news))
-        return [(ours[old], theirs[new]) for old, new in pairs if old in ours and new in theirs]
-
-    before, after = module.graph, file.graph
-    computed = [slot for slot in before.outputs if slot.op and _tensor(slot.op) and slot.name not in module.stale]
-    return Alignment(before, after, named(inputs, before.inputs, after.inputs), named(outputs, computed, after.outputs))
 
 
 def _results(alignment: Alignment) -> Iterator[Twins]:

@@ -9,8 +9,7 @@ from functools import cached_property, partial
 from ..._graph.dataflow import Graph, Op, Pair, Slot
 from .contents import Contents, EqualValues
 from .matching import Alignment, Evidence, Twins, alone, equally_many, same_key, same_use, unrivalled
-from .meaning import common_name, commutes
-from .numbering import Numbering, outline
+from .numbering import Numbering, common_name, commutes, outline
 
 _ROUNDS = 3
 _MOST_CANDIDATES = 8

@@ -30,7 +30,7 @@ from ..._judge.reference import Reference, Wrong
 from ..._judge.replay import Replay
 from ..._judge.rows import Row, faults, judged
 from ..._judge.subjects import Observed, slots
-from ..._judge.tolerance import judge, largest_error
+from ..._judge.tolerance import Tolerances, judge, largest_error
 from ..._runner.payload import compilable
 from ..._search.culprit import Culprit, reduction_of
 from ..._search.culprits import Culprits
@@ -39,7 +39,6 @@ from ..._support.cancel import Token, carried, checkpoint
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
 from .findings import Findings, Sides, unobserved
-from .overrides import Tolerances
 
 # Waits for the culprit of the whole program, where the caller is searching for it anyway.
 Sought = Callable[[], Culprit | None] | None

@@ -16,15 +16,12 @@ from ..._graph.program import Program, format_of, with_fixed_arguments
 from ..._judge.replay import Replay
 from ..._judge.rows import judged
 from ..._judge.subjects import Engine
-from ..._judge.tolerance import Tolerance, checked
+from ..._judge.tolerance import Tolerance, Tolerances, checked
 from ..._support.errors import IrrunError
 from .comparison import Comparison
 from .findings import Bound, Findings, Sides
 from .on_backend import Sought, on_backend
-from .overrides import Tolerances
 from .versus import versus
-
-_BY_RULE = Tolerance()
 
 
 def compare(
@@ -64,14 +61,14 @@ def compare(
 
 def compared(
     programs: Sequence[Program],
-    backend: Any = None,
-    reference: Any = None,
-    overall: Tolerance = _BY_RULE,
-    tolerances: Mapping[str, Any] | None = None,
+    backend: Any,
+    reference: Any,
+    overall: Tolerance,
+    tolerances: Mapping[str, Any] | None,
     memory: int | str | None = None,
     sought: Sought = None,
 ) -> Comparison:
-    """`compare`, for programs that are loaded. `reference` may also be a `Bound`, for its file as the one program."""
+    """`compare`, for programs that are loaded. A module as the `reference` is given as a `Bound` of the one program."""
 
     def side(choice: Any, group: Sequence[Program]) -> list[Findings]:
         if choice is None and format_of(group[0]).framework:
@@ -80,14 +77,10 @@ def compared(
         own = Tolerances(group[0], tolerance_of(chosen), tolerances)
         return on_backend(group, chosen, own, memory, sought if choice is backend else None)
 
-    if is_module(reference) or isinstance(reference, Bound):
-        from .provenance import bind, compare_with_module
+    if isinstance(reference, Bound):
+        from .provenance import compare_with_module
 
-        bounds = (
-            bind(with_fixed_arguments(each), reference, None, None) if is_module(reference) else reference
-            for each in programs
-        )
-        return Comparison._of([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
+        return Comparison._of([compare_with_module(reference, backend, overall, tolerances, memory)])
     found: list[Findings] = []
     for _, alike in groupby(programs, key=lambda program: program.entry):
         group = list(map(with_fixed_arguments, alike))

@@ -201,7 +201,8 @@ class Blame:
     def _fault(self, pair: Pair, user: Op | None) -> Fault:
         old = pair[0]
         operands = self._operands(pair)
-        overflows = self.values.is_narrowed(*pair) and getattr(self.values.difference(*pair), "kind", "") == "nan"
+        is_narrowed = self.values.narrowed_to(*pair) is not None
+        overflows = is_narrowed and getattr(self.values.difference(*pair), "kind", "") == "nan"
         if self._is_unchanged(pair) and all(self.values.agree(*each) for each in operands) and not overflows:
             held = self.values.values
             if not all(np.array_equal(held[ours], held[theirs]) for ours, theirs in operands):

@@ -1,28 +1,140 @@
-"""Judge one program's values by the other's, by the rule of `check` and `compare`."""
+"""The values of two programs: run both on the same arguments, and judge one's by the other's.
+
+The rule is that of `check` and `compare`, at the narrower width where one program was converted to narrower floats.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._engine.evaluator import Evaluator
+from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
-from ..._graph.dataflow import Graph, Op, Slot, downstream
-from ..._graph.program import derive
-from ..._graph.types import TensorType, is_inexact
+from ..._formats.coerce import is_token
+from ..._formats.inputs import checked_args
+from ..._graph.dataflow import Graph, Op, Pair, Slot, Tree, downstream
+from ..._graph.program import Program, arguments_of, derive, held_arguments
+from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_float, is_inexact
 from ..._judge.assess import Assessment, settle
-from ..._judge.budgets import NUMBERS
+from ..._judge.budgets import NUMBERS, family_of, unit
 from ..._judge.choices import is_random
+from ..._judge.metrics import limits
 from ..._judge.opinions import Opinions
 from ..._judge.tolerance import Difference, Tolerance, judge
-from .narrowing import Narrowing
-from .runs import Run
+from ..._support.errors import IrrunError, summarize
 
 Pick = Callable[[Mapping[Slot, Any]], Any]
+_MASK = -1e8  # What is further down is there to be ignored, whatever its size.
+
+
+class Run:
+    """One run on the engine, which keeps the value of every slot and goes on past an op that fails.
+
+    `values` lacks what hangs on an op in `failed`. Ops that read a slot in `forced` get the value given there.
+    """
+
+    name = "irrun's engine"
+
+    def __init__(self, program: Program, graph: Graph, forced: Mapping[Slot, Any] | None = None) -> None:
+        self.program, self.graph, self.forced = program, graph, forced or {}
+        self.values: dict[Slot, Any] = {}
+        self.failed: list[str] = []
+        self._ops = {op.path: op for op in graph.ops}
+        self._unknown: set[Slot] = set()
+
+    def execute(self, args: Sequence[Any], engine: Executor | None = None) -> Run:
+        try:
+            self._engine = engine or engine_for(self.program)
+            self._record(self.graph.parameters, args)
+            evaluator = Evaluator(self.program, self, self._keep)
+            for step in evaluator.steps(args):
+                self._keep(step)
+            self._record(self.graph.results, evaluator.outputs)
+            self._record(self.graph.final, evaluator.final_inputs)
+        except IrrunError as error:
+            self.failed.append(str(error))
+        return self
+
+    def __call__(self, node: Any, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        op = self._ops.get(context.path)
+        if op is None:
+            return self._engine(node, operands, context)
+        if self._unknown.isdisjoint(op.inputs):
+            try:
+                return self._engine(node, self._with_forced(op.operands, operands), context)
+            except Exception as error:
+                self.failed.append(f"{op}: {error if isinstance(error, IrrunError) else summarize(error)}")
+        self._unknown.update(op.outputs)
+        return [_nothing(value.type) for value in node.outputs], "kernel"
+
+    def _with_forced(self, tree: Tree, value: Any) -> Any:
+        if self.forced and isinstance(tree, tuple) and isinstance(value, tuple | list) and len(tree) == len(value):
+            return type(value)(map(self._with_forced, tree, value))
+        return self.forced.get(tree, value) if isinstance(tree, Slot) else value
+
+    def _keep(self, step: Step) -> None:
+        if op := self._ops.get(step.path):
+            self._record(op.operands, step.inputs)
+            self._record(op.results, step.outputs)
+
+    def _record(self, tree: Tree, value: Any) -> None:
+        if isinstance(tree, tuple):
+            for item, part in zip(tree, value if isinstance(value, tuple | list) else (), strict=False):
+                self._record(item, part)
+        elif tree is not None and tree not in self._unknown:
+            self.values.setdefault(tree, self.forced.get(tree, value))
+
+
+def _nothing(type: Type) -> Any:
+    return tuple(map(_nothing, type.items)) if isinstance(type, TupleType) else None
+
+
+def shared_arguments(
+    programs: Sequence[Program], graphs: Sequence[Graph], inputs: Sequence[Pair]
+) -> tuple[list[Sequence[Any]], bool]:
+    """Arguments for each program, and whether they were generated. Given ones come first, then those of `before`."""
+    given = [
+        side for side in (0, 1) if held_arguments(programs[side]) is not None and not programs[side].inputs_generated
+    ]
+    errors = []
+    for side in given[:1] or (0, 1):  # One may have static shapes where the other's are dynamic.
+        try:
+            args = arguments_of(programs[side])
+            values = dict(_leaves(graphs[side].parameters, args))
+            values = {pair[1 - side]: values[pair[side]] for pair in inputs}
+            others = checked_args(programs[1 - side], _filled(graphs[1 - side].parameters, values))
+            return ([others, args] if side else [args, others]), not given and bool(args)
+        except IrrunError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _leaves(tree: Tree, value: Any) -> Iterator[tuple[Slot, Any]]:
+    if isinstance(tree, tuple):
+        for item, part in zip(tree, value, strict=True):
+            yield from _leaves(item, part)
+    else:
+        yield tree, value
+
+
+def _filled(tree: Tree, values: Mapping[Slot, Any]) -> Any:
+    if isinstance(tree, tuple):
+        return tuple(_filled(item, values) for item in tree)
+    if tree not in values and not is_token(tree.type):
+        raise IrrunError(f"Input {tree.name} has no counterpart in the other program.")
+    value = values.get(tree)
+    if isinstance(tree.type, TensorType) and value is not None:
+        with contextlib.suppress(TypeError, ValueError), np.errstate(all="ignore"):
+            cast = np.asarray(value).astype(dtype_named(tree.type.dtype), copy=False)
+            is_rounded = is_float(cast.dtype) and is_float(np.asarray(value).dtype)
+            return cast if cast is value or is_rounded or np.array_equal(cast, value) else value
+    return value
 
 
 class Values:
@@ -73,13 +185,9 @@ class Values:
         actual = np.reshape(actual, np.shape(expected)) if reshaped else actual
         return self._judge(old, new, actual, real(old, expected), lambda values: real(old, values.get(old)))
 
-    def is_narrowed(self, *slots: Slot) -> bool:
-        """Whether a conversion to narrower floats has had a part in one of them."""
-        return self.narrowing is not None and not self.narrowing.slots.isdisjoint(slots)
-
     def narrowed_to(self, old: Slot, new: Slot) -> np.dtype | None:
         """The narrower floats that a conversion has had one of them computed in, if any."""
-        return self.narrowing.dtype if self.narrowing and self.is_narrowed(old, new) else None
+        return self.narrowing.dtype if self.narrowing and not self.narrowing.slots.isdisjoint((old, new)) else None
 
     def rerun(self, forced: Mapping[Slot, Any]) -> dict[Slot, Any]:
         """The values of `before`, had some of its slots held others."""
@@ -99,7 +207,7 @@ class Values:
         if actual.dtype == expected.dtype and np.array_equal(actual, expected):
             return None
         are_floats = is_inexact(actual.dtype) and is_inexact(expected.dtype)
-        narrowing = self.narrowing if self.is_narrowed(old, new) else None
+        narrowing = None if self.narrowed_to(old, new) is None else self.narrowing
         is_converted = narrowing is not None and narrowing.side == 1
         if narrowing and is_converted and are_floats and actual.shape == expected.shape:
             expected = narrowing.in_range(actual, expected)
@@ -110,7 +218,7 @@ class Values:
         width = narrowing.dtype if narrowing else NUMBERS if is_number else None
         any_width = is_number or (are_floats and narrowing is not None)
         assessment = Assessment(actual, expected, tolerance, maker, any_width=any_width, width=width)
-        if op and old not in self.random and not tolerance.is_own:  # `diff` promises to keep to those, also at a tie.
+        if op and old not in self.random:
             opinions = self._narrowed_opinions if is_converted else self._opinions
             settle([assessment], opinions, lambda run: _moved(pick(run), pick(self._before.values), expected))
         return assessment.difference
@@ -159,3 +267,71 @@ def _random(graph: Graph, shared: Collection[Op]) -> set[Slot]:
     drawn = (slot for op in graph.ops if is_random(op.node) and op not in shared for slot in op.outputs)
     unwritten = {slot for op in graph.ops if op.node.unstable == "uninitialised" for slot in op.outputs}
     return downstream(graph, drawn) | unwritten
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """A conversion of one program to the narrower floats of `dtype`.
+
+    `side` is 0 if `before` is the narrower one. `slots` are those of that side that hang on a value of `dtype`.
+    """
+
+    dtype: np.dtype
+    side: int
+    slots: frozenset[Slot]
+    casts: frozenset[Op]  # Of both sides, between `dtype` and other floats.
+
+    def uncast(self, slot: Slot) -> Slot:
+        while slot.op and slot.op in self.casts:
+            slot = slot.op.inputs[0]
+        return slot
+
+    def in_range(self, actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """`expected`, but for what a converter has rightly made the largest number, or a mask's infinity."""
+        largest = float(limits(self.dtype).max)
+        with np.errstate(all="ignore"):
+            actual = actual.astype(expected.dtype)
+            is_extreme = (np.abs(expected) > largest) & (actual * np.sign(expected) > 0.98 * largest)
+            return np.where(is_extreme & (np.isfinite(actual) | (expected < _MASK)), actual, expected)
+
+
+def narrowing_of(
+    graphs: Sequence[Graph], values: Mapping[Slot, Any], inputs: Sequence[tuple[Slot, Slot]]
+) -> Narrowing | None:
+    """The conversion between the two programs, if there is one.
+
+    A conversion takes narrower inputs, or narrows a good part of the weights and ops. One stray op is a fault.
+    """
+
+    def dtype(slot: Slot) -> np.dtype | None:
+        value = values.get(slot)
+        return value.dtype if isinstance(value, np.ndarray) and is_float(value.dtype) else None
+
+    def is_counted(op: Op) -> bool:
+        return op.is_literal or bool(op.regions) or family_of(op.node) not in ("casts", "exact")
+
+    counts = [Counter(dtype(x) for op in graph.ops if is_counted(op) for x in op.outputs) for graph in graphs]
+    given = [(dtype(old), dtype(new)) for old, new in inputs]
+    kinds = {each for pair in given for each in pair} | {*counts[0], *counts[1]}
+    given = [(old, new) for old, new in given if old is not None and new is not None]  # To NumPy, None equals float64.
+    floats = [each for each in kinds if each is not None]
+    for narrow in sorted(floats, key=lambda each: (-unit(each), each.name)):
+        wider = [each for each in floats if unit(each) < unit(narrow)]
+        for side in (1, 0):
+            was, left = (sum(counts[each][kind] for kind in wider) for each in (1 - side, side))
+            gained = counts[side][narrow] - counts[1 - side][narrow]
+            is_converted = left < was and 4 * gained >= was and (gained > 1 or left <= gained)
+            takes_narrower = any(pair[side] == narrow and pair[1 - side] in wider for pair in given)
+            if is_converted or takes_narrower:
+                own = {slot for slot in values if (kind := dtype(slot)) is not None and kind == narrow}
+                casts = {
+                    op
+                    for op in (op for graph in graphs for op in graph.ops if op.inputs and op.outputs)
+                    if family_of(op.node) == "casts" and not op.node.writes
+                    if all(dtype(each) is not None for each in (op.inputs[0], op.outputs[0]))
+                    if not own.isdisjoint((op.inputs[0], op.outputs[0]))
+                }
+                graph = graphs[side]
+                own.intersection_update([*graph.inputs, *(slot for op in graph.ops for slot in op.outputs)])
+                return Narrowing(narrow, side, frozenset(downstream(graph, own)), frozenset(casts))
+    return None

@@ -75,7 +75,9 @@ def _expanded(given: Any) -> list[Path]:
     paths = [Path(os.path.abspath(match)) for match in matches]
     # `*/model.onnx` means the cases, with their inputs.
     paths = [path.parent if _model_of(path.parent) == path else path for path in paths]
-    return [path for path in paths if os.path.isdir(path) or path.suffix in _SUFFIXES or text.endswith(path.suffix)]
+    if Path(text).name.strip("*"):  # The pattern picks files by name, so they may have any suffix that it spells out.
+        return [path for path in paths if os.path.isdir(path) or path.suffix in _SUFFIXES or text.endswith(path.suffix)]
+    return [path for path in paths if os.path.isdir(path) or path.suffix in _SUFFIXES]
 
 
 def _cases_in(path: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:

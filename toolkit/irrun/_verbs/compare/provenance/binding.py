@@ -148,7 +148,7 @@ def _fits(value: Value, offer: Any) -> bool:
 
 
 def _outputs(file: Program, module: Program) -> list[tuple[str, str]]:
-    ours = [value for value in file.entry.outputs if "none" not in str(value.type).lower()]
+    ours = [each for each in file.entry.outputs if not _is_none(each)]
     theirs = list(module.entry.outputs)
     if len(ours) > len(theirs) and any(node.writes for node in module.nodes):
         # A functionalized program first returns the new contents of what it would have written to.
@@ -163,6 +163,10 @@ def _outputs(file: Program, module: Program) -> list[tuple[str, str]]:
             "Pass the module that the file was exported from, with any wrapper that the export had."
         )
     return [(one.name, other.name) for one, other in zip(ours, theirs, strict=True)]
+
+
+def _is_none(value: Value) -> bool:
+    return isinstance(value.type, OpaqueType) and "none" in value.type.text.lower()
 
 
 def _check_mode(file: Program, program: Program, module: torch.nn.Module) -> None:

@@ -12,8 +12,7 @@ from ...._engine.evaluator import Step
 from ...._graph.model import Node, Operand, Origin, Token, Value
 from ...._graph.program import Program, format_of
 from ...._graph.types import TensorType
-from ...._judge.alignment.marks import module_marks
-from ...._judge.alignment.origins import regrouped
+from ...._judge.alignment.origins import module_marks, regrouped
 from ...._judge.replay import Replay
 from ...._judge.rows import Row, faults, judged
 from ...._judge.subjects import slots
@@ -120,33 +119,18 @@ class Trial:
         """
         pending = [name for name, row in self.rows.items() if row.is_fault and _is_right_as_a_whole(row)]
         right = {name for name, row in self.rows.items() if row.verdict in ("agrees", "rounding")}
-        seen = {*pending, *right}
-        found: set[str] = set()
-        while pending:
-            fresh = set(sources.get(pending.pop(), ())) - seen
-            seen |= fresh
-            found |= fresh
-            pending += fresh
-        return (found & self.shown.keys()) - self._outputs
+        return ((_reached(pending, sources, right) - right) & self.shown.keys()) - self._outputs
 
     def _is_absorbed(self, name: str, doubted: set[str], users: Mapping[str, Sequence[str]]) -> bool:
         """Whether a value stands for something else: its readers are not aligned, and what follows them is right."""
         if self.rows[name].verdict == "at fault" and not self.shown.keys().isdisjoint(users.get(name, ())):
             return False
-        after = self._next_shown({name}, users)
+        after = _reached([name], users, set(self.shown)) & self.shown.keys()
         return bool(after) and name not in self._outputs and self._without({name, *doubted})._agrees_on(after)
 
     @property
     def _outputs(self) -> set[str]:
         return {value.name for value in self.module.entry.outputs}
-
-    def _next_shown(self, names: set[str], users: Mapping[str, Sequence[str]]) -> set[str]:
-        seen, pending = set(names), list(names)
-        while pending:
-            fresh = set(users.get(pending.pop(), ())) - seen
-            seen |= fresh
-            pending += fresh - self.shown.keys()
-        return (seen - names) & self.shown.keys()
 
     def _agrees_on(self, names: set[str]) -> bool:
         entry = self.module.entry
@@ -156,6 +140,16 @@ class Trial:
         start = replace(self.module, entry=replace(entry, nodes=nodes, outputs=outputs))
         wrong = faults(self._replay(start), self.tolerance_for(nodes[-1]))
         return not any(value.name in names for node in wrong for value in node.outputs)
+
+
+def _reached(start: Sequence[str], edges: Mapping[str, Sequence[str]], stop: set[str]) -> set[str]:
+    """The names that `edges` lead to from those in `start`, without passing any in `stop`."""
+    seen, pending = set(start), list(start)
+    while pending:
+        fresh = set(edges.get(pending.pop(), ())) - seen
+        seen |= fresh
+        pending += fresh - stop
+    return seen.difference(start)
 
 
 def _is_right_as_a_whole(row: Row) -> bool:

@@ -19,15 +19,13 @@ from ...._engine.store import Store, restored
 from ...._graph.model import Node, Value, original_name
 from ...._graph.program import Program, arguments_of
 from ...._graph.types import TensorType, Type, dtype_named, type_of
-from ...._judge.alignment.marks import file_marks, module_marks
-from ...._judge.alignment.origins import Read, by_origins, by_ports, fold_batch_norms, regrouped, widen
+from ...._judge.alignment.origins import Read, by_origins, file_marks, fold_batch_norms, module_marks, regrouped, widen
 from ...._judge.exposure import flattened
 from ...._judge.rows import Row
 from ...._judge.subjects import Observed
-from ...._judge.tolerance import Tolerance
+from ...._judge.tolerance import Tolerance, Tolerances
 from ..findings import Bound, Findings, Sides
 from ..on_backend import on_backend
-from ..overrides import Tolerances
 from .blame import FileRows
 from .trial import Trial, with_checked_outputs
 
@@ -74,7 +72,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
         remarks.append(f"The file computes in {narrow}, so each op is judged at that width.")
     inputs, outputs = ([(old, new) for new, old in pairs] for pairs in (bound.inputs.items(), bound.outputs))
     if ours is None:
-        alignment = by_ports(original, exported, inputs, outputs)
+        alignment = by_origins(original, exported, inputs, outputs)
         remarks.append("The file does not say where its ops came from, so only the outputs are aligned.")
     else:
         if is_lossy:

@@ -1,27 +1,253 @@
-"""What an alignment shows to have changed, in sentences."""
+"""What changed between two programs, in sentences: to their ops, their inputs and results, and the rest."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..._dialects.meaning import meaning_of
-from ..._graph.checks import is_check
-from ..._graph.constant import Constant, is_missing
-from ..._graph.dataflow import Op, Pair, Slot, slots_in
-from ..._graph.model import native
-from ..._graph.types import TensorType, UnrankedType, type_of
-from ..._support.errors import IrrunError
-from ..alignment.meaning import common_attributes, common_name, is_same_axis
-from ..alignment.numbering import content, frozen, outline
-from ..alignment.structure import Structure
+from .._dialects.meaning import meaning_of
+from .._formats.coerce import is_token
+from .._formats.hlo.syntax import CALLEES
+from .._formats.source import is_truncated
+from .._graph.checks import is_check, observable
+from .._graph.constant import Constant, Constants, is_missing
+from .._graph.dataflow import Graph, Op, Pair, Slot, flatten, is_dissolved, slots_in
+from .._graph.format import Format, TextPair
+from .._graph.model import Function, Node, native
+from .._graph.program import Program, format_of
+from .._graph.types import ScalarType, TensorType, UnrankedType, type_of
+from .._support.errors import IrrunError
+from .alignment.contents import Contents
+from .alignment.matching import Alignment
+from .alignment.numbering import (
+    Numbering,
+    common_attributes,
+    common_name,
+    content,
+    frozen,
+    interpret,
+    is_same_axis,
+    outline,
+)
+from .alignment.structure import Structure
 
+_NAMES = ("callee", "metadata", "origin", "original_value", *CALLEES)
 _MOST_NAMES = 6
 _LONGEST = 200
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What changed between two programs, and the alignment that shows it."""
+
+    structure: Structure
+    changes: list[Change]
+
+    @property
+    def alignment(self) -> Alignment:
+        return self.structure.alignment
+
+    def op_pairs(self) -> Iterator[tuple[Op, Op, bool]]:
+        """The ops that correspond, in regions too: twins with True, and with False others that give the same value."""
+        structure, counterpart = self.structure, self.structure.counterpart
+        for op in self.alignment.before.ops:
+            if twin := self.alignment.twin.get(op):
+                yield op, twin, True
+                yield from (pair for inside in structure.regions(op, twin) for pair in Changes(inside, []).op_pairs())
+            else:
+                others = (counterpart[slot].op for slot in op.outputs if slot in counterpart)
+                yield from ((op, other, False) for other in others if other)
+
+
+def changes_between(before: Program, after: Program) -> Changes:
+    """Which op is which, and what changed, without running either program."""
+    return ProgramPair(before, after).changes()
+
+
+class ProgramPair:
+    """The numbered graphs of two programs, with their `inputs` and `results` paired.
+
+    Where they have different numbers of checks, as when those were stripped for a compiler, `programs` return what the
+    checks test. `truncated` says for each whether its text is cut short; there are no `results` then.
+    """
+
+    def __init__(self, before: Program, after: Program, within: TextPair | None = None) -> None:
+        """`within` is given for two bodies in files that are being compared already."""
+        self.programs = self._given = [before, after]
+        self.graphs = [flatten(before), flatten(after)]
+        ours, theirs = format_of(before), format_of(after)
+        self._texts = None if within else ours.text_pair(before, after)
+        texts = within or self._texts
+        self._one_language = one_language = before.format == after.format or texts is not None
+        self.check_counts = [len(graph.checks) for graph in self.graphs]
+        if self.check_counts[0] != self.check_counts[1]:
+            self.programs = list(map(observable, self.programs))
+            self.graphs = list(map(flatten, self.programs))
+        old, new = self.graphs
+        for graph in self.graphs:
+            interpret(graph, translate=not one_language)
+        if texts:
+            texts.annotate(self._given, self.graphs)
+        if one_language:
+            _add_layouts(old, ours)
+            _add_layouts(new, theirs)
+
+        self.inputs = _paired(old.inputs, new.inputs, ours.names_inputs and theirs.names_inputs)
+        self._outputs = _paired(old.outputs, new.outputs, ours.names_outputs and theirs.names_outputs)
+        self.results = self._outputs + (_tested(old, new) if len(old.checks) == len(new.checks) else [])
+        if before.format == after.format:
+            self.results += _written(old, new, self.inputs)
+        self.truncated = list(map(is_truncated, self.programs))
+        if any(self.truncated):  # Its reader made results of whatever was left unused.
+            self._outputs, self.results = [], []
+        self.number()
+
+    def number(self, any_width: bool = False) -> None:
+        """Number the graphs, as is needed again after an edit to them."""
+        ours, theirs = ({op.family for op in graph.ops if not op.is_literal} - {""} for graph in self.graphs)
+        self.numbers = Numbering(bool(ours and theirs and ours.isdisjoint(theirs)), self._one_language, any_width)
+        shared = {theirs: ours for ours, theirs in self.inputs}
+        for graph in self.graphs:
+            self.numbers.add(graph, [shared.get(slot, slot) for slot in graph.inputs])
+
+    def structure(self, values: Contents | None = None) -> Structure:
+        return Structure(self.graphs[0], self.graphs[1], self.numbers, self.inputs, self.results, values)
+
+    def changes(self, values: Contents | None = None) -> Changes:
+        structure = self.structure(values)
+        found = [*map(Change, filter(None, [self.unmatched, *self._signature()])), *changes_in(structure)]
+        if not found and self._one_language:
+            found += map(Change, _census_changes(self._given, self.graphs))
+        if self._texts:
+            found += map(Change, self._texts.changes(differences, self._in_bodies))
+        return Changes(structure, found)
+
+    @property
+    def unmatched(self) -> str:
+        """A sentence if one has a result that the other lacks."""
+        old, new = self.graphs
+        is_matched = any(self.truncated) or not _unpaired([*old.outputs, *new.outputs], self._outputs)
+        return "" if is_matched else f"Before has {len(old.outputs)} result(s) and after {len(new.outputs)}."
+
+    def _in_bodies(self, before: Program, after: Program) -> Iterator[str]:
+        return (change.sentence for change in ProgramPair(before, after, self._texts).changes().changes)
+
+    def _signature(self) -> Iterator[str]:
+        for graph, verb in zip(self.graphs, ("removed", "added"), strict=True):
+            if self.inputs or not all(each.inputs for each in self.graphs):
+                yield from (f"Input {slot.name} was {verb}." for slot in _unpaired(graph.inputs, self.inputs))
+        if not self.inputs and all(each.inputs for each in self.graphs):
+            yield "Before takes {} input(s) and after {}.".format(*(len(each.inputs) for each in self.graphs))
+        for old, new in self.inputs:
+            if change := type_change(old, new):
+                yield f"Input {old.name} changed type {change}."
+        opsets = [{op.node.opset for op in graph.ops if op.kind.startswith("onnx.")} - {None} for graph in self.graphs]
+        if all(len(each) == 1 for each in opsets) and opsets[0] != opsets[1]:
+            yield "The opset changed from {} to {}.".format(*(each.pop() for each in opsets))
+
+
+def _add_layouts(graph: Graph, format: Format) -> None:
+    trees = [*zip(graph.function.inputs, graph.parameters, strict=False)]
+    trees += [pair for op in graph.ops for pair in zip(op.node.outputs, op.results, strict=True)]
+    for value, tree in trees:
+        for slot, text in zip(slots_in(tree), format.spelled_types(value), strict=False):
+            slot.spelled = text
+    for region in (region for op in graph.ops for region in op.regions):
+        _add_layouts(region, format)
+
+
+def _paired(olds: Sequence[Slot], news: Sequence[Slot], by_name: bool) -> list[Pair]:
+    """Pair inputs or results by position; or where their counts differ, by name or by a type that occurs once."""
+    for ours, theirs in ((olds, news), (_tensors(olds), _tensors(news))):
+        if len(ours) == len(theirs):
+            return list(zip(ours, theirs, strict=True))
+    named = {slot.name: slot for slot in news if by_name}
+    if pairs := [(slot, named[slot.name]) for slot in olds if slot.name in named]:
+        return pairs
+    alone, other = _alone_of_type(olds), _alone_of_type(news)
+    return [(slot, other[type]) for type, slot in alone.items() if type in other]
+
+
+def _alone_of_type(slots: Sequence[Slot]) -> dict[Hashable, Slot]:
+    counts = Counter(outline(slot.type) for slot in slots)
+    return {outline(slot.type): slot for slot in slots if counts[outline(slot.type)] == 1}
+
+
+def _unpaired(slots: Sequence[Slot], pairs: Sequence[Pair]) -> list[Slot]:
+    taken = {slot for pair in pairs for slot in pair}
+    return [slot for slot in _tensors(slots) if slot not in taken]
+
+
+def _tensors(slots: Sequence[Slot]) -> list[Slot]:
+    """Without tokens and plain numbers, which exporters drop."""
+    return [slot for slot in slots if not isinstance(slot.type, ScalarType) and not is_token(slot.type)]
+
+
+def _tested(before: Graph, after: Graph) -> list[Pair]:
+    """What the programs' own checks look at."""
+    checks = zip(before.checks, after.checks, strict=False)
+    return [pair for old, new in checks for pair in zip(old.inputs, new.inputs, strict=False)]
+
+
+def _written(before: Graph, after: Graph, inputs: Sequence[Pair]) -> list[Pair]:
+    """The final state of the inputs that either program changes in place."""
+    final: dict[Slot, Slot] = {}
+    for graph in (before, after):
+        final.update(zip(slots_in(graph.parameters), slots_in(graph.final), strict=False))
+    return [(final[old], final[new]) for old, new in inputs if (final[old], final[new]) != (old, new)]
+
+
+def _census_changes(programs: list[Program], graphs: list[Graph]) -> list[str]:
+    """Between two programs in one language whose ops are all the same, the changes that their dataflow leaves out.
+
+    Those are to calls, tuples, constants as ops, and what nothing uses.
+    """
+    old, new = (list(_nodes(program.entry, 0, set())) for program in programs)
+    ours, theirs = (Counter(node.op for node, _ in nodes) for nodes in (old, new))
+    found = [
+        f"{count} {op} {'was' if count == 1 else 'were'} {verb}."
+        for counts, verb in ((ours - theirs, "removed"), (theirs - ours, "added"))
+        for op, count in counts.items()
+    ]
+    if not found:
+        others = Counter(key for _, key in new)
+        for node, key in old:
+            if others[key]:
+                others[key] -= 1
+            else:
+                found.append(f"{node.name} ({node.op}) was changed, or moved to another function or region.")
+    earlier, later = ([*each.problems, *each.notes] for each in programs)
+    if not found and len(earlier) != len(later):
+        side, flaws = ("Before", earlier) if len(earlier) > len(later) else ("After", later)
+        found.append(f"{side} has more amiss. {flaws[-1]}")
+    said = differences(_facts(programs[0], graphs[0]), _facts(programs[1], graphs[1]))
+    return found + [f"The program {each}." for each in said]
+
+
+def _nodes(function: Function, depth: int, seen: set[Function]) -> Iterator[tuple[Node, Hashable]]:
+    """Each node with what tells where it is, and what it does if it is no op of the graph."""
+    company = frozenset(Counter(node.op for node in function.nodes).items())
+    for node in function.nodes:
+        is_own = node.role == "constant" or is_dissolved(node)
+        attrs = {name: each for name, each in node.attrs.items() if name not in _NAMES} if is_own else {}
+        yield node, (node.op, bool(depth), company if depth else None, frozen(attrs))
+        for region in node.regions:
+            if region not in seen:
+                seen.add(region)
+                yield from _nodes(region, depth + 1, seen)
+
+
+def _facts(program: Program, graph: Graph) -> dict[str, Any]:
+    constants = program.constants.entries if isinstance(program.constants, Constants) else program.constants
+    used = {op.node.name for op in graph.walk() if op.path is None}
+    unused = [each for name, each in constants.items() if name not in used]
+    facts: dict[str, Any] = {"the number of named constants": len(constants)}
+    facts |= {f"unused constant {index}": each for index, each in enumerate(unused)}
+    return facts | format_of(program).file_facts(program)
 
 
 @dataclass(frozen=True)
