@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._graph.format import Located
@@ -72,7 +72,13 @@ class HloFormat(BaseFormat):
         return [each.name for each in self._transcript.module.computations if each.name not in called]
 
     def file_facts(self, program: Program) -> dict[str, Any]:
-        return file_facts(program, self._transcript, set(self.uncalled_names(program)))
+        module, uncalled = self.module, set(self.uncalled_names(program))
+        facts = {name: "".join(each.text.split()) for name, each in module.attributes.items()}
+        for each in native(program.entry).instructions:
+            if each.number >= 0:
+                facts |= {f"{name} of parameter {each.number}": text for name, text in _attributes(each).items()}
+        idle = sorted(_listing(each, self.source_text) for each in module.computations if each.name in uncalled)
+        return facts | {f"unused function {index}": each for index, each in enumerate(idle)}
 
     def spelled_types(self, value: Value) -> list[str]:
         shape = self._transcript.shapes.get(value.name)
@@ -86,16 +92,6 @@ class HloFormat(BaseFormat):
     def for_compiler(self, program: Program) -> bytes:
         """The text with missing constants filled in. XLA would give them other values at every parse."""
         return (write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)).encode()
-
-
-def file_facts(program: Program, transcript: Transcript, uncalled: Collection[str]) -> dict[str, Any]:
-    module = transcript.module
-    facts = {name: "".join(each.text.split()) for name, each in module.attributes.items()}
-    for each in native(program.entry).instructions:
-        if each.number >= 0:
-            facts |= {f"{name} of parameter {each.number}": text for name, text in _attributes(each).items()}
-    idle = sorted(_listing(each, transcript.text) for each in module.computations if each.name in uncalled)
-    return facts | {f"unused function {index}": each for index, each in enumerate(idle)}
 
 
 def spelled_types(shape: Any) -> Iterator[str]:

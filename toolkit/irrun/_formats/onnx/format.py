@@ -18,7 +18,7 @@ from ..coerce import converted
 from ..hollow import Hollow
 from ..inputs import with_args
 from . import operands, writer
-from .graphs import fx_node_of, scoped_op_of
+from .graphs import exported_from
 from .hollow import OnnxHollow
 from .inputs import generate
 from .tensors import Tensors
@@ -75,14 +75,14 @@ class OnnxFormat(BaseFormat):
         return derive(program, format=replace(self, verbatim=None)) if holds_more else None
 
     def file_facts(self, program: Program) -> dict[str, Any]:
-        return file_facts(program, self.model)
+        nodes = list(program.entry.walk())
+        opsets = {f"the opset of {node.op.rpartition('.')[0]}": node.opset for node in nodes if node.opset}
+        called = {region.name for node in nodes for region in node.regions} | {program.entry.name}
+        idle = sorted(_listing(each) for each in self.model.functions if each.name not in called)
+        return opsets | {f"unused function {index}": each for index, each in enumerate(idle)}
 
     def exported_from(self, node: Node) -> tuple[str, str | None] | None:
-        if (proto := native(node)) is None:
-            return None
-        if fx_node := fx_node_of(proto):
-            return fx_node[1], fx_node[0]
-        return (op, None) if (op := scoped_op_of(proto)) else None
+        return None if native(node) is None else exported_from(native(node))
 
     def to_text(self, program: Program) -> str:
         return writer.to_text(program)
@@ -98,14 +98,6 @@ class OnnxFormat(BaseFormat):
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         return generate(program)
-
-
-def file_facts(program: Program, model: ModelProto) -> dict[str, Any]:
-    nodes = list(program.entry.walk())
-    opsets = {f"the opset of {node.op.rpartition('.')[0]}": node.opset for node in nodes if node.opset}
-    called = {region.name for node in nodes for region in node.regions} | {program.entry.name}
-    idle = sorted(_listing(each) for each in model.functions if each.name not in called)
-    return opsets | {f"unused function {index}": each for index, each in enumerate(idle)}
 
 
 def _listing(function: FunctionProto) -> str:

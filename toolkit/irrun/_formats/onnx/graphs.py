@@ -239,14 +239,13 @@ def origin_of(node: NodeProto) -> Origin:
     return Origin(module, classes[-1].rpartition(".")[2] if classes else "", file, int(line) if line else None, code)
 
 
-def fx_node_of(node: NodeProto) -> tuple[str, str] | None:
-    """The name and the op of the fx node that `torch.onnx.export(dynamo=True)` made this node for."""
+def exported_from(node: NodeProto) -> tuple[str, str | None] | None:
+    """The op that PyTorch's exporter made this node for, and the name of its fx node.
+
+    The TorchScript exporter gives only the op, in a name such as `/layer1/Conv_1`.
+    """
     notes = (entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.fx_node")
-    found = _FX_NODE.match(next((note for note in notes if isinstance(note, str)), ""))
-    return (found[1], found[2]) if found else None
-
-
-def scoped_op_of(node: NodeProto) -> str | None:
-    """The op that the TorchScript exporter wrote into a name such as `/layer1/Conv_1`."""
+    if found := _FX_NODE.match(next((note for note in notes if isinstance(note, str)), "")):
+        return found[2], found[1]
     found = _SCOPED.fullmatch(node.name) if isinstance(node.name, str) else None
-    return f"onnx.{found[1]}" if found else None
+    return (f"onnx.{found[1]}", None) if found else None
