@@ -9,6 +9,8 @@ import pytest
 
 import irrun
 from irrun._frontend import Sheet
+from irrun._judge.rows import Row
+from irrun._verbs.compare.findings import Findings, Sides
 from irrun._verbs.compare.tables import table_of
 from irrun_widgets._panes.comparison import ComparisonPane
 from widgets.harness import HOSTILE, opened
@@ -46,7 +48,9 @@ def pane_of(count, fault):
     nodes = [onnx.helper.make_node(row["op"][5:], [f"v{i}"], [f"v{i + 1}"], row["name"]) for i, row in enumerate(rows)]
     ends = [[onnx.helper.make_tensor_value_info(f"v{i}", onnx.TensorProto.FLOAT, [1])] for i in (0, count)]
     program = irrun.load(onnx.helper.make_model(onnx.helper.make_graph(nodes, "chain", *ends)))
-    return ComparisonPane(opened(program, result=irrun.Comparison(program, rows, "ours against theirs")))
+    judged = [Row(node, row["verdict"], row["note"], row) for node, row in zip(program.nodes, rows, strict=True)]
+    findings = Findings(program, Sides("ours", "theirs"), judged, [node.name for node in program.nodes])
+    return ComparisonPane(opened(program, result=irrun.Comparison([findings])))
 
 
 def test_filters_and_sorting_agree_with_pandas():

@@ -209,10 +209,10 @@ class References:
 
         self.comparison = comparison
         findings = findings_of(comparison)
-        self.subject = (findings.sides.title or findings.sides.subject) if findings else ""
-        replayed = findings.replay.program if findings and findings.replay else comparison.program
+        self.subject = findings.sides.title or findings.sides.subject
+        replayed = findings.replay.program if findings.replay else comparison.program
         self.reference = reference_name(replayed)
-        self._foreign = findings is not None and findings.counterparts is not None
+        self._foreign = findings.counterparts is not None
         self._fetched: Mapping[Node, list[Tensors] | str] = {}
 
     def locate(self, choice: Choice, current: Node | None) -> tuple[Node, int] | str:

@@ -77,11 +77,8 @@ class Opinions:
         """
         for seed in itertools.count():
             make = partial(self._probes, seed, tolerance, like)
-            yield (
-                self._once((seed, tolerance, None if like is None else like.name), make)
-                if seed < _KEPT_PAIRS
-                else make()
-            )
+            key = seed, tolerance, None if like is None else like.name
+            yield self._once(key, make) if seed < _KEPT_PAIRS else make()
 
     def saturated(self, dtype: np.dtype) -> list[Any]:
         """Runs in float64 in which the ops that saturate are off by their absolute floor."""

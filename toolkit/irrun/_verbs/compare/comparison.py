@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import html
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,14 +27,12 @@ from ..._judge.rows import FAULTS, Row
 from ..._judge.subjects import slots
 from ..._support.errors import IrrunError
 from ..._support.text import rows_left_out
-from .findings import VERDICTS, Findings
+from .findings import Findings, mildness
 from .tables import styled, table_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..._judge.outcome import Outcome
-    from ..._search.culprit import Culprit
 
 _MOST_ROWS = 60
 _SHOWN = ["name", "op", "shape", "dtype", "verdict", "error", "accumulated", "module", "source", "note"]
@@ -44,36 +42,26 @@ class Comparison:
     """A verdict on each op of a program, and the op to blame.
 
     `table` has a row per op. `error` is what the op adds by itself, and `accumulated` the drift so far.
+    `first_mismatch` is the node to blame, which may be inside a call, a branch or a loop.
 
     `outcome` is a backend's on the untouched program, and `culprit` what the search found, where one was needed.
     """
 
-    def __init__(self, program: Program, rows: Iterable[dict[str, Any]], sides: str, failure: str = "") -> None:
-        self.program = program
-        self.inputs_generated = program.inputs_generated
-        self.table = table_of(rows)
-        self.outcome: Outcome | None = None
-        self.culprit: Culprit | None = None
-        self._runs: list[Comparison] = []
-        self._sides, self._failure = sides, failure
-        self._findings: Findings | None = None
-
-    @classmethod
-    def _of(cls, runs: Sequence[Findings]) -> Comparison:
+    def __init__(self, runs: Sequence[Findings]) -> None:
         """Of several runs, the first that fails leads, and each op has its worst row."""
-        lead = min(runs, key=lambda each: (not (each.failure or each.first_fault), not each.unknown))
-        rows = [_cells(row) for row in lead.by_node()]
-        if len(runs) > 1:
-            others = [
-                {row.node.name: {**_cells(row), "input": i} for row in run.by_node()} for i, run in enumerate(runs)
+        self._findings = lead = min(runs, key=lambda each: (not (each.failure or each.first_fault), not each.unknown))
+        self.program, self.inputs_generated = lead.program, lead.program.inputs_generated
+        self.first_mismatch, self.outcome, self.culprit = lead.first_mismatch, lead.outcome, lead.culprit
+        self._runs = [Comparison([each]) for each in runs] if len(runs) > 1 else []
+        rows = lead.by_node()
+        if self._runs:
+            named = [
+                {row.node.name: replace(row, cells={**row.cells, "input": index}) for row in run.by_node()}
+                for index, run in enumerate(runs)
             ]
-            others.insert(0, others.pop(runs.index(lead)))
-            rows = [min((run[row["name"]] for run in others if row["name"] in run), key=_milder) for row in rows]
-        comparison = cls(lead.program, rows, str(lead.sides), lead.failure)
-        comparison._findings, comparison.outcome, comparison.culprit = lead, lead.outcome, lead.culprit
-        if len(runs) > 1:
-            comparison._runs = [cls._of([each]) for each in runs]
-        return comparison
+            named.insert(0, named.pop(runs.index(lead)))
+            rows = [min((run[row.node.name] for run in named if row.node.name in run), key=mildness) for row in rows]
+        self.table = table_of(map(_cells, rows))
 
     @property
     def runs(self) -> list[Comparison]:
@@ -82,54 +70,34 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        return not self._failed and not self._unknown
-
-    @property
-    def _failed(self) -> bool:
-        return bool(self._failure) or self.first_mismatch is not None
-
-    @property
-    def _unknown(self) -> str:
-        """What could not be compared, where nothing is seen to be wrong."""
-        return "" if self._failed or self._findings is None else self._findings.unknown
-
-    @cached_property
-    def first_mismatch(self) -> Node | None:
-        """The node to blame. It may be inside a call, a branch or a loop."""
-        if self._findings is not None:
-            return self._findings.first_mismatch
-        verdicts = zip(self.program.nodes, self.table["verdict"], strict=True)
-        return next((node for node, verdict in verdicts if verdict in FAULTS), None)
+        return not (self._findings.failure or self.first_mismatch or self._findings.unknown)
 
     @cached_property
     def expanded(self) -> pd.DataFrame:
         """The table with the ops of each called function in place of the call. `call` names that call."""
-        if (findings := self._findings) is None:
-            return self.table.assign(call="")
-        calls = [
-            "" if owner == row.node.name else owner for owner, row in zip(findings.owners, findings.rows, strict=True)
-        ]
-        return table_of({**_cells(row), "name": original_name(row.node.name)} for row in findings.rows).assign(
-            call=calls
-        )
+        rows, owners = self._findings.rows, self._findings.owners
+        table = table_of({**_cells(row), "name": original_name(row.node.name)} for row in rows)
+        calls = ["" if owner == row.node.name else owner for owner, row in zip(owners, rows, strict=True)]
+        return table.assign(call=calls)
 
     @property
     def summary(self) -> str:
         counts = ", ".join(f"{verdict}: {count}" for verdict, count in Counter(self.table["verdict"]).most_common())
+        findings = self._findings
         if (node := self.first_mismatch) is not None:
             finding = f"{node.describe()} is at fault: {self._note_on(node)}"
-        elif self._unknown:
-            finding = f"not known whether it is right. {self._unknown}"
+        elif findings.unknown and not findings.failure:
+            finding = f"not known whether it is right. {findings.unknown}"
         else:
-            finding = self._failure or "no op is at fault"
+            finding = findings.failure or "no op is at fault"
         inputs = ", on generated inputs" if self.inputs_generated else ""
         if len(self.runs) > 1:
             failing = [str(index) for index, run in enumerate(self.runs) if not run.ok]
             inputs = (
                 f", on input {', '.join(failing)} of {len(self.runs)}" if failing else f", on {len(self.runs)} inputs"
             )
-        sentence = f"{self._sides}{inputs}: {finding.removesuffix('.')}" + (f" ({counts})." if counts else ".")
-        return " ".join([sentence, *(self._findings.all_remarks if self._findings else ())])
+        sentence = f"{findings.sides}{inputs}: {finding.removesuffix('.')}" + (f" ({counts})." if counts else ".")
+        return " ".join([sentence, *findings.all_remarks])
 
     @property
     def style(self) -> Any:
@@ -147,9 +115,7 @@ class Comparison:
 
     def tensors(self, name: str) -> list[Tensors]:
         """The values behind a row, for each result of the op. It runs the program up to there again."""
-        if self._findings is None:
-            raise IrrunError("This comparison has no intermediate values.")
-        return tensors_of(self._findings, name)
+        return _tensors_of(self._findings, name)
 
     def __repr__(self) -> str:
         return f"<Comparison of {self.summary.removesuffix('.')}>"
@@ -163,21 +129,15 @@ class Comparison:
         return f"<p>{html.escape(self.summary)}</p>{styled(shown).to_html()}{more}"
 
     def _note_on(self, node: Node) -> str:
-        rows = self._findings.rows if self._findings else ()
-        own = (row.note for row in rows if row.is_fault and original_name(row.node.name) == node.name)
+        own = (row.note for row in self._findings.rows if row.is_fault and original_name(row.node.name) == node.name)
         return next(own, None) or self.table["note"][self._row_at_fault]
 
     @cached_property
     def _row_at_fault(self) -> int:
         """The row of the first mismatch, or of the node that holds it."""
         faults = [position for position, verdict in enumerate(self.table["verdict"]) if verdict in FAULTS]
-
-        def holds(node: Node) -> bool:
-            return any(each is self.first_mismatch for each in with_inner(node))
-
-        return next(
-            (position for position in faults if holds(self.program.nodes[position])), faults[0] if faults else 0
-        )
+        holders = (at for at in faults if self.first_mismatch in set(with_inner(self.program.nodes[at])))
+        return next(holders, faults[0] if faults else 0)
 
 
 class Standing(NamedTuple):
@@ -192,28 +152,26 @@ class Standing(NamedTuple):
 
 def standing_of(comparison: Comparison) -> Standing:
     note = "" if comparison.first_mismatch is None else comparison.table["note"][comparison._row_at_fault]
-    return Standing(comparison._sides, comparison._failed, comparison._failure, note, comparison._unknown)
+    findings = comparison._findings
+    failed = bool(findings.failure or comparison.first_mismatch)
+    return Standing(str(findings.sides), failed, findings.failure, note, "" if failed else findings.unknown)
 
 
-def findings_of(comparison: Comparison) -> Findings | None:
-    """The findings of its leading run, unless it was made from a table."""
+def findings_of(comparison: Comparison) -> Findings:
+    """The findings of its leading run."""
     return comparison._findings
 
 
 def without_values(comparison: Comparison) -> Comparison:
     """A copy that holds no intermediates."""
     light = copy.copy(comparison)
-    light._findings = comparison._findings and replace(comparison._findings, replay=None)
+    light._findings = replace(comparison._findings, replay=None)
     light._runs = list(map(without_values, comparison._runs))
     return light
 
 
 def _cells(row: Row) -> dict[str, Any]:
     return {**row.cells, "verdict": row.verdict, "note": row.note}
-
-
-def _milder(cells: dict[str, Any]) -> tuple[int, float]:
-    return (0, 0) if cells["verdict"] in FAULTS else (VERDICTS.index(cells["verdict"]), -cells.get("relative", 0))
 
 
 class Tensors(NamedTuple):
@@ -224,7 +182,7 @@ class Tensors(NamedTuple):
     accumulated: Any
 
 
-def tensors_of(findings: Findings, name: str) -> list[Tensors]:
+def _tensors_of(findings: Findings, name: str) -> list[Tensors]:
     if (replay := findings.replay) is None:
         raise IrrunError("This comparison has no intermediate values.")
     judged = {original_name(row.node.name): row.node for row in reversed(findings.rows)}

@@ -101,16 +101,16 @@ def _summed_up(node: Node, rows: Sequence[Row]) -> Row:
         return unobserved(node)
     if rows[0].node.name == node.name:
         return rows[0]
-    worst = min(rows, key=lambda row: (VERDICTS.index(row.verdict) * (not row.is_fault), _milder(row)))
+    worst = min(rows, key=mildness)
     last = next((row for row in reversed(rows) if "accumulated" in row.cells), worst)
     drift = {name: cell for name, cell in last.cells.items() if name.startswith("accumulated")}
     note = f"in {original_name(worst.node.name)} ({worst.node.op}): {worst.note}" if worst.note else ""
     return Row(node, worst.verdict, note, {**worst.cells, **drift, **_declared(node)})
 
 
-def _milder(row: Row) -> float:
-    """Sorts the worst error first, and keeps faults in their order."""
-    return 0 if row.is_fault else -row.cells.get("relative", 0)
+def mildness(row: Row) -> tuple[int, float]:
+    """Sorts the worst verdict first, then the worst error, and keeps faults in their order."""
+    return (0, 0) if row.is_fault else (VERDICTS.index(row.verdict), -row.cells.get("relative", 0))
 
 
 def _declared(node: Node) -> dict[str, Any]:

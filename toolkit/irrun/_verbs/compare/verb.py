@@ -54,7 +54,7 @@ def compare(
         from .provenance import bind_each, compare_with_module
 
         bounds = bind_each(source, reference, args, inputs, options)
-        return Comparison._of([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
+        return Comparison([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
     programs = _programs(source, args, inputs, options)
     return compared(programs, backend, reference, overall, tolerances, memory)
 
@@ -80,7 +80,7 @@ def compared(
     if isinstance(reference, Bound):
         from .provenance import compare_with_module
 
-        return Comparison._of([compare_with_module(reference, backend, overall, tolerances, memory)])
+        return Comparison([compare_with_module(reference, backend, overall, tolerances, memory)])
     found: list[Findings] = []
     for _, alike in groupby(programs, key=lambda program: program.entry):
         group = list(map(with_fixed_arguments, alike))
@@ -89,7 +89,7 @@ def compared(
         else:
             resolve(reference, group[0])  # A mistake in it should not cost the first comparison.
             found += map(versus, side(backend, group), side(reference, group))
-    return Comparison._of(found)
+    return Comparison(found)
 
 
 def _on_engine(program: Program, tolerances: Tolerances) -> Findings:
