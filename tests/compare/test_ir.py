@@ -107,6 +107,20 @@ def test_another_backend_is_a_reference_for_such_an_op_too():
     assert list(comparison.table["verdict"][:3]) == ["agrees", "agrees", "at fault"]
 
 
+def drawing(model, example_inputs, *, index):
+    return lambda x: (x, np.full((1, 8), index, np.int32))
+
+
+def test_two_backends_that_agree_on_such_an_op_do_not_vouch_for_a_random_result():
+    model = """<ir_version: 9, opset_import: ["" : 18, "mine" : 1]> g (float[1,4] x) => (float[1,4] a, int32[1,8] b) {
+        a = mine.Unheard (x)
+        b = Multinomial <sample_size = 8> (x)
+    }"""
+    ours, theirs = (irrun.backend(drawing, index=index) for index in (99, 0))
+    comparison = irrun.compare(model, np.ones((1, 4), np.float32), backend=ours, reference=theirs)
+    assert not comparison.ok and comparison.first_mismatch is None and "random numbers" in comparison.summary
+
+
 def test_an_inlined_value_does_not_take_the_place_of_one_with_its_name_in_a_region():
     text = """
     func.func private @three() -> tensor<f32> {

@@ -68,7 +68,8 @@ class Verdict:
             outcome,
             covered=tuple(self._compared(effects, unjudged)),
             _right=frozenset(value.name for value in reference.values) - doubted,
-            _unjudged={position: results[position] for position in unjudged & reference.unknown},
+            # A result that was left open gets None: no other backend can vouch for it either.
+            _unjudged={at: results[at] if at in reference.unknown else None for at in unjudged},
         )
 
     def _without_wrong(self, found: Judgement, results: Sequence[Any], unjudged: set[int]) -> tuple[Outcome, set[int]]:

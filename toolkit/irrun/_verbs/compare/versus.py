@@ -54,11 +54,14 @@ def versus(ours: Findings, theirs: Findings) -> Findings:
 
 def _unjudged(ours: Findings, theirs: Findings) -> tuple[str, str]:
     """What stays unknown, and what differs, once the outputs that only the backends can compute are compared."""
-    first, second = ({} if each.outcome is None else unjudged_in(each.outcome) for each in (ours, theirs))
+    unjudged = [{} if each.outcome is None else unjudged_in(each.outcome) for each in (ours, theirs)]
+    first, second = ({at: result for at, result in each.items() if result is not None} for each in unjudged)
+    unknown = ours.unknown or theirs.unknown
     if not first or first.keys() != second.keys():
-        return ours.unknown or theirs.unknown, ""
+        return unknown, ""
     found = ((position, judge(first[position], second[position])) for position in sorted(first))
-    return "", next((f"output {position}: {difference}" for position, difference in found if difference), "")
+    differing = next((f"output {position}: {difference}" for position, difference in found if difference), "")
+    return "" if all(len(each) == len(first) for each in unjudged) else unknown, differing
 
 
 def _is_same_fault(ours: Row, theirs: Row) -> bool:
