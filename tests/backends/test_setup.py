@@ -193,3 +193,9 @@ def test_a_cache_folder_of_inductors_that_may_be_shared_is_keyed_by_the_cpu(monk
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "shared")
     assert tag("AVX2") != tag("AVX2", "AVX512F")
+
+
+@pytest.mark.parametrize("given", [{"rtol": -1}, {"atol": "a"}])
+def test_a_backends_tolerance_is_a_number_of_at_least_0(given):
+    with pytest.raises(irrun.IrrunError, match="is a number of at least 0"):
+        irrun.backend("onnxruntime", **given)

@@ -168,6 +168,13 @@ def test_the_reproducer_quotes_its_steps_and_the_explanation_tries_its_switches(
         assert (done.returncode, "MISMATCH" in done.stderr) == (status, bool(status)), done.stderr
 
 
+def test_a_switch_that_the_steps_do_not_take_is_said_not_to_have_been_tried():
+    compiler = replace(MINI, switches=[Switch("folding off", skipped=["fold-abs"])])
+    explanation = next(irrun.find_culprits(WRONG, (X,), backend=compiler, progress=False)).explain()
+    assert "Not tried: folding off. The steps of minicc take no option `skipped`." in explanation
+    assert "folding off" not in list(explanation.table.change)
+
+
 def test_a_switch_adds_to_a_dict_of_the_users():
     def configured(program, *, config=None):
         return steps(program, skip=[name for name, is_on in (config or {}).items() if not is_on])

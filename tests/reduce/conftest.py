@@ -23,6 +23,6 @@ def invented(monkeypatch):
         monkeypatch.setattr(Session, "check", check)
         # Its reproducer cannot stand alone, so that confirming asks the predicate and starts no process.
         opaque = iter([])
-        return irrun.find_culprits(source, args, backend=lambda p, x: opaque, progress=False, **options)
+        return irrun.find_culprits(source, args, backend=lambda p, x: opaque, **{"progress": False, **options})
 
     return search

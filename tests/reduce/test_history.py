@@ -1,5 +1,7 @@
 """A search's attempts and its best program, as plain values."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import irrun
@@ -39,3 +41,20 @@ def test_the_run_of_the_reproducer_is_an_attempt():
     last = search.history[-1]
     assert culprit.confirmed and (last.kind, last.stage, last.ops, last.kept) == ("reproducer", "compile", 1, False)
     assert last.seconds > 0
+
+
+def test_stopping_a_search_does_not_stop_a_question_from_another_thread(invented):
+    places = []
+
+    def ask_meanwhile(progress):
+        if "Looking for other failures" in str(progress) and not places:
+            search.stop()
+            with ThreadPoolExecutor() as other:
+                places.extend(other.submit(lambda: first.places).result())
+
+    def fails(program):
+        return "stablehlo.sine" in essential_ops(program) and "planted"
+
+    search = invented(TEXT.replace("floor", "sine"), None, fails, progress=ask_meanwhile)
+    first = next(search)
+    assert not list(search) and [place.name for place in places] == ["%3", "%7"]

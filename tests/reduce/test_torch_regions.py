@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import irrun
+from irrun._support.errors import Unprepared
 from planted import Unary, targets
 
 X = torch.linspace(0.1, 1, 6).reshape(2, 3)
@@ -170,3 +171,52 @@ def test_a_real_compilers_failure_is_reduced_inside_a_branch(backend, dtype, sta
     culprit = next(irrun.find_culprits(Unary(branching), (x,), backend=backend, progress=False))
     assert (short(culprit.ops), culprit.outcome.stage) == (ops, stage)
     assert culprit.minimal and culprit.confirmed and culprit.inputs[-1].shape == (2, 2)
+
+
+def test_a_body_with_static_sizes_is_not_taken_for_the_dynamic_one(invented):
+    def fails(program):
+        results = (node.outputs[0] for node in program.entry.walk() if node.op == "aten.erf.default")
+        return any(value.type.is_dynamic for value in results) and "it broke"
+
+    (culprit,) = invented(Unary(branching), (X,), fails, dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    assert short(culprit.ops) == ["erf"] and culprit.program.entry.inputs[0].type.is_dynamic
+
+
+def test_a_deletion_in_a_body_that_cannot_be_tried_leaves_the_culprit_not_minimal(invented):
+    def fails(program):
+        if "cond" in kinds(program) and "neg" not in kinds(program):
+            raise Unprepared("It cannot be exported.")
+        return when("cond", "erf")(program)
+
+    culprit = next(invented(Unary(branching), (X,), fails))
+    assert "aten.neg.default" in culprit.ops and not culprit.minimal and "deleting neg" in culprit.note
+
+
+def wrong_anywhere(program, example_inputs):
+    """It takes `erf` for `tanh`."""
+    wrong_inside(nn.ModuleList([program]), example_inputs)
+    return program
+
+
+@pytest.mark.slow
+def test_a_branch_that_a_loop_takes_only_later_is_tried_alone():
+    def body(i, a):
+        return i + 1, torch.cond(i == 0, lambda b: b.sin(), lambda b: b.cos().erf(), (a,))
+
+    def model(x):
+        return torch.while_loop(lambda i, a: i < 2, body, (torch.tensor(0), x))[1]
+
+    culprit = next(irrun.find_culprits(Unary(model), (X,), backend=wrong_anywhere, progress=False))
+    assert (short(culprit.ops), culprit.minimal, culprit.confirmed) == (["erf"], True, True)
+
+
+def test_a_branch_that_is_not_taken_may_loop_for_ever(invented):
+    def count_down(n, x):
+        return torch.while_loop(lambda i, a: i != 0, lambda i, a: (i - 1, a.sin()), (n, x))[1]
+
+    def model(x):
+        n = -x.sum().long()
+        return torch.cond(n > 0, count_down, lambda n, a: a.erf().tanh(), (n, x))
+
+    culprit = next(invented(Unary(model), (X,), when("cond", "erf")))
+    assert {"cond", "erf"} <= set(short(culprit.ops)) and "tanh" not in short(culprit.ops)

@@ -14,7 +14,7 @@ from typing import Any
 
 from .._graph.program import Program
 from .._judge.tolerance import Tolerance
-from .._runner.sending import Shipped
+from .._runner.sending import Shipped, ship
 from .._support.errors import IrrunError, Unprepared, Unusable, summarize
 from .compiler import STAGES, Compiler, Step, Switch, specialized
 from .steps import parameters
@@ -55,6 +55,11 @@ def compiler_of(backend: Backend) -> Compiler:
 def function_of(backend: Backend) -> Callable[..., Any] | None:
     """The user's function, if the backend is one."""
     return backend._function if callable(backend._function) else None
+
+
+def shipped_function(backend: Backend) -> Shipped | None:
+    """The user's function as a worker gets it, if the backend is one."""
+    return ship(backend._function, backend.name) if callable(backend._function) else backend._function
 
 
 def tolerance_of(backend: Backend) -> Tolerance:
@@ -100,15 +105,14 @@ def steps_of(backend: Backend, program: Program) -> list[Step]:
 
 
 def switches_of(backend: Backend, program: Program) -> Iterator[Switch]:
-    """Those that the steps for this program take and that are not set already, with the user's own dicts merged in."""
+    """Those that are not set already, with the user's own dicts merged in."""
     declared, given = compiler_of(backend).switches, backend.options
     for switch in declared(program, given) if callable(declared) else declared:
         options = {
             name: {**(given.get(name) or {}), **value} if isinstance(value, dict) else value
             for name, value in switch.options.items()
         }
-        is_new = any(name not in given or given[name] != value for name, value in options.items())
-        if is_new and all(takes_option(backend, name) for name in options):
+        if any(name not in given or given[name] != value for name, value in options.items()):
             yield Switch(switch.name, **options)
 
 

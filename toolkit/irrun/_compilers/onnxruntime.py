@@ -237,6 +237,7 @@ def _on_onnx(live: Live, program: Program) -> Live:
     return Live(session, program, live.scratch)
 
 
+_UNOPTIMIZED = Switch("graph optimizations off", graph_optimization_level="ORT_DISABLE_ALL")
 ONNXRUNTIME = Compiler(
     "onnxruntime",
     onnx_steps,
@@ -245,10 +246,7 @@ ONNXRUNTIME = Compiler(
     imports="import numpy\nimport onnxruntime",
     self_contained=True,
     reruns=True,
-    switches=[
-        Switch("graph optimizations off", graph_optimization_level="ORT_DISABLE_ALL"),
-        Switch("the ONNX exporter's optimizations off", optimize=False),
-    ],
+    switches=[_UNOPTIMIZED],
     passes=search,
     not_bugs={
         r"Unsupported model IR version|Unknown model file format version|only \*guarantees\* support for models": (
@@ -264,6 +262,7 @@ ONNXRUNTIME = Compiler(
             "probe": "import onnxscript",
             "lowered": "onnx_program.model_proto.SerializeToString()",
             "not_bugs": {r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},
+            "switches": [_UNOPTIMIZED, Switch("the ONNX exporter's optimizations off", optimize=False)],
             "numbers": "computed",
             "rounds_numbers": True,
         }

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, overload
 
 from .._graph.program import Program
-from .._judge.tolerance import Tolerance
+from .._judge.tolerance import checked
 from .._runner.environments import find_python
 from .._runner.sending import note_adapter
 from .._support.errors import IrrunError
@@ -62,7 +62,7 @@ def backend(
         if not isinstance(requirement, str) or requirement.lstrip()[:1] in ("", "-"):
             raise IrrunError(f"requires= lists pip requirements such as 'onnxruntime==1.22.0', not {requirement!r}.")
     return replace(
-        with_tolerance(base, Tolerance(rtol, atol)),
+        with_tolerance(base, checked(rtol, atol)),
         python=base.python if python is None else find_python(python),
         requires=base.requires if requires is None else requirements,
         timeout=base.timeout if timeout is _TIMEOUT else timeout,

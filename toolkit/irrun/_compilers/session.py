@@ -23,7 +23,6 @@ from .._judge.opinions import tensors_in
 from .._judge.outcome import Outcome, first_line, noted, unknown
 from .._judge.reference import Reference
 from .._judge.verdict import Verdict, not_compared
-from .._runner import sending
 from .._runner.executors import ExecutorRunner
 from .._runner.payload import compilable, written
 from .._runner.runner import Job, Runner, Setup, Watch
@@ -31,7 +30,7 @@ from .._runner.worker import Reply
 from .._support.cancel import Token
 from .._support.errors import IrrunError
 from .._support.files import NoRoom
-from .backend import Backend, compiler_of, steps_of, tolerance_of
+from .backend import Backend, compiler_of, shipped_function, steps_of, tolerance_of
 from .compiler import Step
 from .replies import failure_in, rewritten_reference, rewritten_results
 
@@ -77,11 +76,9 @@ class Session:
         self._original, self._executor = original, executor
         self._lock = threading.RLock()  # Eager runs change torch's global state for a while.
 
-        function = backend._function
-        shipped = sending.ship(function, backend.name) if callable(function) else function
         variables = dict(self.compiler.environ(**backend.options)) if self.compiler.environ else {}
-        packages = tuple(self.compiler.packages)
-        setup = Setup(backend.name, backend.python, backend.requires, packages, variables, shipped, tag)
+        packages, function = tuple(self.compiler.packages), shipped_function(backend)
+        setup = Setup(backend.name, backend.python, backend.requires, packages, variables, function, tag)
         self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
 
     def variant(
@@ -259,7 +256,7 @@ class Session:
         """The runs that can share one compile."""
         format = format_of(program)
         if format.is_module:  # The worker can reset only the state that lies in its own model.
-            has_state = bool(self.backend._function and written(program, program.entry.captures))
+            has_state = bool(self.runner.setup.function and written(program, program.entry.captures))
         else:
             has_state = any(node.op.startswith(_GLOBALS) for node in program.entry.walk())
         can_repeat = self.compiler.reruns and not has_state
@@ -339,7 +336,7 @@ class Session:
             f"one forward call on {inputs}" if has_run else f"no call, only a compile for {inputs}",
         ]
         if is_module:
-            has_grad = self.backend.options.get("grad") and self.backend._function is None
+            has_grad = self.backend.options.get("grad") and self.runner.setup.function is None
             phrases.append(f"gradients {'enabled' if has_grad else 'off'}, no backward pass")
         return phrases
 

@@ -17,6 +17,9 @@ from .evaluator import Context, Evaluator, How
 from .executors import reference_for
 from .witness import Lenient
 
+# How often a branch that is not taken may enter regions. On values that were not meant for it, it may never end.
+UNTAKEN_PATIENCE = 1000
+
 
 class Observer:
     """An executor. `entered` has the arguments of each region's first run, by the entry node's position and its index.
@@ -65,12 +68,16 @@ class Observer:
 
     def _run_unentered(self, node: Node, operands: Sequence[Any], context: Context) -> None:
         """Tracing runs a branch that is not taken too, so an edit must leave that valid."""
+        entries, patience = self.entries, self._patience
+        self._patience = min(patience, entries + UNTAKEN_PATIENCE)
         for index, region in enumerate(node.regions):
             if (node, index) not in self._seen and (args := arguments_for(region, operands)) is not None:
                 try:
                     context.regions[index](*args)
                 except RunError as error:
                     self.failed[node] = str(error)
+                self.entries = entries
+        self._patience = patience
 
     def _enter(self, node: Node, context: Context, index: int, run: Callable[..., list[Any]], *args: Any) -> list[Any]:
         self.entries += 1

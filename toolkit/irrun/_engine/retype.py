@@ -39,10 +39,13 @@ def with_static_sizes(program: Program) -> Program | None:
     return None if edited.entry is program.entry else edited
 
 
-def resized(program: Program, size: Callable[[int], int], failing: set[str], patience: float) -> Program | None:
+def resized(
+    program: Program, size: Callable[[int], int], failing: set[str], patience: float
+) -> tuple[Program, Observer] | None:
     """For a program whose inputs, constants and attributes have each `size` already: the types that go with them.
 
-    None if the reference then fails on a node not named in `failing`. `patience` is as for an `Observer`.
+    Also gives the run that showed them. None if the reference fails on a node not named in `failing`.
+    `patience` is as for an `Observer`.
     """
     guessed = with_types(program, lambda value: _mapped(value.type, size))
     try:
@@ -56,7 +59,7 @@ def resized(program: Program, size: Callable[[int], int], failing: set[str], pat
         found = seen.shapes.get(value.name, ())
         return _sized(value.type, *found, static=False) if len(found) == 1 else value.type
 
-    return with_types(guessed, derived)
+    return with_types(guessed, derived), seen
 
 
 def with_types(program: Program, type_for: Callable[[Value], Type], *, always: bool = False) -> Program:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import threading
 import weakref
 from collections.abc import Sequence
@@ -48,6 +49,20 @@ class Packer:
         pack = self._module if format_of(program).is_module else self._ir
         with self._lock:
             return pack(program, runs or [arguments_of(program)], blobs), blobs
+
+    def digest(self, program: Program, *, inputs: bool = True) -> str:
+        """A digest of what a worker is sent, less addresses and source lines, which differ between processes."""
+        request, _ = self.pack(compilable(program))
+        storages: dict[int, int] = {}
+
+        def lasting(entry: dict[str, Any]) -> dict[str, Any]:
+            entry.pop("origin", None)
+            if "storage" in entry:
+                entry["storage"] = storages.setdefault(entry["storage"], len(storages))
+            return entry
+
+        plain = json.loads(json.dumps(request if inputs else {**request, "runs": []}), object_hook=lasting)
+        return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 
     def _module(self, program: Program, runs: Sequence[Sequence[Any]], blobs: dict[str, Any]) -> dict[str, Any]:
         description = format_of(program).describe(program)

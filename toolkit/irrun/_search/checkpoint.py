@@ -7,8 +7,6 @@ An answer holds only for the set-up that gave it: the backend's installation, an
 from __future__ import annotations
 
 import base64
-import hashlib
-import json
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -27,7 +25,6 @@ from .._judge.failure import Failure, Raised
 from .._judge.outcome import UNKNOWN, Outcome, failure_of, note_of, right_in, wrong_in
 from .._judge.reference import Reference, Wrong
 from .._judge.tolerance import Difference
-from .._runner.payload import compilable
 from .._support import version
 from .._support.errors import IrrunError
 from .._support.records import Records
@@ -49,7 +46,7 @@ class Checkpoint:
     """The file at `path`, for a search of `program`. Raises if it is known to belong to another search."""
 
     def __init__(self, path: Path, session: Session, program: Program) -> None:
-        self._path, self._session, self._lock = path, session, threading.Lock()
+        self._session, self._digest, self._lock = session, session.runner.packer.digest, threading.Lock()
         self._installation, self._irrun = installation_of(session), f"irrun {version.__version__} rule {RULE}"
         self._setup = f"{self._installation} {self._irrun}"
         ours = {"program": self._digest(program), "setup": self._setup, "runs": session.runs}
@@ -105,20 +102,6 @@ class Checkpoint:
             return False
         is_unjudged = record.get("stage") in _UNJUDGED or (record.get("stage") == "ok" and not self._session.runs)
         return irrun == self._irrun or (is_unjudged and record.get("kind") != "reproducer")
-
-    def _digest(self, program: Program) -> str:
-        """A digest of what a worker is sent, less addresses and source lines, which differ between processes."""
-        request, _ = self._session.runner.packer.pack(compilable(program))
-        storages: dict[int, int] = {}
-
-        def lasting(entry: dict[str, Any]) -> dict[str, Any]:
-            entry.pop("origin", None)
-            if "storage" in entry:
-                entry["storage"] = storages.setdefault(entry["storage"], len(storages))
-            return entry
-
-        plain = json.loads(json.dumps(request), object_hook=lasting)
-        return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 
     def _outcome(self, record: Mapping[str, Any], program: Program) -> Outcome:
         stage, clues = _text(record["stage"]), tuple(map(_text, record["clues"]))

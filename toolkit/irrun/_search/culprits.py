@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import os
 import time
 import warnings
@@ -45,6 +46,8 @@ from .trials import Trials
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
+# The search that a call is part of. A culprit's `places` are no part of it, though they may be asked for meanwhile.
+_SEARCH: contextvars.ContextVar[Culprits | None] = contextvars.ContextVar("search", default=None)
 
 
 def find_culprits(
@@ -164,13 +167,14 @@ class Culprits(Iterator[Culprit]):
     def __next__(self) -> Culprit:
         if self._ahead:
             return self._ahead.pop()
-        self._resumed = time.monotonic()
+        self._resumed, outer = time.monotonic(), _SEARCH.set(self)
         try:
             with self._session:
                 culprit = Culprit(next(self._culprits))
             self._has_culprit = True
             return culprit
         finally:
+            _SEARCH.reset(outer)
             self._spent, self._resumed = self._elapsed, None
 
     def __repr__(self) -> str:
@@ -182,7 +186,7 @@ class Culprits(Iterator[Culprit]):
 
     def _check_in(self) -> None:
         """End the search if it is told to or its budget is spent, and keep its clock going."""
-        if self._resumed is None:  # A culprit is being asked for its places.
+        if _SEARCH.get() is not self:
             return
         if self._is_told_to_stop:
             raise Cancelled("Stopped", self._token)
@@ -196,12 +200,12 @@ class Culprits(Iterator[Culprit]):
     def _tell(self, text: str | None = None, *, final: bool = False) -> None:
         if text is not None:
             self.summary = text
-        elif (problem := self._current) is not None:
+        elif (problem := self._current) is not None and _SEARCH.get() is self:
             if (outcome := problem.answer(problem.best)) is not None:
                 self._trials.mark_kept(outcome)
             ops = count(len(problem.kept), "op")
             self.summary = f"{self._name} fails at stage {problem.outcome.stage}; down to {ops}"
-        if self._listener is not None and self._resumed is not None:
+        if self._listener is not None and _SEARCH.get() is self:
             self._listener(self._progress(final))
 
     def _progress(self, final: bool = False) -> Progress:

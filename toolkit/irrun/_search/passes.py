@@ -111,7 +111,13 @@ def feed_views(problem: Problem) -> None:
 def enter_regions(problem: Problem) -> bool:
     """Try each branch and loop body as a program of its own."""
     scopes = [inner for position in problem.kept for inner in problem.scope.inside(position)]
-    return any(problem.attempt(scope.whole, scope) for scope in scopes)
+    if any(problem.attempt(scope.whole, scope) for scope in scopes):
+        return True
+    if not (problem.failure.hangs_on_values and problem.scope.format.regions_take_operands):
+        return False
+    # A loop may take a branch only in a later round, so that its body passes on the first round's values.
+    nested = (inner for scope in scopes for inner in scope.walk() if inner is not scope)
+    return any(problem.attempt(scope.whole, scope) for scope in nested)
 
 
 def inline(problem: Problem) -> bool:

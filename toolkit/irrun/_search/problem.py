@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from itertools import islice
 
-import numpy as np
-
 from .._engine.observer import Observer, hides_loop
-from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.edit import Cut
 from .._graph.model import Function, Node, original_name
-from .._graph.program import Program, arguments_of, format_of
+from .._graph.program import Program, format_of
 from .._graph.roles import with_inner
-from .._graph.types import flattened
 from .._judge.failure import COMPILING, Failure
 from .._judge.outcome import Outcome, clears, failed, failure_of, showing, wrong_in
 from .._judge.reference import Wrong
 from .._runner.diagnostics import is_malformed
+from .._runner.payload import Packer
 from .._support.cancel import Token, carried
 from .._support.errors import IrrunError, RunError, Unprepared
 from .._support.files import NoRoom
@@ -58,7 +54,8 @@ class Problem:
         self.workers, self.max_granularity = workers, max_granularity
         self._predicate, self._repeat, self._watched, self._on_kept = predicate, repeat or predicate, watched, on_kept
         self._answers: dict[Candidate, Outcome | None] = {}
-        self._by_content: dict[tuple[object, ...], Outcome] = {}
+        self._by_content: dict[str, Outcome] = {}
+        self._packer = Packer()
         self._latest: tuple[Candidate, Program] | None = None
         self.whole = Scope(program).everything
         self._start_from(self.whole)
@@ -189,10 +186,10 @@ class Problem:
 
     def delete_inner(self, node: Node, edits: Iterable[Program | None], *, is_real: bool) -> bool:
         """`rewrite` with each of some ways to take one node out of a region, until one is kept."""
-        count = len(self._asked)
+        count = len(self._answers)
         if any(self.rewrite(each, is_real=is_real) for each in edits):
             return True
-        tried = self._asked[count:]
+        tried = list(self._answers)[count:]  # Also those that turned out not to be fit to try.
         if hides_loop(self.program) or (tried and not any(map(self._is_conclusive, tried))):
             self._undecided.add(node.name)
         return False
@@ -308,7 +305,9 @@ class Problem:
 
     def _by_its_content(self, program: Program) -> Outcome:
         """The predicate, asked once for equal programs: a function is met at each call, and an edit in each round."""
-        file, whole = _content_keys(program)
+        whole = self._packer.digest(program)
+        # A file is compiled before its inputs are seen, where a module is traced on them.
+        file = whole if format_of(program).is_module else self._packer.digest(program, inputs=False)
         outcome = self._by_content.get(file, self._by_content.get(whole))
         if outcome is None:
             outcome = _as_outcome(self._predicate(program))
@@ -362,22 +361,6 @@ def _runs_as_well(program: Program, scope: Scope) -> bool:
     except IrrunError:
         return False
     return {node.name for node in run.failed} <= {node.name for node in scope.failed}
-
-
-def _content_keys(program: Program) -> tuple[tuple[object, ...], tuple[object, ...]]:
-    """One key for all that a compiler sees before it runs the program, and one that has the inputs too."""
-    format = format_of(program)
-
-    def key(content: object) -> tuple[object, ...]:
-        array = np.asarray(content)
-        layout = (array.strides, storage.offset(array), storage.root(array).nbytes) if format.has_strides else ()
-        return array.shape, layout, hashlib.sha256(array.tobytes()).digest()
-
-    file = (hashlib.sha256(format.for_compiler(program)).digest(),)
-    if format.is_module:  # Its text has no weights, and it is traced on its inputs.
-        whole = (*file, *map(key, flattened([*program.constants.values(), *arguments_of(program)])))
-        return whole, whole
-    return file, (*file, *map(key, flattened(arguments_of(program))))
 
 
 def _in_parallel(ask: Callable[[Candidate], Outcome | None], batch: Sequence[Candidate]) -> list[Outcome | None]:

@@ -67,10 +67,8 @@ class Reduction:
     def explain(self) -> Explanation:
         if self.explanation is None:
             probe = Probe(self.session, self.program, self.outcome)
-            instead = probe.repeat()
-            findings = [] if instead is not None else list(probe.findings())
-            attempts = probe.attempts + self.is_lowered
-            self.explanation = explained(self.program, findings, instead, self.lowered, self.lowered_node, attempts)
+            self.explanation = explained(probe, self.lowered, self.lowered_node)
+            self.explanation.attempts += self.is_lowered
         return self.explanation
 
     @property

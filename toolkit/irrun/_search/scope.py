@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.evaluator import Evaluator
-from .._engine.observer import Observer
+from .._engine.observer import UNTAKEN_PATIENCE, Observer
 from .._engine.records import Keeper
 from .._engine.store import Restoring, Store, Stored, restored
 from .._graph import roles
@@ -140,6 +140,7 @@ class Scope(Cutter):
         is_real = not any(value.name in self._made_up for value in node.reads)
         for index, region in enumerate(node.regions if roles.holds_code(node) else ()):
             given: Sequence[Any] | None = self.run.entered.get((position, index))
+            patience = UNTAKEN_PATIENCE if given is None else float("inf")
             if self.format.regions_take_operands:  # So even a branch that was not taken has its values.
                 given = arguments_for(region, self.reads[position][: len(node.inputs)])
                 if given is None:
@@ -148,7 +149,7 @@ class Scope(Cutter):
                 if program := hoisted(self, position, region, given):
                     is_reached = self._is_reached and given is not None
                     made_up = [] if is_real else [value.name for value in program.entry.inputs]
-                    yield Scope(program, (self, position), made_up=made_up, is_reached=is_reached)
+                    yield Scope(program, (self, position), made_up=made_up, is_reached=is_reached, patience=patience)
             except NoRoom:
                 raise
             except IrrunError:

@@ -125,10 +125,9 @@ def _resized(
 
     failing = {node.name for node in seen.failed}
     for resizing in variants():
-        smaller = resized(with_contents(program, resizing), resizing, failing, problem.patience)
-        if smaller is None:
+        if (found := resized(with_contents(program, resizing), resizing, failing, problem.patience)) is None:
             continue
-        after = Observer.after_running(smaller, problem.patience)
+        smaller, after = found
         if _volume(after) < _volume(seen) and _empties(after) <= _empties(seen) and problem.is_well_formed(smaller):
             return smaller
     return None

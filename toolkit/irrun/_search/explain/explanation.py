@@ -15,7 +15,7 @@ from ..._judge.failure import Failure
 from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
 from ..._support.markdown import inline, spans
 from . import lowering
-from .probe import Finding
+from .probe import Finding, Probe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,21 +80,17 @@ def drawing_of(explanation: Explanation) -> str:
     return explanation._drawing
 
 
-def explained(
-    program: Program,
-    findings: Sequence[Finding],
-    instead: Outcome | None,
-    lowered: Program | None,
-    node: Node | None,
-    attempts: int,
-) -> Explanation:
-    """Put the findings into words. `instead` is what the culprit gave, where that was no longer its failure."""
+def explained(probe: Probe, lowered: Program | None, node: Node | None) -> Explanation:
+    """Try a culprit's neighbours, and put the findings into words. `node` is what the error names in `lowered`."""
+    program, instead = probe.program, probe.repeat()
+    findings = list(probe.findings()) if instead is None else []
     ranked = list(_sentences(program, findings)) if instead is None else [(0, _gone(instead))]
+    ranked += [(9, sentence) for sentence in probe.untried]
     if lowered and (sentence := lowering.describe(program, lowered, node)):
         ranked.append((2 if node else _LOWERING_RANK, sentence))
         ranked += [(2, loss) for loss in lowering.losses(program, lowered)]
     explanation = Explanation("\n".join(sentence for _, sentence in sorted(ranked, key=lambda each: each[0])))
-    explanation.attempts, explanation._findings = attempts, findings
+    explanation.attempts, explanation._findings = probe.attempts, findings
     explanation._lowered, explanation._node = lowered, node
     return explanation
 
