@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._runner import environments, installing
+from irrun._runner import environments
 
 jax = pytest.importorskip("jax")
 
@@ -156,7 +156,7 @@ def test_a_package_that_was_built_against_numpy_1_is_known_by_its_code(tmp_path,
     for folder in ("numpy-2.1.0.dist-info", "a/native"):
         (packages / folder).mkdir(parents=True)
     (packages / "a/native/code.so").write_bytes(names)
-    assert installing._needs_older_numpy(tmp_path, requirements) == is_old
+    assert environments._needs_older_numpy(tmp_path, requirements) == is_old
 
 
 @pytest.mark.full

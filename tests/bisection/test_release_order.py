@@ -9,7 +9,7 @@ import pytest
 import irrun
 from irrun._judge.failure import Failure
 from irrun._verbs.releases import versions
-from irrun._verbs.releases.gallop import Gallop
+from irrun._verbs.releases.verb import Gallop
 
 
 def searched(history, start=None, **options):
@@ -112,7 +112,7 @@ def test_releases_are_listed_under_both_names_and_the_other_may_have_none(monkey
         return set(map(str, versions.published(package, sys.executable)))
 
     monkeypatch.setattr(versions.process, "run", pip)
-    monkeypatch.setattr(versions.installing, "has_modern_pip", lambda: True)
+    monkeypatch.setattr(versions.environments, "has_modern_pip", lambda: True)
     assert published("iree-base-compiler") == {"20241104.1068", "2.9.0", "3.0.0"}
     assert published("iree-base-runtime") == {"2.9.0"}
     with pytest.raises(irrun.IrrunError, match="no release of iree-runtime"):

@@ -11,7 +11,7 @@ import irrun
 from irrun._graph.program import format_of
 from irrun._judge.outcome import Outcome
 from irrun._search.culprit import reduction_of
-from irrun._search.explain.lowering import named_node
+from irrun._search.explain.explanation import named_node
 from irrun._support.markdown import inline, spans
 
 X = np.array([[1, -2], [3, 4]], np.float32)

@@ -11,9 +11,11 @@ import pytest
 
 import irrun
 from faults.stage import AWKWARD, SlowPackage, until_gone, wheel
-from irrun._runner import environments, installing, process
+from irrun._runner import environments, process
 from irrun._support.cancel import Token
 from triage.suites import until
+
+INSTALL = environments.install
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +108,7 @@ def test_a_pip_that_is_killed_starts_afresh(package, generation):
 def test_half_of_one_is_never_taken_for_ready(without_pip, monkeypatch):
     python = Path(build("a"))
     python.unlink()  # As when the Python that it was made from has been removed.
-    monkeypatch.setattr(environments, "install", installing.install)
+    monkeypatch.setattr(environments, "install", INSTALL)
     seen = []
 
     def interrupted(*_):
@@ -114,7 +116,7 @@ def test_half_of_one_is_never_taken_for_ready(without_pip, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(process, "run_once", interrupted)
-    monkeypatch.setattr(installing.shutil, "rmtree", lambda *_, **__: None)  # A kill leaves no time to tidy up.
+    monkeypatch.setattr(environments.shutil, "rmtree", lambda *_, **__: None)  # A kill leaves no time to tidy up.
     with pytest.raises(KeyboardInterrupt):
         build("a")
     assert seen == [["building"]] and states() == ["incomplete"]

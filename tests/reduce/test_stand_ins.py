@@ -11,10 +11,8 @@ from hypothesis.extra import numpy as arrays
 import irrun
 from irrun._formats.hollow import Tensor, hollow
 from irrun._graph.types import ordinary
-from irrun._search import stand_ins
 from irrun._search.script import Script
-from irrun._search.stand_ins import stand_in_for, tells_nothing
-from irrun._search.values import Values
+from irrun._search.values import STAND_IN_SOURCE, Values, stand_in_for, tells_nothing
 from irrun._support.redact import redacted, redacted_log, rounded
 
 RANDOM = np.random.default_rng(0)
@@ -42,7 +40,7 @@ def test_any_tensor_has_a_stand_in_that_a_script_can_make(array):
     assert (stand_in.array.shape, stand_in.array.dtype) == (array.shape, array.dtype)
     if stand_in.number is None:
         scope = {"numpy": np}
-        exec(stand_ins.SOURCE, scope)
+        exec(STAND_IN_SOURCE, scope)
         assert eval(stand_in.source, scope).astype(array.dtype).tobytes() == stand_in.array.tobytes()
     old, new = ordinary(array), ordinary(stand_in.array)
     assert np.isfinite(new).all() == np.isfinite(old).all()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple
 
-from .._runner.installing import project
+from .._runner.environments import project
 from .._support.errors import IrrunError
 
 FORMATS = ("aten", "stablehlo", "hlo", "torch-mlir", "mlir", "onnx", "tflite")

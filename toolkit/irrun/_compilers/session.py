@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import signal
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +14,10 @@ from typing import Any
 import numpy as np
 
 from .._engine.added.table import credit
+from .._engine.evaluator import Evaluator
+from .._engine.executors import engine_for
 from .._engine.store import Restoring, Store
+from .._formats.load import read
 from .._formats.source import listed
 from .._graph import storage
 from .._graph.model import Value
@@ -19,20 +25,21 @@ from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.types import ScalarType, type_of
 from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
+from .._judge.failure import Failure, Raised
 from .._judge.opinions import tensors_in
-from .._judge.outcome import Outcome, first_line, noted, unknown
+from .._judge.outcome import Outcome, failed, first_line, noted, unknown
 from .._judge.reference import Reference
 from .._judge.verdict import Verdict, not_compared
-from .._runner.executors import ExecutorRunner
+from .._runner import diagnostics
 from .._runner.payload import compilable, written
-from .._runner.runner import Job, Runner, Setup, Watch
-from .._runner.worker import Reply
+from .._runner.process import TRIES, plain
+from .._runner.runner import ExecutorRunner, Job, Runner, Setup, Watch
+from .._runner.worker import SETUP, Reply
 from .._support.cancel import Token
-from .._support.errors import IrrunError
+from .._support.errors import IrrunError, Unprepared, Unusable
 from .._support.files import NoRoom
-from .backend import Backend, compiler_of, shipped_function, steps_of, tolerance_of
+from .backend import Backend, compiler_of, function_of, shipped_function, steps_of, tolerance_of
 from .compiler import Step
-from .replies import failure_in, rewritten_reference, rewritten_results
 
 _MOST_LISTED = 6
 _GLOBALS = ("ml_program.", "util.global", "torch.global")  # The dialects of state that outlives a call.
@@ -137,8 +144,8 @@ class Session:
     def watch(self, program: Program, arguments: Sequence[Sequence[Any]], memory: Any = None) -> Watched:
         """Every value of `program` as the backend computes it. Where it cannot return them all, the plain floats."""
         obstacle, asked = "", None
-        for plain in (False, True):
-            exposure = exposed(program, plain=plain)
+        for is_plain in (False, True):
+            exposure = exposed(program, plain=is_plain)
             if exposure.keys == asked or not exposure.keys:
                 break
             asked = exposure.keys
@@ -178,7 +185,7 @@ class Session:
             if (failed := self._failure(reply)) is not None:
                 return self._signed(failed, reply.versions, program), []
             if rewritten:
-                reply.runs = [rewritten_results(reply, self.backend, args, store) for args in runs.values()]
+                reply.runs = [_rewritten_results(reply, self.backend, args, store) for args in runs.values()]
             found.update(zip(runs, reply.runs, strict=False))
             outcome = self._signed(Outcome("ok", log=reply.log), reply.versions, program)
         return outcome, [Restoring(found[position]) for position in sorted(found)]
@@ -278,7 +285,7 @@ class Session:
     # What to make of its reply.
 
     def _failure(self, reply: Reply) -> Outcome | None:
-        return failure_in(reply, self.backend, self.runner.python)
+        return _failure_in(reply, self.backend, self.runner.python)
 
     def _outcome(self, reply: Reply, run: int, program: Program, reference: Reference | None = None) -> Outcome:
         has_results = self.runs and bool(reply.runs or (self.compiler.rewritten and reply.value))
@@ -295,7 +302,7 @@ class Session:
     def _judged(self, reply: Reply, run: int, program: Program, reference: Reference) -> Outcome:
         sent, effects = reference.program, Effects()
         if self.compiler.rewritten:
-            after = rewritten_reference(reply, self.backend, arguments_of(sent))
+            after = _rewritten_reference(reply, self.backend, arguments_of(sent))
             if after.unknown - reference.unknown:
                 return unknown(f"{self.backend.name} rewrote the program. {not_compared(after, 'Its results')}")
             results = [np.asarray(each) for each in after.expected]
@@ -360,3 +367,121 @@ def _layout(value: Any, storages: dict[int, int] | None) -> Any:
     if storages is None:
         return value.dtype, value.shape
     return value.dtype, value.shape, value.strides, storages.setdefault(id(storage.root(value)), len(storages))
+
+
+_DOING = {"convert": "converting", "compile": "compiling", "load": "loading", "run": "running"}
+_KILLED = f"That happened {TRIES} times in a row, as when a program takes all memory."
+
+
+def _failure_in(reply: Reply, backend: Backend, python: str) -> Outcome | None:
+    """None if all steps ran. Raises where the fault is not the compiler's."""
+    if reply.stage in SETUP and (reply.header is None or "errors" in reply.header):
+        raise _setup_error(reply, backend, python)
+    if reply.header is None:
+        doing = "compiling or running" if compiler_of(backend).error_stages else _DOING[reply.stage]
+        if reply.status is None:
+            message = f"{backend.name} was still {doing} after {backend.timeout:g} s."
+            return failed(Failure("timeout", during=reply.stage), message, reply.log)
+        ending = _ending(reply.status)
+        why = diagnostics.failed_check(reply.log) or _KILLED * (reply.status == -signal.SIGKILL)
+        message = f"{backend.name} ended its process with {ending} while {doing}. {why}"
+        return failed(diagnostics.of_crash(ending, reply.stage, reply.log, reply.status), message.strip(), reply.log)
+    if "tool" in reply.header:
+        return _tool_failure(reply, reply.header["tool"], reply.header["status"], backend)
+    return _error_failure(reply, reply.header["errors"], backend) if "errors" in reply.header else None
+
+
+def _rewritten_reference(reply: Reply, backend: Backend, args: Sequence[Any]) -> Reference:
+    """The engine's run of a rewritten program, whose text is the reply's value."""
+    try:
+        return Reference(read(reply.value, tuple(args), entry="main"), ())
+    except IrrunError as error:
+        raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
+
+
+def _rewritten_results(reply: Reply, backend: Backend, args: Sequence[Any], store: Store) -> list[Any]:
+    """The engine's results for a rewritten program, each stored as soon as it is made."""
+    try:
+        program = read(reply.value, tuple(args), entry="main")
+        entry, args = program.entry, arguments_of(program)
+        wanted = {value.name for value in entry.outputs}
+        found = {value.name: content for value, content in zip(entry.inputs, args, strict=True)}
+        # The evaluator would keep its outputs in memory until the end.
+        evaluator = Evaluator(derive(program, entry=replace(entry, outputs=())), engine_for(program), record=False)
+        for step in evaluator.steps(args):
+            made = zip(step.node.outputs, step.outputs, strict=True)
+            found.update((value.name, store.put(content)) for value, content in made if value.name in wanted)
+    except IrrunError as error:
+        raise Unprepared(f"irrun cannot run what {backend.name} made of this program: {error}") from error
+    results = [found[value.name] if value.name in found else program.constants[value.name] for value in entry.outputs]
+    return list(tensors_in(results))
+
+
+def _error_failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: Backend) -> Outcome:
+    errors = [{**error, "message": plain(error["message"])} for error in errors]
+    message = _message(errors)
+    stages = compiler_of(backend).error_stages
+    _refuse_bad_setup(message, backend)
+    stage = next((stages[kind] for kind in errors[0]["types"] if kind in stages), reply.stage)
+    cause = Raised(tuple(errors[-1]["types"]), errors[-1]["message"], *errors[-1]["frame"])
+    return failed(diagnostics.of_error(stage, cause, tuple((reply.header or {}).get("clues", ()))), message, reply.log)
+
+
+def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Outcome:
+    _refuse_bad_setup(reply.log, backend)
+    ending = _ending(status)
+    if status < 0:
+        frame = diagnostics.top_native_frame(reply.log)
+        why = diagnostics.failed_check(reply.log) or (frame and f"It was in {frame}.")
+        why = why or _KILLED * (status == -signal.SIGKILL)
+        message = f"{tool} ended with {ending} during {reply.stage}. {why}"
+        return failed(diagnostics.of_crash(ending, reply.stage, reply.log, status), message.strip(), reply.log)
+    message = diagnostics.from_error_line(reply.log) or f"{tool} ended with {ending} and printed nothing."
+    return failed(diagnostics.of_tool(reply.stage, ending, reply.log), message, reply.log)
+
+
+def _refuse_bad_setup(message: str, backend: Backend, kind: type[IrrunError] = IrrunError) -> None:
+    for pattern, advice in compiler_of(backend).not_bugs.items():
+        if re.search(pattern, message):
+            line = next((line for line in message.splitlines() if re.search(pattern, line)), "")
+            raise kind(f"{advice}\n{line.strip()[:2000]}")
+
+
+def _message(errors: Sequence[Mapping[str, Any]]) -> str:
+    """The innermost cause first, as it says the most."""
+    texts = []
+    for error in reversed(errors):
+        file, function, code = error["frame"]
+        text = error["message"].strip() or f"(no text) in {function} of {os.path.basename(file)}: {code}"
+        text = re.sub(r"\A(.*:)\n(?=error: )", r"\1 ", text)  # MLIR's bindings put a caption before the error.
+        text = re.sub(r"\s*Python Code Location:\n\s*File: -:\d+: *", "", text)  # XLA's, where there was no Python.
+        texts.append(f"{error['types'][0]}: {text}")
+    return "\n\nwhich was raised as ".join(texts)
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+
+
+def _setup_error(reply: Reply, backend: Backend, python: str) -> IrrunError:
+    kind = IrrunError if reply.stage == "prepare" else Unusable  # Before that stage, the program plays no part.
+    if reply.header is None:
+        how = "did not answer" if reply.status is None else f"ended with {_ending(reply.status)}"
+        ending = "\n".join(reply.log.strip().splitlines()[-15:])
+        return kind(f"The worker for {backend.name} ({python}) {how} before it reached the compiler.\n{ending}")
+    _refuse_bad_setup(_message(reply.header["errors"][:1]), backend, kind)
+    cause = diagnostics.headline(plain(_message(reply.header["errors"])))
+    if reply.stage == "import":
+        packages = [each for each in compiler_of(backend).packages if each != "torch"] or ["torch"]
+        is_variable = backend.name == getattr(function_of(backend), "__name__", None)
+        name = backend.name if is_variable else repr(backend.name)
+        return Unusable(
+            f"The backend {backend.name} is not installed for {python} ({cause}).\n"
+            f"Run `pip install {' '.join(packages)}` there, or have irrun build an environment for it: "
+            f"irrun.backend({name}, requires={packages})"
+        )
+    if reply.stage == "unpickle":
+        return Unusable(f"The backend {backend.name} cannot be rebuilt in its worker ({python}): {cause}")
+    return Unprepared(f"irrun cannot hand this program to {backend.name}: {cause}")

@@ -13,13 +13,12 @@ from .._formats.source import Document
 from .._graph.program import Program
 from .._judge.outcome import Outcome
 from .._support.errors import IrrunError, Unprepared
+from . import xla
 from .compiler import Compiler, Step
 from .passes.found import FoundPass
 from .passes.history import first_wrong
 from .passes.live import Live
 from .steps import strings
-from .xla import entry as xla_entry
-from .xla import steps as xla
 
 _PIPELINE = """\
 stablehlo.register_stablehlo_passes()
@@ -39,7 +38,7 @@ def steps(program: Program, *, passes: Sequence[str] = ()) -> list[Step]:
     try:
         on_xla = [
             Step("prepare", xla.start(program)),
-            *xla_entry.for_arrays(program),
+            *xla.for_arrays(program),
             *xla.execute(program, "str(module)"),
         ]
     except Unprepared:  # The passes take programs for any device.
@@ -52,7 +51,7 @@ def _parse(program: Program, passes: Sequence[str]) -> list[Step]:
     return [
         Step("prepare", _PIPELINE.format(passes=pipeline(passes))),
         Step("compile", "module = ir.Module.parse(model, context)"),
-        *xla_entry.as_main(program),
+        *xla.as_main(program),
     ]
 
 

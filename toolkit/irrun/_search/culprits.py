@@ -27,22 +27,20 @@ from .._graph.room import zeros
 from .._judge.failure import Failure
 from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
 from .._runner.diagnostics import is_malformed
-from .._runner.executors import width_of
+from .._runner.runner import width_of
 from .._support.cancel import Cancelled, Token
 from .._support.errors import IrrunError
 from .._support.text import count
-from . import remainders
-from .checkpoint import Checkpoint
 from .culprit import Culprit
 from .guesses import is_named
 from .passes import minimize
-from .places import look_alikes, nodes_of
+from .places import first_layers, holds_place, leaves_out, look_alikes, nodes_of, overlapping, without_places
 from .problem import Flaky, Problem
 from .progress import Attempt, Printer, Progress
 from .proof import MOST_FLAKY, WHEN_IN_DOUBT, prove
 from .reduction import Reduction, invalidity, relation, undecided
 from .scope import Candidate, Scope
-from .trials import Trials
+from .trials import Checkpoint, Trials
 
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
@@ -292,8 +290,8 @@ class Culprits(Iterator[Culprit]):
         while pools and len(self.flaky) < MOST_FLAKY:
             pool = pools.pop(0)
             known = (each.places.likely() for each in (*self._found, *self._weight_readers))
-            if places := next((each for each in known if remainders.holds(pool, each)), None):
-                pools[:0] = remainders.without(pool, places)
+            if places := next((each for each in known if holds_place(pool, each)), None):
+                pools[:0] = without_places(pool, places)
                 continue
             outcome = whole.answer(pool)
             if outcome is None or outcome.stage == UNKNOWN or self._is_of_our_making(outcome):
@@ -321,10 +319,10 @@ class Culprits(Iterator[Culprit]):
                 return
             self._tell("Looking for other failures in the rest of the program")
             places = found.places.likely()
-            rest = remainders.without(pool, places)
-            self._rest_passes &= not remainders.leaves_out(pool, rest, places)
-            overlapping = remainders.overlapping(pool, places) if is_new else []
-            pools[:0] = remainders.first_layers(rest, places) + rest + overlapping
+            rest = without_places(pool, places)
+            self._rest_passes &= not leaves_out(pool, rest, places)
+            sharing = overlapping(pool, places) if is_new else []
+            pools[:0] = first_layers(rest, places) + rest + sharing
 
     def _is_of_our_making(self, outcome: Outcome) -> bool:
         """Whether the compiler could not read a cut, as may happen where irrun has to guess an op's syntax."""

@@ -14,9 +14,8 @@ from .._graph.program import Program, derive, format_of
 from .._graph.roles import essential_ops
 from .._graph.types import UnrankedType
 from .._support.cancel import Token
-from .explain import lowering
-from .explain.explanation import Explanation, explained
-from .explain.probe import Probe
+from .explain.explanation import Explanation, explained, named_node, read_lowered
+from .explain.neighbours import Probe
 from .places import Places, nodes_of
 from .problem import Problem
 from .reproducer import MOST_CALLS, Call, Maker, Reproducer, directly
@@ -78,11 +77,11 @@ class Reduction:
 
     @cached_property
     def lowered(self) -> Program | None:
-        return lowering.read_lowered(self.lower(self.program))
+        return read_lowered(self.lower(self.program))
 
     @property
     def lowered_node(self) -> Node | None:
-        return None if self.lowered is None else lowering.named_node(self.lowered, self.outcome)
+        return None if self.lowered is None else named_node(self.lowered, self.outcome)
 
     def lower(self, program: Program) -> bytes | None:
         """The file that the backend turns a version of the culprit into."""

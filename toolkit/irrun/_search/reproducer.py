@@ -23,8 +23,7 @@ from .._support.markdown import inline, spans
 from .._support.redact import redacted, redacted_log, rounded, without_values
 from .._support.scratch import scratch_folder
 from .script import Script
-from .stand_ins import SHORT
-from .values import Values, fewest, integers_in
+from .values import SHORT, Values, fewest, integers_in
 
 # Makes a call of the backend, of some kind, about a program.
 Call = Callable[[Program, str, Callable[[], Outcome]], Outcome]

@@ -28,13 +28,12 @@ from .._graph.types import ScalarType, is_float, is_inexact, leaves
 from .._judge.metrics import distance, magnitude
 from .._judge.outcome import Outcome, first_line, wrong_in
 from .._judge.reference import Reference, Wrong
-from .._runner.custom_ops import definitions
-from .._runner.standalone import NotStandalone, factory
+from .._runner.standalone import NotStandalone, definitions, factory
 from .._support.files import replacing
 from .._support.redact import without_directories
 from .._views.listings.ir import listing_of
-from . import literals, stand_ins
-from .values import Values
+from . import literals
+from .values import SHORT, STAND_IN_SOURCE, Values
 
 SIGNATURE = "# A reproducer made by irrun."
 _MOST_EXPECTED = 600  # Numbers. Of larger results, the script knows only the values that were most wrong.
@@ -244,7 +243,7 @@ class Script:
     def _makers(self) -> Iterator[str]:
         """The functions that make its tensors."""
         if any(map(self._is_generated, self._values.stand_ins)):
-            yield stand_ins.SOURCE
+            yield STAND_IN_SOURCE
         if self.files:
             yield self._library.loader
         if any(map(self._is_patched, self._values.kept)):
@@ -326,7 +325,7 @@ class Script:
     def _is_generated(self, number: int) -> bool:
         stand_in = self._values.stand_ins[number]
         is_loaded = number in self._values.kept and not self._is_patched(number)
-        return not is_loaded and stand_in.number is None and stand_in.like.size > stand_ins.SHORT
+        return not is_loaded and stand_in.number is None and stand_in.like.size > SHORT
 
     # A module.
 

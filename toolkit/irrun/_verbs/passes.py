@@ -6,9 +6,9 @@ from typing import Any
 
 from .._compilers.backend import Backend, tolerance_of
 from .._compilers.compiler import Passes
-from .._compilers.passes import declared, saved
+from .._compilers.passes import saved
 from .._compilers.passes.found import FoundPass
-from .._compilers.passes.live import Live
+from .._compilers.passes.live import Live, search_declared
 from .._compilers.registry import resolve
 from .._compilers.session import Session
 from .._formats.dumps.read import saved_dumps
@@ -54,7 +54,7 @@ def _search(live: Live) -> FoundPass:
         return live.unnamed(f"irrun cannot look into the passes of {name}. If it can dump them, pass the log.")
     if failure.stage == "convert":
         return live.unnamed(f"The conversion for {name} fails, before any of its passes runs.")
-    return declared.search(live, passes) if isinstance(passes, Passes) else passes(live)
+    return search_declared(live, passes) if isinstance(passes, Passes) else passes(live)
 
 
 def _request(

@@ -1,24 +1,30 @@
-"""What a failure depends on, in sentences."""
+"""What a failure depends on, and what the backend's importer made of the program, in sentences."""
 
 from __future__ import annotations
 
 import base64
 import html
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ..._formats.load import read
 from ..._graph.model import Node
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._graph.roles import essential_nodes
+from ..._judge.changes import changes_between
 from ..._judge.failure import Failure
 from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
+from ..._runner.diagnostics import headline
+from ..._support.errors import IrrunError
 from ..._support.markdown import inline, spans
-from . import lowering
-from .probe import Finding, Probe
+from ..._support.text import count
+from .neighbours import Finding, Probe
 
 if TYPE_CHECKING:
     import pandas as pd
+
 
 _LONGEST_QUOTE = 200
 _LOWERING_RANK = 6  # Unless the error names one of its nodes: then only a workaround is more useful.
@@ -86,9 +92,9 @@ def explained(probe: Probe, lowered: Program | None, node: Node | None) -> Expla
     findings = list(probe.findings()) if instead is None else []
     ranked = list(_sentences(program, findings)) if instead is None else [(0, _gone(instead))]
     ranked += [(9, sentence) for sentence in probe.untried]
-    if lowered and (sentence := lowering.describe(program, lowered, node)):
+    if lowered and (sentence := _described(program, lowered, node)):
         ranked.append((2 if node else _LOWERING_RANK, sentence))
-        ranked += [(2, loss) for loss in lowering.losses(program, lowered)]
+        ranked += [(2, loss) for loss in _losses(program, lowered)]
     explanation = Explanation("\n".join(sentence for _, sentence in sorted(ranked, key=lambda each: each[0])))
     explanation.attempts, explanation._findings = probe.attempts, findings
     explanation._lowered, explanation._node = lowered, node
@@ -139,3 +145,75 @@ def _shortened(text: str) -> str:
 def _marked_up(sentence: str) -> str:
     escaped = enumerate(map(html.escape, spans(sentence)))
     return "".join(f"<code>{text}</code>" if index % 2 else text for index, text in escaped)
+
+
+_MOST_LISTED = 6
+_EVERYDAY_WORDS = ("select", "convert", "compare", "complex", "reduce", "broadcast", "maximum", "minimum", "multiply")
+
+
+def read_lowered(content: bytes | None) -> Program | None:
+    if content is None:
+        return None
+    try:
+        return read(content)
+    except IrrunError:
+        return None
+
+
+def named_node(lowered: Program, outcome: Outcome) -> Node | None:
+    """Only where the message leaves no doubt: by number, by name, by line, or as the one op of its kind."""
+    if outcome.stage in ("mismatch", "timeout"):
+        return None
+    nodes, said = list(lowered.entry.walk()), headline(outcome.message)
+    quoted = set(re.findall(r"""(?i)\bname:? ?['"]([^'"]+)['"]""", said))
+    lines = set(re.findall(r"<stdin>:(\d+):\d+: error", said))
+    numbered = re.findall(r"Node number (\d+) \((\w+)\)", outcome.message)
+    for found in (
+        [
+            n
+            for n in nodes
+            for number, op in numbered
+            if n.op == f"tflite.{op}" and f"/{n.name}".endswith(f"/#{number}")
+        ],
+        [node for node in nodes if node.name in quoted],
+        [node for node in nodes if node.origin.code and str(node.origin.line) in lines],
+        [node for node in essential_nodes(lowered) if re.search(_mention(node), said)],
+    ):
+        if len(set(found)) == 1:
+            return found[0]
+    return None
+
+
+def _mention(node: Node) -> str:
+    """`add` and `select` are also plain English, so such a name needs its dialect, or the bracket of HLO."""
+    name = node.op.partition(".")[2]
+    if name[:1].isupper() or (len(name) > 5 and name not in _EVERYDAY_WORDS):
+        return rf"\b{re.escape(name)}\b"
+    return rf"\b{re.escape(node.op)}(?![\w.])|\s{re.escape(name.replace('_', '-'))}\("
+
+
+def _losses(program: Program, lowered: Program) -> list[str]:
+    """Where both formats have the same ops, an attribute that is gone is the translation's doing."""
+    if format_of(program).same_ops_as != lowered.format:
+        return []
+    try:
+        changes = changes_between(program, lowered).changes
+    except IrrunError:
+        return []
+    return [f"The translation changed an op: {inline(each.sentence.rstrip('.'))}." for each in changes if each.is_loss]
+
+
+def _described(program: Program, lowered: Program, node: Node | None) -> str:
+    before, after = ([each.op for each in essential_nodes(one)] for one in (program, lowered))
+    if before == after:
+        return ""
+    subject = inline(before[0]) if len(before) == 1 else "The program"
+    amount = count(len(after), f"{format_of(lowered).title} op")
+    listing = f": {', '.join(map(inline, after))}" if 0 < len(after) <= _MOST_LISTED else ""
+    sentence = f"{subject} was lowered to {amount}{listing}."
+    if node is None:
+        return sentence
+    if format_of(lowered).numbers_nodes:
+        number, op = node.name.rpartition("#")[2], node.op.partition(".")[2]
+        return f"{sentence} The error names node number {number}, the {inline(op)}."
+    return f"{sentence} The error names {inline(node.name)}, the {inline(node.op)}."

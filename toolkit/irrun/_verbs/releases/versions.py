@@ -10,7 +10,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from ..._runner import environments, installing, process
+from ..._runner import environments, process
 from ..._support.errors import IrrunError
 
 # One history under two names: IREE's releases were numbered by date, until the packages were renamed at 2.9.
@@ -21,7 +21,7 @@ _FIRST_DATE = 20_000_000
 def name_of(package: Any) -> str:
     if not isinstance(package, str) or not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", package):
         raise IrrunError(f"package is a name such as 'iree-base-compiler', not {package!r}. versions= lists releases.")
-    return installing.project(package)
+    return environments.project(package)
 
 
 def names_of(package: str) -> Sequence[str]:
@@ -48,7 +48,7 @@ def checked(versions: Any) -> list[Version]:
 
 def published(package: str, python: str) -> list[Version]:
     """The releases that pip offers for this Python, under any of the package's names."""
-    if python != sys.executable or not installing.has_modern_pip():
+    if python != sys.executable or not environments.has_modern_pip():
         python = environments.build(python, ["pip"], [])
     found = []
     for name in names_of(package):
@@ -75,16 +75,16 @@ def requirements(package: str, version: Version, requires: Sequence[str]) -> tup
     """The backend's own `requires`, with this release in place of what they say of the package and its partner."""
     package = name_at(package, version)
     pins = {package: f"{package}=={version}"}
-    if package in installing.PARTNERS:
-        partner, how = installing.PARTNERS[package]
+    if package in environments.PARTNERS:
+        partner, how = environments.PARTNERS[package]
         pins[partner] = f"{partner}{how}{version}"
     replaced = {name for each in pins for name in names_of(each)}  # Under another name, it has the same files.
-    return *pins.values(), *(each for each in requires if installing.project(each) not in replaced)
+    return *pins.values(), *(each for each in requires if environments.project(each) not in replaced)
 
 
 def pinned(package: str, requires: Sequence[str]) -> Version | None:
     for each in requires:
-        if installing.project(each) in names_of(package):
+        if environments.project(each) in names_of(package):
             try:
                 return next((parsed(pin.version) for pin in Requirement(each).specifier if pin.operator == "=="), None)
             except InvalidRequirement as error:
