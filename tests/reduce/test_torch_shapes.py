@@ -81,6 +81,34 @@ def test_sizes_shrink_through_weights_and_attributes(invented, name):
     assert_valid(culprit)
 
 
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell])
+def test_a_recurrent_layers_gates_shrink_with_its_hidden_size(invented, layer):
+    """Its kernels do not check that, and would crash the user's process."""
+    op = layer.__name__.lower().replace("cell", "_cell")
+    culprit = next(invented(layer(24, 20), (randn(6, 24),), when(op)))
+    assert culprit.program.constants["p_weight_hh" + "_l0" * ("cell" not in op)].shape == (8 if "lstm" in op else 6, 2)
+
+
+def test_sizes_that_do_not_fit_are_refused_before_a_kernel_sees_them(invented, monkeypatch):
+    monkeypatch.setattr("irrun._search.shrink.terms_in", lambda program: {})
+    culprit = next(invented(nn.GRU(24, 20), (randn(6, 24),), when("gru")))
+    assert len(culprit.program.constants["p_weight_hh_l0"]) >= 3 and culprit.inputs[0].size == 4  # Three gates.
+
+
+@pytest.mark.parametrize("needs_it", [False, True])
+def test_a_number_read_from_a_tensor_is_rounded_in_the_reproducer_or_else_disclosed(invented, tmp_path, needs_it):
+    x = torch.tensor([0.25, 0.9134577])
+
+    def fails(program):
+        numbers = [each for each in program.constants.values() if isinstance(each, float)]
+        is_exact = all(each == x.max().item() for each in numbers)
+        return "mul" in kinds(program) and (is_exact or not needs_it) and "it broke"
+
+    culprit = next(invented(Unary(lambda a: (a * a.max().item()).erf()), (x,), fails))
+    report = (culprit.save(tmp_path / "bug") / "report.md").read_text()
+    assert ("0.913457" in report, "**Before you post this:** This holds exact numbers" in report) == (needs_it,) * 2
+
+
 def test_weights_keep_their_roles_and_the_call_its_names(invented):
     class Model(nn.Module):
         def __init__(self):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,10 +27,13 @@ class Observer:
     `failed` has the nodes that the reference went on without, with the cause; eager PyTorch raises instead.
     Those in `unsupported` have no kernel, and so may well be valid.
     With `sees_all`, `first` has the first content of each value, and `shapes` every shape that it took. A run that
-    enters regions more than `patience` times fails, as an edited loop may never end.
+    enters regions more than `patience` times fails, as an edited loop may never end. So does one in which
+    PyTorch's check of shapes refuses a node named in `vetted`.
     """
 
-    def __init__(self, program: Program, *, sees_all: bool = False, patience: float = float("inf")) -> None:
+    def __init__(
+        self, program: Program, *, sees_all: bool = False, patience: float = float("inf"), vetted: Collection[str] = ()
+    ) -> None:
         self._reference = reference = reference_for(program)
         self.name = reference.name
         self.failed: dict[Node, str] = reference.failed if isinstance(reference, Lenient) else {}
@@ -39,14 +42,16 @@ class Observer:
         self.first: dict[str, Any] = {}
         self.shapes: dict[str, set[Any]] = {}
         self.entries = 0
-        self._sees_all, self._patience = sees_all, patience
+        self._sees_all, self._patience, self._vetted = sees_all, patience, vetted
         self._runs_every_region = sees_all and format_of(program).regions_take_operands
         self._seen: set[tuple[Node, int]] = set()
 
     @classmethod
-    def after_running(cls, program: Program, patience: float = float("inf"), *, sees_all: bool = True) -> Observer:
+    def after_running(
+        cls, program: Program, patience: float = float("inf"), *, sees_all: bool = True, vetted: Collection[str] = ()
+    ) -> Observer:
         """One that has seen a whole run."""
-        observer = cls(program, sees_all=sees_all, patience=patience)
+        observer = cls(program, sees_all=sees_all, patience=patience, vetted=vetted)
         args = arguments_of(program)
         observer._note(program.entry.inputs, args)
         observer._note(program.entry.captures, [program.constants[value.name] for value in program.entry.captures])
@@ -57,6 +62,8 @@ class Observer:
         if node.regions:
             regions = (partial(self._enter, node, context, index, run) for index, run in enumerate(context.regions))
             context = replace(context, regions=tuple(regions))
+        if node.name in self._vetted and not _admits_shapes(node, operands):
+            raise IrrunError("The shapes of its operands do not fit each other.")
         results, how = self._reference(node, operands, context)
         if len(results) != len(node.outputs):  # As when the size that a tensor is split along has been edited.
             raise IrrunError(f"It gives {len(results)} results, not {len(node.outputs)}.")
@@ -93,6 +100,19 @@ class Observer:
         for value, content in zip(values, contents, strict=False) if self._sees_all else ():
             self.first.setdefault(value.name, content)
             self.shapes.setdefault(value.name, set()).add(shape_of(content))
+
+
+def checkable(program: Program, seen: Observer) -> set[str]:
+    """The names of a module's nodes whose shapes PyTorch can check without values. `seen` is a run of it."""
+    nodes = (node for node in program.entry.walk() if format_of(program).is_module and not node.regions)
+    ran = (node for node in nodes if all(value.name in seen.first for value in node.inputs))
+    return {node.name for node in ran if _admits_shapes(node, [seen.first[value.name] for value in node.inputs])}
+
+
+def _admits_shapes(node: Node, operands: Sequence[Any]) -> bool:
+    from .._dialects.aten.meta import admits_shapes  # It needs torch.
+
+    return admits_shapes(node, operands)
 
 
 def hides_loop(program: Program) -> bool:

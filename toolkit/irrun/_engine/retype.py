@@ -40,16 +40,18 @@ def with_static_sizes(program: Program) -> Program | None:
 
 
 def resized(
-    program: Program, size: Callable[[int], int], failing: set[str], patience: float
+    program: Program, size: Callable[[int], int], failing: set[str], patience: float, vetted: set[str]
 ) -> tuple[Program, Observer] | None:
     """For a program whose inputs, constants and attributes have each `size` already: the types that go with them.
 
     Also gives the run that showed them. None if the reference fails on a node not named in `failing`.
-    `patience` is as for an `Observer`.
+    `patience` and `vetted` are as for an `Observer`.
     """
     guessed = with_types(program, lambda value: _mapped(value.type, size))
     try:
-        seen = Observer.after_running(with_types(guessed, lambda value: _loose(value.type), always=True), patience)
+        seen = Observer.after_running(
+            with_types(guessed, lambda value: _loose(value.type), always=True), patience, vetted=vetted
+        )
     except RunError:
         return None
     if any(node.name not in failing for node in seen.failed):

@@ -153,9 +153,13 @@ def factors_in(program: Program) -> dict[int, list[int]]:
 
 
 def terms_in(program: Program) -> dict[int, list[int]]:
-    """The sizes that a concatenation adds up from several others, or that a split divides into them."""
+    """The sizes that a concatenation adds up from several others, or that a split or a recurrent op divides."""
     found: dict[int, list[int]] = {}
     for node in program.entry.walk():
+        if info(node).name == "rnn" and node.outputs:  # Its weights stack up to four gates, or both directions.
+            for hidden in known_shape(node.outputs[-1].type)[-1:]:
+                sizes = {size for value in node.inputs for size in known_shape(value.type)}
+                found.update((count * hidden, [hidden] * count) for count in (2, 3, 4) if count * hidden in sizes)
         if info(node).name not in ("cat", "split") or not (node.inputs and node.outputs):
             continue
         whole, parts = (node.outputs[0], node.inputs) if info(node).name == "cat" else (node.inputs[0], node.outputs)

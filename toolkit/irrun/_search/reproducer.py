@@ -23,7 +23,7 @@ from .._support.markdown import inline, spans
 from .._support.redact import redacted, redacted_log, rounded, without_values
 from .._support.scratch import scratch_folder
 from .script import Script
-from .values import SHORT, Values, fewest, integers_in
+from .values import SHORT, Values, fewest, integers_in, with_round_numbers
 
 # Makes a call of the backend, of some kind, about a program.
 Call = Callable[[Program, str, Callable[[], Outcome]], Outcome]
@@ -157,6 +157,9 @@ class Maker:
             with contextlib.suppress(IrrunError):
                 parts = hollow(self._program, clean=clean)
                 if not isinstance(parts, IrHollow):
+                    if safer := with_round_numbers(self._program):
+                        yield hollow(safer, clean=clean), clean
+                        parts.remains = "exact numbers read from tensors, since the failure went away with round ones"
                     yield parts, clean
                     return
                 if (text := parts.pieces({})) not in texts and parts.filled({}):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.observer import Observer, hides_loop
+from .._engine.observer import Observer, checkable, hides_loop
 from .._engine.retype import resized
 from .._graph.edit import is_bounded
 from .._graph.ops import info
@@ -43,7 +43,7 @@ def shrink_shapes(problem: Problem) -> None:
     base = Resizing({}, factors_in(program), terms_in(program), _around_the_error(problem))
     free = {size for shape in shapes for size in shape if size > 2} - base.factors.keys() - base.terms.keys()
     sizes = sorted(free, reverse=True)[:_MOST_SIZES]
-    build = partial(_resized, problem, program, seen, base)
+    build = partial(_resized, problem, program, seen, checkable(program, seen), base)
     kept: dict[int, int] = {}
     tried: list[dict[int, int]] = [{}]
     last = len(problem.asked) + (_MOST_ATTEMPTS if elements > _MODEST else 1)
@@ -112,7 +112,7 @@ def _boldest(sizes: list[int], kept: dict[int, int], build: Callable[..., Progra
 
 
 def _resized(
-    problem: Problem, program: Program, seen: Observer, base: Resizing, targets: Mapping[int, int]
+    problem: Problem, program: Program, seen: Observer, vetted: set[str], base: Resizing, targets: Mapping[int, int]
 ) -> Program | None:
     def variants() -> Iterator[Resizing]:
         """Only where some op takes indices are integers taken for them: they may as well be axes."""
@@ -125,7 +125,7 @@ def _resized(
 
     failing = {node.name for node in seen.failed}
     for resizing in variants():
-        if (found := resized(with_contents(program, resizing), resizing, failing, problem.patience)) is None:
+        if (found := resized(with_contents(program, resizing), resizing, failing, problem.patience, vetted)) is None:
             continue
         smaller, after = found
         if _volume(after) < _volume(seen) and _empties(after) <= _empties(seen) and problem.is_well_formed(smaller):

@@ -19,7 +19,7 @@ from .._formats import hollow
 from .._formats.aten.source import literal
 from .._formats.hollow import Hollow, Tensor
 from .._formats.npz import pack
-from .._graph.program import Program
+from .._graph.program import Program, derive
 from .._graph.types import flattened, is_float, is_inexact, is_integer, ordinary
 from .._support.files import replacing
 from .literals import period
@@ -338,6 +338,17 @@ class Values:
         mixed = self.stand_ins[number].array.copy()
         mixed.reshape(-1)[at] = self.real_values(number)
         return mixed
+
+
+def with_round_numbers(program: Program) -> Program | None:
+    """With two digits of each plain number that a cut has read from a tensor. None if all are round as it is."""
+    numbers = {value.name: program.constants[value.name] for value in program.entry.captures}
+    rounded = {
+        name: _rounded(each, 2, ROUND_DOWN)
+        for name, each in numbers.items()
+        if isinstance(each, float) and not _is_round(each, numpy.dtype(float))
+    }
+    return derive(program, constants=numbers | rounded) if rounded else None
 
 
 def integers_in(contents: Iterable[Any]) -> set[int]:
