@@ -13,6 +13,7 @@ from torch import nn
 import irrun
 import subtle
 from irrun._cli.main import main
+from irrun._verbs.compare.comparison import standing_of
 from planted import Lambda, without_clones
 
 X = torch.randn(6, 8, generator=torch.Generator().manual_seed(0))
@@ -79,7 +80,7 @@ def test_two_backends_judge_each_other_where_the_engine_cannot():
         return lambda *_: lambda x: [x * factor, -x]
 
     assert irrun.compare(NO_KERNEL, backend=doubling(2), reference=doubling(2)).ok
-    assert irrun.compare(NO_KERNEL, backend=doubling(2), reference=doubling(3))._failed
+    assert standing_of(irrun.compare(NO_KERNEL, backend=doubling(2), reference=doubling(3))).failed
 
 
 @pytest.mark.parametrize("verb", ["check", "compare", "triage", "pass", "culprits"])
@@ -126,7 +127,7 @@ def test_a_programs_own_checks_are_put_to_the_backend():
     outcome = irrun.check(checked("9.0"), backend=giving(1, 2))
     assert outcome.stage == "mismatch" and "9.0 is expected" in outcome.message and "engine too" in outcome.message
     comparison = irrun.compare(checked("9.0"), backend=giving(1, 2))
-    assert comparison._failed and comparison.first_mismatch is None
+    assert standing_of(comparison).failed and comparison.first_mismatch is None
     assert irrun.check(checked("1.0"), backend=giving(1, 2)).ok
 
     opaque = checked("1.0", "stablehlo.custom_call @mine(%a) : (tensor<2xf32>) -> tensor<2xf32>")

@@ -9,7 +9,7 @@ import pytest
 import irrun
 from irrun._judge.failure import Failure
 from irrun._verbs.releases import versions
-from irrun._verbs.releases.verb import Gallop
+from irrun._verbs.releases.verb import NOT_RUN, Gallop
 
 
 def searched(history, start=None, **options):
@@ -39,6 +39,11 @@ def searched(history, start=None, **options):
 )
 def test_the_change_is_found_past_what_is_skipped(history, change, ends_first):
     assert searched(history, ends_first=ends_first).change == change
+
+
+@pytest.mark.parametrize(("stage", "change"), [("run", None), ("compile", (0, 1))])
+def test_a_release_that_did_not_run_the_program_shows_only_a_failure_to_compile_to_be_gone(stage, change):
+    assert Gallop(2, 0, seen={0: Failure(stage, "A"), 1: NOT_RUN}).change == change
 
 
 def test_a_change_next_to_the_start_takes_few_installs():

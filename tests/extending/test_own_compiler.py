@@ -175,6 +175,15 @@ def test_a_switch_that_the_steps_do_not_take_is_said_not_to_have_been_tried():
     assert "folding off" not in list(explanation.table.change)
 
 
+def test_a_switch_with_which_nothing_is_run_is_no_cure_of_a_failure_at_run_time():
+    def failing(program, *, run=True):
+        return [Step("compile", "pass"), *[Step("run", "raise RuntimeError('no device')")] * run]
+
+    compiler = replace(MINI, steps=failing, switches=[Switch("running off", run=False)])
+    table = next(irrun.find_culprits(WRONG, (X,), backend=compiler, progress=False)).explain().table.set_index("change")
+    assert (table.stage["running off"], table.cured["running off"]) == ("unknown", False)
+
+
 def test_a_switch_adds_to_a_dict_of_the_users():
     def configured(program, *, config=None):
         return steps(program, skip=[name for name, is_on in (config or {}).items() if not is_on])

@@ -296,6 +296,7 @@ class Session:
             gap = "no result was judged" if reply.runs else "it was not run"
             message = f"{self.backend.name} compiled the program; {gap}."
             outcome = unknown(message) if self.runs and not self.compiler.may_only_compile else Outcome("ok", message)
+            outcome = replace(outcome, _is_only_compiled=not reply.runs)
         covered = (*self._tried(program, has_results or reply.stage == "run"), *outcome.covered)
         return self._signed(replace(outcome, log=reply.log, covered=covered), reply.versions, program)
 

@@ -33,6 +33,7 @@ class Outcome:
     _right: frozenset[str] = frozenset()
     _unjudged: Mapping[int, Any] = field(default_factory=dict)
     _note: str = ""
+    _is_only_compiled: bool = False
 
     @property
     def fingerprint(self) -> str:
@@ -109,6 +110,11 @@ def unjudged_in(outcome: Outcome) -> Mapping[int, Any]:
     return outcome._unjudged
 
 
+def is_only_compiled(outcome: Outcome) -> bool:
+    """Whether nothing failed, but the program was not run."""
+    return outcome._is_only_compiled
+
+
 def note_of(outcome: Outcome) -> str:
     return outcome._note
 
@@ -136,7 +142,12 @@ def showing(
 
 
 def clears(outcome: Outcome, before: Outcome) -> bool:
-    """Whether `outcome` shows the failure of `before` to be gone. A wrong result must have been judged anew."""
+    """Whether `outcome` shows the failure of `before` to be gone.
+
+    One that came in a run takes another run, and a wrong result must have been judged anew.
+    """
+    if outcome._is_only_compiled and (failure := failure_of(before)) and failure.hangs_on_values:
+        return False
     if outcome.stage != UNKNOWN or before.stage != "mismatch":
         return failure_of(outcome) is None
     return bool(wrong_in(before)) and all(each.value.name in outcome._right for each in wrong_in(before))

@@ -29,7 +29,7 @@ from .._graph.types import dtype_named
 from .._judge.assess import RULE
 from .._judge.exposure import exposed
 from .._judge.failure import Failure, Raised
-from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, note_of, right_in, wrong_in
+from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, is_only_compiled, note_of, right_in, wrong_in
 from .._judge.reference import Reference, Wrong
 from .._judge.replay import Replay
 from .._judge.rows import faults
@@ -189,6 +189,7 @@ class Checkpoint:
             "versions": dict(record["versions"]),
             "inputs_generated": program.inputs_generated,
             "_note": _text(record["note"]),
+            "_is_only_compiled": record.get("ran") is False,
         }
         if stage in ("ok", UNKNOWN) and record["kind"] == "watch":
             return Watched(stage, first_wrong=clues, **fields)
@@ -225,6 +226,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "status": failure.status,
         "clues": outcome.first_wrong if isinstance(outcome, Watched) else failure.clues,
         "wrong": list(map(_wrong_record, wrong_in(outcome))),
+        **({"ran": False} if is_only_compiled(outcome) else {}),
         **({"right": sorted(right_in(outcome))} if outcome.stage == UNKNOWN else {}),
     }
 

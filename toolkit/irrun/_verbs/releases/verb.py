@@ -20,7 +20,7 @@ from ..._compilers.session import Session
 from ..._formats.load import load
 from ..._graph.program import Program
 from ..._judge.failure import Failure
-from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
+from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, is_only_compiled
 from ..._runner import environments, process
 from ..._runner.diagnostics import headline
 from ..._search.progress import Printer, Progress
@@ -29,14 +29,14 @@ from ..._support.files import NoRoom
 from . import versions as releases
 from .versions import name_at
 
-PASSES = "ok"
+PASSES, NOT_RUN = "ok", "not run"
 _MOST_BLIND = 6  # Tries among releases whose nearest known neighbours were all skipped.
 _MOST_WITNESSES = 2  # Tries to see a failure a second time.
 
 
 @dataclass
 class Gallop:
-    """`seen` has, in the order tried, `PASSES`, `UNKNOWN`, a failure, or None for an unusable release.
+    """`seen` has, in the order tried, `PASSES`, `UNKNOWN`, `NOT_RUN`, a failure, or None for an unusable release.
 
     With `ends_first`, the range is the user's own, so its ends are likely to differ.
     """
@@ -61,6 +61,8 @@ class Gallop:
         """Whether each release is good, in order, without those that are skipped."""
         # Results that could not be judged show any failure to be gone but a wrong result.
         good = {PASSES} if self.failure and self.failure.stage == "mismatch" else {PASSES, UNKNOWN}
+        if not (self.failure and self.failure.hangs_on_values):
+            good.add(NOT_RUN)
         telling = {*good, self.failure} - {None}
         return {position: each in good for position, each in sorted(self.seen.items()) if each in telling}
 
@@ -275,12 +277,14 @@ def find_release(
         tell(Progress(f"trying {name} {version}", len(attempts), time.monotonic() - started))
         requires = () if version == installed else releases.requirements(package, version, chosen.requires)
         attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), name)
-        search.seen[position] = (
-            None if attempt.outcome is None else failure_of(attempt.outcome) or attempt.outcome.stage
-        )
+        search.seen[position] = None if attempt.outcome is None else _seen(attempt.outcome)
     finding = ReleaseFinding(package, list(map(str, listed)), search, attempts)
     tell(Progress(finding.summary, len(attempts), time.monotonic() - started, final=True))
     return finding
+
+
+def _seen(outcome: Outcome) -> Failure | str:
+    return failure_of(outcome) or (NOT_RUN if is_only_compiled(outcome) and not outcome.ok else outcome.stage)
 
 
 def _installed(package: str, python: str) -> Version | None:
