@@ -44,6 +44,13 @@ def _(x):
     return torch.empty_like(x)
 
 
+def to_torch(arrays):
+    """Tensors on the same memory, with the same strides and sharing."""
+    from irrun._formats.aten.tensors import Bridge
+
+    return list(map(Bridge().to_torch, arrays))
+
+
 def targets(program):
     modules = [each for each in program.modules() if isinstance(each, torch.fx.GraphModule)]
     return [node.target for module in modules for node in module.graph.nodes]

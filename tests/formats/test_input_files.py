@@ -20,8 +20,8 @@ from onnx import numpy_helper
 
 import irrun
 from irrun._cli.main import main
-from irrun._formats.aten.tensors import to_torch
 from irrun._formats.inputs import normalize_args
+from planted import to_torch
 
 X, Y = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([[8, 0, -1], [0.5, 2, 64]])
 MLIR = """func.func @main(%x: tensor<2x3xf32>, %y: tensor<2x3xf32>) -> tensor<2x3xf32> {

@@ -10,9 +10,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import irrun
 from formats.zoo import CASES, Fn, Tied, assert_same, randn
-from irrun._formats.aten.tensors import to_torch
 from irrun._graph import storage
 from irrun._graph.program import arguments_of
+from planted import to_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 

@@ -51,7 +51,7 @@ def test_each_input_and_weight_has_its_role(net):
 
 def test_the_call_has_the_arguments_as_they_were_given(net):
     call = signature_of(net).call
-    assert (call.arguments, call.positional) == ({"batch": {"p_x": net.entry.inputs[0]}, "scale": 3}, 1)
+    assert call.arguments == {"batch": {"p_x": net.entry.inputs[0]}, "scale": 3}
 
 
 def test_a_weight_has_its_role_inside_a_branch(net):

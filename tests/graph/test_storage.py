@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import irrun
-from irrun._formats.aten.tensors import to_numpy, to_torch
+from irrun._formats.aten.tensors import to_numpy
 from irrun._formats.npz import read_npz, write_npz
 from irrun._graph import storage
 from irrun._graph.types import dtype_named
+from planted import to_torch
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 DTYPES = ("float32", "float64", "float16", "bfloat16", "float8_e4m3fn", "int64", "uint8", "complex64")

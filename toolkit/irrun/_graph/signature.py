@@ -15,14 +15,13 @@ Role = Literal["input", "parameter", "buffer", "constant"]
 class Call:
     """The user's own call, from which a program's flat inputs were made.
 
-    `arguments` holds each argument by name, nested as it was given, and the first `positional` of them were given by
-    position. A leaf is a `Value`, which stands for the input of its name, or the constant that tracing fixed it to.
+    `arguments` holds each argument by name, nested as it was given. A leaf is a `Value`, which stands for the input of
+    its name, or the constant that tracing fixed it to.
     `guards` are the Python expressions that tracing assumed to be true of the arguments' sizes, beyond their ranges.
     """
 
     inputs: tuple[Value, ...]
     arguments: Mapping[str, Any]
-    positional: int = 0
     guards: tuple[str, ...] = ()
 
 

@@ -24,7 +24,7 @@ def call_of(exported: torch.export.ExportedProgram, leaves: Sequence[Any]) -> Ca
         names = [f"argument {i}" for i in range(len(positional))]
     arguments = {**dict(zip(names, positional, strict=True)), **keywords}
     guards = tuple(getattr(exported, "_guards_code", ()))
-    return Call(tuple(filter(_is_input, leaves)), arguments, len(positional), guards)
+    return Call(tuple(filter(_is_input, leaves)), arguments, guards)
 
 
 def flatten(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -80,10 +80,6 @@ def to_numpy(values: Iterable[Any]) -> list[Any]:
     return list(map(Bridge().to_numpy, values))
 
 
-def to_torch(values: Iterable[Any]) -> list[Any]:
-    return list(map(Bridge().to_torch, values))
-
-
 def _writable(memory: np.ndarray) -> np.ndarray:
     """The same bytes without the read-only flag, of which torch warns. Writes only ever go to copies."""
     if memory.flags.writeable:
