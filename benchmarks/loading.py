@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 # What a process imports, and what it then does with `path`.
-IRRUN = ("import irrun, irrun._formats.load", "result = irrun.load(path)")
+IRRUN = ("import irrun, irrun._engine.load", "result = irrun.load(path)")
 PEERS = {
     "mlir": (
         "from jax.interpreters import mlir; from jaxlib.mlir import ir; context = mlir.make_ir_context()",

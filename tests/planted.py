@@ -46,7 +46,7 @@ def _(x):
 
 def to_torch(arrays):
     """Tensors on the same memory, with the same strides and sharing."""
-    from irrun._formats.aten.tensors import Bridge
+    from irrun._graph.torch_tensors import Bridge
 
     return list(map(Bridge().to_torch, arrays))
 

@@ -128,7 +128,7 @@ def test_each_run_starts_from_the_original_inputs_buffers_and_weights(backend):
 
 
 def test_onnx_weights_travel_once_for_all_candidates():
-    from irrun._graph.edit import Cut
+    from irrun._graph.cutting import Cut
     from irrun._runner.payload import Packer
     from irrun._search.scope import Scope
 

@@ -9,7 +9,7 @@ from torch.utils import _pytree
 
 import irrun
 from engine.opinfo import value_difference
-from irrun._formats.aten.tensors import to_numpy
+from irrun._graph.torch_tensors import to_numpy
 
 _FLOATS = [0.0, -0.0, 0.1, -0.3, 0.5, 1.0, -1.0, 1.5, 2.0, -2.5, 3.0, 7.25, -30.0, 100.0, math.inf, -math.inf, math.nan]
 

@@ -6,8 +6,8 @@ from torch.utils import _pytree
 
 from engine.differential import run
 from gpu import switch
-from irrun._formats.aten.tensors import to_numpy
 from irrun._graph import storage
+from irrun._graph.torch_tensors import to_numpy
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool)
 NUMBERS = DTYPES[:-1]

@@ -12,7 +12,7 @@ from torch.utils import _pytree
 import irrun
 from engine.opinfo_invariants import invariants
 from gpu import switch
-from irrun._formats.aten.tensors import to_numpy
+from irrun._graph.torch_tensors import to_numpy
 from planted import to_torch
 
 DTYPES = ("float32", "int64", "bfloat16")

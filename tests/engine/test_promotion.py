@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from engine.differential import arrays, disagreements
 from irrun._dialects.aten.kernels.promotion import result_type
-from irrun._formats.aten.tensors import dtype_name
+from irrun._graph.torch_tensors import dtype_name
 
 NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 DTYPES = [getattr(torch, name) for name in NAMES.split()]

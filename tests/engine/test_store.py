@@ -13,7 +13,7 @@ import irrun
 from irrun._engine import columns, spool
 from irrun._engine.store import Store, Stored, parse_size, restored
 from irrun._graph import storage
-from irrun._graph.edit import Cut
+from irrun._graph.cutting import Cut
 from irrun._graph.types import dtype_named
 from irrun._search.scope import Scope
 

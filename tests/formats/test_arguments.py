@@ -14,8 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import irrun
 from formats.zoo import CASES, Fn, assert_same, randn, shared
-from irrun._formats.aten.tensors import to_numpy
 from irrun._formats.npz import write_npz
+from irrun._graph.torch_tensors import to_numpy
 
 X, Y = randn(2, 3), randn(3)
 

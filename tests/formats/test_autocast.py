@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import irrun
-from irrun._formats.aten.tensors import to_numpy
+from irrun._graph.torch_tensors import to_numpy
 
 
 class Mixed(nn.Module):

@@ -10,7 +10,7 @@ from torch._higher_order_ops import while_loop
 from torch.export import Dim
 from torch.utils import _pytree
 
-from irrun._formats.aten.tensors import to_numpy
+from irrun._graph.torch_tensors import to_numpy
 
 
 class Fn(nn.Module):

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import irrun
-from irrun._formats.aten.tensors import to_numpy
 from irrun._formats.npz import read_npz, write_npz
 from irrun._graph import storage
+from irrun._graph.torch_tensors import to_numpy
 from irrun._graph.types import dtype_named
 from planted import to_torch
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import irrun
-from irrun._graph.edit import Cutter
+from irrun._graph.cutting import Cutter
 
 
 def parse(text):

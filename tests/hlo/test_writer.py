@@ -10,7 +10,7 @@ from hlo import oracle
 from hlo.samples import BOUNDED, LOOP, module
 from irrun._formats.hlo.literals import spell_literal
 from irrun._formats.hlo.shapes import spell
-from irrun._graph.edit import Cut
+from irrun._graph.cutting import Cut
 from irrun._graph.program import arguments_of, format_of
 from irrun._graph.types import type_of
 from irrun._search.scope import Scope

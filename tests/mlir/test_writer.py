@@ -13,7 +13,7 @@ from irrun._engine.evaluator import Evaluator
 from irrun._engine.executors import engine_for
 from irrun._formats.mlir import elements
 from irrun._formats.mlir.types import DTYPES, spell
-from irrun._graph.edit import Cut, Cutter
+from irrun._graph.cutting import Cut, Cutter
 from irrun._graph.program import arguments_of, format_of
 from irrun._graph.types import TensorType, dtype_named
 from mlir import oracle

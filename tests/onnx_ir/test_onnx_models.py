@@ -13,7 +13,7 @@ import irrun
 from irrun._formats.onnx import native, writer
 from irrun._formats.onnx.reader import read, read_binary
 from irrun._formats.source import Source
-from irrun._graph.edit import Cut, Cutter
+from irrun._graph.cutting import Cut, Cutter
 from irrun._graph.program import arguments_of
 from irrun._search.scope import Scope
 from irrun._support.errors import ParseError

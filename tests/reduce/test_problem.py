@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import irrun
-from irrun._graph.edit import Cut
+from irrun._graph.cutting import Cut
 from irrun._graph.program import derive, with_fixed_arguments
 from irrun._graph.roles import essential_ops
 from irrun._judge.failure import Failure

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import irrun
-from irrun._formats.load import borrow
+from irrun._engine.load import borrow
 from irrun._graph import storage
 from irrun._search.culprit import reduction_of
 

@@ -16,7 +16,7 @@ from torch import nn
 
 import irrun
 from irrun._dialects.aten import decompose
-from irrun._formats.aten import apart
+from irrun._formats.aten import helper
 from irrun._graph import storage
 from safety.test_snapshots import wrong_tanh
 from widgets.driving import call
@@ -196,10 +196,10 @@ def test_a_module_that_is_the_reference_is_exported_in_the_cell(trespasses):
 @pytest.mark.slow
 def test_a_helper_that_was_killed_is_replaced():
     with contextlib.closing(irrun.debug(nn.Tanh(), (X,))) as debugger:
-        first = debugger._workspace.submit("test", lambda: apart.call(os.getpid)).result()
-        apart._HELPER._child.process.kill(), apart._HELPER._child.process.wait()
-        assert debugger._workspace.submit("test", lambda: apart.call(os.getpid)).result() not in (first, os.getpid())
-    assert apart.call(os.getpid) == os.getpid()
+        first = debugger._workspace.submit("test", lambda: helper.call(os.getpid)).result()
+        helper._HELPER._child.process.kill(), helper._HELPER._child.process.wait()
+        assert debugger._workspace.submit("test", lambda: helper.call(os.getpid)).result() not in (first, os.getpid())
+    assert helper.call(os.getpid) == os.getpid()
 
 
 def test_a_later_default_dtype_changes_no_result(request):

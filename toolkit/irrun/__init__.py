@@ -24,14 +24,14 @@ if _typing.TYPE_CHECKING:
     from ._compilers.passes.found import FoundPass as FoundPass
     from ._compilers.registry import backend as backend
     from ._compilers.registry import register_backend as register_backend
-    from ._engine.added.table import register_kernel as register_kernel
+    from ._dialects.registered.table import register_kernel as register_kernel
     from ._engine.evaluator import Check as Check
+    from ._engine.load import load as load
+    from ._engine.load import load_all as load_all
     from ._engine.places import Level as Level
     from ._engine.trace import Trace as Trace
     from ._engine.trace import load_trace as load_trace
     from ._engine.trace import run as run
-    from ._formats.load import load as load
-    from ._formats.load import load_all as load_all
     from ._graph.model import Function as Function
     from ._graph.model import Node as Node
     from ._graph.model import Origin as Origin

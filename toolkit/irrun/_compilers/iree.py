@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._engine.dialects import has_kernels
+from .._dialects.dispatch import has_kernels
 from .._formats.dumps.mlir import Entry, entries_of, snapshots_of, unfinished
 from .._graph.model import Value
 from .._graph.program import Program, format_of

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
-from .._formats.load import read
+from .._engine.load import read
 from .._formats.source import listed
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of

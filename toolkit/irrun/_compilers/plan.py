@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from .._engine.added import table
+from .._dialects.registered import table
 from .._graph.program import Program
 from .._runner import environments, sending
 from .._support.cancel import Token

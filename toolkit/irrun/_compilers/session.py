@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.added.table import credit
+from .._dialects.registered.table import credit
 from .._engine.evaluator import Evaluator
 from .._engine.executors import engine_for
+from .._engine.load import read
 from .._engine.store import Restoring, Store
-from .._formats.load import read
 from .._formats.source import listed
 from .._graph import storage
 from .._graph.model import Value

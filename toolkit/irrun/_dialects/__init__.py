@@ -1,7 +1,7 @@
 """A folder for each dialect. Importing this package declares the `DIALECT` of each, for every layer to ask.
 
 A folder's `ops.py` says what its ops are, and must stay quick to import. Its `executor.py` and kernels are imported
-when the first of its ops runs.
+when the first of its ops runs: `dispatch` sends each node there, or to a kernel that was `registered`.
 """
 
 import importlib

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from .._dialects import dispatch
 from .._graph.program import Program, format_of, placement_of
-from . import dialects
 from .devices.placement import executing, is_resident
 from .evaluator import Executor
 from .witness import Lenient, Precise
@@ -11,7 +11,7 @@ from .witness import Lenient, Precise
 
 def engine_for(program: Program) -> Executor:
     """irrun's own kernels."""
-    return executing(program, dialects.engine(program))
+    return executing(program, dispatch.engine(program))
 
 
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:
@@ -29,4 +29,4 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
 
 
 def reference_name(program: Program) -> str:
-    return format_of(program).framework or dialects.DialectEngine.name
+    return format_of(program).framework or dispatch.DialectEngine.name

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._dialects.dispatch import refuse_other_dialects
 from .._formats.inputs import spelled
-from .._formats.load import load
 from .._formats.source import listed
 from .._graph import storage
 from .._graph.constant import Constants
@@ -26,9 +26,9 @@ from .._support.errors import IrrunError
 from .._support.overwriting import saving
 from .columns import first_array, identify, statistics_of
 from .devices.placement import is_resident, resident, step_on_host, to_host
-from .dialects import refuse_other_dialects
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
+from .load import load
 from .records import Keeper, Latest
 from .store import Store, restored
 from .trace_file import Contents, read_trace, write_trace

@@ -17,8 +17,8 @@ import numpy as np
 from .._formats.archive import Archive, Damaged
 from .._formats.npz import numeric_dtype
 from .._graph import storage
+from .._graph.memory import require_room
 from .._graph.model import Node, Origin
-from .._graph.room import require_room
 from .._graph.types import TensorType
 from .._support.errors import IrrunError, summarize
 from .._support.files import replacing

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._dialects.registry import NotCovered
+from .._graph.memory import zeros
 from .._graph.model import Node
 from .._graph.ops import info
-from .._graph.room import zeros
 from .._graph.storage import Tensor
 from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_inexact
 from .._support.errors import IrrunError, summarize

@@ -151,7 +151,7 @@ def as_stored(array: np.ndarray, dtype: np.dtype, signless: bool) -> np.ndarray:
 
 def _as_numpy(given: Any) -> Any:
     if (torch := sys.modules.get("torch")) and isinstance(given, torch.Tensor):
-        from .aten.tensors import to_numpy
+        from .._graph.torch_tensors import to_numpy
 
         return to_numpy([given])[0]
     return np.asarray(given) if hasattr(given, "__array__") else given

@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from .._graph.memory import require_room
 from .._graph.program import Program
-from .._graph.room import require_room
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_float
 from .._support.errors import IrrunError
 from .coerce import may_be_left_out

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.room import require_room
+from .._graph.memory import require_room
 from .._graph.types import TensorType, dtype_named
 from .._support.errors import IrrunError
 from .._support.limits import MAX_TEXT_BYTES
@@ -260,8 +260,8 @@ def _torch(path: Path) -> Contents:
 
 def _unpickled(content: bytes) -> Any:
     """What `torch.save` wrote, with arrays for its tensors. They keep their strides and shared storage."""
+    from .._graph.torch_tensors import Bridge
     from .aten.pt2_zip import unpickle
-    from .aten.tensors import Bridge
 
     if not content.startswith((b"PK", b"\x80")):
         raise Damaged("torch.save did not write it")

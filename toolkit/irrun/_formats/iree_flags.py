@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .._graph.room import require_room
+from .._graph.memory import require_room
 from .._graph.types import TensorType, dtype_named, is_integer
 from .._support.errors import IrrunError, summarize
 from .._support.files import explained

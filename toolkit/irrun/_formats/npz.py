@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._graph import storage
-from .._graph.room import require_room
+from .._graph.memory import require_room
 from .._graph.types import TensorType, dtype_named
 from .._support.errors import IrrunError, summarize
 from .._support.files import replacing

@@ -16,8 +16,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from .._graph.memory import require_room
 from .._graph.program import Program
-from .._graph.room import require_room
 from .._graph.types import TensorType
 from .._support.errors import IrrunError
 from .._support.guarded import Guarded

@@ -7,9 +7,9 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.passes.found import FoundPass, failing_dump, searched_dumps, title_of
+from .._engine.load import load, load_all
 from .._formats.dumps import read
 from .._formats.dumps.model import Context, Dump, LazyProgram, context_of
-from .._formats.load import load, load_all
 from .._graph.program import Program, held_arguments
 from .._judge.outcome import failure_of, first_line
 from .._support.errors import IrrunError

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from .._compilers.backend import compiler_of, with_tolerance
 from .._compilers.registry import backend as configured
 from .._compilers.registry import backends_for, resolve
+from .._engine.load import is_module, read
 from .._engine.trace import UnknownName
-from .._formats.load import is_module, read
 from .._graph.model import Node
 from .._graph.program import Program, format_of
 from .._judge.tolerance import Tolerance, Tolerances, checked

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from . import roles
-from .edit import Cutter
+from .cutting import Cutter
+from .memory import zeros
 from .model import ABSENT, COPY, Function, Node, Value
 from .program import Program, arguments_of, derive, format_of
-from .room import zeros
 from .types import ScalarType, TensorType, UnrankedType
 
 

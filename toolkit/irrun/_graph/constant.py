@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .room import require_room
+from .memory import require_room
 from .types import Dim, TensorType, dtype_named, is_float
 
 

@@ -13,7 +13,7 @@ from .._engine.executors import reference_for
 from .._graph import roles
 from .._graph.analysis import Dependencies
 from .._graph.bodies import inlined
-from .._graph.edit import is_bounded
+from .._graph.cutting import is_bounded
 from .._graph.model import Node, Value
 from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, is_float, leaves

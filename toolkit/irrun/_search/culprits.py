@@ -19,11 +19,11 @@ from .._compilers.backend import Backend, untried_gradients
 from .._compilers.registry import resolve
 from .._compilers.session import Session
 from .._engine.executors import reference_name
-from .._formats.load import load
+from .._engine.load import load
 from .._graph.checks import observable
+from .._graph.memory import zeros
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
-from .._graph.room import zeros
 from .._judge.failure import Failure
 from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
 from .._runner.diagnostics import is_malformed

@@ -12,7 +12,7 @@ from .._engine.observer import Observer
 from .._engine.retype import with_static_sizes
 from .._graph import roles, storage
 from .._graph.bodies import inlined, without_nodes
-from .._graph.edit import Cut
+from .._graph.cutting import Cut
 from .._graph.model import Function, Node
 from .._graph.program import Program, arguments_of
 from .._graph.types import ScalarType, TensorType

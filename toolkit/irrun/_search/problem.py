@@ -9,7 +9,7 @@ from itertools import islice
 
 from .._engine.observer import Observer, hides_loop
 from .._graph.analysis import Dependencies
-from .._graph.edit import Cut
+from .._graph.cutting import Cut
 from .._graph.model import Function, Node, original_name
 from .._graph.program import Program, format_of
 from .._graph.roles import with_inner

@@ -14,7 +14,7 @@ from .._engine.records import Keeper
 from .._engine.store import Restoring, Store, Stored, restored
 from .._graph import roles
 from .._graph.bodies import arguments_for, hoisted
-from .._graph.edit import Cut, Cutter
+from .._graph.cutting import Cut, Cutter
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of
 from .._graph.types import TensorType

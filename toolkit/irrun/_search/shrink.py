@@ -12,7 +12,7 @@ import numpy as np
 
 from .._engine.observer import Observer, checkable, hides_loop
 from .._engine.retype import resized
-from .._graph.edit import is_bounded
+from .._graph.cutting import is_bounded
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
 from .._graph.sizes import Resizing, factors_in, terms_in, with_contents

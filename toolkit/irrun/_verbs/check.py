@@ -6,7 +6,7 @@ from typing import Any
 
 from .._compilers.registry import resolve
 from .._compilers.session import Session
-from .._formats.load import borrow
+from .._engine.load import borrow
 from .._judge.outcome import Outcome
 
 

@@ -11,9 +11,9 @@ from .._compilers.passes.found import FoundPass
 from .._compilers.passes.live import Live, search_declared
 from .._compilers.registry import resolve
 from .._compilers.session import Session
+from .._engine.load import load
 from .._formats.dumps.read import saved_dumps
 from .._formats.inputs import normalize_args
-from .._formats.load import load
 from .._judge.outcome import failure_of
 from .._judge.tolerance import Tolerance
 from .._support.errors import IrrunError

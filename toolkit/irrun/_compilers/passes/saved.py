@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..._engine.dialects import has_kernels
+from ..._dialects.dispatch import has_kernels
 from ..._formats.dumps.mlir import Entry, shows_every_pass, snapshots_of, unfinished
 from ..._formats.dumps.model import Snapshot
 from ..._formats.dumps.xla import Module

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch._decomp import decomposition_table
 
-from ..._formats.aten import apart, schema
+from ..._formats.aten import helper, schema
 from ..._formats.aten.format import AtenFormat
 from ..._formats.aten.reader import Reader
 from ..._graph import storage
@@ -124,7 +124,7 @@ def torch_argument(tensors: Sequence[torch.Tensor], item: Any) -> Any:
 @lru_cache(maxsize=2048)
 def _trace(index: int, call: _Call) -> Program | None:
     """The program of one of the op's formulas. Only this process has the user's own ops."""
-    return apart.call(_traced, index, call) if call.op.startswith(("aten.", "prims.")) else _traced(index, call)
+    return helper.call(_traced, index, call) if call.op.startswith(("aten.", "prims.")) else _traced(index, call)
 
 
 def _traced(index: int, call: _Call) -> Program | None:

@@ -13,9 +13,9 @@ import torch
 
 from ..._formats.aten import schema
 from ..._formats.aten.describe import returns_bare
-from ..._formats.aten.tensors import Bridge, dtype_name
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Region, Token
+from ..._graph.torch_tensors import Bridge, dtype_name
 from ..._guest.fx import resolve, resolve_token
 from ..._support.errors import IrrunError
 from ..executor import Context, How

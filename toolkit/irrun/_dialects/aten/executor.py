@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.added import arguments, table
-from ..._engine.added.call import call
 from ..._formats.aten import schema
 from ..._graph.model import Node, Operand, Token, map_attribute
 from ..._graph.program import Program
@@ -19,6 +17,8 @@ from ..._graph.storage import Tensor
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import RunError
 from ..executor import Context, How, Path
+from ..registered import arguments, table
+from ..registered.call import call
 from ..registry import KERNELS, NAMESPACE, Delegate, Kernel, Unsupported, Updated
 from ..results import Nonconforming, conform, widen, write_back
 from . import control, decompose

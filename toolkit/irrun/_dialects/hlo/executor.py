@@ -12,8 +12,8 @@ import ml_dtypes
 import numpy as np
 
 from ..._graph.constant import Constant
+from ..._graph.memory import require_room
 from ..._graph.model import Node, Value, map_attribute
-from ..._graph.room import require_room
 from ..._graph.storage import as_tensor
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer, leaves
 from ..._support.errors import IrrunError

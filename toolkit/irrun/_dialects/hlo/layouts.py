@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..._graph.room import require_room
+from ..._graph.memory import require_room
 from ..._graph.types import TensorType, Type, dtype_named, is_inexact, type_of
 from ..._support.errors import IrrunError
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from ..._engine.dialects import DialectEngine
 from ..._formats.onnx import native
 from ..._formats.onnx.graphs import Findings, bound
 from ..._formats.onnx.reader import transcribe
@@ -19,6 +18,7 @@ from ..._graph import model
 from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost
 from ..._support.errors import IrrunError, RunError
+from ..dispatch import DialectEngine
 from ..executor import Context, How
 from ..registry import NAMESPACE, NotCovered
 

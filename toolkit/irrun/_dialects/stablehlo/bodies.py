@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.added.table import serves_any
-from ..._engine.dialects import DialectEngine
 from ..._graph.model import Function
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import IrrunError
+from ..dispatch import DialectEngine
 from ..executor import Context
+from ..registered.table import serves_any
 from ..registry import NAMESPACE
 from .formulas import Formula, Term, formula_of, untupled
 from .kernels.elements import convert, kind_of, width_of

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._formats.aten import apart, schema
-from ..._formats.aten.tensors import Bridge, dtype_name
+from ..._formats.aten import helper, schema
 from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
 from ..._graph.storage import Tensor
+from ..._graph.torch_tensors import Bridge, dtype_name
 from ..._graph.types import Dim, OpaqueType, TensorType, Type, type_of
 from ..._guest.fx import resolve, resolve_token
 from ..._support.errors import IrrunError
@@ -136,7 +136,7 @@ def _result_types(bound: Node, tensors: Sequence[np.ndarray]) -> list[Type]:
         with torch.no_grad(), Seeded(0).active():
             return _types_on(bound, [Bridge().to_torch(tensor.copy()) for tensor in tensors])
     except (RuntimeError, IndexError):  # Eager may lack a dtype, or refuse values of which the engine has more to say.
-        if (types := apart.call(_meta_types, bound)) is None:
+        if (types := helper.call(_meta_types, bound)) is None:
             raise
         return types
 

@@ -12,10 +12,10 @@ import torch
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Region, Token, Value, original_name
 from ..._graph.program import Program, signature_of
+from ..._graph.torch_tensors import Bridge
 from ..._graph.types import Dim, TensorType, is_inexact
 from ..._guest import fx
 from . import schema
-from .tensors import Bridge
 
 
 def parameters_of(program: Program) -> set[str]:

@@ -19,6 +19,7 @@ from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program, derive, held_arguments
 from ..._graph.signature import Role, Signature
+from ..._graph.torch_tensors import Bridge, to_numpy
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..generate import generate_inputs
@@ -29,7 +30,6 @@ from .examples import integer_ranges, traced_arguments
 from .format import AtenFormat
 from .origins import origin_of_error, recording_origins
 from .reader import Reader
-from .tensors import Bridge, to_numpy
 from .tracing import quietly, restoring
 
 _WRITTEN_BACK = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")

@@ -14,20 +14,20 @@ from ..._graph.format import Located
 from ..._graph.model import Function, Node, Operand, Value
 from ..._graph.program import Program, arguments_of, derive, signature_of
 from ..._graph.signature import Signature
+from ..._graph.torch_tensors import dtype_name, to_numpy
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import replacing
 from ..base import BaseFormat
 from ..hollow import Hollow
 from ..inputs import checked_args, in_order
-from . import apart, edits
+from . import edits, helper
 from .arguments import broken_guard, flatten
 from .describe import describe, parameters_of, to_exported
 from .edits import with_dtype
 from .hollow import AtenHollow
 from .schema import operands_in
 from .source import module_source
-from .tensors import dtype_name, to_numpy
 from .tracing import quietly
 
 
@@ -61,7 +61,7 @@ class AtenFormat(BaseFormat):
         alone = derive(
             Program(program.entry, dict(program.constants), self), args=arguments_of(program), signature=roles
         )
-        apart.call(_save, alone, path)
+        helper.call(_save, alone, path)
 
     def read_back(self, program: Program) -> Program:
         return program

@@ -28,16 +28,16 @@ from torch._export.serde.union import _Union
 
 from ..._graph import storage
 from ..._graph.program import Program
+from ..._graph.torch_tensors import Bridge, dtype_name
 from ..._graph.types import dtype_named
 from ..._guest.fx import PYTHON_OPS, resolve
 from ..._support.errors import IrrunError, summarize
 from ..archive import Archive, Damaged, Unsafe
 from ..source import quote
-from . import apart
+from . import helper
 from .export import from_exported
 from .expressions import is_guard, is_size_expression
 from .pt2_zip import TorchArchive, unpickle
-from .tensors import Bridge, dtype_name
 from .tracing import quietly
 
 _COMPILED = "data/aotinductor/"
@@ -59,7 +59,7 @@ _MODULE = re.compile(r"[^,;()\[\]]*,[^,;()\[\]]*,[^,;()\[\]]*")
 
 def read_pt2(path: Path, trusted: bool, entry: str | None = None) -> Program:
     """Read the program in a `.pt2` archive. `entry` chooses, if it holds several."""
-    return apart.call(_read_file, path, trusted, entry)
+    return helper.call(_read_file, path, trusted, entry)
 
 
 def _read_file(path: Path, trusted: bool, entry: str | None) -> Program:

@@ -12,12 +12,12 @@ import torch
 
 from ..._graph.analysis import Dependencies
 from ..._graph.model import Function, Node, Operand, Origin, Region, Token, Value
+from ..._graph.torch_tensors import Bridge, dtype_name
 from ..._graph.types import Dim, OpaqueType, ScalarType, TensorType, Type, type_of
 from ..._guest.fx import PYTHON_OPS
 from ..._support.errors import IrrunError
 from . import schema
 from .origins import origin_of
-from .tensors import Bridge, dtype_name
 
 _PYTHON_NAMES = {target: name for name, target in PYTHON_OPS.items()}
 _SCALARS = ((torch.SymBool | bool, "bool"), (torch.SymInt | int, "int"), (torch.SymFloat | float, "float"))

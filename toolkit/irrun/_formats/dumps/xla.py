@@ -13,8 +13,8 @@ from pathlib import Path
 from ..._support.errors import IrrunError
 from .. import parts
 from ..confined import inside
+from ..reading import read_program
 from ..source import Document
-from ..sources import read_program
 from ..text.decode import decode
 from .model import Context, Dump, LazyProgram, Snapshot
 

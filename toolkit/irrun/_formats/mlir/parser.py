@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._graph.constant import Constant
-from ..._graph.room import require_room
+from ..._graph.memory import require_room
 from ..._graph.types import OpaqueType, TensorType, dtype_named, is_float
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_OPS, MAX_RESULTS

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ..._graph.constant import Constant
+from ..._graph.memory import require_room
 from ..._graph.model import Node, Value
 from ..._graph.program import Program, derive, dry_run
-from ..._graph.room import require_room
 from ..._graph.types import Dim, TensorType, dtype_named, is_integer
 from ..._support.errors import IrrunError
 from ..generate import generate_inputs

@@ -18,7 +18,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import OptionalProto, SequenceProto, SparseTensorProto, TensorProto, numpy_helper
 
 from ..._graph.constant import Constant
-from ..._graph.room import require_room
+from ..._graph.memory import require_room
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import IrrunError, summarize
 from ..._support.limits import MAX_RANK

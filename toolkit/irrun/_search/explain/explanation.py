@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..._formats.load import read
+from ..._engine.load import read
 from ..._graph.model import Node
 from ..._graph.program import Program, format_of
 from ..._graph.roles import essential_nodes

@@ -18,7 +18,7 @@ from ..._dialects.registry import KERNELS
 from ..._engine.retype import with_static_sizes, with_types
 from ..._graph import storage
 from ..._graph.analysis import dtypes_in
-from ..._graph.edit import Cut, is_bounded
+from ..._graph.cutting import Cut, is_bounded
 from ..._graph.model import Function, Node, Value
 from ..._graph.program import Program, arguments_of, derive, format_of
 from ..._graph.roles import essential_nodes

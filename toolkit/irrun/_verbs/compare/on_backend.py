@@ -16,7 +16,7 @@ import numpy as np
 
 from ..._compilers.backend import Backend, compiler_of
 from ..._compilers.session import Session, Watched
-from ..._engine.added.table import credit
+from ..._dialects.registered.table import credit
 from ..._engine.devices.placement import resident
 from ..._engine.executors import reference_name
 from ..._graph import roles

@@ -10,8 +10,8 @@ from ..._compilers.backend import tolerance_of, with_tolerance
 from ..._compilers.registry import resolve
 from ..._engine.devices.placement import resident
 from ..._engine.executors import reference_name
+from ..._engine.load import is_module, load
 from ..._engine.store import parse_size
-from ..._formats.load import is_module, load
 from ..._graph.program import Program, format_of, with_fixed_arguments
 from ..._judge.replay import Replay
 from ..._judge.rows import judged

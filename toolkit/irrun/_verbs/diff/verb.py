@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from ..._engine.columns import first_array
-from ..._formats.load import is_module, load
-from ..._formats.sources import needs_export
+from ..._engine.load import is_module, load
+from ..._formats.reading import needs_export
 from ..._graph.constant import is_missing
 from ..._graph.dataflow import Op, Pair, Slot, downstream
 from ..._graph.model import Node

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._engine.dialects import refuse_other_dialects
+from ..._dialects.dispatch import refuse_other_dialects
 from ..._engine.evaluator import Evaluator, Executor
 from ..._engine.executors import engine_for
+from ..._engine.load import load
 from ..._engine.trace import Trace, warn_of_stand_ins
-from ..._formats.load import load
 from ..._graph.checks import is_check
 from ..._graph.model import Node
 from ..._graph.program import Program, arguments_of, with_fixed_arguments

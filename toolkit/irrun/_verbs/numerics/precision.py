@@ -11,12 +11,12 @@ import ml_dtypes
 import numpy as np
 import pandas as pd
 
+from ..._dialects.dispatch import refuse_other_dialects
 from ..._engine.columns import identify
-from ..._engine.dialects import refuse_other_dialects
 from ..._engine.evaluator import Evaluator, Executor, Path, Step
 from ..._engine.executors import engine_for
+from ..._engine.load import load
 from ..._engine.trace import warn_of_stand_ins
-from ..._formats.load import load
 from ..._graph import storage
 from ..._graph.model import Node
 from ..._graph.program import Program, arguments_of

@@ -17,7 +17,7 @@ from packaging.version import Version
 from ..._compilers.backend import Backend, function_of
 from ..._compilers.registry import resolve
 from ..._compilers.session import Session
-from ..._formats.load import load
+from ..._engine.load import load
 from ..._graph.program import Program
 from ..._judge.failure import Failure
 from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, is_only_compiled

@@ -117,7 +117,7 @@ def _repeats_elements(array: np.ndarray) -> bool:
 def _like(old: Any, new: Any, name: str) -> Any:
     """`new` in the dtype and layout of the value that it replaces. A single number fills the tensor."""
     if hasattr(new, "detach"):
-        from ..._formats.aten.tensors import to_numpy
+        from ..._graph.torch_tensors import to_numpy
 
         (new,) = to_numpy([new])
     try:

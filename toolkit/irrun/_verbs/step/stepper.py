@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from ..._engine.evaluator import Step
+from ..._engine.load import load
 from ..._engine.places import Iterations, Level, names_of
 from ..._engine.trace import warn_of_stand_ins
-from ..._formats.load import load
 from ..._graph.model import Node
 from ..._support.errors import IrrunError, RunError
 from .breakpoints import Breakpoint, Predicate, checked, execution_of

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._compilers.plan import Plan
+from ..._engine.load import load
 from ..._formats import folders, parts
 from ..._formats.inputs import with_args
-from ..._formats.load import load
 from ..._formats.source import has_others
 from ..._graph.program import Program, format_of
 from ..._judge.outcome import failure_of, noted

@@ -17,7 +17,7 @@ _LONGEST_TEXT = 200
 def as_array(value: Any) -> np.ndarray:
     """A NumPy, torch, JAX or CuPy tensor, a number or nested lists as an array, without a needless copy."""
     if hasattr(value, "detach"):
-        from ..._formats.aten.tensors import to_numpy
+        from ..._graph.torch_tensors import to_numpy
 
         (value,) = to_numpy([value])
     elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._graph.types import is_float
 from ...._support.errors import IrrunError
 from ...maths import arithmetic, special

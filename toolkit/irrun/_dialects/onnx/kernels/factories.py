@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...._formats.onnx.types import dtype_of
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._support.errors import IrrunError
 from ...registry import Array, Namespace, kernel
 from .arguments import integers

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...maths.windows import Sizes, Window
 from ...registry import Array
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._support.errors import IrrunError
 from ...maths.indices import check_range, coordinates
 from ...maths.ordering import stable_order

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._support.errors import IrrunError
 from ...registry import Array, Namespace, kernel
 from .arguments import axes_in, axis_in, integer, integers

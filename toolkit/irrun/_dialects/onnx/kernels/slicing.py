@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._support.errors import IrrunError
 from ...maths.indices import along, coordinates
 from ...registry import Array, Namespace, kernel

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._graph.types import type_of
 from ...._support.errors import IrrunError
 from ...registry import KERNELS, Array, Namespace, kernel

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...maths.convolution import convolve
 from ...maths.windows import patches
 from ...registry import Array, Namespace, kernel

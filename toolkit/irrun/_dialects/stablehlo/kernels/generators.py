@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._graph.types import is_float, is_integer
 from ...maths.indices import corner
 from ...registry import Array, Namespace, kernel

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...maths.indices import check_range
 from ...registry import Array, Namespace, kernel
 from .constraints import Ints, as_indices, as_ints, other_axes, require, require_axes, require_lengths, require_same

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._graph.types import is_inexact
 from ...maths.accumulate import accumulator
 from ...registry import Array, Namespace, kernel

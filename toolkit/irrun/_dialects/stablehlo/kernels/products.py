@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._graph.types import is_inexact, is_narrow
 from ...maths.contraction import matmul
 from ...registry import Array, Namespace, kernel

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...._graph.types import Dim, TensorType
 from ...maths.indices import along
 from ...registry import Array, Namespace, kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...._graph.room import allocatable
+from ...._graph.memory import allocatable
 from ...registry import Array, Namespace, kernel
 from .constraints import Ints, as_ints, require, require_axes, require_lengths, require_same
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
+from ...._engine.load import load
 from ...._formats.inputs import normalize_args, with_args
-from ...._formats.load import load
 from ...._graph.analysis import Dependencies
 from ...._graph.model import Value
 from ...._graph.ops import info, info_named

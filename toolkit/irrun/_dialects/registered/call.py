@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._dialects.executor import Context
-from ..._dialects.registry import NAMESPACE
-from ..._dialects.results import as_declared, widen
-from ..._dialects.torch_mlir.declared import as_meant
 from ..._graph.model import Node, Value
 from ..._graph.storage import NeedsHost, Tensor, as_tensor
 from ..._graph.types import ScalarType, TensorType, TupleType, Type, UnrankedType, is_float, is_narrow
 from ..._support.errors import IrrunError, RunError, summarize
+from ..executor import Context
+from ..registry import NAMESPACE
+from ..results import as_declared, widen
+from ..torch_mlir.declared import as_meant
 from .arguments import Arguments, for_call
 from .table import Function, label
 

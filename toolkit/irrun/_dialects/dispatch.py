@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .._dialects.executor import Context, Executor, How, executor_of
-from .._dialects.registry import NoKernel, NotCovered
-from .._dialects.results import as_declared
-from .._dialects.torch_mlir.declared import as_meant
+from .._graph.memory import require_room
 from .._graph.model import Node, native
 from .._graph.ops import Dialect, dialect_of
 from .._graph.program import Program
-from .._graph.room import require_room
 from .._support.errors import IrrunError, RunError
-from .added import arguments, table
-from .added.call import call
+from .executor import Context, Executor, How, executor_of
+from .registered import arguments, table
+from .registered.call import call
+from .registry import NoKernel, NotCovered
+from .results import as_declared
+from .torch_mlir.declared import as_meant
 
 _CALLS = ("func.call", "util.call")
 _LOOSE = "irrun cannot tell its operands in this syntax, so its kernel is not called. Use --mlir-print-op-generic."
@@ -79,7 +79,7 @@ def has_kernels(dialect: str) -> bool:
 def engine(program: Program) -> Executor:
     """irrun's own kernels, for the programs of one format."""
     if program.format == "aten":
-        from .._dialects.aten.executor import AtenEngine
+        from .aten.executor import AtenEngine
 
         return AtenEngine()
     if program.format == "tflite":

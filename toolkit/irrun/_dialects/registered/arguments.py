@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._dialects.executor import Context
 from ..._formats.mlir.parser import AttributeParser
 from ..._formats.source import Source
 from ..._graph.constant import Constant
@@ -16,6 +15,7 @@ from ..._graph.model import Node, Operand, Region, Token
 from ..._graph.ops import CALL_TARGETS
 from ..._graph.types import TensorType, dtype_named, leaves
 from ..._support.errors import IrrunError, ParseError
+from ..executor import Context
 from .table import Function
 
 # These say nothing of what an op computes.

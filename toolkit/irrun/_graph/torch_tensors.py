@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._graph import storage
-from ..._graph.types import dtype_named
-from ..._support.errors import IrrunError
+from .._support.errors import IrrunError
+from . import storage
+from .types import dtype_named
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
 
-from ..._dialects.executor import executor_of
 from ..._graph.model import Node
 from ..._graph.ops import CALL_TARGETS, call_target, dialect_of
 from ..._graph.program import Program, format_of
 from ..._support.errors import IrrunError
 from ..._support.plugins import DECORATE, Table, calling_package
+from ..executor import executor_of
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)

@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from .._formats.reading import read_program, read_programs
+from .._formats.source import Partial
 from .._graph.model import Node
 from .._graph.program import Program, with_dry_run, with_placement
-from .source import Partial
-from .sources import read_program, read_programs
 
 
 def load(
@@ -76,15 +76,15 @@ def _preparing(device: Any) -> Callable[[Program], Program]:
     """What gives a program its engine and its device. A missing GPU is reported now: an export can take minutes."""
     if str(device) == "cpu":
         return lambda program: with_dry_run(with_placement(program, None), _dry_run)
-    from .._engine.devices import placement
+    from .devices import placement
 
     found = placement.device_named(device)
     return lambda program: placement.placed(found, with_dry_run(program, _dry_run))
 
 
 def _dry_run(program: Program, args: Sequence[Any]) -> Iterator[tuple[Node, Sequence[Any]]]:
-    from .._engine.dialects import DialectEngine
-    from .._engine.evaluator import Evaluator
+    from .._dialects.dispatch import DialectEngine
+    from .evaluator import Evaluator
 
     for step in Evaluator(program, DialectEngine(program), record=False).steps(args):
         yield step.node, step.outputs
