@@ -10,5 +10,5 @@ import pkgutil
 from .._graph.ops import declare
 
 for _folder in pkgutil.iter_modules(__path__):
-    if _folder.ispkg and _folder.name != "maths":
+    if _folder.ispkg and _folder.name not in ("maths", "registered"):
         declare(importlib.import_module(f"{__name__}.{_folder.name}").DIALECT)
