@@ -18,6 +18,7 @@ import torch
 from jaxlib._hlo import HloOpcode
 
 from irrun import IrrunError
+from irrun._compilers import registry
 from irrun._compilers.backend import for_format
 from irrun._dialects.aten import control as aten_control
 from irrun._dialects.aten.decompose import has_decomposition
@@ -169,7 +170,7 @@ def page() -> str:
     beyond = {op.split(".")[1] for op, way in everything.items() if way == KERNEL and op in KERNELS and op not in core}
     parts.append(_folded("ATen beyond the core, without the names of overloads", beyond))
     others = defaultdict(set)
-    for op in [*filter(computes, KERNELS), *aten_control._CONTROL, *structure.OPS]:
+    for op in [*filter(computes, KERNELS), *aten_control.OPS, *structure.OPS]:
         prefix = "com.microsoft" if op.startswith("com.microsoft.") else op.partition(".")[0]
         if op not in known and prefix != "aten":
             others[prefix].add(op.removeprefix(f"{prefix}.").removesuffix(".default"))
@@ -180,7 +181,7 @@ def page() -> str:
 def _takes(backend: str, format: str) -> str:
     def name(choice: str | None) -> str | None:
         with contextlib.suppress(IrrunError):
-            return for_format(choice, format).name
+            return for_format(registry.backend(choice or registry.default_for(format)), format).name
         return None
 
     return "default" if name(None) == backend else "yes" if name(backend) else ""

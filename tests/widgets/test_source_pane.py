@@ -143,6 +143,7 @@ def test_a_click_goes_either_way_in_a_browser(show):
     ir.get_by_text("%399 = ").click()
     expect(python.locator('[data-state="current"]')).to_contain_text("The source pane")
     ir.locator(".irrun-scroll").evaluate("list => { list.scrollTop = 18 * 150 }")
+    expect(ir.locator('[data-row="152"]')).to_contain_text("%152 = ")  # A row is blank until its page has come.
     ir.locator('[data-row="152"] .irrun-source-gutter').click()
     expect(ir.locator('[data-row="152"]')).to_contain_text("●")
     assert (debugger.selected, [point.node for point in debugger.stepper.breakpoints]) == ("%399", ["%152"])
