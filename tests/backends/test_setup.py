@@ -199,3 +199,16 @@ def test_a_cache_folder_of_inductors_that_may_be_shared_is_keyed_by_the_cpu(monk
 def test_a_backends_tolerance_is_a_number_of_at_least_0(given):
     with pytest.raises(irrun.IrrunError, match="is a number of at least 0"):
         irrun.backend("onnxruntime", **given)
+
+
+def test_what_a_worker_prints_before_its_first_request_is_kept(tmp_path):
+    from irrun._engine.store import Store
+    from irrun._runner.worker import Worker
+
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\necho broken interpreter >&2\nexit 3\n")
+    python.chmod(0o755)
+    worker = Worker(str(python), {})
+    worker._child.process.wait()
+    reply = worker.request({}, {}, None, Store())
+    assert (reply.status, reply.log) == (3, "broken interpreter\n")

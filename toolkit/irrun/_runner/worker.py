@@ -78,8 +78,9 @@ class Worker:
         for digest in forget:
             del self._held[digest]
         message = wire.encode({**header, "digests": list(new), "forget": forget}, list(new.values()))
-        self._child.drain()
-        self._child.log = Log()
+        if self._is_warm:  # What a new one has printed by now may be why it cannot start.
+            self._child.drain()
+            self._child.log = Log()
         reply, self._is_warm = Reply(was_warm=self._is_warm), True
         try:
             self._exchange(deque(part for part in message if part.nbytes), Receiver(store), reply, timeout)
