@@ -51,7 +51,7 @@ class Precise:
     name: str = "irrun's engine, in float64"
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        if node.role != "constant" and not is_tied_to_type(node):
+        if node.role != "constant" and not info(node).tied_to_type:
             with contextlib.suppress(Exception):
                 return self.engine(_in_float64(node), operands, context)
         declared = [as_declared_type(operand, value.type) for value, operand in zip(node.inputs, operands, strict=True)]
@@ -62,10 +62,6 @@ class Precise:
 def _lacks_kernel(error: BaseException | None) -> bool:
     """Also for an op inside a region."""
     return error is not None and (isinstance(error, NotCovered) or _lacks_kernel(error.__cause__))
-
-
-def is_tied_to_type(node: Node) -> bool:
-    return info(node).tied_to_type
 
 
 def to_float64(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
@@ -70,10 +70,6 @@ _DIALECTS: dict[str, Dialect] = {}
 
 def declare(dialect: Dialect) -> None:
     _DIALECTS.update(dict.fromkeys(dialect.namespaces, dialect))
-
-
-def dialects() -> Iterator[Dialect]:
-    return iter(dict.fromkeys(_DIALECTS.values()))
 
 
 @lru_cache(maxsize=4096)

@@ -16,7 +16,7 @@ import numpy as np
 from .._engine.devices.placement import on_host
 from .._engine.evaluator import Context, Evaluator, Executor, How
 from .._engine.executors import reference_for
-from .._engine.witness import as_declared_type, is_tied_to_type, to_float64
+from .._engine.witness import as_declared_type, to_float64
 from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.model import Node
@@ -159,7 +159,7 @@ class _Widening:
 
     @np.errstate(all="ignore")
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        if node.role != "constant" and not is_tied_to_type(node):
+        if node.role != "constant" and not info(node).tied_to_type:
             try:
                 return self.precise(node, list(map(to_float64, operands)), context)
             except Exception:
@@ -240,7 +240,7 @@ class Jittered:
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         family, op, shaker = family_of(node), info(node), self.shaker.within(*context.path)
-        if shaker.sign < 0 and not (node.writes or node.aliases or is_tied_to_type(node)):
+        if shaker.sign < 0 and not (node.writes or node.aliases or info(node).tied_to_type):
             operands = list(map(_flushed, operands))
         if (family == "divides" and not _divides_exactly(node, operands)) or op.solves or _may_cancel(node, operands):
             operands = [x if i in node.writes else shaker.within(i).nudged(x) for i, x in enumerate(operands)]

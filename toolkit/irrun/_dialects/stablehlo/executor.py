@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._graph.constant import Constant
 from ..._graph.model import Node
+from ..._graph.ops import call_target
 from ..._graph.types import TensorType, TupleType
 from ..._support.errors import IrrunError
 from ..executor import Context, How
@@ -84,7 +85,7 @@ def _in_stablehlo(op: str) -> str:
 def _kernel_for(node: Node) -> Kernel:
     op = _in_stablehlo(node.op)
     if op == "stablehlo.custom_call":
-        target = str(node.attrs.get("call_target_name", "")).removeprefix("@")
+        target = call_target(node)
         if f"custom_call.{target}" not in KERNELS:
             raise NoKernel(f"It has no kernel for the custom call {target!r}, whose code is outside the program.")
         return KERNELS[f"custom_call.{target}"]

@@ -11,7 +11,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import Node
 from ..._graph.ops import info
 from ..._graph.roles import is_combining, is_plumbing
-from ..._graph.types import flattened, is_float, is_inexact, is_narrow
+from ..._graph.types import flattened, is_float, is_inexact, is_narrow, map_tensors
 
 
 def is_cast(node: Node) -> bool:
@@ -53,9 +53,7 @@ def floats(values: Iterable[Any]) -> list[np.ndarray]:
 
 def mapped(function: Any, value: Any) -> Any:
     """`value` with `function` applied to each float tensor, in the order of `floats`."""
-    if isinstance(value, tuple | list):
-        return type(value)(mapped(function, each) for each in value)
-    return function(value) if isinstance(value, np.ndarray) and is_inexact(value.dtype) else value
+    return map_tensors(value, lambda array: function(array) if is_inexact(array.dtype) else array)
 
 
 def literals(node: Node, operands: Sequence[Any]) -> list[float]:
