@@ -137,7 +137,7 @@ class Session:
         for bound, steps, runs in self._batches(self.compilable(programs[0]), arguments):
             if len(runs) > 1:
                 reply = self.runner.run(self._judged_job(bound, steps), bound, list(runs.values()))
-                if self._failure(reply) is None:
+                if self.failure_in(reply) is None:
                     found.update((at, self._outcome(reply, run, programs[at])) for run, at in enumerate(runs))
         return [found[at] if at in found else self.check(program) for at, program in enumerate(programs)]
 
@@ -181,13 +181,13 @@ class Session:
         for bound, steps, runs in self._batches(program, arguments):
             if rewritten:
                 steps = until(steps, "load", "run")
-            reply = self.runner.run(self._job(steps, rewritten), bound, list(runs.values()), store=store)
-            if (failed := self._failure(reply)) is not None:
-                return self._signed(failed, reply.versions, program), []
+            reply = self.runner.run(self.job(steps, rewritten), bound, list(runs.values()), store=store)
+            if (failed := self.failure_in(reply)) is not None:
+                return self.signed(failed, reply.versions, program), []
             if rewritten:
                 reply.runs = [_rewritten_results(reply, self.backend, args, store) for args in runs.values()]
             found.update(zip(runs, reply.runs, strict=False))
-            outcome = self._signed(Outcome("ok", log=reply.log), reply.versions, program)
+            outcome = self.signed(Outcome("ok", log=reply.log), reply.versions, program)
         return outcome, [Restoring(found[position]) for position in sorted(found)]
 
     def evaluate(self, program: Program, steps: Sequence[Step], value: str = "result") -> tuple[Any, Outcome]:
@@ -195,10 +195,10 @@ class Session:
 
         That is bytes or JSON data, and None if a step failed, which the outcome describes. `outputs` are not judged.
         """
-        reply = self.runner.run(self._job(steps, value), self.compilable(program))
-        failed = self._failure(reply)
+        reply = self.runner.run(self.job(steps, value), self.compilable(program))
+        failed = self.failure_in(reply)
         outcome = Outcome("ok", log=reply.log) if failed is None else failed
-        return reply.value, self._signed(outcome, reply.versions, program)
+        return reply.value, self.signed(outcome, reply.versions, program)
 
     def lowered(self, program: Program) -> bytes | None:
         """What stage `convert` makes of the program. None if there is no such stage, or if it fails."""
@@ -226,7 +226,8 @@ class Session:
 
     # What to ask of the runner.
 
-    def _job(self, steps: Sequence[Step], value: str) -> Job:
+    def job(self, steps: Sequence[Step], value: str = "") -> Job:
+        """A job for the runner: `steps` after the compiler's imports, and then the expression `value`."""
         compiler = self.compiler
         return Job(
             steps,
@@ -257,7 +258,7 @@ class Session:
             shared=compiler.sees_inputs,
             strides=bool(compiler.keeps_strides and compiler.keeps_strides(**self.backend.options)),
         )
-        return replace(self._job(steps, compiler.rewritten), watch=watch)
+        return replace(self.job(steps, compiler.rewritten), watch=watch)
 
     def _batches(self, program: Program, arguments: Sequence[Sequence[Any]]) -> list[_Batch]:
         """The runs that can share one compile."""
@@ -284,12 +285,13 @@ class Session:
 
     # What to make of its reply.
 
-    def _failure(self, reply: Reply) -> Outcome | None:
+    def failure_in(self, reply: Reply) -> Outcome | None:
+        """The failure that a reply tells of, or None if all steps ran. Raises where that is not the compiler's."""
         return _failure_in(reply, self.backend, self.runner.python)
 
     def _outcome(self, reply: Reply, run: int, program: Program, reference: Reference | None = None) -> Outcome:
         has_results = self.runs and bool(reply.runs or (self.compiler.rewritten and reply.value))
-        outcome = self._failure(reply)
+        outcome = self.failure_in(reply)
         if outcome is None and has_results:
             outcome = self._judged(reply, run, program, reference or self.reference(program))
         elif outcome is None:
@@ -298,7 +300,7 @@ class Session:
             outcome = unknown(message) if self.runs and not self.compiler.may_only_compile else Outcome("ok", message)
             outcome = replace(outcome, _is_only_compiled=not reply.runs)
         covered = (*self._tried(program, has_results or reply.stage == "run"), *outcome.covered)
-        return self._signed(replace(outcome, log=reply.log, covered=covered), reply.versions, program)
+        return self.signed(replace(outcome, log=reply.log, covered=covered), reply.versions, program)
 
     def _judged(self, reply: Reply, run: int, program: Program, reference: Reference) -> Outcome:
         sent, effects = reference.program, Effects()
@@ -348,10 +350,11 @@ class Session:
             phrases.append(f"gradients {'enabled' if has_grad else 'off'}, no backward pass")
         return phrases
 
-    def _signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program) -> Outcome:
-        notes = self.compiler.note, credit(program) if outcome.stage == "mismatch" else ""
+    def signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program | None = None) -> Outcome:
+        """The outcome with the compiler's versions and notes, and with what the program has to add."""
+        notes = self.compiler.note, credit(program) if program and outcome.stage == "mismatch" else ""
         outcome = noted(outcome, " ".join(filter(None, notes)))
-        return replace(outcome, versions=versions, inputs_generated=program.inputs_generated)
+        return replace(outcome, versions=versions, inputs_generated=bool(program and program.inputs_generated))
 
 
 def until(steps: Sequence[Step], *stages: str) -> list[Step]:

@@ -76,7 +76,7 @@ class Packer:
             if not isinstance(value, np.ndarray):
                 return {"scalar": value}
             return {
-                "digest": self._stored(storage.storage(value), blobs),
+                "digest": self.stored(storage.storage(value), blobs),
                 "storage": id(storage.root(value)),
                 "is_written": id(storage.root(value)) in roots,
                 "dtype": value.dtype.name,
@@ -100,13 +100,13 @@ class Packer:
                 return {"scalar": value}
             if value.dtype.hasobject:
                 return {"strings": list(map(str, value.flat)), "shape": value.shape}
-            return {"digest": self._stored(value, blobs), "dtype": value.dtype.name, "shape": value.shape}
+            return {"digest": self.stored(value, blobs), "dtype": value.dtype.name, "shape": value.shape}
 
-        pieces = [self._stored(piece, blobs) for piece in format_of(program).pieces(program)]
+        pieces = [self.stored(piece, blobs) for piece in format_of(program).pieces(program)]
         source = {"pieces": pieces, "is_binary": format_of(program).is_binary}
         return {"format": "ir", "program": source, "runs": [list(map(entry, leaves(args))) for args in runs]}
 
-    def _stored(self, data: Any, blobs: dict[str, Any]) -> str:
+    def stored(self, data: Any, blobs: dict[str, Any]) -> str:
         """The digest of bytes, or of an array's in row-major order."""
         if not isinstance(data, np.ndarray):
             digest = hashlib.sha256(data).hexdigest()
