@@ -75,6 +75,16 @@ class Compiler:
     formats: Sequence[str] = ("aten",)
     by_format: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Fields that differ for some formats.
 
+    # The user's own run.
+    # Steps for a module or function as its user has it. They also find `kwargs` and `dynamic_shapes`, and their
+    # `program` has the call's inputs and outputs alone.
+    own_steps: Callable[..., Iterable[Step]] | None = None
+    trains: bool = False  # A backward pass can be run through what the steps give.
+    recompiles: bool = False  # What they give takes arguments of any size and kind.
+    evaluates: Callable[..., bool] | None = None  # Takes the options; whether it switches a module to `eval()`.
+    layers: Sequence[Switch] = ()  # Options under which it stops short, each at a later layer than the last.
+    same_draws: Switch | None = None  # Options under which it draws the random numbers that eager does.
+
     # Its environment.
     packages: Sequence[str] = ()  # What has to be installed. Their versions are reported.
     versions: Sequence[str] = ()  # More packages whose versions belong in a bug report.

@@ -142,6 +142,7 @@ INDUCTOR = Compiler(
     steps,
     self_contained=True,
     reruns=True,
+    trains=True,
     switches=[
         Switch("pattern-matching optimizations off", config={"pattern_matcher": False}),
         Switch("fusion optimizations off", config={"max_fusion_size": 1, "realize_opcount_threshold": 0}),
