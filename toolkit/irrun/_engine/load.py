@@ -22,19 +22,27 @@ def load(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     trusted: bool = False,
+    backward: bool = False,
 ) -> Program:
     """Read `source` into a `Program` that holds its own copy of the weights and inputs.
 
-    `source` is an `nn.Module`, `ExportedProgram`, `fx.GraphModule`, `onnx.ModelProto`, JAX function, `Program`, IR
-    text, or the path of a model, a log or a test-case folder. `args` is a tuple of tensors or arrays, a dict by input
-    name, or files of inputs (`.npz`, `.npy`, `.pb`, `.safetensors`, `.pt`, Polygraphy's JSON, IREE's flags and values);
-    without it, the source's own example inputs are used, or else seeded ones.
+    `source` is an `nn.Module`, a function of tensors or JAX arrays, what `torch.compile` returned, an
+    `ExportedProgram`, `fx.GraphModule`, `onnx.ModelProto`, `Program`, IR text, or the path of a model, a log or a
+    test-case folder. `args` is a tuple of tensors or arrays, a dict by input name, or files of inputs (`.npz`, `.npy`,
+    `.pb`, `.safetensors`, `.pt`, Polygraphy's JSON, IREE's flags and values); without it, the source's own example
+    inputs are used, or else seeded ones.
     `kwargs` and `dynamic_shapes` are those of `torch.export`. `entry` names a method or submodule to use in place of
     `forward`, or one of the programs in a file: by function, by pass, or by its position in `load_all`.
     `trusted=True` opens a `.pt2` file even if that may run code in it. `device` is "cpu", "cuda" or "cuda:N".
+    With `backward=True` the program also holds the backward pass, and its last outputs are the gradients.
     """
-    options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "trusted": trusted}
+    options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "trusted": trusted, "backward": backward}
     return _with_warning(source, read(source, args, entry=entry, device=device, **options))
+
+
+def follow(source: Any, args: Any = None, **options: Any) -> Program:
+    """`load`, but where export refuses a model, the ops that eager PyTorch runs on these arguments."""
+    return _with_warning(source, read(source, args, or_recorded=True, **options))
 
 
 def borrow(source: Any, args: Any = None, **options: Any) -> Program:

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from .._graph.program import Program, format_of
-from .._support.errors import IrrunError
+from .._support.errors import IrrunError, NotCaptured
 from . import confined, entries, folders, jax, parts
 from .hollow import with_real_constants
 from .inputs import normalize_args, with_args
 
 _SOURCES = (
-    "an nn.Module, an ExportedProgram, an fx.GraphModule, an onnx.ModelProto, a jitted or lowered JAX function, "
+    "an nn.Module, a function of tensors, an ExportedProgram, an fx.GraphModule, an onnx.ModelProto, a JAX function, "
     "an irrun Program, IR text or a path"
 )
 
@@ -43,10 +43,20 @@ def read_programs(source: Any, args: Any = None, **options: Any) -> list[Program
     return [bound.get(program) or with_args(program, None, None) for program in programs]
 
 
-def needs_export(value: Any) -> bool:
-    """Whether it is an `nn.Module`, which `load` exports."""
+def needs_export(value: Any, args: Any = None, kwargs: Mapping[str, Any] | None = None) -> bool:
+    """Whether it is PyTorch code, which `load` exports: a module, or any other callable that is not JAX's.
+
+    For a plain function, the arguments tell which it is.
+    """
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module)
+    if torch is None or not callable(value) or isinstance(value, type | torch.export.ExportedProgram):
+        return False
+    if isinstance(value, torch.nn.Module):
+        return True
+    library = sys.modules.get("jax")
+    if library and any(isinstance(leaf, library.Array) for leaf in library.tree.leaves((args, kwargs))):
+        return False
+    return not jax.is_jax_source(value)
 
 
 @dataclass(frozen=True)
@@ -75,15 +85,25 @@ def _open(
     dynamic_shapes: Any = None,
     trusted: bool = False,
     copy: bool = True,
+    backward: bool = False,
+    or_recorded: bool = False,
 ) -> Program | _Opened:
-    """A finished program, where the source holds just one."""
+    """A finished program, where the source holds just one. `or_recorded` takes the eager run where export refuses."""
     if not isinstance(kwargs, Mapping | None):
         raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
     name = None if entry in (None, 0) else str(entry)
-    if needs_export(source):
-        from .aten.export import from_module
+    if needs_export(source, args, kwargs):
+        from .aten.export import from_module, from_run
 
-        return with_args(from_module(source, normalize_args(args), kwargs, dynamic_shapes, name, copy), None, None)
+        args = normalize_args(args)
+        if backward:
+            return from_run(source, args, kwargs, name, backward=True)
+        try:
+            return with_args(from_module(source, args, kwargs, dynamic_shapes, name, copy), None, None)
+        except NotCaptured:
+            if not or_recorded:
+                raise
+        return from_run(source, args, kwargs, name, backward=False)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
         source = Path(os.path.expanduser(source))
         if os.path.isdir(source) and os.path.isfile(saved := source / "program.pt2"):  # A saved culprit.
@@ -96,10 +116,16 @@ def _open(
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")
     is_typed = jax.is_jax_source(source) if program is None else format_of(program).is_module
     args = normalize_args(args, raw=not is_typed)
+    if backward and not (program and is_typed):
+        raise IrrunError("backward=True takes a PyTorch source. For JAX, pass jax.grad of the function.")
     if program is None:
         return _open_ir(source, args, kwargs)
     if name is not None and name.removeprefix("@") not in ("forward", program.entry.name):
         raise IrrunError(f"The program has no function {entry!r}; its one function is {program.entry.name!r}.")
+    if backward:
+        from .aten.export import differentiated
+
+        return differentiated(with_args(program, args, kwargs), source, args, kwargs)
     return with_args(program, args, kwargs)
 
 

@@ -15,6 +15,10 @@ class Unprepared(IrrunError):
     """This program cannot be brought as far as the compiler. Another may be."""
 
 
+class NotCaptured(IrrunError):
+    """`torch.export` refuses a model, or cannot hold all of its call. Eager PyTorch may well run it."""
+
+
 class Unusable(IrrunError):
     """A backend can take no program at all: it is not installed, or an option is wrong."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,18 @@ import torch
 from torch.utils import _pytree
 
 from ..._graph.model import Value
+from ..._graph.program import Program, signature_of
 from ..._graph.signature import Call
+from ..._graph.types import TensorType
+from ..._guest.modules import Layout, is_object, taken_apart
 from ..._support.errors import IrrunError
+from ..inputs import in_order
 from .expressions import guard_fails
 
 
 def call_of(exported: torch.export.ExportedProgram, leaves: Sequence[Any]) -> Call:
     """How the module was called at export. A leaf is an input, or the constant that export fixed it to."""
-    positional, keywords = _pytree.tree_unflatten(leaves, exported.call_spec.in_spec)
+    positional, keywords = _nested(iter(leaves), exported.call_spec.in_spec)
     calls = exported.module_call_graph
     names = (getattr(calls[0].signature, "forward_arg_names", None) or [])[: len(positional)] if calls else []
     if len(names) != len(positional):
@@ -25,6 +30,18 @@ def call_of(exported: torch.export.ExportedProgram, leaves: Sequence[Any]) -> Ca
     arguments = {**dict(zip(names, positional, strict=True)), **keywords}
     guards = tuple(getattr(exported, "_guards_code", ()))
     return Call(tuple(filter(_is_input, leaves)), arguments, guards)
+
+
+def _nested(leaves: Iterator[Any], spec: _pytree.TreeSpec) -> Any:
+    """`tree_unflatten`, with a dict or a list in place of an object, which may take nothing but tensors."""
+    if spec.is_leaf():
+        return next(leaves)
+    children = [_nested(leaves, child) for child in spec.children()]
+    if isinstance(spec.context, Layout):
+        return {**dict(zip(spec.context.names, children, strict=True)), Layout: spec.context}
+    if spec.type in _pytree.BUILTIN_TYPES or dataclasses.is_dataclass(spec.type):
+        return _pytree.SUPPORTED_NODES[spec.type].unflatten_fn(children, spec.context)
+    return children
 
 
 def flatten(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -40,6 +57,25 @@ def flatten(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[
     found: list[Any] = []
     _match(expected, {**fixed, **given, **kwargs}, "", found)
     return found
+
+
+def matched(program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
+    """The given value for each input. Takes the arguments as the module did, or one for each of the flat inputs."""
+    call = signature_of(program).call
+    names = [value.name for value in program.entry.inputs]
+    by_name = isinstance(args, Mapping)
+    is_flat = (
+        not kwargs
+        and (set(args) == set(names) if by_name else len(args) == len(names))
+        and all(map(_is_flat, program.entry.inputs, [args[name] for name in names] if by_name else args))
+    )
+    if call is None or is_flat:
+        return in_order(program.entry.inputs, args, kwargs)
+    return flatten(call, (), {**args, **(kwargs or {})}) if by_name else flatten(call, args, kwargs or {})
+
+
+def _is_flat(value: Value, given: Any) -> bool:
+    return isinstance(given, torch.Tensor | np.ndarray if isinstance(value.type, TensorType) else int | float)
 
 
 def broken_guard(call: Call, flat: Sequence[Any]) -> str | None:
@@ -59,6 +95,16 @@ def _is_input(leaf: Any) -> bool:
 def _match(expected: Any, given: Any, place: str, found: list[Any]) -> None:
     if isinstance(expected, Value):
         found.append(given)
+    elif isinstance(expected, dict) and Layout in expected:
+        if not is_object(given):
+            raise IrrunError(f"{place} must be a {expected[Layout].fixed[''].__name__}, as it was at export.")
+        parts, layout = taken_apart(given)
+        if (path := layout.difference(expected[Layout])) is not None:
+            raise IrrunError(
+                f"{place} differs in its {path or 'class'} from the one at export. Load the module again with it."
+            )
+        for name, part in parts.items():
+            _match(expected[name], part, f"{place}.{name}", found)
     elif isinstance(expected, Mapping):
         if not isinstance(given, Mapping) or set(given) != set(expected):
             got = list(given) if isinstance(given, Mapping) else type(given).__name__

@@ -1,12 +1,9 @@
-"""From what PyTorch users have (a module, an fx graph, an exported program) to a `Program`."""
+"""From what PyTorch users have (a module, a function, an fx graph, an exported program) to a `Program`."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import re
 from collections.abc import Mapping
-from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +12,17 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree
 
-from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Origin, Value
-from ..._graph.program import Program, derive, held_arguments
+from ..._graph.program import Program, derive, held_arguments, signature_of
 from ..._graph.signature import Role, Signature
 from ..._graph.torch_tensors import Bridge, to_numpy
 from ..._graph.types import TensorType
-from ..._support.errors import IrrunError, summarize
+from ..._guest.modules import as_module, containers
+from ..._support.errors import IrrunError, NotCaptured, summarize
 from ..generate import generate_inputs
-from ..input_files import ordered_for
 from ..inputs import checked_args
-from .arguments import call_of, flatten
+from .arguments import call_of, flatten, matched
+from .callables import bound_arguments, unwrapped
 from .examples import integer_ranges, traced_arguments
 from .format import AtenFormat
 from .origins import origin_of_error, recording_origins
@@ -38,41 +35,58 @@ _PRODUCTS = {f"aten.{name}.default" for name in ("linear", "matmul", "mm", "bmm"
 
 
 def from_module(
-    module: torch.nn.Module,
+    source: Any,
     args: Any,
     kwargs: Mapping[str, Any] | None,
     dynamic_shapes: Any,
     entry: str | None,
     copy: bool,
 ) -> Program:
-    if isinstance(module, torch.jit.ScriptModule):
+    """Export a module or a function. Raises `NotCaptured` where the fault is not with the arguments' form."""
+    model, _ = unwrapped(source, entry)
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         raise IrrunError("torch.export cannot capture a TorchScript module. Pass the nn.Module that it was made from.")
-    if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
-        raise IrrunError("An autocast block around the call would not be part of the program. Put it inside forward.")
-    module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps.
-    if entry not in (None, "forward"):
-        module = _with_entry(module, entry)
     traced = None
-    if (
-        args is None
-        and not kwargs
-        and isinstance(module, torch.fx.GraphModule)
-        and (traced := traced_arguments(module))
-    ):
+    if args is None and not kwargs and isinstance(model, torch.fx.GraphModule) and (traced := traced_arguments(model)):
         args, kwargs, dynamic_shapes = traced[0], traced[1], traced[2] if dynamic_shapes is None else dynamic_shapes
-    positional, keywords = _split_arguments(module, args, kwargs)
-    try:
-        with (
-            quietly(),
-            torch.no_grad(),
-            restoring(module),
-            recording_origins(module),
-        ):
-            exported = torch.export.export(module, positional, keywords, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise _export_error(module, error) from error
+    positional, keywords = bound_arguments(model, args, kwargs)
+    if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
+        raise NotCaptured("An autocast block around the call would not be part of the program. Put it inside forward.")
+    module = as_module(model)
+    with quietly(), restoring(module, model), containers(positional, keywords, module):
+        # A distinct object for each argument: given the same tensor twice, export would use one input for both.
+        positional, keywords = _pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (positional, keywords))
+        try:
+            with torch.no_grad(), recording_origins(module):
+                exported = torch.export.export(module, positional, keywords, dynamic_shapes=dynamic_shapes)
+        except Exception as error:
+            raise _export_error(module, error) from error
     program = from_exported(exported, type(module).__name__, copy)
     return _with_generated_tensors(program) if traced else program
+
+
+def from_run(source: Any, args: Any, kwargs: Mapping[str, Any] | None, entry: str | None, *, backward: bool) -> Program:
+    """The ops that eager PyTorch runs in this call. Unlike an export, they include hooks and custom gradients."""
+    from .recording import from_call
+
+    model, _ = unwrapped(source, entry)
+    return from_call(as_module(model), *bound_arguments(model, args, kwargs), backward=backward)
+
+
+def differentiated(program: Program, source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Program:
+    """The program read from `source` with a backward pass, to its parameters and the arguments that ask for one."""
+    from .recording import with_backward
+
+    trainable = {name for name, role in signature_of(program).weights.items() if role == "parameter"}
+    if isinstance(source, torch.export.ExportedProgram):
+        paths = source.graph_signature.inputs_to_parameters
+        trainable -= {name for name, path in paths.items() if not source.state_dict[path].requires_grad}
+        if args is None and not kwargs:
+            args, kwargs = source.example_inputs or (None, None)
+    if args is not None or kwargs:
+        given = zip(program.entry.inputs, matched(program, () if args is None else args, kwargs), strict=True)
+        trainable |= {value.name for value, each in given if getattr(each, "requires_grad", False)}
+    return with_backward(program, trainable)
 
 
 def from_exported(exported: torch.export.ExportedProgram, name: str = "main", copy: bool = False) -> Program:
@@ -98,7 +112,7 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
             if is_used and spec.kind in _ROLES:
                 weights[bound[-1].name] = _ROLES[spec.kind]
         else:
-            raise IrrunError(f"Input {node.name} of {name} is a {spec.kind.name.lower()}; irrun handles tensors only.")
+            raise NotCaptured(f"Input {node.name} of {name} is a {spec.kind.name.lower()}; irrun handles tensors only.")
         targets[spec.kind == InputKind.USER_INPUT, spec.target or node.name] = bound[-1]
 
     nodes: list[Node] = []
@@ -149,7 +163,7 @@ def _without_transforms(exported: torch.export.ExportedProgram, name: str) -> to
     try:
         return exported.run_decompositions({})
     except Exception as error:
-        raise IrrunError(
+        raise NotCaptured(
             f"torch.export cannot turn the torch.func calls of {name} into ops: {_cause(error)}"
         ) from error
 
@@ -166,28 +180,6 @@ def _check_products(function: Function) -> None:
                 )
 
 
-def _with_entry(module: torch.nn.Module, entry: str) -> torch.nn.Module:
-    """The submodule of that name, or a shallow copy of the module whose `forward` is that method."""
-    if submodule := [each for path, each in module.named_modules(remove_duplicate=False) if path == entry]:
-        return submodule[0]
-    kind, method = type(module), getattr(type(module), entry, None)
-    if not inspect.isfunction(method):
-        raise IrrunError(f"{kind.__name__} has no method or submodule {entry!r} to use as the entry.")
-    calls: list[None] = []
-
-    @functools.wraps(method)
-    def forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        calls.append(None)
-        try:  # The method may call the real `forward`.
-            return (method if len(calls) == 1 else kind.forward)(self, *args, **kwargs)
-        finally:
-            calls.pop()
-
-    twin = shallow_copy(module)
-    twin.__class__ = type(kind.__name__, (kind,), {"forward": forward})
-    return twin
-
-
 def _write_back(target: Value, value: Value) -> Node:
     """A functionalized program returns what it would have written; `ExportedProgram.module()` copies it back."""
     name = f"{target.name}_update"
@@ -195,45 +187,14 @@ def _write_back(target: Value, value: Value) -> Node:
     return Node("aten.copy_.default", name, (target, value), (Value(name, target.type),), attrs, (), (0,), ((0, 0),))
 
 
-def _split_arguments(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple, dict]:
-    args = ordered_for(module.forward, args)
-    name, forward = type(module).__name__, inspect.signature(module.forward)
-    if isinstance(args, Mapping):
-        positional, keywords = (), {**args, **(kwargs or {})}
-    else:
-        positional, keywords = tuple(args or ()), dict(kwargs or {})
-    try:
-        forward.bind(*positional, **keywords)
-    except TypeError as error:
-        parameters = ", ".join(str(p.replace(annotation=p.empty)) for p in forward.parameters.values())
-        hint = ""
-        if args is None and not kwargs:
-            hint = " Pass example inputs, as in irrun.load(model, (x,))."
-        elif len(forward.parameters) == 1 and args:
-            hint = " To pass a list or a dict as one argument, put it in a tuple: (argument,)."
-        raise IrrunError(f"The arguments do not fit {name}.forward({parameters}): {error}.{hint}") from None
-    if not isinstance(module, torch.fx.GraphModule):  # So that the inputs are in the order of the parameters.
-        keywords = {**{key: keywords[key] for key in forward.parameters if key in keywords}, **keywords}
-    return _pytree.tree_map_only(np.ndarray | np.generic | torch.Tensor, _own_tensor, (positional, keywords))
-
-
-def _own_tensor(value: Any) -> Any:
-    """A distinct object for each argument: given the same tensor twice, export would use one input for both."""
-    if isinstance(value, np.ndarray):
-        return Bridge().to_torch(storage.adopt(value))
-    return value.item() if isinstance(value, np.generic) else value.detach()
-
-
-def _export_error(module: torch.nn.Module, error: Exception) -> IrrunError:
+def _export_error(module: torch.nn.Module, error: Exception) -> NotCaptured:
     text, advice = str(error), ""
     if "data-dependent" in text or "DataDependent" in type(error).__name__:
         advice = "\nThe model branches on the value of a tensor. Write that branch with torch.cond or torch.where."
-    elif re.search(r"transformers\.cache_utils\.\w*Cache", text):
-        advice = '\nHave the model return no cache: pass kwargs={"use_cache": False}.'
     elif "Constraints violated" in text:
         advice = "\n" + text.split("\n\n")[0].partition("\n")[2][:2000]
     name, place = type(module).__name__, origin_of_error(error, module)
-    return IrrunError(f"torch.export cannot capture {name} with these arguments: {_cause(error)}{place}{advice}")
+    return NotCaptured(f"torch.export cannot capture {name} with these arguments: {_cause(error)}{place}{advice}")
 
 
 def _cause(error: Exception) -> str:

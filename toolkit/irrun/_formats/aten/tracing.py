@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import logging
 import os
 import random
@@ -10,9 +11,9 @@ import sys
 import threading
 import warnings
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -20,6 +21,8 @@ import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
+
+from ..._guest.modules import names_in, variables
 
 # Tracing patches `nn.Module` and sets modes for the whole process, and `triage` reads its cases on several threads.
 _TRACING = threading.RLock()
@@ -127,13 +130,14 @@ def _restore_validation(before: bool) -> None:
 
 
 @contextlib.contextmanager
-def restoring(module: torch.nn.Module) -> Iterator[None]:
-    """Undo what tracing does to the module.
+def restoring(module: torch.nn.Module, model: Any = None) -> Iterator[None]:
+    """Undo what tracing does to the module, and to the variables of `model`, the function that it stands for.
 
     It runs `forward`, which may leave fake tensors in attributes. It also writes for real to any tensor that is neither
     a parameter nor a buffer, and then takes the changed tensor as the program's constant.
     """
-    contents = [(container, _items(container)) for container in _containers(module)]
+    reached = [value for _, value in variables(module.forward if model is None or model is module else model)]
+    contents = [(container, _items(container)) for container in _containers([*module.modules(), *reached])]
     trainable = [(parameter, parameter.requires_grad) for parameter in module.parameters()]
     storages: dict[int, tuple[Any, Any]] = {}
 
@@ -146,7 +150,7 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
         return original(tracer, arg)
 
     try:
-        with wrapping_tracer("create_arg", create_arg):
+        with _keeping_variables(filter(inspect.isfunction, reached)), wrapping_tracer("create_arg", create_arg):
             yield
     finally:
         for container, items in contents:
@@ -160,10 +164,27 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
                 storage.copy_(before)
 
 
-def _containers(module: torch.nn.Module) -> list[Any]:
-    """The attribute dicts of the module and its submodules, and the mutable containers that those lead to."""
+@contextlib.contextmanager
+def _keeping_variables(functions: Iterable[FunctionType]) -> Iterator[None]:
+    """Give back their values to the `global` and `nonlocal` variables that these functions assign."""
+    with contextlib.ExitStack() as stack:
+        for function in functions:
+            code, scope = function.__code__, function.__globals__
+            assigned = names_in(code, "STORE_DEREF")
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                if name in assigned:
+                    with contextlib.suppress(ValueError):  # The variable has no value yet.
+                        stack.callback(setattr, cell, "cell_contents", cell.cell_contents)
+            for name in names_in(code, "STORE_GLOBAL"):
+                stack.callback(
+                    partial(scope.update, {name: scope[name]}) if name in scope else partial(scope.pop, name, 0)
+                )
+        yield
+
+
+def _containers(level: list[Any]) -> list[Any]:
+    """The attribute dicts of these objects, and the mutable containers that those lead to."""
     found: dict[int, Any] = {}
-    level: list[Any] = list(module.modules())
     for _ in range(_DEPTH):
         fresh = {id(each): each for each in map(_container_of, level) if each is not None and id(each) not in found}
         found.update(fresh)
