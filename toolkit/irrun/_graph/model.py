@@ -54,7 +54,10 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where a node came from: the module's path and class, and the line of the user's code."""
+    """Where a node came from: the module's path and class, and the line of the user's code.
+
+    An op of a backward pass is marked `backward`, and has the origin of the forward op that it differentiates.
+    """
 
     module: str = ""
     module_type: str = ""
@@ -62,6 +65,7 @@ class Origin:
     line: int | None = None
     code: str = ""
     cell: str = ""  # `In[3]`, where the file is a notebook's cell: its name is only a hash.
+    backward: bool = False
 
     @property
     def location(self) -> str:
@@ -69,7 +73,10 @@ class Origin:
         return f"{self.cell or PurePath(self.file).name}:{self.line}" if self.file else ""
 
     def __str__(self) -> str:
-        return " at ".join(filter(None, (module_and_type(self), location_and_code(self))))
+        place = " at ".join(filter(None, (module_and_type(self), location_and_code(self))))
+        if self.backward:
+            return f"the gradient of {place}" if place else "the backward pass"
+        return place
 
 
 def module_and_type(origin: Origin) -> str:

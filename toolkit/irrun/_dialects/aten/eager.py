@@ -13,6 +13,8 @@ import torch
 
 from ..._formats.aten import schema
 from ..._formats.aten.describe import returns_bare
+from ..._formats.aten.modes import Seeded, WithoutTf32
+from ..._formats.aten.reader import NONE
 from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Region, Token
 from ..._graph.torch_tensors import Bridge, dtype_name
@@ -21,7 +23,6 @@ from ..._support.errors import IrrunError
 from ..executor import Context, How
 from ..registry import NAMESPACE
 from . import control
-from .modes import Seeded, WithoutTf32
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WIDE = {"float16": "float64", "bfloat16": "float64", "float32": "float64", "complex64": "complex128"}
@@ -116,6 +117,10 @@ class _Call:
 
     def _typed(self, node: Node, declared: Any, result: Any) -> Any:
         """Factories and integer division give the default dtype without naming it."""
+        if (
+            declared == NONE and "output_mask" in node.attrs
+        ):  # A gradient that was not asked for, which some kernels compute all the same.
+            return None
         if self.eager.precise and not node.aliases and getattr(result, "dtype", None) == torch.float32:
             return result.double()
         if node.op == "aten.where.Scalar" and not self.eager.precise:

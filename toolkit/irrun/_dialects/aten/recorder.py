@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from .modes import ThreadMode
+from ..._formats.aten.modes import ThreadMode
 
 _aten = torch.ops.aten
 

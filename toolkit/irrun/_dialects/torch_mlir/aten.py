@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ..._formats.aten import helper, schema
+from ..._formats.aten.modes import Seeded
 from ..._graph import storage
 from ..._graph.model import Node, Operand, Token, Value
 from ..._graph.storage import Tensor
@@ -22,7 +23,6 @@ from ..._guest.fx import resolve, resolve_token
 from ..._support.errors import IrrunError
 from ..aten.decompose import torch_argument
 from ..aten.executor import AtenEngine
-from ..aten.modes import Seeded
 from ..executor import Context, How
 from ..registry import NoKernel
 from .departures import in_atens_terms

@@ -1,4 +1,4 @@
-"""Which module and which line of the user's code an fx node, or a failure to export, came from."""
+"""Which module and which line of the user's code an fx node, a recorded op or a failure to export came from."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -26,8 +28,13 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in \S+(?:\n {4}(.*))?')
 _LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<(?:eval_with_key|frozen|string)")
 _LAYER = re.compile(r"[/\\]torch[/\\](?:ao[/\\])?nn[/\\]")
 _MACHINERY = re.compile(r"torch\.(?:export|fx)\.")
-_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+_NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, str(Path(__file__).parents[2]) + os.sep)
 _STANDARD = sysconfig.get_path("stdlib")
+
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_FUNCTION_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
+_RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
+_CHECKPOINT = os.path.join("torch", "utils", "checkpoint.py")
 
 
 def origin_of(node: torch.fx.Node, fallback: Origin) -> Origin:
@@ -64,6 +71,7 @@ def origin_of_error(error: BaseException, root: torch.nn.Module) -> str:
     )
 
 
+@lru_cache(maxsize=1024)
 def _is_users(file: str) -> bool:
     return not (file.startswith(_NOT_THE_USERS) or _LIBRARY.search(file) or os.path.dirname(file) == _STANDARD)
 
@@ -106,3 +114,79 @@ def _replayed(frame: FrameType) -> torch.fx.Node | None:
     graph = getattr(frame.f_locals.get("self"), "graph", None)
     name = linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals).split("=")[0].split(":")[0]
     return next((node for node in graph.nodes if node.name == name.strip()), None) if graph else None
+
+
+class RunOrigins:
+    """The origins of the ops of an eager run, from the stack above the frame `outermost`.
+
+    Autograd numbers its nodes as the forward pass makes them, and says which one the backward pass is running. That
+    ties a backward op to its forward line. While `given` is set, it stands for what the stack says.
+    """
+
+    def __init__(self, module: torch.nn.Module | None, outermost: FrameType) -> None:
+        self.given: Origin | None = None
+        self._outermost = outermost
+        self._paths = {id(each): path for path, each in module.named_modules()} if module is not None else {}
+        self._known: dict[tuple[str, str, str, int | None], Origin] = {}
+        self._gradients: dict[int, Origin] = {}  # By the number of the autograd node.
+        self._next_number = torch.autograd._get_sequence_nr()
+        self._last_gradient = Origin(backward=True)
+
+    def of_current_op(self) -> Origin:
+        self.note_autograd_nodes()
+        node = torch._C._current_autograd_node()
+        if node is None or self._is_recomputing():
+            return self.given or self._from_stack(outside_functions=False)
+        # What adds a gradient to `.grad` has no number, and belongs with the op that made the gradient.
+        self._last_gradient = self._gradients.get(node._sequence_nr(), self._last_gradient)
+        return self._last_gradient
+
+    def note_autograd_nodes(self) -> None:
+        """Give the current line to the autograd nodes that were made since the last call."""
+        end = torch.autograd._get_sequence_nr()
+        if end == self._next_number:
+            return
+        node = torch._C._current_autograd_node()
+        if node is None or self._is_recomputing():
+            origin = replace(self.given or self._from_stack(outside_functions=True), backward=True)
+        else:
+            origin = self._gradients.get(node._sequence_nr(), self._last_gradient)
+        self._gradients.update(dict.fromkeys(range(self._next_number, end), origin))
+        self._next_number = end
+
+    def _frames(self) -> Iterator[FrameType]:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._outermost:
+            yield frame
+            frame = frame.f_back
+
+    def _is_recomputing(self) -> bool:
+        """Whether a checkpoint is running its forward ops again, inside the backward pass."""
+        for frame in self._frames():
+            if frame.f_code is _RUN_BACKWARD:
+                return False
+            if frame.f_code.co_filename.endswith(_CHECKPOINT):
+                return True
+        return False
+
+    def _from_stack(self, outside_functions: bool) -> Origin:
+        """With `outside_functions`, the line that applies an `autograd.Function`, and not a line of its `forward`."""
+        users = layers = module = None
+        for frame in self._frames():
+            code = frame.f_code
+            if code is _FUNCTION_APPLY and outside_functions and not torch.is_grad_enabled():
+                users = layers = module = None
+            elif code is _MODULE_CALL:
+                if module is None and id(called := frame.f_locals["self"]) in self._paths:
+                    module = called
+            elif users is None and _is_users(code.co_filename):
+                users = frame
+            elif layers is None and code.co_name == "forward" and _LAYER.search(code.co_filename):
+                layers = frame
+        path, kind = ("", "") if module is None else (self._paths[id(module)], type(module).__name__)
+        found = users or layers  # A model made only of torch's layers has no line but theirs.
+        file, line = (found.f_code.co_filename, found.f_lineno) if found else ("", None)
+        key = (path, kind, file, line)
+        if key not in self._known:
+            self._known[key] = Origin(*key, linecache.getline(file, line or 0).strip(), cell_label(file))
+        return self._known[key]

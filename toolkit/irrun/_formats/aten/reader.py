@@ -27,6 +27,8 @@ Autocast = Literal["block", "casts", None]
 
 _ELIGIBLE = ("float16", "bfloat16", "float32")
 
+NONE = OpaqueType("None")
+
 
 class Reader:
     """Reads one program. `getitem` nodes become the results of the op that they unpack."""
@@ -107,7 +109,7 @@ class Reader:
             if isinstance(arg, torch.fx.GraphModule):
                 regions.append(self._region(arg, f"{name}_region{len(regions)}", origin, _inside(node, autocast)))
                 return Region(len(regions) - 1)
-            return tuple(map(attribute, arg)) if isinstance(arg, tuple | list) else _literal(arg, node)
+            return tuple(map(attribute, arg)) if isinstance(arg, tuple | list) else literal(arg, node.name, target)
 
         is_overload = isinstance(target, torch._ops.OpOverload)
         given = (
@@ -119,7 +121,7 @@ class Reader:
         made = Node(
             _op_name(target), name, tuple(inputs), self._outputs(node, name), attrs, tuple(regions), origin=origin
         )
-        return _with_effects(made, node) if is_overload else _with_region_effects(made)
+        return with_effects(made, target, _observed_aliases(made, node)) if is_overload else _with_region_effects(made)
 
     def _with_casts(self, made: Node, node: torch.fx.Node) -> list[Node]:
         inputs, nodes = list(made.inputs), []
@@ -168,7 +170,7 @@ def declared_type(example: Any) -> Type:
     for kinds, name in _SCALARS:
         if isinstance(example, kinds):
             return ScalarType(name)
-    return OpaqueType("None" if example is None else type(example).__name__)
+    return NONE if example is None else OpaqueType(type(example).__name__)
 
 
 def _size(size: Any) -> int | Dim:
@@ -225,7 +227,8 @@ def _symbolic_layout(example: torch.Tensor) -> tuple[int, ...]:
     return (*rest, *reversed(order)) if all(sizes[axis] == 1 for axis in rest) else tuple(range(example.dim()))
 
 
-def _literal(arg: Any, node: torch.fx.Node) -> Any:
+def literal(arg: Any, name: str, target: Any) -> Any:
+    """An argument that is no tensor, as an attribute of the node `name`."""
     if isinstance(arg, torch.device):
         return Token("device", "cpu")  # Weights are read onto the host, so the whole program lives there.
     for kind in ("dtype", "layout", "memory_format"):
@@ -237,7 +240,7 @@ def _literal(arg: Any, node: torch.fx.Node) -> Any:
     for number in (int, float, complex):
         if isinstance(arg, number):
             return number(arg)
-    raise IrrunError(f"Node {node.name} ({node.target}) takes a {type(arg).__name__}, which irrun cannot represent.")
+    raise IrrunError(f"Node {name} ({target}) takes a {type(arg).__name__}, which irrun cannot represent.")
 
 
 def _op_name(target: Any) -> str:
@@ -275,12 +278,13 @@ def _is_transparent(node: torch.fx.Node) -> bool:
     return node.op == "call_function" and _op_name(node.target) == "higher_order.wrap_with_set_grad_enabled"
 
 
-def _with_effects(made: Node, node: torch.fx.Node) -> Node:
+def with_effects(made: Node, target: Any, observed: Sequence[tuple[int, int]]) -> Node:
+    """The node with its writes, aliases and randomness: those that its schema declares, and the `observed` aliases."""
+
     def operands(names: Sequence[str]) -> list[int]:
         found = (index for name in names for index in schema.operands_in(made.attrs.get(name)))
         return [index for index in found if isinstance(made.inputs[index].type, TensorType)]
 
-    target = node.target
     aliases = [
         (result, operand)
         for result, value in enumerate(made.outputs)
@@ -288,7 +292,7 @@ def _with_effects(made: Node, node: torch.fx.Node) -> Node:
         if isinstance(value.type, TensorType) and not _converts(made, value, made.inputs[operand])
     ]
     writes = tuple(operands(schema.written_arguments(target, made.attrs)))
-    aliases = list(dict.fromkeys(aliases + _observed_aliases(made, node)))
+    aliases = list(dict.fromkeys([*aliases, *observed]))
     return replace(made, writes=writes, aliases=tuple(aliases), unstable=schema.instability(target, made.attrs))
 
 
