@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import hashlib
 import io
 import os
@@ -11,29 +10,19 @@ import pickletools
 import pkgutil
 import re
 import sys
-import sysconfig
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from .._support.code import global_names, is_installed, op_path, users_path
 from .._support.errors import IrrunError, summarize
 
 ADAPTERS = weakref.WeakSet[FunctionType]()
-
-
-def is_installed(module: Any) -> bool:
-    """Whether a module is the standard library's or a package's, so that another process can import it."""
-    file = getattr(module, "__file__", None)
-    if module is None or module.__name__ == "__main__":
-        return False
-    if file is None:
-        return module.__name__ in sys.builtin_module_names or module.__name__.startswith("torch")
-    return _is_library_path(file)
 
 
 def note_adapter(function: Any, owner: str) -> None:
@@ -65,8 +54,7 @@ def ship(function: Callable[..., Any], name: str) -> Shipped:
             f"The backend {name} runs in another process, but cannot be sent there: {summarize(error)}. "
             "Have it create such objects itself, when it is called."
         ) from error
-    path = tuple(os.path.abspath(entry) for entry in map(str, sys.path) if not _is_library_path(entry))
-    return Shipped(pickled, hashlib.sha256(pickled).hexdigest(), sys.version_info[:2], path)
+    return Shipped(pickled, hashlib.sha256(pickled).hexdigest(), sys.version_info[:2], users_path())
 
 
 def pickle_of(function: Any, author: Any = None) -> bytes:
@@ -118,19 +106,6 @@ def file_digest(path: str) -> str:
         raise IrrunError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def op_path(value: Any) -> str | None:
-    """`ops.aten.add.Tensor` for that op, and likewise for the namespaces above it; None for anything else."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return None
-    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return f"ops.{value}"
-    if isinstance(value, torch._ops.HigherOrderOperator):
-        return f"ops.higher_order.{value.name()}"
-    is_namespace = isinstance(value, ModuleType) and f"{value.__name__}.".startswith("torch.ops.")
-    return value.__name__.removeprefix("torch.") if is_namespace else None
-
-
 class _Either:
     """Unpickles as the first of two pickles, or as the second where the first cannot be imported."""
 
@@ -156,17 +131,10 @@ class _Pickler(cloudpickle.Pickler):
         path = op_path(value)
         reduced: Any = (pkgutil.resolve_name, (f"torch:{path}",)) if path else super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
-            names = sorted(set(_read_by_classes(value.__code__)) & value.__globals__.keys())
+            # Cloudpickle misses those that the body of a class reads.
+            names = [name for name in global_names(value.__code__) if name in value.__globals__]
             reduced[2][1]["__globals__"].update((name, value.__globals__[name]) for name in names)
         return reduced
-
-
-def _read_by_classes(code: CodeType) -> Iterator[str]:
-    """The globals that the body of a class in a function reads, as for an annotation. Cloudpickle misses them."""
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_NAME")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _read_by_classes(constant)
 
 
 class _CanonicalPickler(_Pickler):
@@ -181,10 +149,6 @@ class _CanonicalPickler(_Pickler):
 
 def _module_name(function: Any) -> str:
     return getattr(getattr(function, "func", function), "__module__", None) or ""
-
-
-def _is_library_path(path: str) -> bool:
-    return "site-packages" in path or "dist-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
 
 
 @contextlib.contextmanager

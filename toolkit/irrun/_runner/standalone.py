@@ -21,8 +21,9 @@ from typing import Any
 import numpy
 
 from .._graph.program import Program, format_of
+from .._support.code import is_installed, op_path
 from .._support.errors import IrrunError
-from .sending import is_adapter, is_installed, op_path
+from .sending import is_adapter
 
 _LONGEST_LITERAL = 20_000
 

@@ -1,0 +1,98 @@
+"""A user's model as it is now, with its code and torch's settings, from which independent copies can be made."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import torch
+
+from ..._guest import settings
+from ..._guest.snapshot import SUFFIX, Reader, process_id
+from ..._support.code import users_path
+from ..._support.errors import IrrunError, summarize
+from .pickling import Writer
+
+
+class Unsendable(IrrunError):
+    """Something that the model holds or uses cannot be copied."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """`description` is JSON data. `blobs` are the tensors' storages, and then the pickle."""
+
+    description: dict[str, Any]
+    blobs: list[Any]
+
+    @classmethod
+    def of(cls, value: Any, *, copy: bool = True) -> Snapshot:
+        """Without `copy` it shares the tensors' memory, and is good only while they are neither written nor resized."""
+        writer, configs = Writer(), settings.changed_configs()
+        try:
+            pickled = writer.written(value, configs)
+            storages, blobs = writer.storages.blobs(copy)
+        except Exception as error:
+            raise Unsendable(f"{writer.place_of_error()} cannot be copied: {summarize(error)}") from error
+        device = next(filter(torch.is_autocast_enabled, ("cpu", *sorted(writer.storages.devices))), None)
+        description = {
+            "python": list(sys.version_info[:2]),
+            "process": process_id(),
+            "path": list(users_path()),
+            "cloudpickle": cloudpickle.__file__,
+            "libraries": writer.libraries,
+            "modules": writer.modules_to_import(),
+            "sources": writer.sources,
+            "hooks": torch.utils.hooks.RemovableHandle.next_id,
+            "storages": storages,
+            "switches": settings.changed_switches(),
+            "configs": [
+                f"{name}.{key} = {_shown(each)}" for name, changes in configs.items() for key, each in changes.items()
+            ],
+            "autocast": device and str(torch.get_autocast_dtype(device)).removeprefix("torch."),
+        }
+        return cls(description, [*blobs, pickled])
+
+    @contextlib.contextmanager
+    def opened(self, share: bool = False) -> Iterator[Any]:
+        """A copy, under the snapshot's settings, in which nothing compiles. With `share` it must not be written."""
+        reader = Reader(self.description, self.blobs, shares="all" if share else "none", compiles=False)
+        with contextlib.ExitStack() as stack:
+            try:
+                value = stack.enter_context(reader.opened())
+            except Exception as error:
+                raise Unsendable(f"A copy of the model cannot be made: {summarize(error)}") from error
+            yield value
+
+    @property
+    def settings(self) -> list[str]:
+        """Those that are not torch's defaults, as lines of Python. A function or other object is only named."""
+        switches = [line.format(value) for line, value in self.description["switches"].items()]
+        return [*switches, *self.description["configs"]]
+
+    @property
+    def autocast(self) -> str | None:
+        """The name of the dtype of the autocast block that it was taken in."""
+        return self.description["autocast"]
+
+
+def with_original_names(text: str) -> str:
+    """A message about a copy, whose modules have names of their own, as it would be about the original."""
+    return SUFFIX.sub("", text)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_shown(key)}: {_shown(item)}' for key, item in value.items())}}}"
+    if isinstance(value, set | frozenset):
+        return f"set([{', '.join(sorted(map(_shown, value)))}])"
+    if isinstance(value, list | tuple):
+        items = f"[{', '.join(map(_shown, value))}]"
+        return items if isinstance(value, list) else f"tuple({items})"
+    if value is None or isinstance(value, int | float | str | torch.dtype):
+        return repr(value)
+    return getattr(value, "__name__", f"{type(value).__name__}()")
