@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .._dialects import dispatch
+from .._formats.aten.onnx_mode import NO_VALUES, is_symbolic
 from .._graph.program import Program, format_of, placement_of
 from .devices.placement import executing, is_resident
 from .evaluator import Executor
-from .witness import Lenient, Precise
+from .witness import Incomplete, Lenient, Precise
 
 
 def engine_for(program: Program) -> Executor:
@@ -24,7 +25,10 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
 
         if is_resident(program):
             require_cuda(placement_of(program).device.torch_name)
-        return executing(program, Eager(precise, seed))
+        eager = executing(program, Eager(precise, seed))
+        if any(map(is_symbolic, program.nodes)):
+            return Incomplete(eager, name=eager.name, lacks=is_symbolic, reason=NO_VALUES)
+        return eager
     return Precise(engine_for(program)) if precise else Lenient(engine_for(program))
 
 

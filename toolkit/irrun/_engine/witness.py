@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,6 +41,22 @@ class Lenient:
             if _lacks_kernel(error):
                 self.unsupported.add(node)
             return [zeros(value.type) for value in node.outputs], "delegated"
+
+
+@dataclass
+class Incomplete(Lenient):
+    """A framework as the reference, where it `lacks` the values of some ops: their results are stand-ins."""
+
+    lacks: Callable[[Node], bool] = lambda node: False
+    reason: str = ""
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if self.lacks(node):
+            self.failed[node] = self.reason
+            self.unsupported.add(node)
+        if not self.failed:
+            return self.engine(node, operands, context)
+        return super().__call__(node, operands, context)  # A later op may not take the stand-ins.
 
 
 @dataclass

@@ -20,6 +20,8 @@ from ..._support.errors import IrrunError
 from ..input_files import ordered_for
 from ..inputs import normalize_args
 
+DYNAMO_OPTIONS = ("backend", "rtol", "atol", "budget")  # What `torch.compile(backend="irrun")` takes for itself.
+
 
 def unwrapped(source: Any, entry: str | None = None) -> tuple[Any, dict[str, Any] | None]:
     """The module or function that `source` runs, and the keywords of `torch.compile` if that made it.
@@ -90,6 +92,9 @@ def _keywords(context: Any) -> dict[str, Any]:
         keywords |= backend.kwargs
         backend = backend.compiler_fn
     names = [name for name, each in torch._dynamo.backends.registry._COMPILER_FNS.items() if each is backend]
+    if names == ["irrun"]:  # It stands in for the compiler, whose own options it hands on.
+        options = {key: value for key, value in (keywords["options"] or {}).items() if key not in DYNAMO_OPTIONS}
+        return {"backend": "inductor", **keywords, "options": options or None}
     return {"backend": names[0] if names else backend, **keywords}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..._graph.program import Program, derive, held_arguments, signature_of
 from ..._graph.signature import Role, Signature
 from ..._graph.torch_tensors import Bridge, to_numpy
 from ..._graph.types import TensorType
+from ..._guest.dynamic_shapes import export, spelled_out
 from ..._guest.modules import as_module, containers
 from ..._support.errors import IrrunError, NotCaptured, summarize
 from ..generate import generate_inputs
@@ -54,14 +55,18 @@ def from_module(
         raise NotCaptured("An autocast block around the call would not be part of the program. Put it inside forward.")
     module = as_module(model)
     with quietly(), restoring(module, model), containers(positional, keywords, module):
+        try:
+            dynamic_shapes = spelled_out(module, positional, keywords, dynamic_shapes)
+        except ValueError as error:
+            raise IrrunError(f"dynamic_shapes= does not fit the arguments: {error}.") from None
         # A distinct object for each argument: given the same tensor twice, export would use one input for both.
         positional, keywords = _pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (positional, keywords))
         try:
             with torch.no_grad(), recording_origins(module):
-                exported = torch.export.export(module, positional, keywords, dynamic_shapes=dynamic_shapes)
+                exported = export(module, positional, keywords, dynamic_shapes)
         except Exception as error:
             raise _export_error(module, error) from error
-    program = from_exported(exported, type(module).__name__, copy)
+    program = from_exported(exported, type(module).__name__, copy, () if module is model else module.parameters())
     return _with_generated_tensors(program) if traced else program
 
 
@@ -89,8 +94,14 @@ def differentiated(program: Program, source: Any, args: Any, kwargs: Mapping[str
     return with_backward(program, trainable)
 
 
-def from_exported(exported: torch.export.ExportedProgram, name: str = "main", copy: bool = False) -> Program:
-    """Read an exported program. Without `copy`, the result shares the weights that are on the CPU."""
+def from_exported(
+    exported: torch.export.ExportedProgram, name: str = "main", copy: bool = False, free: Iterable[torch.Tensor] = ()
+) -> Program:
+    """Read an exported program. Without `copy`, the result shares the weights that are on the CPU.
+
+    `free` are parameters that a function has in its variables, which export takes for constants.
+    """
+    trainable = {each.data_ptr() for each in free if each.layout == torch.strided and each.numel()}
     if _has_transforms(exported):
         with quietly():
             exported = _without_transforms(exported, name)
@@ -111,6 +122,8 @@ def from_exported(exported: torch.export.ExportedProgram, name: str = "main", co
             bound.append(reader.constant(node.name, state[spec.target]) if is_used else None)
             if is_used and spec.kind in _ROLES:
                 weights[bound[-1].name] = _ROLES[spec.kind]
+            elif is_used and state[spec.target].data_ptr() in trainable:
+                weights[bound[-1].name] = "parameter"
         else:
             raise NotCaptured(f"Input {node.name} of {name} is a {spec.kind.name.lower()}; irrun handles tensors only.")
         targets[spec.kind == InputKind.USER_INPUT, spec.target or node.name] = bound[-1]
@@ -187,14 +200,15 @@ def _write_back(target: Value, value: Value) -> Node:
     return Node("aten.copy_.default", name, (target, value), (Value(name, target.type),), attrs, (), (0,), ((0, 0),))
 
 
-def _export_error(module: torch.nn.Module, error: Exception) -> NotCaptured:
+def _export_error(module: torch.nn.Module, error: Exception) -> IrrunError:
     text, advice = str(error), ""
     if "data-dependent" in text or "DataDependent" in type(error).__name__:
         advice = "\nThe model branches on the value of a tensor. Write that branch with torch.cond or torch.where."
     elif "Constraints violated" in text:
         advice = "\n" + text.split("\n\n")[0].partition("\n")[2][:2000]
     name, place = type(module).__name__, origin_of_error(error, module)
-    return NotCaptured(f"torch.export cannot capture {name} with these arguments: {_cause(error)}{place}{advice}")
+    kind = IrrunError if getattr(error, "case_name", None) == "dynamic_shapes_validation" else NotCaptured
+    return kind(f"torch.export cannot capture {name} with these arguments: {_cause(error)}{place}{advice}")
 
 
 def _cause(error: Exception) -> str:

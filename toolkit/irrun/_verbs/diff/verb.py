@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from ..._engine.columns import first_array
-from ..._engine.load import is_module, load
+from ..._engine.load import follow, is_module
 from ..._formats.reading import needs_export
 from ..._graph.constant import is_missing
 from ..._graph.dataflow import Op, Pair, Slot, downstream
@@ -52,16 +52,17 @@ def diff(
     if len(entries) != 2:
         raise IrrunError(f"entry= takes one entry, or a pair for before and after, not {len(entries)}.")
     shapes = options.pop("dynamic_shapes", None)
-    if shapes is not None and not (needs_export(before) or needs_export(after)):
+    exports = [needs_export(each, args, options.get("kwargs")) for each in (before, after)]
+    if shapes is not None and not any(exports):
         raise IrrunError("dynamic_shapes= applies when a module is exported; these sources have their shapes already.")
-    old = load(before, args, entry=entries[0], dynamic_shapes=shapes if needs_export(before) else None, **options)
+    old = follow(before, args, entry=entries[0], dynamic_shapes=shapes if exports[0] else None, **options)
     if not callable(after):  # Only a module or a function needs arguments to be loaded.
         args, options["kwargs"] = None, None
     elif not callable(before):
         args, options["kwargs"] = arguments_of(old), None
     if is_module(after):
         args, options["kwargs"] = _in_floats_of(after, (args, options.get("kwargs")))
-    new = load(after, args, entry=entries[1], dynamic_shapes=shapes if needs_export(after) else None, **options)
+    new = follow(after, args, entry=entries[1], dynamic_shapes=shapes if exports[1] else None, **options)
     return Diff(old, new, _Findings(old, new, tolerance))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,13 +12,17 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from ...._engine.load import load
+from ...._engine.load import follow, load
+from ...._formats.aten.callables import unwrapped
+from ...._formats.aten.onnx_mode import in_onnx_export
 from ...._formats.inputs import normalize_args, with_args
+from ...._formats.reading import needs_export
 from ...._graph.analysis import Dependencies
 from ...._graph.model import Value
 from ...._graph.ops import info, info_named
 from ...._graph.program import Program, arguments_of, format_of, signature_of
 from ...._graph.types import OpaqueType, ScalarType, TensorType, UnrankedType
+from ...._guest.modules import as_module
 from ...._support.errors import IrrunError
 from ..findings import Bound
 
@@ -28,11 +33,15 @@ _NOT_A_FILE = (
 )
 
 
+class _Misfit(IrrunError):
+    """The file has other outputs than the reference."""
+
+
 def bind_each(
     source: Any, reference: Any, args: Any, inputs: Sequence[Any] | None, options: Mapping[str, Any]
 ) -> Iterator[Bound]:
     """`bind`, for each set of arguments. `options` are those of `load`."""
-    if isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
+    if isinstance(source, torch.export.ExportedProgram) or needs_export(source, args, options.get("kwargs")):
         raise IrrunError(_NOT_A_FILE)
     file = load(source, **{key: value for key, value in options.items() if key not in ("kwargs", "dynamic_shapes")})
     for index, each in enumerate(inputs or [args]):
@@ -45,10 +54,22 @@ def bind_each(
 
 
 def bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Bound:
+    """The reference as it runs eagerly; or, if that does not fit the file, as it runs for the ONNX exporter."""
     if format_of(file).is_module:
         raise IrrunError(_NOT_A_FILE)
+    try:
+        return _bind(file, reference, args, kwargs)
+    except _Misfit:
+        if file.format != "onnx":
+            raise
+        with contextlib.suppress(IrrunError), in_onnx_export():
+            return _bind(file, reference, args, kwargs)
+        raise
+
+
+def _bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Bound:
     is_exported = isinstance(reference, torch.export.ExportedProgram)
-    module = reference.module() if is_exported else getattr(reference, "_orig_mod", reference)
+    module = reference.module() if is_exported else as_module(unwrapped(reference)[0])
     args, weights, generated = normalize_args(args), _weights(file, module), False
     if _are_for_file(file, module, args, kwargs):
         file = with_args(file, args, kwargs)
@@ -58,7 +79,7 @@ def bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | N
         given = {name: value for name, value in given.items() if name not in weights}
         args, kwargs = ((), given) if given.keys() <= _parameters(module).keys() else (tuple(given.values()), None)
     try:
-        program = load(reference, args, kwargs=kwargs)
+        program = follow(reference, args, kwargs=kwargs)
     except IrrunError as error:
         raise IrrunError(f"The reference cannot run on these arguments. {error}") from error
     keywords = [*(args if isinstance(args, Mapping) else ()), *(kwargs or ())]
@@ -158,7 +179,7 @@ def _outputs(file: Program, module: Program) -> list[tuple[str, str]]:
     if len(ours) < len(theirs):
         theirs = [value for value in theirs if isinstance(value.type, TensorType)]
     if len(ours) != len(theirs):
-        raise IrrunError(
+        raise _Misfit(
             f"The file returns {_listed(ours)}, but {module.entry.name} returns {_listed(module.entry.outputs)}. "
             "Pass the module that the file was exported from, with any wrapper that the export had."
         )
