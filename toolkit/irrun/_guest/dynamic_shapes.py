@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,6 +37,8 @@ def _rnns_as_loops() -> Iterator[None]:
         for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input):  # They remember the kernel last used.
             op._dispatch_cache.clear()
             stack.callback(op._dispatch_cache.clear)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "_check_is_size")
         stack.enter_context(_patches.register_gru_while_loop_decomposition())
         stack.enter_context(_patches.register_lstm_while_loop_decomposition())
         yield
@@ -62,7 +65,7 @@ def _is_static(dim: Any) -> bool:
 def spelled_out(model: Any, args: tuple, kwargs: dict, dynamic_shapes: Any) -> Any:
     """`dynamic_shapes` as an exporter needs it for this call, inside `containers`. Raises ValueError on a misfit.
 
-    Arguments that a dict leaves out are static, and those of `*args` and `**kwargs` may stand among the others.
+    Arguments that a dict leaves out are static, and those of `*args` may stand among the others.
     For an object, such as a cache, it takes one dict of axes for all its tensors, a dict by attribute, or lists with
     an entry for each tensor.
     """
@@ -72,19 +75,14 @@ def spelled_out(model: Any, args: tuple, kwargs: dict, dynamic_shapes: Any) -> A
         return dynamic_shapes
     signature = signature_of(model)
     given = signature.bind(*args, **kwargs).arguments
-    kinds = {signature.parameters[name].kind: name for name in given}
-    rest, named = kinds.get(inspect.Parameter.VAR_POSITIONAL), kinds.get(inspect.Parameter.VAR_KEYWORD)
+    rest = next((name for name in given if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL), None)
     if isinstance(dynamic_shapes, dict):
-        specs = dict(dynamic_shapes)
-        if named and named not in specs:
-            specs[named] = {key: specs.pop(key, None) for key in given[named]}
-    elif len(dynamic_shapes) == len(args) + len(kwargs) and _is_ungrouped(dynamic_shapes, given, rest, named):
-        each, specs = iter(dynamic_shapes), {}
-        for name, value in given.items():
-            if name == rest:
-                specs[name] = tuple(next(each) for _ in value)
-            else:
-                specs[name] = {key: next(each) for key in value} if name == named else next(each)
+        specs = dynamic_shapes
+    elif rest and len(dynamic_shapes) == len(args) + len(kwargs) and _is_axes(dynamic_shapes[len(args) - 1]):
+        each = iter(dynamic_shapes)
+        specs = {
+            name: tuple(next(each) for _ in value) if name == rest else next(each) for name, value in given.items()
+        }
     elif len(dynamic_shapes) == len(given):
         specs = dict(zip(given, dynamic_shapes))  # noqa: B905
     else:
@@ -93,16 +91,6 @@ def spelled_out(model: Any, args: tuple, kwargs: dict, dynamic_shapes: Any) -> A
         raise ValueError(f"it names {unknown[0]!r}, but the arguments are {', '.join(given)}")
     found = {name: _for_argument(value, specs.get(name), name) for name, value in given.items()}
     return found if isinstance(dynamic_shapes, dict) else tuple(found.values())
-
-
-def _is_ungrouped(specs: Any, given: Mapping[str, Any], rest: str | None, named: str | None) -> bool:
-    """Whether each of `*args` and `**kwargs` has an entry of its own. With just one of them, its form has to tell."""
-    if len(specs) != len(given):
-        return True
-    by_name = dict(zip(given, specs))  # noqa: B905
-    if rest and not _is_axes(by_name[rest]):
-        return False
-    return not (named and isinstance(by_name[named], dict) and by_name[named].keys() == given[named].keys())
 
 
 def _for_argument(value: Any, spec: Any, place: str) -> Any:

@@ -32,24 +32,42 @@ def as_module(model: Any) -> torch.nn.Module:
     if isinstance(model, torch.nn.Module):
         return model
 
-    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return model(*args, **kwargs)
-
-    signature = signature_of(model)
-    this = inspect.Parameter("self_" if "self" in signature.parameters else "self", inspect.Parameter.POSITIONAL_ONLY)
-    forward.__signature__ = signature.replace(parameters=[this, *signature.parameters.values()])  # type: ignore[attr-defined]
-    module = type(name_of(model), (torch.nn.Module,), {"forward": forward})()
     owner = getattr(model, "__self__", None)
     if isinstance(owner, torch.nn.Module):
-        shared = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules", "training")
-        vars(module).update({key: vars(owner)[key] for key in shared})
-        return module
+        return _sharing(owner, model, signature_of(model))
+    module = _calling(model, signature_of(model))
     for path, found in _weights(variables(model)):
         name = re.sub(r"\W", "_", path)
         while hasattr(module, name):
             name += "_"
         (module._modules if isinstance(found, torch.nn.Module) else module._parameters)[name] = found
     module.training = bool(module._parameters) or any(child.training for child in module.children())
+    return module
+
+
+def with_keywords(module: torch.nn.Module, kwargs: Mapping[str, Any]) -> torch.nn.Module:
+    """The module with a parameter for each of these that `**kwargs` would take. Export makes none of those dynamic."""
+    signature = signature_of(module)
+    known = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    names = {each.name for each in known}
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in kwargs if name not in names]
+    return _sharing(module, module, signature.replace(parameters=known + added)) if added else module
+
+
+def _calling(function: Any, signature: inspect.Signature) -> torch.nn.Module:
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    this = inspect.Parameter("self_" if "self" in signature.parameters else "self", inspect.Parameter.POSITIONAL_ONLY)
+    vars(forward)["__signature__"] = signature.replace(parameters=[this, *signature.parameters.values()])
+    return type(name_of(function), (torch.nn.Module,), {"forward": forward})()
+
+
+def _sharing(owner: torch.nn.Module, function: Any, signature: inspect.Signature) -> torch.nn.Module:
+    """A module with the very dicts of `owner`, so that the weights which an exporter swaps in reach `function`."""
+    module = _calling(function, signature)
+    shared = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules", "training")
+    vars(module).update({key: vars(owner)[key] for key in shared})
     return module
 
 
@@ -157,7 +175,7 @@ def leaves(value: Any) -> list[Any]:
 def containers(args: Any, kwargs: Any, module: torch.nn.Module | None = None) -> Iterator[None]:
     """In this block transformers' caches, the objects among the arguments, and those that `module` returns are pytrees.
 
-    A class that is registered already stays as it is. An exporter works on copies, so the objects do not change.
+    A class that is registered already stays as it is. `module` is called with copies of the objects.
     """
     with contextlib.ExitStack() as stack:
 
@@ -169,10 +187,23 @@ def containers(args: Any, kwargs: Any, module: torch.nn.Module | None = None) ->
         def register_in(value: Any) -> None:
             register([type(leaf) for leaf in _pytree.tree_leaves(value) if is_object(leaf)])
 
+        def before(_: Any, args: Any, kwargs: Any) -> Any:
+            """Export looks at its arguments again afterwards, and must not find that the call has added to them."""
+            calls.append(None)
+            if len(calls) > 1 or not any(map(is_object, _pytree.tree_leaves((args, kwargs), is_object))):
+                return None
+            return _pytree.tree_map(lambda leaf: leaf, (args, kwargs))
+
+        def after(_: Any, __: Any, result: Any) -> None:
+            calls.pop()
+            register_in(result)
+
+        calls: list[None] = []
         register(_cache_classes())
         register_in((args, kwargs))
         if module is not None and not isinstance(module, torch.jit.ScriptModule):
-            stack.enter_context(module.register_forward_hook(lambda _, __, result: register_in(result)))
+            stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+            stack.enter_context(module.register_forward_hook(after, always_call=True))
         yield
 
 

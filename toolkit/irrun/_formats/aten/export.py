@@ -18,7 +18,7 @@ from ..._graph.signature import Role, Signature
 from ..._graph.torch_tensors import Bridge, to_numpy
 from ..._graph.types import TensorType
 from ..._guest.dynamic_shapes import export, spelled_out
-from ..._guest.modules import as_module, containers
+from ..._guest.modules import as_module, containers, with_keywords
 from ..._support.errors import IrrunError, NotCaptured, summarize
 from ..generate import generate_inputs
 from ..inputs import checked_args
@@ -53,7 +53,7 @@ def from_module(
     positional, keywords = bound_arguments(model, args, kwargs)
     if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
         raise NotCaptured("An autocast block around the call would not be part of the program. Put it inside forward.")
-    module = as_module(model)
+    module = with_keywords(as_module(model), keywords) if dynamic_shapes else as_module(model)
     with quietly(), restoring(module, model), containers(positional, keywords, module):
         try:
             dynamic_shapes = spelled_out(module, positional, keywords, dynamic_shapes)
@@ -66,7 +66,9 @@ def from_module(
                 exported = export(module, positional, keywords, dynamic_shapes)
         except Exception as error:
             raise _export_error(module, error) from error
-    program = from_exported(exported, type(module).__name__, copy, () if module is model else module.parameters())
+    program = from_exported(
+        exported, type(module).__name__, copy, () if isinstance(model, torch.nn.Module) else module.parameters()
+    )
     return _with_generated_tensors(program) if traced else program
 
 
