@@ -21,6 +21,8 @@ from torch.utils import _pytree
 
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_WRAPPED_INT = getattr(torch.export.dynamic_shapes, "_IntWrapper", int)  # What export puts in place of each int.
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _DEPTH = 4  # How far into lists, dicts and attributes a function's modules are looked for.
 
 
@@ -122,7 +124,7 @@ def _named_by(function: types.FunctionType) -> list[tuple[str, Any]]:
             named.append((name, cell.cell_contents))
     named += zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))  # noqa: B905
     named += (function.__kwdefaults__ or {}).items()
-    if not _is_library(function.__globals__.get("__name__")):
+    if not (_is_library(function.__globals__.get("__name__")) or _INSTALLED.search(code.co_filename)):
         scope = function.__globals__
         named += [(name, scope[name]) for name in names_in(code, "LOAD_GLOBAL") if name in scope]
     return named
@@ -325,7 +327,7 @@ def taken_apart(value: Any) -> tuple[dict[str, Any], Layout]:
 
     # Each of these returns what makes its value again, from the parts and the objects that are made so far.
     def visit(item: Any, path: str, in_cache: bool) -> Callable[[dict, dict], Any]:
-        if isinstance(item, torch.Tensor) or (isinstance(item, _NUMBERS) and not in_cache):
+        if isinstance(item, torch.Tensor) or (isinstance(item, (*_NUMBERS, _WRAPPED_INT)) and not in_cache):
             name = re.sub(r"layers_(\d+)_(key|value)s$", r"\2_cache_\1", path) if in_cache else path
             while name in parts:
                 name += "_"

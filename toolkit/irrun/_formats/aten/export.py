@@ -54,7 +54,7 @@ def from_module(
     if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
         raise NotCaptured("An autocast block around the call would not be part of the program. Put it inside forward.")
     module = with_keywords(as_module(model), keywords) if dynamic_shapes else as_module(model)
-    with quietly(), restoring(module, model), containers(positional, keywords, module):
+    with quietly(), restoring(module), containers(positional, keywords, module):
         try:
             dynamic_shapes = spelled_out(module, positional, keywords, dynamic_shapes)
         except ValueError as error:
@@ -209,7 +209,7 @@ def _export_error(module: torch.nn.Module, error: Exception) -> IrrunError:
     elif "Constraints violated" in text:
         advice = "\n" + text.split("\n\n")[0].partition("\n")[2][:2000]
     name, place = type(module).__name__, origin_of_error(error, module)
-    kind = IrrunError if getattr(error, "case_name", None) == "dynamic_shapes_validation" else NotCaptured
+    kind = IrrunError if "dynamic-shapes-validation" in text else NotCaptured
     return kind(f"torch.export cannot capture {name} with these arguments: {_cause(error)}{place}{advice}")
 
 

@@ -130,13 +130,13 @@ def _restore_validation(before: bool) -> None:
 
 
 @contextlib.contextmanager
-def restoring(module: torch.nn.Module, model: Any) -> Iterator[None]:
-    """Undo what tracing does to the module, and to the variables of `model`, the function that it stands for.
+def restoring(module: torch.nn.Module) -> Iterator[None]:
+    """Undo what tracing does to the module, and to the variables that its `forward` uses.
 
     It runs `forward`, which may leave fake tensors in attributes. It also writes for real to any tensor that is neither
     a parameter nor a buffer, and then takes the changed tensor as the program's constant.
     """
-    reached = [value for _, value in variables(model.forward if isinstance(model, torch.nn.Module) else model)]
+    reached = [value for _, value in variables(module.forward)]
     contents = [(container, _items(container)) for container in _containers([*module.modules(), *reached])]
     trainable = [(parameter, parameter.requires_grad) for parameter in module.parameters()]
     storages: dict[int, tuple[Any, Any]] = {}
