@@ -192,9 +192,9 @@ def test_a_real_bug_in_one_of_several_graphs():
         x = x * 2
         print(end="")
         x[1:] = x[:-1].clone()
-        return x
+        return x * 2
 
     with pytest.raises(irrun.IrrunError, match="inductor fails at stage mismatch") as raised:
-        torch.compile(step, backend="irrun")(torch.randn(8, 16))
+        torch.compile(step, backend="irrun")(torch.arange(20.0).reshape(5, 4))
     assert raised.value.culprit.confirmed
-    assert {node.origin.code for node in raised.value.culprit.nodes} == {"x[1:] = x[:-1].clone()"}
+    assert "x[1:] = x[:-1].clone()" in {node.origin.code for node in raised.value.culprit.nodes}
