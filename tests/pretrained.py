@@ -30,8 +30,18 @@ def distilgpt2():
     name = "distilbert/distilgpt2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, pad_token="<|endoftext|>")
     tokens = tokenizer(SENTENCES, padding=True, return_tensors="pt")
-    # torch.export cannot return the cache object.
     return transformers.AutoModelForCausalLM.from_pretrained(name), {**tokens, "use_cache": False}
+
+
+def smollm2_step():
+    """The step of decoding that follows a prompt."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[1], return_tensors="pt")["input_ids"]
+    cache = transformers.DynamicCache(config=model.config)
+    with torch.no_grad():
+        logits = model(prompt, cache=cache).logits
+    return model, {"input_ids": logits[:, -1:].argmax(-1), "cache": cache}
 
 
 def t5():

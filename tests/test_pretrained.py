@@ -26,10 +26,14 @@ def test_runs_on_the_engine_and_agrees_with_eager(name):
     assert comparison.ok, comparison.first_mismatch
 
 
-@pytest.mark.slow
-def test_a_cache_in_the_output_is_named_as_the_cause():
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["inductor", "onnxruntime"])
+def test_a_decode_step_is_compared_with_its_cache(backend):
     import pretrained
 
-    model, kwargs = pretrained.distilgpt2()
-    with pytest.raises(irrun.IrrunError, match="DynamicCache"):
-        irrun.load(model, kwargs={**kwargs, "use_cache": True})
+    model, kwargs = pretrained.smollm2_step()
+    length = kwargs["cache"].get_seq_length()
+    comparison = irrun.compare(model, kwargs=kwargs, backend=backend)
+
+    assert comparison.ok, comparison.summary
+    assert kwargs["cache"].get_seq_length() == length

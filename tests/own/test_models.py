@@ -89,6 +89,20 @@ def test_any_callable_is_a_source_with_its_names_weights_and_lines(source, name,
     assert (origin.module, origin.file, origin.code) == (layer, __file__, "return self.fc(x).tanh()")
 
 
+def test_a_module_may_be_an_argument():
+    def loss(net, x):
+        return net(x).sum()
+
+    program = irrun.load(loss, (NET, X))
+    assert roles(program) == {"p_net_fc_weight": "parameter", "p_net_fc_bias": "parameter"}
+    assert program.nodes[0].origin.module == "net.fc"
+    assert_gives(irrun.load(program, (NET, -X)), loss(NET, -X))
+    with pytest.raises(irrun.IrrunError, match="net was fixed"):
+        irrun.load(program, (Net(), X))
+    gradients = torch.autograd.grad(loss(NET, X), list(NET.parameters()))
+    assert_gives(irrun.load(loss, (NET, X), backward=True), (loss(NET, X), *gradients))
+
+
 def test_a_builtin_is_a_source_with_dynamic_axes():
     program = irrun.load(torch.relu, (X,), dynamic_shapes=({0: "rows"},))
     assert_gives(irrun.load(program, (X.repeat(3, 1),)), X.repeat(3, 1).relu())

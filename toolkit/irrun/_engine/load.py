@@ -10,7 +10,7 @@ from typing import Any
 from .._formats.reading import read_program, read_programs
 from .._formats.source import Partial
 from .._graph.model import Node
-from .._graph.program import Program, with_dry_run, with_placement
+from .._graph.program import Program, format_of, with_dry_run, with_placement
 
 
 def load(
@@ -93,6 +93,8 @@ def _preparing(device: Any) -> Callable[[Program], Program]:
 def _dry_run(program: Program, args: Sequence[Any]) -> Iterator[tuple[Node, Sequence[Any]]]:
     from .._dialects.dispatch import DialectEngine
     from .evaluator import Evaluator
+    from .executors import reference_for
 
-    for step in Evaluator(program, DialectEngine(program), record=False).steps(args):
+    executor = reference_for(program) if format_of(program).framework else DialectEngine(program)
+    for step in Evaluator(program, executor, record=False).steps(args):
         yield step.node, step.outputs

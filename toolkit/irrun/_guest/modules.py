@@ -26,10 +26,11 @@ _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _DEPTH = 4  # How far into lists, dicts and attributes a function's modules are looked for.
 
 
-def as_module(model: Any) -> torch.nn.Module:
+def as_module(model: Any, args: Any = (), kwargs: Any = None) -> torch.nn.Module:
     """A module that calls `model`, and has its signature and the weights that it uses. A module is its own.
 
-    The weights of a module's method keep their names. Those of a function are named after its variables.
+    The weights of a module's method keep their names. Those of a function are named after its variables, or after
+    the parameters for which `args` and `kwargs` give it a module.
     """
     if isinstance(model, torch.nn.Module):
         return model
@@ -38,7 +39,9 @@ def as_module(model: Any) -> torch.nn.Module:
     if isinstance(owner, torch.nn.Module):
         return _sharing(owner, model, signature_of(model))
     module = _calling(model, signature_of(model))
-    for path, found in _weights(variables(model)):
+    given = signature_of(model).bind_partial(*args, **(kwargs or {})).arguments.items()
+    passed = [(name, value) for name, value in given if isinstance(value, torch.nn.Module)]
+    for path, found in _weights(passed + variables(model)):
         name = re.sub(r"\W", "_", path)
         while hasattr(module, name):
             name += "_"

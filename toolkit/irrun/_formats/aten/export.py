@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -53,8 +54,13 @@ def from_module(
     positional, keywords = bound_arguments(model, args, kwargs)
     if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
         raise NotCaptured("An autocast block around the call would not be part of the program. Put it inside forward.")
-    module = with_keywords(as_module(model), keywords) if dynamic_shapes else as_module(model)
-    with quietly(), restoring(module), containers(positional, keywords, module):
+    module = as_module(model, positional, keywords)
+    module = with_keywords(module, keywords) if dynamic_shapes else module
+    passed = {
+        key: each for key, each in (*enumerate(positional), *keywords.items()) if isinstance(each, torch.nn.Module)
+    }
+    positional, keywords = _replaced(positional, keywords, dict.fromkeys(passed))
+    with quietly(), restoring(module), containers(positional, keywords, module), _passing(module, passed):
         try:
             dynamic_shapes = spelled_out(module, positional, keywords, dynamic_shapes)
         except ValueError as error:
@@ -66,10 +72,25 @@ def from_module(
                 exported = export(module, positional, keywords, dynamic_shapes)
         except Exception as error:
             raise _export_error(module, error) from error
-    program = from_exported(
-        exported, type(module).__name__, copy, () if isinstance(model, torch.nn.Module) else module.parameters()
-    )
+    free = () if isinstance(model, torch.nn.Module) else module.parameters()
+    program = from_exported(exported, type(module).__name__, copy, free)
+    if passed and (call := signature_of(program).call):
+        names = dict(enumerate(call.arguments))
+        arguments = {**call.arguments, **{names.get(key, key): each for key, each in passed.items()}}  # type: ignore[arg-type]
+        program = derive(program, signature=replace(signature_of(program), call=replace(call, arguments=arguments)))
     return _with_generated_tensors(program) if traced else program
+
+
+def _replaced(args: tuple, kwargs: Mapping[str, Any], new: Mapping[Any, Any]) -> tuple[tuple, dict]:
+    """The arguments, with those in `new` by their positions or names."""
+    return tuple(new.get(at, each) for at, each in enumerate(args)), {key: new.get(key, kwargs[key]) for key in kwargs}
+
+
+def _passing(module: torch.nn.Module, passed: Mapping[Any, torch.nn.Module]) -> contextlib.AbstractContextManager[Any]:
+    """Export takes no module as an argument. It is given None, and in this block the call gets the module back."""
+    if not passed:
+        return contextlib.nullcontext()
+    return module.register_forward_pre_hook(lambda _, args, kwargs: _replaced(args, kwargs, passed), with_kwargs=True)
 
 
 def from_run(source: Any, args: Any, kwargs: Mapping[str, Any] | None, entry: str | None, *, backward: bool) -> Program:
@@ -77,7 +98,8 @@ def from_run(source: Any, args: Any, kwargs: Mapping[str, Any] | None, entry: st
     from .recording import from_call
 
     model, _ = unwrapped(source, entry)
-    return from_call(as_module(model), *bound_arguments(model, args, kwargs), backward=backward)
+    call = bound_arguments(model, args, kwargs)
+    return from_call(as_module(model, *call), *call, backward=backward)
 
 
 def differentiated(program: Program, source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Program:
