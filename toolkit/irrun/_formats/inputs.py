@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -66,11 +66,13 @@ def in_order(
     return [given.get(value.name) for value in inputs]
 
 
-def spelled(name: str, known: Container[str]) -> str:
+def spelled(name: str, known: Collection[str]) -> str:
     """`name` as the program has it: the `%` of MLIR and HLO may be left out or put in."""
     if name in known or not isinstance(name, str):
         return name
-    return next((each for each in (f"%{name}", name.removeprefix("%")) if each in known), name)
+    spellings = (f"%{name}", name.removeprefix("%"))
+    renamed = (each for each in known if getattr(each, "written", None) in (name, *spellings))  # An input of JAX's.
+    return next((each for each in spellings if each in known), None) or next(renamed, name)
 
 
 def checked_args(program: Program, flat: Sequence[Any]) -> tuple[Any, ...]:

@@ -113,7 +113,8 @@ def _match(expected: Any, given: Any, place: str, found: list[Any]) -> None:
             _match(expected[key], given[key], f"{place}[{key!r}]" if place else f"Argument {key}", found)
     elif _pytree.tree_is_leaf(expected):
         given = given.item() if isinstance(given, np.ndarray) and not given.ndim else given  # From an .npz file.
-        is_same = given is expected or repr(given) == repr(expected)  # NaN is not equal to itself.
+        is_number = isinstance(expected, float | complex)
+        is_same = given is expected or (is_number and repr(given) == repr(expected))  # NaN is not equal to itself.
         if isinstance(given, torch.Tensor | np.ndarray) or not (is_same or given == expected):
             raise IrrunError(f"{place} was fixed to {expected!r} at export. To change it, load the module again.")
     else:
