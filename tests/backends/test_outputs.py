@@ -94,37 +94,50 @@ def test_nowhere_to_spill_is_no_failure_of_the_backend(monkeypatch, tmp_path):
         outputs(irrun.load(TEXT), chatty, [(rand(0),)], memory=0)
 
 
-def test_other_shapes_get_a_compile_of_their_own_and_keep_their_place():
+def test_other_shapes_go_to_what_was_compiled_for_the_first():
     def specialising(program, example_inputs):
         return lambda x: x + len(example_inputs[0])
 
     program = irrun.load("func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }")
     arguments = [(np.full(size, start, np.float32),) for size, start in ((1, 10), (2, 20), (1, 30))]
-    assert [run[0].tolist() for run in outputs(program, specialising, arguments)[1]] == [[11], [22, 22], [31]]
+    assert [run[0].tolist() for run in outputs(program, specialising, arguments)[1]] == [[11], [21, 21], [31]]
 
 
-def scribbling(program, example_inputs):
-    def run(*inputs):
-        results = program(*inputs)
-        next(program.parameters()).zero_()
-        return results
-
-    return run
+def unchanged(program, example_inputs):
+    return program
 
 
 @pytest.mark.parametrize(
-    "backend",
+    ("backend", "keeps_buffers"),
     [
-        pytest.param(scribbling, marks=pytest.mark.slow),
-        *(pytest.param(name, marks=pytest.mark.full) for name in ("inductor", "onnxruntime", "iree")),
+        pytest.param(unchanged, True, marks=pytest.mark.slow),
+        pytest.param("inductor", True, marks=pytest.mark.full),
+        *(pytest.param(name, False, marks=pytest.mark.full) for name in ("onnxruntime", "iree")),
     ],
 )
-def test_each_run_starts_from_the_original_inputs_buffers_and_weights(backend):
+def test_each_run_has_its_own_inputs_and_the_buffers_that_the_backend_keeps(backend, keeps_buffers):
     x, y = rand(0), rand(1)
     outcome, runs = outputs(irrun.load(Counter(), (x,)), backend, [(x,), (y,), (x,)])
     assert outcome.ok, outcome.message
+    total = np.ones(N, np.float32)
     for given, (result,) in zip((x, y, x), runs, strict=True):
-        assert np.array_equal(result, 1 + 2 * given)
+        assert np.array_equal(result, total + 2 * given)
+        total = result if keeps_buffers else total
+
+
+@pytest.mark.slow
+def test_a_backend_that_writes_a_weight_leaves_it_whole_for_the_next_compile():
+    def scribbling(program, example_inputs):
+        def run(*inputs):
+            results = program(*inputs)
+            next(program.parameters()).zero_()
+            return results
+
+        return run
+
+    x = rand(0)
+    for _ in range(2):
+        assert np.array_equal(outputs(irrun.load(Counter(), (x,)), scribbling, [(x,)])[1][0][0], 1 + 2 * x)
 
 
 def test_onnx_weights_travel_once_for_all_candidates():

@@ -12,14 +12,18 @@ from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
-from .._graph.program import Program
+from .._graph.program import Program, as_forward, as_only_call, signature_of, trained_in
 from .._judge.tolerance import Tolerance
+from .._runner.payload import compilable
 from .._runner.sending import Shipped, ship
 from .._support.errors import IrrunError, Unprepared, Unusable, summarize
 from .compiler import STAGES, Compiler, Step, Switch, specialized
-from .steps import parameters
+from .second_call import first_call, with_first_call
+from .steps import parameters, varying_axes
+from .training import before_another_call, with_backward_pass, with_leaves_unwritten
 
 TIMEOUT = 600
+_GLOBALS = ("ml_program.", "util.global", "torch.global")  # The dialects of state that outlives a call.
 _COMMON = ("python", "requires", "timeout", "rtol", "atol")
 
 
@@ -57,6 +61,11 @@ def function_of(backend: Backend) -> Callable[..., Any] | None:
     return backend._function if callable(backend._function) else None
 
 
+def is_function(backend: Backend) -> bool:
+    """Whether the steps call a function of the user's."""
+    return backend._function is not None
+
+
 def shipped_function(backend: Backend) -> Shipped | None:
     """The user's function as a worker gets it, if the backend is one."""
     return ship(backend._function, backend.name) if callable(backend._function) else backend._function
@@ -76,6 +85,10 @@ def with_options(backend: Backend, **options: Any) -> Backend:
     return replace(backend, options={**backend.options, **options})
 
 
+def without_options(backend: Backend, *names: str) -> Backend:
+    return replace(backend, options={name: value for name, value in backend.options.items() if name not in names})
+
+
 def for_format(backend: Backend, format: str) -> Backend:
     """The backend for programs of one format. Raises if it does not take them, or not with its options."""
     if format not in backend._formats:
@@ -88,10 +101,48 @@ def for_format(backend: Backend, format: str) -> Backend:
     return resolved
 
 
-def steps_of(backend: Backend, program: Program) -> list[Step]:
-    """The lines that compile and run `program`."""
+def sent_to(backend: Backend, program: Program) -> Program:
+    """The program as the backend is given it: a training program or a second call only where it can make one."""
+    compiler = compiler_of(backend)
+    program = with_leaves_unwritten(program) if compiler.trains else as_forward(program)
+    program = compilable(program, "none" if trained_in(program) else compiler.numbers)
+    if signature_of(program).is_second_call and not _can_call_twice(backend, program):
+        return as_only_call(program)
+    return program
+
+
+def can_rerun(backend: Backend, program: Program) -> bool:
+    """Whether one artifact can be judged on several calls. The engine knows only the first of an IR that has state."""
+    return compiler_of(backend).reruns and not any(node.op.startswith(_GLOBALS) for node in program.entry.walk())
+
+
+def _can_call_twice(backend: Backend, program: Program) -> bool:
+    if not can_rerun(backend, program) or compiler_of(backend).rewritten:
+        return False
+    steps = _compilers_steps(backend, as_only_call(program))
+    if varying_axes(program) and steps != _compilers_steps(backend, first_call(program).program):
+        return False  # It compiles for each size.
+    return any(step.stage == "run" for step in steps)
+
+
+def steps_of(backend: Backend, program: Program, *, own: bool = False) -> list[Step]:
+    """The lines that compile and run `program`, which is as `sent_to` gives it, in the way that its signature says.
+
+    With `own`, those for the user's own module instead, of which the program is an outline.
+    """
+    if own:
+        return _compilers_steps(backend, program, compiler_of(backend).own_steps)
+    steps, signature, again = _compilers_steps(backend, program), signature_of(program), ""
+    if signature.trainable is not None:
+        steps, again = with_backward_pass(program, steps), before_another_call(program)
+    if signature.is_second_call:
+        steps = with_first_call(program, steps, again, carries_state=compiler_of(backend).sees_inputs)
+    return steps
+
+
+def _compilers_steps(backend: Backend, program: Program, make: Callable[..., Any] | None = None) -> list[Step]:
     try:
-        steps = [Step(*each) for each in compiler_of(backend).steps(program, **backend.options)]
+        steps = [Step(*each) for each in (make or compiler_of(backend).steps)(program, **backend.options)]
     except Unprepared:
         raise
     except IrrunError as error:  # An option is wrong.
@@ -108,12 +159,17 @@ def switches_of(backend: Backend, program: Program) -> Iterator[Switch]:
     """Those that are not set already, with the user's own dicts merged in."""
     declared, given = compiler_of(backend).switches, backend.options
     for switch in declared(program, given) if callable(declared) else declared:
-        options = {
-            name: {**(given.get(name) or {}), **value} if isinstance(value, dict) else value
-            for name, value in switch.options.items()
-        }
+        options = switched(backend, switch)
         if any(name not in given or given[name] != value for name, value in options.items()):
             yield Switch(switch.name, **options)
+
+
+def switched(backend: Backend, switch: Switch) -> dict[str, Any]:
+    """The options of a switch, with the user's own dicts merged in."""
+    return {
+        name: {**(backend.options.get(name) or {}), **value} if isinstance(value, dict) else value
+        for name, value in switch.options.items()
+    }
 
 
 def untried_gradients(backend: Backend, program: Program) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._graph.program import Program
+from .._graph.program import Program, format_of
 from .._runner.payload import written
 from .compiler import Compiler, Step
 
@@ -14,10 +14,13 @@ def steps(program: Program, /, **options: Any) -> list[Step]:
     if not written(program, (*program.entry.inputs, *program.entry.captures)):
         compile_ = f"compiled = backend(model, list(inputs){_keywords(options)})"
     else:  # A backend may try the program out while it compiles, and that must not count as a run.
+        constants = format_of(program).describe(program)["constants"]
+        plain = "".join(f", {each['attribute']}=model.{each['attribute']}" for each in constants if each.get("plain"))
+        tensors = f"dict(model.state_dict(){plain})" if plain else "model.state_dict()"
         compile_ = (
-            "state = copy.deepcopy(model.state_dict())\n"
+            f"state = copy.deepcopy({tensors})\n"
             f"compiled = backend(model, list(copy.deepcopy(inputs)){_keywords(options)})\n"
-            "for name, tensor in model.state_dict().items():\n"
+            f"for name, tensor in {tensors}.items():\n"
             "    if name in state and not torch.equal(tensor, state[name]):\n"
             "        tensor.copy_(state[name])"
         )

@@ -18,11 +18,19 @@ from .._engine.evaluator import Evaluator
 from .._engine.executors import engine_for
 from .._engine.load import read
 from .._engine.store import Restoring, Store
-from .._formats.source import listed
-from .._graph import storage
 from .._graph.model import Value
-from .._graph.program import Program, arguments_of, derive, format_of
-from .._graph.types import ScalarType, type_of
+from .._graph.program import (
+    Program,
+    arguments_of,
+    as_forward,
+    as_only_call,
+    derive,
+    format_of,
+    signature_of,
+    trained_in,
+    with_fixed_arguments,
+)
+from .._graph.types import ScalarType
 from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
 from .._judge.failure import Failure, Raised
@@ -38,22 +46,24 @@ from .._runner.worker import SETUP, Reply
 from .._support.cancel import Token
 from .._support.errors import IrrunError, Unprepared, Unusable
 from .._support.files import NoRoom
-from .backend import Backend, compiler_of, function_of, shipped_function, steps_of, tolerance_of
+from .backend import Backend, compiler_of, function_of, sent_to, shipped_function, steps_of, tolerance_of
 from .compiler import Step
-
-_MOST_LISTED = 6
-_GLOBALS = ("ml_program.", "util.global", "torch.global")  # The dialects of state that outlives a call.
-
-# The program with the arguments that it is compiled for, its steps, and the arguments of each run by their position.
-_Batch = tuple[Program, list[Step], dict[int, Sequence[Any]]]
+from .covered import tried
+from .references import CallReference, reference_of, sent_for
+from .second_call import first_call
+from .successive import Caller, carried, first_alike
 
 
 @dataclass
 class Watched:
-    """`runs` has the values for each of the inputs; or there are none, and `obstacle` says why."""
+    """`runs` has the values of each call; or there are none, and `obstacle` says why.
+
+    `programs` has each call as the backend made it: on its arguments, and with the buffers that the last one left.
+    """
 
     runs: list[Mapping[str, Any]]
     obstacle: str = ""
+    programs: Sequence[Program] = ()
 
 
 class Session:
@@ -107,7 +117,7 @@ class Session:
 
     def compilable(self, program: Program) -> Program:
         """The program as this backend is given it."""
-        return compilable(program, self.compiler.numbers)
+        return sent_to(self.backend, program)
 
     def steps(self, program: Program) -> list[Step]:
         return steps_of(self.backend, self.compilable(program))
@@ -115,7 +125,8 @@ class Session:
     def reference(self, program: Program) -> Reference:
         """What the results are held to. Raises `RunError` where the program itself is not valid."""
         with self._lock:
-            return Reference(self.compilable(program), {value.name for value in self._state(program)})
+            sent = self.compilable(program)
+            return reference_of(sent, {value.name for value in self._state(sent)})
 
     def check(
         self, program: Program, *, fresh: bool = False, is_valid: bool = False, reference: Reference | None = None
@@ -123,23 +134,49 @@ class Session:
         """Compile, run and judge it, against `reference` if given. A `fresh` worker has compiled nothing yet.
 
         Where the caller knows that the program `is_valid`, the reference runs only if there are results to judge.
+        That says nothing of its backward pass.
         """
-        if reference is None and not is_valid:
+        if reference is None and (not is_valid or trained_in(program)):
             reference = self.reference(program)
-        sent = reference.program if reference else self.compilable(program)
-        reply = self.runner.run(self._judged_job(sent, self.steps(sent)), sent, fresh=fresh)
-        return self._outcome(reply, 0, program, reference)
+        sent = sent_for(reference) if reference else self.compilable(program)
+        reply = self.runner.run(self._judged_job(sent, steps_of(self.backend, sent)), sent, fresh=fresh)
+        outcome = self._outcome(reply, 0, program, self.failure_in(reply), reference)
+        calls = [first_call(sent).program, sent] if signature_of(sent).is_second_call else [sent]
+        return self._covering(outcome, reply, calls, 1)
+
+    def check_calls(self, programs: Sequence[Program]) -> list[Outcome]:
+        """`check`, for programs that differ only in their arguments, as successive calls of one compiled artifact.
+
+        Where the backend shows its buffers, each call starts from those that the last one left. The outcomes end
+        with the first call that fails to run. Each says what was covered up to its own call.
+        """
+        if len(programs) == 1:
+            return [self.check(programs[0])]
+        programs = [with_fixed_arguments(as_only_call(program)) for program in programs]
+        sent = self.compilable(programs[0])
+        references = {0: self.reference(programs[0])}  # Only the latest is kept.
+        caller = Caller(self.backend, self.runner, self._judged_job, self.failure_in)
+        calls = caller.calls(sent, list(map(arguments_of, programs)), Store())
+        judged: list[Outcome] = []
+        outcomes = []
+        for at, call in enumerate(calls):
+            program = derive(programs[at], constants=call.program.constants)
+            twin = at if carried(self.backend, sent) else first_alike(programs, at)
+            if twin != at and call.repeats(calls[twin]):
+                judged.append(judged[twin])
+            else:
+                if twin not in references:  # Also where the call failed: the compiler may be right to refuse it.
+                    references = {twin: self.reference(program)}
+                judged.append(self._outcome(call.reply, call.run, program, call.failure, references[twin]))
+            made, compiles = (
+                [each.program for each in calls[: at + 1]],
+                len({each.artifact for each in calls[: at + 1]}),
+            )
+            outcomes.append(self._covering(judged[at], call.reply, made, compiles))
+        return outcomes
 
     def check_each(self, programs: Sequence[Program]) -> list[Outcome]:
-        """`check`, for programs that differ only in their inputs. Those that are alike share a compile."""
-        found: dict[int, Outcome] = {}
-        arguments = [arguments_of(program) for program in programs]
-        for bound, steps, runs in self._batches(self.compilable(programs[0]), arguments):
-            if len(runs) > 1:
-                reply = self.runner.run(self._judged_job(bound, steps), bound, list(runs.values()))
-                if self.failure_in(reply) is None:
-                    found.update((at, self._outcome(reply, run, programs[at])) for run, at in enumerate(runs))
-        return [found[at] if at in found else self.check(program) for at, program in enumerate(programs)]
+        return list(map(self.check, programs))
 
     def watch(self, program: Program, arguments: Sequence[Sequence[Any]], memory: Any = None) -> Watched:
         """Every value of `program` as the backend computes it. Where it cannot return them all, the plain floats."""
@@ -150,7 +187,7 @@ class Session:
                 break
             asked = exposure.keys
             try:
-                outcome, runs = self.outputs(exposure.program, arguments, memory)
+                outcome, runs, made = self._unjudged(exposure.program, arguments, memory)
             except NoRoom:
                 raise
             except IrrunError as error:
@@ -159,7 +196,8 @@ class Session:
                 continue
             values = [exposure.values(results) for results in runs]
             if outcome.ok and all(each is not None for each in values):
-                return Watched([each for each in values if each is not None])
+                programs = [derive(program, constants=each.constants, args=arguments_of(each)) for each in made]
+                return Watched([each for each in values if each is not None], programs=programs)
             obstacle = (
                 "it returned too few or too many" if outcome.ok else f"stage {outcome.stage}: {first_line(outcome)}"
             )
@@ -170,25 +208,12 @@ class Session:
     def outputs(
         self, program: Program, arguments: Sequence[Sequence[Any]], memory: int | str | None = None
     ) -> tuple[Outcome, list[Sequence[np.ndarray]]]:
-        """The program's results, not judged, on each of `arguments`; no run at all where the outcome is a failure.
+        """The program's outputs, not judged, on each of `arguments`; no run at all where the outcome is a failure.
 
-        Past `memory` bytes they wait on disk, and each is read when it is asked for. Arguments that are alike share
-        one compile. A backend that only compiles gives no runs either.
+        The calls are made as by `check_calls`, but forward only. Past `memory` bytes the results wait on disk, and
+        each is read when it is asked for. A backend that only compiles gives no runs either.
         """
-        rewritten, store = self.compiler.rewritten, Store(memory)
-        program, outcome = self.compilable(program), Outcome("ok")
-        found: dict[int, list[Any]] = {}
-        for bound, steps, runs in self._batches(program, arguments):
-            if rewritten:
-                steps = until(steps, "load", "run")
-            reply = self.runner.run(self.job(steps, rewritten), bound, list(runs.values()), store=store)
-            if (failed := self.failure_in(reply)) is not None:
-                return self.signed(failed, reply.versions, program), []
-            if rewritten:
-                reply.runs = [_rewritten_results(reply, self.backend, args, store) for args in runs.values()]
-            found.update(zip(runs, reply.runs, strict=False))
-            outcome = self.signed(Outcome("ok", log=reply.log), reply.versions, program)
-        return outcome, [Restoring(found[position]) for position in sorted(found)]
+        return self._unjudged(program, arguments, memory)[:2]
 
     def evaluate(self, program: Program, steps: Sequence[Step], value: str = "result") -> tuple[Any, Outcome]:
         """Run other lines than the compiler's, with its imports, `model` and `inputs`; then evaluate `value`.
@@ -260,28 +285,37 @@ class Session:
         )
         return replace(self.job(steps, compiler.rewritten), watch=watch)
 
-    def _batches(self, program: Program, arguments: Sequence[Sequence[Any]]) -> list[_Batch]:
-        """The runs that can share one compile."""
-        format = format_of(program)
-        if format.is_module:  # The worker can reset only the state that lies in its own model.
-            has_state = bool(self.runner.setup.function and written(program, program.entry.captures))
+    def _unjudged(
+        self, program: Program, arguments: Sequence[Sequence[Any]], memory: int | str | None
+    ) -> tuple[Outcome, list[Sequence[np.ndarray]], list[Program]]:
+        """`outputs`, and the program of each call."""
+        rewritten, store = self.compiler.rewritten, Store(memory)
+        program = self.compilable(as_forward(program if len(arguments) == 1 else as_only_call(program)))
+        buffers = [value.name for value in carried(self.backend, program) if len(arguments) > 1]
+
+        def job(_: Program, steps: Sequence[Step]) -> Job:
+            return replace(
+                self.job(until(steps, "load", "run") if rewritten else steps, rewritten), watch=Watch(buffers)
+            )
+
+        calls = Caller(self.backend, self.runner, job, self.failure_in).calls(program, arguments, store)
+        last = calls[-1]
+        if last.failure is not None:
+            return self.signed(last.failure, last.reply.versions, program), [], []
+        if rewritten:
+            runs = [_rewritten_results(each.reply, self.backend, arguments_of(each.program), store) for each in calls]
         else:
-            has_state = any(node.op.startswith(_GLOBALS) for node in program.entry.walk())
-        can_repeat = self.compiler.reruns and not has_state
-        found: dict[Any, _Batch] = {}
-        for position, args in enumerate(arguments):
-            bound = derive(program, args=args)
-            steps = self.steps(bound)
-            key = (tuple(steps), _layout(args, {} if format.has_strides else None)) if can_repeat else position
-            found.setdefault(key, (bound, steps, {}))[2][position] = args
-        return list(found.values())
+            every = (each.reply.runs[each.run] for each in calls if each.reply.runs)
+            runs = [results[: len(results) - len(buffers)] for results in every]
+        outcome = self.signed(Outcome("ok", log=last.reply.log), last.reply.versions, program)
+        return outcome, list(map(Restoring, runs)), [each.program for each in calls]
 
     def _state(self, program: Program) -> list[Value]:
         """The inputs and buffers whose writes are results."""
         if not self.compiler.sees_inputs:
             return []
         inputs = [value for value in program.entry.inputs if value.name in self.watched]
-        return written(program, [*inputs, *program.entry.captures])
+        return [*written(program, inputs), *carried(self.backend, program)]
 
     # What to make of its reply.
 
@@ -289,21 +323,27 @@ class Session:
         """The failure that a reply tells of, or None if all steps ran. Raises where that is not the compiler's."""
         return _failure_in(reply, self.backend, self.runner.python)
 
-    def _outcome(self, reply: Reply, run: int, program: Program, reference: Reference | None = None) -> Outcome:
-        has_results = self.runs and bool(reply.runs or (self.compiler.rewritten and reply.value))
-        outcome = self.failure_in(reply)
-        if outcome is None and has_results:
-            outcome = self._judged(reply, run, program, reference or self.reference(program))
-        elif outcome is None:
-            gap = "no result was judged" if reply.runs else "it was not run"
-            message = f"{self.backend.name} compiled the program; {gap}."
-            outcome = unknown(message) if self.runs and not self.compiler.may_only_compile else Outcome("ok", message)
-            outcome = replace(outcome, _is_only_compiled=not reply.runs)
-        covered = (*self._tried(program, has_results or reply.stage == "run"), *outcome.covered)
-        return self.signed(replace(outcome, log=reply.log, covered=covered), reply.versions, program)
+    def _outcome(
+        self, reply: Reply, run: int, program: Program, failure: Outcome | None, reference: Reference | None
+    ) -> Outcome:
+        """What came of one run. Without a `reference`, one is made if there are results to judge."""
+        if failure is not None:
+            return failure
+        if self.runs and (reply.runs or (self.compiler.rewritten and reply.value)):
+            return self._judged(reply, run, program, reference or self.reference(program))
+        gap = "no result was judged" if reply.runs else "it was not run"
+        message = f"{self.backend.name} compiled the program; {gap}."
+        outcome = unknown(message) if self.runs and not self.compiler.may_only_compile else Outcome("ok", message)
+        return replace(outcome, _is_only_compiled=not reply.runs)
+
+    def _covering(self, outcome: Outcome, reply: Reply, calls: Sequence[Program], compiles: int) -> Outcome:
+        """The outcome of the last of some `calls`, with what they covered, and signed."""
+        has_run = bool(outcome.covered or (self.runs and reply.runs)) or reply.stage == "run"
+        covered = (*tried(self.backend, calls, compiles, has_run=has_run), *outcome.covered)
+        return self.signed(replace(outcome, log=reply.log, covered=covered), reply.versions, calls[-1])
 
     def _judged(self, reply: Reply, run: int, program: Program, reference: Reference) -> Outcome:
-        sent, effects = reference.program, Effects()
+        sent, trained, effects = reference.program, trained_in(sent_for(reference)), Effects()
         if self.compiler.rewritten:
             after = _rewritten_reference(reply, self.backend, arguments_of(sent))
             if after.unknown - reference.unknown:
@@ -312,9 +352,14 @@ class Session:
         else:
             results, seen = list(Restoring(reply.runs[run])), reply.effects[run]
             overwritten = {index: results.pop() for index in reversed(seen["overwritten"])}
-            effects = Effects(overwritten, seen.get("shared", ()), seen.get("strides", ()))
+            # It is autograd that lays the gradients out, and not the compiler.
+            count = len(seen.get("shared", ())) - len(trained) if trained else None
+            effects = Effects(overwritten, seen.get("shared", ())[:count], seen.get("strides", ())[:count])
+            results = _in_order_of(reference, results, self._state(sent_for(reference)))
 
         def watch() -> Mapping[str, Any] | None:
+            if trained and reference.random:  # As one graph, it would draw other numbers.
+                return None
             return next(iter(self.watch(flattened(sent)[0], [arguments_of(sent)]).runs), None)
 
         rules = self.backend.name, self.tolerance, self.compiler.narrows
@@ -335,21 +380,6 @@ class Session:
             ),
         ]
 
-    def _tried(self, program: Program, has_run: bool) -> list[str]:
-        """The route and the call, for `Outcome.covered`."""
-        is_module, device = format_of(program).is_module, self.compiler.device
-        source = "the exported graph" if is_module else f"the {program.format} program"
-        sizes = [str(type_of(each)) for each in tensors_in(arguments_of(program)) if hasattr(each, "shape")]
-        inputs = f"{'generated ' * program.inputs_generated}{listed(sizes, _MOST_LISTED)}" if sizes else "no inputs"
-        phrases = [
-            f"{source} on {self.backend.name}" + ("" if device == "cpu" else f" ({device})"),
-            f"one forward call on {inputs}" if has_run else f"no call, only a compile for {inputs}",
-        ]
-        if is_module:
-            has_grad = self.backend.options.get("grad") and self.runner.setup.function is None
-            phrases.append(f"gradients {'enabled' if has_grad else 'off'}, no backward pass")
-        return phrases
-
     def signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program | None = None) -> Outcome:
         """The outcome with the compiler's versions and notes, and with what the program has to add."""
         notes = self.compiler.note, credit(program) if program and outcome.stage == "mismatch" else ""
@@ -362,15 +392,13 @@ def until(steps: Sequence[Step], *stages: str) -> list[Step]:
     return list(takewhile(lambda step: step.stage not in stages, steps))
 
 
-def _layout(value: Any, storages: dict[int, int] | None) -> Any:
-    """All that a compiler may specialise on: sizes and plain numbers, and for PyTorch strides and shared storage."""
-    if isinstance(value, tuple | list):
-        return tuple(_layout(item, storages) for item in value)
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    if storages is None:
-        return value.dtype, value.shape
-    return value.dtype, value.shape, value.strides, storages.setdefault(id(storage.root(value)), len(storages))
+def _in_order_of(reference: Reference, results: list[Any], state: Sequence[Value]) -> list[Any]:
+    """Results that end in `state`, as the reference has them: with a backward pass, its graph is another."""
+    if not isinstance(reference, CallReference):
+        return results
+    start = len(results) - len(state)
+    written = dict(zip((value.name for value in state), results[start:], strict=True))
+    return [*results[:start], *(written[value.name] for value in reference.state)]
 
 
 _DOING = {"convert": "converting", "compile": "compiling", "load": "loading", "run": "running"}

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._graph.model import Value
-from .._graph.program import Program, role_of
+from .._graph.program import Program, arguments_of, role_of, signature_of
+from .._graph.sizes import traced_shape
 from .._graph.types import ScalarType, TensorType
 from .._runner.payload import written
 from .._support.errors import IrrunError
@@ -35,15 +36,30 @@ def dynamic_axes(program: Program) -> list[list[int]]:
     return [[axis for axis, size in enumerate(shape) if not isinstance(size, int)] for shape in shapes]
 
 
+def varying_axes(program: Program) -> set[tuple[str, int]]:
+    """The inputs and axes that have another size in another call of the same artifact."""
+    signature = signature_of(program)
+    pairs = zip(program.entry.inputs, arguments_of(program), strict=True) if signature.is_second_call else ()
+    traced = ((value.name, traced_shape(value, given) or (), given) for value, given in pairs)
+    earlier = {
+        (name, axis) for name, shape, given in traced for axis, size in enumerate(shape) if size != given.shape[axis]
+    }
+    return earlier | signature.varying
+
+
 def dynamic_shapes(program: Program) -> str:
-    """The `dynamic_shapes=` to append to an export of the program, if it has any."""
-    auto = "torch.export.Dim.AUTO"
+    """The `dynamic_shapes=` to append to an export of the program, if it has any.
+
+    An axis that other calls have at another size must stay dynamic, where export would otherwise fix it in silence.
+    """
+    auto, varying = "torch.export.Dim.AUTO", varying_axes(program)
     specs = []
     for value, axes in zip(program.entry.inputs, dynamic_axes(program), strict=True):
         if value.type == ScalarType("int"):
             specs.append(auto)
         else:
-            specs.append(f"{{{', '.join(f'{axis}: {auto}' for axis in axes)}}}" if axes else "None")
+            dims = (f"{axis}: {'torch.export.Dim.DYNAMIC' if (value.name, axis) in varying else auto}" for axis in axes)
+            specs.append(f"{{{', '.join(dims)}}}" if axes else "None")
     return f", dynamic_shapes=({', '.join(specs)},)" if set(specs) - {"None"} else ""
 
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from .model import Function
-from .types import TensorType, UnrankedType
+from .model import Function, Value
+from .ops import info
+from .types import TensorType, UnrankedType, holds_floats
 
 
 class Dependencies:
@@ -65,6 +66,25 @@ class Dependencies:
                 for value in (*node.outputs, *(node.inputs[operand] for operand in node.writes)):
                     since.setdefault(self.base(value.name), position)
         return since
+
+
+def requiring_gradients(function: Function, sources: Iterable[Value]) -> set[str]:
+    """The names of the floats among `sources` and of those computed from them, in regions too, as autograd sees it."""
+    found = {value.name for value in sources if holds_floats(value.type)}
+    dependencies = Dependencies(function)
+    filled: set[str] = set()  # Storages of the function's own into which such values have been written.
+    for node in function.nodes:
+        found.update(v.name for v in node.reads if dependencies.base(v.name) in filled and holds_floats(v.type))
+        operands = node.reads[: info(node).reads]
+        if node.op.startswith("aten.detach") or not any(value.name in found for value in operands):
+            continue
+        for region in node.regions:  # A region takes its op's last operands.
+            pairs = zip(reversed(region.inputs), reversed(node.inputs), strict=False)
+            found |= requiring_gradients(region, (inner for inner, outer in pairs if outer.name in found))
+        found.update(value.name for value in node.outputs if holds_floats(value.type))
+        targets = (node.inputs[operand].name for _, operand in node.aliases if operand in node.writes)
+        filled.update(base for base in map(dependencies.base, targets) if base in function.producers)
+    return found
 
 
 def dtypes_in(function: Function) -> list[str]:

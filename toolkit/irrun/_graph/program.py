@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,10 +14,12 @@ from typing import Any
 from .._support.errors import RunError
 from .._support.overwriting import saving
 from .._support.text import count
+from .analysis import requiring_gradients
 from .constant import Constants, is_missing
 from .format import Format
-from .model import Function, Node, Value
+from .model import Function, Node, Value, original_name
 from .signature import Role, Signature
+from .types import holds_floats
 
 DryRun = Callable[["Program", Sequence[Any]], Iterable[tuple[Node, Sequence[Any]]]]
 
@@ -137,6 +139,48 @@ def derive(
 def with_fixed_arguments(program: Program) -> Program:
     """The program holding its arguments, so that its edits run on the same values."""
     return derive(program, args=arguments_of(program))
+
+
+def with_signature(program: Program, **changes: Any) -> Program:
+    """The program with some fields of its signature replaced. The same object, if they are so already."""
+    if all(getattr(program._signature, name) == value for name, value in changes.items()):
+        return program
+    return replace(program, _signature=replace(program._signature, **changes))
+
+
+def as_second_call(program: Program) -> Program:
+    """The program as the second call of one compiled artifact.
+
+    A backend compiles it for, and first calls it with, inputs derived from these at the sizes of the `Dim` hints.
+    """
+    return with_signature(program, is_second_call=True)
+
+
+def as_only_call(program: Program) -> Program:
+    return with_signature(program, is_second_call=False)
+
+
+def as_training(program: Program, inputs: Collection[str], frozen: Collection[str] = ()) -> Program:
+    """The program with gradients for the `inputs` named, and for its parameters but those `frozen`.
+
+    A backend that has a backward pass compiles it with gradients on, and gives those after its outputs.
+    """
+    entry = program.entry
+    given = [value for value in entry.inputs if value.name in inputs]
+    weights = [value for value in entry.captures if role_of(program, value) == "parameter" and value.name not in frozen]
+    return with_signature(program, trainable=frozenset(requiring_gradients(entry, [*given, *weights])))
+
+
+def as_forward(program: Program) -> Program:
+    return with_signature(program, trainable=None)
+
+
+def trained_in(program: Program) -> list[Value]:
+    """The inputs and then the constants that a training program gives gradients for."""
+    if not (names := program._signature.trainable):
+        return []
+    sources = (*program.entry.inputs, *program.entry.captures)
+    return [value for value in sources if original_name(value.name) in names and holds_floats(value.type)]
 
 
 def dry_run(program: Program, args: Sequence[Any]) -> Iterable[tuple[Node, Sequence[Any]]]:

@@ -31,10 +31,18 @@ class Signature:
 
     `call` is None where the entry function's inputs are all that there is to know. `weights` gives the role of each
     parameter and buffer, by the name of its value.
+
+    The rest says how a backend is to call it. A program that `is_second_call` comes after a call on other inputs, for
+    which it is compiled. `trainable` is None unless it is differentiated, and then names every value that requires a
+    gradient, so that those still do when a cut is fed them. `varying` has the inputs and axes whose sizes differ in
+    later calls.
     """
 
     call: Call | None = None
     weights: Mapping[str, Role] = field(default_factory=dict)
+    is_second_call: bool = False
+    trainable: frozenset[str] | None = None
+    varying: frozenset[tuple[str, int]] = frozenset()
 
     def role(self, value: Value, entry: Function) -> Role:
         """The role of an input of `entry`, or of a constant that it reads."""

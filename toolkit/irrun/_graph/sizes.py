@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from . import storage
 from .bodies import rebuilt
 from .constant import Constant
-from .model import Function, Node
+from .model import Function, Node, Value
 from .ops import info
 from .program import Program, arguments_of, derive, format_of
 from .types import Dim, TensorType, Type
@@ -101,7 +101,7 @@ def _laid_out_like(before: Sequence[Any], after: Sequence[Any], size: Resizing) 
     for group in sharing.values():
         if all(after[index] is before[index] for index in group):
             continue
-        layouts = {index: _layout_like(before[index], after[index].shape, size) for index in group}
+        layouts = {index: layout_like(before[index], after[index].shape, size) for index in group}
         ends = (
             (start + 1 + sum((n - 1) * step for n, step in zip(after[index].shape, steps, strict=True)))
             * after[index].itemsize
@@ -115,7 +115,7 @@ def _laid_out_like(before: Sequence[Any], after: Sequence[Any], size: Resizing) 
     return result
 
 
-def _layout_like(old: np.ndarray, shape: Sequence[int], size: Resizing) -> tuple[list[int], int]:
+def layout_like(old: np.ndarray, shape: Sequence[int], size: Callable[[int], int] = int) -> tuple[list[int], int]:
     """Strides and an offset for `shape`, with the axes in the order of `old`, and a gap wherever that has one."""
     strides, steps = storage.strides(old), [0] * old.ndim
     axes = sorted((axis for axis in range(old.ndim) if strides[axis]), key=lambda a: (strides[a], old.shape[a] > 1, -a))
@@ -177,6 +177,30 @@ def known_shape(type: Type) -> list[int]:
         [each.hint if isinstance(each, Dim) else each for each in type.shape] if isinstance(type, TensorType) else []
     )
     return [size for size in sizes if size is not None] if None not in sizes else []
+
+
+def traced_shape(value: Value, content: Any) -> tuple[int, ...] | None:
+    """The shape of an input's content, with the dynamic sizes as they were traced. None if it is no tensor."""
+    if not isinstance(content, np.ndarray):
+        return None
+    dims = value.type.shape if isinstance(value.type, TensorType) else content.shape
+    pairs = zip(dims, content.shape, strict=True)
+    return tuple(dim.hint if isinstance(dim, Dim) and dim.hint is not None else size for dim, size in pairs)
+
+
+def repeated(array: np.ndarray, shape: Sequence[int], shift: int = 0) -> np.ndarray:
+    """A new array of `shape`: along each axis, the values from position `shift` on, and then again from the start."""
+    for axis, size in enumerate(shape):
+        array = array.take(np.arange(shift, shift + size), axis, mode="wrap")
+    return array.copy()
+
+
+def index_bound(array: np.ndarray, sizes: Iterable[tuple[int, int]]) -> int:
+    """What integers must stay under, if they could index an axis that shrinks; else 0. `sizes` are old and new."""
+    if array.dtype.kind not in "iu" or not array.size:
+        return 0
+    needed = max(int(array.max()) + 1, -int(array.min()))
+    return min((new for old, new in sizes if new < needed <= old), default=0)
 
 
 def _groups(before: Sequence[int], after: Sequence[int]) -> Iterator[list[list[int]]]:

@@ -163,6 +163,11 @@ def is_inexact(dtype: np.dtype) -> bool:
     return dtype.kind == "c" or is_float(dtype)
 
 
+def holds_floats(type: Type) -> bool:
+    """Whether it is a tensor of real or complex floats, as one with a gradient must be."""
+    return isinstance(type, TensorType) and is_inexact(dtype_named(type.dtype))
+
+
 def is_integer(dtype: np.dtype) -> bool:
     """Whether it is an integer of any sign and width. NumPy does not count the 2- and 4-bit ones."""
     return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -34,10 +33,13 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
     scope["__given__"] = {"inputs": scope["inputs"], "constants": constants}  # A backend's lines may rebind the others.
 
     def again(run: int) -> None:
+        """The buffers that are watched go on from where the last run left them. Any other starts anew."""
         torch.manual_seed(0)
         kept = {entry["storage"]: entry for entry in request["constants"] if "storage" in entry}
+        named = zip(constants, request["constants"])  # noqa: B905 (Python 3.9)
+        carried = {entry["storage"] for name, entry in named if name in request["watch"]["state"]}
         for key, entry in kept.items():
-            if entry["is_written"]:  # In place, since the compiled model holds this very storage.
+            if entry["is_written"] and key not in carried:  # In place: the compiled model holds this very storage.
                 _fill(storages[key], store[entry["digest"]])
         inputs = tuple(_tensors(runs[run], store, {key: storages[key] for key in kept}))
         scope["inputs"] = scope["__given__"]["inputs"] = inputs
@@ -52,7 +54,7 @@ def results(
     """The run's effects; and its outputs, the inputs and buffers that it is to write, and those it overwrote."""
     watch, function = request["watch"], request["program"]
     inputs, constants = scope["__given__"]["inputs"], scope["__given__"]["constants"]
-    outputs = [_as_tensor(leaf) for leaf in _pytree.tree_leaves(scope["outputs"]) if leaf is not None]
+    outputs = [as_tensor(leaf) for leaf in _pytree.tree_leaves(scope["outputs"]) if leaf is not None]
     given = {value["name"]: inputs[index] for index, value in enumerate(function["inputs"])}
     for value in function["constants"]:
         given[value["name"]] = getattr(scope["model"], value["attribute"], constants[value["name"]])
@@ -65,16 +67,16 @@ def results(
     if watch["strides"]:
         effects["strides"] = [list(each.stride()) for each in outputs]
     tensors = (*outputs, *(given[name] for name in watch["state"]), *(inputs[index] for index in overwritten))
-    return effects, map(_encoded, tensors)
+    return {**effects, "count": len(tensors)}, map(encoded, tensors)
 
 
-def _as_tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
     if getattr(getattr(value, "dtype", None), "isbuiltin", 1) == 2:  # Of ml_dtypes, which torch cannot take.
         return torch.as_tensor(value.astype("float32")).to(getattr(torch, value.dtype.name, torch.float32))
     return torch.as_tensor(value, dtype=torch.float64 if type(value) is float else None)
 
 
-def _encoded(tensor: Any) -> tuple[str, Sequence[int], Any]:
+def encoded(tensor: Any) -> tuple[str, Sequence[int], Any]:
     """Its dtype, shape and bytes."""
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     data: Any = b""
@@ -85,7 +87,7 @@ def _encoded(tensor: Any) -> tuple[str, Sequence[int], Any]:
 
 
 def _is_same(first: Any, second: Any) -> bool:
-    (*ours, our_data), (*theirs, their_data) = _encoded(first), _encoded(second)
+    (*ours, our_data), (*theirs, their_data) = encoded(first), encoded(second)
     return ours == theirs and bytes(our_data) == bytes(their_data)
 
 
@@ -108,9 +110,8 @@ def _owner(outputs: Sequence[Any], position: int, given: Mapping[str, Any]) -> s
     )
 
 
-@functools.cache
 def _define(source: str) -> None:
-    """Register a custom op, once."""
+    """Register a custom op. An earlier request may have given its name to another."""
     exec(source, {"torch": torch})
     fx.resolve.cache_clear()
 

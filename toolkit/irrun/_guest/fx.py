@@ -86,7 +86,12 @@ def build(function: Mapping[str, Any], constants: Mapping[str, torch.Tensor]) ->
         values[value["name"]].meta["val"] = _example(value)
     outputs = tuple(_decode(output, values, ()) for output in function["outputs"])
     graph.output(outputs[0] if function.get("bare") else outputs)
-    return torch.fx.GraphModule(holder, graph).eval()
+    module = torch.fx.GraphModule(holder, graph).eval()
+    for value in function["constants"]:
+        if value.get("plain"):  # A GraphModule makes a buffer of every tensor that it is built with.
+            delattr(module, value["attribute"])
+            setattr(module, value["attribute"], constants[value["name"]])
+    return module
 
 
 def dynamic_shapes(function: Mapping[str, Any]) -> tuple[Any, ...] | None:

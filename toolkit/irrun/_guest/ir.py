@@ -38,7 +38,8 @@ def results(
         for index in request["watch"]["guarded"]
         if "digest" in entries[index] and inputs[index].tobytes() != _input(entries[index], store).tobytes()
     ]
-    return {"overwritten": overwritten}, map(_encoded, (*_leaves(scope["outputs"]), *(inputs[i] for i in overwritten)))
+    tensors = (*_leaves(scope["outputs"]), *(inputs[index] for index in overwritten))
+    return {"overwritten": overwritten, "count": len(tensors)}, map(_encoded, tensors)
 
 
 def _encoded(value: Any) -> tuple[str, Sequence[int], Any]:

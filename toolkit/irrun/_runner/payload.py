@@ -16,7 +16,8 @@ from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.checks import observable
 from .._graph.model import Value
-from .._graph.program import Program, arguments_of, derive, format_of
+from .._graph.program import Program, arguments_of, derive, format_of, signature_of, trained_in
+from .._graph.sizes import traced_shape
 from .._graph.types import ScalarType, TensorType, leaves
 
 
@@ -61,6 +62,11 @@ class Packer:
                 entry["storage"] = storages.setdefault(entry["storage"], len(storages))
             return entry
 
+        signature = signature_of(program)
+        if signature.is_second_call:
+            request["first_call"] = list(map(traced_shape, program.entry.inputs, arguments_of(program)))
+        if signature.trainable is not None:
+            request["trained"] = [value.name for value in trained_in(program)]
         plain = json.loads(json.dumps(request if inputs else {**request, "runs": []}), object_hook=lasting)
         return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from .._graph.analysis import Dependencies
 from .._graph.model import Node
-from .._graph.program import Program
+from .._graph.program import Program, trained_in
 from .._judge.outcome import Outcome
 from . import guesses
-from .problem import Problem
+from .problem import Problem, origins_of
 
 FEW = 4
 _MANY = 32
@@ -30,7 +30,7 @@ def narrow(problem: Problem, first_wrong: FirstWrong | None) -> None:
     if problem.failure.wrong:
         if len(problem.kept) > _MANY and keep_one_of_each(problem):
             keep_ancestors(problem)
-        if first_wrong and len(problem.kept) > 2:
+        if first_wrong and len(problem.kept) > 2 and not trained_in(problem.program):
             keep_first_wrong(problem, first_wrong)
         keep_ancestors(problem)
     find_one(problem)
@@ -72,7 +72,8 @@ def keep_first_wrong(problem: Problem, first_wrong: FirstWrong) -> None:
 
 def keep_ancestors(problem: Problem) -> None:
     """Try only the ops that the wrong result was computed from."""
-    ancestors = Dependencies(problem.program.entry).ancestors([problem.failure.wrong[0].value.name])
+    entry = problem.program.entry
+    ancestors = Dependencies(entry).ancestors(origins_of(entry, problem.failure.wrong[0]))
     positions = problem.positions
     problem.keep([problem.cut.keep.intersection(positions[index] for index in ancestors)])
 

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._compilers.references import WrongGradient
 from .._engine.observer import Observer
 from .._engine.retype import with_static_sizes
 from .._graph import roles, storage
 from .._graph.bodies import inlined, without_nodes
 from .._graph.cutting import Cut
 from .._graph.model import Function, Node
-from .._graph.program import Program, arguments_of
+from .._graph.program import Program, arguments_of, as_forward, as_only_call
 from .._graph.types import ScalarType, TensorType
 from .narrowing import FEW, FirstWrong, narrow
 from .problem import Problem
@@ -48,7 +49,11 @@ def minimize(
         prune()
         if not (enter_regions(problem) or inline(problem)):
             break
-    while delete_inside_regions(problem) or (not is_module and problem.rewrite(with_static_sizes(problem.program))):
+    while (
+        delete_inside_regions(problem)
+        or simplify_call(problem)
+        or (not is_module and problem.rewrite(with_static_sizes(problem.program)))
+    ):
         prune()
     remove_everything(problem)
     hide_outputs(problem)
@@ -80,6 +85,14 @@ def feed_sizes(problem: Problem) -> None:
     types = [value.type for value in (*entry.inputs, *(value for node in entry.nodes for value in node.inputs))]
     if any(isinstance(each, ScalarType) or (isinstance(each, TensorType) and each.is_dynamic) for each in types):
         problem.attempt(replace(problem.cut, static=True))
+
+
+def simplify_call(problem: Problem) -> bool:
+    """Do without the earlier call, or without the backward pass."""
+    program = problem.program
+    needs_gradients = any(isinstance(each, WrongGradient) for each in problem.failure.wrong[:1])
+    simpler = [as_only_call(program), program if needs_gradients else as_forward(program)]
+    return any(problem.rewrite(each) for each in simpler if each is not program)
 
 
 def bypass(problem: Problem) -> None:

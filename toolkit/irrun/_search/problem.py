@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from itertools import islice
 
+from .._compilers.references import WrongGradient
 from .._engine.observer import Observer, hides_loop
 from .._graph.analysis import Dependencies
 from .._graph.cutting import Cut
@@ -74,10 +75,11 @@ class Problem:
         self._undecided: set[str] = set()
         self._floor = 0.0
         self._suspects: set[str] | None = None
+        self._is_gradient = any(isinstance(wrong, WrongGradient) for wrong in wrong_in(outcome)[:1])
         for wrong in wrong_in(outcome)[:1]:
             # A fault may be amplified on its way to the output, but a result barely out of tolerance is another matter.
             self._floor = min(wrong.difference.excess / 100, 4)
-            self._suspects = _upstream(self.program.entry, wrong.value.name)
+            self._suspects = _upstream(self.program.entry, origins_of(self.program.entry, wrong))
 
     # The best so far.
 
@@ -245,10 +247,16 @@ class Problem:
         return self.matching(outcome)
 
     def matching(self, outcome: Outcome | None) -> Outcome | None:
-        """The outcome, if it shows this failure. A wrong result must be upstream of ours, and about as far out."""
+        """The outcome, if it shows this failure. A wrong result must be upstream of ours, and about as far out.
+
+        A wrong gradient may come of a wrong value in the forward pass, but not the other way round.
+        """
 
         def is_related(wrong: Wrong) -> bool:
-            is_upstream = original_name(wrong.value.name) in (self._suspects or ())
+            if isinstance(wrong, WrongGradient) and not self._is_gradient:
+                return False
+            name = wrong.of if isinstance(wrong, WrongGradient) else wrong.value.name
+            is_upstream = original_name(name) in (self._suspects or ())
             return is_upstream and wrong.difference.excess >= self._floor
 
         return showing(outcome, self.failure, is_related)
@@ -277,9 +285,9 @@ class Problem:
         self._by_content.clear()  # The failure may turn out to be flaky.
         return self._try(candidate, predicate or self._repeat)
 
-    def reconsider(self, candidate: Candidate) -> None:
+    def reconsider(self, candidate: Candidate, predicate: Predicate | None = None) -> None:
         """Replace an answer that has turned out to be flaky."""
-        self._answers[candidate] = self.repeat(candidate)
+        self._answers[candidate] = self.repeat(candidate, predicate)
 
     def insist(self, times: int) -> None:
         """Raise `Flaky` unless the best fails again, that many times."""
@@ -374,8 +382,20 @@ def _in_parallel(ask: Callable[[Candidate], Outcome | None], batch: Sequence[Can
             raise
 
 
-def _upstream(function: Function, name: str) -> set[str]:
-    """The values that `name` may depend on, in regions too."""
-    nodes = [function.nodes[position] for position in Dependencies(function).ancestors([name])]
+def origins_of(function: Function, wrong: Wrong) -> set[str]:
+    """The values from which, with their ancestors, a wrong result is computed.
+
+    For a gradient those are all that its tensor leads to, since the backward pass comes by way of them.
+    """
+    if not isinstance(wrong, WrongGradient):
+        return {wrong.value.name}
+    dependencies = Dependencies(function)
+    reached = dependencies.tainted_from([wrong.of])
+    return {wrong.of, *(name for name in function.producers if dependencies.base(name) in reached)}
+
+
+def _upstream(function: Function, names: set[str]) -> set[str]:
+    """The values that `names` may depend on, in regions too."""
+    nodes = [function.nodes[position] for position in Dependencies(function).ancestors(names)]
     nodes = [each for node in nodes for each in with_inner(node)]
-    return {name} | {value.name for node in nodes for value in (*node.reads, *node.outputs)}
+    return names | {value.name for node in nodes for value in (*node.reads, *node.outputs)}

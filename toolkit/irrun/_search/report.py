@@ -20,7 +20,7 @@ from .._support.redact import redacted, rounded
 from .._support.version import __version__
 from .reduction import Reduction
 from .reproducer import Reproducer
-from .script import program_file, text_of
+from .script import how_it_is_called, program_file, text_of
 from .values import integers_in
 
 LOWERED_FILE = "lowered.mlir"
@@ -142,6 +142,7 @@ def status(culprit: Reduction, reproducer: Reproducer | None) -> str:
 def caveats(culprit: Reduction, reproducer: Reproducer | None) -> list[str]:
     """What in the reproducer is not the user's own, and what besides the compiler had a hand in the failure."""
     applies = {
+        " ".join(how_it_is_called(culprit.session.compilable(culprit.program))): True,
         "The inputs were generated.": culprit.original.inputs_generated,
         "The source leaves out the values of some constants; seeded stand-ins take their place.": (
             culprit.original.missing

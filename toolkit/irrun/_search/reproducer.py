@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 
+from .._compilers.references import sent_for
 from .._compilers.session import Session
 from .._engine.observer import Observer
 from .._formats.hollow import Hollow, IrHollow, Opaque, hollow
@@ -65,6 +67,16 @@ class Reproducer:
         return Script(self.reference, self.session.backend, self.outcome, self.values)
 
     @property
+    def real_values(self) -> dict[str, int]:
+        """How many values of which tensors are the user's own."""
+        return {self.values.parts.tensors[number].name: count for number, count in self.values.counts.items()}
+
+    @property
+    def is_shareable(self) -> bool:
+        """Whether the script's text holds nothing of the user's but the program."""
+        return self.is_clean and not self.values.parts.remains and not self.script.names_directories
+
+    @property
     def disclosure(self) -> str:
         """What it holds of the user's, in sentences of Markdown. Nothing, as a rule."""
         values, sentences = self.values, []
@@ -104,7 +116,8 @@ class Reproducer:
         if self.script.obstacle:
             self.note = f"The reproducer cannot stand alone: {self.script.obstacle}."
             return
-        ending = call(self.reference.program, "reproducer", self._run)
+        write = self.script.write if self.script.files else self.script.write_alone
+        ending = call(sent_for(self.reference), "reproducer", partial(run_script, self.session, write, self.seen))
         failure = failure_of(ending)
         self.confirmed = failure is not None and failure.same_as(failure_of(self.seen))
         if not self.confirmed:
@@ -115,14 +128,16 @@ class Reproducer:
     def _integers(self) -> set[int]:
         return integers_in(map(self.values.real_values, self.values.kept))
 
-    def _run(self) -> Outcome:
-        timeout, seen = self.session.backend.timeout, self.seen
-        with scratch_folder() as folder:
-            (self.script.write if self.script.files else self.script.write_alone)(folder)
-            status, output = self.session.runner.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
-        if (failure := failure_of(seen)) and _ended_in(failure, status, output):
-            return failed(replace(failure, wrong=()), seen.message)
-        return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])
+
+def run_script(session: Session, write: Callable[[Path], None], seen: Outcome) -> Outcome:
+    """Run the `repro.py` that `write` puts into a folder, in a fresh process. It may end in the failure `seen`."""
+    timeout = session.backend.timeout
+    with scratch_folder() as folder:
+        write(folder)
+        status, output = session.runner.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
+    if (failure := failure_of(seen)) and _ended_in(failure, status, output):
+        return failed(replace(failure, wrong=()), seen.message)
+    return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])
 
 
 class Maker:

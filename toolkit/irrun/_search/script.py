@@ -17,13 +17,18 @@ import numpy as np
 
 from .._compilers.backend import Backend, compiler_of, function_of, steps_of
 from .._compilers.command import portable
-from .._compilers.steps import dynamic_shapes
+from .._compilers.covered import inputs_of
+from .._compilers.references import sent_for
+from .._compilers.second_call import first_call
+from .._compilers.steps import dynamic_shapes, varying_axes
+from .._compilers.successive import carried
+from .._compilers.training import GRADIENTS, REQUIRE
 from .._formats.aten.hollow import AtenHollow
-from .._formats.aten.source import comment, identifier, literal
+from .._formats.aten.source import attribute_of, comment, literal
 from .._formats.hollow import CONSTANTS, IrHollow
 from .._formats.mlir.elements import bit_width
 from .._formats.npz import write_npz
-from .._graph.program import Program, arguments_of, format_of
+from .._graph.program import Program, arguments_of, format_of, signature_of, trained_in
 from .._graph.types import ScalarType, is_float, is_inexact, leaves
 from .._judge.metrics import distance, magnitude
 from .._judge.outcome import Outcome, first_line, wrong_in
@@ -132,7 +137,7 @@ class Script:
     """
 
     def __init__(self, reference: Reference, backend: Backend, outcome: Outcome, values: Values) -> None:
-        self._program, self._format = reference.program, format_of(reference.program)
+        self._program, self._format = sent_for(reference), format_of(reference.program)
         self._reference, self._outcome, self._values = reference, outcome, values
         self._backend, self._compiler = portable(backend), compiler_of(backend)
         self._library = literals.TORCH if self._format.is_module else literals.NUMPY
@@ -232,6 +237,7 @@ class Script:
             f"Seen with {versions}.",
             "Exits non-zero while the bug is there.",
         ]
+        sentences[1:1] = how_it_is_called(self._program)
         if values.kept:
             sentences.insert(0, f"Reads real values from {' and '.join(values.files)}, which save() writes beside it.")
         elif values.stand_ins:
@@ -283,7 +289,12 @@ class Script:
             lines.append(f"faulthandler.dump_traceback_later({limit}, exit=True)")
         elif self._outcome.stage == "crash":
             lines.append("faulthandler.enable()")
-        return lines + [self._here(step.code) for step in steps_of(self._backend, self._program)]
+        steps = [self._here(step.code) for step in steps_of(self._backend, self._program)]
+        if self._function and self._format.is_module:  # It is traced on the first call's inputs.
+            exported = f"torch.export.export(model, inputs{dynamic_shapes(self._program)})"
+            is_second = signature_of(self._program).is_second_call
+            steps.insert(int(is_second), f"model = {exported}.module(check_guards=False)")
+        return lines + steps
 
     def _here(self, code: str) -> str:
         """The code, with this interpreter's path replaced by that of whichever runs the script."""
@@ -353,30 +364,32 @@ class Script:
         if (default_dtype := self._description["default_dtype"]) != "float32":
             yield f"torch.set_default_dtype(torch.{default_dtype})"
         yield from ("torch.set_grad_enabled(False)", "torch.manual_seed(0)", "model, inputs = make()")
-        if self._function:
-            exported = f"torch.export.export(model, inputs{dynamic_shapes(self._program)})"
-            yield f"model = {exported}.module(check_guards=False)"
 
     def _checks_by_framework(self) -> Iterator[str]:
+        yield "eager_model, eager_inputs = make()"
+        if signature_of(self._program).is_second_call and carried(self._backend, self._program):
+            yield "eager_model(*first_of(eager_inputs))"
         if self._reference.random:
             yield "torch.manual_seed(0)"
-        yield from ("eager_model, eager_inputs = make()", "expected = eager_model(*eager_inputs)")
+        call, eager = "eager_model(*eager_inputs)", {"model": "eager_model", "inputs": "eager_inputs"}
+        if trained_in(self._program):
+            yield REQUIRE.format(**eager)
+            call = GRADIENTS.format(outputs=call, **eager)
+        yield f"expected = {call}"
         if self._function or not self._wrong:
             yield _COUNT_TENSORS
         yield from map(self._eager_check, self._wrong)
 
     def _eager_check(self, wrong: Wrong) -> str:
         """The line that compares one result with eager's."""
-        entry, value, kind = self._program.entry, wrong.value, wrong.difference.kind
+        value, kind = wrong.value, wrong.difference.kind
+        inputs = [each.name for each in self._program.entry.inputs]
         if wrong.position < self._reference.output_count:
             pair = f"expected[{wrong.position}]", f"outputs[{wrong.position}]"
-        elif value in entry.inputs:
-            pair = f"eager_inputs[{entry.inputs.index(value)}]", f"inputs[{entry.inputs.index(value)}]"
+        elif value.name in inputs:
+            pair = f"eager_inputs[{inputs.index(value.name)}]", f"inputs[{inputs.index(value.name)}]"
         else:
-            buffer = next(
-                identifier(each["attribute"]) for each in self._description["constants"] if each["name"] == value.name
-            )
-            pair = f"eager_model.{buffer}", f"model.{buffer}"
+            pair = f"eager_model.{attribute_of(value)}", f"model.{attribute_of(value)}"
         if kind == "alias":
             others = "eager_model, *eager_inputs, *expected", "model, *inputs, *outputs"
             shared = (f"sharing({result}, {each})" for result, each in zip(pair, others, strict=True))
@@ -469,6 +482,20 @@ class Script:
             return [f"expected = {expected}", _comparison(wrong, "expected", actual)]
         sample = f"actual = some({actual}, {whole.shape}, {at})  # Where it was most wrong."
         return [f"expected = {expected}", sample, _comparison(wrong, "expected", "actual")]
+
+
+def how_it_is_called(program: Program) -> list[str]:
+    """Sentences on what the failure needs of the calls, beyond one forward call of the program."""
+    signature, sentences = signature_of(program), []
+    if signature.is_second_call and varying_axes(program):
+        first, second = inputs_of(first_call(program).program), inputs_of(program)
+        sentences.append(f"It is compiled for {first}, and then called on {second}.")
+    elif signature.is_second_call:
+        sentences.append("It is called twice, on different values.")
+    if signature.trainable is not None:
+        backward = ", and its backward pass is run" * bool(trained_in(program))
+        sentences.append(f"It is compiled with gradients on{backward}.")
+    return sentences
 
 
 def program_file(program: Program) -> str:

@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from .._compilers.second_call import after_call, first_call
+from .._compilers.steps import varying_axes
 from .._engine.observer import Observer, checkable, hides_loop
 from .._engine.retype import resized
 from .._graph.cutting import is_bounded
 from .._graph.ops import info
-from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
+from .._graph.program import Program, arguments_of, derive, format_of, signature_of, with_fixed_arguments
 from .._graph.sizes import Resizing, factors_in, terms_in, with_contents
 from .._graph.types import is_inexact
 from .._judge.opinions import tensors_in
 from .._judge.outcome import Outcome, first_line, wrong_in
+from .._support.errors import RunError, Unprepared
 from .problem import Problem
 
 _SMALL = 12  # Elements. A tensor of no more is easy to read as it is.
@@ -30,8 +33,16 @@ _MOST_SIZES = 12
 
 
 def shrink_shapes(problem: Problem) -> None:
-    """Shrink all sizes at once. If the failure needs one, shrink the others, and then that one by bisection."""
+    """Shrink all sizes at once. If the failure needs one, shrink the others, and then that one by bisection.
+
+    The sizes that differ between the two calls of a second call stay as they are.
+    """
     program = with_fixed_arguments(problem.program)
+    first = _first_call_at_other_sizes(program)
+    factors, terms = factors_in(program), terms_in(program)
+    if first is not None:  # Its types have the first call's sizes.
+        program = after_call(program, program)
+        factors, terms = factors | factors_in(program), terms | terms_in(program)
     seen = Observer.after_running(program)
     shapes = [each.shape for each in tensors_in(list(seen.first.values())) if isinstance(each, np.ndarray)]
     values = (value for node in program.entry.walk() for value in (*node.inputs, *node.outputs))
@@ -40,10 +51,11 @@ def shrink_shapes(problem: Problem) -> None:
     is_small = elements <= (_MODEST if format_of(program).is_module else _SMALL)
     if is_small or any(map(is_bounded, values)) or hides_loop(program):
         return
-    base = Resizing({}, factors_in(program), terms_in(program), _around_the_error(problem))
+    base = Resizing({}, factors, terms, _around_the_error(problem))
     free = {size for shape in shapes for size in shape if size > 2} - base.factors.keys() - base.terms.keys()
-    sizes = sorted(free, reverse=True)[:_MOST_SIZES]
-    build = partial(_resized, problem, program, seen, checkable(program, seen), base)
+    fixed = {size for pair in _sizes_in_both(first, program) for size in pair} if first else set()
+    sizes = sorted(free - fixed, reverse=True)[:_MOST_SIZES]
+    build = partial(_resized, problem, program, first, seen, checkable(program, seen), base)
     kept: dict[int, int] = {}
     tried: list[dict[int, int]] = [{}]
     last = len(problem.asked) + (_MOST_ATTEMPTS if elements > _MODEST else 1)
@@ -112,7 +124,13 @@ def _boldest(sizes: list[int], kept: dict[int, int], build: Callable[..., Progra
 
 
 def _resized(
-    problem: Problem, program: Program, seen: Observer, vetted: set[str], base: Resizing, targets: Mapping[int, int]
+    problem: Problem,
+    program: Program,
+    first: Program | None,
+    seen: Observer,
+    vetted: set[str],
+    base: Resizing,
+    targets: Mapping[int, int],
 ) -> Program | None:
     def variants() -> Iterator[Resizing]:
         """Only where some op takes indices are integers taken for them: they may as well be axes."""
@@ -129,8 +147,34 @@ def _resized(
             continue
         smaller, after = found
         if _volume(after) < _volume(seen) and _empties(after) <= _empties(seen) and problem.is_well_formed(smaller):
-            return smaller
+            return smaller if first is None else _after_smaller_call(first, program, smaller, resizing)
     return None
+
+
+def _first_call_at_other_sizes(program: Program) -> Program | None:
+    if not (signature_of(program).is_second_call and varying_axes(program)):
+        return None
+    try:
+        return first_call(program).program
+    except Unprepared:  # Then it has failed on a backend that makes no first call.
+        return None
+
+
+def _sizes_in_both(first: Program, second: Program) -> list[tuple[int, int]]:
+    """The sizes of the inputs that differ between two calls."""
+    pairs = zip(tensors_in(arguments_of(first)), tensors_in(arguments_of(second)), strict=True)
+    return [(a, b) for one, other in pairs for a, b in zip(np.shape(one), np.shape(other), strict=True) if a != b]
+
+
+def _after_smaller_call(first: Program, program: Program, smaller: Program, resizing: Resizing) -> Program | None:
+    """`smaller` after the `first` call, resized as `program` was. None unless the two still differ where they did."""
+    earlier = derive(smaller, args=map(resizing.content, arguments_of(first)))
+    if len(_sizes_in_both(earlier, smaller)) != len(_sizes_in_both(first, program)):
+        return None
+    try:
+        return after_call(earlier, smaller)
+    except RunError:
+        return None
 
 
 def _volume(seen: Observer) -> int:

@@ -15,6 +15,7 @@ from typing import Any
 import ml_dtypes
 import numpy
 
+from .._compilers.second_call import called_like
 from .._formats import hollow
 from .._formats.aten.source import literal
 from .._formats.hollow import Hollow, Tensor
@@ -278,7 +279,7 @@ class Values:
     @cached_property
     def program(self) -> Program:
         """What the script runs."""
-        return self.parts.filled(self._replaced)
+        return called_like(self.parts.program, self.parts.filled(self._replaced))
 
     @cached_property
     def public(self) -> Program:

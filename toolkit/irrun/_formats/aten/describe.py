@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,22 +10,37 @@ import numpy as np
 import torch
 
 from ..._graph import storage
-from ..._graph.model import Function, Node, Operand, Region, Token, Value, original_name
-from ..._graph.program import Program, signature_of
+from ..._graph.analysis import Dependencies
+from ..._graph.model import Function, Node, Operand, Region, Token, Value
+from ..._graph.program import Program, role_of, trained_in
 from ..._graph.torch_tensors import Bridge
 from ..._graph.types import Dim, TensorType, is_inexact
 from ..._guest import fx
 from . import schema
+from .source import attribute_of
+
+_BUFFERS: Mapping[str, str] = {}
 
 
-def parameters_of(program: Program) -> set[str]:
-    """The names of the constants that are parameters, which compilers may treat otherwise than buffers."""
-    weights = signature_of(program).weights
-    return {name for name in program.constants if weights.get(original_name(name)) == "parameter"}
+def kinds_of(program: Program) -> dict[str, str]:
+    """The constants that its module holds as a "parameter" or as a "plain" attribute, by name. The rest are buffers.
+
+    Compilers treat the three differently. A constant that is neither parameter nor buffer counts only once written.
+    """
+    entry, dependencies = program.entry, Dependencies(program.entry)
+    roles = {value.name: role_of(program, value) for value in entry.captures}
+    plain = (
+        name for name, role in roles.items() if role == "constant" and dependencies.base(name) in dependencies.writers
+    )
+    parameters = [
+        *(name for name, role in roles.items() if role == "parameter"),
+        *(v.name for v in trained_in(program)),
+    ]
+    return dict.fromkeys(plain, "plain") | dict.fromkeys(parameters, "parameter")
 
 
 def describe(
-    function: Function, constants: Mapping[str, Any], parameters: Container[str] = (), *, bare: bool = False
+    function: Function, constants: Mapping[str, Any], kinds: Mapping[str, str] = _BUFFERS, *, bare: bool = False
 ) -> dict[str, Any]:
     """The function as JSON data, with scalar constants in place. With `bare` it returns one result, not a tuple."""
     literals = {value.name: constants[value.name] for value in function.captures}
@@ -58,7 +73,7 @@ def describe(
             "outputs": [_value(value) for value in node.outputs],
             "packed": schema.is_packed(node),
             "regions": [
-                describe(region, constants, parameters, bare=returns_bare(node, index))
+                describe(region, constants, kinds, bare=returns_bare(node, index))
                 for index, region in enumerate(node.regions)
             ],
             "origin": asdict(node.origin),
@@ -67,7 +82,7 @@ def describe(
     return {
         "name": function.name,
         "inputs": [_value(value) for value in function.inputs],
-        "constants": [_constant(value, constants[value.name], value.name in parameters) for value in tensors],
+        "constants": [_constant(value, constants[value.name], kinds.get(value.name)) for value in tensors],
         "nodes": [call(node) for node in function.nodes],
         "outputs": [reference(value) for value in function.outputs],
         "bare": bare,
@@ -79,18 +94,18 @@ def returns_bare(node: Node, region: int) -> bool:
 
 
 def to_module(
-    function: Function, constants: Mapping[str, Any], parameters: Container[str] = (), *, bare: bool = False
+    function: Function, constants: Mapping[str, Any], kinds: Mapping[str, str] = _BUFFERS, *, bare: bool = False
 ) -> torch.fx.GraphModule:
     """The function as a torch module, on its own copy of the constants."""
     names = [value.name for value in function.captures]
     tensors = map(Bridge().to_torch, storage.copy_all(constants[name] for name in names))
-    return fx.build(describe(function, constants, parameters, bare=bare), dict(zip(names, tensors, strict=True)))
+    return fx.build(describe(function, constants, kinds, bare=bare), dict(zip(names, tensors, strict=True)))
 
 
 def to_exported(program: Program, args: tuple[Any, ...]) -> torch.export.ExportedProgram:
     inputs = tuple(map(Bridge().to_torch, storage.copy_all(args)))
     shapes = fx.dynamic_shapes(describe(program.entry, program.constants))
-    module = to_module(program.entry, program.constants, parameters_of(program))
+    module = to_module(program.entry, program.constants, kinds_of(program))
     if not program.entry.outputs:  # Torch can save a program that returns None, but not one that returns ().
         module.graph.output_node().args = (None,)
         module.recompile()
@@ -111,10 +126,10 @@ def _value(value: Value) -> dict[str, Any]:
     }
 
 
-def _constant(value: Value, array: np.ndarray, is_parameter: bool) -> dict[str, Any]:
-    clashes = hasattr(torch.fx.GraphModule, value.name) or value.name in ("training", "meta")
+def _constant(value: Value, array: np.ndarray, kind: str | None) -> dict[str, Any]:
     return {
         **_value(value),
-        "attribute": f"{value.name}_" if clashes else value.name,
-        "parameter": is_parameter and is_inexact(array.dtype),
+        "attribute": attribute_of(value),
+        "parameter": kind == "parameter" and is_inexact(array.dtype),
+        **({"plain": True} if kind == "plain" else {}),
     }

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..._graph.format import Located
@@ -15,15 +14,14 @@ from ..._graph.model import Function, Node, Operand, Value
 from ..._graph.program import Program, arguments_of, derive, signature_of
 from ..._graph.signature import Signature
 from ..._graph.torch_tensors import dtype_name, to_numpy
-from ..._graph.types import TensorType
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import replacing
 from ..base import BaseFormat
 from ..hollow import Hollow
-from ..inputs import checked_args, in_order
+from ..inputs import checked_args
 from . import edits, helper
-from .arguments import broken_guard, flatten
-from .describe import describe, parameters_of, to_exported
+from .arguments import broken_guard, matched
+from .describe import describe, kinds_of, to_exported
 from .edits import with_dtype
 from .hollow import AtenHollow
 from .schema import operands_in
@@ -52,7 +50,7 @@ class AtenFormat(BaseFormat):
 
     def describe(self, program: Program) -> dict[str, Any]:
         return {
-            **describe(program.entry, program.constants, parameters_of(program)),
+            **describe(program.entry, program.constants, kinds_of(program)),
             "default_dtype": self._default_dtype,
         }
 
@@ -109,22 +107,7 @@ class AtenFormat(BaseFormat):
         return Node("aten.clone.default", name, (value,), (Value(name, value.type),), {"self": Operand(0)})
 
     def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
-        """Takes the arguments as the module did, or one for each of the program's flat inputs."""
-        call = signature_of(program).call
-        names = [value.name for value in program.entry.inputs]
-        by_name = isinstance(args, Mapping)
-        is_flat = (
-            not kwargs
-            and (set(args) == set(names) if by_name else len(args) == len(names))
-            and all(map(_is_flat, program.entry.inputs, [args[name] for name in names] if by_name else args))
-        )
-        if call is None or is_flat:
-            flat = in_order(program.entry.inputs, args, kwargs)
-        elif by_name:
-            flat = flatten(call, (), {**args, **(kwargs or {})})
-        else:
-            flat = flatten(call, args, kwargs or {})
-        flat = to_numpy(flat)
+        call, flat = signature_of(program).call, to_numpy(matched(program, args, kwargs))
         if call is not None and (guard := broken_guard(call, flat)):
             checked_args(program, flat)  # Its complaint, if it has one, is the plainer.
             raise IrrunError(f"The program was exported for inputs with {guard}. Load the module with these ones.")
@@ -139,7 +122,3 @@ def _save(program: Program, path: Path) -> None:
         raise
     except Exception as error:
         raise IrrunError(f"Cannot write {path}: torch.export refuses the program: {summarize(error)}") from error
-
-
-def _is_flat(value: Value, given: Any) -> bool:
-    return isinstance(given, torch.Tensor | np.ndarray if isinstance(value.type, TensorType) else int | float)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..._graph.model import Value
 from ..._graph.types import abbreviate
 
 # Names that the source, or the script around it, needs for itself.
@@ -21,14 +22,16 @@ def module_source(function: Mapping[str, Any]) -> str:
         names = [identifier(value["name"]) for value in function["constants"]]
         lines += [f"    def __init__({', '.join(['self', *names])}):", "        super().__init__()"]
         for name, value in zip(names, function["constants"], strict=True):
-            attribute = identifier(value["attribute"])
+            attribute = value["attribute"]
             if value["parameter"]:
                 line = f"self.{attribute} = torch.nn.Parameter({name}, requires_grad=False)"
+            elif value.get("plain"):
+                line = f"self.{attribute} = {name}"
             else:
                 line = f'self.register_buffer("{attribute}", {name})'
             lines.append(f"        {line}  # {_type(value)}")
         lines.append("")
-    constants = {value["name"]: f"self.{identifier(value['attribute'])}" for value in function["constants"]}
+    constants = {value["name"]: f"self.{value['attribute']}" for value in function["constants"]}
     lines += [f"    {line}" for line in _function(function, "forward", constants)]
     body = "\n".join(lines)
     ops = set(_ops(function))
@@ -39,6 +42,14 @@ def module_source(function: Mapping[str, Any]) -> str:
 def identifier(name: str) -> str:
     name = re.sub(r"\W|^(?=\d)", "_", name)
     return f"{name}_" if keyword.iskeyword(name) or name in _RESERVED else name
+
+
+def attribute_of(constant: Value) -> str:
+    """What a program's module calls one of its constants."""
+    import torch  # Programs of other formats use this file's literals, and need no torch.
+
+    clashes = hasattr(torch.fx.GraphModule, constant.name) or constant.name in ("training", "meta")
+    return identifier(f"{constant.name}_" if clashes else constant.name)
 
 
 def comment(text: str) -> str:
@@ -77,6 +88,7 @@ def _function(function: Mapping[str, Any], name: str, constants: Mapping[str, st
     previous = ""
     for node in function["nodes"]:
         origin = comment(": ".join(filter(None, (node["origin"]["module"], node["origin"]["code"]))))
+        origin = f"The gradient of {origin}" if origin and node["origin"].get("backward") else origin
         if origin and origin != previous:
             yield f"    # {origin}"
         previous = origin

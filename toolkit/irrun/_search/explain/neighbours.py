@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..._compilers.backend import Backend, switches_of, takes_option, with_options
+from ..._compilers.references import WrongGradient, as_one_graph
 from ..._compilers.session import Session
+from ..._compilers.steps import varying_axes
 from ..._dialects.hlo.attributes import TRANSLATIONS
 from ..._dialects.registry import KERNELS
 from ..._engine.retype import with_static_sizes, with_types
@@ -20,10 +22,21 @@ from ..._graph import storage
 from ..._graph.analysis import dtypes_in
 from ..._graph.cutting import Cut, is_bounded
 from ..._graph.model import Function, Node, Value
-from ..._graph.program import Program, arguments_of, derive, format_of
+from ..._graph.program import (
+    Program,
+    arguments_of,
+    as_forward,
+    as_only_call,
+    derive,
+    format_of,
+    signature_of,
+    trained_in,
+    with_signature,
+)
 from ..._graph.roles import essential_nodes
 from ..._graph.types import TensorType, Type, abbreviate, dtype_named, is_inexact
 from ..._judge.outcome import Outcome, clears, failure_of, first_line, wrong_in
+from ..._runner.payload import compilable
 from ..._support.cancel import Token
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
@@ -64,6 +77,7 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
     def cut(wanted: Cut) -> Callable[[], Program]:
         return lambda: scope.apply(scope.closed(wanted), watched)
 
+    yield from _calls(program, outcome)
     yield from _inputs_as_constants(program)
     yield from _constants_as_inputs(scope)
     cure = "Fails only while shapes are dynamic; making them static cures it."
@@ -83,6 +97,20 @@ def neighbours(program: Program, backend: Backend, outcome: Outcome, watched: Co
         node, alone = program.nodes[position], scope.whole.only([position])
         if set(positions) & scope.closed(alone).keep == {position}:
             yield Neighbour(f"{inline(node.op)} ({inline(node.name)}) alone", "", 9, cut(alone), is_part=True)
+
+
+def _calls(program: Program, outcome: Outcome) -> Iterator[Neighbour]:
+    if signature_of(program).is_second_call:
+        inputs = "these sizes" if varying_axes(program) else "these values"
+        cure = f"Fails only after a call on other inputs; compiling it for {inputs} cures it."
+        yield Neighbour("no earlier call", cure, 0, partial(as_only_call, program))
+    if trained_in(program):
+        cure = "Its forward and backward ops are right as one graph, which points to how the two are split or saved."
+        yield Neighbour("forward and backward as one graph", cure, 1, partial(as_one_graph, program))
+    is_gradient = any(isinstance(each, WrongGradient) for each in wrong_in(outcome)[:1])
+    if signature_of(program).trainable is not None and not is_gradient:
+        cure = "Fails only while gradients are on; `torch.no_grad()` cures it."
+        yield Neighbour("gradients off", cure, 1, partial(as_forward, program))
 
 
 def _inputs_as_constants(program: Program) -> Iterator[Neighbour]:
@@ -285,7 +313,9 @@ class Probe:
         self._like, self._outcome = like, outcome
         self._session = self._session_for(program, {})
         self._reference = self._session.reference(program)
-        self.program = self._reference.program
+        sent = signature_of(self._session.compilable(program))  # The backend may make only a plain call of it.
+        called = with_signature(program, is_second_call=sent.is_second_call, trainable=sent.trainable)
+        self.program = compilable(called, self._session.compiler.numbers)
         self.attempts = 0
         self.untried: list[str] = []  # A sentence for each switch that could not be tried.
 
@@ -333,7 +363,8 @@ class Probe:
         """Whether it is another program than the culprit, no less valid, and no less open to comparison."""
         ours, format = self.program, format_of(program)
         if not format.is_module:
-            if format.for_compiler(program) == format_of(ours).for_compiler(ours):
+            is_called_alike = signature_of(program).is_second_call == signature_of(ours).is_second_call
+            if is_called_alike and format.for_compiler(program) == format_of(ours).for_compiler(ours):
                 return False
             if len(format.read_back(program).problems) > len(ours.problems):
                 return False

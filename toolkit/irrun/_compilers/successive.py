@@ -1,0 +1,151 @@
+"""Successive calls of a compiled program: which of them share one artifact, and what each leaves for the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._engine.store import Restoring, Store, restored
+from .._graph import storage
+from .._graph.model import Value
+from .._graph.program import Program, arguments_of, derive, format_of, with_signature
+from .._judge.outcome import Outcome
+from .._runner.payload import written
+from .._runner.runner import Job, Runner, Watch
+from .._runner.worker import Reply
+from .._support.errors import Unprepared
+from .backend import Backend, can_rerun, compiler_of, steps_of
+from .compiler import Step
+from .references import with_state
+from .training import repeatable
+
+Arguments = Sequence[Sequence[Any]]  # Those of each call.
+
+
+@dataclass(frozen=True)
+class Call:
+    """One of several calls. Its results are run number `run` of the `reply`, unless it ended in a `failure`.
+
+    `program` has its arguments, and the buffers that it started from. `artifact` is the position of the call for which
+    what it ran was compiled.
+    """
+
+    program: Program
+    reply: Reply
+    run: int
+    artifact: int
+    failure: Outcome | None
+
+    def repeats(self, other: Call) -> bool:
+        """Whether it gave what the other did, to the bit."""
+        ours, theirs = self.reply, other.reply
+        if self.failure is not None or not (ours.runs and theirs.runs):
+            return False
+        results = Restoring(ours.runs[self.run]), Restoring(theirs.runs[other.run])
+        return ours.effects[self.run] == theirs.effects[other.run] and all(map(are_same, *results))
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Makes calls of a `backend`. The `job` for a program and its steps must watch the buffers that are `carried`."""
+
+    backend: Backend
+    runner: Runner
+    job: Callable[[Program, Sequence[Step]], Job]
+    failure_in: Callable[[Reply], Outcome | None]
+
+    def calls(self, program: Program, arguments: Arguments, store: Store) -> list[Call]:
+        """Call the program on each of `arguments` in turn, up to the first that fails to run."""
+        found: dict[int, Call] = {}
+        pending, end = self._artifacts(program, arguments), len(arguments)
+        while pending and (positions := pending.pop(0))[0] < end:
+            runs = [arguments[at] for at in positions]
+            varying = frozenset((program.entry.inputs[index].name, axis) for index, axis in _differing(runs))
+            first = with_signature(derive(program, args=runs[0]), varying=varying)
+            job = self.job(first, repeatable(first, steps_of(self.backend, first)))
+            reply = self.runner.run(job, first, runs, store=store)
+            try:
+                failure = self.failure_in(reply)
+            except Unprepared:
+                if not varying:
+                    raise
+                pending = sorted([*pending, *([at] for at in positions)])  # Export has to fix one of those sizes.
+                continue
+            complete = sum(len(run) == seen["count"] for run, seen in zip(reply.runs, reply.effects, strict=True))
+            if failure is not None:
+                positions = positions[: complete + 1]
+                end = min(end, positions[-1] + 1)
+            for run, at in enumerate(positions):
+                ending = failure if at == positions[-1] else None
+                found[at] = Call(derive(program, args=arguments[at]), reply, run, positions[0], ending)
+                if run < complete and at + 1 < end:
+                    program = with_state(program, _buffers_after(reply, run, job.watch, program))
+        return [found[at] for at in range(end)]
+
+    def _artifacts(self, program: Program, arguments: Arguments) -> list[list[int]]:
+        """The positions of the calls that share each compile: all of them, wherever the backend allows."""
+        if len(arguments) == 1 or not can_rerun(self.backend, program):
+            return [[at] for at in range(len(arguments))]
+        # A function's code has no guards, which in `torch.compile` would have it compile again for another layout.
+        minds_layout = self.runner.setup.function is not None and format_of(program).has_strides
+        is_in_order = bool(carried(self.backend, program))
+        found: list[tuple[Any, list[int]]] = []
+
+        def takes(first: Sequence[Any], args: Sequence[Any]) -> bool:
+            """Tracing takes a size of 0 or 1 for a constant."""
+            sizes = (first[index].shape[axis] for index, axis in _differing([first, args]))
+            return not format_of(program).is_module or all(size > 1 for size in sizes)
+
+        for at, args in enumerate(arguments):
+            key = steps_of(self.backend, derive(program, args=args)), minds_layout and _layout(args)
+            usable = found[-1:] if is_in_order else found
+            fitting = (calls for its, calls in usable if its == key and takes(arguments[calls[0]], args))
+            if (calls := next(fitting, None)) is None:
+                found.append((key, calls := []))
+            calls.append(at)
+        return [calls for _, calls in found]
+
+
+def carried(backend: Backend, program: Program) -> list[Value]:
+    """The constants that one call leaves changed for the next."""
+    return written(program, program.entry.captures) if compiler_of(backend).sees_inputs else []
+
+
+def first_alike(programs: Sequence[Program], at: int) -> int:
+    """The position of the first of `programs` that has the same arguments as the one `at` this position."""
+    args = arguments_of(programs[at])
+    return next((each for each in range(at) if are_same(arguments_of(programs[each]), args)), at)
+
+
+def are_same(one: Any, other: Any) -> bool:
+    """Whether two values, or sequences of them, are equal to the bit and laid out alike."""
+    if isinstance(one, tuple | list) and isinstance(other, tuple | list):
+        return len(one) == len(other) and _layout(one) == _layout(other) and all(map(are_same, one, other))
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        is_alike = (one.dtype, one.shape) == (other.dtype, other.shape)
+        return one is other or (is_alike and one.tobytes() == other.tobytes())
+    return repr(one) == repr(other)
+
+
+def _layout(args: Sequence[Any]) -> list[Any]:
+    """What a compiler may rely on beyond the sizes: strides that are not row-major, and shared storage."""
+    arrays = [each for each in args if isinstance(each, np.ndarray)]
+    roots = [id(storage.root(each)) for each in arrays]
+    return [(each.flags.c_contiguous or each.strides, roots.index(id(storage.root(each)))) for each in arrays]
+
+
+def _differing(runs: Arguments) -> Iterator[tuple[int, int]]:
+    """The positions and axes of the tensors whose sizes are not the same in all runs."""
+    for index, values in enumerate(zip(*runs, strict=True)):
+        shapes = (getattr(each, "shape", ()) for each in values)
+        yield from ((index, axis) for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1)
+
+
+def _buffers_after(reply: Reply, run: int, watch: Watch, program: Program) -> dict[str, Any]:
+    """What a run left in the constants that were watched. So no rounding builds up between it and the reference."""
+    results, end = reply.runs[run], len(reply.runs[run]) - len(reply.effects[run]["overwritten"])
+    state = zip(watch.state, results[end - len(watch.state) : end], strict=True)
+    return {name: restored(content) for name, content in state if name in program.constants}
