@@ -15,6 +15,10 @@ def _running():
     return torch.linspace(-1, 1, 4), torch.linspace(0.5, 2, 4)
 
 
+def _activation(function):
+    return (lambda x: function(x * 3)), ROWS
+
+
 def _resize(shape, mode, **options):
     return (lambda x: F.interpolate(x, mode=mode, **options)), shape
 
@@ -91,7 +95,10 @@ LAYERS = {
     "windows": (lambda x: x.unfold(1, 3, 2), ROWS),
     "pads": (lambda x: F.pad(F.pad(x, (1, -1, 2, 0)), (1, 2, 0, 1), "circular"), IMAGE),
     "reflection_pad": (lambda x: F.pad(F.pad(x, (2, 1, 0, 3), "reflect")[0], (1, -1), "reflect"), IMAGE),
-    "replication_pad": (lambda x: F.pad(F.pad(x, (2, 1, 0, 3, 1, 1), "replicate")[0], (1, 2, 3, -1), "replicate"), VOLUME),
+    "replication_pad": (
+        lambda x: F.pad(F.pad(x, (2, 1, 0, 3, 1, 1), "replicate")[0], (1, 2, 3, -1), "replicate"),
+        VOLUME,
+    ),
     "slices": (lambda x: x[1:, ::2] * x[-1, 1:4] + x.diagonal(1)[:3], ROWS),
     "indexing": (lambda x: x[IDS] + x[:, IDS[0]].sum() + x.index_select(0, IDS[1]) + x.gather(0, IDS).sum(), ROWS),
     "masks": (lambda x: x[x > 0].sum() + x.masked_scatter(x < 0, x) + x.masked_fill(x > 1, 2), ROWS),
@@ -106,7 +113,7 @@ LAYERS = {
 }
 _ACTIVATIONS = "relu relu6 hardtanh elu selu celu leaky_relu gelu silu mish softplus sigmoid tanh hardsigmoid hardswish"
 for _name in (*_ACTIVATIONS.split(), "logsigmoid", "hardshrink", "softshrink", "rrelu"):
-    LAYERS[_name] = (lambda x, function=getattr(F, _name): function(x * 3)), ROWS
+    LAYERS[_name] = _activation(getattr(F, _name))
 
 OPTIMIZERS = {
     "SGD": {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1},

@@ -101,7 +101,7 @@ _ops("divides", "quantized_product", quantizes=True, tied_to_type=True, mixes=Tr
 # Arithmetic
 _ops("arithmetic", "add mul", commutes=True)
 _ops("arithmetic", "sub square addcmul addcdiv lerp hardsigmoid hardswish")
-_ops("arithmetic", "leaky_relu prelu", selects=True)
+_ops("arithmetic", "leaky_relu prelu rrelu", selects=True)
 _ops("arithmetic", "div reciprocal sqrt", approximates=True)
 _ops("arithmetic", "dequantize", quantizes=True, tied_to_type=True)
 _ops("other", "bitwise_and bitwise_or bitwise_xor", commutes=True)
@@ -118,18 +118,17 @@ _ops("function", "elu selu celu gelu softplus mish log_sigmoid", saturates=True,
 _ops("other", "ndtr", saturates=True)
 _ops("other", "logaddexp", saturates=True, takes_masks=True)
 _ops("other", "fused_gelu", saturates=True, cancels=True)
-_ops("other", "activation_backward", saturates=True)
 _ops("other", "logit lgamma digamma polygamma erfinv ndtri zeta xlogy entr erfcx igamma sinc i0 bessel polynomial")
 
 # Products
 _ops("product", "linear matmul baddbmm conv conv_transpose einsum")
-_ops("other", "bilinear kron cross multi_dot ragged_dot deform_conv conv_tbc convolution_backward", mixes=True)
+_ops("other", "bilinear kron cross multi_dot ragged_dot deform_conv conv_tbc", mixes=True)
 _ops("other", "integer_product fused_matmul causal_conv", mixes=True)
 _ops("other", "matmul_nbits", mixes=True, quantizes=True)
 _ops("other", "fused_product rnn", mixes=True, saturates=True)
 
 # Sums
-_ops("sum", "sum elementwise_sum cumsum reduce_norm avg_pool adaptive_avg_pool pool_backward trace col2im")
+_ops("sum", "sum elementwise_sum cumsum reduce_norm avg_pool adaptive_avg_pool trace col2im")
 _ops("sum", "nansum nanmean", selects=True)
 _ops("sum", "mean elementwise_mean", approximates=True)
 _ops("sum", "reduce reduce_window", structure="combines")
@@ -137,21 +136,42 @@ _ops("sum", "scatter", structure="combines", takes_indices=True)
 _ops("sum", "select_and_scatter", structure="combines", minds_ties=True)
 _ops("sum", "index_put index_add scatter_reduce embedding_bag", takes_indices=True)
 _ops("other", "prod cumprod all any count_nonzero reduce_log_sum lp_pool fft", mixes=True)
-_ops("other", "embedding_backward embedding_renorm index_reduce", mixes=True, takes_indices=True)
+_ops("other", "embedding_renorm index_reduce", mixes=True, takes_indices=True)
 _ops("other", "logcumsumexp", mixes=True, takes_masks=True)
 _ops("other", "upsample grid_sampler roi_align")
 
 # Norms, softmax and losses
-_ops("norm", "layer_norm rms_norm group_norm batch_norm batch_norm_training instance_norm norm_backward var norm")
+_ops("norm", "layer_norm rms_norm group_norm batch_norm batch_norm_training instance_norm var norm")
 _ops("norm", "logsumexp", takes_masks=True)
 _ops("norm", "softmax attention", saturates=True, takes_masks=True)
 _ops("norm", "flex_attention", structure="block", saturates=True, takes_masks=True)
 _ops("norm", "log_softmax", saturates=True, cancels=True, takes_masks=True)
 _ops("other", "normalize distance", mixes=True)
-_ops("other", "softmax_backward", mixes=True, saturates=True, takes_masks=True)
 _ops("other", "loss", mixes=True, saturates=True)
 _ops("other", "nll_loss", mixes=True, saturates=True, takes_indices=True)
 _ops("other", "cross_entropy", mixes=True, saturates=True, takes_masks=True, takes_indices=True)
+
+# Gradients. That of a view is a `slice_scatter`, and that of a gather a `scatter_reduce` or an `index_add`.
+_ops("steps", "threshold_backward", carries_gradient=True, selects=True)
+_ops("arithmetic", "piecewise_backward", carries_gradient=True, selects=True)
+_ops("arithmetic", "dropout_backward", carries_gradient=True)
+_ops("function", "activation_backward", carries_gradient=True, saturates=True)
+_ops("other", "loss_backward", carries_gradient=True)
+_ops("arithmetic", "nll_loss_backward", carries_gradient=True, mixes=True, takes_indices=True)
+_ops("product", "convolution_backward", carries_gradient=True)
+_ops("sum", "pool_backward window_backward", carries_gradient=True)
+_ops("sum", "embedding_backward", carries_gradient=True, takes_indices=True)
+_ops("other", "upsample_backward", carries_gradient=True, mixes=True)
+_ops("norm", "norm_backward", carries_gradient=True)
+_ops("norm", "softmax_backward attention_backward", carries_gradient=True, saturates=True, takes_masks=True)
+
+# Optimizers
+_ops("exact", "foreach_select", selects=True)
+_ops("steps", "foreach_step")
+_ops("arithmetic", "foreach_arithmetic", approximates=True)
+_ops("function", "foreach_function")
+_ops("norm", "foreach_norm")
+_ops("other", "optimizer_step")
 
 # Linear algebra
 _ops("other", "cholesky solve inverse det logdet factorize matrix_power", mixes=True, solves=True)

@@ -258,7 +258,8 @@ def _naming_errors(path: Path) -> Iterator[None]:
 def _node(entry: Any) -> Node:
     given = entry["origin"]
     known = (field.name for field in fields(Origin) if field.name in given)
-    origin = Origin(**{name: _typed(given[name], {"line": int, "backward": bool}.get(name, str)) for name in known})
+    kinds = {"line": int, "call": int, "backward": bool}
+    origin = Origin(**{name: _typed(given[name], kinds.get(name, str)) for name in known})
     return Node(_typed(entry["op"], str), _typed(entry["name"], str), origin=origin)
 
 

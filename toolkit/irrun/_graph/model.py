@@ -66,6 +66,7 @@ class Origin:
     code: str = ""
     cell: str = ""  # `In[3]`, where the file is a notebook's cell: its name is only a hash.
     backward: bool = False
+    call: int = 0  # In a program of several successive calls, which one, from 1.
 
     @property
     def location(self) -> str:

@@ -44,6 +44,7 @@ class OpInfo:
     approximates: bool = False  # A compiler may take a reciprocal or iterate, even where the result could be exact.
     saturates: bool = False  # It levels off, so it is good only to an absolute error, however small its result.
     cancels: bool = False  # Its very definition adds or subtracts one, as in `exp(x) - 1`.
+    carries_gradient: bool = False  # It is linear in its first operand, a gradient, so its errors scale with that.
     solves: bool = False  # It factors, inverts or solves, so its error grows with the condition of its operand.
     takes_masks: bool = False  # To it, `-inf` means "leave this element out".
     takes_indices: bool = False

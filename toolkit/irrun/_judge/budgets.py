@@ -99,9 +99,16 @@ def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype) -> float:
     op = info(node)
     if not op.saturates:
         return 0.0
+    if op.carries_gradient:
+        return absolute_floor(dtype, _largest(operands[0]))
     if op.cancels and op.name not in ("gelu", "fused_gelu"):  # A GELU multiplies that error by its operand.
         return absolute_floor(dtype)
     return absolute_floor(dtype, Tolerance().given(operands).scale)
+
+
+def _largest(array: np.ndarray) -> float:
+    sizes = np.abs(array)
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
 def absolute_floor(dtype: np.dtype, scale: float = 1.0) -> float:
@@ -121,17 +128,25 @@ def underflow(dtype: np.dtype) -> float:
 def _terms(node: Node, family: Family, arrays: Sequence[np.ndarray], result: np.ndarray) -> float:
     """About how many numbers are added up for each element of the result."""
     first, name = arrays[0], info(node).name
+    if name == "convolution_backward":  # A weight's gradient sums over the samples, and an element's over the weights.
+        _, image, weight = arrays
+        return (
+            weight.size / image.shape[1] if result.shape == image.shape != weight.shape else first.size / first.shape[1]
+        )
     if family == "product":
         sizes = sorted(array.size for array in arrays if is_inexact(array.dtype))[-2:]
         terms = (float(np.prod(sizes, dtype=np.float64)) / result.size) ** 0.5
         return 3 * terms if name in ("conv", "conv_transpose") else terms
     if family not in ("sum", "norm"):
         return 0
-    if (largest := max(array.size for array in arrays)) >= 2 * result.size and name != "attention":
+    largest = max(array.size for array in arrays)
+    if largest >= 2 * result.size and name not in ("attention", "attention_backward"):
         return largest / result.size
     if name in ("batch_norm", "batch_norm_training"):
         is_training = node.attrs.get("training") or node.attrs.get("training_mode") or name == "batch_norm_training"
         return first.size / first.shape[1] if is_training and first.ndim > 1 else 0
+    if name == "norm_backward":  # Over as many elements as share one statistic.
+        return first.size / min(array.size for array in arrays if array.size)
     if name in ("group_norm", "instance_norm"):
         return first.size / first.shape[0] / int(node.attrs.get("num_groups") or first.shape[1])
     if name in ("layer_norm", "rms_norm"):

@@ -99,7 +99,8 @@ def _drawn(step: Step, actual: Sequence[Any]) -> list[Any] | None:
         return None
     ours, theirs = _wide(step.outputs[0]).ravel(), _wide(actual[0]).ravel()
     is_sound = np.isfinite(theirs).all() or not np.isfinite(ours).all()
-    is_sound = is_sound and (not ours.size or not ks_2samp(ours, theirs).pvalue < _CHANCE)
+    method = "exact" if ours.size < 100 else "asymp"  # The exact one warns of large samples that are much alike.
+    is_sound = is_sound and (not ours.size or not ks_2samp(ours, theirs, method=method).pvalue < _CHANCE)
     return list(actual if is_sound else step.outputs)
 
 

@@ -154,7 +154,9 @@ def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], path: Path) -> l
     result = kernel.function(NAMESPACE.get(), *args, **kwargs)
     if isinstance(result, Updated):
         for name, value in result.operands.items():
-            operands[node.attrs[name].index][...] = value
+            values = value if isinstance(node.attrs[name], tuple) else [value]
+            for index, each in zip(schema.operands_in(node.attrs[name]), values, strict=False):
+                operands[index][...] = each
         result = result.results
     results = list(result) if schema.returns_sequence(node.op) else [result][: len(node.outputs)]
     try:

@@ -48,7 +48,7 @@ _ATEN = spelled(
     max_unpool=max_unpool2d,max_unpool3d
     unique=_unique,_unique2,unique_consecutive,unique_dim,unique_dim_consecutive
 
-    trunc=fix sign=sgn round=special_round threshold=threshold_backward
+    trunc=fix sign=sgn round=special_round
     eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal
     nonzero=nonzero_numpy,nonzero_static,argwhere remainder=fmod
     quantize=quantize_per_tensor,quantize_per_tensor_dynamic,quantize_per_channel
@@ -57,7 +57,7 @@ _ATEN = spelled(
     quantize=_fake_quantize_learnable_per_tensor_affine,_fake_quantize_learnable_per_channel_affine
     quantize=_fake_quantize_per_tensor_affine_cachemask_tensor_qparams
 
-    sub=subtract,rsub mul=multiply div=divide,true_divide prelu=_prelu_kernel
+    sub=subtract,rsub mul=multiply div=divide,true_divide prelu=_prelu_kernel rrelu=rrelu_with_noise
     bitwise_and=logical_and,__and__,__iand__ bitwise_or=logical_or,__or__,__ior__
     bitwise_xor=logical_xor,__xor__,__ixor__ bitwise_not=logical_not
     shift=bitwise_left_shift,bitwise_right_shift,__lshift__,__rshift__,__ilshift__,__irshift__
@@ -66,8 +66,6 @@ _ATEN = spelled(
     asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh atan2=arctan2 pow=float_power
     exp2=special_exp2 expm1=special_expm1 log1p=special_log1p erf=special_erf erfc=special_erfc sigmoid=special_expit
     log_sigmoid=log_sigmoid_forward ndtr=special_ndtr,special_log_ndtr logaddexp=logaddexp2
-    activation_backward=sigmoid_backward,log_sigmoid_backward,gelu_backward,silu_backward,mish_backward
-    activation_backward=softplus_backward,hardsigmoid_backward,hardswish_backward
     logit=special_logit lgamma=special_gammaln digamma=special_digamma,special_psi polygamma=special_polygamma
     erfinv=special_erfinv ndtri=special_ndtri zeta=special_zeta xlogy=special_xlogy,special_xlog1py entr=special_entr
     erfcx=special_erfcx igamma=igammac,special_gammainc,special_gammaincc sinc=special_sinc
@@ -92,11 +90,8 @@ _ATEN = spelled(
     avg_pool=avg_pool1d,avg_pool2d,avg_pool3d
     adaptive_avg_pool=adaptive_avg_pool1d,adaptive_avg_pool2d,adaptive_avg_pool3d
     adaptive_avg_pool=_adaptive_avg_pool2d,_adaptive_avg_pool3d
-    pool_backward=avg_pool2d_backward,avg_pool3d_backward,_adaptive_avg_pool2d_backward,_adaptive_avg_pool3d_backward
-    pool_backward=max_pool2d_with_indices_backward,max_pool3d_with_indices_backward
-    pool_backward=adaptive_max_pool2d_backward,adaptive_max_pool3d_backward
     index_put=_index_put_impl,_unsafe_index_put,put scatter_reduce=scatter_add
-    embedding_bag=_embedding_bag,_embedding_bag_forward_only embedding_backward=embedding_dense_backward
+    embedding_bag=_embedding_bag,_embedding_bag_forward_only
     logcumsumexp=_logcumsumexp
     fft=stft,istft,_fft_c2c,_fft_c2r,_fft_r2c,fft_fft,fft_fft2,fft_fftn,fft_ifft,fft_ifft2,fft_ifftn
     fft=fft_rfft,fft_rfft2,fft_rfftn,fft_irfft,fft_irfft2,fft_irfftn
@@ -109,23 +104,48 @@ _ATEN = spelled(
     batch_norm=native_batch_norm,_native_batch_norm_legit,_native_batch_norm_legit_no_training
     batch_norm=_native_batch_norm_legit_functional,_batch_norm_no_update,_batch_norm_impl_index
     batch_norm=_batch_norm_with_update,_batch_norm_with_update_functional,cudnn_batch_norm,miopen_batch_norm
-    norm_backward=native_layer_norm_backward,native_group_norm_backward,native_batch_norm_backward,batch_norm_backward
     var=std,var_mean,std_mean norm=linalg_vector_norm,linalg_norm,linalg_matrix_norm,frobenius_norm
     logsumexp=special_logsumexp softmax=_softmax,_safe_softmax,_masked_softmax,special_softmax
-    log_softmax=_log_softmax,special_log_softmax softmax_backward=_softmax_backward_data,_log_softmax_backward_data
+    log_softmax=_log_softmax,special_log_softmax
     attention=scaled_dot_product_attention,_scaled_dot_product_attention_math,_native_multi_head_attention
     attention=_scaled_dot_product_flash_attention,_scaled_dot_product_flash_attention_for_cpu
     attention=_scaled_dot_product_efficient_attention,_scaled_dot_product_cudnn_attention
-    attention=_scaled_dot_product_flash_attention_for_cpu_backward,_scaled_dot_product_fused_attention_overrideable
+    attention=_scaled_dot_product_fused_attention_overrideable
     attention=_efficient_attention_forward,_flash_attention_forward
     normalize=_weight_norm,_weight_norm_interface,renorm
     distance=cdist,_cdist_forward,pdist,_pdist_forward,dist,pairwise_distance,cosine_similarity,kl_div
     loss=mse_loss,l1_loss,smooth_l1_loss,huber_loss,binary_cross_entropy,binary_cross_entropy_with_logits
     loss=soft_margin_loss,margin_ranking_loss,hinge_embedding_loss,cosine_embedding_loss,triplet_margin_loss
     loss=poisson_nll_loss
-    nll_loss=nll_loss_nd,nll_loss2d,nll_loss_forward,nll_loss2d_forward,nll_loss_backward,nll_loss2d_backward
+    nll_loss=nll_loss_nd,nll_loss2d,nll_loss_forward,nll_loss2d_forward
     nll_loss=multi_margin_loss,multilabel_margin_loss,multilabel_margin_loss_forward,ctc_loss,_ctc_loss
     cross_entropy=cross_entropy_loss
+
+    slice_scatter=slice_backward,select_backward,diagonal_backward,masked_scatter_backward
+    threshold_backward=hardtanh_backward,hardshrink_backward,softshrink_backward
+    piecewise_backward=leaky_relu_backward,_prelu_kernel_backward,rrelu_with_noise_backward
+    piecewise_backward=hardsigmoid_backward,hardswish_backward dropout_backward=native_dropout_backward
+    activation_backward=sigmoid_backward,tanh_backward,log_sigmoid_backward,gelu_backward,silu_backward,mish_backward
+    activation_backward=softplus_backward,elu_backward,glu_backward,logit_backward
+    loss_backward=mse_loss_backward,smooth_l1_loss_backward,huber_loss_backward,soft_margin_loss_backward
+    loss_backward=binary_cross_entropy_backward nll_loss_backward=nll_loss2d_backward
+    pool_backward=avg_pool2d_backward,avg_pool3d_backward,_adaptive_avg_pool2d_backward,_adaptive_avg_pool3d_backward
+    pool_backward=max_pool2d_with_indices_backward,max_pool3d_with_indices_backward
+    pool_backward=adaptive_max_pool2d_backward,adaptive_max_pool3d_backward
+    window_backward=unfold_backward,reflection_pad1d_backward,reflection_pad2d_backward,reflection_pad3d_backward
+    window_backward=replication_pad1d_backward,replication_pad2d_backward,replication_pad3d_backward
+    window_backward=upsample_nearest1d_backward,upsample_nearest2d_backward,upsample_nearest3d_backward
+    window_backward=_upsample_nearest_exact1d_backward,_upsample_nearest_exact2d_backward
+    window_backward=_upsample_nearest_exact3d_backward
+    upsample_backward=upsample_linear1d_backward,upsample_bilinear2d_backward,upsample_bicubic2d_backward
+    upsample_backward=upsample_trilinear3d_backward,_upsample_bilinear2d_aa_backward,_upsample_bicubic2d_aa_backward
+    upsample_backward=_upsample_lanczos2d_aa_backward,grid_sampler_2d_backward,grid_sampler_3d_backward
+    embedding_backward=embedding_dense_backward,_embedding_bag_backward,_embedding_bag_per_sample_weights_backward
+    norm_backward=native_layer_norm_backward,native_group_norm_backward,native_batch_norm_backward,batch_norm_backward
+    norm_backward=_fused_rms_norm_backward,_weight_norm_interface_backward
+    softmax_backward=_softmax_backward_data,_log_softmax_backward_data
+    attention_backward=_scaled_dot_product_flash_attention_for_cpu_backward
+    optimizer_step=_fused_adam,_fused_adamw,_fused_sgd,_fused_adagrad
 
     cholesky=linalg_cholesky,linalg_cholesky_ex
     solve=cholesky_solve,triangular_solve,linalg_solve,linalg_solve_ex,_linalg_solve_ex,linalg_solve_triangular
@@ -164,6 +184,14 @@ _HIGHER_ORDER = spelled(
     mode_block=wrap_with_autocast,wrap_with_set_grad_enabled
     """,
 )
+# By the family of the op that it applies to each tensor.
+_FOREACH = {
+    "exact": "foreach_select",
+    "casts": "foreach_select",
+    "steps": "foreach_step",
+    "arithmetic": "foreach_arithmetic",
+    "norm": "foreach_norm",
+}
 _TABLES = {"aten": _ATEN, "prims": _ATEN | _PRIMS, "quantized_decomposed": _ATEN | _QUANTIZED}
 NAMESPACES = (*_TABLES, "higher_order")
 
@@ -174,6 +202,9 @@ def info(op: str) -> OpInfo | None:
         return _HIGHER_ORDER.get(overloaded, OPS["block"])
     name = overloaded.partition(".")[0]
     table, functional = _TABLES.get(namespace, {}), name.removesuffix("_")
+    if table and name.startswith("_foreach_"):
+        plain = info(f"{namespace}.{functional.removeprefix('_foreach_')}")
+        return OPS[_FOREACH.get(plain.family, "foreach_function")] if plain else None
     for each in (overloaded, name, functional, functional.removesuffix("_copy")):
         if found := table.get(each) or OPS.get(each):
             return found

@@ -60,3 +60,11 @@ def running_extreme(xp: Namespace, x: Array, axis: int, *, largest: bool) -> tup
     values = (xp.maximum if largest else xp.minimum).accumulate(x, axis)
     positions = xp.arange(x.shape[axis]).reshape([-1 if each == axis else 1 for each in range(x.ndim)])
     return values, xp.maximum.accumulate(xp.where((x == values) | (x != x), positions, 0), axis)
+
+
+def add_at(xp: Namespace, x: Array, indices: Array, axis: int, extent: int) -> Array:
+    """The adjoint of `take`: each slice of `x` along `axis` is added at its index, to zeros of that `extent`."""
+    slices = xp.moveaxis(x, axis, 0)
+    result = xp.zeros((extent, *slices.shape[1:]), x.dtype)
+    xp.add.at(result, indices, slices)
+    return xp.moveaxis(result, 0, axis)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..registry import Array, Namespace
+from .accumulate import add_at
 from .windows import along
 
 Taps = list[tuple[Array, Array]]  # The positions that contribute to each sample, and their weights.
@@ -60,6 +61,17 @@ def resample(xp: Namespace, operand: Array, axis: int, taps: Taps) -> Array:
         indices = xp.clip(xp.where(unused, 0, positions), 0, operand.shape[axis] - 1).astype(xp.int64)
         weighted = xp.take(operand, indices, axis) * along(weights, axis)
         return xp.where(along(unused, axis), 0, weighted) if unused.any() else weighted
+
+    return sum(itertools.starmap(term, taps[1:]), term(*taps[0]))
+
+
+def resample_transposed(xp: Namespace, operand: Array, axis: int, taps: Taps, extent: int) -> Array:
+    """The adjoint of `resample`, onto an axis of that `extent`."""
+
+    def term(positions: Array, weights: Array) -> Array:
+        (used,) = xp.nonzero(~xp.isnan(positions))
+        indices = xp.clip(positions[used], 0, extent - 1).astype(xp.int64)
+        return add_at(xp, xp.take(operand, used, axis) * along(weights[used], axis), indices, axis, extent)
 
     return sum(itertools.starmap(term, taps[1:]), term(*taps[0]))
 

@@ -125,9 +125,10 @@ class RunOrigins:
 
     def __init__(self, module: torch.nn.Module | None, outermost: FrameType) -> None:
         self.given: Origin | None = None
+        self.call = 0
         self._outermost = outermost
         self._paths = {id(each): path for path, each in module.named_modules()} if module is not None else {}
-        self._known: dict[tuple[str, str, str, int | None], Origin] = {}
+        self._known: dict[tuple[Any, ...], Origin] = {}
         self._gradients: dict[int, Origin] = {}  # By the number of the autograd node.
         self._next_number = torch.autograd._get_sequence_nr()
         self._last_gradient = Origin(backward=True)
@@ -171,22 +172,27 @@ class RunOrigins:
 
     def _from_stack(self, outside_functions: bool) -> Origin:
         """With `outside_functions`, the line that applies an `autograd.Function`, and not a line of its `forward`."""
-        users = layers = module = None
+        users = layers = module = traced = None
         for frame in self._frames():
             code = frame.f_code
             if code is _FUNCTION_APPLY and outside_functions and not torch.is_grad_enabled():
-                users = layers = module = None
+                users = layers = module = traced = None
             elif code is _MODULE_CALL:
                 if module is None and id(called := frame.f_locals["self"]) in self._paths:
                     module = called
+            elif users is None and traced is None and code.co_filename.startswith("<eval_with_key"):
+                traced = _replayed(frame)
             elif users is None and _is_users(code.co_filename):
                 users = frame
             elif layers is None and code.co_name == "forward" and _LAYER.search(code.co_filename):
                 layers = frame
+        if traced is not None and (origin := origin_of(traced, Origin())).file:  # An fx graph knows its own lines.
+            return replace(origin, call=self.call)
         path, kind = ("", "") if module is None else (self._paths[id(module)], type(module).__name__)
         found = users or layers  # A model made only of torch's layers has no line but theirs.
         file, line = (found.f_code.co_filename, found.f_lineno) if found else ("", None)
-        key = (path, kind, file, line)
+        key = (path, kind, file, line, self.call)
         if key not in self._known:
-            self._known[key] = Origin(*key, linecache.getline(file, line or 0).strip(), cell_label(file))
+            text = linecache.getline(file, line or 0).strip()
+            self._known[key] = Origin(path, kind, file, line, text, cell_label(file), call=self.call)
         return self._known[key]

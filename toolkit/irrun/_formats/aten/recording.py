@@ -20,7 +20,7 @@ from ..._graph.program import Program, arguments_of, in_place_of, role_of, signa
 from ..._graph.torch_tensors import Bridge
 from ..._guest import gradients
 from ..._guest.modules import Layout, is_object, leaves, taken_apart
-from ..._support.errors import IrrunError, summarize
+from ..._support.errors import IrrunError, RunError, summarize
 from .interpreter import Interpreter
 from .modes import Seeded
 from .origins import origin_of_error
@@ -29,7 +29,7 @@ from .tracing import quietly, restoring
 from .undo import Undo
 
 Named = list[tuple[str, torch.Tensor]]
-Outputs = list[tuple[str | None, torch.Tensor]]
+Outputs = list[tuple[str | None, Any]]
 
 
 class NoGradient(IrrunError):
@@ -70,6 +70,7 @@ def from_calls(module: torch.nn.Module, calls: Sequence[tuple[tuple, dict]], *, 
         arguments = _Arguments(recorder)
         for number, (args, kwargs) in enumerate(calls, 1):
             suffix = f"_call{number}" if number > 1 else ""
+            recorder.origins.call = number if len(calls) > 1 else 0
             call = arguments.of_call(module, args, kwargs, suffix)
             try:
                 outputs += _run_call(recorder, undo, module, call, arguments.roots if backward else None, suffix)
@@ -202,50 +203,38 @@ def with_backward(program: Program, trainable: Collection[str]) -> Program:
     The outputs are the program's, and then the gradient of each of `trainable`: inputs first, then constants.
     """
     entry, recorder = program.entry, Recorder(None)
-    given = (*entry.inputs, *entry.captures)
-    written = Dependencies(entry).writers
-    contents = [*arguments_of(program), *(program.constants[value.name] for value in entry.captures)]
-    if written:
-        contents = storage.copy_all(contents)
-    values = dict(zip((value.name for value in given), map(Bridge().to_torch, contents), strict=True))
-    roots = {}
+    given = {value.name: content for value, content in zip(entry.inputs, arguments_of(program), strict=True)}
+    given |= {value.name: program.constants[value.name] for value in entry.captures}
+    recorder.graph.reserve([*given, *(value.name for value in entry.outputs)])
+    flow = Dependencies(entry)
+    written = [name for name in given if flow.base(name) in flow.writers]
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-        for position, value in enumerate(given):
-            tensor = values[value.name]
-            if value.name in trainable:
-                roots[value.name] = tensor.requires_grad_()
-                tensor = values[value.name] = tensor.clone() if value.name in written else tensor
-            if not isinstance(tensor, torch.Tensor):
-                if position < len(entry.inputs):
-                    recorder.add_number(value, tensor)
-            elif position < len(entry.inputs):
-                recorder.add_input(value.name, tensor)
-            else:
-                recorder.graph.label(tensor, value.name, role_of(program, value))
-        made = {value.name for node in entry.nodes for value in node.outputs}
-        names = {
-            value.name: recorder.graph.fresh(value.name) for value in dict.fromkeys(entry.outputs) if value.name in made
-        }
+        contents = storage.copy_all(given.values()) if written else given.values()
+        values = dict(zip(given, map(Bridge().to_torch, contents), strict=True))
+        roots = {name: tensor.requires_grad_() for name, tensor in values.items() if name in trainable}
+        values |= {name: roots[name].clone() for name in written if name in roots}  # A leaf may not be written.
+        for value in entry.inputs:
+            recorder.add_argument(value, values[value.name], given[value.name])
+        for value in entry.captures:
+            recorder.graph.add_constant(value.name, values[value.name], given[value.name], role_of(program, value))
         try:
             with Seeded(0).active(), recorder.recording():
-                results = Interpreter(recorder.origins, values).run(
-                    entry, [values[value.name] for value in entry.inputs]
-                )
-                results = [each if isinstance(each, torch.Tensor) else torch.tensor(each) for each in results]
-                recorder.origins.given = None
-                gradients.backward(results)
+                results = Interpreter(recorder.origins, values).run(entry, [values[x.name] for x in entry.inputs])
+                recorder.origins.given = Origin()
+                gradients.backward([each for each in results if isinstance(each, torch.Tensor)])
                 recorder.origins.given = Origin(backward=True)
-                found = {
-                    name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for name, leaf in roots.items()
-                }
+                found = {name: torch.zeros_like(x) if x.grad is None else x.grad for name, x in roots.items()}
         except IrrunError:
             raise
         except Exception as error:
-            raise IrrunError(f"PyTorch cannot differentiate {entry.name}: {summarize(error)}") from error
-    outputs: Outputs = [(names.pop(value.name, None), each) for value, each in zip(entry.outputs, results, strict=True)]
+            raise RunError(f"PyTorch cannot differentiate {entry.name}: {summarize(error)}") from error
+    outputs: Outputs = [
+        (None if value.name in given else value.name, result)
+        for value, result in zip(entry.outputs, results, strict=True)
+    ]
     for name, gradient in found.items():
-        is_weight = name in program.constants
-        outputs.append((recorder.graph.fresh(f"grad_{name.removeprefix('p_') if is_weight else name}"), gradient))
+        path = name.removeprefix("p_") if name in program.constants else name
+        outputs.append((recorder.graph.fresh(f"grad_{path}"), gradient))
     call = signature_of(program).call
     joint = recorder.program(entry.name, outputs, call.arguments if call else None)
     return in_place_of(program, replace(joint, inputs_generated=program.inputs_generated))

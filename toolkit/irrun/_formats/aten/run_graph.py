@@ -87,12 +87,21 @@ class RunGraph:
         if is_dense(tensor):
             self._labels.setdefault((_address(tensor), _Window.of(tensor)), (name, role, tensor))
 
-    def add_input(self, name: str, tensor: torch.Tensor) -> Value:
-        value = Value(self.fresh(name), declared_type(tensor))
+    def reserve(self, names: Iterable[str]) -> None:
+        self._counts.update(dict.fromkeys(names, 0))
+
+    def add_input(self, value: Value, tensor: torch.Tensor) -> None:
         self.inputs.append(value)
         self._storage(tensor, is_outer=True)
         self.bind(tensor, value)
-        return value
+
+    def add_constant(self, name: str, given: Any, content: Any, role: Role) -> None:
+        """A constant under a reserved name, whose `content` the run will not change."""
+        self.constants[name] = content
+        if role != "constant":
+            self.weights[name] = role
+        if isinstance(given, torch.Tensor):
+            self.bind(given, Value(name, declared_type(given)))
 
     def add_made(self, name: str, tensor: torch.Tensor) -> None:
         """Take a tensor that the run made, from Python's data or at random, as a constant."""
@@ -147,18 +156,24 @@ class RunGraph:
         self.nodes.append(node)
         return node
 
-    def function(self, name: str, outputs: Iterable[tuple[str | None, Value]]) -> Function:
-        """The finished graph. An output that comes with a name gets it: `fresh` must have given that name."""
+    def function(self, name: str, outputs: Iterable[tuple[str | None, Any]]) -> Function:
+        """The finished graph. An output is a tensor or a number, and gets the reserved name that it comes with."""
+        values = [(wanted, self._output(wanted, result)) for wanted, result in outputs]
         produced = {value.name: node for node in self.nodes for value in node.outputs}
         nodes, renamed, results = list(self.nodes), {}, []
+        named: dict[str, Value] = {}
         taken: set[str] = set()
-        for wanted, value in outputs:
-            if wanted is not None and value.name in produced and value.name not in taken:
+        for wanted, value in values:
+            if wanted in named:
+                value = named[wanted]
+            elif wanted is not None and value.name in produced and value.name not in taken:
                 renamed[value.name] = Value(wanted, value.type)
-            elif wanted is not None:
+            elif wanted is not None and wanted != value.name:
                 origin = produced[value.name].origin if value.name in produced else Origin()
                 nodes.append(_unary("aten.alias.default", value, Value(wanted, value.type), origin))
                 value = nodes[-1].outputs[0]
+            if wanted is not None:
+                named[wanted] = value
             taken.add(value.name)
             results.append(value)
         nodes = self._with_copies(Function(name, tuple(self.inputs), tuple(nodes), tuple(results)))
@@ -166,6 +181,13 @@ class RunGraph:
         kept = (node for node in nodes if node.op != "aten.empty.memory_format" or node.name in used)
         finals = tuple(renamed.get(value.name, value) for value in results)
         return Function(name, tuple(self.inputs), tuple(_renamed(node, renamed) for node in kept), finals)
+
+    def _output(self, name: str | None, result: Any) -> Value:
+        if isinstance(result, torch.Tensor):
+            return self.value_of(result, Origin())
+        value = Value(name or self.fresh("literal"), declared_type(result))
+        self.constants[value.name] = result
+        return value
 
     def _with_copies(self, function: Function) -> list[Node]:
         """A constant that is written would be state, so one that the run made itself is copied first."""

@@ -20,6 +20,7 @@ from ..._support.errors import IrrunError
 from . import lstm, schema
 from .modes import ThreadMode
 from .origins import RunOrigins
+from .reader import declared_type
 from .recorded_format import RecordedFormat
 from .run_graph import Operands, RunGraph
 
@@ -60,14 +61,18 @@ class Recorder(ThreadMode):
                 self.graph.label(tensor, f"{prefix.removesuffix('_')}_{name}", role)
 
     def add_input(self, name: str, tensor: torch.Tensor) -> Value:
-        self._args.append(self._bridge.to_numpy(tensor))
-        return self.graph.add_input(name, tensor)
+        value = Value(self.graph.fresh(name), declared_type(tensor))
+        self.add_argument(value, tensor, self._bridge.to_numpy(tensor))
+        return value
 
-    def add_number(self, value: Value, number: Any) -> None:
-        """An input that is a plain number. The ops have it as a literal, so it cannot be changed."""
-        self._args.append(number)
-        self.graph.inputs.append(Value(self.graph.fresh(value.name), value.type))
-        self._reads.append((self.graph.inputs[-1], Origin()))
+    def add_argument(self, value: Value, given: Any, content: Any) -> None:
+        """An input under a reserved name, whose `content` the run will not change."""
+        self._args.append(content)
+        if isinstance(given, torch.Tensor):
+            self.graph.add_input(Value(value.name, declared_type(given)), given)
+        else:  # The ops have a plain number as a literal.
+            self.graph.inputs.append(value)
+            self._reads.append((value, Origin()))
 
     def note_reads(self, tensors: Iterable[Any]) -> None:
         with self.paused():
@@ -94,12 +99,12 @@ class Recorder(ThreadMode):
     def program(
         self,
         name: str,
-        outputs: Sequence[tuple[str | None, torch.Tensor]],
+        outputs: Sequence[tuple[str | None, Any]],
         arguments: Mapping[str, Any] | None = None,
     ) -> Program:
-        """`outputs` come with names from `graph.fresh`, or None. `arguments` are as a `Call` has them."""
+        """`outputs` come with reserved names, or None. `arguments` are as a `Call` has them."""
         graph = self.graph
-        entry = graph.function(name, [(wanted, graph.value_of(each, Origin())) for wanted, each in outputs])
+        entry = graph.function(name, outputs)
         recorded = RecordedFormat(self._fixed_inputs())
         constants = {value.name: graph.constants[value.name] for value in entry.captures}
         call = Call(entry.inputs, {each.name: each for each in entry.inputs} if arguments is None else arguments)
@@ -158,7 +163,7 @@ class Recorder(ThreadMode):
     def _keep_draws(
         self, func: Any, operands: Operands, written: Sequence[torch.Tensor], results: Sequence[Any], origin: Origin
     ) -> None:
-        graph, name = self.graph, func._opname.removesuffix("_") if origin != Origin() else "grad_output"
+        graph, name = self.graph, func._opname.removesuffix("_") if origin.file or origin.module_type else "grad_output"
         if func is _aten.native_dropout.default:
             graph.add_made("mask", results[1])
             p = operands.attrs["p"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...maths import arithmetic, special
-from ...registry import Array, Namespace, kernel
+from ...registry import Array, Namespace, Updated, kernel
 from .elementwise import elementwise, overloads, widened
 from .promotion import cast
 
@@ -114,3 +114,19 @@ def threshold(xp: Namespace, x: Array, threshold: Any, value: Any) -> Array:
 def glu(xp: Namespace, x: Array, dim: int) -> Array:
     value, gate = xp.split(x, 2, dim)
     return value * arithmetic.sigmoid(xp, gate)
+
+
+@kernel("aten.log_sigmoid_forward.default")
+def log_sigmoid_forward(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    """The second result is what torch's CPU kernel keeps for the gradient."""
+    return log_sigmoid(xp, x), xp.exp(-abs(x))
+
+
+@kernel("aten.rrelu_with_noise.default", random=True)
+def rrelu_with_noise(
+    xp: Namespace, x: Array, noise: Array, lower: float, upper: float, training: bool, generator: None, *, rng: Any
+) -> Array | Updated:
+    if not training:
+        return leaky_relu(xp, x, (lower + upper) / 2)
+    slopes = xp.where(x <= 0, xp.asarray(rng.uniform(lower, upper, x.shape)).astype(x.dtype), 1)
+    return Updated(x * slopes, {"noise": slopes})

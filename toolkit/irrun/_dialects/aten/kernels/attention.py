@@ -96,3 +96,29 @@ def flash_attention_for_cpu(
     peak = scores.max(-1)
     logsumexp = xp.where(peak == -math.inf, 0, peak + xp.log(xp.exp(scores - peak[..., None]).sum(-1)))
     return matmul(xp, normalization.safe_softmax(xp, scores, -1), value), logsumexp
+
+
+@kernel("aten._scaled_dot_product_flash_attention_for_cpu_backward.default")
+def flash_attention_for_cpu_backward(
+    xp: Namespace,
+    grad: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    out: Array,
+    logsumexp: Array,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: Array | None,
+    scale: float | None,
+) -> tuple[Array, Array, Array]:
+    def by_shared_head(gradient: Array) -> Array:
+        return gradient.reshape(*key.shape[:2], -1, *gradient.shape[2:]).sum(2)
+
+    keys, values = _share_heads(xp, query, key, value)
+    weights = xp.exp(_scores(xp, query, keys, attn_mask, is_causal, scale) - logsumexp[..., None])
+    grad_scores = weights * (matmul(xp, grad, values.swapaxes(-1, -2)) - (grad * out).sum(-1, keepdims=True))
+    grad_scores *= max(query.shape[-1], 1) ** -0.5 if scale is None else scale
+    grad_key, grad_value = matmul(xp, grad_scores.swapaxes(-1, -2), query), matmul(xp, weights.swapaxes(-1, -2), grad)
+    return matmul(xp, grad_scores, keys), by_shared_head(grad_key), by_shared_head(grad_value)

@@ -40,3 +40,8 @@ _register("feature_alpha_dropout", by_feature=True, alpha=True)
 @kernel("aten.native_dropout.default", random=True)
 def native_dropout(xp: Namespace, input: Array, p: float, train: bool | None, *, rng: Any) -> tuple[Array, Array]:
     return (input, xp.ones(input.shape, bool)) if train is False else drop(xp, input, p, rng)
+
+
+@kernel("aten.native_dropout_backward.default")
+def native_dropout_backward(xp: Namespace, grad: Array, mask: Array, scale: float) -> Array:
+    return grad * mask * scale

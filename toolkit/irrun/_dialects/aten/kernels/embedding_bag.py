@@ -74,3 +74,54 @@ def embedding_bag(
     return native_embedding_bag(
         xp, weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding
     )
+
+
+def _bags(xp: Namespace, indices: Array, offsets: Array) -> Array:
+    """The bag of each index. Torch's fast path leaves no note of that."""
+    return xp.searchsorted(offsets, xp.arange(len(indices)), "right") - 1
+
+
+@kernel("aten._embedding_bag_backward.default")
+def embedding_bag_backward(
+    xp: Namespace,
+    grad: Array,
+    indices: Array,
+    offsets: Array,
+    offset2bag: Array,
+    bag_size: Array,
+    maximum_indices: Array,
+    num_weights: int,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Array | None,
+    padding_idx: int,
+) -> Array:
+    if sparse or scale_grad_by_freq:
+        raise Unsupported("a sparse gradient, or one that is scaled by frequency")
+    result = xp.zeros((num_weights, grad.shape[1]), grad.dtype)
+    if mode == _MAX:
+        is_filled = bag_size[: len(grad)] > 0
+        xp.add.at(result, (maximum_indices[is_filled], xp.arange(grad.shape[1])), grad[is_filled])
+        return result
+    counted = indices != padding_idx
+    bags = _bags(xp, indices, offsets)[counted]
+    rows = grad[bags] / bag_size[bags, None].astype(grad.dtype) if mode == _MEAN else grad[bags]
+    xp.add.at(
+        result, indices[counted], rows if per_sample_weights is None else rows * per_sample_weights[counted, None]
+    )
+    return result
+
+
+@kernel("aten._embedding_bag_per_sample_weights_backward.default")
+def per_sample_weights_backward(
+    xp: Namespace,
+    grad: Array,
+    weight: Array,
+    indices: Array,
+    offsets: Array,
+    offset2bag: Array,
+    mode: int,
+    padding_idx: int,
+) -> Array:
+    return xp.where(indices != padding_idx, (grad[_bags(xp, indices, offsets)] * weight[indices]).sum(1), 0)

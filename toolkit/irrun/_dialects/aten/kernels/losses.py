@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ...maths.indices import check_range
 from ...maths.normalization import log_softmax
 from ...maths.windows import along
 from ...registry import Array, Namespace, kernel
@@ -119,3 +120,67 @@ def cross_entropy_loss(
         return loss
     uniform = _reduce(xp.where(target == ignore_index, 0, -weighted.sum(axis)), reduction, total)
     return (1 - label_smoothing) * loss + label_smoothing / classes * uniform
+
+
+@kernel("aten.soft_margin_loss.default")
+def soft_margin_loss(xp: Namespace, self: Array, target: Array, reduction: int) -> Array:
+    return _reduce(xp.log1p(xp.exp(-self * target)).astype(self.dtype), reduction)
+
+
+def _shared(grad: Array, slope: Array, reduction: int) -> Array:
+    """The gradient of the scores, where each one's own loss has this slope."""
+    return grad * slope / slope.size if reduction == _MEAN else grad * slope
+
+
+@kernel("aten.mse_loss_backward.default")
+def mse_loss_backward(xp: Namespace, grad: Array, self: Array, target: Array, reduction: int) -> Array:
+    return _shared(grad, 2 * (self - target), reduction)
+
+
+@kernel("aten.smooth_l1_loss_backward.default")
+def smooth_l1_loss_backward(
+    xp: Namespace, grad: Array, self: Array, target: Array, reduction: int, beta: float
+) -> Array:
+    return _shared(grad, xp.clip((self - target) / beta, -1, 1), reduction)
+
+
+@kernel("aten.huber_loss_backward.default")
+def huber_loss_backward(xp: Namespace, grad: Array, self: Array, target: Array, reduction: int, delta: float) -> Array:
+    return _shared(grad, xp.clip(self - target, -delta, delta), reduction)
+
+
+@kernel("aten.soft_margin_loss_backward.default")
+def soft_margin_loss_backward(xp: Namespace, grad: Array, self: Array, target: Array, reduction: int) -> Array:
+    odds = xp.exp(-self * target)
+    return _shared(grad, -target * odds / (1 + odds), reduction)
+
+
+@kernel("aten.binary_cross_entropy_backward.default")
+def binary_cross_entropy_backward(
+    xp: Namespace, grad: Array, self: Array, target: Array, weight: Array | None, reduction: int
+) -> Array:
+    slope = (self - target.reshape(self.shape)) / xp.maximum((1 - self) * self, 1e-12)
+    return _shared(grad, slope if weight is None else (slope * weight).astype(slope.dtype), reduction)
+
+
+@kernel("aten.nll_loss_backward.default", "aten.nll_loss2d_backward.default")
+def nll_loss_backward(
+    xp: Namespace,
+    grad: Array,
+    self: Array,
+    target: Array,
+    weight: Array | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Array,
+) -> Array:
+    axis = _class_axis(self)
+    target = target.astype(xp.int64).reshape(() if self.ndim == 1 else target.shape)
+    counted = target != ignore_index
+    classes = xp.where(counted, target, 0)
+    check_range(classes, self.shape[axis], 0)
+    share = -grad / total_weight if reduction == _MEAN else -grad
+    shares = xp.where(counted, share if weight is None else share * weight[classes], 0)
+    result = xp.zeros(self.shape, self.dtype)
+    xp.put_along_axis(result, xp.expand_dims(classes, axis), xp.expand_dims(shares, axis), axis)
+    return result

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...maths.accumulate import total
 from ...maths.normalization import center, mean, scale_and_shift
 from ...maths.windows import Sizes, along
 from ...registry import Array, Namespace, Updated, fusible, kernel
@@ -225,3 +226,58 @@ def native_group_norm_backward(
     grad_input = _standardize_backward(xp, scaled, normalized, rstd, (2, 3)).reshape(input.shape)
     gradients = grad_input, (gradient * normalized).sum((0, 3)).ravel(), gradient.sum((0, 3)).ravel()
     return [gradient if wanted else None for gradient, wanted in zip(gradients, output_mask, strict=True)]
+
+
+@kernel("aten.native_batch_norm_backward.default", "aten.batch_norm_backward.default")
+def native_batch_norm_backward(
+    xp: Namespace,
+    grad_out: Array,
+    input: Array,
+    weight: Array | None,
+    running_mean: Array | None,
+    running_var: Array | None,
+    save_mean: Array | None,
+    save_invstd: Array | None,
+    train: bool,
+    eps: float,
+    output_mask: Sequence[bool],
+    *reserve: Array,
+) -> list[Array | None]:
+    axes = (0, *range(2, input.ndim))
+    statistics = (save_mean, save_invstd) if train else (running_mean, _inverse_deviation(xp, running_var, eps, None))
+    average, rstd = (_by_channel(each, input) for each in statistics)
+    normalized = (input - average) * rstd
+    scale = scale_and_shift(rstd, _by_channel(weight, input), None)
+    grad_input = _standardize_backward(xp, grad_out, normalized, scale, axes) if train else grad_out * scale
+    gradients = grad_input, total(xp, grad_out * normalized, axes), total(xp, grad_out, axes)
+    return [gradient if wanted else None for gradient, wanted in zip(gradients, output_mask, strict=True)]
+
+
+@kernel("aten._fused_rms_norm_backward.default")
+def fused_rms_norm_backward(
+    xp: Namespace,
+    grad_out: Array,
+    input: Array,
+    normalized_shape: Sizes,
+    rstd: Array,
+    weight: Array | None,
+    output_mask: Sequence[bool],
+) -> list[Array | None]:
+    normalized, scaled = input * rstd, scale_and_shift(grad_out, weight, None)
+    grad_input = rstd * (scaled - normalized * mean(xp, scaled * normalized, _trailing(normalized_shape)))
+    gradients = grad_input, total(xp, grad_out * normalized, tuple(range(input.ndim - len(normalized_shape))))
+    return [gradient if wanted else None for gradient, wanted in zip(gradients, output_mask, strict=True)]
+
+
+@kernel("aten._weight_norm_interface.default")
+def weight_norm_interface(xp: Namespace, v: Array, g: Array, dim: int) -> tuple[Array, Array]:
+    norms = xp.sqrt(total(xp, v * v, tuple(axis for axis in range(v.ndim) if axis != dim), keepdims=True))
+    return v * (g.reshape(norms.shape) / norms), norms.reshape(g.shape)
+
+
+@kernel("aten._weight_norm_interface_backward.default")
+def weight_norm_backward(xp: Namespace, grad: Array, v: Array, g: Array, norms: Array, dim: int) -> tuple[Array, Array]:
+    along_v = total(xp, grad * v, tuple(axis for axis in range(v.ndim) if axis != dim), keepdims=True)
+    norms = norms.reshape(along_v.shape)
+    grad_v = g.reshape(norms.shape) / norms * (grad - v * (along_v / (norms * norms)))
+    return grad_v, (along_v / norms).reshape(g.shape)

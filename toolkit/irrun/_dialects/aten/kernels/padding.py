@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ...._support.errors import IrrunError
+from ...maths.accumulate import add_at
 from ...registry import Array, Namespace, Unsupported, kernel
 from .conversion import filled
 from .views import narrow
@@ -70,3 +71,16 @@ def pad(xp: Namespace, x: Array, amounts: Sequence[int], mode: str, value: float
     if mode == "constant":
         return constant_pad(xp, x, amounts, 0 if value is None else value)
     return {"reflect": reflection_pad, "replicate": replication_pad, "circular": circular_pad}[mode](xp, x, amounts)
+
+
+def _register_gradient(name: str, padded: Callable[..., Array]) -> None:
+    @kernel(*(f"aten.{name}{rank}d_backward.default" for rank in (1, 2, 3)))
+    def pad_backward(xp: Namespace, grad: Array, x: Array, amounts: Sequence[int]) -> Array:
+        for axis, before, after in _sides(x, amounts):
+            sources = padded(xp, xp.arange(x.shape[axis]), (before, after))
+            grad = add_at(xp, grad, sources, axis, x.shape[axis])
+        return grad
+
+
+_register_gradient("reflection_pad", reflection_pad)
+_register_gradient("replication_pad", replication_pad)

@@ -8,6 +8,7 @@ from functools import partial, update_wrapper
 from typing import Any, TypeVar
 
 from ...maths import pooling
+from ...maths.accumulate import add_at
 from ...maths.windows import Sizes, Window, along, overlap_add, per_axis, symmetric
 from ...registry import Array, Delegate, Namespace, Unsupported, kernel
 
@@ -126,9 +127,7 @@ def adaptive_avg_pool(rank: int, xp: Namespace, self: Array, output_size: Sizes)
 def adaptive_avg_pool_backward(rank: int, xp: Namespace, grad_output: Array, self: Array) -> Array:
     for axis in range(-rank, 0):
         table = pooling.adaptive_positions(xp, self.shape[axis], grad_output.shape[axis])
-        shares = xp.moveaxis(grad_output / along((table >= 0).sum(1), axis).astype(grad_output.dtype), axis, 0)
-        total = xp.zeros((self.shape[axis], *shares.shape[1:]), shares.dtype)
+        shares = grad_output / along((table >= 0).sum(1), axis).astype(grad_output.dtype)
         windows, taps = xp.nonzero(table >= 0)
-        xp.add.at(total, table[windows, taps], shares[windows])
-        grad_output = xp.moveaxis(total, 0, axis)
+        grad_output = add_at(xp, xp.take(shares, windows, axis), table[windows, taps], axis, self.shape[axis])
     return grad_output

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from ...maths import resampling
+from ...maths.accumulate import add_at
 from ...maths.contraction import matmul
 from ...maths.resampling import Taps
 from ...maths.windows import Sizes
@@ -39,17 +40,22 @@ def _takes_shortcuts(self: Array, sizes: Sizes) -> bool:
     return (len(sizes) > 1 and channels_last and self.shape[1] > 3) or (len(sizes) == 2 and sum(sizes) <= 128)
 
 
+def _nearest_sources(
+    xp: Namespace, real: Any, extent: int, count: int, scale: float | None, exact: bool, shortcuts: bool
+) -> Array:
+    step = _step(real, extent, count, None if shortcuts and not exact and count in (extent, 2 * extent) else scale)
+    if exact and not shortcuts:
+        coordinates = xp.maximum(_coordinates(xp, count, step, False), 0).astype(xp.float64) + 0.5
+    else:
+        coordinates = (xp.arange(count) + 0.5 * exact) * step
+    return xp.minimum(coordinates.astype(xp.float32).astype(xp.int64), extent - 1)
+
+
 def _nearest(xp: Namespace, self: Array, sizes: Sizes, align_corners: bool, scales: Scales, *, exact: bool) -> Array:
     shortcuts = _takes_shortcuts(self, sizes)
     real = xp.float64 if self.dtype == xp.float64 and not shortcuts else xp.float32
     for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), -len(sizes)):
-        extent = self.shape[axis]
-        step = _step(real, extent, count, None if shortcuts and not exact and count in (extent, 2 * extent) else scale)
-        if exact and not shortcuts:
-            coordinates = xp.maximum(_coordinates(xp, count, step, False), 0).astype(xp.float64) + 0.5
-        else:
-            coordinates = (xp.arange(count) + 0.5 * exact) * step
-        self = xp.take(self, xp.minimum(coordinates.astype(xp.float32).astype(xp.int64), extent - 1), axis)
+        self = xp.take(self, _nearest_sources(xp, real, self.shape[axis], count, scale, exact, shortcuts), axis)
     return self
 
 
@@ -99,13 +105,38 @@ def _register(resize: Callable[..., Array], *names: str, nearest: bool = False) 
         return upsample(xp, input, output_size, *align_corners, *(scales or (None,) * len(output_size)))
 
 
-_register(partial(_nearest, exact=False), *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)), nearest=True)
-_register(partial(_nearest, exact=True), *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)), nearest=True)
-_register(partial(_interpolate, _linear), "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
-_register(partial(_interpolate, _cubic), "upsample_bicubic2d")
-_register(partial(_interpolate, partial(_antialiased, resampling.triangle, 1)), "_upsample_bilinear2d_aa")
-_register(partial(_interpolate, partial(_antialiased, partial(resampling.cubic, a=-0.5), 2)), "_upsample_bicubic2d_aa")
-_register(partial(_interpolate, partial(_antialiased, resampling.lanczos, 3)), "_upsample_lanczos2d_aa")
+def _register_nearest(name: str, exact: bool) -> None:
+    _register(partial(_nearest, exact=exact), *(f"{name}{rank}d" for rank in (1, 2, 3)), nearest=True)
+
+    @kernel(*(f"aten.{name}{rank}d_backward.default" for rank in (1, 2, 3)))
+    def backward(xp: Namespace, grad: Array, output_size: Sizes, input_size: Sizes, *scales: float | None) -> Array:
+        for axis, scale in enumerate(scales, -len(scales)):
+            sources = _nearest_sources(xp, xp.float32, input_size[axis], output_size[axis], scale, exact, True)
+            grad = add_at(xp, grad, sources, axis, input_size[axis])
+        return grad
+
+
+def _register_filter(taps: Callable[..., Taps], *names: str) -> None:
+    _register(partial(_interpolate, taps), *names)
+
+    @kernel(*(f"aten.{name}_backward.default" for name in names))
+    def backward(
+        xp: Namespace, grad: Array, output_size: Sizes, input_size: Sizes, align_corners: bool, *scales: float | None
+    ) -> Array:
+        for axis, scale in enumerate(scales, -len(scales)):
+            extent, count = input_size[axis], output_size[axis]
+            step = _step(grad.dtype.type, extent, count, scale, align_corners)
+            grad = resampling.resample_transposed(xp, grad, axis, taps(xp, extent, count, step, align_corners), extent)
+        return grad
+
+
+_register_nearest("upsample_nearest", exact=False)
+_register_nearest("_upsample_nearest_exact", exact=True)
+_register_filter(_linear, "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
+_register_filter(_cubic, "upsample_bicubic2d")
+_register_filter(partial(_antialiased, resampling.triangle, 1), "_upsample_bilinear2d_aa")
+_register_filter(partial(_antialiased, partial(resampling.cubic, a=-0.5), 2), "_upsample_bicubic2d_aa")
+_register_filter(partial(_antialiased, resampling.lanczos, 3), "_upsample_lanczos2d_aa")
 
 
 def _grid_taps(xp: Namespace, unit: Array, extent: int, mode: int, padding_mode: int, align_corners: bool) -> Taps:
