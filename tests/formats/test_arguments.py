@@ -119,7 +119,7 @@ def test_arguments_that_do_not_fit_a_program(subtract, args, kwargs, message):
         (nn.Sequential(nn.ReLU(), nn.Linear(4, 2)), X, r"in module 1 \(Linear\)"),
         (Fn(lambda x: x if x.sum() > 0 else -x), X, r"(?s)test_arguments.py:\d+.*torch.cond"),
         (Subtract, (X, Y), r"Pass an instance: Subtract\("),
-        (torch.sin, X, "must be an nn.Module"),
+        (X, X, "must be an nn.Module"),
         ("absent.pt2", None, "absent.pt2: No such file"),
     ],
 )

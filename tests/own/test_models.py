@@ -368,6 +368,27 @@ def test_a_cache_has_a_dynamic_length(window, name, axes):
 
 
 @pytest.mark.slow
+def test_a_cache_that_the_user_has_registered_for_export():
+    import transformers
+    from transformers.integrations.executorch import register_dynamic_cache_export_support
+
+    model = decoder()
+    register_dynamic_cache_export_support()
+    try:
+        given, own = {"cache": after(model, 5)}, _pytree.SUPPORTED_NODES[transformers.DynamicCache]
+        exported = irrun.load(torch.export.export(model, (TOKEN,), given))
+        dynamic = irrun.load(model, (TOKEN,), kwargs=given, dynamic_shapes={"cache": {2: "length"}})
+        assert _pytree.SUPPORTED_NODES[transformers.DynamicCache] is own
+        assert [value.name for value in exported.entry.inputs][1] == "cache_key_cache_0"
+        for program, length in ((exported, 5), (dynamic, 7)):
+            program = irrun.load(program, (TOKEN,), kwargs={"cache": after(model, length)})
+            assert_gives(program, model(TOKEN, cache=after(model, length)))
+    finally:
+        torch.fx._pytree._deregister_pytree_flatten_spec(transformers.DynamicCache)
+        _pytree._deregister_pytree_node(transformers.DynamicCache)
+
+
+@pytest.mark.slow
 def test_an_encoder_decoder_cache():
     import transformers
 

@@ -24,7 +24,7 @@ def export(module: torch.nn.Module, args: tuple, kwargs: dict, dynamic_shapes: A
     shapes = _pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
     given = signature_of(module).bind(*args, **kwargs).arguments
     is_short = _has_short_axis(given if isinstance(shapes, dict) else list(given.values()), shapes)
-    with _rnns_as_loops(), torch.fx.experimental._config.patch(backed_size_oblivious=is_short):  # type: ignore[attr-defined]
+    with _rnns_as_loops(), torch.fx.experimental._config.patch(backed_size_oblivious=is_short):
         return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
 
 
@@ -101,8 +101,8 @@ def _for_argument(value: Any, spec: Any, place: str) -> Any:
     node = _pytree.SUPPORTED_NODES[_pytree._get_node_type(value)]
     children, context = node.flatten_fn(value)
     is_builtin = node.type in _pytree.BUILTIN_TYPES
-    if spec is None:
-        specs = [None] * len(children)
+    if spec is None or (isinstance(spec, dict) and _is_axes(spec) and not isinstance(value, dict)):
+        specs = [spec] * len(children)
     elif is_builtin and isinstance(value, dict) and isinstance(spec, dict) and spec.keys() <= value.keys():
         specs = [spec.get(key) for key in value]
     elif isinstance(spec, (list, tuple)) and len(spec) == len(children):

@@ -170,7 +170,7 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
 
 def leaves(value: Any) -> list[Any]:
     """The leaves of a call's arguments or results, in export's order, also of those in caches and other objects."""
-    found = []
+    found: list[Any] = []
     for leaf in _pytree.tree_leaves(value):
         found += taken_apart(leaf)[0].values() if is_object(leaf) else [leaf]
     return found
@@ -256,7 +256,7 @@ def _is_plain(kind: type) -> bool:
     if issubclass(kind, (torch.nn.Module, enum.Enum)) or _is_library(kind.__module__):
         return kind.__module__.startswith("torch.distributions")
     native = [base for base in kind.__mro__ if isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)]
-    return native[0] in (object, dict, types.SimpleNamespace)
+    return native[0] in (object, dict, types.SimpleNamespace) and not hasattr(kind, "__del__")
 
 
 def _is_library(module: Any) -> bool:

@@ -144,7 +144,7 @@ def _copied(node: Node, graph: torch.fx.Graph, made: dict[Node, Node], source: G
 
 def _applying(node: Node, source: GraphModule) -> Any:
     """A call of an `autograd.Function` that Dynamo has traced, in a form that it can be given a second time."""
-    forward, backward = (getattr(source, each.target) for each in node.args[:2])  # type: ignore[union-attr]
+    forward, backward = (getattr(source, each.target) for each in node.args[:2])
     options = _pytree.tree_map(lambda leaf: leaf, dict(node.kwargs))
 
     @torch.compiler.allow_in_graph

@@ -75,8 +75,8 @@ def from_module(
     free = () if isinstance(model, torch.nn.Module) else module.parameters()
     program = from_exported(exported, type(module).__name__, copy, free)
     if passed and (call := signature_of(program).call):
-        names = dict(enumerate(call.arguments))
-        arguments = {**call.arguments, **{names.get(key, key): each for key, each in passed.items()}}  # type: ignore[arg-type]
+        names: dict[Any, Any] = dict(enumerate(call.arguments))
+        arguments = {**call.arguments, **{names.get(key, key): each for key, each in passed.items()}}
         program = derive(program, signature=replace(signature_of(program), call=replace(call, arguments=arguments)))
     return _with_generated_tensors(program) if traced else program
 
