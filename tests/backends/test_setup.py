@@ -45,9 +45,10 @@ def test_a_program_that_prints_is_run(ordered):
 
 def test_a_program_that_needs_the_results_of_python_is_only_compiled():
     function = jax.jit(lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(X.shape, X.dtype), x) + 1)
-    outcome = irrun.check(function, (X,), backend="xla")
+    text = function.lower(X).as_text()  # It does not hold the Python function.
+    outcome = irrun.check(text, (X,), backend="xla")
     assert outcome.stage == "unknown" and "not run" in outcome.message
-    search = irrun.find_culprits(function, (X,), backend="xla", progress=False)
+    search = irrun.find_culprits(text, (X,), backend="xla", progress=False)
     assert list(search) == [] and "not run" in search.summary
 
 
@@ -66,7 +67,7 @@ def test_a_program_that_waits_for_the_host_is_only_compiled():
 )
 def test_shard_map_runs_on_its_devices(body, spec, expected):
     program = for_four_devices(jax.shard_map(body, mesh=MESH, in_specs=SPLIT, out_specs=spec))
-    assert irrun.check(program, backend="xla").stage in ("ok", "unknown")
+    assert irrun.check(program, backend="xla").ok
     np.testing.assert_array_equal(outputs_on_xla(program), expected)
 
 

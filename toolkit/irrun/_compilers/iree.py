@@ -51,8 +51,10 @@ flags = {flags}
 argv = [find_tool("iree-compile"), "-", *flags]
 binary = subprocess.run(argv, input={source}.encode(), stdout=subprocess.PIPE, check=True).stdout"""
 
+_DRIVERS = ("local-task", "local-sync")  # The first is the default of `iree-run-module` and of the Python runtime.
+
 _LOAD = """\
-context = iree.runtime.SystemContext(config=iree.runtime.Config("local-sync"))
+context = iree.runtime.SystemContext(config=iree.runtime.Config({driver!r}))
 module = iree.runtime.VmModule.copy_buffer(context.instance, binary)
 context.add_vm_module(module)
 function = context.modules[module.name][{name}]"""
@@ -82,8 +84,15 @@ results = [result for result, spec in zip(results, specs) if spec.kind.name == "
 
 
 def steps(
-    program: Program, *, input_type: str | None = None, flags: Sequence[str] = (), target: str = "llvm-cpu"
+    program: Program,
+    *,
+    input_type: str | None = None,
+    flags: Sequence[str] = (),
+    target: str = "llvm-cpu",
+    driver: str = _DRIVERS[0],
 ) -> list[Step]:
+    if driver not in _DRIVERS:
+        raise IrrunError(f"driver is one of IREE's for the CPU, {' or '.join(map(repr, _DRIVERS))}; not {driver!r}.")
     found: list[Step] = []
     name = repr(program.entry.name.partition("~")[0])
     if program.format == "onnx":
@@ -98,7 +107,7 @@ def steps(
     found.append(Step("compile", _COMPILE.format(flags=list_literal(flags), source=source)))
     if not _can_run(program, flags):
         return found
-    running = [Step("load", _LOAD.format(name=name))]
+    running = [Step("load", _LOAD.format(name=name, driver=driver))]
     running += [Step("run", _call(program))] if _is_callable(program) else []
     if test := _feature_test(flags):
         found.append(Step("prepare", test))
@@ -112,12 +121,14 @@ def aten_steps(
     input_type: str | None = None,
     flags: Sequence[str] = (),
     target: str = "llvm-cpu",
+    driver: str = _DRIVERS[0],
     grad: bool = False,
 ) -> list[Step]:
-    return [*with_grad(program, grad), *steps(program, input_type=input_type, flags=flags, target=target)]
+    compiling = steps(program, input_type=input_type, flags=flags, target=target, driver=driver)
+    return [*with_grad(program, grad), *compiling]
 
 
-def command(program: Program, file: str, *, grad: bool = False, **options: Any) -> list[str]:
+def command(program: Program, file: str, *, grad: bool = False, driver: str = "", **options: Any) -> list[str]:
     """For ONNX and PyTorch, `file` holds what the importer made."""
     return ["iree-compile", file, *_flags(**options), "-o", "model.vmfb"]
 
@@ -389,6 +400,7 @@ def _switches(program: Program, options: Mapping[str, Any]) -> Iterator[Switch]:
     plain = [flag for flag in given if not flag_name(flag).startswith("iree-opt-")]
     off = [f"--iree-opt-{name}=false" for name in ("const-eval", "const-expr-hoisting", "data-tiling")]
     yield Switch("global optimizations off", flags=[*plain, *off])
+    yield Switch("the runtime's threads off", driver="local-sync")
     values = (*entry.inputs, *entry.captures, *(value for node in entry.walk() for value in node.outputs))
     if any(getattr(value.type, "dtype", None) == "float64" for value in values):
         yield Switch("the demotion of f64 to f32 off", flags=with_flag(given, "--iree-input-demote-f64-to-f32=false"))

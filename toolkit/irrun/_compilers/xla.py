@@ -7,8 +7,10 @@ on the engine, and compiles with one of them disabled.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import os
 import re
 import sys
 import tempfile
@@ -21,7 +23,10 @@ import numpy as np
 
 from .._formats.dumps.model import Snapshot
 from .._formats.dumps.xla import Module, modules_in
+from .._formats.jit.call import call_of
+from .._formats.jit.callbacks import TARGET, is_callback
 from .._formats.mlir.types import spell
+from .._formats.mlir.writer import placements
 from .._formats.source import listed
 from .._graph.model import Node
 from .._graph.ops import call_target
@@ -31,11 +36,12 @@ from .._graph.types import Dim, OpaqueType, TensorType, TupleType, Type, Unranke
 from .._judge.outcome import failure_of
 from .._support.errors import IrrunError, Unprepared
 from .._support.files import remove
+from . import xla_callbacks as callbacks
 from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.history import first_wrong, names
 from .passes.live import Live
-from .steps import flag_name, strings, with_flag
+from .steps import flag_name, keywords, strings, with_flag
 
 DISABLE = "xla_disable_hlo_passes"
 # These can be set for one compile. XLA reads any other flag once, from the environment.
@@ -81,8 +87,10 @@ proto = xla_client.hlo.hlo_module_from_text({text}).as_serialized_hlo_module_pro
 stablehlo = str(ir.Module.parse(jaxlib._jax.mlir.hlo_to_stablehlo(proto), mlir.make_ir_context()))"""
 
 
-def steps(program: Program, *, xla_flags: Sequence[str] = ()) -> list[Step]:
-    found = [Step("prepare", start(program, xla_flags))]
+def steps(
+    program: Program, *, xla_flags: Sequence[str] = (), compiler_options: Mapping[str, Any] | None = None
+) -> list[Step]:
+    found = [Step("prepare", start(program, xla_flags, compiler_options))]
     if program.format == "hlo":
         found.append(Step("convert", translation(program)))
     source = "stablehlo" if program.format == "hlo" else "model"
@@ -92,17 +100,25 @@ def steps(program: Program, *, xla_flags: Sequence[str] = ()) -> list[Step]:
     return [*found, *execute(program, source)]
 
 
-def start(program: Program, flags: Sequence[str] = ()) -> str:
-    lines = [f"os.environ[{name!r}] = {value!r}" for name, value in environ(xla_flags=flags).items()]
+def start(program: Program, flags: Sequence[str] = (), compiler_options: Mapping[str, Any] | None = None) -> str:
+    lasting = _lasting_flags(flags)
+    lines = [f"os.environ['XLA_FLAGS'] = {lasting!r}"] * bool(lasting)
+    options, given = _options(program, compiler_options), {flag_name(flag): flag for flag in _flags(flags)}
+    if DISABLE in given:  # It adds to the passes that are off anyway.
+        others = disabled_passes([f"--{DISABLE}={options[DISABLE]}"] if DISABLE in options else _own_flags())
+        given[DISABLE] = f"--{DISABLE}={','.join(dict.fromkeys([*others, *disabled_passes(flags)]))}"
+    options = {name: value for name, value in options.items() if name not in given}
+    made = "xla_client.CompileOptions()"
+    if options or call_of(program):
+        made = f"jax.extend.backend.get_compile_options(1, 1{keywords({'env_options_overrides': options or None})})"
     lines += [
         'jax.config.update("jax_enable_x64", True)',
         'client = jax.extend.backend.get_backend("cpu")',
-        "options = xla_client.CompileOptions()",
+        f"options = {made}",
     ]
-    for name, _, value in (flag.lstrip("-").partition("=") for flag in _flags(flags)):
-        if name in _PER_COMPILE:
-            lines.append(f"options.executable_build_options.debug_options.{name} = {value!r}")
-    return "\n".join([*lines, *_device_setup(program)])
+    for name in (each for each in given if each in _PER_COMPILE):
+        lines.append(f"options.executable_build_options.debug_options.{name} = {given[name].partition('=')[2]!r}")
+    return "\n".join([*lines, *_device_setup(program), *callbacks.setup(program)])
 
 
 def execute(program: Program, source: str) -> list[Step]:
@@ -110,9 +126,46 @@ def execute(program: Program, source: str) -> list[Step]:
     return [compiling, Step("run", _call(program))] if _can_run(program) else [compiling]
 
 
-def environ(*, xla_flags: Sequence[str] = ()) -> dict[str, str]:
-    lasting = [flag for flag in _flags(xla_flags) if flag_name(flag) not in _PER_COMPILE]
-    return {"XLA_FLAGS": " ".join(lasting)} if lasting else {}
+def environ(*, xla_flags: Sequence[str] = (), **_: Any) -> dict[str, str]:
+    return {"XLA_FLAGS": lasting} if (lasting := _lasting_flags(xla_flags)) else {}
+
+
+def covers(program: Program, *, compiler_options: Mapping[str, Any] | None = None, **_: Any) -> Iterator[str]:
+    """What `Outcome.covered` has to say of the route, beyond the format."""
+    call = call_of(program)
+    if call and program.format == "hlo":
+        yield "XLA's optimized HLO compiled anew, not the executable itself"
+    elif call:
+        yield "as jax.jit lowered it, with its shardings and donations"
+    if call and "cpu" not in call.platforms:
+        yield f"on the CPU, though it is for {' or '.join(call.platforms)}"
+    if options := _options(program, compiler_options):
+        yield f"the compiler options {', '.join(f'{name}={value!r}' for name, value in options.items())}"
+    if flags := _own_flags():
+        yield f"XLA_FLAGS {' '.join(flags)}"
+    if (devices := math.prod(_grid(program))) > 1:
+        yield f"{devices} host devices"
+    if callbacks.needed(program):
+        yield "copies of its Python callbacks"
+
+
+def _options(program: Program, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A JAX function's own options, and those `given` to the backend. One that is given as None is left out."""
+    if not isinstance(given, dict | None) or not all(isinstance(name, str) for name in given or ()):
+        raise IrrunError(f"compiler_options is a dict such as {{'xla_cpu_enable_fast_math': True}}, not {given!r}.")
+    call = call_of(program)
+    options = {**(call.options if call else {}), **(given or {})}
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _own_flags() -> list[str]:
+    """This process's `XLA_FLAGS`, but for those that ask for dumps."""
+    return [flag for flag in os.environ.get("XLA_FLAGS", "").split() if not flag_name(flag).startswith("xla_dump_")]
+
+
+def _lasting_flags(given: Sequence[str]) -> str:
+    lasting = (flag for flag in _flags(given) if flag_name(flag) not in _PER_COMPILE)
+    return " ".join(functools.reduce(with_flag, lasting, _own_flags()))
 
 
 def disabled_passes(flags: Sequence[str]) -> list[str]:
@@ -193,7 +246,10 @@ def _call(program: Program) -> str:
     """A token is no data: it goes in as an empty array, and is left out of the results."""
     inputs, outputs = (list(leaves(v.type for v in each)) for each in (program.entry.inputs, program.entry.outputs))
     given = "numpy.zeros(0, bool) if x is None else x" if any(map(_is_token, inputs)) else "x"
-    lines = [_execution(program, given), "outputs = [numpy.asarray(result) for result in results]"]
+    lines = [
+        "\n".join([*callbacks.renewal(program), _execution(program, given)]),
+        "outputs = [numpy.asarray(result) for result in results]",
+    ]
     data = [index for index, type in enumerate(outputs) if not _is_token(type)]
     if len(data) < len(outputs) or any(map(_bounded_axes, outputs)):
         lines[1] = f"outputs = [numpy.asarray(results[index]) for index in {data}]"
@@ -327,7 +383,6 @@ _REPLICAS = r"(?:mhlo\.num_replicas = |, replica_count=)(\d{1,9})"
 _PARTITIONS = r"(?:mhlo\.num_partitions = |, num_partitions=)(\d{1,9})"
 _COLLECTIVE = re.compile(r"all(gather|reduce|toall).*|raggedalltoall|reducescatter|collective.*|crossreplicasum")
 _MANUAL = re.compile(r"SPMDFullToShardShape|SPMDShardToFullShape|xla\.sdy\.(GlobalToLocal|LocalToGlobal)Shape")
-_CALLBACK = re.compile(r"xla_(ffi_)?(partitioned_)?python_cpu_callback|xla_buffer_python_cpu_callback")
 _ACCELERATOR = re.compile(
     r"(cu|hip)(solver|blas|sparse|dnn)?_|__cu(blas|dnn|solver)\$|__gpu\$|tpu_|mosaic_gpu|triton_|xla_\w*python_gpu_"
 )
@@ -339,6 +394,10 @@ options.executable_build_options.use_spmd_partitioning = True
 options.executable_build_options.use_shardy_partitioner = {is_shardy}
 assignment = numpy.arange({count}).reshape({replicas}, {partitions})
 options.device_assignment = xla_client.DeviceAssignment.create(assignment)"""
+
+_PROPAGATION = """\
+options.executable_build_options.allow_spmd_sharding_propagation_to_parameters = {}
+options.executable_build_options.allow_spmd_sharding_propagation_to_output = {}"""
 
 _SHARDED = """\
 from jax.extend.sharding import GSPMDSharding
@@ -400,20 +459,29 @@ def _device_setup(program: Program) -> list[str]:
     if replicas * partitions > 1:
         counts = {"count": replicas * partitions, "replicas": replicas, "partitions": partitions}
         lines.append(_SEVERAL.format(**counts, is_shardy="sdy." in format_of(program).source_text))
+        if partitions > 1 and call_of(program) and program.format != "hlo":
+            lines.append(_PROPAGATION.format(*_left_to_xla(program)))
     return lines
 
 
-def _compile_arguments(program: Program, source: str) -> str:
-    """Those of `compile_and_load`. A function that does nothing stands in for `jax.debug.print` and its like."""
-    devices = "client.local_devices()" + "[:1]" * (_grid(program) == (1, 1))
-    if not (any(_CALLBACK.fullmatch(call_target(node)) for node in program.entry.walk()) and _can_run(program)):
-        return f"{source}, {devices}, options"
-    count = 1 + max(map(int, re.findall(r"\bindex = (\d+) : ui64", format_of(program).source_text)), default=0)
-    only_tokens = "lambda *args: tuple(token for token in args if token is None)"
-    module = f"ir.Module.parse({source}, mlir.make_ir_context())"
-    return (
-        f"\n    {module},\n    xla_client.DeviceList(tuple({devices})),\n    options,\n    [{only_tokens}] * {count},\n"
+def _left_to_xla(program: Program) -> tuple[list[bool], list[bool]]:
+    """For each input, and each output, whether JAX would let XLA choose its sharding."""
+    entry = program.entry
+    sides = zip((entry.inputs, entry.outputs), placements(entry), strict=True)
+    inputs, outputs = (
+        [not _is_token(v.type) and not re.search(r"sharding = [^?]*$", known.get(v, "")) for v in values]
+        for values, known in sides
     )
+    return inputs or [False], outputs or [False]
+
+
+def _compile_arguments(program: Program, source: str) -> str:
+    """Those of `compile_and_load`."""
+    devices = "client.local_devices()" + "[:1]" * (_grid(program) == (1, 1))
+    if not (any(map(is_callback, program.entry.walk())) and _can_run(program)):
+        return f"{source}, {devices}, options"
+    module = f"ir.Module.parse({source}, mlir.make_ir_context())"
+    return f"\n    {module},\n    xla_client.DeviceList(tuple({devices})),\n    options,\n    host_callbacks,\n"
 
 
 def _execution(program: Program, given: str) -> str:
@@ -424,13 +492,10 @@ def _execution(program: Program, given: str) -> str:
 
 
 def _can_run(program: Program) -> bool:
-    """Not so where it waits for the host, or for the results of a Python function, which the text does not hold."""
-    for node in program.entry.walk():
-        is_transfer = kind(node) in ("infeed", "outfeed") or bool(node.attrs.get("is_host_transfer"))
-        has_results = not all(isinstance(each, OpaqueType) for each in leaves(value.type for value in node.outputs))
-        if is_transfer or (_CALLBACK.fullmatch(call_target(node)) and has_results):
-            return False
-    return True
+    """Not so where it waits for the host, or for the results of a Python function that irrun does not have."""
+    nodes = program.entry.walk()
+    waits = any(kind(node) in ("infeed", "outfeed") or node.attrs.get("is_host_transfer") for node in nodes)
+    return not waits and callbacks.are_at_hand(program)
 
 
 def _is_collective(node: Node) -> bool:
@@ -460,7 +525,7 @@ def _declared(program: Program) -> tuple[int, int]:
 def _is_registered_here(name: str) -> bool:
     """Whether this process has code for the custom call, as after `jax.ffi.register_ffi_target`."""
     client = sys.modules.get("jaxlib.xla_client")
-    is_jaxs_own = not name or name.startswith(("lapack_", "blas_")) or _CALLBACK.fullmatch(name)
+    is_jaxs_own = not name or name.startswith(("lapack_", "blas_")) or TARGET.fullmatch(name)
     return client is not None and not is_jaxs_own and name in client.custom_call_targets("cpu")
 
 
@@ -553,9 +618,16 @@ def _switches(program: Program, options: Mapping[str, Any]) -> Iterator[Switch]:
     for what, name in (("algebraic optimizations", "algsimp"), ("fusion optimizations", "fusion")):
         if name not in disabled_passes(given):
             yield Switch(f"{what} off", xla_flags=without_pass(given, name))
+    for name in _options(program, options.get("compiler_options")):
+        yield Switch(f"the compiler option {name} off", compiler_options={name: None})
     yield Switch("YNNPACK optimizations off", xla_flags=with_flag(given, "--xla_cpu_experimental_ynn_fusion_type="))
     yield Switch("LLVM's optimizations off", xla_flags=with_flag(given, "--xla_backend_optimization_level=0"))
 
+
+_NOT_BUGS = {
+    r"No such compile option|While setting option \w+,": "XLA refuses one of the compiler options.",
+    r"CpuCallback error": "A Python callback of the function raised an error.",
+}
 
 XLA = Compiler(
     "xla",
@@ -565,6 +637,7 @@ XLA = Compiler(
     imports=IMPORTS,
     probe="xla_client.Client.compile_and_load",
     environ=environ,
+    not_bugs=_NOT_BUGS,
     self_contained=True,
     reruns=True,
     switches=_switches,

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from .._formats.jit.callbacks import is_callback
 from .._graph.memory import require_room
 from .._graph.model import Node, native
 from .._graph.ops import Dialect, dialect_of
 from .._graph.program import Program
 from .._support.errors import IrrunError, RunError
+from .callbacks import Host
 from .executor import Context, Executor, How, executor_of
 from .registered import arguments, table
 from .registered.call import call
@@ -30,6 +32,7 @@ class DialectEngine:
     def __init__(self, program: Program | None = None) -> None:
         # An ONNX domain may have any name.
         self._is_torch_mlir = program is not None and program.format == "torch-mlir"
+        self._host = Host(program)
         self._default = dialect_of("onnx") if program is not None and program.format == "onnx" else None
 
     @np.errstate(all="ignore")
@@ -51,6 +54,8 @@ class DialectEngine:
     def _execute(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         if node.op in _CALLS and context.regions:
             return context.regions[0](*operands), "kernel"
+        if is_callback(node):
+            return self._host(node, operands, context.device), "kernel"
         dialect = self._default or _dialect_for(node.op)
         if dialect is None:
             raise NoKernel(f"It has no kernel for {node.op}.")

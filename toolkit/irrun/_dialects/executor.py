@@ -35,7 +35,7 @@ class Context:
 
     `scope` holds the live values by name, for an executor that evaluates a region in its own way. A `check.*` op
     appends its verdict to `checks`, and an `interpreter.probe` its value to `probes`. `evaluator` makes one for
-    another program, such as an op's decomposition.
+    another program, such as an op's decomposition. Inside `shard_map`, `device` is the one that this execution is for.
     """
 
     regions: tuple[Callable[..., list[Any]], ...]
@@ -45,6 +45,7 @@ class Context:
     scope: Mapping[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     probes: dict[str, list[Any]] = field(default_factory=dict)
+    device: int = 0
 
 
 class Executor(Protocol):

@@ -13,6 +13,7 @@ from .._graph.model import Node
 from .._graph.storage import Tensor, as_tensor
 from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_narrow, type_of
 from .._support.errors import IrrunError
+from .shards import Shards
 
 _NUMBERS = {"int": int, "float": float, "bool": bool}
 
@@ -95,6 +96,9 @@ def as_declared(node: Node, results: Sequence[Any]) -> list[Any]:
 
 
 def _as_type(result: Any, declared: Type) -> Any:
+    if isinstance(result, Shards):  # Devices that share an object go on sharing one.
+        typed = {id(each): None if each is None else _as_type(each, declared) for each in result}
+        return Shards(typed[id(each)] for each in result)
     if isinstance(declared, TensorType) and declared.binding:
         array = _with_type(as_tensor(result), declared)
         for size, dim in zip(array.shape, declared.shape, strict=True):

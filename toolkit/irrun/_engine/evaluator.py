@@ -17,12 +17,14 @@ from typing import Any
 import numpy as np
 
 from .._dialects.executor import Check, Context, Executor, How, Path
+from .._dialects.shards import DEVICES
 from .._graph import storage
 from .._graph.model import ABSENT, Function, Node, Origin
 from .._graph.program import Program
 from .._graph.storage import NeedsHost, Tensor
 from .._support.cancel import checkpoint
 from .._support.errors import IrrunError, RunError, summarize
+from .lockstep import on_each_device
 
 
 @dataclass(slots=True, eq=False)  # Never changed, but not frozen: that would add a tenth to the time of a small op.
@@ -172,7 +174,10 @@ class Evaluator:
         checked, started = len(self.checks), time.perf_counter()
         try:
             context = Context(regions, self.program.constants, path, Evaluator, frame.values, self.checks, self.probes)
-            results, how = self.executor(node, operands[: len(node.inputs)], context)
+            if (devices := DEVICES.get()) is None:
+                results, how = self.executor(node, operands[: len(node.inputs)], context)
+            else:
+                results, how = on_each_device(devices, self.executor, node, operands[: len(node.inputs)], context)
         except Exception as error:
             if self.unfinished and self.unfinished.path == (*path, len(children)):
                 children.append(self.unfinished)

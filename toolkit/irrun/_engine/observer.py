@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from .._dialects.shards import DEVICES, is_collective, on_first_device, splits_over_devices
 from .._graph.bodies import arguments_for
-from .._graph.model import Node
+from .._graph.model import Function, Node
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, format_of
 from .._graph.roles import is_loop, with_inner
@@ -44,6 +45,7 @@ class Observer:
         self.entries = 0
         self._sees_all, self._patience, self._vetted = sees_all, patience, vetted
         self._runs_every_region = sees_all and format_of(program).regions_take_operands
+        self._received: dict[str, Any] = {}  # What the first device got from the others, by the value's name.
         self._seen: set[tuple[Node, int]] = set()
 
     @classmethod
@@ -67,11 +69,34 @@ class Observer:
         results, how = self._reference(node, operands, context)
         if len(results) != len(node.outputs):  # As when the size that a tensor is split along has been edited.
             raise IrrunError(f"It gives {len(results)} results, not {len(node.outputs)}.")
+        if len(context.path) == 2 and DEVICES.get() and _involves_devices(node):
+            made = zip(node.outputs, results, strict=True)
+            self._received.update((value.name, on_first_device(content)) for value, content in made)
         self._note(node.inputs, operands)
         self._note(node.outputs, results)
         if self._runs_every_region and _is_observed(node):
             self._run_unentered(node, operands, context)
         return results, how
+
+    def alone(self, node: Node, position: int, index: int) -> tuple[Function, Sequence[Any] | None]:
+        """A region of the entry's node as it can run by itself, and the arguments of its first run, if it had one.
+
+        That of `shard_map` becomes the first device's part: what that sends is a result, and what it receives an input.
+        """
+        region, given = node.regions[index], self.entered.get((position, index))
+        if not splits_over_devices(node):
+            return region, given
+        exchanges = list(filter(_involves_devices, region.nodes))
+        kept = tuple(each for each in region.nodes if each not in exchanges)
+        received = tuple(value for each in exchanges for value in each.outputs)
+        made = {value for each in kept for value in each.outputs}
+        shown = (*(value for each in exchanges for value in each.reads), *region.outputs)
+        part = replace(
+            region, inputs=region.inputs + received, nodes=kept, outputs=tuple(v for v in shown if v in made)
+        )
+        if given is None or any(value.name not in self._received for value in received):
+            return part, None
+        return part, [*map(on_first_device, given), *(self._received[value.name] for value in received)]
 
     def _run_unentered(self, node: Node, operands: Sequence[Any], context: Context) -> None:
         """Tracing runs a branch that is not taken too, so an edit must leave that valid."""
@@ -98,8 +123,13 @@ class Observer:
 
     def _note(self, values: Sequence[Any], contents: Sequence[Any]) -> None:
         for value, content in zip(values, contents, strict=False) if self._sees_all else ():
+            content = on_first_device(content)
             self.first.setdefault(value.name, content)
             self.shapes.setdefault(value.name, set()).add(shape_of(content))
+
+
+def _involves_devices(node: Node) -> bool:
+    return any(is_collective(each) or splits_over_devices(each) for each in with_inner(node))
 
 
 def checkable(program: Program, seen: Observer) -> set[str]:

@@ -9,6 +9,7 @@ from numbers import Integral
 
 from .._graph.program import Program, in_place_of
 from .._support.errors import IrrunError
+from .jit.call import call_of, with_call
 from .parts import Part, of_bytes
 from .source import OneOfSeveral, listed
 
@@ -58,7 +59,7 @@ def reread(program: Program, data: bytes) -> Program:
     """The same entry function in `data`, which is a file that was written of `program`. It has no arguments."""
     parts = of_bytes(data)
     name = program.entry.name.partition("~")[0] if len(parts[0].read().entries) > 1 else None
-    return in_place_of(program, choose(parts, name))
+    return with_call(in_place_of(program, choose(parts, name)), call_of(program))
 
 
 def _programs(parts: Sequence[Part], errors: list[IrrunError]) -> Iterator[Program]:

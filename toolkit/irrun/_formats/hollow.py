@@ -21,6 +21,7 @@ from .._support.errors import IrrunError
 from .._support.redact import without_directories, without_notes
 from .confined import inside
 from .entries import reread
+from .jit.call import call_of
 from .npz import read_npz
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ class IrHollow(Hollow):
 
     def __init__(self, program: Program, constants: list[Tensor]) -> None:
         super().__init__(program)
+        if (call := call_of(program)) and call.callbacks and call.callbacks.needed_by(program):
+            self.remains = "the function's Python callbacks, pickled with their paths and the data that they use"
         self._args, self.first_input = arguments_of(program), len(constants)
         given = zip(program.entry.inputs, self._args, strict=True)
         leaves = ((value.name, leaf) for value, content in given for leaf in flattened([content]))

@@ -22,7 +22,8 @@ from .._graph.types import TensorType
 from .._support.errors import IrrunError
 from .._support.guarded import Guarded
 from .._support.limits import MAX_TEXT_BYTES
-from .source import Document
+from .jit.call import JaxCall
+from .source import Document, Source
 from .text.decode import decode
 from .text.sections import Section, sections
 
@@ -112,6 +113,12 @@ def of_text(text: str, name: str = "<text>") -> list[Part]:
         f"Cannot load {name}: {cause}. It is not a .pt2 archive, an ONNX or TFLite model, MLIR bytecode, "
         "or text that holds MLIR, HLO or ONNX functions or ops."
     )
+
+
+def of_jax(text: str, name: str, call: JaxCall) -> list[Part]:
+    """The StableHLO of a function that is live in this process."""
+    _require_size(len(text), name)
+    return [Part(functools.cache(functools.partial(_reader("mlir").read, Source(text, name), call)))]
 
 
 def of_proto(model: Any) -> list[Part]:

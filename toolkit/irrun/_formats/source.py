@@ -98,6 +98,18 @@ def is_truncated(program: Program) -> bool:
     return any(isinstance(note, Truncated) for note in program.notes)
 
 
+class Renamed(str):
+    """The name of a value that its text calls otherwise, as a JAX function's `params['w']` is `%arg0`. Both find it."""
+
+    written: str
+
+    @classmethod
+    def of(cls, name: str, written: str) -> Renamed:
+        renamed = cls(name)
+        renamed.written = written
+        return renamed
+
+
 class Names:
     """Names that are unique in a program, where its format lets them repeat."""
 

@@ -20,7 +20,7 @@ _ELEMENTWISE = frozenset(
     shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh uniform_dequantize uniform_quantize
     xor acos acosh asin asinh atanh cosh sinh mulhi""".split()  # noqa: SIM905
 )
-_KEEP_A_SCALAR = ("broadcast", "broadcast_in_dim", "copy", "reshape", "transpose")
+_KEEP_A_SCALAR = ("broadcast", "broadcast_in_dim", "copy", "reshape", "sharding_constraint", "transpose")
 _CALLS = ("call", "composite", "fusion")
 _MAX_TERMS = 10_000  # Inlining can grow a region exponentially.
 

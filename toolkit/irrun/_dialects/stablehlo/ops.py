@@ -59,7 +59,7 @@ _SHAPE = """
 """
 _SHARDY = """
     identity=data_flow_edge,propagation_barrier,reshard,sharding_constraint check=sharding_group
-    inner_function=manual_computation,named_computation
+    block=manual_computation inner_function=named_computation
 """
 _CHECKS = "check=expect_almost_eq,expect_almost_eq_const,expect_close,expect_eq,expect_eq_const,expect_serialized_eq"
 

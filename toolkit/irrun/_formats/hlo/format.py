@@ -16,6 +16,7 @@ from ..coerce import converted
 from ..entries import reread
 from ..hollow import Hollow
 from ..inputs import with_args
+from ..jit.call import call_of, with_call
 from .literals import HloHollow
 from .syntax import CALLEES, Computation, Module
 from .writer import Transcript, write
@@ -60,7 +61,8 @@ class HloFormat(BaseFormat):
 
     def entry_alone(self, program: Program) -> Program | None:
         holds_more = program.entry is self._verbatim and not program.missing and self.uncalled_names(program)
-        return derive(program, format=HloFormat(self._transcript, None)) if holds_more else None
+        alone = derive(program, format=HloFormat(self._transcript, None))
+        return with_call(alone, call_of(program)) if holds_more else None
 
     def uncalled(self, program: Program) -> Iterator[Program]:
         from .reader import read

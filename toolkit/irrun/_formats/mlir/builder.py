@@ -14,16 +14,22 @@ import numpy as np
 
 from ..._graph.constant import Constant
 from ..._graph.model import ABSENT, Function, Node, Origin, Value
-from ..._graph.types import TensorType, dtype_named
+from ..._graph.types import TensorType, dtype_named, flattened
 from ..._support.limits import MAX_NESTING
-from ..source import Names, Partial, listed
+from ..source import Names, Partial, Renamed, listed
 from . import torch_values, verify
+from .jax_origins import JaxOrigins
 from .module import Definition, Module
 from .parser import Resource, integers
-from .tree import UNKNOWN, Attribute, Block, Op, Signature, Spelled, Use
+from .tree import UNKNOWN, Argument, Attribute, Block, Op, Signature, Spelled, Use
 
 _TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
-_CALLEES = {"call": "callee", "composite": "decomposition", "custom_call": "called_computations"}
+_CALLEES = {
+    "call": "callee",
+    "composite": "decomposition",
+    "custom_call": "called_computations",
+    "run_parallel": "programs",
+}
 
 Scope = ChainMap[str, Value]
 
@@ -81,6 +87,7 @@ class Builder:
         self._unique = Names().fresh
         self._heights: dict[Function, int] = {}
         self._depth = 0
+        self._origins = JaxOrigins(module, module.jax_call is not None)
 
     def function(self, definition: Definition, prefix: str = "") -> Function:
         top = {name for block in definition.blocks for op in block.ops for name in op.results}
@@ -98,7 +105,9 @@ class Builder:
         arguments = [each for each in blocks[0].arguments if each.name] if blocks else []
         if holder and holder.form == "loose":
             arguments = list({each.name: each for each in arguments if each.name not in outer}.values())
-        inputs = [self._define(unit, scope, *argument, is_region) for argument in arguments]
+        inputs = [self._define(unit, scope, each.name, each.type, is_region) for each in arguments]
+        if self.module.jax_call and not (is_region or unit.prefix):
+            inputs = [self._named(scope, *pair) for pair in zip(inputs, arguments, strict=True)]
         last = blocks[-1].ops[-1] if blocks and blocks[-1].ops else None
         terminator = (
             last if last and not last.results and not last.regions and _TERMINATOR.fullmatch(last.name) else None
@@ -135,8 +144,15 @@ class Builder:
             self.notes.append(Partial("This is an excerpt: the values that nothing uses are its results."))
         return function
 
+    def _named(self, scope: Scope, value: Value, argument: Argument) -> Value:
+        """An input of a JAX function under its path in the arguments, which its location has."""
+        if path := self.module.locations.resolve(argument.location).name:
+            value = scope.maps[0][argument.name] = Value(Renamed.of(self._unique(path), argument.name), value.type)
+            self.types[value.name] = argument.type
+        return value
+
     def _block_start(self, unit: _Unit, scope: Scope, block: Block, is_region: bool) -> Node:
-        outputs = tuple(self._define(unit, scope, *argument, is_region) for argument in block.arguments)
+        outputs = tuple(self._define(unit, scope, each.name, each.type, is_region) for each in block.arguments)
         refusal = "irrun does not run branches between blocks."
         return Node("builtin.block", self._unique(unit.prefix + block.label), (), outputs, refusal=refusal)
 
@@ -151,7 +167,8 @@ class Builder:
         kind = op.name.partition(".")[2]
         if kind in _CALLEES:
             callees = op.get(_CALLEES[kind], op.symbols[:1] if kind == "call" else ())
-            for symbol in callees if isinstance(callees, tuple | list) else (callees,):
+            symbols = list(flattened([callees]))
+            for symbol in dict.fromkeys(symbols) if kind == "run_parallel" else symbols:
                 callee = self._callee(unit, op, str(symbol), problems)
                 if isinstance(callee, str):
                     refusal = refusal or callee
@@ -172,7 +189,7 @@ class Builder:
             tuple(regions),
             unstable=unstable,
             role=role,
-            origin=origin_of(self.module, op),
+            origin=self._origins.completed(origin_of(self.module, op), op, unit.definition),
             refusal=refusal,
             opset=opset,
             _native=op,
@@ -305,6 +322,8 @@ def transcribe(module: Module, op: Op, function: Op | None) -> tuple[str, dict[s
     }
     if op.name.startswith(_HLO):
         return op.name, _flattened(attrs), None
+    if op.name == "sdy.manual_computation":
+        attrs["mesh"] = module.mesh_in(f"{attrs.get('in_shardings')} {attrs.get('out_shardings')}")
     if op.name == "torch.operator":
         return _torch_operator(op, attrs, function)
     if op.name in ("torch.vtensor.literal", "torch.tensor.literal"):

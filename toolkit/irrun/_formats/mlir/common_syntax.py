@@ -202,20 +202,21 @@ def function(parser: Parser, op: Op) -> None:
 def _header(parser: Parser, op: Op) -> list[Argument]:
     """visibility? symbol `(` arguments `)` (`->` results)? (`attributes` dictionary)?"""
 
-    def annotated() -> Spelled:
-        type = parser.type()
-        if parser.at("{"):
-            parser.balanced()
-        return type
+    def annotated() -> Argument:
+        return Argument("", parser.type(), parser.balanced() if parser.at("{") else "")
 
     while found := parser.take(WORD):
         if found[0] in ("public", "private", "nested"):
             op.attrs["sym_visibility"] = _string(found[0])
     op.attrs["sym_name"] = _string(unquote(parser.need(SYMBOL, "the function's name, such as @main")[1:]))
-    arguments = parser.enclosed("(", lambda: parser.argument() if parser.at("%") else Argument("", annotated()))
+    arguments = parser.enclosed("(", lambda: parser.argument() if parser.at("%") else annotated())
     results: list[Spelled] = []
     if parser.eat("->"):
-        results = parser.enclosed("(", annotated) if parser.at("(") else parser.separated(parser.type)
+        if parser.at("("):
+            listed = parser.enclosed("(", annotated)
+            results, op.result_attributes = [each.type for each in listed], [each.attributes for each in listed]
+        else:
+            results = parser.separated(parser.type)
     op.attrs["function_type"] = Attribute(Signature([argument.type for argument in arguments], results), "")
     if parser.eat_word("attributes"):
         parser.attributes(op)

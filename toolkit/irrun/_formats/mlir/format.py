@@ -23,6 +23,7 @@ from ..entries import reread
 from ..generate import FREE_SIZE, generate_inputs
 from ..hollow import Hollow
 from ..inputs import with_args
+from ..jit.call import JaxCall
 from ..onnx import operands
 from . import elements
 from .hollow import MlirHollow
@@ -41,12 +42,15 @@ class MlirFormat(BaseFormat):
     language = "mlir"
     names_entry = True
 
-    def __init__(self, module: Module, types: Mapping[str, Spelled], *, is_alone: bool = False) -> None:
+    def __init__(
+        self, module: Module, types: Mapping[str, Spelled], jax_call: JaxCall | None = None, *, is_alone: bool = False
+    ) -> None:
         self.name = module.format
         self.title = _TITLES[self.name]
         self.has_views = self.name == "torch-mlir"
         self.is_signless = self.name != "torch-mlir"
         self.module, self.types, self._is_alone = module, types, is_alone
+        self.jax_call = jax_call
 
     @property
     def source_text(self) -> str:
@@ -89,7 +93,7 @@ class MlirFormat(BaseFormat):
         has_others = has_others or any(op.regions and any(op.children()) for op in self.module.beside(home))
         if not has_others or self._whole(program, bool(program.missing)) is None:
             return None
-        return derive(program, format=MlirFormat(self.module, self.types, is_alone=True))
+        return derive(program, format=MlirFormat(self.module, self.types, self.jax_call, is_alone=True))
 
     def uncalled(self, program: Program) -> Iterator[Program]:
         from .reader import uncalled
@@ -129,6 +133,12 @@ class MlirFormat(BaseFormat):
             return text != UNKNOWN.text
         is_tensor = text.startswith(("tensor<", "tuple<", "!torch.vtensor")) and "index>" not in text
         return is_tensor and super().can_hold(value, content, constant=False)
+
+    def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
+        """The program of a JAX function also takes that function's arguments, with their pytrees."""
+        if self.module.jax_call and native(program.entry).whole is program.entry:
+            args, kwargs = self.module.jax_call.flattened(program.entry.inputs, args, kwargs)
+        return super().flatten_args(program, args, kwargs)
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         if any(node.op.startswith("onnx.") for node in program.nodes):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ..._support.limits import MAX_NESTING
+from ..jit.call import JaxCall
 from ..scopes import is_torchs, module_in
 from ..source import Source
 from . import common_syntax, stablehlo_syntax, torch_syntax
@@ -19,6 +20,8 @@ from .tree import Block, Op
 
 ALIAS = re.compile(rf"{STRING}|([#!][\w$-]++)(?![.<])")
 _PART = re.compile(rf"({STRING})(?:\s*+:\s*+(\d{{1,9}}))?|(#[\w$-]++)")
+_MESH = re.compile(rf"<\[(?:{STRING}\s*+=\s*+\d++,?\s*+)*+\](?:,\s*+device_ids\s*+=\s*+\[[\d,\s]*+\])?>")
+_SYMBOL = re.compile(rf"@({STRING}|[\w$.-]++)")
 _TRANSFORM = re.compile(r"p?jit\(.*\)")
 
 
@@ -33,8 +36,9 @@ class Definition:
 
 
 class Module:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, jax_call: JaxCall | None = None) -> None:
         self.source = source
+        self.jax_call = jax_call  # Only where this is the very text that JAX lowered, in this process.
         self.parser = Parser(source, _syntax_of)
         self.blocks = self.parser.file()
         self.locations = Locations(source.text, self.parser.definitions)
@@ -94,6 +98,20 @@ class Module:
         ops = parent.children() if parent else (op for block in self.blocks for op in block.ops)
         return [op for op in ops if definition.op and op not in functions and not op.results and not op.operands]
 
+    def mesh_in(self, shardings: str) -> str:
+        """The mesh that shardings hold or name, as in `<["i"=2]>`. Empty if the text does not have it."""
+        if inline := re.search(rf"\bmesh({_MESH.pattern})", shardings):
+            return inline[1]
+        named = _SYMBOL.search(shardings)
+        return self._meshes.get(unquote(named[1]), "") if named else ""
+
+    @cached_property
+    def _meshes(self) -> dict[str, str]:
+        homes = {each.parent: each for each in self.definitions.values()}.values()
+        ops = (op for home in homes for op in self.beside(home) if op.name == "sdy.mesh")
+        found = ((op, _MESH.search(self.source.text, op.start, op.end)) for op in ops)
+        return {str(op.get("sym_name") or next(iter(op.symbols), "")): mesh[0] for op, mesh in found if mesh}
+
     def _collect(self, ops: Iterable[Op], parent: Op | None) -> None:
         for op in ops:
             if not common_syntax.is_function(op.name):
@@ -140,8 +158,15 @@ class Place(NamedTuple):
     def module(self) -> str:
         if self.name.startswith("/"):  # The name of an imported ONNX node.
             return module_in(self.name)
-        parts = self.name.partition("[")[0].split("/")[:-1]
+        parts = map(_undifferentiated, self.name.partition("[")[0].split("/")[:-1])
         return ".".join(part.replace(".", "_") for part in parts if part and not _TRANSFORM.fullmatch(part))
+
+
+def _undifferentiated(scope: str) -> str:
+    """`transpose(jvp(encoder))` is `encoder`. An origin says by itself whether it is of a gradient."""
+    while scope.startswith(("jvp(", "transpose(")) and scope.endswith(")"):
+        scope = scope[scope.index("(") + 1 : -1]
+    return scope
 
 
 class Locations:

@@ -386,10 +386,7 @@ class Parser(AttributeParser):
         name = self.use().name
         self.expect(":")
         type = self.type()
-        if self.at("{"):
-            self.balanced()
-        self.location()
-        return Argument(name, type)
+        return Argument(name, type, self.balanced() if self.at("{") else "", self.location())
 
     def attributes(self, op: Op) -> None:
         """dictionary?"""

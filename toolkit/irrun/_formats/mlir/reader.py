@@ -9,15 +9,17 @@ from collections.abc import Iterator
 
 from ..._graph.model import Function, native
 from ..._graph.program import Program
+from ..jit.call import JaxCall
 from ..source import Document, Partial, Source, Truncated, listed, missing_values
 from .builder import Builder
 from .format import MlirFormat
 from .module import Module
 
 
-def read(source: Source) -> Document:
+def read(source: Source, call: JaxCall | None = None) -> Document:
+    """With the `call` of a live JAX function, its inputs are named as that names them."""
     with _without_collection():
-        module = Module(source)
+        module = Module(source, call)
     return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
 
 
@@ -36,7 +38,7 @@ def _program(module: Module, name: str, prefix: str = "", *, is_alone: bool = Fa
     if module.declared and not notes and not any(each.op for each in module.definitions.values()):
         notes.append(Partial(f"The text declares {listed(sorted(module.declared))}, and has no function's body."))
     notes += [*builder.notes, *missing_values(entry)]
-    format = MlirFormat(module, builder.types, is_alone=is_alone)
+    format = MlirFormat(module, builder.types, module.jax_call, is_alone=is_alone)
     return Program(entry, {}, format, notes=tuple(notes), title=module.source.title)
 
 

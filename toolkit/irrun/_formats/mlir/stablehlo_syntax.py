@@ -251,6 +251,19 @@ def scan(parser: Parser, op: Op) -> None:
     parser.function_type(op)
 
 
+def manual_computation(parser: Parser, op: Op) -> None:
+    """`(` values `)` `in_shardings=` list `out_shardings=` list `manual_axes=` set `(` arguments `)` region ..."""
+    op.operands = parser.enclosed("(", parser.use)
+    per_value = "#sdy.sharding_per_value<{}>"
+    for name, form in ("in_shardings", per_value), ("out_shardings", per_value), ("manual_axes", "#sdy<manual_axes{}>"):
+        _expect(parser, name, "=")
+        text = form.format(parser.balanced() if parser.at(("[", "{")) else parser.fail("expected '[' or '{'"))
+        op.attrs[name] = Attribute(text, text)
+    parser.region(op, parser.enclosed("(", parser.argument))
+    parser.attributes(op)
+    parser.function_type(op)
+
+
 def constant_(parser: Parser, op: Op) -> None:
     """dictionary? attribute, or where the result's type is another, `(` `)` properties `:` function-type"""
     if not parser.eat("("):
@@ -291,7 +304,7 @@ _SYNTAX: dict[str, Syntax] = {
 def syntax_of(name: str) -> Syntax | None:
     dialect, _, kind = name.partition(".")
     if dialect not in DIALECTS:
-        return None
+        return {"sdy.manual_computation": manual_computation, "sdy.return": returns}.get(name)
     if dialect in ("check", "interpreter") and kind not in _KEYWORDS and not kind.startswith("expect_eq"):
         return unknown  # IREE has a `check` dialect too.
     return _SYNTAX.get(kind, standard)

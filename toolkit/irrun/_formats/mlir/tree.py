@@ -34,6 +34,8 @@ class Use(NamedTuple):
 class Argument(NamedTuple):
     name: str
     type: Spelled
+    attributes: str = ""  # The text of its dictionary.
+    location: str = ""
 
 
 class Signature(NamedTuple):
@@ -78,6 +80,7 @@ class Op:
     form: Literal["custom", "generic", "implied", "guessed", "loose", "cut"] = "custom"
     end: int = 0
     location: str = ""
+    result_attributes: Sequence[str] = ()  # For a function, the text of each result's dictionary.
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attrs[name].value if name in self.attrs else default

@@ -19,6 +19,7 @@ from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
+from ..source import Renamed
 from . import builder, elements
 from .builder import Body
 from .module import ALIAS, Definition, Module
@@ -28,6 +29,8 @@ from .tree import UNKNOWN, Attribute, Op, Patch, Spelled
 from .types import spell
 
 _IN_HEADER = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_SHARDING = re.compile(r'sdy\.sharding = #sdy\.sharding<[^<>]*+>|mhlo\.sharding = "[^"]++"')
+_DONATION = re.compile(r"tf\.aliasing_output = |jax\.buffer_donor = true")
 _RESOURCE = re.compile(r"dense_resource<([^<>]++)>")
 
 # jaxlib does not register these dialects, and so takes their ops only in generic form.
@@ -138,11 +141,12 @@ class _Writer:
         is_util = op is not None and op.name == "util.func"
         lines = [self._constant(value, self.program.constants[value.name]) for value in captures]
         lines += [*map(self._node, nodes), self._return("util.return" if is_util else "return", outputs)]
-        results = ", ".join(map(self._type, outputs))
-        arrow = f" -> {results if len(outputs) == 1 else f'({results})'}" if outputs else ""
+        of_inputs, of_outputs = placements(function) if is_entry else ({}, {})
+        results = ", ".join(f"{self._type(value)}{of_outputs.get(value, '')}" for value in outputs)
+        arrow = f" -> {results if len(outputs) == 1 and not of_outputs else f'({results})'}" if outputs else ""
         visibility = "" if op is None or "sym_visibility" not in op.attrs else " public" if is_entry else " private"
         head = f"{'util' if is_util else 'func'}.func{visibility} @{identifier(function.name)}"
-        return f"{head}({self._arguments(function)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
+        return f"{head}({self._arguments(function, of_inputs)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
 
     def _node(self, node: Node) -> str:
         op: Op | None = native(node)
@@ -218,7 +222,7 @@ class _Writer:
         if terminator is not None:
             types: Any = [*map(self._type, region.outputs)], ()
             lines.append(self.printer.generic(terminator, (), [*map(self._name, region.outputs)], types))
-        label = f"^bb0({self._arguments(region)}):\n" if region.inputs else ""
+        label = f"^bb0({self._arguments(region, {})}):\n" if region.inputs else ""
         return f"{{\n{label}{_indented(lines)}}}"
 
     def _return(self, name: str, values: Sequence[Value]) -> str:
@@ -244,8 +248,10 @@ class _Writer:
         dialect = "stablehlo" if self.program.format == "stablehlo" and "xindex" not in type else "arith"
         return f"{name} = {dialect}.constant dense<{literal}> : {type}"
 
-    def _arguments(self, function: Function) -> str:
-        return ", ".join(f"{self._name(value)}: {self._type(value)}" for value in function.inputs)
+    def _arguments(self, function: Function, attributes: Mapping[Value, str]) -> str:
+        return ", ".join(
+            f"{self._name(each)}: {self._type(each)}{attributes.get(each, '')}" for each in function.inputs
+        )
 
     def _name(self, value: Value) -> str:
         return self.names.get(value.name) or _plain(value.name)
@@ -260,6 +266,24 @@ class _Writer:
     def _verbatim(self, op: Op) -> str:
         self.symbols += [symbol for each in op.walk() for symbol in each.symbols]
         return _dedented(self.printer.own(op))
+
+
+def placements(function: Function) -> tuple[dict[Value, str], dict[Value, str]]:
+    """The shardings and donations of the inputs, and of the outputs, that the function had as it was read."""
+    body: Body = native(function)
+    if body.is_region or body.whole is None or body.definition.op is None or not body.blocks:
+        return {}, {}
+
+    def kept(values: Sequence[Value], dictionaries: Iterable[str]) -> dict[Value, str]:
+        found = {}
+        for value, text in zip(values, dictionaries, strict=False):
+            # The result that it was to be overwritten by may be gone, so XLA is left to choose one.
+            if entries := _SHARDING.findall(text) + ["jax.buffer_donor = true"] * bool(_DONATION.search(text)):
+                found[value] = f" {{{', '.join(entries)}}}"
+        return found
+
+    arguments = (each.attributes for each in body.blocks[0].arguments)
+    return kept(body.whole.inputs, arguments), kept(body.whole.outputs, body.definition.op.result_attributes)
 
 
 def _is_spliceable(region: Function) -> bool:
@@ -279,7 +303,7 @@ def _indented(items: Iterable[str]) -> str:
 
 def _plain(name: str) -> str:
     """A value's name as the text has it."""
-    return name[name.rfind("%") :].partition("~")[0]
+    return name.written if isinstance(name, Renamed) else name[name.rfind("%") :].partition("~")[0]
 
 
 def _renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:

@@ -1,14 +1,15 @@
-"""Control flow, tuples and tokens, and the ops that mean nothing, or cannot run, on one device."""
+"""Control flow, tuples and tokens, and the ops that only annotate or cannot run here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...._support.errors import IrrunError
 from ...._support.limits import MAX_ITERATIONS
 from ...maths.indices import along
 from ...registry import Array, Namespace, kernel
+from ...shards import DEVICES, Shards, on_device, running_on
 from .constraints import Ints, as_ints, element_type, require, require_axes, require_lengths, require_same
 
 if TYPE_CHECKING:
@@ -20,7 +21,16 @@ def while_loop(xp: Namespace, *operands: Any, regions: Sequence[Body]) -> list[A
     require_lengths(2, regions=regions)
     (cond, body), values = regions, list(operands)
     for _ in range(MAX_ITERATIONS + 1):
-        if not _truth(*cond(*values)):
+        tests = cond(*values)
+        if len(tests) == 1 and isinstance(tests[0], Shards):  # Some devices may go on without the others.
+            verdicts = _by_choice(tests[0], _truth)
+            if len(verdicts) > 1:
+                leave, go_on = lambda: values, lambda: while_loop(xp, *body(*values), regions=regions)  # noqa: B023
+                return _branched(tests[0], _truth, [leave, go_on])
+            (goes_on,) = verdicts
+        else:
+            goes_on = _truth(*tests)
+        if not goes_on:
             return values
         values = body(*values)
     raise IrrunError(f"The loop has not ended after {MAX_ITERATIONS:,} iterations.")
@@ -29,7 +39,7 @@ def while_loop(xp: Namespace, *operands: Any, regions: Sequence[Body]) -> list[A
 @kernel("stablehlo.if", widen=False)
 def if_else(xp: Namespace, pred: Array, *, regions: Sequence[Body]) -> list[Any]:
     require_lengths(2, regions=regions)
-    return regions[0 if _truth(pred) else 1]()
+    return _branched(pred, _truth, regions[::-1])
 
 
 def _truth(*values: Array) -> bool:
@@ -40,8 +50,27 @@ def _truth(*values: Array) -> bool:
 @kernel("stablehlo.case", widen=False)
 def case(xp: Namespace, index: Array, *, regions: Sequence[Body]) -> list[Any]:
     require(regions, "It has no branches.")
-    chosen = as_ints(index, 0)
-    return regions[chosen if 0 <= chosen < len(regions) else -1]()
+    return _branched(index, lambda own: at if 0 <= (at := as_ints(own, 0)) < len(regions) else -1, regions)
+
+
+def _branched(selector: Any, choose: Callable[[Array], int], branches: Sequence[Callable[[], list[Any]]]) -> list[Any]:
+    """The results of the chosen branch. Where devices choose differently, each branch runs on those that chose it."""
+    devices = DEVICES.get()
+    if devices is None or not isinstance(selector, Shards):
+        return branches[choose(selector)]()
+    rows: dict[int, list[Any]] = {}
+    for choice, team in _by_choice(selector, choose).items():
+        with running_on(devices.only(team)):
+            results = branches[choice]()
+        rows.update((device, [on_device(each, device) for each in results]) for device in team)
+    return [devices.gathered(dict(zip(rows, column, strict=True))) for column in zip(*rows.values(), strict=True)]
+
+
+def _by_choice(selector: Shards, choose: Callable[[Array], int]) -> dict[int, list[int]]:
+    devices, teams = DEVICES.get(), dict[int, list[int]]()
+    for device in devices.active if devices else ():
+        teams.setdefault(choose(selector[device]), []).append(device)
+    return teams
 
 
 @kernel("stablehlo.composite", "sdy.named_computation", widen=False)
@@ -128,21 +157,6 @@ def sharding_group(xp: Namespace, operand: Array) -> list[Any]:
 @kernel("stablehlo.after_all", "stablehlo.create_token")
 def token(xp: Namespace, *tokens: None) -> list[None]:
     return [None]
-
-
-@kernel("stablehlo.replica_id", "stablehlo.partition_id")
-def process_id(xp: Namespace) -> Array:
-    return xp.zeros((), "uint32")
-
-
-@kernel(
-    *("stablehlo.all_gather", "stablehlo.all_reduce", "stablehlo.all_to_all", "stablehlo.reduce_scatter"),
-    *("stablehlo.collective_broadcast", "stablehlo.collective_permute", "stablehlo.collective_reduce"),
-    *("stablehlo.cross-replica-sum", "sdy.manual_computation", "interpreter.run_parallel"),
-    widen=False,
-)
-def collective(xp: Namespace, *operands: Any) -> None:
-    raise IrrunError("It needs several devices, so it does not run here. The program can still be drawn and saved.")
 
 
 @kernel("stablehlo.infeed", "stablehlo.outfeed", "stablehlo.send", "stablehlo.recv", widen=False)

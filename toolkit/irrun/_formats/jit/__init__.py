@@ -1,0 +1,1 @@
+"""What the call of a JAX function consists of, beside its IR."""
