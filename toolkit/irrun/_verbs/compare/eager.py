@@ -29,6 +29,7 @@ from ..._judge.outcome import UNKNOWN, Outcome, failed, failure_of, first_line, 
 from ..._judge.reference import Reference, Wrong
 from ..._judge.tolerance import Tolerance, judge
 from ..._support.errors import IrrunError, summarize
+from .comparison import Comparison, findings_of
 from .findings import Findings
 
 NAME = "eager JAX"
@@ -60,10 +61,6 @@ class EagerCall:
                 if blamed and blamed.name in {original_name(each.name) for each in with_inner(row.node)}:
                     row.verdict, row.note = "at fault", findings.failure
         return findings
-
-    def on_outcome(self, outcome: Outcome, program: Program, tolerance: Tolerance) -> Outcome:
-        """A backend's outcome on this call's program, with the eager call as its reference."""
-        return self._judged(outcome, program, tolerance)[0]
 
     def _judged(self, outcome: Outcome, program: Program, tolerance: Tolerance) -> tuple[Outcome, Node | None]:
         if failure_of(outcome) or not (outcome.ok or unjudged_in(outcome)):
@@ -141,6 +138,12 @@ def eager_calls(source: Any, args: Any, inputs: Sequence[Any] | None, options: M
     if not sources.is_jax_source(source) and format_of(read(source, trusted=options.get("trusted", False))).framework:
         return []
     raise IrrunError('reference="eager" needs code to call: a PyTorch source, or a JAX function that is not lowered.')
+
+
+def against_eager(comparison: Comparison, calls: Sequence[EagerCall], tolerance: Tolerance) -> Comparison:
+    """A backend's comparison on the programs of these calls, with the eager calls as its reference."""
+    pairs = zip(calls, comparison.runs, strict=False)
+    return Comparison([call.on_findings(findings_of(run), tolerance) for call, run in pairs])
 
 
 def _private(function: Any, program: Program) -> Any:
