@@ -40,7 +40,6 @@ if _typing.TYPE_CHECKING:
     from ._judge.outcome import Outcome as Outcome
     from ._search.culprit import Culprit as Culprit
     from ._search.culprits import Culprits as Culprits
-    from ._search.culprits import find_culprits as find_culprits
     from ._search.explain.explanation import Explanation as Explanation
     from ._search.places import Place as Place
     from ._search.progress import Attempt as Attempt
@@ -50,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.compare.comparison import Comparison as Comparison
     from ._verbs.compare.comparison import Tensors as Tensors
     from ._verbs.compare.verb import compare as compare
+    from ._verbs.culprits import find_culprits as find_culprits
     from ._verbs.diff.verb import Diff as Diff
     from ._verbs.diff.verb import diff as diff
     from ._verbs.numerics.nan import NanFinding as NanFinding

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple
 
@@ -82,6 +83,9 @@ class Compiler:
     trains: bool = False  # A backward pass can be run through what the steps give.
     recompiles: bool = False  # What they give takes arguments of any size and kind.
     evaluates: Callable[..., bool] | None = None  # Takes the options; whether it switches a module to `eval()`.
+    # Takes the rank of each tensor argument and the options; gives the axes of each that those options make dynamic.
+    dynamic_axes: Callable[..., Sequence[Sequence[int]]] | None = None
+    tracing_mode: Callable[[], AbstractContextManager[Any]] | None = None  # In it, a model can tell it is traced.
     layers: Sequence[Switch] = ()  # Options under which it stops short, each at a later layer than the last.
     same_draws: Switch | None = None  # Options under which it draws the random numbers that eager does.
 
@@ -109,6 +113,7 @@ class Compiler:
     # Its errors and reports.
     error_stages: Mapping[str, str] = field(default_factory=dict)  # Exception types that tell their own stage.
     not_bugs: Mapping[str, str] = field(default_factory=dict)  # Patterns of errors that mean a bad set-up, with advice.
+    covers: Callable[..., Iterable[str]] | None = None  # Takes the program and the options; more for `covered`.
     note: str = ""  # What every outcome has to say.
     # Takes the program, its file's name and the options; gives the command line that compiles it. Where there is a
     # `lowered`, the file holds that instead, and `importer` may give the command line that makes one file of the other.

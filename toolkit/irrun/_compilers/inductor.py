@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from .._graph.program import Program
 from .._judge.outcome import Outcome, clears
 from .._support.scratch import require_room
+from .backend import Backend
 from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.live import Live
@@ -35,11 +37,8 @@ def recorded(backend, subsystem, debug_info=None):
 
 bisector.CompilerBisector.disable_subsystem = staticmethod(recorded)"""
 
-_STAGES = {
-    "eager": "Dynamo's tracing",
-    "aot_eager": "AOTAutograd",
-    "inductor": "Inductor's scheduling or code generation",
-}
+_EARLIER = {"eager": "Dynamo's tracing", "aot_eager": "AOTAutograd"}  # Backends that stop short of inductor.
+_STAGES = {**_EARLIER, "inductor": "Inductor's scheduling or code generation"}
 
 
 def steps(
@@ -49,20 +48,77 @@ def steps(
     mode: str | None = None,
     dynamic: bool | None = None,
     fullgraph: bool | None = None,
+    backend: str | None = None,
     grad: bool = False,
 ) -> list[Step]:
+    settings = {"config": config, "mode": mode, "dynamic": dynamic, "fullgraph": fullgraph, "backend": backend}
+    return [
+        *with_grad(program, grad),
+        _compiling(program, "inputs", **settings),
+        Step("run", "outputs = compiled(*inputs)"),
+    ]
+
+
+def own_steps(program: Program, *, grad: bool = False, **settings: Any) -> list[Step]:
+    compiling = _compiling(program, "torch.utils._pytree.tree_leaves((inputs, kwargs))", **settings)
+    return [compiling, Step("run", "outputs = compiled(*inputs, **kwargs)")]
+
+
+def _compiling(program: Program, leaves: str, config: Any = None, mode: Any = None, **others: Any) -> Step:
+    """`torch.compile` only checks its options. The first call both compiles and runs; errors tell the two apart."""
     lines = [
-        f"torch._dynamo.maybe_mark_dynamic(inputs[{index}], {axes})"
+        f"torch._dynamo.maybe_mark_dynamic({leaves}[{index}], {axes})"
         for index, axes in enumerate(dynamic_axes(program))
         if axes
     ]
-    options = keywords({"options": config or None, "mode": mode, "dynamic": dynamic, "fullgraph": fullgraph})
-    # `torch.compile` only checks its options. The first call both compiles and runs; errors tell the two apart.
-    return [
-        *with_grad(program, grad),
-        Step("prepare", "\n".join([*lines, f"compiled = torch.compile(model{options})"])),
-        Step("run", "outputs = compiled(*inputs)"),
-    ]
+    if others.get("backend") in _EARLIER:
+        config = mode = None
+    elif config and mode:  # It takes only one of the two.
+        config, mode = Code(f"{{**torch._inductor.list_mode_options({mode!r}), **{config!r}}}"), None
+    options = keywords({"options": config or None, "mode": mode, **others})
+    return Step("prepare", "\n".join([*lines, f"compiled = torch.compile(model{options})"]))
+
+
+class Code(str):
+    """Source that stands for itself among literals."""
+
+    __repr__ = str.__str__
+
+
+def as_compiled(chosen: Backend | None, given: Mapping[str, Any] | None, config: Mapping[str, Any]) -> Backend:
+    """The backend with what `torch.compile` was `given`, and with the process's changes to inductor's `config`.
+
+    Options of its own come first. Another compiler stays as it is, and is given the model from inside the wrapper.
+    """
+    if chosen is not None and chosen._compiler is not INDUCTOR:
+        return chosen
+    chosen, given = chosen or Backend(INDUCTOR.name, INDUCTOR, _formats=("aten",)), given or {}
+    options = {name: given[name] for name in ("mode", "dynamic") if given.get(name) is not None}
+    options |= {"fullgraph": True} if given.get("fullgraph") else {}
+    if callable(function := given.get("backend")):
+        return _with_function(function, {**options, "config": given.get("options"), **chosen.options}, chosen)
+    if function not in (None, INDUCTOR.name):
+        chosen, options["backend"], config = replace(chosen, name=f"torch.compile with {function}"), function, {}
+    options |= chosen.options
+    if config := {**config, **(given.get("options") or {}), **(options.get("config") or {})}:
+        options["config"] = config
+    return replace(chosen, options=options)
+
+
+def _with_function(function: Any, options: Mapping[str, Any], like: Backend) -> Backend:
+    """`torch.compile` with a backend of the user's, which the worker has under that name."""
+    fixed = {**options, "backend": Code("backend")}
+    compiler = replace(
+        INDUCTOR,
+        steps=lambda program, **more: steps(program, **fixed, **more),
+        own_steps=lambda program, **more: own_steps(program, **fixed, **more),
+        self_contained=False,
+        exclusive=True,
+        **dict.fromkeys(("switches", "layers"), ()),
+        **dict.fromkeys(("passes", "same_draws", "keeps_strides", "dynamic_axes")),
+    )
+    name = getattr(function, "__name__", type(function).__name__)
+    return replace(like, name=name, _compiler=compiler, _function=function, options={})
 
 
 def search(live: Live) -> FoundPass:
@@ -142,7 +198,12 @@ INDUCTOR = Compiler(
     steps,
     self_contained=True,
     reruns=True,
+    own_steps=own_steps,
     trains=True,
+    recompiles=True,
+    dynamic_axes=lambda ranks, dynamic=None, **_: [range(rank) for rank in ranks] if dynamic else (),
+    layers=[Switch(name, backend=backend) for backend, name in _EARLIER.items()],
+    same_draws=Switch("fallback_random=True", config={"fallback_random": True}),
     switches=[
         Switch("pattern-matching optimizations off", config={"pattern_matcher": False}),
         Switch("fusion optimizations off", config={"max_fusion_size": 1, "realize_opcount_threshold": 0}),
@@ -151,7 +212,7 @@ INDUCTOR = Compiler(
     passes=search,
     sees_inputs=True,
     shares_inputs=True,
-    keeps_strides=lambda config=None, **_: bool((config or {}).get("keep_output_stride", True)),
+    keeps_strides=lambda config=None, backend=None, **_: not backend and (config or {}).get("keep_output_stride", True),
     numbers="all",
     error_stages={"TorchDynamoException": "compile"},
     not_bugs={

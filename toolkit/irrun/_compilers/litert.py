@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .._graph.program import Program
 from .compiler import Compiler, Step
 from .steps import dynamic_shapes, keywords, with_grad
@@ -19,8 +21,38 @@ outputs = [results[f"output_{i}"] for i in range(len(results))]"""
 
 # The converter names each tensor after the modules that its op was in, and the interpreter an op by its number.
 _MARKS = """\
-for node in model.graph.nodes:
-    node.meta["nn_module_stack"] = {**node.meta.get("nn_module_stack", {}), "irrun": (node.name, "irrun")}"""
+def mark(graph):
+    for node in graph.nodes:
+        stack = node.meta.get("nn_module_stack", {})
+        node.meta["nn_module_stack"] = {**stack, "irrun": stack.get("irrun", (node.name, "irrun"))}
+
+def export_with_marks(*args, **kwargs):
+    exported = export_with_marks.unmarked(*args, **kwargs)
+    mark(exported.graph)
+    return exported
+
+if isinstance(model, torch.fx.GraphModule):
+    mark(model.graph)
+elif not hasattr(torch.export.export, "unmarked"):
+    export_with_marks.unmarked, torch.export.export = torch.export.export, export_with_marks"""
+
+# A signature names nested arguments and results by their paths.
+_NAMES = """\
+from litert_torch._convert.signature import Signature
+from litert_torch.backend.export_utils import flat_dict_names, get_children
+input_names = Signature("", model, inputs, kwargs).flat_arg_names
+structure = torch.utils._pytree.tree_structure(model(*copy.deepcopy(inputs), **copy.deepcopy(kwargs)))
+output_names = flat_dict_names(get_children(structure), structure.context)"""
+
+_OWN_RUN = """\
+runner = interpreter.get_signature_runner()
+leaves = torch.utils._pytree.tree_leaves((inputs, kwargs))
+given = {name: torch.as_tensor(x).detach() for name, x in zip(input_names, leaves) if x is not None}
+given = {name: x.float() if x.dtype == torch.bfloat16 else x for name, x in given.items()}
+details = runner.get_input_details()
+results = runner(**{name: numpy.array(given[name], each["dtype"], order="C") for name, each in details.items()})
+names = [f"output_{i}" for i in range(len(results))] if "output_0" in results else output_names
+outputs = [results[name] for name in names if name in results]"""
 
 _TRACES = r"""
 import re
@@ -50,14 +82,25 @@ def steps(
     return [*with_grad(program, grad), Step("convert", convert), Step("load", _LOAD), Step("run", run)]
 
 
+def own_steps(program: Program, *, grad: bool = False, **options: Any) -> list[Step]:
+    arguments = f"model, inputs, kwargs or None, dynamic_shapes=dynamic_shapes{keywords(options)}"
+    return [
+        Step("convert", f"flatbuffer = litert_torch.convert({arguments}).model_content()"),
+        Step("load", _LOAD),
+        Step("prepare", _NAMES),
+        Step("run", _OWN_RUN),
+    ]
+
+
 LITERT = Compiler(
     "litert",
     steps,
-    imports="import litert_torch\nimport numpy\nfrom ai_edge_litert.interpreter import Interpreter",
+    imports="import copy\nimport litert_torch\nimport numpy\nfrom ai_edge_litert.interpreter import Interpreter",
     packages=("litert-torch",),
     versions=("ai-edge-litert", "litert-converter"),
     self_contained=True,
     reruns=True,
+    own_steps=own_steps,
     narrows=True,
     lowered="flatbuffer",
     marks=_MARKS,

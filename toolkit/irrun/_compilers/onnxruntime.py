@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import bisect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from .._engine.load import read
+from .._formats.aten.onnx_mode import in_onnx_export
 from .._formats.source import listed
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of
-from .._graph.types import dtype_named
+from .._graph.types import TensorType, dtype_named
 from .._judge.outcome import Outcome, clears
 from .._support.errors import IrrunError
 from .backend import for_format
@@ -20,6 +22,7 @@ from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.history import holding, names
 from .passes.live import Live
+from .steps import dynamic_axes as axes_of
 from .steps import dynamic_shapes, keywords, list_literal, strings, with_grad
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
@@ -60,6 +63,23 @@ _RULES = {
 _TRANSFORMER_OF = {rule: transformer for transformer, rules in _RULES.items() for rule in rules.split()}
 _EVENT = re.compile(r"Applying graph transformer (\w+)|GraphTransformer (\w+) modified: (\d)")
 
+_FEEDING = """\
+given = [torch.as_tensor(x, dtype=torch.double if type(x) is float else None) for x in {leaves} if x is not None]
+feeds = {{name: x.detach().numpy() for name, x in zip({names}, given)}}
+outputs = session.run(None, {{each.name: feeds[each.name] for each in session.get_inputs()}})"""
+
+_KEPT_INPUTS = """*(
+    x for x, spec in zip(
+        torch.utils._pytree.tree_leaves((inputs, kwargs)),
+        (s for s in onnx_program.exported_program.graph_signature.input_specs if s.kind.name == "USER_INPUT"),
+    ) if not hasattr(spec.arg, "value")
+)"""
+
+_CPU = "CPUExecutionProvider"
+_PROVIDERS = """\
+lacking = set({providers}) - set(onnxruntime.get_available_providers())
+assert not lacking, f"this ONNX Runtime has no {{', '.join(lacking)}}\""""
+
 _HARMLESS = '<ir_version: 7, opset_import: ["" : 13]> main (float[1] x) => (float[1] y) { y = Neg (x) }'
 
 
@@ -68,47 +88,128 @@ def aten_steps(
     *,
     graph_optimization_level: str | None = None,
     disabled_optimizers: Sequence[str] | None = None,
+    providers: Sequence[str] | None = None,
+    dynamo: bool = True,
     opset_version: int | None = None,
     optimize: bool | None = None,
+    do_constant_folding: bool | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamic_axes: dict[str, Any] | None = None,
     grad: bool = False,
 ) -> list[Step]:
-    options, session = _session(graph_optimization_level, disabled_optimizers)
-    start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session})"
-    run = ["outputs = list(onnx_program(*inputs))"]
+    """The names and axes are those of the user's own call. A graph has its own."""
+    session = _session(graph_optimization_level, disabled_optimizers, providers)
+    export = {"opset_version": opset_version, "optimize": optimize, "do_constant_folding": do_constant_folding}
+    if not dynamo:
+        return [*with_grad(program, grad), *_by_torchscript(program, "inputs", "inputs", session, export)]
+    if shapes := dynamic_shapes(program):  # Its own export keeps a size of 1 and an RNN's length dynamic.
+        return [*with_grad(program, grad), *_by_dynamo(program, f"model, inputs{shapes}", "*inputs", session, export)]
+    return [
+        *with_grad(program, grad),
+        Step("prepare", "exported = torch.export.export(model, inputs)"),
+        *_by_dynamo(program, "exported", "*inputs", session, export),
+    ]
+
+
+def own_steps(
+    program: Program,
+    *,
+    graph_optimization_level: str | None = None,
+    disabled_optimizers: Sequence[str] | None = None,
+    providers: Sequence[str] | None = None,
+    dynamo: bool = True,
+    grad: bool = False,
+    **export: Any,
+) -> list[Step]:
+    """Both exporters take a dict at the end of the arguments for the keywords."""
+    session = _session(graph_optimization_level, disabled_optimizers, providers)
+    leaves = "torch.utils._pytree.tree_leaves((inputs, kwargs))"
+    if not dynamo:
+        return _by_torchscript(program, "(*inputs, kwargs)", leaves, session, export)
+    given = "*inputs, **kwargs"
+    if not all(isinstance(value.type, TensorType) for value in program.entry.inputs):  # The file lacks fixed numbers.
+        given = _KEPT_INPUTS
+    return _by_dynamo(program, "model, (*inputs, kwargs), dynamic_shapes=dynamic_shapes", given, session, export)
+
+
+def _by_dynamo(
+    program: Program, arguments: str, given: str, session: tuple[list[Step], str], export: Mapping[str, Any]
+) -> list[Step]:
+    start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session[1]})"
+    run = [f"outputs = list(onnx_program({given}))"]
     for index, value in enumerate(program.entry.outputs):
         if getattr(value.type, "dtype", "").startswith("complex"):  # The exporter makes it a pair of reals.
             run.append(f"outputs[{index}] = torch.view_as_complex(outputs[{index}])")
-    export = keywords({"opset_version": opset_version, "optimize": optimize})
     return [
-        *with_grad(program, grad),
-        Step("prepare", f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"),
-        Step("convert", f"onnx_program = torch.onnx.export(exported, dynamo=True, verbose=False{export})"),
-        options,
+        Step("convert", f"onnx_program = torch.onnx.export({arguments}, dynamo=True, verbose=False{keywords(export)})"),
+        *session[0],
         Step("load", f"onnx_program.initialize_inference_session(\n    {start}\n)"),
         Step("run", "\n".join(run)),
     ]
 
 
-def onnx_steps(
-    program: Program, *, graph_optimization_level: str | None = None, disabled_optimizers: Sequence[str] | None = None
+def _by_torchscript(
+    program: Program, arguments: str, leaves: str, session: tuple[list[Step], str], export: Mapping[str, Any]
 ) -> list[Step]:
-    options, session = _session(graph_optimization_level, disabled_optimizers)
+    """The older exporter runs the model as it traces, and drops the inputs that it did not see used."""
+    given = strings("input_names", export.get("input_names") or (), "x")
+    names = [*given, *(f"input_{index}" for index in range(len(given), len(program.entry.inputs)))]
+    axes = {name: each for name, each in zip(names, axes_of(program), strict=False) if each}
+    export = {
+        **export,
+        "optimize": None,
+        "input_names": names,
+        "dynamic_axes": export.get("dynamic_axes") or axes or None,
+    }
+    run = _FEEDING.format(names=names, leaves=leaves)
+    convert = f"torch.onnx.export(model, copy.deepcopy({arguments}), file, dynamo=False{keywords(export)})"
+    return [
+        Step("prepare", "import copy, io\nfile = io.BytesIO()"),
+        Step("convert", convert),
+        *session[0],
+        Step("load", f"session = onnxruntime.InferenceSession(file.getvalue(), options{session[1]})"),
+        Step("run", run),
+    ]
+
+
+def _named_axes(ranks: Sequence[int], input_names: Any = None, dynamic_axes: Any = None, **_: Any) -> list[list[int]]:
+    """The axes that `dynamic_axes` gives each input, as a list or as a dict of their names."""
+    if not isinstance(dynamic_axes, dict | None):
+        raise IrrunError(f"dynamic_axes is a dict such as {{'x': [0]}}, not {dynamic_axes!r}.")
+    names = strings("input_names", input_names or (), "x")
+    found = [
+        sorted(axis % max(rank, 1) for axis in (dynamic_axes or {}).get(name, ()))
+        for name, rank in zip(names, ranks, strict=False)
+    ]
+    return found + [[]] * (len(ranks) - len(found)) if any(found) else []
+
+
+def onnx_steps(
+    program: Program,
+    *,
+    graph_optimization_level: str | None = None,
+    disabled_optimizers: Sequence[str] | None = None,
+    providers: Sequence[str] | None = None,
+) -> list[Step]:
+    options, session = _session(graph_optimization_level, disabled_optimizers, providers)
     load = Step("load", f"session = onnxruntime.InferenceSession(model, options{session})")
     run = _call(program)
-    return [options, load, *([Step("run", run)] if run else [])]
+    return [*options, load, *([Step("run", run)] if run else [])]
 
 
-def _session(level: str | None, disabled: Sequence[str] | None) -> tuple[Step, str]:
-    """The step that makes `options`, and the session's other arguments."""
-    lines = ["options = onnxruntime.SessionOptions()"]
+def _session(level: str | None, disabled: Any, providers: Any) -> tuple[list[Step], str]:
+    """The steps that make `options`, and the session's other arguments."""
+    lines, steps = ["options = onnxruntime.SessionOptions()"], []
     if level is not None:
         if level not in _LEVELS:
             raise IrrunError(f"graph_optimization_level is one of {', '.join(_LEVELS)}, not {level!r}.")
         lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
     names = None if disabled is None else strings("disabled_optimizers", disabled, "ConstantFolding")
-    return Step("load", "\n".join(lines)), keywords(
-        {"providers": ["CPUExecutionProvider"], "disabled_optimizers": names}
-    )
+    if providers is not None:  # It would fall back to the CPU with no more than a warning.
+        steps.append(Step("prepare", _PROVIDERS.format(providers=strings("providers", providers, _CPU))))
+    arguments = keywords({"providers": list(providers or [_CPU]), "disabled_optimizers": names})
+    return [*steps, Step("load", "\n".join(lines))], arguments
 
 
 def _call(program: Program) -> str | None:
@@ -230,8 +331,8 @@ def _as_onnx(live: Live) -> Live | None:
 
 def _on_onnx(live: Live, program: Program) -> Live:
     backend = live.session.backend
-    of_export = ("opset_version", "optimize", "grad")
-    options = {name: value for name, value in backend.options.items() if name not in of_export}
+    of_session = ("graph_optimization_level", "disabled_optimizers", "providers")
+    options = {name: value for name, value in backend.options.items() if name in of_session}
     live.session.release()
     session = live.session.variant(for_format(replace(backend, options=options, _formats=("onnx",)), "onnx"), program)
     return Live(session, program, live.scratch)
@@ -260,7 +361,11 @@ ONNXRUNTIME = Compiler(
             "packages": ("onnxruntime", "onnx", "onnxscript"),
             "imports": "import onnxruntime",
             "probe": "import onnxscript",
-            "lowered": "onnx_program.model_proto.SerializeToString()",
+            "own_steps": own_steps,
+            "tracing_mode": in_onnx_export,
+            "evaluates": lambda dynamo=True, **_: not dynamo,
+            "dynamic_axes": _named_axes,
+            "lowered": "file.getvalue() if 'file' in globals() else onnx_program.model_proto.SerializeToString()",
             "not_bugs": {r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},
             "switches": [_UNOPTIMIZED, Switch("the ONNX exporter's optimizations off", optimize=False)],
             "numbers": "computed",

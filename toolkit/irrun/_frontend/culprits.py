@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.registry import has_backend, resolve
+from .._graph.counterparts import counterpart
 from .._graph.model import Node, module_and_type
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
@@ -79,7 +80,7 @@ class Search:
 
     def prepare(self, on_progress: Callable[[], None]) -> bool:
         """Get ready to `advance`, and say whether that is from the beginning. `on_progress` tells of a new `status`."""
-        from .._search.culprits import find_culprits
+        from .._verbs.culprits import find_culprits
 
         def report(progress: Progress) -> None:
             if not self.stopped:
@@ -88,7 +89,7 @@ class Search:
 
         is_new = self._found is None or self.starts_over
         if is_new:
-            self._found = find_culprits(self._program, backend=self.backend, progress=report)
+            self._found = find_culprits(self._subject.workload, backend=self.backend, progress=report)
             self.culprits, self.round = [], self.round + 1
             self.error, self.stopped, self._has_other_backend = None, False, False
         self.status = "Starting the search…"
@@ -181,7 +182,7 @@ class CulpritCard:
         """The reproducer for a shared page, on which nothing of the user's may hide in Base64."""
         if (made := self._reduction.made) is None:
             return "# The search was stopped before it had made a reproducer. culprit.save(folder) makes one."
-        if not made.is_clean or made.values.parts.remains or made.script.names_directories:
+        if not made.is_shareable:
             return f"# Left out. {made.plain_disclosure} culprit.save(folder) writes it."
         return self._culprit.code
 
@@ -239,13 +240,15 @@ class CulpritCard:
 
 
 def _op(node: Node, subject: Subject) -> dict[str, Any]:
-    origin = node.origin
+    origin, shown = node.origin, subject.program and counterpart(node, subject.program)
     return {
         "title": node.op,
-        "name": " in ".join(filter(None, (node.name, module_and_type(origin)))),
+        "name": (" in the gradient of " if origin.backward else " in ").join(
+            filter(None, (node.name, module_and_type(origin)))
+        ),
         "location": origin.location,
         "code": shorten(origin.code, 300),
-        "position": subject.positions.get(node.name),
+        "position": subject.positions[shown.name] if shown else None,
     }
 
 

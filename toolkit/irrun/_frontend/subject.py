@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.backend import compiler_of, with_tolerance
+from .._compilers.own.workload import Workload
 from .._compilers.registry import backend as configured
 from .._compilers.registry import backends_for, resolve
 from .._engine.load import is_module, read
 from .._engine.trace import UnknownName
+from .._formats.reading import needs_export
 from .._graph.model import Node
 from .._graph.program import Program, format_of
 from .._judge.tolerance import Tolerance, Tolerances, checked
@@ -47,6 +49,7 @@ class Subject:
     tolerance: Tolerance = field(default_factory=Tolerance)
     tolerances: Mapping[str, Any] | None = None
     bound: Bound | None = None
+    calls: tuple[Workload, Sequence[Program]] | None = None  # A model as its user runs it, and each call's program.
 
     @classmethod
     def open(cls, source: Any, args: Any, backend: Any, options: Mapping[str, Any]) -> Subject:
@@ -65,22 +68,29 @@ class Subject:
             return cls(None, backend, dumps_of(source))
         loading = {name: value for name, value in options.items() if name not in _COMPARING}
         dumps = dumps_of(source) if loading.get("entry") is None and has_dumps(source) else None
+        inputs, backward, calls = loading.pop("inputs", None), loading.pop("backward", None), None
         try:
-            program = read(source, args, **loading)  # What `load` would say of a damaged text is shown in the view.
+            if inputs is not None or (needs_export(source, args, loading.get("kwargs")) and not is_module(reference)):
+                workload = Workload(source, args, inputs, backward, loading)
+                backend = workload.own_backend() if backend is None else backend
+                calls = workload, workload.shown_on(backend)
+                program = calls[1][0]
+            else:  # What `load` would say of a damaged text is shown in the view.
+                program = read(source, args, backward=bool(backward), **loading)
         except IrrunError:
             if dumps is None or args is not None:
                 raise
             return cls(None, backend, dumps)  # Its dumps can be read one by one all the same.
         if backend is not None:
             # It raises if the backend does not take the program. The search goes by the same tolerance as the table.
-            backend = with_tolerance(resolve(backend, program), tolerance)
+            backend = with_tolerance(calls[0].backend(backend) if calls else resolve(backend, program), tolerance)
         tolerances, bound = options.get("tolerances"), None
         Tolerances(program, tolerance, tolerances)
         if is_module(reference):
             from .._verbs.compare.provenance import bind
 
             bound = bind(program, reference, None, None)  # It exports, which no background job may do.
-        return cls(program, backend, dumps, reference, tolerance, tolerances, bound)
+        return cls(program, backend, dumps, reference, tolerance, tolerances, bound, calls)
 
     @classmethod
     def of_tensors(cls, actual: Any, expected: Any) -> Subject:
@@ -103,6 +113,10 @@ class Subject:
     def kind(self) -> str:
         """The name of the result's class, such as "Diff"; "dumps" for a list of those; or nothing."""
         return "dumps" if isinstance(self.result, list | tuple) else _kind_of(self.result)
+
+    @cached_property
+    def workload(self) -> Workload:
+        return self.calls[0] if self.calls else Workload(self.program)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -164,9 +178,9 @@ class Subject:
         """`sought` gives the first culprit of a search that is made anyway, so that it need not be made twice."""
         from .._verbs.compare.verb import compared
 
-        program, reference = (self.bound.file, self.bound) if self.bound else (self.program, self.reference)
-        assert program is not None
-        return compared([program], backend, reference, self.tolerance, self.tolerances, sought=sought)
+        assert self.program is not None
+        programs, reference = self.calls[1] if self.calls else [self.program], self.bound or self.reference
+        return compared(self.workload, programs, backend, reference, self.tolerance, self.tolerances, sought=sought)
 
 
 def _kind_of(result: Any) -> str:

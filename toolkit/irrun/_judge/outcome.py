@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._engine.evaluator import Check
+from .._graph.model import Value
 from .failure import OWN_CHECK, Failure
 from .reference import Wrong
 
@@ -34,6 +36,7 @@ class Outcome:
     _unjudged: Mapping[int, Any] = field(default_factory=dict)
     _note: str = ""
     _is_only_compiled: bool = False
+    _call: int = 0
 
     @property
     def fingerprint(self) -> str:
@@ -88,6 +91,23 @@ def noted(outcome: Outcome, note: str) -> Outcome:
     return replace(outcome, message=f"{outcome.message.rstrip()}\n{note}", _note=note) if note else outcome
 
 
+def at_call(outcome: Outcome, number: int, total: int) -> Outcome:
+    """The outcome as that of one of several calls, which count from 0. Its message names any but the first."""
+    message = re.sub(r"\ACall \d+ of \d+: ", "", outcome.message)
+    return replace(outcome, message=f"Call {number + 1} of {total}: " * bool(number) + message, _call=number)
+
+
+def call_of(outcome: Outcome) -> int:
+    return outcome._call
+
+
+def merged(outcomes: Sequence[Outcome]) -> Outcome:
+    """The first failure, or else the first that is unknown, with all that any of them covers."""
+    worst = min(outcomes, key=lambda each: (failure_of(each) is None, each.ok))
+    covered = tuple(dict.fromkeys(phrase for each in outcomes for phrase in each.covered))
+    return worst if covered == worst.covered else replace(worst, covered=covered)
+
+
 def failure_of(outcome: Outcome | None) -> Failure | None:
     """None unless the compiler is at fault. What is not `ok` may also be unknown."""
     if outcome is None or outcome.stage in ("ok", UNKNOWN):
@@ -103,6 +123,10 @@ def wrong_in(outcome: Outcome) -> tuple[Wrong, ...]:
 def right_in(outcome: Outcome) -> frozenset[str]:
     """The names of the results that were compared and found right."""
     return outcome._right
+
+
+def with_right(outcome: Outcome, values: Iterable[Value]) -> Outcome:
+    return replace(outcome, _right=frozenset(value.name for value in values))
 
 
 def unjudged_in(outcome: Outcome) -> Mapping[int, Any]:

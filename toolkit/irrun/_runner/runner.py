@@ -120,14 +120,13 @@ class Runner:
         A `fresh` worker has compiled nothing yet.
         """
         request, blobs = self.packer.pack(program, runs)
-        request.update(definitions=definitions(program), cwd=_working_folder())
-        return self.send(job, request, blobs, fresh, store or Store())
+        return self.send(job, {**request, "definitions": definitions(program)}, blobs, fresh, store or Store())
 
     def send(self, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool, store: Store) -> Reply:
         """`run`, for a program that is packed already."""
         request = {
             **packed,
-            "cwd": encode_path(packed["cwd"] if os.path.isdir(packed["cwd"]) else _working_folder()),
+            "cwd": encode_path(packed["cwd"] if os.path.isdir(packed.get("cwd", "")) else _working_folder()),
             "steps": job.steps,
             "imports": job.imports,
             "value": job.value,
@@ -285,7 +284,7 @@ class ExecutorRunner(Runner):
 
     def send(self, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool, store: Store) -> Reply:
         blobs = {digest: bytes(blob) if isinstance(blob, memoryview) else blob for digest, blob in blobs.items()}
-        reply = self._submit(_send, job, packed, blobs, fresh)
+        reply = self._submit(_send, job, {**packed, "cwd": _working_folder()}, blobs, fresh)
         reply.runs = list(map(store.put, reply.runs))
         return reply
 

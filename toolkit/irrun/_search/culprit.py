@@ -7,7 +7,7 @@ import filecmp
 import os
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._graph import storage
 from .._graph.model import Node
@@ -20,8 +20,10 @@ from . import report
 from .explain.explanation import Explanation
 from .places import Place
 from .reduction import Reduction
-from .reproducer import Reproducer
 from .script import SIGNATURE
+
+if TYPE_CHECKING:
+    from .in_source import SourceCulprit
 
 
 class Culprit:
@@ -32,7 +34,7 @@ class Culprit:
     asked about a program again, to prove the failure; the others were distinct candidates.
     """
 
-    def __init__(self, reduction: Reduction) -> None:
+    def __init__(self, reduction: Reduction | SourceCulprit) -> None:
         self._reduction = reduction
         self.program, self.nodes = reduction.program, reduction.nodes
         self.outcome, self.backend = reduction.outcome, reduction.backend
@@ -52,8 +54,7 @@ class Culprit:
     @property
     def places(self) -> list[Place]:
         """Where the culprit occurs in the original program. The first use asks the backend about each look-alike."""
-        with self._reduction.session:
-            return self._reduction.places.all()
+        return self._reduction.occurrences()
 
     def explain(self) -> Explanation:
         """What the failure depends on. The first use puts near neighbours of the culprit to the backend."""
@@ -77,8 +78,7 @@ class Culprit:
     @property
     def real_values(self) -> dict[str, int]:
         """How many values of which tensors the failure needs. Only these are the user's own in what `save` writes."""
-        values = self._reduction.reproducer.values
-        return {values.parts.tensors[number].name: count for number, count in values.counts.items()}
+        return self._reduction.reproducer.real_values
 
     def print_code(self) -> None:
         """Print a script that needs only the compiler, and exits non-zero while the bug is there."""
@@ -102,7 +102,7 @@ class Culprit:
         return report.to_html(self._reduction)
 
 
-def reduction_of(culprit: Culprit) -> Reduction:
+def reduction_of(culprit: Culprit) -> Reduction | SourceCulprit:
     """What irrun itself knows of a culprit."""
     return culprit._reduction
 
@@ -113,7 +113,7 @@ _TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz
 _FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
 
 
-def _save(culprit: Reduction, reproducer: Reproducer, folder: Path, overwrite: bool) -> None:
+def _save(culprit: Reduction | SourceCulprit, reproducer: Any, folder: Path, overwrite: bool) -> None:
     """Write the folder. All files are written aside first, so that a save which fails or is refused changes nothing."""
     with explained(f"Cannot save into {folder}"), contextlib.ExitStack() as on_failure:
         if not folder.is_dir():
@@ -134,12 +134,14 @@ def _save(culprit: Reduction, reproducer: Reproducer, folder: Path, overwrite: b
         warnings.warn(remark.replace(str(draft), str(folder)), stacklevel=3)
 
 
-def _write(culprit: Reduction, reproducer: Reproducer, folder: Path) -> list[str]:
+def _write(culprit: Reduction | SourceCulprit, reproducer: Any, folder: Path) -> list[str]:
     """Write all the files, and return what the user should be warned of."""
     reproducer.script.write(folder)
-    program = reproducer.values.public
     with replacing(folder / _REPORT) as file:
         file.write(_encoded(report.markdown(culprit, reproducer)))
+    if not isinstance(culprit, Reduction):
+        return []
+    program = reproducer.values.public
     try:
         if suffix := format_of(program).second_suffix:
             format_of(program).save(program, folder / f"program{suffix}")
@@ -153,7 +155,7 @@ def _write(culprit: Reduction, reproducer: Reproducer, folder: Path) -> list[str
     return []
 
 
-def _to_keep(culprit: Reduction, reproducer: Reproducer, draft: Path, folder: Path) -> list[str]:
+def _to_keep(culprit: Reduction | SourceCulprit, reproducer: Any, draft: Path, folder: Path) -> list[str]:
     """The files of this same failure that the user has changed. Raises if the folder holds another's."""
     taken = [name for name in _FILES if os.path.lexists(folder / name) and not _is_same(draft / name, folder / name)]
     if taken and not _is_same(draft / _SCRIPT, folder / _SCRIPT):

@@ -1,10 +1,9 @@
-"""`find_culprits`: minimize a failure, take its culprit out of the program, and look again."""
+"""The search: find a graph that shows a failure, minimize that, take its culprit out, and look again."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
-import os
 import time
 import warnings
 from collections import Counter
@@ -13,26 +12,28 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._compilers.backend import Backend, untried_gradients
-from .._compilers.registry import resolve
+from .._compilers.backend import Backend
+from .._compilers.own.first import FirstRun, first_run
+from .._compilers.own.workload import Workload
 from .._compilers.session import Session
 from .._engine.executors import reference_name
-from .._engine.load import load
 from .._graph.checks import observable
 from .._graph.memory import zeros
 from .._graph.model import Value
-from .._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
+from .._graph.program import Program, derive, format_of, with_fixed_arguments
 from .._judge.failure import Failure
-from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
+from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in, showing
 from .._runner.diagnostics import is_malformed
-from .._runner.runner import width_of
 from .._support.cancel import Cancelled, Token
-from .._support.errors import IrrunError
+from .._support.errors import IrrunError, Unusable
+from .._support.files import NoRoom
 from .._support.text import count
+from .captures import Capture, captures
 from .culprit import Culprit
 from .guesses import is_named
+from .narrowing import follow_message
 from .passes import minimize
 from .places import first_layers, holds_place, leaves_out, look_alikes, nodes_of, overlapping, without_places
 from .problem import Flaky, Problem
@@ -42,49 +43,13 @@ from .reduction import Reduction, invalidity, relation, undecided
 from .scope import Candidate, Scope
 from .trials import Checkpoint, Trials
 
+if TYPE_CHECKING:
+    from .in_source import Blame, SourceCulprit
+
 # Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
 _FIRST_RUN_SECONDS = 30
 # The search that a call is part of. A culprit's `places` are no part of it, though they may be asked for meanwhile.
 _SEARCH: contextvars.ContextVar[Culprits | None] = contextvars.ContextVar("search", default=None)
-
-
-def find_culprits(
-    source: Any,
-    args: Any = None,
-    max_granularity: int | None = None,
-    runtime_errors: bool = True,
-    *,
-    backend: Any = None,
-    workers: int | None = None,
-    budget: float | None = None,
-    progress: bool | Callable[[Any], None] = True,
-    executor: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    **options: Any,
-) -> Culprits:
-    """Yield, lazily, the smallest program for each distinct way in which `backend` fails on `source`.
-
-    `workers` is how many candidates may be compiled at once. `budget` is in seconds; when it runs out, or on an
-    interrupt, the best result so far is yielded. `progress` is True to print, False not to, or a function to call.
-    Candidates are compiled on `executor`, a Dask `Client` or `concurrent.futures` executor, if there is one. Each
-    answer is appended to the file `checkpoint`, from which the same search goes on without asking again.
-    `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for
-    failures to convert or compile; both are named as in LiteRT. `options` are those of `load`.
-    """
-    for name, value in (("workers", workers), ("max_granularity", max_granularity)):
-        if value is not None and not (isinstance(value, int) and value >= 1):
-            raise IrrunError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
-        raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
-    if not (executor is None or hasattr(executor, "submit")):
-        raise IrrunError(f"executor is a concurrent.futures executor or a Dask Client; not {repr(executor)[:80]}.")
-    if not isinstance(checkpoint, str | os.PathLike | None):
-        raise IrrunError(f"checkpoint is the path of a file; not {checkpoint!r}.")
-    program = load(source, args, **options)
-    listener = Printer() if progress is True else progress or None
-    chosen, workers = resolve(backend, program), workers or (1 if executor is None else width_of(executor))
-    path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
-    return Culprits(program, chosen, workers, budget, listener, max_granularity, runtime_errors, executor, path)
 
 
 class Culprits(Iterator[Culprit]):
@@ -92,7 +57,7 @@ class Culprits(Iterator[Culprit]):
 
     def __init__(
         self,
-        program: Program,
+        workload: Workload,
         backend: Backend,
         workers: int = 1,
         budget: float | None = None,
@@ -101,10 +66,11 @@ class Culprits(Iterator[Culprit]):
         runs: bool = True,
         executor: Any = None,
         checkpoint: Path | None = None,
-        first: Outcome | None = None,
+        first: FirstRun | None = None,
+        blame: Blame | None = None,
     ) -> None:
-        self._given = program  # With its own checks, if it has any.
-        self.program = program = observable(program)
+        self._workload, self._blame = workload, blame
+        self.program = program = observable(workload.program)
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
         self._name = backend.name
@@ -113,11 +79,14 @@ class Culprits(Iterator[Culprit]):
         self._session = Session(backend, program, self._token, runs=runs, executor=executor)
         self._trials = Trials(self._session, self._tell, lambda: self._elapsed)
         self._checkpoint = checkpoint
-        self._first = first  # That of the whole program, which the caller may have compiled already.
+        self._run = first  # The user's own, which the caller may have made already.
+        self._first: Outcome | None = None  # Its outcome.
+        self._in_source: SourceCulprit | None = None  # Until a graph is seen to show the failure.
         self._whole: Problem | None = None  # The whole program's, whose answers all others share.
         self._current: Problem | None = None  # The one that is being minimized.
         self._is_proved = False  # Whether that has been done, and only its reproducer is left to try.
         self._found: list[Reduction] = []
+        self._has_source_culprit = False
         self._weight_failures: set[Failure] = set()  # Those that a constant causes with no op at all.
         self._weight_readers: list[Reduction] = []  # Further ops that fail so, which are no culprits of their own.
         self._doubts: list[str] = []
@@ -209,7 +178,7 @@ class Culprits(Iterator[Culprit]):
     def _progress(self, final: bool = False) -> Progress:
         return Progress(self.summary, self._trials.count, self._elapsed, final, self._trials.repeated)
 
-    def _all(self) -> Generator[Reduction, None, None]:
+    def _all(self) -> Generator[Reduction | SourceCulprit, None, None]:
         """Each distinct culprit; and if the search is cut short, the best so far."""
         try:
             yield from self._distinct()
@@ -218,6 +187,12 @@ class Culprits(Iterator[Culprit]):
                 raise  # The job that this search is a part of has been cancelled.
             self._session.kill()
             why = str(reason) or "Interrupted"
+            if self._current is None and self._in_source is not None:
+                self._in_source.note = f"{why} before the search ended."
+                self._count_calls(self._in_source)
+                self._tell(f"{why}; the best so far is {self._in_source.title}.", final=True)
+                yield self._in_source
+                return
             if self._current is None:
                 when = "before the rest was searched" if self._found else "before any failure was seen"
                 self._tell(f"{why} {when}.", final=True)
@@ -234,37 +209,114 @@ class Culprits(Iterator[Culprit]):
         else:
             self._tell(self._conclusion(), final=True)
 
-    def _distinct(self) -> Iterator[Reduction]:
+    def _distinct(self) -> Iterator[Reduction | SourceCulprit]:
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
         _ = self._session.runner.python
-        program = with_fixed_arguments(self.program)
         if self._checkpoint is not None:
-            self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, program)
+            self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, with_fixed_arguments(self.program))
         self._budget, self._resumed = budget, time.monotonic()
-        self._tell(f"Trying the whole program, {count(len(program.nodes), 'op')}, on {self._name}")
-        whole = self._whole = Problem(
-            program,
-            lambda candidate: self._check_whole(program) if candidate is program else self._trials.check(candidate),
-            repeat=partial(self._trials.check, kind="repeat"),
-            workers=self._workers,
-            max_granularity=self._max_granularity,
-            watched=self._session.watched,
-            on_kept=self._tell,
-        )
-        self._first = whole.outcome
-        may_be_elsewhere = self._is_wanted(whole.outcome) and not whole.failure.hangs_on_values
-        if may_be_elsewhere and (entry := format_of(program).entry_alone(program)):
+        self._tell(f"Trying the whole program, {count(len(self.program.nodes), 'op')}, on {self._name}")
+        if (run := self._run) is None:
+            run = first_run(self._workload, self._session, self._ask)
+        else:  # It counts as an attempt all the same.
+            self._ask(None, lambda: run.outcome)
+        self._trials.share(run.outcome)
+        self._first = run.outcome
+        if not self._is_wanted(run.outcome):
+            return
+        if run.own is not None:
+            from .in_source import SourceCulprit
+
+            self._in_source = SourceCulprit(self._workload, run, self._session.variant(run.backend))
+        for capture in captures(self._workload, run):
+            if (whole := self._showing(capture, run.outcome)) is not None:
+                self._in_source = None
+                yield from self._in_graph(whole)
+                return
+        if self._in_source is not None:
+            yield from self._narrowed(self._in_source)
+        elif (
+            again := first_run(self._workload, self._session.variant(), self._ask)
+        ).outcome.stage != run.outcome.stage:
+            self._report_flaky(run.outcome)
+        else:
+            self._doubts.append(
+                f"It fails only after your earlier calls, and so cannot be cut. {first_line(again.outcome)}"
+            )
+
+    def _ask(self, program: Program | None, make: Callable[[], Outcome]) -> Outcome:
+        """One route of the first run. A checkpoint cannot tell whether the user's Python is still the same."""
+        return self._trials.call(observable(program or self.program), "candidate", make, is_stored=program is not None)
+
+    def _showing(self, capture: Capture, first: Outcome) -> Problem | None:
+        """The problem of a graph, if it shows the failure of the first run.
+
+        A cut that the error points to shows that too, at far less cost than the whole.
+        """
+        program, failure = observable(capture.program), failure_of(first)
+        assert failure is not None
+        self._session.release()
+        self._session = self._trials.session = self._session.variant(capture.backend, program)
+        is_presumed = capture.is_tried or (capture.is_likely and not failure.hangs_on_values)
+        if not capture.is_tried:
+            self._tell(f"{self._name} fails at stage {first.stage}; trying {capture.title}")
+
+        def check(candidate: Program) -> Outcome:
+            if candidate is not program:
+                return self._trials.check(candidate)
+            return first if is_presumed else self._check_capture(program, failure)
+
+        try:
+            whole = Problem(
+                program,
+                check,
+                repeat=partial(self._trials.check, kind="repeat"),
+                workers=self._workers,
+                max_granularity=self._max_granularity,
+                watched=self._session.watched,
+                on_kept=self._tell,
+            )
+            if is_presumed and not capture.is_tried:
+                follow_message(guess := whole.restarted(whole.start))
+                if guess.best == whole.start:
+                    whole.reconsider(whole.start, partial(self._check_capture, failure=failure))
+        except (NoRoom, Unusable):
+            raise
+        except IrrunError:
+            if capture.is_tried:
+                raise
+            return None
+        return whole if showing(whole.answer(whole.start), failure) is not None else None
+
+    def _check_capture(self, program: Program, failure: Failure) -> Outcome:
+        outcome = self._trials.check(program, is_valid=False)
+        if (led := showing(outcome, failure)) is None or failure.same_as(failure_of(outcome)):
+            return outcome
+        self._trials.share(led)
+        return led
+
+    def _in_graph(self, whole: Problem) -> Iterator[Reduction]:
+        self._whole, program = whole, whole.scope.program
+        if not whole.failure.hangs_on_values and (entry := format_of(program).entry_alone(program)):
             yield from self._in_each_function(whole, entry)
         else:
             yield from self._within(whole, whole.start)
 
-    def _check_whole(self, program: Program) -> Outcome:
-        """The outcome of the user's program, own checks and all. One that the caller had counts as an attempt too."""
-        if (first := self._first) is not None:
-            return self._trials.call(program, "candidate", lambda: first)
-        if self._given is self.program:
-            return self._trials.check(program)
-        return self._trials.check(derive(self._given, args=arguments_of(program)), is_valid=False)
+    def _narrowed(self, found: SourceCulprit) -> Iterator[SourceCulprit]:
+        """Settle a failure that no graph shows."""
+        self._tell(f"No graph shows the failure, so it is in how {self._name} captures the model; narrowing that")
+        self._session.release()
+        self._session = self._trials.session = found.session
+        try:
+            found.settle(partial(self._trials.call, is_stored=False), self._blame)
+        except Flaky:
+            self._in_source = None
+            self._report_flaky(found.outcome)
+            return
+        self._in_source, self._has_source_culprit = None, True
+        self._count_calls(found)
+        self._tell(f"Found {found.title}.", final=True)
+        yield found
 
     def _in_each_function(self, whole: Problem, entry: Program) -> Iterator[Reduction]:
         """Search the functions that fail alone as the whole file does. Its entry need not call the one at fault."""
@@ -384,7 +436,7 @@ class Culprits(Iterator[Culprit]):
         self._count_calls(best)
         return best
 
-    def _count_calls(self, reduction: Reduction) -> None:
+    def _count_calls(self, reduction: Reduction | SourceCulprit) -> None:
         """Give it the calls that earlier culprits do not account for."""
         reduction.attempts = self._trials.count - sum(each.attempts for each in self._found)
         reduction.repeats = self._trials.repeated - sum(each.repeats for each in self._found)
@@ -399,6 +451,8 @@ class Culprits(Iterator[Culprit]):
         culprits = count(len(self._found), "culprit")
         if self.flaky:
             return f"Done: {culprits}, and {count(len(self.flaky), 'flaky failure')}."
+        if self._has_source_culprit:
+            return "Done: 1 culprit, in the model's own source. Other failures may show once it is mended."
         if self._found:
             others = len(self.other_failures)
             apart = f" Some cuts failed in {count(others, 'other way')}; see other_failures." if others else ""
@@ -420,8 +474,9 @@ class Culprits(Iterator[Culprit]):
         inputs = " on generated inputs" if self.program.inputs_generated else ""
         if self._session.compiler.may_only_compile and not right_in(first):
             return f"Nothing fails{inputs}, so there is no culprit. {first.message}"
-        reference, untried = reference_name(self.program), untried_gradients(self._session.backend, self.program)
-        return f"Nothing fails: {self._name} agrees with {reference}{inputs}, so there is no culprit.{untried}"
+        return (
+            f"Nothing fails: {self._name} agrees with {reference_name(self.program)}{inputs}, so there is no culprit."
+        )
 
 
 def first_outcome(search: Culprits) -> Outcome | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .._compilers.session import Session
 from .._formats.source import listed
@@ -16,9 +17,12 @@ from .._graph.types import UnrankedType
 from .._support.cancel import Token
 from .explain.explanation import Explanation, explained, named_node, read_lowered
 from .explain.neighbours import Probe
-from .places import Places, nodes_of
+from .places import Place, Places, nodes_of
 from .problem import Problem
 from .reproducer import MOST_CALLS, Call, Maker, Reproducer, directly
+
+if TYPE_CHECKING:
+    from .in_source import SourceCulprit
 
 
 class Reduction:
@@ -50,14 +54,11 @@ class Reduction:
 
     @property
     def title(self) -> str:
-        ops = self.ops
-        names = ", ".join(ops) if len(ops) <= 6 else f"{len(ops)} ops that end in {ops[-1]}"
-        facts = [f"stage {self.outcome.stage}"]
-        if self.is_finished and not self.confirmed:
-            facts.append("not confirmed")
-        if not self.minimal:
-            facts.append("not minimal")
-        return f"{names or 'a failure that needs no op'} ({', '.join(facts)})"
+        return title_of(self, "a failure that needs no op")
+
+    def occurrences(self) -> list[Place]:
+        with self.session:
+            return self.places.all()
 
     @property
     def has_made_up_inputs(self) -> bool:
@@ -122,6 +123,18 @@ class Reduction:
             yield session
             if not self.is_finished:
                 session.kill()
+
+
+def title_of(culprit: Reduction | SourceCulprit, otherwise: str) -> str:
+    """Its ops, or `otherwise` if it has none, with its stage and what has not been shown."""
+    ops = culprit.ops
+    names = ", ".join(ops) if len(ops) <= 6 else f"{len(ops)} ops that end in {ops[-1]}"
+    facts = [f"stage {culprit.outcome.stage}"]
+    if culprit.is_finished and not culprit.confirmed:
+        facts.append("not confirmed")
+    if not culprit.minimal:
+        facts.append("not minimal")
+    return f"{names or otherwise} ({', '.join(facts)})"
 
 
 def invalidity(problem: Problem, name: str) -> str:

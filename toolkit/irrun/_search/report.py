@@ -8,6 +8,7 @@ import platform
 import shlex
 import sys
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,17 +24,19 @@ from .reproducer import Reproducer
 from .script import how_it_is_called, program_file, text_of
 from .values import integers_in
 
+if TYPE_CHECKING:
+    from .in_source import SourceCulprit
+
 LOWERED_FILE = "lowered.mlir"
 _LONGEST = 6000
 
 
-def markdown(culprit: Reduction, reproducer: Reproducer | None = None, *, explained: bool = True) -> str:
+def markdown(culprit: Reduction | SourceCulprit, reproducer: Any = None, *, explained: bool = True) -> str:
     """`report.md`, for the usual reproducer unless one is given. If `explained`, with any explanation made so far."""
     reproducer = reproducer or culprit.reproducer
-    explanation = culprit.explanation if explained else None
-    outcome, script, program = reproducer.outcome, reproducer.script, reproducer.values.public
-    format = format_of(program)
-    ops = ", ".join(map(inline, culprit.ops[:8])) or "a program with no ops"
+    outcome, script, is_graph = reproducer.outcome, reproducer.script, isinstance(culprit, Reduction)
+    is_module = format_of(culprit.program).is_module
+    ops = ", ".join(map(inline, culprit.ops[:8])) or ("a program with no ops" if is_graph else "Python code")
     if len(culprit.ops) > 8:
         ops += ", ..."
     parts = [f"# {inline(culprit.backend.name)} fails at stage `{outcome.stage}` on {ops}"]
@@ -42,6 +45,25 @@ def markdown(culprit: Reduction, reproducer: Reproducer | None = None, *, explai
     integers = integers_in(arguments_of(culprit.program))
     parts += [_without_exact_values(reproducer.safe(status(culprit, reproducer)), integers)]
     parts += ["## Message", fenced(_shortened(outcome.message))]
+    parts += _on_graph(culprit, reproducer, explained) if isinstance(culprit, Reduction) else ["## To reproduce"]
+    needs = f" It reads {', '.join(map(inline, script.files))} from beside it." if script.files else ""
+    parts += [f"Run `python repro.py`; it exits non-zero while the bug is there.{needs}"]
+    parts += [fenced(script.text(), "python")]
+    if culprit.nodes and is_module:  # A file has this only from its metadata.
+        parts += ["## Where the ops came from", fenced("\n".join(map(_place, culprit.nodes[:30])))]
+    versions = {**outcome.versions, "irrun": __version__, "platform": _platform(is_module)}
+    parts += ["## Versions", "\n".join(f"- {name} {version}" for name, version in versions.items())]
+    if outcome.log.strip():
+        log = fenced(_shortened(outcome.log.strip()))
+        parts += [f"<details><summary>The compiler's output</summary>\n\n{log}\n\n</details>"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _on_graph(culprit: Reduction, reproducer: Reproducer, explained: bool) -> list[str]:
+    """The sections that only a reduced graph has, up to its command line."""
+    explanation, integers = culprit.explanation if explained else None, integers_in(arguments_of(culprit.program))
+    outcome, program, parts = reproducer.outcome, reproducer.values.public, list[str]()
+    format = format_of(program)
     if explanation is not None:
         lines = [_without_exact_values(line, integers) for line in explanation.splitlines()]
         parts += ["## What it depends on", "\n".join(f"- {line}" for line in lines)]
@@ -55,17 +77,7 @@ def markdown(culprit: Reduction, reproducer: Reproducer | None = None, *, explai
         needs_run = outcome.stage not in ("convert", "compile") and not culprit.session.compiler.command_runs
         rest = " What that gives may have to be run to show the bug, as the script does." if needs_run else ""
         parts += [f"The command line, in the saved folder.{rest}", fenced("\n".join(lines), "sh")]
-    needs = f" It reads {', '.join(map(inline, script.files))} from beside it." if script.files else ""
-    parts += [f"Run `python repro.py`; it exits non-zero while the bug is there.{needs}"]
-    parts += [fenced(script.text(), "python")]
-    if culprit.nodes and format.is_module:  # A file has this only from its metadata.
-        parts += ["## Where the ops came from", fenced("\n".join(map(_place, culprit.nodes[:30])))]
-    versions = {**outcome.versions, "irrun": __version__, "platform": _platform(format.is_module)}
-    parts += ["## Versions", "\n".join(f"- {name} {version}" for name, version in versions.items())]
-    if outcome.log.strip():
-        log = fenced(_shortened(outcome.log.strip()))
-        parts += [f"<details><summary>The compiler's output</summary>\n\n{log}\n\n</details>"]
-    return "\n\n".join(parts) + "\n"
+    return parts
 
 
 def compiles_lowered(culprit: Reduction, reproducer: Reproducer) -> bool:
@@ -102,7 +114,7 @@ def _place(node: Node) -> str:
     return replace(node, origin=replace(node.origin, code="")).describe()
 
 
-def to_html(culprit: Reduction) -> str:
+def to_html(culprit: Reduction | SourceCulprit) -> str:
     outcome = culprit.outcome
     shown = culprit.nodes[:12]
     rows = "".join(
@@ -114,18 +126,19 @@ def to_html(culprit: Reduction) -> str:
         for node in shown
     )
     more = f"<p>... and {len(culprit.nodes) - len(shown)} more ops</p>" if len(shown) < len(culprit.nodes) else ""
+    nothing = " a program with no ops at all." if isinstance(culprit, Reduction) else " the model's Python."
     disclosure = culprit.made.plain_disclosure if culprit.made else ""
     return (
         f"{disclosure and f'<p><b>The reproducer:</b> {html.escape(disclosure)}</p>'}"
         f"<p><b>{html.escape(culprit.backend.name)}</b> fails at stage <b>{outcome.stage}</b> on"
-        f"{':' if shown else ' a program with no ops at all.'}</p><table>{rows}</table>{more}"
+        f"{':' if shown else nothing}</p><table>{rows}</table>{more}"
         f'<pre style="white-space: pre-wrap">{html.escape(first_line(outcome))}</pre>'
         f"<p>{html.escape(status(culprit, culprit.made))}</p>"
         f"{'' if culprit.explanation is None else culprit.explanation._repr_html_()}"
     )
 
 
-def status(culprit: Reduction, reproducer: Reproducer | None) -> str:
+def status(culprit: Reduction | SourceCulprit, reproducer: Any) -> str:
     is_confirmed, note = culprit.confirmed, culprit.note
     if reproducer is not None and culprit.made not in (None, reproducer):  # Its script is not the one of the search.
         is_confirmed = reproducer.confirmed
@@ -134,6 +147,8 @@ def status(culprit: Reduction, reproducer: Reproducer | None) -> str:
         sentence = f"Confirmed: the reproducer fails in the same way in a fresh process. {note}".strip()
     else:
         sentence = f"Not confirmed. {note}"
+    if not isinstance(culprit, Reduction):
+        return sentence
     if culprit.is_finished and not culprit.nodes:
         sentence += " No op is needed: the backend fails on these inputs alone, or on any program."
     return " ".join([sentence, *caveats(culprit, reproducer)])

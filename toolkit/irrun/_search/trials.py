@@ -29,7 +29,17 @@ from .._graph.types import dtype_named
 from .._judge.assess import RULE
 from .._judge.exposure import exposed
 from .._judge.failure import Failure, Raised
-from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, is_only_compiled, note_of, right_in, wrong_in
+from .._judge.outcome import (
+    UNKNOWN,
+    Outcome,
+    call_of,
+    failure_of,
+    first_line,
+    is_only_compiled,
+    note_of,
+    right_in,
+    wrong_in,
+)
 from .._judge.reference import Reference, Wrong
 from .._judge.replay import Replay
 from .._judge.rows import faults
@@ -63,12 +73,12 @@ class Trials:
         """How many of the calls were about a program that had been tried before, if with other values."""
         return sum(each.kind in ("repeat", "stand-in", "reproducer") for each in self.history)
 
-    def call(self, program: Program, kind: Any, ask: Callable[[], Outcome]) -> Outcome:
-        """Every call of the backend goes through here."""
+    def call(self, program: Program, kind: Any, ask: Callable[[], Outcome], *, is_stored: bool = True) -> Outcome:
+        """Every call of the backend goes through here. One that `is_stored` is kept in the checkpoint."""
         self.session.token.check()
         checkpoint()
-        started = time.monotonic()
-        outcome, is_resumed = self.checkpoint.answer(program, kind, ask) if self.checkpoint else (ask(), False)
+        started, stored = time.monotonic(), self.checkpoint if is_stored else None
+        outcome, is_resumed = stored.answer(program, kind, ask) if stored else (ask(), False)
         ops, seconds = len(essential_nodes(program)), time.monotonic() - started
         attempt = Attempt(ops, outcome.stage, first_line(outcome), seconds, kind, False, self.clock(), is_resumed)
         with self._lock:
@@ -100,6 +110,10 @@ class Trials:
         except (RunError, Unprepared):
             return ()
         return outcome.first_wrong if isinstance(outcome, Watched) else ()
+
+    def share(self, outcome: Outcome) -> None:
+        """Count an outcome that was made from that of the last call as that call's too."""
+        self._numbers.setdefault(outcome, len(self.history) - 1)
 
     def mark_kept(self, outcome: Outcome) -> None:
         """Note in `history` that the call which gave `outcome` led to a new best."""
@@ -190,6 +204,7 @@ class Checkpoint:
             "inputs_generated": program.inputs_generated,
             "_note": _text(record["note"]),
             "_is_only_compiled": record.get("ran") is False,
+            "_call": int(record.get("call", 0)),
         }
         if stage in ("ok", UNKNOWN) and record["kind"] == "watch":
             return Watched(stage, first_wrong=clues, **fields)
@@ -226,6 +241,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "status": failure.status,
         "clues": outcome.first_wrong if isinstance(outcome, Watched) else failure.clues,
         "wrong": list(map(_wrong_record, wrong_in(outcome))),
+        **({"call": call_of(outcome)} if call_of(outcome) else {}),
         **({"ran": False} if is_only_compiled(outcome) else {}),
         **({"right": sorted(right_in(outcome))} if outcome.stage == UNKNOWN else {}),
     }

@@ -1,17 +1,30 @@
-"""`check`: one run of a program on a backend."""
+"""`check`: the user's own run of a model, or a program's, on a backend."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from .._compilers.registry import resolve
+from .._compilers.own.first import first_run
+from .._compilers.own.workload import Workload
 from .._compilers.session import Session
-from .._engine.load import borrow
 from .._judge.outcome import Outcome
 
 
-def check(source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> Outcome:
-    """Compile and run `source` on a backend, in a worker process, and say how far it got. `options` are `load`'s."""
-    program = borrow(source, args, **options)
-    with Session(resolve(backend, program), program) as session:
-        return session.check(program)
+def check(
+    source: Any,
+    args: Any = None,
+    *,
+    backend: Any = None,
+    inputs: Sequence[Any] | None = None,
+    backward: bool | None = None,
+    **options: Any,
+) -> Outcome:
+    """Compile and run `source` on a backend, in a worker process, and say how far it got. `options` are `load`'s.
+
+    `inputs` is a list of several `args`: successive calls of one compiled artifact. `backward` says whether each is
+    followed by a backward pass; by default it is on inductor, for a module that trains.
+    """
+    workload = Workload(source, args, inputs, backward, options, copy=False)
+    with Session(workload.backend(backend), None) as session:
+        return first_run(workload, session).outcome

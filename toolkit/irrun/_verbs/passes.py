@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from .._compilers.backend import Backend, tolerance_of
 from .._compilers.compiler import Passes
+from .._compilers.own.first import first_run
+from .._compilers.own.workload import Workload
 from .._compilers.passes import saved
 from .._compilers.passes.found import FoundPass
 from .._compilers.passes.live import Live, search_declared
-from .._compilers.registry import resolve
 from .._compilers.session import Session
-from .._engine.load import load
 from .._formats.dumps.read import saved_dumps
 from .._formats.inputs import normalize_args
-from .._judge.outcome import failure_of
+from .._judge.failure import Failure
+from .._judge.outcome import failure_of, showing
 from .._judge.tolerance import Tolerance
-from .._support.errors import IrrunError
+from .._search.captures import captures
+from .._support.errors import IrrunError, RunError, Unprepared
 from .._support.files import explained
 from .._support.scratch import ADVICE, scratch_folder
 
@@ -34,13 +37,37 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
     if len(entries) > 1 and not (is_one_program and backend is not None):
         return saved.in_log(entries, _request(args, backend, **options))
 
-    program = load(source, args, **options)
+    workload = Workload(source, args, options.pop("inputs", None), options.pop("backward", None), options)
     with (
-        Session(resolve(backend, program), program) as session,
+        Session(workload.backend(backend), workload.program) as session,
         scratch_folder() as scratch,
         explained(f"Cannot keep the compiler's dumps in {scratch}", ADVICE),
     ):
-        return _search(Live(session, program, scratch))
+        if workload.model is None and not workload.has_inputs:
+            return _search(Live(session, workload.program, scratch))
+        return _in_own_run(workload, session, scratch)
+
+
+def _in_own_run(workload: Workload, session: Session, scratch: Path) -> FoundPass:
+    """Search the first graph that fails as the user's own run does."""
+    first = first_run(workload, session)
+    if (failure := failure_of(first.outcome)) is None:
+        return FoundPass(None, first.outcome.message, first.outcome)
+    for capture in captures(workload, first):
+        session.release()
+        with session.variant(capture.backend, capture.program) as variant:
+            live = Live(variant, capture.program, scratch)
+            if capture.is_tried or _shows(live, failure):
+                return _search(live)
+    reason = "No graph of the model shows the failure, so it comes before any pass. find_culprits names the layer."
+    return FoundPass(None, reason, first.outcome)
+
+
+def _shows(live: Live, failure: Failure) -> bool:
+    try:
+        return showing(live.outcome, failure) is not None
+    except (RunError, Unprepared):
+        return False
 
 
 def _search(live: Live) -> FoundPass:

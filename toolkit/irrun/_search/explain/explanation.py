@@ -95,8 +95,15 @@ def explained(probe: Probe, lowered: Program | None, node: Node | None) -> Expla
     if lowered and (sentence := _described(program, lowered, node)):
         ranked.append((2 if node else _LOWERING_RANK, sentence))
         ranked += [(2, loss) for loss in _losses(program, lowered)]
-    explanation = Explanation("\n".join(sentence for _, sentence in sorted(ranked, key=lambda each: each[0])))
+    explanation = in_words([sentence for _, sentence in sorted(ranked, key=lambda each: each[0])], lowered, node)
     explanation.attempts, explanation._findings = probe.attempts, findings
+    return explanation
+
+
+def in_words(sentences: Sequence[str], lowered: Program | None, node: Node | None) -> Explanation:
+    """An explanation of what is known already."""
+    explanation = Explanation("\n".join(sentences))
+    explanation.attempts, explanation._findings = 0, ()
     explanation._lowered, explanation._node = lowered, node
     return explanation
 

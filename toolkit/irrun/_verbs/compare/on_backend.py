@@ -10,22 +10,26 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from ..._compilers.backend import Backend, compiler_of
+from ..._compilers.own.first import FirstRun, first_run
+from ..._compilers.own.workload import Workload
 from ..._compilers.session import Session, Watched
 from ..._dialects.registered.table import credit
 from ..._engine.devices.placement import resident
 from ..._engine.executors import reference_name
 from ..._graph import roles
 from ..._graph.analysis import Dependencies
+from ..._graph.counterparts import counterpart
 from ..._graph.model import Node, original_name
-from ..._graph.program import Program, arguments_of, derive
+from ..._graph.program import Program, arguments_of, derive, trained_in
 from ..._judge.exposure import flattened
-from ..._judge.failure import OWN_CHECK
-from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in, wrong_in
+from ..._judge.failure import OWN_CHECK, Failure
+from ..._judge.outcome import UNKNOWN, Outcome, call_of, failed, failure_of, first_line, right_in, with_right, wrong_in
 from ..._judge.reference import Reference, Wrong
 from ..._judge.replay import Replay
 from ..._judge.rows import Row, faults, judged
@@ -34,10 +38,12 @@ from ..._judge.tolerance import Tolerances, judge, largest_error
 from ..._runner.payload import compilable
 from ..._search.culprit import Culprit, reduction_of
 from ..._search.culprits import Culprits
+from ..._search.reduction import Reduction
 from ..._support import quota as _quota
 from ..._support.cancel import Token, carried, checkpoint
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
+from ..culprits import blame_in_file
 from .findings import Findings, Sides, unobserved
 
 # Waits for the culprit of the whole program, where the caller is searching for it anyway.
@@ -53,40 +59,59 @@ def on_backend(
     memory: Any,
     sought: Sought = None,
     lazily: bool = False,
+    workload: Workload | None = None,
 ) -> list[Findings]:
-    """The findings on each of `programs`, which differ only in the inputs that they hold.
+    """The findings on each of `programs`, which are the successive calls of `workload`, or else one program.
 
     `lazily` is for a caller that wants the values: where the outputs are right, the ops are left `unjudged`.
     """
-    stopped, compiler = Token(), compiler_of(backend)
-    visible = compilable(programs[0], compiler.numbers)
-    flat, owners = flattened(visible)
-    arguments = [arguments_of(program) for program in programs]
+    stopped, compiler, workload = Token(), compiler_of(backend), workload or Workload(programs[0])
+    groups = [list(alike) for _, alike in groupby(programs, key=lambda program: program.entry)]
+    visible = [compilable(group[0], compiler.numbers) for group in groups]
+    flats = list(map(flattened, visible))
     with Session(backend, programs[0], stopped) as session, ThreadPoolExecutor(1) as other:
+
+        def watch() -> list[Watched]:
+            pairs = zip(flats, groups, strict=True)
+            return [session.watch(flat, list(map(arguments_of, group)), memory) for (flat, _), group in pairs]
+
         _ = session.runner.python
-        at_once = not compiler.exclusive and len(flat.nodes) > _WORTH_A_WORKER and _quota.workers() > 1
+        at_once = not compiler.exclusive and len(flats[0][0].nodes) > _WORTH_A_WORKER and _quota.workers() > 1
         try:
-            pending = other.submit(carried(session.watch), flat, arguments, memory) if at_once else None
-            outcomes = session.check_each(programs)
-            runs = any(outcome.stage == "mismatch" or not failure_of(outcome) for outcome in outcomes)
-            watched = pending.result() if pending else session.watch(flat, arguments, memory) if runs else Watched([])
+            pending = other.submit(carried(watch)) if at_once else None
+            runs = _untouched(workload, programs, session)
+            has_run = any(run.outcome.stage == "mismatch" or not failure_of(run.outcome) for run in runs)
+            watches = pending.result() if pending else watch() if has_run else [Watched([]) for _ in groups]
         except BaseException:
             stopped.cancel()
             raise
         found: list[Findings] = []
-        for index, (program, outcome) in enumerate(zip(programs, outcomes, strict=True)):
-            sides = Sides(backend.name, reference_name(program))
-            findings = Findings(program, sides, [], [visible.nodes[owner].name for owner in owners], outcome=outcome)
-            findings.unknown = first_line(outcome) if outcome.stage == UNKNOWN else ""
-            findings.remarks += filter(None, [credit(program)])
-            is_first = not any(each.culprit or each.failure for each in found)
-            run = Conclusion(findings, session, derive(flat, args=arguments[index]), tolerances, is_first, sought)
-            if lazily and not failure_of(outcome) and watched.runs:
-                run.put_off(watched.runs[index])
-            else:
-                run.conclude(watched.runs[index] if watched.runs else None, watched.obstacle)
-            found.append(findings)
+        for group, shown, (flat, owners), watched in zip(groups, visible, flats, watches, strict=True):
+            for index, program in enumerate(group):
+                first, sides = runs[len(found)], Sides(backend.name, reference_name(program))
+                outcome = first.outcome
+                findings = Findings(program, sides, [], [shown.nodes[owner].name for owner in owners], outcome=outcome)
+                findings.unknown = first_line(outcome) if outcome.stage == UNKNOWN else ""
+                findings.remarks += filter(None, [credit(program)])
+                is_first = not any(each.culprit or each.failure for each in found)
+                called = watched.programs[index] if watched.runs else derive(flat, args=arguments_of(program))
+                run = Conclusion(findings, session, called, tolerances, is_first, sought, workload, first)
+                if lazily and not failure_of(outcome) and watched.runs:
+                    run.put_off(watched.runs[index])
+                else:
+                    run.conclude(watched.runs[index] if watched.runs else None, watched.obstacle)
+                found.append(findings)
         return found
+
+
+def _untouched(workload: Workload, programs: Sequence[Program], session: Session) -> list[FirstRun]:
+    """For each call, how the user's own run went. Those after one that fails are tried alone."""
+    first, last = first_run(workload, session), len(programs) - 1
+    if not failure_of(first.outcome):
+        return [first] * len(programs)
+    passed = FirstRun(Outcome("ok", covered=first.outcome.covered, versions=first.outcome.versions), session.backend)
+    later = [FirstRun(session.check(each), session.backend, program=each) for each in programs[first.number + 1 :]]
+    return [*[passed] * min(first.number, last), first, *later]
 
 
 def _subject_of(session: Session, values: Mapping[str, Any]) -> Observed:
@@ -111,6 +136,8 @@ class Conclusion:
     tolerances: Tolerances
     may_search: bool
     sought: Sought
+    workload: Workload
+    first: FirstRun
 
     def put_off(self, values: Mapping[str, Any]) -> None:
         def judge_now() -> None:
@@ -122,8 +149,7 @@ class Conclusion:
         self.findings.unjudged = judge_now
 
     def conclude(self, values: Mapping[str, Any] | None, obstacle: str) -> None:
-        findings, outcome = self.findings, self.findings.outcome
-        assert outcome is not None
+        findings, (outcome, has_other) = self.findings, self._in_own_terms()
         if values is None:
             self._by_outputs(outcome, obstacle)
         else:
@@ -138,14 +164,36 @@ class Conclusion:
         wrong = next((each for each in wrong_in(outcome) if not self._is_explained(each, shown)), None)
         if outcome.ok and findings.first_fault and self._is_wrong(shown):
             self._dismiss_faults()
-        elif wrong or (failure_of(outcome) and not wrong_in(outcome)):
-            findings.failure = f"stage {outcome.stage}: {first_line(outcome)}"
+        elif wrong or has_other or (failure_of(outcome) and not wrong_in(outcome)):
+            findings.failure = f"stage {outcome.stage}: {first_line(self.first.outcome)}"
             if wrong and values is not None and _is_as_wrong(wrong, shown) and self._blame_magnified(wrong, values):
                 return
             if failure_of(outcome) != OWN_CHECK:  # The engine gives the same, so no op can be blamed.
                 self._search(findings.program, is_hidden=wrong is not None and _is_cured(wrong, shown))
         elif (first := findings.first_fault) and first.alone and _holds_code(first.node):
             self._search(first.alone, is_hidden=False)
+
+    def _in_own_terms(self) -> tuple[Outcome, bool]:
+        """The outcome with the results named as this program has them; and whether any that it lacks is wrong."""
+        first, outcome = self.first, self.first.outcome
+        if first.program is not None and first.program.entry is self.findings.program.entry:
+            is_added = call_of(outcome) and first.number >= len(self.workload.programs())
+            if not (is_added or trained_in(first.program)):
+                return outcome, False
+        if outcome.ok:
+            return with_right(outcome, self.session.compilable(self.findings.program).entry.outputs), False
+        if not wrong_in(outcome):
+            return outcome, False
+        found = [ours for each in wrong_in(outcome) if (ours := self._same_result(each))]
+        renamed = failed(Failure.of_wrong(*found)) if found else failed(Failure("mismatch"), outcome.message)
+        return renamed, len(found) < len(wrong_in(outcome))
+
+    def _same_result(self, wrong: Wrong) -> Wrong | None:
+        """It is told by its right value."""
+        reference, difference = self._reference, wrong.difference
+        alike = (at for at, each in enumerate(reference.expected) if not judge(each, difference.expected))
+        position = next(alike, None) if difference.expected.size else None
+        return None if position is None else reference.fault(position, difference)
 
     @cached_property
     def _reference(self) -> Reference:
@@ -243,15 +291,22 @@ class Conclusion:
         is_whole = program is findings.program
         culprit = self.sought() if self.sought and is_whole else None
         if culprit is None:
-            first = findings.outcome if is_whole else None
-            search = Culprits(program, self.session.backend, listener=lambda _: checkpoint(), first=first)
+            workload, first = (self.workload, self.first) if is_whole else (Workload(program), None)
+            search = Culprits(
+                workload, self.session.backend, listener=lambda _: checkpoint(), first=first, blame=blame_in_file
+            )
             culprit = next(search, None)
             if search.flaky and findings.failure:
                 findings.failure += " (flaky: it did not repeat)"
-        if culprit is None or not reduction_of(culprit).is_finished or not culprit.nodes:
+        if culprit is None or not reduction_of(culprit).is_finished:
+            return
+        if not isinstance(reduction := reduction_of(culprit), Reduction):
+            findings.culprit, findings.failure = culprit, f"{findings.failure.removesuffix('.')}. {culprit.note}"
+            if not reduction.is_located:
+                return
+        if not (nodes := [ours for node in culprit.nodes if (ours := counterpart(node, findings.program))]):
             return
         findings.culprit, note = culprit, f"stage {culprit.outcome.stage}: {first_line(culprit.outcome)}"
-        nodes = [findings.original(node) for node in culprit.nodes]
         names = {node.name for node in nodes}
         rows = [row for row in findings.rows if not names.isdisjoint(_names_in(row.node))]
         if is_hidden and not any(row.is_fault for row in rows):

@@ -15,10 +15,9 @@ import pandas as pd
 from packaging.version import Version
 
 from ..._compilers.backend import Backend, function_of
-from ..._compilers.registry import resolve
+from ..._compilers.own.first import first_run
+from ..._compilers.own.workload import Workload
 from ..._compilers.session import Session
-from ..._engine.load import load
-from ..._graph.program import Program
 from ..._judge.failure import Failure
 from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, is_only_compiled
 from ..._runner import environments, process
@@ -256,8 +255,8 @@ def find_release(
     given = None if versions is None else releases.checked(versions)
     if not isinstance(fingerprint, str | None) or fingerprint in ("ok", UNKNOWN):
         raise IrrunError(f"fingerprint is that of a failure, as in `outcome.fingerprint`; not {fingerprint!r}.")
-    program = load(source, args, **options)
-    chosen = resolve(backend, program)
+    workload = Workload(source, args, options.pop("inputs", None), options.pop("backward", None), options)
+    program, chosen = workload.program, workload.backend(backend)
     probe = Session(chosen, program)  # What is wrong whatever the release should not cost an install.
     probe.steps(probe.reference(program).program)
 
@@ -276,7 +275,7 @@ def find_release(
         name = releases.name_at(package, version)
         tell(Progress(f"trying {name} {version}", len(attempts), time.monotonic() - started))
         requires = () if version == installed else releases.requirements(package, version, chosen.requires)
-        attempts[position] = attempt = _attempt(program, replace(chosen, requires=requires), name)
+        attempts[position] = attempt = _attempt(workload, replace(chosen, requires=requires), name)
         search.seen[position] = None if attempt.outcome is None else _seen(attempt.outcome)
     finding = ReleaseFinding(package, list(map(str, listed)), search, attempts)
     tell(Progress(finding.summary, len(attempts), time.monotonic() - started, final=True))
@@ -295,13 +294,13 @@ def _installed(package: str, python: str) -> Version | None:
     return version and Version(version.public)
 
 
-def _attempt(program: Program, backend: Backend, package: str) -> Attempt:
+def _attempt(workload: Workload, backend: Backend, package: str) -> Attempt:
     started = time.monotonic()
     outcome, reason, python = None, "", ""
-    with Session(backend, program) as session:
+    with Session(backend, None) as session:
         try:
             python = str(session.runner.python)
-            outcome = session.check(program)
+            outcome = first_run(workload, session).outcome
         except NoRoom:
             raise
         except IrrunError as error:

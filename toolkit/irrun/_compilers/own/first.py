@@ -1,0 +1,155 @@
+"""A workload's first run on a backend, by each route that its user may take. Every verb starts with it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from ..._graph.program import Program, as_training, format_of, with_fixed_arguments
+from ..._graph.types import TensorType
+from ..._judge.outcome import UNKNOWN, Outcome, at_call, call_of, failure_of, first_line, merged, right_in
+from ..._runner.payload import written
+from ..._support.errors import IrrunError
+from ..._support.files import NoRoom
+from ..backend import Backend, takes_option, with_options
+from ..session import Session
+from ..steps import parameters
+from .workload import Workload
+
+if TYPE_CHECKING:
+    from .run import OwnRun
+
+# Makes one compile and its calls. It is given the graph that is compiled, or None for the user's own model.
+Ask = Callable[[Program | None, Callable[[], Outcome]], Outcome]
+
+
+@dataclass(frozen=True)
+class FirstRun:
+    """The `outcome` of all routes. Where that is a failure, `backend` has the options of the route that showed it.
+
+    It was then the user's `own` run that failed, or else a `program`, as the call of that number.
+    """
+
+    outcome: Outcome
+    backend: Backend
+    own: OwnRun | None = None
+    program: Program | None = None
+    passes_without_grad: bool = False
+
+    @property
+    def number(self) -> int:
+        """Which call failed, counting those of all compiled artifacts. Those that irrun adds come after the user's."""
+        return call_of(self.outcome) + (self.own.start if self.own else 0)
+
+
+def first_run(workload: Workload, session: Session, ask: Ask = lambda _, make: make()) -> FirstRun:
+    """Run the user's own model where the backend takes one and it can be sent there, and otherwise its graph."""
+    model, why = workload.model, ""
+    if model is not None and session.compiler.own_steps and (workload.trains(session.backend) or not workload.backward):
+        try:
+            return _until_failure(_own_routes(workload, session, ask))
+        except NoRoom:
+            raise
+        except IrrunError as error:
+            why = str(error).partition("\n")[0].rstrip(".")
+    found = _until_failure(_graph_routes(workload, session, ask))
+    outcome = found.outcome
+    if why:
+        outcome = replace(outcome, covered=(f"the graph in place of your own model ({why})", *outcome.covered))
+    is_judged = outcome.ok and session.runs and bool(right_in(outcome))
+    if is_judged and (doubt := workload.unfaithful(session.backend.name, carries_state=session.compiler.sees_inputs)):
+        outcome = replace(outcome, stage=UNKNOWN, message=doubt)
+    return replace(found, outcome=outcome)
+
+
+def _until_failure(runs: Iterator[FirstRun]) -> FirstRun:
+    outcomes, passes = [], False
+    for run in runs:
+        outcomes.append(run.outcome)
+        if failure_of(run.outcome):
+            break
+        passes |= run.own is not None and not run.own.grad
+    return replace(run, outcome=merged(outcomes), passes_without_grad=passes and bool(run.own and run.own.grad))
+
+
+def _own_routes(workload: Workload, session: Session, ask: Ask) -> Iterator[FirstRun]:
+    """Raises `IrrunError` where the worker's copy of the model cannot stand for the user's."""
+    from .routes import has_numbers, own_runs
+
+    for backend, run in own_runs(workload, session.backend):
+        session.release()
+        with session.variant(backend) as route:
+            outcome = ask(None, partial(run.check, route))
+            if (failure := failure_of(outcome)) is not None:
+                if failure.kind == "count" and has_numbers(run) and session.compiler.numbers != "all":
+                    raise IrrunError("it returns plain numbers, which the converted model may leave out")
+                if failure_of(eagerly := run.check_eagerly(route)):
+                    raise IrrunError(f"its copy in the worker does otherwise in eager PyTorch: {first_line(eagerly)}")
+        if outcome.stage == UNKNOWN and run.eager.is_open and not run.eager.writes:
+            with contextlib.suppress(IrrunError):  # Its graph can show the backend's own draws and choices.
+                found = _graph_route(workload, session, backend, run.differentiates, ask)
+                if found.outcome.stage != UNKNOWN:
+                    yield replace(
+                        found, outcome=replace(found.outcome, covered=outcome.covered[:3] + found.outcome.covered)
+                    )
+                    continue
+        yield FirstRun(outcome, backend, own=run)
+
+
+def _graph_routes(workload: Workload, session: Session, ask: Ask) -> Iterator[FirstRun]:
+    backend, program, model = session.backend, workload.program, workload.model
+    trains = workload.trains(backend) and not workload.backward
+    if not (trains and backend.options.get("grad")):
+        yield _graph_route(workload, session, backend, False, ask)
+    if model is None or workload.backward or not takes_option(backend, "grad") or session.runner.setup.function:
+        return
+    is_wanted = model.grad and model.is_trainable and "grad" not in backend.options
+    if trains or (is_wanted and not written(program, parameters(program))):
+        yield _graph_route(workload, session, with_options(backend, grad=True), trains, ask)
+
+
+def _graph_route(workload: Workload, session: Session, backend: Backend, trains: bool, ask: Ask) -> FirstRun:
+    programs = list(map(with_fixed_arguments, workload.programs()))
+    if trains:
+        programs = [for_training(each, workload) for each in programs]
+    if len(programs) == 1 and format_of(programs[0]).is_module and session.compiler.reruns and session.runs:
+        programs += _more_calls(programs[0], session.compiler.sees_inputs)
+
+    def check() -> Outcome:
+        outcomes: list[Outcome] = []
+        session.release()
+        for _, alike in groupby(programs, key=lambda each: each.entry):
+            group = list(alike)
+            with session.variant(backend, group[0]) as route:
+                for outcome in route.check_calls(group):
+                    if failure_of(outcome):
+                        return merged([*outcomes, at_call(outcome, len(outcomes), len(programs))])
+                    outcomes.append(outcome)
+        return merged(outcomes)
+
+    outcome = ask(programs[0], check)
+    return FirstRun(outcome, backend, program=programs[call_of(outcome)])
+
+
+def _more_calls(program: Program, carries_state: bool) -> Sequence[Program]:
+    """The same call again, and at other sizes. A file that cannot keep the model's state is right only once."""
+    from ..._formats.aten.sizes import other_sizes
+
+    if not carries_state and written(program, program.entry.captures):
+        return []
+    return [program, *other_sizes(program)]
+
+
+def for_training(program: Program, workload: Workload) -> Program:
+    """A graph of the workload's model, in which those tensors require a gradient that do in the user's call."""
+    assert workload.model is not None
+    tensors = [value for value in program.entry.inputs if isinstance(value.type, TensorType)]
+    inputs = [value.name for value, is_so in zip(tensors, workload.model.requires_grad, strict=False) if is_so]
+    frozen = [
+        value.name for value in parameters(program) if format_of(program).base_name(value.name) in workload.model.frozen
+    ]
+    return as_training(program, inputs, frozen)
