@@ -70,7 +70,7 @@ def test_the_table_says_how_each_op_ran():
         lambda x: torch.nanmean(x.log(), 1),
         lambda x: torch.quantile(x, 0.3, dim=0),
         lambda x: torch.mvlgamma(x + 5, 3),
-        lambda x: aten.gelu_backward(x, x),
+        lambda x: aten.infinitely_differentiable_gelu_backward(x, x),
         lambda x: torch.float_power(x, 2),
         nested,
     ],

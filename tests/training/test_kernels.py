@@ -68,7 +68,7 @@ def test_a_training_step_of_a_real_model(name, autocast):
 GRADIENTS = {
     "threshold": lambda g, x: aten.threshold_backward(g, x, 0.5),
     "hardtanh": lambda g, x: aten.hardtanh_backward(g, x.nan_to_num(), -1, 2),
-    "shrink": lambda g, x: aten.softshrink_backward(g, x, 0.5),
+    "shrink": lambda g, x: aten.softshrink_backward(g, x.nan_to_num(), 0.5),
     "leaky_relu": lambda g, x: aten.leaky_relu_backward(g, x, 0.1, False),
     "elu": lambda g, x: aten.elu_backward(g, 1.5, 2, 0.5, True, x.nan_to_num()),
     "sigmoid": aten.sigmoid_backward,

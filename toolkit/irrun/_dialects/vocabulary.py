@@ -38,6 +38,7 @@ _ops("exact", "mode_block", structure="block")
 _ops("other", "block", structure="block")
 _ops("other", "map elementwise_scan", structure="combines")
 _ops("other", "custom_call collective_reduce", structure="combines", mixes=True)
+_ops("other", "callback", mixes=True, tied_to_type=True)
 _ops("other", "inner_function check check_type token collective transfer shape_arithmetic")
 
 # Moving data

@@ -28,7 +28,7 @@ from .columns import first_array, identify, statistics_of
 from .devices.placement import is_resident, resident, step_on_host, to_host
 from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
-from .load import load
+from .load import follow
 from .records import Keeper, Latest
 from .store import Store, restored
 from .trace_file import Contents, read_trace, write_trace
@@ -213,7 +213,7 @@ def run(
     With `device="cuda"` they stay on the GPU, unless `memory` is given.
     """
     store = Store(memory)
-    program = load(source, args, device=device, **options)
+    program = follow(source, args, device=device, **options)
     refuse_other_dialects(program)
     warn_of_stand_ins(program)
     inputs = arguments_of(program)  # Generating them can take many trial runs.
@@ -234,10 +234,10 @@ def _results_on_host(step: Step) -> Step:
     return step_on_host(step if step.path[1:] else replace(step, inputs=(None,) * len(step.inputs)))
 
 
-def warn_of_stand_ins(program: Program) -> None:
+def warn_of_stand_ins(program: Program, stacklevel: int = 3) -> None:
     if missing := program.missing:
         names = listed(missing, 5)
-        warnings.warn(f"The values of {names} are missing, so this run uses made-up stand-ins.", stacklevel=3)
+        warnings.warn(f"The values of {names} are missing, so this run uses made-up stand-ins.", stacklevel=stacklevel)
 
 
 def as_output(value: Any) -> Any:

@@ -20,6 +20,8 @@ class Event:
 
     A NaN made from infinities has their events as `parents`. A `quiet` event is no news unless it reaches an output.
     `end` is the last op that took it and gave only finite numbers; if `absorbed`, that op computed with it.
+    `gradient` is the first backward op that made it or passed it on, and `reaches_forward` is whether it is in an
+    output that no backward op leads to.
     """
 
     node: Node | None
@@ -41,6 +43,8 @@ class Event:
     reaches: bool | None = False
     end: Node | None = None
     absorbed: bool = False
+    gradient: Node | None = None
+    reaches_forward: bool = False
     becomes_nan: Event | None = field(default=None, repr=False)
 
     @property
@@ -53,6 +57,13 @@ class Event:
         if self.masking == "if unseen":
             return self.taken and not self.reaches
         return self.masking == "always" or (self.masking == "if taken" and self.taken)
+
+    @property
+    def spoils_gradient(self) -> bool:
+        """Whether it is a gradient's trouble alone: a backward op made it, or the forward pass had left it out."""
+        if self.node is not None and self.node.origin.backward:
+            return True
+        return bool(self.reaches and self.gradient and self.end and not self.reaches_forward)
 
     @property
     def harm(self) -> int:
@@ -72,7 +83,9 @@ def origins(events: Sequence[Event]) -> list[tuple[Event, int]]:
         causes = [parent for parent in event.parents if not parent.is_mask]
         for parent in causes:
             parent.becomes_nan = parent.becomes_nan or event
-        if not causes and not event.is_mask and (event.reaches or not event.quiet):
+        # The formulas of derivatives divide by zero and overflow on purpose, and then mask or absorb what comes of it.
+        is_quiet = event.quiet or (event.node is not None and event.node.origin.backward)
+        if not causes and not event.is_mask and (event.reaches or not is_quiet):
             sites.setdefault(event.site, []).append(event)
     rows = [(max(group, key=lambda event: event.harm), sum(event.count for event in group)) for group in sites.values()]
     return sorted(rows, key=lambda row: row[0].order)

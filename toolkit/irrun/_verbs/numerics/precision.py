@@ -15,7 +15,7 @@ from ..._dialects.dispatch import refuse_other_dialects
 from ..._engine.columns import identify
 from ..._engine.evaluator import Evaluator, Executor, Path, Step
 from ..._engine.executors import engine_for
-from ..._engine.load import load
+from ..._engine.load import follow
 from ..._engine.trace import warn_of_stand_ins
 from ..._graph import storage
 from ..._graph.model import Node
@@ -143,7 +143,7 @@ _LARGE = 1 << 20
 def rank_precision(source: Any, args: Any = None, *, dtype: Any = "float16", **options: Any) -> PrecisionRanking:
     """Rank the ops by the error that each adds in `dtype`, float16 or bfloat16. `options` are those of `load`."""
     chosen = precision(dtype, HALVES)
-    original = load(source, args, **options)
+    original = follow(source, args, **options)
     refuse_other_dialects(original)
     engine = engine_for(original)
     warn_of_stand_ins(original)

@@ -120,6 +120,10 @@ class Tracker(Watcher):
         if not is_clean:
             self._spread(call, made, handed, present)
         passed = self.labels.within(made)
+        if node.origin.backward:
+            for event in passed:
+                event.gradient = event.gradient or node
+            return
         selects = ops.moves_data(node, operands) or bool(made and info(node).selects)
         for event in self.labels.events(present) - passed:
             if not event.absorbed:

@@ -126,7 +126,7 @@ def _like(old: Any, new: Any, name: str) -> Any:
                 raise ValueError
             if isinstance(old, list):  # A sequence's length and sizes are not part of its type.
                 return [_as_item(old[0] if old else item, item) for item in new]
-            return tuple(_like(*pair, f"{name}[{index}]") for index, pair in enumerate(zip(old, new, strict=True)))
+            return type(old)(_like(*pair, f"{name}[{index}]") for index, pair in enumerate(zip(old, new, strict=True)))
         if old is None:
             raise IrrunError(f"{name} is a token or an omitted value, so it has nothing to set.")
         if not isinstance(old, np.ndarray):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from ..._engine.evaluator import Step
-from ..._engine.load import load
+from ..._engine.load import follow
 from ..._engine.places import Iterations, Level, names_of
 from ..._engine.trace import warn_of_stand_ins
 from ..._graph.model import Node
@@ -271,7 +271,7 @@ class Stepper:
 
 def step(source: Any, args: Any = None, *, device: str = "cpu", **options: Any) -> Stepper:
     """Start stepping through `source` on irrun's own engine, at its first op. `options` are those of `load`."""
-    program = load(source, args, device=device, **options)
+    program = follow(source, args, device=device, **options)
     warn_of_stand_ins(program)
     cursor = Cursor(program)
     cursor.replay.at(cursor.path)
