@@ -9,6 +9,7 @@ from torch import nn
 import irrun
 from irrun._compilers.registry import resolve
 from irrun._compilers.session import Session
+from irrun._compilers.steps import dynamic_shapes
 from irrun._graph.program import as_training
 from planted import Unary
 
@@ -93,10 +94,24 @@ def test_the_outcomes_end_at_the_first_call_that_fails_to_run():
 
 
 @pytest.mark.slow
-def test_a_first_call_at_size_one_or_in_another_layout_gets_a_compile_of_its_own():
+def test_a_function_is_compiled_again_for_another_layout():
     program = irrun.load(Unary(torch.sin), (ramp(3),), dynamic_shapes=LENGTH)
     last = check_calls(program, planted, ramp(1), ramp(3), ramp(8)[::2], ramp(4))[-1]
-    assert last.ok and last.covered[1].startswith("4 forward calls of 3 compiled artifacts")
+    assert last.ok and last.covered[1].startswith("4 forward calls of 2 compiled artifacts")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", ["prepare", "convert"])
+def test_a_size_that_export_has_to_fix_is_no_failure_of_the_compiler(stage):
+    def steps(program):
+        export = f"module = torch.export.export(model, inputs{dynamic_shapes(program)}).module()"
+        return [irrun.Step(stage, export), irrun.Step("run", "outputs = module(*inputs)")]
+
+    backend = irrun.Compiler("exporting", steps, reruns=True)
+    program = irrun.load(Unary(torch.sin), (ramp(3),), dynamic_shapes=LENGTH)
+    assert "of one compiled artifact" in check_calls(program, backend, ramp(3), ramp(5))[-1].covered[1]
+    outcomes = check_calls(program, backend, ramp(1), ramp(5))
+    assert stages(outcomes) == ["ok", "ok"] and "each compiled anew" in outcomes[-1].covered[1]
 
 
 @pytest.mark.slow

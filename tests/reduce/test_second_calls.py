@@ -124,6 +124,14 @@ def test_a_baked_size_is_reduced_with_both_sizes():
 
 
 @pytest.mark.slow
+def test_a_size_of_one_is_baked_like_any_other():
+    program = irrun.load(Unary(lambda x: x.exp().mean(-1) + 1), (torch.randn(2, 3, 1),), dynamic_shapes=LENGTH)
+    program = as_second_call(irrun.load(program, (torch.randn(2, 3, 4),)))
+    culprit = search(program, irrun.backend(planted, fault="baked size"))
+    assert culprit.ops == ["aten.mean.dim"] and sizes(culprit.program) == ((2, 3, 1), (2, 3, 4))
+
+
+@pytest.mark.slow
 def test_a_stale_result_is_found_at_each_of_its_places():
     culprit = search(
         as_second_call(irrun.load(*chain(torch.cos, torch.cos, layers=1))), irrun.backend(planted, fault="stale")

@@ -18,7 +18,7 @@ from .._runner.payload import compilable
 from .._runner.sending import Shipped, ship
 from .._support.errors import IrrunError, Unprepared, Unusable, summarize
 from .compiler import STAGES, Compiler, Step, Switch, specialized
-from .second_call import first_call, with_first_call
+from .second_call import at_first_sizes, with_first_call
 from .steps import parameters, varying_axes
 from .training import before_another_call, with_backward_pass, with_leaves_unwritten
 
@@ -120,7 +120,7 @@ def _can_call_twice(backend: Backend, program: Program) -> bool:
     if not can_rerun(backend, program) or compiler_of(backend).rewritten:
         return False
     steps = _compilers_steps(backend, as_only_call(program))
-    if varying_axes(program) and steps != _compilers_steps(backend, first_call(program).program):
+    if varying_axes(program) and steps != _compilers_steps(backend, as_only_call(at_first_sizes(program))):
         return False  # It compiles for each size.
     return any(step.stage == "run" for step in steps)
 

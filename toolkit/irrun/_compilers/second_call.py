@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class FirstCall:
     lines: list[str]
 
 
+_MADE: WeakKeyDictionary[Program, FirstCall] = WeakKeyDictionary()  # Each takes a run of the reference.
+
+
 def after_call(first: Program, program: Program) -> Program:
     """`as_second_call`, with a first call at the sizes of `first`, which is the same program on other inputs."""
     shapes = Observer.after_running(first).shapes
@@ -69,6 +72,18 @@ def called_like(original: Program, program: Program) -> Program:
 
 def first_call(program: Program) -> FirstCall:
     """Inputs that differ from the program's wherever they can. Raises `Unprepared` if the reference takes none."""
+    if (found := _MADE.get(program)) is None:
+        found = _MADE[program] = _accepted_call(program)
+    return found
+
+
+def at_first_sizes(program: Program) -> Program:
+    """The program on zeros of its first call's sizes, for what depends on no more than those."""
+    pairs = ((traced_shape(*pair), pair[1]) for pair in zip(program.entry.inputs, arguments_of(program), strict=True))
+    return derive(program, args=(given if shape is None else np.zeros(shape, given.dtype) for shape, given in pairs))
+
+
+def _accepted_call(program: Program) -> FirstCall:
     inputs, args = program.entry.inputs, arguments_of(program)
     changed = [args[inputs.index(value)] for value in written(program, inputs)]
     roots = [id(storage.root(each)) for each in args if isinstance(each, np.ndarray)]
@@ -77,8 +92,8 @@ def first_call(program: Program) -> FirstCall:
     shapes = [traced_shape(value, given) for value, given in zip(inputs, args, strict=True)]
     pairs = zip(args, shapes, strict=True)
     sizes = {pair for given, shape in pairs if shape for pair in zip(given.shape, shape, strict=True)}
-    if any(old != new and (old == 0 or new < 2) for old, new in sizes):  # Tracing takes 0 and 1 for constants.
-        raise Unprepared("irrun makes no earlier call at other sizes where one of them is 0 or 1.")
+    if any(old != new and 0 in (old, new) for old, new in sizes):
+        raise Unprepared("irrun makes no earlier call at other sizes where one of them is 0.")
     for shifts_integers in (True, False):  # Some, such as offsets and shapes, are valid only in their order.
         found = _first_call(program, shapes, sizes, shifts_integers)
         if not (refusal := _refusal(found.program, program)):
@@ -166,5 +181,5 @@ def _refusal(first: Program, program: Program) -> str:
         failed = Observer.after_running(first, 100 * own.entries + 1000 if own else math.inf, sees_all=False).failed
     except RunError as error:
         return str(error)
-    known: Any = (own or Observer.after_running(program, sees_all=False)).failed if failed else {}
+    known = (own or Observer.after_running(program, sees_all=False)).failed if failed else {}
     return next((cause for node, cause in failed.items() if node not in known), "")

@@ -51,7 +51,7 @@ from .compiler import Step
 from .covered import tried
 from .references import CallReference, reference_of, sent_for
 from .second_call import first_call
-from .successive import Caller, carried, first_alike
+from .successive import Caller, carried, first_alike, unless_fixed
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Session:
             reference = self.reference(program)
         sent = sent_for(reference) if reference else self.compilable(program)
         reply = self.runner.run(self._judged_job(sent, steps_of(self.backend, sent)), sent, fresh=fresh)
-        outcome = self._outcome(reply, 0, program, self.failure_in(reply), reference)
+        outcome = self._outcome(reply, 0, program, unless_fixed(self.failure_in(reply), sent), reference)
         calls = [first_call(sent).program, sent] if signature_of(sent).is_second_call else [sent]
         return self._covering(outcome, reply, calls, 1)
 

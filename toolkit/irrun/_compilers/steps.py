@@ -8,7 +8,7 @@ from typing import Any
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of, role_of, signature_of
 from .._graph.sizes import traced_shape
-from .._graph.types import ScalarType, TensorType
+from .._graph.types import Dim, ScalarType, TensorType
 from .._runner.payload import written
 from .._support.errors import IrrunError
 from .compiler import Step
@@ -61,6 +61,19 @@ def dynamic_shapes(program: Program) -> str:
             dims = (f"{axis}: {'torch.export.Dim.DYNAMIC' if (value.name, axis) in varying else auto}" for axis in axes)
             specs.append(f"{{{', '.join(dims)}}}" if axes else "None")
     return f", dynamic_shapes=({', '.join(specs)},)" if set(specs) - {"None"} else ""
+
+
+def exporting(program: Program, line: str) -> str:
+    """A `line` that calls `torch.export.export`, inside what it takes for all dynamic sizes to stay so."""
+    sizes = (size for value in program.entry.inputs for size in getattr(value.type, "shape", ()))
+    hints, blocks = [size.hint for size in sizes if isinstance(size, Dim)], []
+    if 1 in hints:
+        blocks.append("torch.fx.experimental._config.patch(backed_size_oblivious=True)")
+    ops = {node.op for node in program.entry.walk()}
+    rnns = [name for name in ("gru", "lstm") if hints and f"aten.{name}.input" in ops]
+    blocks += (f"_patches.register_{name}_while_loop_decomposition()" for name in rnns)
+    imports = "from torch.export import _patches\n" * bool(rnns)
+    return f"{imports}with {', '.join(blocks)}:\n    {line}" if blocks else line
 
 
 def with_flag(flags: Sequence[str], flag: str) -> list[str]:

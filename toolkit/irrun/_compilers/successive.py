@@ -12,7 +12,7 @@ from .._engine.store import Restoring, Store, restored
 from .._graph import storage
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of, derive, format_of, with_signature
-from .._judge.outcome import Outcome
+from .._judge.outcome import Outcome, first_line
 from .._runner.payload import written
 from .._runner.runner import Job, Runner, Watch
 from .._runner.worker import Reply
@@ -20,6 +20,7 @@ from .._support.errors import Unprepared
 from .backend import Backend, can_rerun, compiler_of, steps_of
 from .compiler import Step
 from .references import with_state
+from .steps import varying_axes
 from .training import repeatable
 
 Arguments = Sequence[Sequence[Any]]  # Those of each call.
@@ -68,11 +69,11 @@ class Caller:
             job = self.job(first, repeatable(first, steps_of(self.backend, first)))
             reply = self.runner.run(job, first, runs, store=store)
             try:
-                failure = self.failure_in(reply)
+                failure = unless_fixed(self.failure_in(reply), first)
             except Unprepared:
                 if not varying:
                     raise
-                pending = sorted([*pending, *([at] for at in positions)])  # Export has to fix one of those sizes.
+                pending = sorted([*pending, *([at] for at in positions)])  # Each then shows what it does alone.
                 continue
             complete = sum(len(run) == seen["count"] for run, seen in zip(reply.runs, reply.effects, strict=True))
             if failure is not None:
@@ -94,15 +95,10 @@ class Caller:
         is_in_order = bool(carried(self.backend, program))
         found: list[tuple[Any, list[int]]] = []
 
-        def takes(first: Sequence[Any], args: Sequence[Any]) -> bool:
-            """Tracing takes a size of 0 or 1 for a constant."""
-            sizes = (first[index].shape[axis] for index, axis in _differing([first, args]))
-            return not format_of(program).is_module or all(size > 1 for size in sizes)
-
         for at, args in enumerate(arguments):
             key = steps_of(self.backend, derive(program, args=args)), minds_layout and _layout(args)
             usable = found[-1:] if is_in_order else found
-            fitting = (calls for its, calls in usable if its == key and takes(arguments[calls[0]], args))
+            fitting = (calls for its, calls in usable if its == key)
             if (calls := next(fitting, None)) is None:
                 found.append((key, calls := []))
             calls.append(at)
@@ -112,6 +108,16 @@ class Caller:
 def carried(backend: Backend, program: Program) -> list[Value]:
     """The constants that one call leaves changed for the next."""
     return written(program, program.entry.captures) if compiler_of(backend).sees_inputs else []
+
+
+def unless_fixed(failure: Outcome | None, program: Program) -> Outcome | None:
+    """The failure. Raises `Unprepared` if it may only be that export fixes a size which irrun asked it to keep dynamic.
+
+    It does so with a size of 1, and with the length of an RNN. Any other failure to convert needs no second size.
+    """
+    if failure is not None and failure.stage == "convert" and format_of(program).is_module and varying_axes(program):
+        raise Unprepared(f"It cannot be converted for more than one size: {first_line(failure)}")
+    return failure
 
 
 def first_alike(programs: Sequence[Program], at: int) -> int:

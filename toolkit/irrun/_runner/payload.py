@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .._formats.jit.call import call_of
 from .._graph import storage
 from .._graph.analysis import Dependencies
 from .._graph.checks import observable
@@ -67,6 +68,8 @@ class Packer:
             request["first_call"] = list(map(traced_shape, program.entry.inputs, arguments_of(program)))
         if signature.trainable is not None:
             request["trained"] = [value.name for value in trained_in(program)]
+        if (call := call_of(program)) and call.options:
+            request["options"] = repr(call.options)
         plain = json.loads(json.dumps(request if inputs else {**request, "runs": []}), object_hook=lasting)
         return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 

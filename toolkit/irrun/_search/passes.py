@@ -12,10 +12,11 @@ from .._compilers.references import WrongGradient
 from .._engine.observer import Observer
 from .._engine.retype import with_static_sizes
 from .._graph import roles, storage
+from .._graph.analysis import requiring_gradients
 from .._graph.bodies import inlined, without_nodes
 from .._graph.cutting import Cut
 from .._graph.model import Function, Node
-from .._graph.program import Program, arguments_of, as_forward, as_only_call
+from .._graph.program import Program, arguments_of, as_forward, as_only_call, trained_in, with_signature
 from .._graph.types import ScalarType, TensorType
 from .narrowing import FEW, FirstWrong, narrow
 from .problem import Problem
@@ -88,10 +89,13 @@ def feed_sizes(problem: Problem) -> None:
 
 
 def simplify_call(problem: Problem) -> bool:
-    """Do without the earlier call, or without the backward pass."""
+    """Do without the earlier call, and without the backward pass or else all gradients but the one that is wrong."""
     program = problem.program
-    needs_gradients = any(isinstance(each, WrongGradient) for each in problem.failure.wrong[:1])
-    simpler = [as_only_call(program), program if needs_gradients else as_forward(program)]
+    simpler = [as_only_call(program), as_forward(program)]
+    if problem.failure.wrong and isinstance(wrong := problem.failure.wrong[0], WrongGradient):
+        needed = [value for value in trained_in(program) if value.name == wrong.of]
+        fewer = with_signature(program, trainable=frozenset(requiring_gradients(program.entry, needed)))
+        simpler[1:] = [fewer] if needed != trained_in(program) else []
     return any(problem.rewrite(each) for each in simpler if each is not program)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Sequence, Set
+from collections.abc import Collection, Hashable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,8 +138,8 @@ class Scope(Cutter):
     def _regions(self, position: int) -> Iterator[Scope]:
         node = self.nodes[position]
         is_real = not any(value.name in self._made_up for value in node.reads)
-        for index, region in enumerate(node.regions if roles.holds_code(node) else ()):
-            given: Sequence[Any] | None = self.run.entered.get((position, index))
+        for index in range(len(node.regions) if roles.holds_code(node) else 0):
+            region, given = self.run.alone(node, position, index)
             patience = UNTAKEN_PATIENCE if given is None else float("inf")
             if self.format.regions_take_operands:  # So even a branch that was not taken has its values.
                 given = arguments_for(region, self.reads[position][: len(node.inputs)])

@@ -20,7 +20,7 @@ from .._compilers.command import portable
 from .._compilers.covered import inputs_of
 from .._compilers.references import sent_for
 from .._compilers.second_call import first_call
-from .._compilers.steps import dynamic_shapes, varying_axes
+from .._compilers.steps import dynamic_shapes, exporting, varying_axes
 from .._compilers.successive import carried
 from .._compilers.training import GRADIENTS, REQUIRE
 from .._formats.aten.hollow import AtenHollow
@@ -293,7 +293,7 @@ class Script:
         if self._function and self._format.is_module:  # It is traced on the first call's inputs.
             exported = f"torch.export.export(model, inputs{dynamic_shapes(self._program)})"
             is_second = signature_of(self._program).is_second_call
-            steps.insert(int(is_second), f"model = {exported}.module(check_guards=False)")
+            steps.insert(int(is_second), exporting(self._program, f"model = {exported}.module(check_guards=False)"))
         return lines + steps
 
     def _here(self, code: str) -> str:

@@ -16,6 +16,7 @@ from ..._graph.program import Program, role_of, trained_in
 from ..._graph.torch_tensors import Bridge
 from ..._graph.types import Dim, TensorType, is_inexact
 from ..._guest import fx
+from ..._guest.dynamic_shapes import export
 from . import schema
 from .source import attribute_of
 
@@ -110,7 +111,7 @@ def to_exported(program: Program, args: tuple[Any, ...]) -> torch.export.Exporte
         module.graph.output_node().args = (None,)
         module.recompile()
     with torch.no_grad():
-        return torch.export.export(module, inputs, dynamic_shapes=shapes)
+        return export(module, inputs, {}, shapes)
 
 
 def _value(value: Value) -> dict[str, Any]:
