@@ -6,10 +6,10 @@ import __future__
 import ast
 import builtins
 import contextlib
+import copy
 import functools
 import inspect
 import linecache
-import os
 import pathlib
 import symtable
 import sys
@@ -25,7 +25,7 @@ from .._support.code import is_installed, op_path
 from .._support.errors import IrrunError
 from .sending import is_adapter
 
-_LONGEST_LITERAL = 20_000
+LONGEST_LITERAL = 20_000
 
 
 class NotStandalone(Exception):
@@ -43,10 +43,15 @@ def factory(name: str, value: Any) -> str:
     function = ast.parse(f"def {name}(): pass").body[0]
     assert isinstance(function, ast.FunctionDef)
     function.body = ast.parse("\n".join(lines)).body
-    for node in ast.walk(function):  # Comments are gone by now, and docstrings are no more for others to read.
+    drop_docstrings(function)
+    return ast.unparse(function)
+
+
+def drop_docstrings(tree: ast.AST) -> None:
+    """Parsing has dropped the comments, and docstrings are no more for others to read."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             node.body = [each for each in node.body if not _is_docstring(each)] or [ast.Pass()]
-    return ast.unparse(function)
 
 
 def _is_docstring(statement: ast.stmt) -> bool:
@@ -102,12 +107,12 @@ class _Writer:
 
     def _library_object(self, value: Any) -> str | None:
         torch = sys.modules.get("torch")
-        if isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc" and value.size * 20 < _LONGEST_LITERAL:
+        if isinstance(value, numpy.ndarray) and value.dtype.kind in "biufc" and value.size * 20 < LONGEST_LITERAL:
             items = self.expression(value.ravel().tolist())
             return f"{self._imported(numpy)}.array({items}, {value.dtype.name!r}).reshape({value.shape})"
         if torch and isinstance(value, torch.dtype):
             return f"{self._imported(torch)}.{str(value).removeprefix('torch.')}"
-        if torch and isinstance(value, torch.Tensor) and value.numel() * 20 < _LONGEST_LITERAL:
+        if torch and isinstance(value, torch.Tensor) and value.numel() * 20 < LONGEST_LITERAL:
             return f"{self._imported(torch)}.tensor({self.expression(value.tolist())}, dtype={value.dtype})"
         name = getattr(value, "__name__", "")
         if getattr(builtins, name, None) is value:
@@ -132,7 +137,7 @@ class _Writer:
 
     def _define(self, value: Any) -> str:
         functions = [value] if isinstance(value, FunctionType) else list(_methods(value))
-        tree: Any = _syntax_of(value, functions)
+        tree = syntax_of(value) if isinstance(value, FunctionType) else _class_syntax(value, functions)
         if tree is None:
             raise NotStandalone(f"the source of {value.__name__} cannot be found")
         name = getattr(tree, "name", "function")
@@ -146,7 +151,7 @@ class _Writer:
             closure.update(inspect.getclosurevars(function).nonlocals)
         closure.pop("__class__", None)
         if any(each.__code__.co_flags & __future__.annotations.compiler_flag for each in functions):
-            _quote_annotations(tree)
+            quote_annotations(tree)
         if isinstance(value, FunctionType):
             self._flatten(tree, value)
         elif "<locals>" in value.__qualname__:
@@ -193,7 +198,7 @@ class _Writer:
             return
         self._claim(name, value)
         expression = self.expression(value)
-        if len(expression) > _LONGEST_LITERAL:
+        if len(expression) > LONGEST_LITERAL:
             raise NotStandalone(f"it uses {name}, which is too large to write out")
         if expression != name:
             self.lines.append(f"{name} = {expression}")
@@ -212,21 +217,44 @@ def _methods(kind: type) -> Iterator[FunctionType]:
             yield member
 
 
-def _syntax_of(value: Any, functions: list[FunctionType]) -> ast.AST | None:
-    """Found through the code's own file and line, which also works for a notebook's cells."""
-    try:
-        if not functions:
-            return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0]
-        code = functions[0].__code__
-        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(code.co_filename, functions[0].__globals__)))))
-    except (OSError, TypeError, SyntaxError):
+def syntax_of(function: FunctionType) -> Any:
+    """A tree of its own for a function's `def` or lambda, or None."""
+    code = function.__code__
+    found = [node for node in _nodes_in_file(function) if _is_source_of(node, code)]
+    if len(found) > 1:  # Lambdas on one line.
+        spans = [each for each in code.co_positions() if None not in each and each[2:] != (0, 0)]
+        found = [node for node in found if any(_starts_in(node.body, line, column) for line, _, column, _ in spans)][:1]
+    return copy.deepcopy(found[0]) if found else None
+
+
+def _starts_in(node: Any, line: Any, column: Any) -> bool:
+    return (node.lineno, node.col_offset) <= (line, column) < (node.end_lineno, node.end_col_offset)
+
+
+def _class_syntax(kind: type, methods: list[FunctionType]) -> Any:
+    if not methods:
+        with contextlib.suppress(OSError, TypeError, SyntaxError):
+            return ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
         return None
-    if isinstance(value, type):
-        classes = [node for node in nodes if isinstance(node, ast.ClassDef) and node.name == value.__name__]
-        found: list[Any] = [node for node in classes if node.lineno <= code.co_firstlineno <= (node.end_lineno or 0)]
-    else:
-        found = [node for node in nodes if _is_source_of(node, code)]
-    return found[0] if len(found) == 1 else None
+    line = methods[0].__code__.co_firstlineno
+    classes = (node for node in _nodes_in_file(methods[0]) if isinstance(node, ast.ClassDef))
+    found = [node for node in classes if node.name == kind.__name__ and node.lineno <= line <= (node.end_lineno or 0)]
+    return copy.deepcopy(found[0]) if len(found) == 1 else None
+
+
+def _nodes_in_file(function: FunctionType) -> list[Any]:
+    """The definitions in the code's own file, which may be a notebook's cell."""
+    return _definitions_in("".join(linecache.getlines(function.__code__.co_filename, function.__globals__)))
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions_in(text: str) -> list[Any]:
+    try:
+        return [
+            node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef)
+        ]
+    except SyntaxError:
+        return []
 
 
 def _is_source_of(node: ast.AST, code: CodeType) -> bool:
@@ -248,11 +276,11 @@ def _free_names(tree: ast.AST, closure: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def _quote_annotations(tree: ast.AST) -> None:
+def quote_annotations(tree: ast.AST) -> None:
     """As `from __future__ import annotations` does, which a function cannot say for itself."""
     for node in ast.walk(tree):
         for field in ("annotation", "returns"):
-            if annotation := getattr(node, field, None):
+            if (annotation := getattr(node, field, None)) and not isinstance(annotation, ast.Constant):
                 setattr(node, field, ast.Constant(ast.unparse(annotation)))
 
 
@@ -266,7 +294,7 @@ def _rename_shadowed(tree: ast.AST, outer: Container[str]) -> dict[str, str]:
         local = {name for statement in body for name in _bound_by(statement)}
         unset = {name for name in local if name in outer}
         for statement in body:
-            for node in _in_same_scope(statement):
+            for node in in_same_scope(statement):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in unset:
                     renamed[f"global_{node.id}"], node.id = node.id, f"global_{node.id}"
             if not isinstance(statement, ast.AnnAssign) or statement.value:
@@ -275,14 +303,14 @@ def _rename_shadowed(tree: ast.AST, outer: Container[str]) -> dict[str, str]:
 
 
 def _bound_by(statement: ast.AST) -> Iterator[str]:
-    for node in _in_same_scope(statement):
+    for node in in_same_scope(statement):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
 
 
-def _in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
+def in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     children: Iterable[ast.AST] = ast.iter_child_nodes(node)
     if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
@@ -291,44 +319,38 @@ def _in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
     elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
         children = [node.generators[0].iter]
     for child in children:
-        yield from _in_same_scope(child)
-
-
-_BUILT_IN = {"aten", "prims", "higher_order", "operator", "math", "torch", "builtins"}
+        yield from in_same_scope(child)
 
 
 def definitions(program: Program) -> list[str]:
     """Source that registers each of the program's custom ops."""
     if not format_of(program).is_module:
         return []
-    ops = {tuple(node.op.split(".")[:2]) for node in program.entry.walk() if node.op.split(".")[0] not in _BUILT_IN}
+    from .._formats.aten.custom_ops import BUILT_IN
+
+    ops = {tuple(node.op.split(".")[:2]) for node in program.entry.walk() if node.op.split(".")[0] not in BUILT_IN}
     return [text for text in dict.fromkeys(_definition(*op) for op in sorted(ops)) if text]
 
 
 def _definition(namespace: str, name: str) -> str:
-    from torch._library import custom_ops, simple_registry
+    from .._formats.aten import custom_ops
 
     qualified = f"{namespace}::{name}"
-    defined = custom_ops.OPDEFS.get(qualified)
-    fake = simple_registry.singleton.find(qualified).fake_impl.kernel
-    home = sys.modules.get(defined._init_fn.__module__ if defined else namespace) or (fake and _module_at(fake.source))
-    if home is not None and is_installed(home):
+    defined, home = custom_ops.definition_of(qualified), custom_ops.home_of(qualified)
+    if home and is_installed(home):
         return f"import {home.__name__}"
     if defined is None:
         return ""  # Torch's own C++ may define it. If not, the worker says that it has no such op.
-    written = tuple(argument.name for argument in defined._opoverload._schema.arguments if argument.is_write)
+    functions = {"implementation": defined._init_fn, "fake": defined._abstract_fn}
+    keywords = f"mutates_args={custom_ops.written_arguments(defined)!r}, schema={defined._schema!r}"
+    lines = [f"{name}_op = torch.library.custom_op({qualified!r}, implementation, {keywords})"]
+    if defined._abstract_fn:
+        lines.append(f"{name}_op.register_fake(fake)")
+    if defined._backward_fn:
+        functions |= {"gradient": defined._backward_fn, "setup_context": defined._setup_context_fn}
+        lines.append(f"{name}_op.register_autograd(gradient, setup_context=setup_context)")
     try:
-        functions = factory(f"{name}_functions", [defined._init_fn, defined._abstract_fn])
+        source = factory(f"{name}_functions", list(functions.values()))
     except NotStandalone as error:
         raise IrrunError(f"The custom op {qualified} cannot be sent to a worker process: {error}.") from None
-    return (
-        f"{functions}\n\n\nimplementation, fake = {name}_functions()\n"
-        f"{name}_op = torch.library.custom_op({qualified!r}, implementation, mutates_args={written!r}, "
-        f"schema={defined._schema!r})" + f"\n{name}_op.register_fake(fake)" * (defined._abstract_fn is not None)
-    )
-
-
-def _module_at(place: str) -> Any:
-    """The module that a `file:line` lies in."""
-    file = os.path.abspath(place.rpartition(":")[0])
-    return next((module for module in list(sys.modules.values()) if vars(module).get("__file__") == file), None)
+    return "\n".join([source, "", "", f"{', '.join(functions)} = {name}_functions()", *lines])

@@ -36,6 +36,11 @@ def home_of(name: str) -> Any:
     return home or (fake and _module_at(fake.source.rpartition(":")[0]))
 
 
+def written_arguments(op: Any) -> tuple[str, ...]:
+    """A `custom_op`'s `mutates_args`."""
+    return tuple(argument.name for argument in op._opoverload._schema.arguments if argument.is_write)
+
+
 def registrations(op: Any) -> list[tuple[str, tuple[Any, ...], dict[str, Any]]]:
     """The calls of a `custom_op`'s methods, with their arguments, that gave it its kernels and rules."""
     calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []

@@ -360,13 +360,16 @@ class Writer(cloudpickle.Pickler):
         for node in module.graph.nodes:
             arguments = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: NodeName(each.name))
             meta = {key: node.meta[key] for key in ("stack_trace",) if key in node.meta}
+            if stack := node.meta.get("nn_module_stack"):  # Dynamo's has classes, which would bring their code along.
+                named = {key: (path, getattr(kind, "__name__", kind)) for key, (path, kind) in stack.items()}
+                meta["nn_module_stack"] = named
             nodes.append((node.name, node.op, node.target, arguments, meta))
         kind = next(each for each in type(module).__mro__ if not each.__qualname__.endswith("GraphModuleImpl"))
-        state = {**vars(module), "_graph": None, "meta": {}}, nodes, module.graph._codegen
+        state: Any = {**vars(module), "_graph": None, "meta": {}}, nodes, module.graph._codegen
         return Reader.graph_module, (kind, type(module).__name__), state, None, None, Reader.fill_graph_module
 
     def _python_object(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is CodeType:
             return marshal.loads, (marshal.dumps(value),)
         if kind is CellType:
@@ -470,7 +473,7 @@ def patches(used: list[Any], seen: set[Any]) -> Iterator[tuple[Any, str, Any]]:
     """Each function of the user's that was put into one of these installed classes or modules, or a class's module."""
     homes = [sys.modules.get(each.__module__) for each in used if isinstance(each, type)]
     for owner in (*used, *homes, torch, torch.Tensor, torch.nn.functional):
-        home = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
+        home: Any = sys.modules.get(owner.__module__) if isinstance(owner, type) else owner
         if id(owner) in seen or not is_library(home) or home.__name__.partition(".")[0] in sys.stdlib_module_names:
             continue
         seen.add(id(owner))

@@ -17,6 +17,8 @@ from ..._support.code import users_path
 from ..._support.errors import IrrunError, summarize
 from .pickling import Writer
 
+_INDUCTOR = "torch._inductor.config"
+
 
 class Unsendable(IrrunError):
     """Something that the model holds or uses cannot be copied."""
@@ -53,6 +55,7 @@ class Snapshot:
             "configs": [
                 f"{name}.{key} = {_shown(each)}" for name, changes in configs.items() for key, each in changes.items()
             ],
+            "inductor": {key: each for key, each in configs.get(_INDUCTOR, {}).items() if _is_json(each)},
             "autocast": device and str(torch.get_autocast_dtype(device)).removeprefix("torch."),
         }
         return cls(description, [*blobs, pickled])
@@ -75,6 +78,11 @@ class Snapshot:
         return [*switches, *self.description["configs"]]
 
     @property
+    def inductor_config(self) -> dict[str, Any]:
+        """Those changed entries of `torch._inductor.config` that are plain data."""
+        return self.description["inductor"]
+
+    @property
     def autocast(self) -> str | None:
         """The name of the dtype of the autocast block that it was taken in."""
         return self.description["autocast"]
@@ -83,6 +91,12 @@ class Snapshot:
 def with_original_names(text: str) -> str:
     """A message about a copy, whose modules have names of their own, as it would be about the original."""
     return SUFFIX.sub("", text)
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    return all(map(_is_json, value)) if type(value) is list else type(value) in (type(None), bool, int, float, str)
 
 
 def _shown(value: Any) -> str:
