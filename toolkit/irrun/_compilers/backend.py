@@ -19,7 +19,7 @@ from .._runner.sending import Shipped, ship
 from .._support.errors import IrrunError, Unprepared, Unusable, summarize
 from .compiler import STAGES, Compiler, Step, Switch, specialized
 from .second_call import at_first_sizes, with_first_call
-from .steps import parameters, varying_axes
+from .steps import varying_axes
 from .training import before_another_call, with_backward_pass, with_leaves_unwritten
 
 TIMEOUT = 600
@@ -170,13 +170,6 @@ def switched(backend: Backend, switch: Switch) -> dict[str, Any]:
         name: {**(backend.options.get(name) or {}), **value} if isinstance(value, dict) else value
         for name, value in switch.options.items()
     }
-
-
-def untried_gradients(backend: Backend, program: Program) -> str:
-    """A sentence to add to a clean bill, where the user's own call may have had gradients and this one had none."""
-    if "grad" in backend.options or backend._function or "grad" not in _parameters(backend) or not parameters(program):
-        return ""
-    return " If it fails outside torch.no_grad(), give the backend grad=True."
 
 
 def takes_option(backend: Backend, name: str) -> bool:

@@ -175,9 +175,6 @@ class Session:
             outcomes.append(self._covering(judged[at], call.reply, made, compiles))
         return outcomes
 
-    def check_each(self, programs: Sequence[Program]) -> list[Outcome]:
-        return list(map(self.check, programs))
-
     def watch(self, program: Program, arguments: Sequence[Sequence[Any]], memory: Any = None) -> Watched:
         """Every value of `program` as the backend computes it. Where it cannot return them all, the plain floats."""
         obstacle, asked = "", None

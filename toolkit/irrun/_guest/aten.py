@@ -15,11 +15,19 @@ from . import fx
 from .blobs import Blobs
 
 
+def reset() -> None:
+    """Forget what tracing the last program left behind."""
+    if "torch._dynamo" in sys.modules:
+        torch._dynamo.reset()
+    # An RNN remembers the kernel that one export last used, with which the next would fix its length.
+    for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input):
+        op._dispatch_cache.clear()
+
+
 @contextlib.contextmanager
 def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) -> Iterator[Callable[[int], None]]:
     """Put `model` and `inputs` into `scope`. Gives a function that sets it up for another of the request's runs."""
-    if "torch._dynamo" in sys.modules:
-        torch._dynamo.reset()
+    reset()
     torch.manual_seed(0)
     function = request["program"]
     torch.set_default_dtype(fx.resolve_token("dtype", function["default_dtype"]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import numpy
 import torch
 
 from . import calls
-from .aten import as_tensor, encoded
+from .aten import as_tensor, encoded, reset
 from .blobs import Blobs
 from .dynamic_shapes import spelled_out
 from .modules import as_module, containers, with_keywords
@@ -24,8 +23,7 @@ ARRAYS = (torch.Tensor, numpy.ndarray, numpy.number, float, complex)  # What is 
 @contextlib.contextmanager
 def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) -> Iterator[Callable[[int], None]]:
     """Set `model`, `inputs`, `kwargs` and `dynamic_shapes` in `scope`. Gives a function that sets another call."""
-    if "torch._dynamo" in sys.modules:
-        torch._dynamo.reset()
+    reset()
     torch.set_default_dtype(torch.float32)
     with opened(request["snapshot"], [store[digest] for digest in request["blobs"]]) as (model, given, shapes):
         initial = checksums(calls.state(model, (), {})) if request["sees_state"] else {}
