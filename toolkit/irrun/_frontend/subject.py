@@ -57,7 +57,7 @@ class Subject:
         if isinstance(backend, str):
             backend = configured(backend)  # A misspelt name should not cost an export.
         tolerance, reference = checked(options.get("rtol"), options.get("atol")), options.get("reference")
-        if isinstance(reference, str):
+        if isinstance(reference, str) and reference != "eager":
             reference = configured(reference)
         if kind := _kind_of(source):
             given = {"args": args, "backend": backend, **options}
@@ -86,7 +86,11 @@ class Subject:
             backend = with_tolerance(calls[0].backend(backend) if calls else resolve(backend, program), tolerance)
         tolerances, bound = options.get("tolerances"), None
         Tolerances(program, tolerance, tolerances)
-        if is_module(reference):
+        if isinstance(reference, str):
+            from .._verbs.compare.verb import loaded_reference
+
+            reference = loaded_reference(reference, source, args, inputs, loading)
+        elif is_module(reference):
             from .._verbs.compare.provenance import bind
 
             bound = bind(program, reference, None, None)  # It exports, which no background job may do.

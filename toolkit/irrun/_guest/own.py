@@ -38,7 +38,8 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
         again(0)
         with torch.set_grad_enabled(request["grad"]), contextlib.ExitStack() as stack:
             if request["exports"]:
-                module = with_keywords(as_module(model), given[0][1]) if shapes else as_module(model)
+                module = as_module(model, *given[0])
+                module = with_keywords(module, given[0][1]) if shapes else module
                 stack.enter_context(containers(*given[0], module))
                 scope.update(model=module, dynamic_shapes=spelled_out(module, given[0][0], given[0][1], shapes))
             yield again

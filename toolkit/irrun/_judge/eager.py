@@ -281,7 +281,7 @@ def _recorded(
             return {f"result_{at}": torch.as_tensor(found[label]) for at, label in enumerate(labels)}
 
         try:
-            return record(run, {}, as_module(model), keeps_draws=keeps_draws)
+            return record(run, {}, as_module(model, *given[0]), keeps_draws=keeps_draws)
         except IrrunError:
             raise
         except Exception as error:

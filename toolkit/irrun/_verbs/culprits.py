@@ -84,4 +84,4 @@ def _bound(file: Program, snapshot: Snapshot, number: int) -> Bound:
     from .compare.provenance import bind
 
     with copy_of(snapshot, share=True) as (model, calls, _):
-        return bind(file, as_module(model), *calls[number])
+        return bind(file, as_module(model, *calls[number]), *calls[number])

@@ -77,13 +77,13 @@ class Model:
         axes = [sorted({*one, *other}) for one, other in zip(marked, varying, strict=False)]
         if hasattr(own, "dynamic_shapes"):  # A collection knows its tensors by their ids, which copies do not have.
             with containers(*bound[0]):
-                own = own.dynamic_shapes(as_module(model), *bound[0])
+                own = own.dynamic_shapes(as_module(model, *bound[0]), *bound[0])
         try:
             snapshot, obstacle = Snapshot.of((model, bound, own), copy=copy), ""
         except Unsendable as error:
             snapshot, obstacle = None, str(error)
         takes_gradient = any(each.requires_grad for call in tensors for each in call)
-        module, state = as_module(model), calls.state(model, (), {}).values()
+        module, state = as_module(model, *bound[0]), calls.state(model, (), {}).values()
         return cls(
             snapshot,
             obstacle,
@@ -134,11 +134,11 @@ def _with_calls(
             if len(taken) == _MOST_SIZES:
                 break
     with copy_of(snapshot, share=True) as (model, given, shapes):
-        chosen = [copying.deepcopy(given[n]) if n in numbers[:at] else given[n] for at, n in enumerate(numbers)]
+        chosen = [_copied(given[n]) if n in numbers[:at] else given[n] for at, n in enumerate(numbers)]
         chosen += [_resized(given[0], each) for each in taken]
         if evaluated:
-            as_module(model).eval()
-        for parameter in as_module(model).parameters() if trainable else ():
+            as_module(model, *given[0]).eval()
+        for parameter in as_module(model, *given[0]).parameters() if trainable else ():
             parameter.requires_grad_(parameter.is_floating_point() or parameter.is_complex())
         return Snapshot.of((model, chosen, _dynamic_shapes(model, chosen[0], axes) or shapes), copy=False)
 
@@ -159,7 +159,7 @@ def _graph_of(snapshot: Snapshot, number: int, how: str, axes: Axes, mode: Mode)
         if how != "export":
             for earlier_args, earlier_kwargs in given[:number]:
                 model(*earlier_args, **earlier_kwargs)
-            return recording.from_call(as_module(model), args, kwargs, backward=how == "joint")
+            return recording.from_call(as_module(model, args, kwargs), args, kwargs, backward=how == "joint")
         shapes = _dynamic_shapes(model, given[0], axes) or shapes
         with contextlib.suppress(IrrunError):
             first = follow(model, given[0][0], kwargs=given[0][1], dynamic_shapes=shapes)
@@ -182,7 +182,7 @@ def _called(snapshot: Snapshot, grad: bool) -> list[str]:
             found.update({} if depth else {path: None})
             depth.append(path)
 
-        for path, module in list(as_module(model).named_modules())[1:]:
+        for path, module in list(as_module(model, *given[0]).named_modules())[1:]:
             if not isinstance(module, torch.jit.ScriptModule):
                 module.register_forward_pre_hook(lambda *_, path=path: enter(path))
                 module.register_forward_hook(lambda *_: depth.__delitem__(-1))
@@ -196,7 +196,7 @@ def _submodule(snapshot: Snapshot, grad: bool, path: str) -> tuple[Snapshot, Axe
     seen: list[Snapshot] = []
     with copy_of(snapshot, grad) as (model, given, _):
         reached: list[Snapshot] = []
-        as_module(model).get_submodule(path).register_forward_pre_hook(
+        as_module(model, *given[0]).get_submodule(path).register_forward_pre_hook(
             lambda _, args, kwargs: None if reached else reached.append(Snapshot.of((args, kwargs))),
             with_kwargs=True,
             prepend=True,
@@ -208,9 +208,12 @@ def _submodule(snapshot: Snapshot, grad: bool, path: str) -> tuple[Snapshot, Axe
                 raise RunError(summarize(error)) from error
             seen += reached
             reached.clear()
-    with copy_of(snapshot, share=True) as (model, _, _), contextlib.ExitStack() as stack:
+    with copy_of(snapshot, share=True) as (model, given, _), contextlib.ExitStack() as stack:
         own = [stack.enter_context(each.opened(share=True)) for each in seen]
-        module, shapes = as_module(model).get_submodule(path), [[x.shape for x in _tensors(call)] for call in own]
+        module, shapes = (
+            as_module(model, *given[0]).get_submodule(path),
+            [[x.shape for x in _tensors(call)] for call in own],
+        )
         axes = _varying(shapes)
         return Snapshot.of((module, own, _dynamic_shapes(module, own[0], axes)), copy=False), axes
 
@@ -242,7 +245,12 @@ def _dynamic_shapes(model: Any, call: Arguments, axes: Axes) -> Any:
     for tensor, dynamic in {id(x): (x, each) for x, each in zip(_tensors(call), axes, strict=False) if each}.values():
         collection[tensor] = dict.fromkeys(dynamic, torch.export.Dim.AUTO)
     with containers(*call):
-        return collection.dynamic_shapes(with_keywords(as_module(model), call[1]), *call)
+        return collection.dynamic_shapes(with_keywords(as_module(model, *call), call[1]), *call)
+
+
+def _copied(call: Arguments) -> Arguments:
+    """A call with arguments of its own. A module among them is a part of the model, and stays."""
+    return copying.deepcopy(call, {id(each): each for each in leaves(call) if isinstance(each, torch.nn.Module)})
 
 
 def _resized(call: Arguments, shapes: Shapes) -> Arguments:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..._engine.load import follow, load
+from ..._formats.jax import is_jax_function
 from ..._formats.reading import needs_export
 from ..._graph.program import Program
 from ..._support.errors import IrrunError
@@ -118,13 +119,13 @@ class Workload:
         return bool(self.backward or (backend.options.get("grad", self.model.grad) and self.model.is_training))
 
     def _loaded(self, args: Any, earlier: Program | None, backward: bool) -> Program:
-        """A model is exported again only if the earlier export does not take the arguments."""
+        """A model or a JAX function is traced again only if the earlier graph does not take the arguments."""
         options = self._options
         if earlier is not None:
             try:
                 return load(earlier, args, kwargs=options.get("kwargs"), device=options.get("device", "cpu"))
             except IrrunError:
-                if self.model is None:
+                if self.model is None and not is_jax_function(self._source, args, options.get("kwargs")):
                     raise
         if self.model is not None:
             options = {**options, "dynamic_shapes": None if backward else self.model.dynamic_shapes}

@@ -22,6 +22,8 @@ from .findings import Bound, Findings, Sides
 from .on_backend import Sought, on_backend
 from .versus import versus
 
+EAGER = "eager"
+
 
 def compare(
     source: Any,
@@ -40,7 +42,8 @@ def compare(
     """Compare a backend with the reference, op by op, and name the op at fault. `options` are those of `load`.
 
     Without `backend`, a PyTorch source runs on irrun's engine, and IR on its format's backend. The reference is eager
-    PyTorch, or for IR the engine; `reference` names another backend, or the `nn.Module` that the IR came from.
+    PyTorch, or for IR the engine; `reference` names another backend, or the `nn.Module` that the IR came from, or is
+    "eager" for a JAX function without `jit`.
     `rtol` and `atol` replace the rule that tells faults from rounding, and `tolerances` does so for single ops.
     `inputs` and `backward` are as for `check`. Past `memory`, such as "2GB", a backend's intermediates wait on disk.
     With `device="cuda"` the engine and eager PyTorch run on the GPU, and errors are measured there.
@@ -58,7 +61,17 @@ def compare(
         return Comparison([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
     workload = Workload(source, args, inputs, backward, options)
     backend = workload.own_backend() if backend is None else backend
+    reference = loaded_reference(reference, source, args, inputs, options)
     return compared(workload, workload.shown_on(backend), backend, reference, overall, tolerances, memory)
+
+
+def loaded_reference(reference: Any, source: Any, args: Any, inputs: Any, options: Mapping[str, Any]) -> Any:
+    """For "eager", the calls of a JAX function, or None for PyTorch, whose reference that is anyway."""
+    if not (isinstance(reference, str) and reference == EAGER):
+        return reference
+    from .eager import eager_calls
+
+    return eager_calls(source, args, inputs, options) or None
 
 
 def compared(
@@ -71,7 +84,7 @@ def compared(
     memory: int | str | None = None,
     sought: Sought = None,
 ) -> Comparison:
-    """`compare`, with the workload's `programs` as the rows. A module as the `reference` is given as a `Bound`."""
+    """`compare`, with the workload's `programs` as the rows. The `reference` is loaded, and a module is a `Bound`."""
     programs = list(map(with_fixed_arguments, programs))
 
     def side(choice: Any) -> list[Findings]:
@@ -90,6 +103,10 @@ def compared(
         return Comparison([compare_with_module(reference, backend, overall, tolerances, memory)])
     if reference is None:
         return Comparison(side(backend))
+    if isinstance(reference, list):
+        from .eager import against_eager
+
+        return against_eager(Comparison(side(backend)), reference, overall)
     workload.backend(reference)  # A mistake in it should not cost the first comparison.
     return Comparison(list(map(versus, side(backend), side(reference))))
 
