@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = False, **options: Any) -> Debugger:
     """Open the debugger, as one widget, on a source or on a Comparison, Trace, Culprit, Diff, FoundPass or Triage.
 
-    `options` are those of `irrun.load`, and the `reference`, `rtol`, `atol` and `tolerances` of `irrun.compare`.
+    `options` are those of `irrun.load`, and `inputs`, `reference`, `rtol`, `atol` and `tolerances` as in `compare`.
     With a `backend`, its comparison and the search for its culprit start at once, in the background. `wait=True`
     finishes both before returning.
     """

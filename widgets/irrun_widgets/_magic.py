@@ -23,7 +23,7 @@ from ._view import cell_and_run
 
 _PATH = re.compile(r"[~./][^()]*|[\w./\\:-]+\.(pt2|onnx|onnxtxt|mlir|mlirbc|hlo|tflite|log|txt|md)")
 USAGE = "%irrun SOURCE [ARG ...] [NAME=ARG ...] [--backend NAME] [--wait] [-o NAME]"
-_FLAGS = ("--wait", "--trusted")
+_FLAGS = ("--wait", "--trusted", "--backward")
 _INPUTS = ("--inputs", "-i", "--input", "--flagfile")
 _OPTIONS = ("--backend", *_INPUTS, "--device", "--entry", "--reference", "--rtol", "--atol", "--dynamic-shapes", "-o")
 _IREE_VALUE = re.compile(r"(?:\S*=)?&?(?:\d+x)+\w+=")
@@ -127,6 +127,7 @@ def load_ipython_extension(shell: Any) -> None:
             --reference NAME       What to compare with: another backend, or the module that the IR came from.
             --rtol X, --atol X     Tolerances for the comparison, in place of those that go by dtype.
             --dynamic-shapes EXPR  As for torch.export.
+            --backward             Also the backward pass. On inductor a module that trains has it anyway.
             --trusted              Open a .pt2 file even if that may run code in it.
 
         Examples::
@@ -205,6 +206,8 @@ def _arguments(parsed: MagicLine, cell: str | None, names: dict[str, Any]) -> di
     for option in ("rtol", "atol"):
         if f"--{option}" in options:
             arguments[option] = _tolerance(options[f"--{option}"], names, f"--{option}")
+    if "--backward" in options:
+        arguments["backward"] = True
     if "--dynamic-shapes" in options:
         arguments["dynamic_shapes"] = _evaluate(options["--dynamic-shapes"], names)
     for option in ("device", "entry"):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from .._compilers.backend import function_of, switched
 from .._compilers.own.first import FirstRun
@@ -34,6 +33,7 @@ from .problem import Flaky
 from .proof import CONTROLS, REPEATS
 from .reduction import title_of
 from .reproducer import Call, directly, run_script
+from .source_script import SourceScript
 
 # Gives the op of a converted file that does otherwise than a snapshot's model in one of its calls.
 Blame = Callable[[Program, Snapshot, int], Node | None]
@@ -45,7 +45,7 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in \S+(?:\n +(\S.*))?')
 class SourceReproducer:
     """The `script` of the user's own source. It is `confirmed` once that has failed as the run did."""
 
-    script: Any
+    script: SourceScript
     outcome: Outcome
     confirmed: bool = False
     note: str = ""
@@ -265,8 +265,6 @@ class SourceCulprit:
     # The reproducer.
 
     def _reproducer(self, *, real_values: bool) -> SourceReproducer:
-        from .source_script import SourceScript
-
         run, compiler = self.run, self.session.compiler
         outcome = replace(self.outcome, message=redacted_log(self.outcome.message), log=redacted_log(self.outcome.log))
         wrong = [

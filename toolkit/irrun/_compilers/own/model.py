@@ -101,7 +101,7 @@ class Model:
         )
 
     def with_own_options(self, backend: Backend | None) -> Backend:
-        return as_compiled(backend, self.keywords, getattr(self.snapshot, "inductor_config", {}))
+        return as_compiled(backend, self.keywords, self.snapshot.inductor_config if self.snapshot else {})
 
 
 def with_calls(
