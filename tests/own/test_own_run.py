@@ -1,9 +1,9 @@
 """The user's own run: their module or function, their calls and settings, forward and backward."""
 
+import os
 import random
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -230,16 +230,24 @@ def test_a_step_that_export_drops_is_seen():
 
 
 def test_a_model_that_cannot_be_sent_goes_as_its_graph_and_covered_says_so():
-    model = nn.Linear(3, 2).eval()
-    model.thread = threading.current_thread()
-    outcome = irrun.check(model, (torch.rand(3),), backend="export")
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scales = (2.0 for _ in iter(int, 1))
+
+        def forward(self, x):
+            return x * next(self.scales)
+
+    outcome = irrun.check(Scaled(), (torch.rand(3),), backend="export")
     assert outcome.ok and outcome.covered[0].startswith("the graph in place of your own model")
-    assert "thread" in outcome.covered[0]
+    assert "generator" in outcome.covered[0]
 
 
-def test_a_patch_that_the_worker_lacks_is_not_the_compilers_fault(monkeypatch):
-    monkeypatch.setattr(nn.Tanh, "forward", lambda self, x: x.tanh() * 2)
-    outcome = irrun.check(nn.Sequential(nn.Tanh()), (torch.rand(3),), backend="export")
+def test_a_copy_that_does_otherwise_in_the_worker_is_not_the_compilers_fault():
+    def by_process(x):
+        return x * os.getpid()
+
+    outcome = irrun.check(by_process, (torch.rand(3),), backend="export")
     assert outcome.ok and "does otherwise in eager PyTorch" in outcome.covered[0]
 
 
