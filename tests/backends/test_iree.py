@@ -104,3 +104,18 @@ def test_the_2024_release_runs_what_the_newest_does():
     assert outcome.versions["iree-runtime"] == "20240828.999"
     assert "iree-base-compiler" not in outcome.versions
     assert irrun.check(torch_onnx("Relu"), (np.ones((2, 3), np.float32),), backend=backend).ok
+
+
+@pytest.mark.slow
+def test_it_runs_on_the_runtimes_own_default_driver_or_the_one_named():
+    from iree.runtime.system_setup import DEFAULT_DRIVER_NAMES
+
+    from irrun._compilers.registry import resolve
+    from irrun._compilers.session import Session
+
+    program = irrun.load("func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }")
+    for options, driver in ({}, DEFAULT_DRIVER_NAMES.split(",")[0]), ({"driver": "local-sync"}, "local-sync"):
+        with Session(resolve(irrun.backend("iree", **options), program), program) as session:
+            assert session.check(program).ok and f"Config({driver!r})" in str(session.steps(program))
+    with pytest.raises(irrun.IrrunError, match="driver is one of"):
+        irrun.check(program, backend=irrun.backend("iree", driver="cuda"))

@@ -637,6 +637,7 @@ XLA = Compiler(
     imports=IMPORTS,
     probe="xla_client.Client.compile_and_load",
     environ=environ,
+    covers=covers,
     not_bugs=_NOT_BUGS,
     self_contained=True,
     reruns=True,

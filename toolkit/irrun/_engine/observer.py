@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._dialects.shards import DEVICES, is_collective, on_first_device, splits_over_devices
+from .._formats.jit.callbacks import is_callback
 from .._graph.bodies import arguments_for
 from .._graph.model import Function, Node
 from .._graph.ops import info
@@ -129,7 +130,7 @@ class Observer:
 
 
 def _involves_devices(node: Node) -> bool:
-    return any(is_collective(each) or splits_over_devices(each) for each in with_inner(node))
+    return any(is_collective(each) or splits_over_devices(each) or is_callback(each) for each in with_inner(node))
 
 
 def checkable(program: Program, seen: Observer) -> set[str]:

@@ -76,6 +76,10 @@ def opened(source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Opened:
         raise IrrunError("Arguments must hold values. With shapes alone, pass `function.lower(...)` and no args.")
     if not args and tree != stage.in_tree and not isinstance(stage, jax.stages.Compiled):
         return Opened(found, kwargs, None)  # They go by the names of the program's inputs.
+    if isinstance(stage, jax.stages.Compiled) and not all(
+        each.is_fully_replicated for each in jax.tree.leaves(stage.input_shardings)
+    ):
+        raise IrrunError("A compiled sharded function holds only one device's part. Pass it jitted or lowered.")
     avals = jax.tree.leaves(stage.in_avals)
     if len(leaves) != len(avals):
         raise IrrunError(f"The function takes {len(avals)} array(s), static arguments apart, but got {len(leaves)}.")

@@ -36,6 +36,7 @@ _STABLEHLO = """
 """
 
 _CUSTOM_CALLS = """
+    callback=xla_ffi_python_cpu_callback,xla_ffi_partitioned_python_cpu_callback
     identity=LayoutConstraint,Sharding,annotate_device_placement,xla.sdy.FuncResultSharding
     check=shape_assertion,check.eq,check.expect_almost_eq,check.expect_close,check.expect_eq
     topk=TopK,stablehlo.dynamic_top_k approx_topk=ApproxTopK,stablehlo.dynamic_approx_top_k

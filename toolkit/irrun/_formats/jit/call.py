@@ -86,7 +86,7 @@ def as_passed(leaf: Any, dtype: Any) -> np.ndarray:
 
     if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         return np.asarray(jax.random.key_data(leaf))
-    array = np.asarray(leaf)
+    array = np.asarray(leaf[...] if isinstance(leaf, jax.Ref) else leaf)
     if array.dtype.kind in "OSU":
         return array
     is_weak = isinstance(leaf, int | float | complex) and np.can_cast(array.dtype, dtype, "same_kind")

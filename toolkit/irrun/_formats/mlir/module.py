@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from ..._support.limits import MAX_NESTING
@@ -22,6 +24,7 @@ ALIAS = re.compile(rf"{STRING}|([#!][\w$-]++)(?![.<])")
 _PART = re.compile(rf"({STRING})(?:\s*+:\s*+(\d{{1,9}}))?|(#[\w$-]++)")
 _MESH = re.compile(rf"<\[(?:{STRING}\s*+=\s*+\d++,?\s*+)*+\](?:,\s*+device_ids\s*+=\s*+\[[\d,\s]*+\])?>")
 _SYMBOL = re.compile(rf"@({STRING}|[\w$.-]++)")
+_OWN_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 _TRANSFORM = re.compile(r"p?jit\(.*\)")
 
 
@@ -188,6 +191,8 @@ class Locations:
             else:
                 part = Place("", unquote(found[1]), int(found[2])) if found[2] else Place(unquote(found[1]))
             name = name or part.name
+            if part.file.startswith(_OWN_FOLDER):  # JAX takes the code that lowered the function for the user's.
+                continue
             if part.file and not is_torchs(part.file):
                 return Place(name, part.file, part.line)
             if part.file and not file:

@@ -200,6 +200,8 @@ def _eagerly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
 def _as_array(leaf: Any) -> Any:
     import jax
 
+    if isinstance(leaf, jax.Ref):
+        raise IrrunError('reference="eager" takes no Ref among the arguments, since the call would write to it.')
     return leaf if isinstance(leaf, jax.Array) else jax.numpy.array(leaf)
 
 
