@@ -51,12 +51,7 @@ def needs_export(value: Any, args: Any = None, kwargs: Mapping[str, Any] | None 
     torch = sys.modules.get("torch")
     if torch is None or not callable(value) or isinstance(value, type | torch.export.ExportedProgram):
         return False
-    if isinstance(value, torch.nn.Module):
-        return True
-    library = sys.modules.get("jax")
-    if library and any(isinstance(leaf, library.Array) for leaf in library.tree.leaves((args, kwargs))):
-        return False
-    return not jax.is_jax_source(value)
+    return isinstance(value, torch.nn.Module) or not jax.is_jax_source(value, args, kwargs)
 
 
 @dataclass(frozen=True)
@@ -114,7 +109,7 @@ def _open(
     program = _single_program(source, trusted, name, copy)
     if dynamic_shapes is not None:
         raise IrrunError("dynamic_shapes= applies when a module is exported; this source has its shapes already.")
-    is_typed = jax.is_jax_source(source) if program is None else format_of(program).is_module
+    is_typed = jax.is_jax_source(source, args, kwargs) if program is None else format_of(program).is_module
     args = normalize_args(args, raw=not is_typed)
     if backward and not (program and is_typed):
         raise IrrunError("backward=True takes a PyTorch source. For JAX, pass jax.grad of the function.")
@@ -154,10 +149,7 @@ def _open_ir(source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> _Opene
         return _Opened(parts.of_bytes(bytes(source)), args, kwargs)
     if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
         return _Opened(parts.of_proto(source), args, kwargs)
-    if jax.is_jax_source(source):
-        text, flat = jax.text_of(source, args, kwargs)
-        if not hasattr(source, "operation"):  # Arguments for a module of MLIR's own bindings are the IR's.
-            args, kwargs = flat, None
-        return _Opened(parts.of_text(text, f"<{type(source).__name__}>"), args, kwargs)
+    if jax.is_jax_source(source, args, kwargs):
+        return _Opened(*jax.opened(source, args, kwargs))
     advice = f" Pass an instance: {source.__name__}(...)." if isinstance(source, type) else ""
     raise IrrunError(f"Cannot load a {type(source).__name__}: the source must be {_SOURCES}.{advice}")
