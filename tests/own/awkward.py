@@ -99,6 +99,14 @@ CELLS = {
         Point = collections.namedtuple("Point", "x y")
         class Slots:
             __slots__ = ("scale",)
+        T, Size = typing.TypeVar("T"), typing.NewType("Size", int)
+        class Options(typing.TypedDict):
+            size: Size
+        class Scaler(typing.Protocol[T]):
+            def scale(self, x: T) -> T: ...
+        class Half(Scaler[T]):
+            def scale(self, x: T, options: Options = Options(size=2)) -> T:
+                return x / options["size"]
         KINDS = {}
         class Base(nn.Module, abc.ABC):
             def __init_subclass__(cls):
@@ -119,7 +127,7 @@ CELLS = {
             def bias(self):
                 return dataclasses.replace(self.config).sizes[0] + self.point.y + len(KINDS)
             def forward(self, x):
-                x = x.clamp(*self.pair) * self.slots.scale + table(4)
+                x = x.clamp(*self.pair) * self.slots.scale + Half().scale(table(4))
                 return self.config.mode.apply(x) + self.bias
         model = Net()
     """,
@@ -158,6 +166,22 @@ CELLS = {
                 return whole(opaque(double(self.second(self.first(x)))))
         model = Net()
     """,
+    "what only training uses": """
+        batches = (x for x in args)
+        class Net(nn.Linear):
+            def fit(self):
+                self.log.step = self(next(batches))
+        model = Net(4, 2)
+        model.log = __import__("threading").local()
+    """,
+    "quantized and lazy layers": """
+        import warnings
+        with warnings.catch_warnings(action="ignore"):
+            quantized = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))
+        norm = nn.LazyBatchNorm1d()
+        def model(x):
+            return norm(quantized(x))
+    """,
     "graph module": """
         model = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 4), nn.Tanh()))
     """,
@@ -183,16 +207,24 @@ CELLS = {
         args = (Box(args[0]),)
     """,
     "transformers": """
-        from transformers import LlamaConfig, LlamaForCausalLM
+        import dataclasses
+        from transformers import AttentionInterface, LlamaConfig, LlamaForCausalLM, utils
+        def attend(module, query, key, value, *args, **kwargs):
+            return (query + value.sum()).transpose(1, 2), None
+        AttentionInterface.register("awkward", attend)
+        @dataclasses.dataclass
+        class Result(utils.ModelOutput):
+            total: torch.Tensor = None
         config = LlamaConfig(
             vocab_size=16, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2
         )
+        config._attn_implementation = "awkward"
         net = LlamaForCausalLM(config).eval()
         with torch.no_grad():
             args = (torch.tensor([[3]]), net(torch.tensor([[1, 2]])).past_key_values)
         def model(ids, cache):
             found = net(ids, past_key_values=cache, output_hidden_states=True)
-            return found.logits + found.hidden_states[1].sum()
+            return Result(found.logits + found.hidden_states[1].sum())["total"]
     """,
 }
 

@@ -211,6 +211,16 @@ def test_settings_hold_while_a_copy_is_open(worker):
     assert Snapshot.of(None).settings == plain.settings
 
 
+def test_a_chosen_number_of_threads_holds_in_the_worker(worker):
+    usual, before = worker((None, None), "torch.get_num_threads()"), torch.get_num_threads()
+    torch.set_num_threads(wanted := os.cpu_count() + 1)
+    try:
+        assert worker((None, None), "torch.get_num_threads()") == wanted
+    finally:
+        torch.set_num_threads(before)
+    assert worker((None, None), "torch.get_num_threads()") == usual
+
+
 def test_a_redefined_op_reaches_a_warm_worker(worker):
     for factor in (3, 4):
         cell = run_cell(CELLS["custom op"].replace("x * 3", f"x * {factor}"))
@@ -262,14 +272,17 @@ def test_scripted_and_exported_children(worker):
     ("text", "cause"),
     [
         ("batches = (x for x in args)\nmodel = lambda: next(batches)", "`batches`, a generator, cannot be copied"),
-        ("model = nn.ReLU()\nmodel.log = __import__('threading').local()", "`ReLU.log`, a _local, cannot be copied"),
+        (
+            "net = nn.ReLU()\nnet.log = __import__('threading').local()\nmodel = lambda: hasattr(net.log, 'step')",
+            "`ReLU.log`, a _local, cannot be copied",
+        ),
         (
             "library = torch.library.Library('by_hand', 'DEF')\nlibrary.define('op(Tensor x) -> Tensor')\n"
             "model = lambda x: torch.ops.by_hand.op(x)",
-            "by_hand::op was defined with a `torch.library.Library`",
+            "by_hand::op cannot be copied: it was defined with a `torch.library.Library`",
         ),
     ],
 )
 def test_what_cannot_go_is_named(text, cause):
-    with pytest.raises(Unsendable, match=cause):
-        Snapshot.of(run_cell(text).model)
+    with pytest.raises(Unsendable, match=cause), Snapshot.of(run_cell(text).model).opened() as model:
+        model()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,6 +20,7 @@ CONFIGS = (
 )
 
 _PRECISION = "torch.set_float32_matmul_precision({})"
+_THREADS = "torch.set_num_threads({})"
 _MKLDNN_PRECISION = "torch.backends.mkldnn.matmul.fp32_precision = {}"
 
 # The line that sets each switch, the expression that reads it, and its default.
@@ -45,7 +47,15 @@ def changed_switches() -> dict[str, str]:
             found[line] = repr(eval(reading, {"torch": torch}))
     if _PRECISION in found:
         del found[_MKLDNN_PRECISION]
-    return {line: value for line, value in found.items() if value != SWITCHES[line][1]}
+    changed = {line: value for line, value in found.items() if value != SWITCHES[line][1]}
+    return changed if torch.get_num_threads() in _usual_threads() else {**changed, _THREADS: str(torch.get_num_threads())}
+
+
+def _usual_threads() -> set[int]:
+    """Torch keeps no record of the number that it began with: the environment's, or that of the physical cores."""
+    given = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")]
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return {int(each) for each in given if each.isdigit()} or {cpus, cpus // 2 if cpus > 2 else cpus}
 
 
 def changed_configs() -> dict[str, dict[str, Any]]:
@@ -64,7 +74,7 @@ def changed_configs() -> dict[str, dict[str, Any]]:
 @contextlib.contextmanager
 def switched(wanted: Mapping[str, str], autocast: str | None) -> Iterator[None]:
     """Under these switches, with all others at their defaults, and under autocast to that dtype or none."""
-    before = changed_switches()
+    before = {**changed_switches(), _THREADS: str(torch.get_num_threads())}
     try:
         _switch(wanted)
         # Any block, even a disabled one, would keep a model's own blocks from dropping their cast weights.
@@ -87,6 +97,8 @@ def configured(configs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
 
 def _switch(wanted: Mapping[str, str]) -> None:
     """Only what differs is set, since other threads see it too. One switch may move a later one."""
+    if _THREADS in wanted and int(wanted[_THREADS]) != torch.get_num_threads():
+        torch.set_num_threads(int(wanted[_THREADS]))
     for line, (_, default) in SWITCHES.items():
         if changed_switches().get(line) != wanted.get(line):
             exec(line.format(wanted.get(line, default)), {"torch": torch})

@@ -57,7 +57,7 @@ class Reader(pickle.Unpickler):
     def __init__(self, description: Mapping[str, Any], blobs: Sequence[Any], *, shares: str, compiles: bool) -> None:
         super().__init__(io.BytesIO(blobs[-1]))
         self.imports: dict[str, types.ModuleType] = {}  # The modules that functions import, by their original names.
-        self.configs: dict[str, dict[str, Any]] = {}
+        self.misses: list[str] = []  # The cause for each use of something that could not be copied.
         self._description, self._blobs, self._shares, self._compiles = description, blobs, shares, compiles
         self._is_home = description["process"] == process_id()
         self._storages: dict[int, Any] = {}
@@ -75,12 +75,12 @@ class Reader(pickle.Unpickler):
                 self._prepare_process()
             with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
                 value = self.load()
-                self.configs = self.load()[-1]
+                configs = self.load()[-1]
                 if not self._is_home:
                     self.load()
             for kind, hook in self._subclass_hooks:
                 type.__setattr__(kind, "__init_subclass__", hook)
-            with settings.configured(self.configs):
+            with settings.configured(configs):
                 yield value
 
     def find_class(self, module: str, name: str) -> Any:
@@ -128,6 +128,9 @@ class Reader(pickle.Unpickler):
         else:
             self._undo.callback(delattr, owner, name)
         setattr(owner, name, value)
+
+    def uncopied(self, cause: str) -> Uncopied:
+        return Uncopied(cause, self.misses)
 
     # Code
 
@@ -303,6 +306,32 @@ class Reader(pickle.Unpickler):
     def op(self, path: str, definition: Any) -> Any:
         """The pickle has made the `definition` by now."""
         return functools.reduce(getattr, path.split("."), torch)
+
+
+class Uncopied:
+    """Stands for an object that cannot be pickled, and that the model may never use. `uses` notes each use."""
+
+    __slots__ = ("_cause", "_uses")
+
+    def __init__(self, cause: str, uses: list[str]) -> None:
+        self._cause, self._uses = cause, uses
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader.uncopied, (self._cause,)
+
+    def __deepcopy__(self, memo: Any) -> Uncopied:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Asked by whatever looks through a model.
+            raise AttributeError(name)
+        return self._used()
+
+    def _used(self, *args: Any, **kwargs: Any) -> Any:
+        self._uses.append(self._cause)
+        raise RuntimeError(self._cause)
+
+    __call__ = __bool__ = __len__ = __next__ = __getitem__ = __setitem__ = __enter__ = __exit__ = __index__ = _used
 
 
 class NodeName(str):

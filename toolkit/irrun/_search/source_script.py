@@ -26,7 +26,7 @@ from .._guest.modules import as_module, containers, is_object, with_keywords
 from .._judge.eager import COUNT, GRADIENT, OUTPUT, copy_of
 from .._judge.outcome import Outcome, first_line, wrong_in
 from .._runner.standalone import NotStandalone, factory
-from .._support.errors import IrrunError
+from .._support.errors import IrrunError, summarize
 from .._support.files import replacing
 from .._support.redact import without_directories
 from . import literals
@@ -349,8 +349,8 @@ def _model_of(snapshot: Snapshot, names: set[str], reserved: set[str], real_valu
             written = objects.maker(value, configs, names=names, reserved=reserved, tensor_source=tensor_source)
         except NotStandalone as error:
             raise IrrunError(str(error)) from None
-        except RecursionError:
-            raise IrrunError("its objects are nested too deeply") from None
+        except Exception as error:  # Looking into the user's objects runs their code.
+            raise IrrunError(f"its model cannot be written out ({summarize(error)})") from error
     made.text, made.imports, made.renamed = written.text, written.imports, written.renamed
     made.reads_gradients = written.reads_gradients
     return made

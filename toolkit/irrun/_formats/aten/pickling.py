@@ -19,6 +19,7 @@ import os
 import sys
 import threading
 import types
+import typing
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -30,6 +31,7 @@ from torch.utils import _pytree
 
 from ..._guest.snapshot import SUFFIX, NodeName, Reader
 from ..._support.code import global_names, is_installed, is_library_path, nested_code, op_path
+from ..._support.errors import IrrunError, summarize
 from . import custom_ops
 from .callables import unwrapped
 from .storages import Storages
@@ -100,8 +102,11 @@ def _is_optimized(value: Any) -> bool:
     return frames is not None and issubclass(type(value), frames.OptimizedModule)
 
 
-def installed_as(value: Any) -> tuple[str, tuple[str, ...]] | None:
-    """The installed module, and the attributes from there, that lead to a function, class or global object."""
+def installed_as(value: Any, aliases: dict[str, dict[int, str]] | None = None) -> tuple[str, tuple[str, ...]] | None:
+    """The installed module, and the attributes from there, that lead to a function, class or global object.
+
+    `aliases` remembers each module's names by the ids of their values.
+    """
     is_named = isinstance(value, type) or type(value) in (FunctionType, _CACHED)
     name = getattr(value if is_named else type(value), "__module__", None)
     module: Any = sys.modules.get(name) if isinstance(name, str) else None
@@ -118,7 +123,10 @@ def installed_as(value: Any) -> tuple[str, tuple[str, ...]] | None:
                 return module.__name__, (*path, attribute)
     elif name == "builtins":
         return None
-    alias = next((key for key, each in list(vars(module).items()) if each is value), None)
+    aliases = {} if aliases is None else aliases
+    if module.__name__ not in aliases:
+        aliases[module.__name__] = {id(each): key for key, each in list(vars(module).items())}
+    alias = aliases[module.__name__].get(id(value))
     return None if alias is None else (module.__name__, (alias,))
 
 
@@ -147,6 +155,7 @@ class Writer(cloudpickle.Pickler):
         self._imports: dict[str, ModuleType] = {}
         self._installed: dict[str, ModuleType] = {}
         self._classes: dict[type, bool] = {}  # Whether each is copied.
+        self._aliases: dict[str, dict[int, str]] = {}
         self._ops: set[str] = set()
         self._done: set[Any] = set()
         self._holders: list[tuple[str, Mapping[str, Any]]] = []
@@ -159,11 +168,14 @@ class Writer(cloudpickle.Pickler):
         self.dump([self._until_none(lambda: [*self._changes(), *self._reached_by_name()])])
         return self._file.getvalue()
 
-    def place_of_error(self) -> str:
-        """What was being pickled last, and the variable that holds it."""
+    def cause(self, error: Exception) -> str:
+        """A sentence on the error in what was pickled last, with the variable that holds it."""
+        if isinstance(error, IrrunError):
+            return str(error)
         places = (f"{of}{name}" for of, held in self._holders for name, each in held.items() if each is self._last)
         place, kind = next(places, None), type(self._last).__name__
-        return f"`{place}`, a {kind}," if place else f"Something that the model uses, at or after a {kind},"
+        subject = f"`{place}`, a {kind}," if place else f"A {kind} that the model uses"
+        return f"{subject} cannot be copied: {summarize(error)}"
 
     def modules_to_import(self) -> list[str]:
         """Those that define ops, and submodules that the code reaches as attributes of their packages."""
@@ -197,7 +209,7 @@ class Writer(cloudpickle.Pickler):
             return Reader.op, (path, self._op("::".join(path.split(".")[1:3])))
         if issubclass(kind, ModuleType):
             return self._module_object(value)
-        if place := installed_as(value):
+        if place := installed_as(value, self._aliases):
             return Reader.installed, place
         if wrapped := compiled_with(value):
             return Reader.compiled, wrapped
@@ -205,7 +217,19 @@ class Writer(cloudpickle.Pickler):
             return torch.compiler.disable, marked
         if kind is FunctionType:
             return self._function(value)
-        return self._torch_object(value) or self._python_object(value) or NotImplemented
+        return self._torch_object(value) or self._python_object(value) or self._in_its_own_way(value)
+
+    def _in_its_own_way(self, value: Any) -> Any:
+        """A model may hold what it never uses in a call, such as a log or a loader, so a refusal is put off."""
+        try:
+            reducer = self.dispatch_table.get(type(value))
+            reduced = reducer(value) if reducer else value.__reduce_ex__(self.proto)
+            home = sys.modules.get(getattr(value, "__module__", None) or "builtins") if type(reduced) is str else torch
+            if not is_library(home):
+                raise TypeError("it is pickled by its name in a module of yours")
+            return reduced
+        except Exception as error:
+            return Reader.uncopied, (self.cause(error),)
 
     # Code
 
@@ -278,6 +302,8 @@ class Writer(cloudpickle.Pickler):
             if place is None:
                 return super().reducer_override(kind)
             return NotImplemented if ".".join(place[1]) == kind.__qualname__ else (Reader.installed, place)
+        if type(kind).__name__ == "_TypedDictMeta":  # Calling it gives a plain dict, and nothing else can be done with it.
+            return operator.getitem, ([dict], 0)
         functions = (getattr(each, "__func__", each) for each in vars(kind).values())
         scopes = [each.__globals__ for each in functions if type(each) is FunctionType]
         body = {"__module__": self._module_name(kind.__module__, scopes), "__qualname__": kind.__qualname__}
@@ -372,6 +398,10 @@ class Writer(cloudpickle.Pickler):
         kind: Any = type(value)
         if kind is CodeType:
             return marshal.loads, (marshal.dumps(value),)
+        if kind in (typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple):
+            return kind, (value.__name__,)
+        if kind is typing.NewType:
+            return kind, (value.__name__, value.__supertype__)
         if kind is CellType:
             return Reader.cell, ()
         if kind is _CACHED:
@@ -440,7 +470,7 @@ class Writer(cloudpickle.Pickler):
             return defined
         elif file.endswith(".py") or file in linecache.cache:
             if not is_library_path(file):
-                raise ValueError(f"the op {name} was defined with a `torch.library.Library`, which keeps its kernels")
+                raise IrrunError(f"The op {name} cannot be copied: it was defined with a `torch.library.Library`.")
         else:
             self.libraries = sorted(filter(os.path.isfile, torch.ops.loaded_libraries))
         return None
@@ -455,11 +485,9 @@ class Writer(cloudpickle.Pickler):
             for key, hook in getattr(torch.nn.modules.module, f"_global_{name}").items():
                 if self._once((name, key)):
                     yield _Call(Reader.replace_item, hooks, key, hook)
-        interfaces = getattr(sys.modules.get("transformers.utils.generic"), "GeneralInterface", None)
-        for interface in interfaces.__subclasses__() if interfaces else ():  # Attention functions, chosen by name.
-            for key, function in interface._global_mapping.items():
-                if key in self._names and is_users(function) and self._once((interface, key)):
-                    yield _Call(Reader.replace_item, _Call(getattr, interface, "_global_mapping"), key, function)
+        for interface, key, function in registered_by_name(self._names):
+            if self._once((interface, key)):
+                yield _Call(Reader.replace_item, _Call(getattr, interface, "_global_mapping"), key, function)
 
 
 class _Later:
@@ -481,6 +509,13 @@ def patches(used: list[Any], seen: set[Any]) -> Iterator[tuple[Any, str, Any]]:
             kinds = (FunctionType, staticmethod, classmethod, property, functools.partial)
             held = [(name, each) for name, each in list(vars(owner).items()) if type(each) in kinds]
             yield from ((owner, name, each) for name, each in held if is_users(each) and _has_source(each))
+
+
+def registered_by_name(names: set[str]) -> list[tuple[type, str, Any]]:
+    """The user's attention functions and the like that transformers has under one of these names, by interface."""
+    base = getattr(sys.modules.get("transformers.utils.generic"), "GeneralInterface", None)
+    entries = [(each, *entry) for each in (base.__subclasses__() if base else ()) for entry in each._global_mapping.items()]
+    return [(each, key, function) for each, key, function in entries if key in names and is_users(function)]
 
 
 def is_its_attributes(kind: type) -> bool:

@@ -39,7 +39,7 @@ class Snapshot:
             pickled = writer.written(value, configs)
             storages, blobs = writer.storages.blobs(copy)
         except Exception as error:
-            raise Unsendable(f"{writer.place_of_error()} cannot be copied: {summarize(error)}") from error
+            raise Unsendable(writer.cause(error)) from error
         device = next(filter(torch.is_autocast_enabled, ("cpu", *sorted(writer.storages.devices))), None)
         description = {
             "python": list(sys.version_info[:2]),
@@ -62,14 +62,21 @@ class Snapshot:
 
     @contextlib.contextmanager
     def opened(self, share: bool = False) -> Iterator[Any]:
-        """A copy, under the snapshot's settings, in which nothing compiles. With `share` it must not be written."""
+        """A copy, under the snapshot's settings, in which nothing compiles. With `share` it must not be written.
+
+        Raises `Unsendable` at the end if the block has used something that could not be copied.
+        """
         reader = Reader(self.description, self.blobs, shares="all" if share else "none", compiles=False)
         with contextlib.ExitStack() as stack:
             try:
                 value = stack.enter_context(reader.opened())
             except Exception as error:
                 raise Unsendable(f"A copy of the model cannot be made: {summarize(error)}") from error
-            yield value
+            try:
+                yield value
+            finally:
+                if reader.misses:
+                    raise Unsendable(reader.misses[0])
 
     @property
     def settings(self) -> list[str]:

@@ -175,8 +175,10 @@ class Definitions(abc.ABC):
         if isinstance(value, torch.Tensor):
             return None
         place = installed_as(value)
-        if type(value) is BuiltinFunctionType and hasattr(sys.modules.get(value.__module__ or ""), value.__name__):
-            place = value.__module__, (value.__name__,)
+        if place is None and callable(value) and not isinstance(value, FunctionType | type | torch.nn.Module):
+            owner: Any = sys.modules.get(getattr(value, "__module__", None) or "")  # A compiled function, or a ufunc.
+            if is_library(owner) and getattr(owner, getattr(value, "__name__", ""), None) is value:
+                place = owner.__name__, (value.__name__,)
         if place is None:
             return None
         name, (first, *rest) = place
@@ -515,6 +517,8 @@ def _is_generated(function: Any) -> bool:
     """Whether the standard library made it, for a dataclass, a named tuple or an enum."""
     if type(function) is not FunctionType:
         return type(function) is BuiltinFunctionType and function.__name__ == "__new__"
+    if "__wrapped__" in vars(function) and not is_users(function) and _is_generated(vars(function)["__wrapped__"]):
+        return True
     home = function.__globals__.get("__name__", "")
     is_ours = not is_users(function) and home in ("dataclasses", "collections", "enum", "typing")
     return is_ours or function.__code__.co_filename == "<string>"

@@ -21,10 +21,11 @@ import torch
 from torch.nn.utils import parametrize
 
 from ..._formats.aten import custom_ops
-from ..._formats.aten.pickling import compiled_with, disabled, installed_as, is_its_attributes, is_library, patches
+from ..._formats.aten.pickling import compiled_with, disabled, installed_as, is_its_attributes, is_library, patches, registered_by_name
 from ..._formats.hollow import Tensor
 from ..._graph.torch_tensors import Bridge
 from ..._guest.calls import module_fields
+from ..._guest.snapshot import Uncopied
 from ..._runner.standalone import LONGEST_LITERAL, NotStandalone
 from ..._support.code import op_path
 from ..._support.errors import IrrunError, summarize
@@ -43,7 +44,8 @@ _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 _CACHED = type(functools.cache(len))
 _REFLECTION = ("vars()", "getattr()", "dir()", "__dict__")
 _TABLES = ("_parameters", "_buffers", "_modules")
-_CONSTRUCTORS_OWN = {"_flat_weights", "_flat_weight_refs", "_kernel_funcs"}  # Of RNNs, and of transformers' layers.
+# What the constructors of RNNs, lazy layers and transformers' layers derive by themselves.
+_CONSTRUCTORS_OWN = {"_flat_weights", "_flat_weight_refs", "_initialize_hook", "_load_hook", "_kernel_funcs"}
 _MOST_ITEMS = LONGEST_LITERAL // 10
 # Each kind of hook: the method that registers it, and the tables that hold its flags.
 _HOOKS = {
@@ -87,6 +89,8 @@ class Objects(Definitions):
 
     def write(self, value: Any, configs: Mapping[str, Mapping[str, Any]]) -> Objects:
         model, calls, shapes = value
+        for interface, key, function in registered_by_name(self._facts.names):
+            self.statements.append(self._called(f"{self.expression(interface, key)}.register", [key, function], {}, key))
         result = [self._named(model, "model")]
         pairs = [tupled([self.expression(args, "inputs"), self.expression(kwargs, "kwargs")]) for args, kwargs in calls]
         self.statements.append(bracketed(f"{(name := self._temporary('calls'))} = [", pairs, "]"))
@@ -270,6 +274,8 @@ class Objects(Definitions):
             return f"{self._values(torch.from_numpy(value.copy()), hint)}.numpy()"
         if isinstance(value, np.generic) and value.dtype.kind in "biufc":
             return f"{self.module('numpy')}.{value.dtype.name}({self.constant(value.item())})"
+        if kind is Uncopied:
+            return "object()"
         if kind in _LOCKS:
             return f"{self.module('threading')}.{_LOCKS[kind]}()"
         if kind is contextvars.ContextVar:
@@ -359,6 +365,8 @@ class Objects(Definitions):
     # Tensors
 
     def _tensor(self, tensor: Any, hint: str) -> Made:
+        if torch.nn.parameter.is_lazy(tensor):
+            return f"{self.expression(type(tensor), hint)}(dtype={tensor.dtype})", None
         kind, data = type(tensor), self._data(tensor, hint)
         if kind is torch.nn.Parameter:
             creation = f"torch.nn.Parameter({data}{'' if tensor.requires_grad else ', requires_grad=False'})"
@@ -392,12 +400,14 @@ class Objects(Definitions):
     def _data(self, tensor: Any, hint: str) -> str:
         """With its strides, in a storage that it shares as the original does."""
         is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if is_wrapper or torch.nn.parameter.is_lazy(tensor):
+        if is_wrapper:
             raise NotStandalone(f"{hint} is a {type(tensor).__name__}")
+        if tensor.is_quantized:
+            return self._quantized(tensor, hint)
         plain = tensor.detach().as_subclass(torch.Tensor)
         if plain.layout == torch.sparse_coo:
             return f"{self._values(plain.to_dense(), hint)}.to_sparse({plain.sparse_dim()})"
-        if plain.layout != torch.strided or plain.is_nested or plain.is_quantized or plain.is_meta or plain.is_neg():
+        if plain.layout != torch.strided or plain.is_nested or plain.is_meta or plain.is_neg():
             raise NotStandalone(f"{hint} is not a dense tensor of plain numbers")
         if not plain.numel():
             return f"torch.empty({tuple(plain.shape)}, dtype={plain.dtype})"
@@ -419,6 +429,15 @@ class Objects(Definitions):
         memory += f".view({plain.dtype})" * (dtype != plain.dtype)
         layout = f"{tuple(plain.shape)}, {plain.stride()}, {plain.storage_offset()}"
         return f"{memory}.as_strided({layout}){conjugated}.detach()"
+
+    def _quantized(self, tensor: Any, hint: str) -> str:
+        values = self._values(tensor.int_repr().contiguous(), hint)
+        if tensor.qscheme() == torch.per_tensor_affine:
+            scale = self._values(torch.tensor(tensor.q_scale(), dtype=torch.float64), f"{hint}.scale")
+            return f"torch._make_per_tensor_quantized_tensor({values}, {scale}.item(), {tensor.q_zero_point()})"
+        parts = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+        items = [values, *(self._values(each, f"{hint}.scale") for each in parts), str(tensor.q_per_channel_axis())]
+        return bracketed("torch._make_per_channel_quantized_tensor(", items, ")")
 
     def _values(self, tensor: Any, hint: str, views: Iterable[Any] = ()) -> str:
         """A new contiguous tensor like this one, of which those `views` show a part."""
@@ -587,6 +606,8 @@ def _reduction(value: Any, hint: str) -> tuple[Any, ...]:
     try:
         reducer = copyreg.dispatch_table.get(type(value))
         reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            raise TypeError("it is known only by its name")
         function, args, *rest = reduced
         state, items, entries = (*rest, None, None, None)[:3]
         return function, args, state, list(items or ()), list(entries or ())
