@@ -227,6 +227,18 @@ def test_a_redefined_op_reaches_a_warm_worker(worker):
         assert worker((cell.model, cell.args), COMPILED) == cell.model(*cell.args).tolist()
 
 
+def test_a_snapshot_that_another_process_derived_leaves_the_users_op_alone():
+    cell = run_cell(CELLS["custom op"])
+    deriving = (
+        "import pickle, sys\nfrom irrun._formats.aten.snapshot import Snapshot\n"
+        "with pickle.load(sys.stdin.buffer).opened() as value:\n    pickle.dump(Snapshot.of(value), sys.stdout.buffer)"
+    )
+    derived = subprocess.check_output([sys.executable, "-c", deriving], input=pickle.dumps(Snapshot.of(cell.model)))
+    with pickle.loads(derived).opened() as model:
+        assert torch.equal(model(*cell.args), cell.model(*cell.args))
+    assert torch._library.custom_ops.OPDEFS["awkward::triple"] is cell.triple
+
+
 def test_marks_and_compiled_parts_reach_a_worker(worker):
     cell = run_cell(CELLS["compiled parts"])
     asked = (

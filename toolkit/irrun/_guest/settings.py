@@ -48,7 +48,9 @@ def changed_switches() -> dict[str, str]:
     if _PRECISION in found:
         del found[_MKLDNN_PRECISION]
     changed = {line: value for line, value in found.items() if value != SWITCHES[line][1]}
-    return changed if torch.get_num_threads() in _usual_threads() else {**changed, _THREADS: str(torch.get_num_threads())}
+    return (
+        changed if torch.get_num_threads() in _usual_threads() else {**changed, _THREADS: str(torch.get_num_threads())}
+    )
 
 
 def _usual_threads() -> set[int]:

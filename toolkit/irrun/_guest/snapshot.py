@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import contextvars
 import ctypes
 import enum
 import functools
@@ -34,10 +35,16 @@ from . import fx, settings
 SUFFIX = re.compile(r"__copy\d+\b")  # What the name of a copy's module has beyond the original's.
 _INTERPRETER = uuid.uuid4().hex
 _NUMBERS = itertools.count(1)
+_ORIGIN = contextvars.ContextVar("origin", default="")
 
 
-def process_id() -> str:
+def _process() -> str:
     return f"{_INTERPRETER}-{os.getpid()}"
+
+
+def users_process() -> str:
+    """The process that has the originals: this one, or that of the snapshot whose copy is open."""
+    return _ORIGIN.get() or _process()
 
 
 @contextlib.contextmanager
@@ -59,7 +66,7 @@ class Reader(pickle.Unpickler):
         self.imports: dict[str, types.ModuleType] = {}  # The modules that functions import, by their original names.
         self.misses: list[str] = []  # The cause for each use of something that could not be copied.
         self._description, self._blobs, self._shares, self._compiles = description, blobs, shares, compiles
-        self._is_home = description["process"] == process_id()
+        self._is_home = description["process"] == _process()
         self._storages: dict[int, Any] = {}
         self._subclass_hooks: list[tuple[type, Any]] = []
         self._undo = contextlib.ExitStack()
@@ -71,6 +78,7 @@ class Reader(pickle.Unpickler):
             wanted = ".".join(map(str, description["python"]))
             raise RuntimeError(f"a model from Python {wanted} cannot run on Python {platform.python_version()}")
         with self._undo, settings.switched(description["switches"], description["autocast"]):
+            self._undo.callback(_ORIGIN.reset, _ORIGIN.set(description["process"]))
             if not self._is_home:
                 self._prepare_process()
             with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):

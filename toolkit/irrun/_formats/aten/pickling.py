@@ -302,7 +302,9 @@ class Writer(cloudpickle.Pickler):
             if place is None:
                 return super().reducer_override(kind)
             return NotImplemented if ".".join(place[1]) == kind.__qualname__ else (Reader.installed, place)
-        if type(kind).__name__ == "_TypedDictMeta":  # Calling it gives a plain dict, and nothing else can be done with it.
+        if (
+            type(kind).__name__ == "_TypedDictMeta"
+        ):  # Calling it gives a plain dict, and nothing else can be done with it.
             return operator.getitem, ([dict], 0)
         functions = (getattr(each, "__func__", each) for each in vars(kind).values())
         scopes = [each.__globals__ for each in functions if type(each) is FunctionType]
@@ -514,7 +516,9 @@ def patches(used: list[Any], seen: set[Any]) -> Iterator[tuple[Any, str, Any]]:
 def registered_by_name(names: set[str]) -> list[tuple[type, str, Any]]:
     """The user's attention functions and the like that transformers has under one of these names, by interface."""
     base = getattr(sys.modules.get("transformers.utils.generic"), "GeneralInterface", None)
-    entries = [(each, *entry) for each in (base.__subclasses__() if base else ()) for entry in each._global_mapping.items()]
+    entries = [
+        (each, *entry) for each in (base.__subclasses__() if base else ()) for entry in each._global_mapping.items()
+    ]
     return [(each, key, function) for each, key, function in entries if key in names and is_users(function)]
 
 

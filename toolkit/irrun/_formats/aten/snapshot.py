@@ -12,7 +12,7 @@ import cloudpickle
 import torch
 
 from ..._guest import settings
-from ..._guest.snapshot import SUFFIX, Reader, process_id
+from ..._guest.snapshot import SUFFIX, Reader, users_process
 from ..._support.code import users_path
 from ..._support.errors import IrrunError, summarize
 from .pickling import Writer
@@ -43,7 +43,7 @@ class Snapshot:
         device = next(filter(torch.is_autocast_enabled, ("cpu", *sorted(writer.storages.devices))), None)
         description = {
             "python": list(sys.version_info[:2]),
-            "process": process_id(),
+            "process": users_process(),
             "path": list(users_path()),
             "cloudpickle": cloudpickle.__file__,
             "libraries": writer.libraries,

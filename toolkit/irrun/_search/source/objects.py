@@ -21,7 +21,15 @@ import torch
 from torch.nn.utils import parametrize
 
 from ..._formats.aten import custom_ops
-from ..._formats.aten.pickling import compiled_with, disabled, installed_as, is_its_attributes, is_library, patches, registered_by_name
+from ..._formats.aten.pickling import (
+    compiled_with,
+    disabled,
+    installed_as,
+    is_its_attributes,
+    is_library,
+    patches,
+    registered_by_name,
+)
 from ..._formats.hollow import Tensor
 from ..._graph.torch_tensors import Bridge
 from ..._guest.calls import module_fields
@@ -90,7 +98,9 @@ class Objects(Definitions):
     def write(self, value: Any, configs: Mapping[str, Mapping[str, Any]]) -> Objects:
         model, calls, shapes = value
         for interface, key, function in registered_by_name(self._facts.names):
-            self.statements.append(self._called(f"{self.expression(interface, key)}.register", [key, function], {}, key))
+            self.statements.append(
+                self._called(f"{self.expression(interface, key)}.register", [key, function], {}, key)
+            )
         result = [self._named(model, "model")]
         pairs = [tupled([self.expression(args, "inputs"), self.expression(kwargs, "kwargs")]) for args, kwargs in calls]
         self.statements.append(bracketed(f"{(name := self._temporary('calls'))} = [", pairs, "]"))
