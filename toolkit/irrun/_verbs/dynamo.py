@@ -19,9 +19,9 @@ from .._formats.aten.origins import origin_of
 from .._graph.model import Origin, location_and_code
 from .._judge.outcome import Outcome, failure_of, first_line
 from .._search.culprit import Culprit
-from .._search.culprits import find_culprits
 from .._support.errors import IrrunError, Unusable
 from .check import check
+from .culprits import find_culprits
 
 _OF_ANY_BACKEND = ("python", "requires", "timeout", "rtol", "atol")
 _NOT_TRACED_AGAIN = re.compile(r"\b(Unsupported|UncapturedHigherOrderOpError|UserError)\b")
@@ -75,7 +75,7 @@ def _verdict(graph: torch.fx.GraphModule, args: Sequence[Any], options: Mapping[
         outcome, source, keywords = _checked(graph, args, chosen)
         doubt = first_line(outcome)
         if failure_of(outcome):
-            search = find_culprits(*source, budget=budget, progress=False, **keywords)
+            search = find_culprits(source, budget=budget, progress=False, **keywords)
             with contextlib.closing(search):
                 if (culprit := next(search, None)) is not None:
                     return WrongGraph(_message(graph, culprit), culprit)
@@ -102,7 +102,7 @@ def _backend(options: Mapping[str, Any]) -> Backend:
     return configured(base, **rest, **config)  # type: ignore[arg-type]
 
 
-def _checked(graph: torch.fx.GraphModule, args: Sequence[Any], chosen: Backend) -> tuple[Outcome, tuple, dict]:
+def _checked(graph: torch.fx.GraphModule, args: Sequence[Any], chosen: Backend) -> tuple[Outcome, Any, dict[str, Any]]:
     """The outcome, and the source and the keywords that gave it."""
     call = standalone(graph, args)
     backward = call.trains and (compiler_of(chosen).trains or function_of(chosen) is not None)
@@ -111,13 +111,19 @@ def _checked(graph: torch.fx.GraphModule, args: Sequence[Any], chosen: Backend) 
         whole = with_options(chosen, fullgraph=True)
         if call.has_symbolic_numbers:
             whole = with_options(whole, dynamic=chosen.options.get("dynamic", True))
-    keywords = {"backend": whole, "backward": backward, "dynamic_shapes": call.dynamic_shapes}
-    outcome = check(call.module, call.args, **keywords)
+    # As `inputs`, this is the only call: Dynamo would not give the graph every size that it takes.
+    keywords: dict[str, Any] = {
+        "inputs": [call.args],
+        "backend": whole,
+        "backward": backward,
+        "dynamic_shapes": call.dynamic_shapes,
+    }
+    outcome = check(call.module, **keywords)
     if whole is chosen or outcome.stage != "compile" or not _NOT_TRACED_AGAIN.search(first_line(outcome)):
-        return outcome, (call.module, call.args), keywords
+        return outcome, call.module, keywords
     # Dynamo does not take all of its own output again. That is nothing that the script would have met.
     program = follow(call.module, call.args, backward=backward, dynamic_shapes=call.dynamic_shapes)
-    return check(program, backend=chosen), (program,), {"backend": chosen}
+    return check(program, backend=chosen), program, {"backend": chosen}
 
 
 def _title(graph: torch.fx.GraphModule) -> str:
