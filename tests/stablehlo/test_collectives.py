@@ -86,6 +86,32 @@ def test_xla_is_judged_on_host_devices(name):
     assert "4 host devices" in comparison.outcome.covered
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_random_chains_of_collectives_on_random_meshes(seed):
+    rng = np.random.default_rng(seed)
+    grid = np.reshape([devices()[each] for each in rng.permutation(4)], [(2, 2), (4, 1), (1, 4)][seed % 3])
+    groups, specs = ["i", "j", BOTH, ("j", "i")], [P("i", "j"), P("j", "i"), P(BOTH), P(None, ("j", "i"))]
+    moves = [
+        lambda x, axes: lax.psum(x, axes) - x,
+        lambda x, axes: lax.pmax(x, axes) + x,
+        lambda x, axes: lax.all_to_all(x, axes, 0, 0, tiled=True),
+        lambda x, axes: lax.psum_scatter(
+            lax.all_gather(x, axes, axis=1, tiled=True)[:, ::-1], axes, scatter_dimension=1, tiled=True
+        ),
+        lambda x, axes: lax.ppermute(x, axes, [(0, lax.axis_size(axes) - 1)]) + x,
+        lambda x, axes: lax.switch(lax.axis_index(axes), [jnp.negative, jnp.flipud, jnp.abs], x),
+    ]
+    chain = [(moves[rng.integers(len(moves))], groups[rng.integers(4)]) for _ in range(5)]
+    ins, outs = (specs[each] for each in rng.integers(4, size=2))
+
+    def body(x):
+        return functools.reduce(lambda y, step: step[0](y, step[1]), chain, x)
+
+    mesh, x = jax.sharding.Mesh(grid, BOTH), rng.integers(-9, 9, (16, 8), np.int32)
+    function = jax.jit(jax.shard_map(body, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False))
+    np.testing.assert_array_equal(irrun.run(function, (x,)).outputs[0], function(x))
+
+
 def test_pmap():
     def body(x, power, y):
         return lax.pmean(x**power, "i") + y * lax.axis_index("i")

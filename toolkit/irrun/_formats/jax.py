@@ -89,12 +89,6 @@ def opened(source: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Opened:
     return Opened(found, Flat(flat), None)
 
 
-def text_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None = None) -> tuple[str, Any]:
-    found = opened(source, args, kwargs)
-    document = found.parts[0].read()
-    return document.build(document.entries[0])._format.source_text, found.args
-
-
 def as_call(function: Any, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple, dict[str, Any]]:
     """The positional and the keyword arguments of a call of the function."""
     return _positional_and_named(ordered_for(function, args), kwargs)
