@@ -10,6 +10,7 @@ from .reference import Wrong
 
 COMPILING = ("convert", "compile", "load")  # The stages that come before any value is seen.
 
+NAME = "<name>"  # What a fingerprint has in place of one.
 _SEPARATOR = " | "
 _DTYPE = re.compile(
     r"(?<![A-Za-z])(?:[su]?i|b?f|[su]|b?float|u?int)(?:16|32|64)\b|(?i:\b(?:ml)?float\d*\b|\bdouble\b|\bhalf\b)"
@@ -73,16 +74,19 @@ class Failure:
         """Whether it came only once the program ran."""
         return self.stage in ("run", "mismatch") or self.during == "run"
 
-    def same_as(self, other: Failure | None, *, any_dtype: bool = False) -> bool:
+    def same_as(self, other: Failure | None, *, any_dtype: bool = False, any_name: bool = False) -> bool:
         """Whether the two are one failure.
 
         `any_dtype` is for programs that may differ in their dtypes: a message may quote one, and a wrong number may be
-        finite in one and not in the other.
+        finite in one and not in the other. `any_name` is for a graph's failure beside its model's: a message about the
+        model quotes the user's own names, which no pattern masks.
         """
         if other is None or other.stage != self.stage:
             return False
         if any_dtype:
             return self.stage == "mismatch" or _DTYPE.sub("", self.fingerprint) == _DTYPE.sub("", other.fingerprint)
+        if any_name:
+            return bool(re.fullmatch(r"\S+".join(map(re.escape, self.fingerprint.split(NAME))), other.fingerprint))
         return self.fingerprint == other.fingerprint
 
     def __eq__(self, other: object) -> bool:

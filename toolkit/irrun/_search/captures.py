@@ -12,7 +12,8 @@ from .._compilers.own.first import FirstRun, for_training
 from .._compilers.own.workload import Workload
 from .._compilers.second_call import after_call
 from .._graph.program import Program, as_second_call
-from .._judge.outcome import call_of, wrong_in
+from .._judge.failure import Failure
+from .._judge.outcome import Outcome, call_of, failure_of, showing, wrong_in
 from .._support.errors import IrrunError
 
 
@@ -42,6 +43,14 @@ def captures(workload: Workload, first: FirstRun) -> Iterator[Capture]:
         yield Capture(
             title, program, backend, is_likely=first.own is not None and not (number or call_of(first.outcome))
         )
+
+
+def as_shown(outcome: Outcome | None, failure: Failure) -> Outcome | None:
+    """A capture's outcome, if it shows the failure of the first run."""
+    theirs = failure_of(outcome)
+    if theirs is not None and not failure.wrong and theirs.same_as(failure, any_name=True):
+        return outcome
+    return showing(outcome, failure)
 
 
 _Recipe = tuple[str, Callable[[], Program], Backend]

@@ -24,13 +24,13 @@ from .._graph.memory import zeros
 from .._graph.model import Value
 from .._graph.program import Program, derive, format_of, with_fixed_arguments
 from .._judge.failure import Failure
-from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in, showing
+from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
 from .._runner.diagnostics import is_malformed
 from .._support.cancel import Cancelled, Token
 from .._support.errors import IrrunError, Unusable
 from .._support.files import NoRoom
 from .._support.text import count
-from .captures import Capture, captures
+from .captures import Capture, as_shown, captures
 from .culprit import Culprit
 from .guesses import is_named
 from .narrowing import follow_message
@@ -286,11 +286,11 @@ class Culprits(Iterator[Culprit]):
             if capture.is_tried:
                 raise
             return None
-        return whole if showing(whole.answer(whole.start), failure) is not None else None
+        return whole if as_shown(whole.answer(whole.start), failure) is not None else None
 
     def _check_capture(self, program: Program, failure: Failure) -> Outcome:
         outcome = self._trials.check(program, is_valid=False)
-        if (led := showing(outcome, failure)) is None or failure.same_as(failure_of(outcome)):
+        if (led := as_shown(outcome, failure)) is None or failure_of(led) == failure_of(outcome):
             return outcome
         self._trials.share(led)
         return led

@@ -20,7 +20,6 @@ from .._graph.counterparts import counterpart
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
-from .._graph.types import ScalarType
 from .._judge.outcome import Outcome, call_of, failure_of, first_line, showing, wrong_in
 from .._support.cancel import Token
 from .._support.errors import IrrunError, Unusable
@@ -216,7 +215,7 @@ class SourceCulprit:
             right = f", and is right with {setting}"
         if right:
             return f"The fault is in {name} itself: it fails on what the earlier layers give it{right}."
-        return f"The fault is in how {name} captures the model."
+        return f"The fault is in how the model is captured for {name}."
 
     def _extent(self) -> str:
         eager, stage = self.run.eager, " and a backward pass" * self.run.differentiates
@@ -238,7 +237,8 @@ class SourceCulprit:
             yield "Every tensor is right, so no op is blamed."
         elif frames:
             file, line, code = frames[-1]
-            nodes = _deciding([node for node in nodes if (node.origin.file, node.origin.line) == (file, int(line))])
+            nodes = [node for node in nodes if (node.origin.file, node.origin.line) == (file, int(line))]
+            nodes = _deciding(nodes, self.program)
             yield f"It comes at {nodes[0].origin.location if nodes else f'{Path(file).name}:{line}'}: {code}"
         elif blame and (node := self._in_file(blame, number)):
             nodes, self.lowered_node = (
@@ -304,12 +304,7 @@ class SourceCulprit:
         return self.session.variant(token=Token(), here=True)
 
 
-def _deciding(nodes: list[Node]) -> list[Node]:
-    """Of the ops of one line, those whose results Python reads, as for a branch; or else all."""
-    read = {
-        value.name
-        for node in nodes
-        if any(isinstance(each.type, ScalarType) for each in node.outputs)
-        for value in node.inputs
-    }
-    return [node for node in nodes if any(value.name in read for value in node.outputs)][:1] or nodes
+def _deciding(nodes: list[Node], program: Program) -> list[Node]:
+    """Of the ops of one line, those whose results only Python reads, as for a branch; or else all."""
+    used = {value.name for value in (*program.entry.outputs, *(each for node in program.nodes for each in node.reads))}
+    return [node for node in nodes if not node.writes and used.isdisjoint(each.name for each in node.outputs)] or nodes

@@ -16,9 +16,9 @@ from .._compilers.session import Session
 from .._formats.dumps.read import saved_dumps
 from .._formats.inputs import normalize_args
 from .._judge.failure import Failure
-from .._judge.outcome import failure_of, showing
+from .._judge.outcome import failure_of
 from .._judge.tolerance import Tolerance
-from .._search.captures import captures
+from .._search.captures import as_shown, captures
 from .._support.errors import IrrunError, RunError, Unprepared
 from .._support.files import explained
 from .._support.scratch import ADVICE, scratch_folder
@@ -65,7 +65,7 @@ def _in_own_run(workload: Workload, session: Session, scratch: Path) -> FoundPas
 
 def _shows(live: Live, failure: Failure) -> bool:
     try:
-        return showing(live.outcome, failure) is not None
+        return as_shown(live.outcome, failure) is not None
     except (RunError, Unprepared):
         return False
 
