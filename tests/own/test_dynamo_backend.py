@@ -149,14 +149,12 @@ def test_a_wrong_gradient_raises_with_its_forward_line():
 
 @pytest.mark.slow
 def test_a_graph_that_cannot_be_judged_warns_once_and_runs():
-    def function(x):
-        return torch.onnx.ops.symbolic("Relu", [x], dtype=x.dtype, shape=x.shape) + x
-
-    compiled, x = torch.compile(function, backend="irrun", options={"backend": right}), torch.randn(3)
+    compiled = torch.compile(lambda x: x.sum(0), backend="irrun", options={"backend": right})
+    x = torch.empty(2, 3, device="meta")
     with pytest.warns(UserWarning, match="It is not known") as caught:
         results = [compiled(x), compiled(x)]
     assert len([each for each in caught if "not known" in str(each.message)]) == 1
-    torch.testing.assert_close(results, [x, x])
+    assert [each.shape for each in results] == [(3,), (3,)]
 
 
 @pytest.mark.full
@@ -187,7 +185,7 @@ def test_autocast_checkpoints_and_custom_gradients_raise_no_alarm():
 
 
 @pytest.mark.slow
-def test_a_real_bug_in_one_of_several_graphs():
+def test_a_real_bug_in_one_of_several_graphs(as_recorded):
     def step(x):
         x = x * 2
         print(end="")

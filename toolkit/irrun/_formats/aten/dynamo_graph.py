@@ -33,7 +33,7 @@ class Standalone:
 
 def standalone(source: GraphModule, given: Sequence[Any]) -> Standalone:
     """Undo Dynamo's lifting: parameters are the module's again, sizes are read from tensors, and floats are floats."""
-    graph, held = torch.fx.Graph(), {}
+    graph, names, held = torch.fx.Graph(), torch.fx.graph._Namespace(), {}
     made: dict[Node, Node] = {}
     placeholders = dict(zip(source.graph.find_nodes(op="placeholder"), given, strict=True))
     sizes = _sizes_of(placeholders)
@@ -46,11 +46,11 @@ def standalone(source: GraphModule, given: Sequence[Any]) -> Standalone:
             if _is_wrapped_float(node, value):
                 floats.update(node.users)
                 value, example = value.item(), None
-            made[node] = graph.placeholder(graph._graph_namespace.create_name(_name(node), None))
+            made[node] = graph.placeholder(names.create_name(_name(node), None))
             args.append(_detached(value))
             shapes.append(_dynamic(example))
     for node, weight in weights.items():
-        name = graph._graph_namespace.create_name(_name(node), None)
+        name = names.create_name(_name(node), None)
         name += "_" * (hasattr(GraphModule, name) or hasattr(source, name))
         made[node], held[name] = graph.get_attr(name), weight
     for node, (tensor, axis) in sizes.items():
