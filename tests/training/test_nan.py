@@ -139,7 +139,7 @@ def test_a_backward_pass_that_cannot_be_followed_is_said_so():
 
 def test_bad_arguments():
     for options in ({"args": (POINTS,), "inputs": [(POINTS,)]}, {"inputs": []}, {"inputs": POINTS}):
-        with pytest.raises(irrun.IrrunError, match="inputs= takes the place of args"):
+        with pytest.raises(irrun.IrrunError, match="takes the place of args"):
             irrun.find_nan(Distance(), **options)
     with pytest.raises(irrun.IrrunError, match=r"inputs\[1\]: The arguments do not fit"):
         irrun.find_nan(Distance(), inputs=[(POINTS,), (POINTS, POINTS)])

@@ -282,7 +282,7 @@ class Ties:
         results, how = self.inner(node, operands, context)
         given = list(results)
         for index, result in enumerate(results if any(map(_is_floats, operands)) else ()):
-            key = (*context.path, -1, index)
+            key = (*context.path, -1, index, context.device)
             if not isinstance(result, np.ndarray) or (
                 _is_floats(result) and family_of(node) not in ("steps", "divides")
             ):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._compilers.own.workload import check_inputs
 from ..._dialects.dispatch import refuse_other_dialects
 from ..._engine.evaluator import Evaluator
 from ..._engine.executors import engine_for
@@ -48,8 +49,7 @@ def find_nan(
         raise IrrunError("dtype= is for irrun's engine. To run a backend at that precision, convert the model first.")
     if not isinstance(backward, bool | None):
         raise IrrunError(f"backward= is True, False or None, not {backward!r}.")
-    if inputs is not None and (args is not None or not isinstance(inputs, list | tuple) or not inputs):
-        raise IrrunError("inputs= takes the place of args, with a list of the args of each call: [(x1,), (x2,)].")
+    check_inputs(args, inputs)
     chosen = None if dtype is None else precision(dtype, (*HALVES, "float32"))
     if isinstance(source, Trace) and (source := source.program) is None:
         raise IrrunError("A trace from a file has no program to run. Its to_frame() counts the NaNs of each op.")
