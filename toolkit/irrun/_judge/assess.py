@@ -36,6 +36,8 @@ class Assessment:
     `difference` is None for a right result, and `excuse` then says what it took, if more than the budget. That is the
     budget of the `maker`, in the floats of `width` if those are narrower. `any_width` lets the dtypes differ in width.
     Where nothing can be known of the rounding in either value, only a `plain` tolerance applies.
+    In a gradient, each tie that fell the other way moves a few elements far, and no other run can tell which: there,
+    a single error may be as large as the largest that rounding has made anywhere in the tensor.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Assessment:
         any_width: bool = False,
         width: np.dtype | None = None,
         plain: bool = False,
+        is_gradient: bool = False,
     ) -> None:
         self.actual, self.expected = actual, expected = as_tensor(actual), as_tensor(expected)
         budget = None if plain else budget_for(actual, expected, maker, width)
@@ -61,6 +64,7 @@ class Assessment:
         self._spread: np.ndarray | None = None
         self._is_wild: Any = False  # Where some probe differs from the reference by a NaN or an infinity.
         self._noise: Any = 0.0
+        self._is_gradient, self._largest_jump = is_gradient, 0.0
         self._fruitless = 0
         is_alike = actual.dtype == expected.dtype or (any_width and is_inexact(actual.dtype))
         self._is_budgeted = bool(budget) and not tolerance.is_own and is_alike and actual.shape == expected.shape
@@ -88,8 +92,11 @@ class Assessment:
         if self._is_budgeted and self.difference:
             # A correctly rounded reference has no error worth speaking of.
             own = self._field(self._exact, unit(self.expected.dtype))
+            self._allow_jumps(2 * float(own.max(initial=0)))
             self._noise = np.maximum(own, 1.5 * _of_neighbours(own))
             self.difference, self.excuse = self._judged(), "noise"
+        if not self.difference:
+            self._noise = 0.0  # It is as large as the result, and a model's gradients are judged together.
 
     @property
     def may_saturate(self) -> bool:
@@ -120,6 +127,8 @@ class Assessment:
                 moved = moved if self.overflowed is None else np.where(self.overflowed == is_wide, moved, 0)
                 self._is_wild = self._is_wild | np.isinf(moved)
                 self._spread = np.maximum(0 if self._spread is None else self._spread, np.nan_to_num(moved, posinf=0))
+        if self._spread is not None:
+            self._allow_jumps(float(self._spread.max(initial=0)))
         self.difference = after = self._judged()
         self._fruitless += bool(after and after.bad > 0.75 * before.bad)
         is_jump = before.kind == "nan" or not is_inexact(self.expected.dtype) or not self._is_budgeted
@@ -128,6 +137,10 @@ class Assessment:
     @property
     def _most_floor(self) -> float:
         return absolute_floor(max(self.actual.dtype, self.expected.dtype, key=unit))
+
+    def _allow_jumps(self, size: float) -> None:
+        if self._is_gradient:
+            self._largest_jump = max(self._largest_jump, size)
 
     def _undo_overflow(self, exact: np.ndarray) -> None:
         """Expect the true value where the reference overflowed on the way, and the backend, being wider, did not."""
@@ -191,6 +204,8 @@ class Assessment:
             size = np.maximum(size, self._usual)
             allowed = budget.relative * size + budget.floor
             ratio = _excused(off, size, allowed, budget.peak, *excuses) if excuses else off / allowed
+            if self._largest_jump:
+                np.minimum(ratio, budget.peak, out=ratio, where=off <= self._largest_jump)
             if (largest := float(ratio[place := int(ratio.argmax())])) > peak:
                 peak, worst = largest, start + place
             squares += float(np.square(np.minimum(ratio, budget.peak)).sum())

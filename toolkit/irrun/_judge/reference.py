@@ -132,6 +132,11 @@ class Reference:
         return self._after(position for position, node in enumerate(self.program.nodes) if is_random(node))
 
     @cached_property
+    def _gradients(self) -> set[int]:
+        """The results that a backward pass leads to."""
+        return self._after(position for position, node in enumerate(self.program.nodes) if node.origin.backward)
+
+    @cached_property
     def _choosing(self) -> dict[str, int]:
         """The ops to which their operands leave a choice, such as of the order of equal keys, and where they run."""
         choosing: dict[str, int] = {}
@@ -189,7 +194,8 @@ class Reference:
             if isinstance(value.type, ScalarType):
                 found[position] = Assessment(*pair, tolerance, any_width=any_width, width=NUMBERS)
             else:
-                found[position] = Assessment(*pair, tolerance, self._makers.get(value.name), any_width=any_width)
+                maker, is_gradient = self._makers.get(value.name), position in self._gradients
+                found[position] = Assessment(*pair, tolerance, maker, any_width=any_width, is_gradient=is_gradient)
         settle([None if at in self.random else found.get(at) for at in range(len(self.expected))], self.opinions)
         return found
 
