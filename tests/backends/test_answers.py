@@ -308,7 +308,13 @@ def test_strides_count_only_where_the_backend_promises_them():
 
 
 def test_onnx_runtime_gives_computed_numbers_and_shows_no_write_to_a_buffer():
-    outcome = check(lambda x: (x.sin(), x.sum().item(), 3), "onnxruntime")
+    model, args = Lambda(lambda x: (x.sin(), x.sum().item(), 3)).eval(), (torch.rand(3),)
+    outcome = irrun.check(irrun.load(model, args), backend="onnxruntime")
+    assert outcome.ok and "2 outputs against eager PyTorch" in outcome.covered
+    with pytest.raises(torch.onnx.OnnxExporterError):  # On the module itself, it trips over the fixed number.
+        torch.onnx.export(model, args, verbose=False)
+    assert irrun.check(model, args, backend="onnxruntime").stage == "convert"
+    outcome = check(lambda x: (x.sin(), x.sum().item()), "onnxruntime")
     assert outcome.ok and "2 outputs against eager PyTorch" in outcome.covered
     outcome = check(Cache(), "onnxruntime")
     assert outcome.stage == "unknown" and "cache" in outcome.message

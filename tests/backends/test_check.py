@@ -127,9 +127,13 @@ def test_the_notebooks_default_dtype_holds_in_the_worker():
     assert check(lambda x: x / 3, torch.arange(2)).ok
 
 
-def test_an_autocast_block_is_part_of_the_model_or_refused():
-    with torch.autocast("cpu"), pytest.raises(irrun.IrrunError, match="inside forward"):
-        check(lambda x: x @ x.t())
+def test_an_autocast_block_is_part_of_the_model_or_of_its_call():
+    def wide(program, _):
+        return lambda x: [x @ x.t()]
+
+    with torch.autocast("cpu"):
+        assert check(lambda x: x @ x.t()).ok
+        assert "expected bf16, actual f32" in check(lambda x: x @ x.t(), backend=wide).message
     assert check(torch.autocast("cpu")(lambda x: x @ x.t())).ok
 
 

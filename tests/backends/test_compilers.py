@@ -28,8 +28,13 @@ class Healthy(nn.Module):
 def test_a_healthy_model_passes(backend):
     torch.manual_seed(0)
     args = torch.tensor([1, 5, 7]), torch.rand(8, 3).t(), torch.ones(2)
-    outcome = irrun.check(Healthy().eval(), args, backend=backend)
+    outcome = irrun.check(irrun.load(Healthy().eval(), args), backend=backend)
     assert outcome.ok, outcome.message
+    model = Healthy().eval()
+    if backend != "inductor":  # The exporters take no fixed number among a module's own outputs.
+        model.register_forward_hook(lambda _, __, outputs: {k: v for k, v in outputs.items() if k != "count"})
+    outcome = irrun.check(model, args, backend=backend)
+    assert outcome.ok and outcome.covered[0].startswith("your own Healthy"), outcome.message
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

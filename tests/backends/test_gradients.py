@@ -23,20 +23,19 @@ class Biased(nn.Module):
         return mixed.transpose(1, 2).reshape(1, 3, -1).exp()
 
 
-def test_a_failure_that_needs_gradients_is_pointed_to_found_and_reproduced(tmp_path):
+def test_a_failure_that_needs_gradients_is_found_and_reproduced(tmp_path):
     model, args = Biased().eval(), (torch.rand(1, 3, 2, 4),)
     with pytest.raises(torch.onnx.OnnxExporterError, match="Cannot view"):
         torch.onnx.export(model, args, verbose=False)
-    search = irrun.find_culprits(model, args, backend="onnxruntime")
-    assert not list(search)
-    assert "grad=True" in search.summary
-
-    culprit = next(irrun.find_culprits(model, args, backend=irrun.backend("onnxruntime", grad=True)))
+    culprit = next(irrun.find_culprits(model, args, backend="onnxruntime"))
+    assert culprit.backend.options == {"grad": True}
     assert [op.split(".")[1] for op in culprit.ops] == ["mul", "scaled_dot_product_attention", "transpose", "reshape"]
     culprit.save(tmp_path / "bug")
     done = subprocess.run([sys.executable, "repro.py"], cwd=tmp_path / "bug", capture_output=True, text=True)
     assert done.returncode and "Cannot view" in done.stderr
-    assert irrun.check(model, args, backend="onnxruntime").ok, "the warm worker kept the gradients on"
+    assert irrun.check(model, args, backend="onnxruntime", grad=False).ok, "the warm worker kept the gradients on"
+    with torch.no_grad():
+        assert irrun.check(model, args, backend="onnxruntime").ok
 
 
 @pytest.mark.slow
@@ -49,15 +48,17 @@ def test_a_healthy_model_passes_with_gradients(name):
     assert search.summary.startswith("Nothing fails") and "grad" not in search.summary
 
 
-def test_a_program_that_writes_to_a_parameter_is_refused_and_no_compiler_blamed():
+def test_a_graph_that_writes_to_a_parameter_is_refused_and_no_compiler_blamed():
     class Clamping(nn.Linear):
         def forward(self, x):
             with torch.no_grad():
                 self.weight.clamp_(0, 1)
             return super().forward(x)
 
+    model, args, backend = Clamping(2, 2), (torch.rand(2),), irrun.backend("inductor", grad=True, backend="aot_eager")
     with pytest.raises(irrun.IrrunError, match="writes to p_weight"):
-        irrun.check(Clamping(2, 2), (torch.rand(2),), backend=irrun.backend("inductor", grad=True))
+        irrun.check(irrun.load(model, args), backend=backend)
+    assert irrun.check(model, args, backend=backend).ok  # The module itself has its block of no_grad.
 
 
 def test_only_pytorch_takes_the_option_and_only_as_a_bool():

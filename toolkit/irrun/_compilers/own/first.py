@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 Ask = Callable[[Program | None, Callable[[], Outcome]], Outcome]
 
 
+def directly(program: Program | None, make: Callable[[], Outcome]) -> Outcome:
+    """An `Ask` outside a search. A search runs the reference itself, if the compile fails."""
+    return make()
+
+
 @dataclass(frozen=True)
 class FirstRun:
     """The `outcome` of all routes. Where that is a failure, `backend` has the options of the route that showed it.
@@ -46,7 +51,7 @@ class FirstRun:
         return call_of(self.outcome) + (self.own.start if self.own else 0)
 
 
-def first_run(workload: Workload, session: Session, ask: Ask = lambda _, make: make()) -> FirstRun:
+def first_run(workload: Workload, session: Session, ask: Ask = directly) -> FirstRun:
     """Run the user's own model where the backend takes one and it can be sent there, and otherwise its graph."""
     model, why = workload.model, ""
     if model is not None and session.compiler.own_steps and (workload.trains(session.backend) or not workload.backward):
@@ -125,7 +130,9 @@ def _graph_route(workload: Workload, session: Session, backend: Backend, trains:
         for _, alike in groupby(programs, key=lambda each: each.entry):
             group = list(alike)
             with session.variant(backend, group[0]) as route:
-                for outcome in route.check_calls(group):
+                for outcome in (
+                    route.check_calls(group) if len(group) > 1 else [route.check(*group, is_valid=ask is not directly)]
+                ):
                     if failure_of(outcome):
                         return merged([*outcomes, at_call(outcome, len(outcomes), len(programs))])
                     outcomes.append(outcome)
