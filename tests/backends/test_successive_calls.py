@@ -143,15 +143,17 @@ def test_each_call_of_a_training_program_has_gradients_of_its_own():
     assert "the gradients of input, p_0_weight, p_1_weight, p_1_bias" in outcomes[2].covered
 
 
-def test_a_written_constant_that_is_no_buffer_stays_a_plain_attribute():
-    from irrun._formats.aten.describe import kinds_of, to_module
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["export", "inductor"])
+def test_a_real_compiler_carries_its_buffers(backend):
+    assert stages(check_calls(irrun.load(Total(), (ramp(3),)), backend, *[ramp(3, 1)] * 3)) == ["ok"] * 3
 
-    total, step = torch.zeros(3), torch.ones(3)
-    program = irrun.load(Unary(lambda x: total.add_(x) + step), (ramp(3),))
-    scope = {}
-    exec(program.to_text(), scope)
-    in_script = scope["Model"](*map(torch.tensor, program.constants.values()))
-    for module in (to_module(program.entry, program.constants, kinds_of(program)), in_script):
-        assert [each.tolist() for each in module.buffers()] == [[1, 1, 1]]
-        module(torch.ones(3))
-        assert module(torch.ones(3))[0].tolist() == [3, 3, 3]
+
+@pytest.mark.full
+@pytest.mark.parametrize(("backend", "artifacts"), [("iree", "of one compiled artifact"), ("xla", "of 2 compiled")])
+def test_stablehlo_is_compiled_once_unless_the_compiler_needs_the_sizes(backend, artifacts):
+    program = irrun.load("""func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %0 = stablehlo.negate %x : tensor<?xf32>
+      return %0 : tensor<?xf32> }""")
+    outcomes = check_calls(program, backend, ramp(3), ramp(5), ramp(3, 1))
+    assert stages(outcomes) == ["ok"] * 3 and any(artifacts in each for each in outcomes[-1].covered)

@@ -81,7 +81,7 @@ def with_tolerance(backend: Backend, tolerance: Tolerance) -> Backend:
     return replace(backend, _tolerance=replace(backend._tolerance, **given))
 
 
-def with_options(backend: Backend, **options: Any) -> Backend:
+def with_options(backend: Backend, /, **options: Any) -> Backend:
     return replace(backend, options={**backend.options, **options})
 
 

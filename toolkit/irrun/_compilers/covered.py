@@ -19,6 +19,8 @@ def tried(backend: Backend, calls: Sequence[Program], compiles: int, *, has_run:
     is_module, trained = format_of(program).is_module, [value.name for value in trained_in(program)]
     source = "the exported graph" if is_module else f"the {program.format} program"
     phrases = [f"{source} on {backend.name}" + ("" if device == "cpu" else f" ({device})")]
+    if covers := compiler_of(backend).covers:
+        phrases += covers(program, **backend.options)
     kind, inputs = "forward and backward" if trained else "forward", list(dict.fromkeys(map(inputs_of, calls)))
     if len(inputs) > _MOST_LISTED:
         inputs[_MOST_LISTED:] = [f"{len(inputs) - _MOST_LISTED} more"]

@@ -45,6 +45,7 @@ _QUOTATIONS = [
         (r'"[^"]*" (?=\(+\w+\[)', ""),
         (r"\b(pred|token|bf16|[sufc]\d+\w*)\[[\d,<=?]*\](?:\{[^{}]*\})?", r"\1 []"),
         (r"\b[a-z][\w-]*\.\d+\b(?:\.\w+)*", "<name>"),
+        (r"(?<=\bConstant )\S+(?= is mutated)", "<name>"),  # torch.export: an attribute, or its name for a variable.
         # ONNX Runtime: the names of nodes and values.
         (rf"\b([Nn]ode|[Ii]nput|[Oo]utput|parameter|arg|name|type) ?\((?!(?:tensor|seq)\(){_NAME}\)", r"\1 (<name>)"),
         (r"""\b([Nn]ode|[Oo]utput|[Ii]nitializer|arg)(:? ?)(['"]).*?\3""", r"\1\2<name>"),

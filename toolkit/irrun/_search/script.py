@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -225,26 +225,15 @@ class Script:
             *(self._compiler.imports or "").splitlines(),
             *(f"import {name}" for name in used),
         }
-        # Torch is first, as in the worker: another library may load a C++ runtime that is too old for it.
-        ordered = sorted(imports, key=lambda line: (line != "import torch", line[0] == "f", line))
-        return "\n".join([*self._header(), *ordered, "", body, ""])
+        return "\n".join([*self._header(), *ordered(imports), "", body, ""])
 
     def _header(self) -> list[str]:
-        outcome, values = self._outcome, self._values
-        versions = ", ".join(f"{name} {version}" for name, version in outcome.versions.items())
-        sentences = [
-            f"Stage {outcome.stage} on {self._backend.name}: {first_line(outcome)}",
-            f"Seen with {versions}.",
-            "Exits non-zero while the bug is there.",
-        ]
-        sentences[1:1] = how_it_is_called(self._program)
+        values, before, after = self._values, [], []
         if values.kept:
-            sentences.insert(0, f"Reads real values from {' and '.join(values.files)}, which save() writes beside it.")
+            before = [f"Reads real values from {' and '.join(values.files)}, which save() writes beside it."]
         elif values.stand_ins:
-            sentences.append("Its weights and inputs are seeded stand-ins.")
-        # The first two lines are ours alone: there, Python would take a message's `coding: x` for an encoding.
-        lines = [line for sentence in sentences for line in textwrap.wrap(comment(sentence), literals.WIDTH)]
-        return [SIGNATURE, "#", *(f"# {line}" for line in lines)]
+            after = ["Its weights and inputs are seeded stand-ins."]
+        return header(self._outcome, self._backend.name, before, how_it_is_called(self._program), after)
 
     def _makers(self) -> Iterator[str]:
         """The functions that make its tensors."""
@@ -482,6 +471,29 @@ class Script:
             return [f"expected = {expected}", _comparison(wrong, "expected", actual)]
         sample = f"actual = some({actual}, {whole.shape}, {at})  # Where it was most wrong."
         return [f"expected = {expected}", sample, _comparison(wrong, "expected", "actual")]
+
+
+def header(
+    outcome: Outcome, backend_name: str, before: Sequence[str] = (), how: Sequence[str] = (), after: Sequence[str] = ()
+) -> list[str]:
+    """The comment that a script starts with. The sentences on `how` it is called follow the one on the failure."""
+    versions = ", ".join(f"{name} {version}" for name, version in outcome.versions.items())
+    sentences = [
+        *before,
+        f"Stage {outcome.stage} on {backend_name}: {first_line(outcome)}",
+        *how,
+        f"Seen with {versions}.",
+        "Exits non-zero while the bug is there.",
+        *after,
+    ]
+    # The first two lines are ours alone: there, Python would take a message's `coding: x` for an encoding.
+    lines = [line for sentence in sentences for line in textwrap.wrap(comment(sentence), literals.WIDTH)]
+    return [SIGNATURE, "#", *(f"# {line}" for line in lines)]
+
+
+def ordered(imports: Iterable[str]) -> list[str]:
+    """Torch is first, as in the worker: another library may load a C++ runtime that is too old for it."""
+    return sorted(imports, key=lambda line: (line != "import torch", line[0] == "f", line))
 
 
 def how_it_is_called(program: Program) -> list[str]:
