@@ -90,9 +90,32 @@ def without_gradient(x):
     return x / scale + x.detach().square()
 
 
+def through_numpy(x):
+    y = x.detach() * 2
+    y.numpy()[0] = 7
+    return x * y
+
+
+def aligning(x):
+    """Its C++ code makes a tensor of the lengths without dispatching a write."""
+    return F.ctc_loss(x[:, None].log_softmax(2), torch.tensor([[1, 2]]), [3], [2])
+
+
+def copying(x):
+    return copy.deepcopy(x.detach()) * x
+
+
+def second_derivative(x):
+    return torch.func.hessian(lambda row: row.sin().sum())(x[0])
+
+
+def conditional(x):
+    return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+
+
 FUNCTIONS = [
     *(custom, hooked, through_views, written_literal, per_sample, penalty, branching, checkpointed),
-    *(under_autocast, without_gradient),
+    *(under_autocast, without_gradient, through_numpy, aligning, copying, second_derivative, conditional),
 ]
 
 
@@ -194,6 +217,25 @@ def test_a_run_that_read_values_refuses_other_ones(read):
         irrun.run(program, (-x, y))
 
 
+def test_a_custom_gradient_in_numpy_refuses_other_values():
+    class InNumpy(Reverse):
+        backward = staticmethod(lambda ctx, gradient: torch.from_numpy(gradient.numpy() * 2))
+
+    x = noise(3).requires_grad_()
+    program = irrun.load(lambda x: InNumpy.apply(x) * x, (x,), backward=True)
+    with pytest.raises(irrun.IrrunError, match="depended on the values of x"):
+        irrun.run(program, (x + 1,))
+
+
+def test_a_compiled_part_is_recorded_as_eager_runs_it_and_still_compiles_afterwards():
+    graphs, x = [], noise(3, 4).requires_grad_()
+    inner = torch.compile(lambda x: x.sin(), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_same(irrun.load(lambda x: inner(x) + 0, (x,), backward=True), eager(torch.sin, x))
+    assert not graphs
+    inner(x)
+    assert len(graphs) == 1
+
+
 def test_one_tensor_given_twice_stays_one():
     x = noise(3).requires_grad_()
     program = irrun.load(lambda a, b: a * b.sin(), (x, x), backward=True)
@@ -246,6 +288,8 @@ def test_the_callers_autograd_graph_is_left_alone():
 def test_a_model_without_gradients_or_that_fails_is_refused():
     with pytest.raises(irrun.IrrunError, match="requires a gradient"):
         irrun.load(torch.sin, (noise(3),), backward=True)
+    with pytest.raises(irrun.IrrunError, match="lazy weights"):
+        irrun.load(nn.LazyLinear(2), (noise(3),), backward=True)
     with pytest.raises(irrun.IrrunError, match=r"(?s)Net fails in eager PyTorch.*in module conv.*test_recording\.py"):
         irrun.load(Net(), (noise(2, 7, 5, 5),), backward=True)
 

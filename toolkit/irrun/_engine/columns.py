@@ -16,7 +16,7 @@ _CHUNK = 1 << 20
 
 def first_array(outputs: Sequence[Any]) -> np.ndarray | None:
     """The tensor or number that stands for an op's results in a table."""
-    first = next(leaves(outputs), None)
+    first = next((each for each in leaves(outputs) if each is not None), None)
     return as_tensor(first) if isinstance(first, Tensor | np.generic | bool | int | float) else None
 
 

@@ -52,7 +52,7 @@ def record(
     recorder = Recorder(module, keeps_draws=keeps_draws)
     for key, tensor in inputs.items():
         recorder.add_input(key, tensor)
-    with recorder.recording():
+    with _uncompiled(), recorder.recording():
         results = run()
     return recorder.program(name, [(recorder.graph.fresh(key), tensor) for key, tensor in results.items()])
 
@@ -64,7 +64,11 @@ def from_call(module: torch.nn.Module, args: tuple, kwargs: dict, *, backward: b
 
 def from_calls(module: torch.nn.Module, calls: Sequence[tuple[tuple, dict]], *, backward: bool) -> Program:
     """Successive calls of the module as one program, each with its own backward pass if `backward` is set."""
-    with quietly(), restoring(module), Undo(module) as undo, _uncached_casts(), _gradients_on(backward):
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise IrrunError(
+            f"{type(module).__name__} has lazy weights, which a call would set for good. Call it once first."
+        )
+    with quietly(), _uncompiled(), restoring(module), Undo(module) as undo, _uncached_casts(), _gradients_on(backward):
         recorder = Recorder(module)
         outputs: Outputs = []
         arguments = _Arguments(recorder)
@@ -191,6 +195,11 @@ def _uncached_casts() -> Iterator[None]:
         yield
     finally:
         torch.set_autocast_cache_enabled(before)
+
+
+def _uncompiled() -> contextlib.AbstractContextManager[Any]:
+    """Dynamo skips compiled parts under any mode too, but then never compiles them again."""
+    return torch.compiler.set_stance("force_eager")
 
 
 def _gradients_on(enabled: bool) -> contextlib.AbstractContextManager[Any]:

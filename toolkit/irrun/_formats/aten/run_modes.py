@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from ..._graph.analysis import Dependencies
@@ -22,7 +23,8 @@ from .modes import ThreadMode
 from .origins import RunOrigins
 from .reader import declared_type
 from .recorded_format import RecordedFormat
-from .run_graph import Operands, RunGraph
+from .run_graph import Operands, RunGraph, is_dense
+from .unseen_writes import UnseenWrites
 
 _aten = torch.ops.aten
 
@@ -32,13 +34,15 @@ _READERS: Mapping[Any, int] = {
     **dict.fromkeys((torch.tensor_split, torch.Tensor.tensor_split, torch._pack_padded_sequence), 1),
     torch._pad_packed_sequence: 1,
 }
-# These show a tensor, with ops that are no part of the model.
-_PRINTERS = (torch.Tensor.__repr__,)
+# These hand it to code that may write to it.
+_EXPOSERS = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__, torch.Tensor.data_ptr)
 _RESHAPING = {"resize_", "resize_as_"}
 
 
 class Recorder(ThreadMode):
     """Records the block of `recording()`. With `keeps_draws`, what random ops draw becomes constants."""
+
+    supports_higher_order_operators = True  # So as to refuse them in plain words.
 
     def __init__(self, module: torch.nn.Module | None, *, keeps_draws: bool = False) -> None:
         super().__init__()
@@ -49,6 +53,7 @@ class Recorder(ThreadMode):
         self._bridge = Bridge(copy=True)
         self._args: list[Any] = []
         self._reads: list[tuple[Value, Origin]] = []  # The values on which the choice or the sizes of ops may hang.
+        self._unseen = UnseenWrites()
         self._before_write: Callable[[torch.Tensor | torch.Generator], None] = lambda _: None
         for path, each in module.named_modules() if module is not None else ():
             for prefix, role, held in (("p", "parameter", each._parameters), ("b", "buffer", each._buffers)):
@@ -81,12 +86,28 @@ class Recorder(ThreadMode):
                 if isinstance(tensor, torch.Tensor):
                     self._reads.append((self.graph.value_of(_unwrapped(tensor), origin), origin))
 
+    def note_exposure(self, tensor: torch.Tensor) -> None:
+        with self.paused():
+            if is_dense(tensor := _unwrapped(tensor)) and not tensor.is_meta:
+                origin = self.origins.of_current_op()
+                self.graph.value_of(tensor, origin)
+                self._adopt(self._unseen.changed([tensor]), origin)
+                if self.graph.is_outer(tensor):
+                    self._before_write(tensor)
+                self._unseen.exposed(tensor)
+
+    def note_copy(self, original: torch.Tensor, copy: torch.Tensor) -> None:
+        with self.paused():
+            origin, clone = self.origins.of_current_op(), _aten.clone.default
+            self.graph.add(clone, self.graph.operands(clone, (original,), {}, origin), [copy], origin)
+
     @contextlib.contextmanager
     def recording(self, before_write: Callable[[Any], None] | None = None) -> Iterator[None]:
         """`before_write` hears of each tensor or generator from outside the run that is about to change."""
         self._before_write = before_write or self._before_write
         with torch.autograd.set_multithreading_enabled(False), _Functions(self), self.active():
             yield
+        self._adopt(self._unseen.changed(), Origin())
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -111,6 +132,17 @@ class Recorder(ThreadMode):
         program = Program(entry, constants, recorded, notes=recorded.notes)
         return derive(program, args=self._args, signature=Signature(call, dict(graph.weights)))
 
+    def _adopt(self, tensors: Iterable[torch.Tensor], origin: Origin) -> None:
+        """Take what no op has written to these tensors as constants. It may have come from any input."""
+        for tensor in tensors:
+            self._overwrite("written", tensor, origin)
+            self._reads += [(value, origin) for value in self.graph.inputs]
+
+    def _overwrite(self, name: str, tensor: torch.Tensor, origin: Origin) -> None:
+        graph, copy, content = self.graph, _aten.copy_.default, tensor.detach().clone()
+        graph.add_made(name, content)
+        graph.add(copy, graph.operands(copy, (tensor, content), {}, origin), [tensor], origin)
+
     def _fixed_inputs(self) -> dict[str, Origin]:
         """The inputs that reach a value that was read, each with the first place where that was."""
         if not self._reads:
@@ -126,6 +158,8 @@ class Recorder(ThreadMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise IrrunError(f"irrun cannot record {func.name()}, in {self.origins.of_current_op()}")
         if self._is_paused or func.namespace == "profiler" or _is_without_data(args, kwargs):
             return func(*args, **kwargs)
         with torch._C.DisableTorchFunction():
@@ -133,14 +167,19 @@ class Recorder(ThreadMode):
 
     def _record(self, func: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         graph, origin = self.graph, self.origins.of_current_op()
-        if origin.backward and type(torch._C._current_autograd_node()).__name__ == "AccumulateGrad":
-            self.has_accumulated = True
+        differentiating = torch._C._current_autograd_node()
+        self.has_accumulated |= type(differentiating).__name__ == "AccumulateGrad"
         if func is _aten.lift_fresh.default:
             graph.add_made("tensor", args[0])
+            if isinstance(differentiating, BackwardCFunction):  # What a custom `backward` reads cannot be seen.
+                self._reads += [(value, origin) for value in graph.inputs]
             return args[0]
         if func._opname in ("detach", "detach_", "set_"):  # The tensor is known by its storage all the same.
             return func(*args, **kwargs)
         operands = graph.operands(func, args, kwargs, origin)
+        if changed := self._unseen.changed(operands.tensors):
+            self._adopt(changed, origin)
+            operands = graph.operands(func, args, kwargs, origin)
         generators = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)]
         written = [
             operands.tensors[index]
@@ -153,6 +192,10 @@ class Recorder(ThreadMode):
         results = list(result) if isinstance(result, tuple | list) else [result] if func._schema.returns else []
         if any(isinstance(each, tuple | list) for each in results):
             raise IrrunError(f"irrun cannot record {func}, whose results are nested lists.")
+        for tensor in written:
+            self._unseen.written(tensor)
+        if schema.instability(func, operands.attrs) == "uninitialised" and not func._schema.is_mutable:
+            self._unseen.allocated(result)
         self._reads += [(value, origin) for value in _deciding(func, operands, results)]
         if generators or (self._keeps_draws and schema.instability(func, operands.attrs) == "random"):
             self._keep_draws(func, operands, written, results, origin)
@@ -180,9 +223,7 @@ class Recorder(ThreadMode):
                 graph.nodes.pop()  # Dropout draws into a tensor that it has just made.
                 graph.add_made(name, tensor)
             else:
-                graph.add_made(name, drawn := tensor.clone())
-                copy = _aten.copy_.default
-                graph.add(copy, graph.operands(copy, (tensor, drawn), {}, origin), [tensor], origin)
+                self._overwrite(name, tensor, origin)
         for result in results:
             if isinstance(result, torch.Tensor) and not any(result is each for each in written):
                 graph.add_made(name, result)
@@ -197,16 +238,36 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, kwargs = self._recorder, kwargs or {}
-        if func in _PRINTERS:
+        if func in (torch.Tensor.__repr__, torch.Tensor.__deepcopy__):  # Their own ops are no part of the model.
             with recorder.paused():
-                return func(*args, **kwargs)
+                result = func(*args, **kwargs)
+            if isinstance(result, torch.Tensor):
+                recorder.note_copy(args[0], result)
+            return result
         if func in _READERS:
             recorder.note_reads(args[_READERS[func] :][:1])
-        elif func in (torch.lstm, _aten.lstm.input) and not kwargs:
+        if func in _EXPOSERS:
+            recorder.note_exposure(args[0])
+        if func in (torch.lstm, _aten.lstm.input) and not kwargs:
             func = lstm.unrolled
+        elif isinstance(func, torch._ops.HigherOrderOperator):
+            func = _CONTROL.get(func.name(), func)
         result = func(*args, **kwargs)
         recorder.origins.note_autograd_nodes()  # A write through a view makes its node after its op.
         return result
+
+
+def _cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def _while_loop(condition: Callable[..., Any], body: Callable[..., Any], state: Any, others: Sequence[Any]) -> Any:
+    while condition(*state, *others):
+        state = body(*state, *others)
+    return state
+
+
+_CONTROL: Mapping[str, Callable[..., Any]] = {"cond": _cond, "while_loop": _while_loop}
 
 
 def _deciding(func: Any, operands: Operands, results: Sequence[Any]) -> Sequence[Value]:
@@ -222,6 +283,8 @@ def _deciding(func: Any, operands: Operands, results: Sequence[Any]) -> Sequence
 
 def _replayable(func: Any) -> Any:
     """`t` for `t_`, and the like: one value may stand for several tensors, of which only this one has changed."""
+    if func is _aten._efficientzerotensor.default:  # It has no memory to read.
+        return _aten.zeros.default
     if torch.Tag.inplace_view in func.tags and func._opname not in _RESHAPING:
         twins = schema.functional_twins(str(func))
         if twins:

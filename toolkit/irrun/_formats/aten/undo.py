@@ -14,9 +14,8 @@ class Undo(contextlib.ExitStack):
         super().__init__()
         self._kept: set[tuple[str, int]] = set()
         for parameter in module.parameters():
-            if not torch.nn.parameter.is_lazy(parameter):
-                self.keep_gradient(parameter)
-                self.callback(_set_data, parameter, parameter.data)
+            self.keep_gradient(parameter)
+            self.callback(_set_data, parameter, parameter.data)
 
     def keep(self, changing: torch.Tensor | torch.Generator) -> None:
         if isinstance(changing, torch.Generator):
@@ -41,7 +40,10 @@ class Undo(contextlib.ExitStack):
 def _refill(memory: torch.UntypedStorage, before: torch.UntypedStorage) -> None:
     if memory.nbytes() != before.nbytes():
         memory.resize_(before.nbytes())
-    memory.copy_(before)
+    if not torch.equal(
+        *(torch.empty(0, dtype=torch.uint8, device=each.device).set_(each) for each in (memory, before))
+    ):
+        memory.copy_(before)
 
 
 def _set_data(parameter: torch.Tensor, before: torch.Tensor) -> None:
