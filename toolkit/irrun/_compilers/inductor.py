@@ -114,8 +114,11 @@ def _with_function(function: Any, options: Mapping[str, Any], like: Backend) -> 
         own_steps=lambda program, **more: own_steps(program, **fixed, **more),
         self_contained=False,
         exclusive=True,
-        **dict.fromkeys(("switches", "layers"), ()),
-        **dict.fromkeys(("passes", "same_draws", "keeps_strides", "dynamic_axes")),
+        switches=(),
+        passes=None,
+        layers=(),
+        same_draws=None,
+        keeps_strides=None,
     )
     name = getattr(function, "__name__", type(function).__name__)
     return replace(like, name=name, _compiler=compiler, _function=function, options={})

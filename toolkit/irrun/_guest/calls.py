@@ -78,7 +78,8 @@ def state(model: Any, inputs: Any, kwargs: Any) -> dict[str, Any]:
     """The tensors and plain values that the model and its arguments lead to, each under its shortest path."""
     pending = collections.deque([("model", model), *((f"inputs[{at}]", each) for at, each in enumerate(inputs))])
     pending.extend((f"kwargs[{name!r}]", each) for name, each in kwargs.items())
-    found, seen = {}, {}
+    found: dict[str, Any] = {}
+    seen = {}
     while pending:
         label, value = pending.popleft()
         if value is None or isinstance(value, (torch.Tensor, numpy.ndarray, numpy.number, int, float, complex, str)):

@@ -26,6 +26,7 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
     reset()
     torch.set_default_dtype(torch.float32)
     with opened(request["snapshot"], [store[digest] for digest in request["blobs"]]) as (model, given, shapes):
+        first_inputs, first_kwargs = given[0]
         initial = checksums(calls.state(model, (), {})) if request["sees_state"] else {}
 
         def again(run: int) -> None:
@@ -38,10 +39,10 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
         again(0)
         with torch.set_grad_enabled(request["grad"]), contextlib.ExitStack() as stack:
             if request["exports"]:
-                module = as_module(model, *given[0])
-                module = with_keywords(module, given[0][1]) if shapes else module
-                stack.enter_context(containers(*given[0], module))
-                scope.update(model=module, dynamic_shapes=spelled_out(module, given[0][0], given[0][1], shapes))
+                module = as_module(model, first_inputs, first_kwargs)
+                module = with_keywords(module, first_kwargs) if shapes else module
+                stack.enter_context(containers(first_inputs, first_kwargs, module))
+                scope.update(model=module, dynamic_shapes=spelled_out(module, first_inputs, first_kwargs, shapes))
             yield again
 
 
@@ -49,7 +50,8 @@ def results(
     request: Mapping[str, Any], run: int, store: Blobs, scope: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Iterator[tuple[str, Sequence[int], Any]]]:
     """The results with the labels that the request names for this call, and the labels of other state that changed."""
-    found = calls.results(*scope["__given__"], scope["outputs"], request["backward"])
+    model, inputs, kwargs = scope["__given__"]
+    found = calls.results(model, inputs, kwargs, scope["outputs"], request["backward"])
     wanted, before = dict.fromkeys(request["runs"][run]), scope["__before__"]
     after = checksums({label: found[label] for label in before if label in found and label not in wanted})
     numbers = {label: found[label] for label in wanted if is_numeric(found.get(label))}

@@ -235,16 +235,14 @@ class SourceCulprit:
         if kinds == {"plain"}:
             nodes = []
             yield "Every tensor is right, so no op is blamed."
-        elif frames:
+        elif frames and not kinds:
             file, line, code = frames[-1]
             nodes = [node for node in nodes if (node.origin.file, node.origin.line) == (file, int(line))]
             nodes = _deciding(nodes, self.program)
             yield f"It comes at {nodes[0].origin.location if nodes else f'{Path(file).name}:{line}'}: {code}"
         elif blame and (node := self._in_file(blame, number)):
-            nodes, self.lowered_node = (
-                [node],
-                next(each for each in self.lowered.entry.walk() if each.name == node.name),
-            )  # type: ignore[union-attr]
+            assert self.lowered is not None
+            nodes, self.lowered_node = [node], next(x for x in self.lowered.entry.walk() if x.name == node.name)
             yield f"In the converted file, {node.name} ({node.op}) is the first op to differ from the model."
         else:
             self.is_located = False

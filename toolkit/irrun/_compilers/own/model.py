@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import copy as copying
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree
 
@@ -17,6 +18,7 @@ from ..._formats.aten import helper, recording
 from ..._formats.aten.callables import bound_arguments, unwrapped
 from ..._formats.aten.sizes import all_resized
 from ..._formats.aten.snapshot import Snapshot, Unsendable
+from ..._graph import storage
 from ..._graph.program import Program
 from ..._guest import calls
 from ..._guest.modules import as_module, containers, leaves, with_keywords
@@ -29,7 +31,7 @@ from .run import Axes
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Shapes = Sequence[tuple[int, ...]]  # One for each tensor among a call's arguments.
 
-_MOST_SIZES = 3
+_HEAD = 64  # Bytes, by which a storage is looked up.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +57,8 @@ class Model:
     has_dynamic_shapes: bool
 
     @classmethod
-    def of(
-        cls, source: Any, given: Sequence[Any], options: Mapping[str, Any], *, copy: bool, is_numbered: bool
-    ) -> Model | None:
-        """None for a graph module without arguments, whose own types serve."""
+    def of(cls, source: Any, given: Sequence[Any], options: Mapping[str, Any], *, is_numbered: bool) -> Model | None:
+        """It shares the user's tensors. None for a graph module without arguments, whose own types serve."""
         entry, kwargs = options.get("entry"), options.get("kwargs")
         if isinstance(source, torch.fx.GraphModule) and given[0] is None and not kwargs:
             return None
@@ -75,11 +75,11 @@ class Model:
         shapes = [[tuple(each.shape) for each in call if not each.is_nested] for call in tensors]
         marked, varying = list(map(_marked, tensors[0])), _varying(shapes)
         axes = [sorted({*one, *other}) for one, other in zip(marked, varying, strict=False)]
-        if hasattr(own, "dynamic_shapes"):  # A collection knows its tensors by their ids, which copies do not have.
+        if own is not None and hasattr(own, "dynamic_shapes"):  # A collection goes by ids, which copies do not have.
             with containers(*bound[0]):
                 own = own.dynamic_shapes(as_module(model, *bound[0]), *bound[0])
         try:
-            snapshot, obstacle = Snapshot.of((model, bound, own), copy=copy), ""
+            snapshot, obstacle = Snapshot.of((model, bound, own), copy=False), ""
         except Unsendable as error:
             snapshot, obstacle = None, str(error)
         takes_gradient = any(each.requires_grad for call in tensors for each in call)
@@ -100,6 +100,21 @@ class Model:
             own is not None,
         )
 
+    def detached(self, copies: Iterable[Any]) -> Model:
+        """With tensors of its own. A storage that one of the arrays in `copies` has too is not copied again."""
+        if self.snapshot is None:
+            return self
+        memories = (storage.storage(each) for each in copies if isinstance(each, np.ndarray) and each.size)
+        known = {(each.size, each[:_HEAD].tobytes()): each for each in memories}
+
+        def own(blob: Any) -> Any:
+            if isinstance(blob, bytes):
+                return blob
+            twin = known.pop((blob.size, blob[:_HEAD].tobytes()), None)
+            return twin if twin is not None and np.array_equal(twin, blob) else blob.copy()
+
+        return replace(self, snapshot=replace(self.snapshot, blobs=list(map(own, self.snapshot.blobs))))
+
     def with_own_options(self, backend: Backend | None) -> Backend:
         return as_compiled(backend, self.keywords, self.snapshot.inductor_config if self.snapshot else {})
 
@@ -115,7 +130,7 @@ def with_calls(
 ) -> Snapshot:
     """The snapshot with those of its calls, of which a repeated one is a copy.
 
-    The first then follows at a few of the `sizes` that eager takes. `axes` replace the dynamic shapes. The model is put
+    The first then follows at those `sizes` that eager takes. `axes` replace the dynamic shapes. The model is put
     into evaluation mode if `evaluated`, and all its parameters require a gradient if `trainable`.
     """
     return helper.call(_with_calls, snapshot, numbers, sizes, axes, evaluated, trainable)
@@ -124,15 +139,7 @@ def with_calls(
 def _with_calls(
     snapshot: Snapshot, numbers: Sequence[int], sizes: Sequence[Shapes], axes: Axes, evaluated: bool, trainable: bool
 ) -> Snapshot:
-    taken = []
-    with copy_of(snapshot) if sizes else contextlib.nullcontext((None, (), None)) as (model, given, _):
-        for shapes in sizes:
-            with contextlib.suppress(Exception):
-                args, kwargs = _resized(given[0], shapes)
-                model(*args, **kwargs)
-                taken.append(shapes)
-            if len(taken) == _MOST_SIZES:
-                break
+    taken = _taken(snapshot, sizes) if sizes else []
     with copy_of(snapshot, share=True) as (model, given, shapes):
         chosen = [_copied(given[n]) if n in numbers[:at] else given[n] for at, n in enumerate(numbers)]
         chosen += [_resized(given[0], each) for each in taken]
@@ -141,6 +148,18 @@ def _with_calls(
         for parameter in as_module(model, *given[0]).parameters() if trainable else ():
             parameter.requires_grad_(parameter.is_floating_point() or parameter.is_complex())
         return Snapshot.of((model, chosen, _dynamic_shapes(model, chosen[0], axes) or shapes), copy=False)
+
+
+def _taken(snapshot: Snapshot, sizes: Sequence[Shapes]) -> list[Shapes]:
+    """Those at which eager PyTorch can make the first call."""
+    taken = []
+    with copy_of(snapshot) as (model, given, _):
+        for shapes in sizes:
+            with contextlib.suppress(Exception):
+                args, kwargs = _resized(given[0], shapes)
+                model(*args, **kwargs)
+                taken.append(shapes)
+    return taken
 
 
 def graph_of(

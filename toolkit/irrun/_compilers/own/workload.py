@@ -55,7 +55,9 @@ class Workload:
         if needs_export(source, self._calls[0], self._options.get("kwargs")):
             from .model import Model
 
-            self.model = Model.of(source, self._calls, self._options, copy=copy, is_numbered=self.has_inputs)
+            self.model = Model.of(source, self._calls, self._options, is_numbered=self.has_inputs)
+            if copy and self.model is not None:
+                self.model = self.model.detached(self.program.constants.values())
 
     @property
     def program(self) -> Program:
