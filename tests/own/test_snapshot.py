@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -260,6 +261,25 @@ def test_a_patched_library_is_patched_in_the_worker_for_that_copy_alone(worker, 
         patch.setattr(torch.nn.functional, "gelu", cell.gelu)
         assert worker(value, "model(*args).item()") == 1
     assert worker(value, "model(*args).item()") == 0
+
+
+@pytest.mark.slow
+def test_lowerings_and_onnx_symbolics_hold_for_that_copy_alone(worker):
+    from torch._inductor.lowering import lowerings
+
+    cell = run_cell("def lowering(x):\n    return 7\ndef symbolic(g, x):\n    return g.op('Cos', x)")
+    value, op = (torch.nn.Tanh(), (torch.zeros(1),)), torch.ops.aten.tanh.default
+    asked = (
+        "torch.onnx.export(model, args, file := __import__('io').BytesIO(), dynamo=False), b'Cos' in file.getvalue(),"
+        "sys.modules['torch._inductor.lowering'].lowerings[torch.ops.aten.tanh.default].__name__ == 'lowering'"
+    )
+    torch.onnx.register_custom_op_symbolic("aten::tanh", cell.symbolic, 9)
+    try:
+        with mock.patch.dict(lowerings, {op: cell.lowering}):
+            assert worker(value, asked) == (None, True, True)
+    finally:
+        torch.onnx.unregister_custom_op_symbolic("aten::tanh", 9)
+    assert worker(value, asked) == (None, False, False)
 
 
 @pytest.mark.filterwarnings("ignore")

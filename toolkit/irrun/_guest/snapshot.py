@@ -137,6 +137,20 @@ class Reader(pickle.Unpickler):
             self._undo.callback(delattr, owner, name)
         setattr(owner, name, value)
 
+    def onnx_symbolic(self, name: str, function: Any, opset: int) -> None:
+        registry = importlib.import_module("torch.onnx._internal.torchscript_exporter.registration").registry
+        group = registry.get_function_group(name)
+        if group is None or not group._functions.overridden(opset):  # Else an installed package has done it.
+            self._undo.callback(registry.unregister, name, opset)
+        registry.register(name, opset, function, custom=True)
+
+    def lowerings(self, table: Mapping[Any, Any]) -> None:
+        """Inductor's caches do not know them, and would answer for another model, or keep their code for one."""
+        for op, function in table.items():
+            self.replace_item(importlib.import_module("torch._inductor.lowering").lowerings, op, function)
+        self._undo.enter_context(settings.configured({"torch._inductor.config": {"fx_graph_cache": False}}))
+        self._undo.enter_context(settings.configured({"torch._functorch.config": {"enable_autograd_cache": False}}))
+
     def uncopied(self, cause: str) -> Uncopied:
         return Uncopied(cause, self.misses)
 

@@ -24,13 +24,13 @@ from .._guest import calls, settings
 from .._guest.dynamic_shapes import spelled_out
 from .._guest.modules import as_module, containers, is_object, with_keywords
 from .._judge.eager import COUNT, GRADIENT, OUTPUT, copy_of
-from .._judge.outcome import Outcome, first_line, wrong_in
+from .._judge.outcome import Outcome, wrong_in
 from .._runner.standalone import NotStandalone, factory
 from .._support.errors import IrrunError, summarize
 from .._support.files import replacing
 from .._support.redact import without_directories
 from . import literals
-from .script import SIGNATURE
+from .script import header, ordered
 from .source import objects, scopes
 from .source.quoting import quoted
 from .values import SHORT, STAND_IN_SOURCE, stand_in_for, tells_nothing
@@ -168,24 +168,12 @@ class SourceScript:
         used = scopes.identifiers(ast.parse("\n".join([*needed, *harness])))
         lines = {*model.imports, *imports, *self._imports.splitlines(), "import torch"}
         lines.update(f"import {name}" for name in _MODULES if name in used)
-        # Torch is first, as in the worker: another library may load a C++ runtime that is too old for it.
-        ordered = sorted(filter(None, lines), key=lambda line: (line != "import torch", line[0] == "f", line))
-        return "\n".join([*self._header(), *ordered, "", "", body, ""])
+        return "\n".join([*self._header(), *ordered(filter(None, lines)), "", "", body, ""])
 
     def _header(self) -> list[str]:
-        outcome = self._outcome
-        sentences = [
-            f"Stage {outcome.stage} on {self._backend_name}: {first_line(outcome)}",
-            f"Seen with {', '.join(f'{name} {version}' for name, version in outcome.versions.items())}.",
-            "Exits non-zero while the bug is there.",
-        ]
-        if self.files:
-            sentences.insert(0, f"Reads real values from {TENSORS}, which save() writes beside it.")
-        elif self._model.has_stand_ins:
-            sentences.append("Its weights and inputs are seeded stand-ins.")
-        # The first two lines are ours alone: there, Python would take a message's `coding: x` for an encoding.
-        lines = [line for sentence in sentences for line in textwrap.wrap(comment(sentence), literals.WIDTH)]
-        return [SIGNATURE, "#", *(f"# {line}" for line in lines)]
+        before = [f"Reads real values from {TENSORS}, which save() writes beside it."] * bool(self.files)
+        after = ["Its weights and inputs are seeded stand-ins."] * self._model.has_stand_ins
+        return header(self._outcome, self._backend_name, before, after=after)
 
     def _written(self, real_values: bool) -> _Model:
         imports, harness = self._harness()

@@ -11,6 +11,7 @@ import dis
 import enum
 import functools
 import importlib.util
+import inspect
 import io
 import linecache
 import marshal
@@ -478,7 +479,7 @@ class Writer(cloudpickle.Pickler):
         return None
 
     def _changes(self) -> Iterator[Any]:
-        """The user's functions in the installed modules and classes that the value uses, and global hooks."""
+        """The user's functions in the installed modules and classes that the value uses, and in their registries."""
         classes = [base for kind in list(self._classes) for base in kind.__mro__ if not self._classes.get(base)]
         for owner, name, value in patches([*classes, *self._installed.values()], self._done):
             yield _Call(Reader.replace_attribute, owner, name, value)
@@ -487,6 +488,11 @@ class Writer(cloudpickle.Pickler):
             for key, hook in getattr(torch.nn.modules.module, f"_global_{name}").items():
                 if self._once((name, key)):
                     yield _Call(Reader.replace_item, hooks, key, hook)
+        for name, function, opset in onnx_symbolics():
+            if self._once((name, opset)):
+                yield _Call(Reader.onnx_symbolic, name, function, opset)
+        if self._once(lowerings) and (found := lowerings()):
+            yield _Call(Reader.lowerings, found)
         for interface, key, function in registered_by_name(self._names):
             if self._once((interface, key)):
                 yield _Call(Reader.replace_item, _Call(getattr, interface, "_global_mapping"), key, function)
@@ -511,6 +517,19 @@ def patches(used: list[Any], seen: set[Any]) -> Iterator[tuple[Any, str, Any]]:
             kinds = (FunctionType, staticmethod, classmethod, property, functools.partial)
             held = [(name, each) for name, each in list(vars(owner).items()) if type(each) in kinds]
             yield from ((owner, name, each) for name, each in held if is_users(each) and _has_source(each))
+
+
+def onnx_symbolics() -> list[tuple[str, Any, int]]:
+    """The arguments of each `torch.onnx.register_custom_op_symbolic` that is in force."""
+    module = sys.modules.get("torch.onnx._internal.torchscript_exporter.registration")
+    groups = module.registry._registry.items() if module else ()
+    return [(name, each, opset) for name, group in groups for opset, each in group._functions._overrides.items()]
+
+
+def lowerings() -> dict[Any, Any]:
+    """The user's own among inductor's lowerings, by op."""
+    table = getattr(sys.modules.get("torch._inductor.lowering"), "lowerings", {})
+    return {op: each for op, each in table.items() if is_users(inspect.unwrap(each))}
 
 
 def registered_by_name(names: set[str]) -> list[tuple[type, str, Any]]:

@@ -189,9 +189,12 @@ class Definitions(abc.ABC):
         home = next((each for each in packages if vars(sys.modules.get(each, builtins)).get(first) is held), name)
         if not _is_hidden(home):
             return ".".join([self.module(home), first, *rest])
-        alias = self._name(first, ("value", id(held), first))
-        self.imports.add(f"from {home} import {first}" + f" as {alias}" * (alias != first))
-        return ".".join([alias, *rest])
+        return ".".join([self._imported_from(home, first, ("value", id(held), first)), *rest])
+
+    def _imported_from(self, module: str, name: str, key: Any, avoided: Container[str] = ()) -> str:
+        alias = self._name(name, key, avoided)
+        self.imports.add(f"from {module} import {name}" + f" as {alias}" * (alias != name))
+        return alias
 
     # Functions
 
@@ -288,6 +291,9 @@ class Definitions(abc.ABC):
         if name == "__class__":
             return name if value is owner else self.expression(value, "kind"), 0
         is_global = name not in cells
+        home = sys.modules.get(scope.get("__name__", ""))
+        if is_global and name not in assigned and is_library(home) and not isinstance(value, ModuleType):
+            return self._imported_from(scope["__name__"], name, key, used), 0  # The library's own state stays its own.
         for attribute in attributes:
             if not isinstance(value, ModuleType) or is_library(value) or attribute in used:
                 break
@@ -296,7 +302,7 @@ class Definitions(abc.ABC):
                 taken, is_global = taken + 1, True
         if isinstance(value, ModuleType) and is_library(value) and not op_path(value):
             self._note_submodules(value.__name__, attributes[taken:])
-            if name not in assigned and self.module(value.__name__) == name:
+            if name not in assigned and value.__name__ == name and self.module(name):
                 return name, taken
         if isinstance(value, type):
             self._facts.called.update(value.__mro__)
@@ -316,6 +322,9 @@ class Definitions(abc.ABC):
         if name != variable.name:
             self.renamed[variable.name] = name
         if isinstance(value, ModuleType) and is_library(value) and not op_path(value) and variable.is_fixed:
+            self.installed.append(value)
+            if value.__name__.partition(".")[0] == "irrun":
+                raise NotStandalone("it uses irrun itself")
             self.imports.add(f"import {value.__name__} as {name}")
             return name
         self._variable(variable)
@@ -388,7 +397,9 @@ class Definitions(abc.ABC):
 
     def _members(self, kind: Any) -> Iterator[tuple[str, Any]]:
         """Those that the code names, that Python calls, or that a library's base class may."""
-        inherited = {"forward"} if issubclass(kind, torch.nn.Module) else set()
+        inherited = (
+            {"forward"} if issubclass(kind, torch.nn.Module) else {"symbolic"}
+        )  # The older exporter looks for it.
         for base in filter(installed_as, kind.__mro__):
             if base is not torch.nn.Module and base.__module__ not in ("builtins", "enum", "abc"):
                 inherited.update(key for key in vars(base) if not key.startswith("__"))

@@ -27,6 +27,9 @@ from ..._formats.aten.pickling import (
     installed_as,
     is_its_attributes,
     is_library,
+    is_users,
+    lowerings,
+    onnx_symbolics,
     patches,
     registered_by_name,
 )
@@ -105,6 +108,16 @@ class Objects(Definitions):
         pairs = [tupled([self.expression(args, "inputs"), self.expression(kwargs, "kwargs")]) for args, kwargs in calls]
         self.statements.append(bracketed(f"{(name := self._temporary('calls'))} = [", pairs, "]"))
         result += [name, self.expression(shapes, "dynamic_shapes")]
+        for name, function, opset in onnx_symbolics():
+            if is_users(inspect.unwrap(function)):
+                register = f"{self.module('torch.onnx')}.register_custom_op_symbolic"
+                self.statements.append(self._called(register, [name, function, opset], {}, "symbolic"))
+        if table := lowerings():
+            self.statements.append(f"{self.module('torch._inductor.config')}.force_disable_caches = True")
+            update = f"{self.module('torch._inductor.lowering')}.lowerings.update"
+            self.statements.append(
+                self._called(update, [self._facts.kept.setdefault(lowerings, table)], {}, "lowering")
+            )
         for module, changes in configs.items():
             for key, each in changes.items():
                 self.statements.append(f"{self.module(module)}.{key} = {self.expression(each, key)}")
@@ -475,7 +488,7 @@ class Objects(Definitions):
             self._facts.kept["built", id(module)] = _constructed(module)
         if found := self._facts.kept["built", id(module)]:
             args, keywords, built = found
-            return self._called(name, args, keywords, name), lambda at: self._fill_module(at, module, built)
+            return self._called(name, args, keywords, "config"), lambda at: self._fill_module(at, module, built)
         libraries = (base for base in kind.__mro__ if "__init__" in vars(base) and installed_as(base))
         has_own = any(self.is_constructed(base) for base in kind.__mro__ if not installed_as(base))
         is_bare = isinstance(module, torch.fx.GraphModule) or (next(libraries) is torch.nn.Module and not has_own)
