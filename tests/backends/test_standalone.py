@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from irrun._runner.standalone import NotStandalone, factory
+import irrun
+from irrun._runner.standalone import NotStandalone, definitions, factory
 
 TABLE = {"op": torch.ops.aten.add.Tensor, "types": (torch.float16,), "limit": float("inf"), "path": Path("a b")}
 CALLS = 0
@@ -104,6 +105,19 @@ def test_the_source_does_what_the_function_does(function):
     scope = {}
     exec(factory("make", function), scope)
     assert scope["make"]()() == function()
+
+
+def test_a_custom_op_is_defined_again_with_its_gradient():
+    @torch.library.custom_op("standalone::triple", mutates_args=())
+    def triple(x: torch.Tensor) -> torch.Tensor:
+        return x * 3
+
+    triple.register_fake(lambda x: torch.empty_like(x))
+    triple.register_autograd(lambda ctx, gradient: gradient * 5)
+    (source,) = definitions(irrun.load(lambda x: triple(x), (torch.ones(1),)))
+    exec(source, scope := {"torch": torch})
+    x = torch.ones(1, requires_grad=True)
+    assert torch.autograd.grad(scope["triple_op"](x), x)[0].item() == 5
 
 
 def test_what_has_no_source_is_named():

@@ -228,6 +228,7 @@ def test_a_redefined_op_reaches_a_warm_worker(worker):
         assert worker((cell.model, cell.args), COMPILED) == cell.model(*cell.args).tolist()
 
 
+@pytest.mark.slow
 def test_a_snapshot_that_another_process_derived_leaves_the_users_op_alone():
     cell = run_cell(CELLS["custom op"])
     deriving = (

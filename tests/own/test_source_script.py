@@ -42,6 +42,7 @@ SOURCES = {
                 log.append(1)
                 return self.acts[1](super().forward(x)) + self.frozen(x) + shift * self.__secret * len(log)
             @torch.no_grad()
+            @torch.autocast("cpu", enabled=False)
             def frozen(self, x):
                 return self.twice(x)
             @classmethod
@@ -207,8 +208,9 @@ def test_an_exporter_gets_a_module_pytrees_and_dims(tmp_path, capsys):
     assert capsys.readouterr().out.splitlines() == ["dict_values([VR[2, 9], VR[5, 19]])", GONE]
 
 
+@pytest.mark.slow
 def test_it_runs_alone_under_its_settings_and_ends_on_time(tmp_path):
-    cell = run_cell(CELLS["custom op"])
+    cell = run_cell(CELLS["hooks"])
     shown = "print(outputs.dtype, torch.fx.experimental._config.use_duck_shape, backend(1), flush=True)"
     steps = [CALL, Step("run", shown), Step("run", "time.sleep(60)")]
     with torch.autocast("cpu"), torch.fx.experimental._config.patch(use_duck_shape=False):
@@ -216,6 +218,19 @@ def test_it_runs_alone_under_its_settings_and_ends_on_time(tmp_path):
         script_for(cell.model, [cell.args], steps=steps, stage="timeout", **options).write(tmp_path)
     ended = subprocess.run([sys.executable, "-I", tmp_path / "repro.py"], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (1, "torch.bfloat16 False 2\n") and "Timeout (" in ended.stderr
+
+
+def test_a_librarys_table_is_imported_and_not_written_out(tmp_path):
+    cell = run_cell("""
+        from torch.utils._pytree import SUPPORTED_NODES
+        @torch.library.custom_op("awkward::tabled", mutates_args=())
+        def tabled(x: torch.Tensor) -> torch.Tensor:
+            return x * len(SUPPORTED_NODES)
+        model = lambda x: tabled(x)
+    """)
+    model, args = rebuilt(cell.model, cell.args, tmp_path)
+    assert torch.equal(model(*args), cell.args[0] * len(cell.SUPPORTED_NODES))
+    assert "from torch.utils._pytree import SUPPORTED_NODES" in (tmp_path / "repro.py").read_text()
 
 
 def test_code_without_source_is_an_obstacle(tmp_path):

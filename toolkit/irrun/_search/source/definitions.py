@@ -177,8 +177,8 @@ class Definitions(abc.ABC):
         place = installed_as(value)
         if place is None and callable(value) and not isinstance(value, FunctionType | type | torch.nn.Module):
             owner: Any = sys.modules.get(getattr(value, "__module__", None) or "")  # A compiled function, or a ufunc.
-            if is_library(owner) and getattr(owner, getattr(value, "__name__", ""), None) is value:
-                place = owner.__name__, (value.__name__,)
+            if is_library(owner) and getattr(owner, called := getattr(value, "__name__", ""), None) is value:
+                place = owner.__name__, (called,)
         if place is None:
             return None
         name, (first, *rest) = place
@@ -294,6 +294,8 @@ class Definitions(abc.ABC):
         home = sys.modules.get(scope.get("__name__", ""))
         if is_global and name not in assigned and is_library(home) and not isinstance(value, ModuleType):
             return self._imported_from(scope["__name__"], name, key, used), 0  # The library's own state stays its own.
+        if is_global and name not in assigned and isinstance(value, dict) and (library := _library_with(name, value)):
+            return self._imported_from(library, name, key, used), 0
         for attribute in attributes:
             if not isinstance(value, ModuleType) or is_library(value) or attribute in used:
                 break
@@ -491,6 +493,14 @@ def bracketed(opening: str, items: Sequence[str], closing: str) -> str:
 
 def tupled(items: Sequence[str]) -> str:
     return bracketed("(", items, ",)" if len(items) == 1 else ")")
+
+
+def _library_with(name: str, value: Any) -> str | None:
+    """The installed module from which the user may have imported a table."""
+    modules = [
+        each for each in list(sys.modules.values()) if type(each) is ModuleType and vars(each).get(name) is value
+    ]
+    return min((each.__name__ for each in modules if is_library(each)), key=len, default=None)
 
 
 def _packages(module: str) -> list[str]:
