@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from .._compilers.backend import function_of, switched
+from .._compilers.own import dynamo_graphs
 from .._compilers.own.first import FirstRun
 from .._compilers.own.model import graph_of, submodules, with_calls
 from .._compilers.own.run import OwnRun
@@ -131,12 +132,15 @@ class SourceCulprit:
             self._attempt(lambda: replace(self.run, backward=False))
         while self._enter_submodule():
             self._drop_calls()
+        extent, source = self._extent(), (self.run, self.outcome)
+        is_in_graph = self._enter_graph()
         self._prove()
-        self._findings = [self._layer(), self._extent(), *self._locate(blame)]
+        self._findings = [self._layer(), extent, *self._locate(blame, is_in_graph)]
         self.is_finished = True
-        self.made = self._confirmed(self.session, call, real_values=False)
-        if not self.made.confirmed and not self.made.script.obstacle:
-            self.made = self._confirmed(self.session, call, real_values=True)
+        self.made = self._with_fewest_real_values()
+        if is_in_graph and not self.made.confirmed:  # Not every graph of Dynamo's can be written as Python.
+            self.run, self.outcome = source
+            self.made = self._with_fewest_real_values()
         self.confirmed, self.note = self.made.confirmed, " ".join([*self._findings, self.made.note]).strip()
         if not self.confirmed and not self._shows(self._ask("repeat", self.run.check, fresh=True)):
             raise Flaky
@@ -189,6 +193,39 @@ class SourceCulprit:
                 return True
         return False
 
+    def _enter_graph(self) -> bool:
+        """Go on with one of Dynamo's graphs that fails alike, and take out of it all the nodes that can go."""
+        run = self.run
+        if not self.session.compiler.recompiles or len(run.eager.calls) > 1 or self._is_of_python:
+            return False
+        try:
+            found = dynamo_graphs.graphs(run.snapshot, run.grad)
+        except IrrunError:
+            return False
+        if not any(self._attempt(partial(replace, run, snapshot=each, axes=())) for each in found):
+            return False
+        whole, kept = self.run, dynamo_graphs.calls_in(self.run.snapshot)
+
+        def part(names: list[str]) -> OwnRun:
+            return replace(whole, snapshot=dynamo_graphs.part_of(whole.snapshot, run.grad, names))
+
+        length = max(len(kept) // 2, 1)
+        while length:
+            before, start = len(kept), 0
+            while start < len(kept):
+                if (rest := kept[:start] + kept[start + length :]) and self._attempt(partial(part, rest)):
+                    kept = rest
+                else:
+                    start += length
+            length = length // 2 or int(len(kept) < before)
+        return True
+
+    @property
+    def _is_of_python(self) -> bool:
+        """Whether only Python's values are wrong."""
+        call = self.run.eager.calls[call_of(self.outcome)]
+        return {call.kind_of(each.label) for each in wrong_in(self.outcome)} == {"plain"}
+
     def _prove(self) -> None:
         """By the usual standard. The control is the same run with no compiler."""
         if not all(self._shows(self._ask("repeat", self.run.check)) for _ in range(REPEATS)):
@@ -220,9 +257,9 @@ class SourceCulprit:
     def _extent(self) -> str:
         eager, stage = self.run.eager, " and a backward pass" * self.run.differentiates
         module = f"{self.path} ({eager.name})" if self.path else eager.name
-        return f"It takes {count(len(eager.calls), 'call')}{stage} of {module}, and no graph of its ops shows it."
+        return f"It takes {count(len(eager.calls), 'call')}{stage} of {module}, and no graph of its ATen ops shows it."
 
-    def _locate(self, blame: Blame | None) -> Iterator[str]:
+    def _locate(self, blame: Blame | None, is_in_graph: bool) -> Iterator[str]:
         """Set `program` and `nodes`, and say how those were chosen."""
         number = call_of(self.outcome)
         with contextlib.suppress(IrrunError):
@@ -231,11 +268,12 @@ class SourceCulprit:
         files = {node.origin.file for node in nodes}
         frames = [each for each in _FRAME.findall(f"{self.outcome.log}\n{self.outcome.message}") if each[0] in files]
         self.is_located = True
-        kinds = {self.run.eager.calls[number].kind_of(each.label) for each in wrong_in(self.outcome)}
-        if kinds == {"plain"}:
+        if is_in_graph:
+            yield "It shows in a graph of Dynamo's, of which no other node can be taken out."
+        elif self._is_of_python:
             nodes = []
             yield "Every tensor is right, so no op is blamed."
-        elif frames and not kinds:
+        elif frames and not self.failure.wrong:
             file, line, code = frames[-1]
             nodes = [node for node in nodes if (node.origin.file, node.origin.line) == (file, int(line))]
             nodes = _deciding(nodes, self.program)
@@ -283,6 +321,12 @@ class SourceCulprit:
             real_values=real_values,
         )
         return SourceReproducer(script, outcome)
+
+    def _with_fewest_real_values(self) -> SourceReproducer:
+        made = self._confirmed(self.session, self._call, real_values=False)
+        if made.confirmed or made.script.obstacle:
+            return made
+        return self._confirmed(self.session, self._call, real_values=True)
 
     def _confirmed(self, session: Session, call: Call, *, real_values: bool) -> SourceReproducer:
         made = self._reproducer(real_values=real_values)

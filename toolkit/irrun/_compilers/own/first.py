@@ -130,12 +130,13 @@ def _graph_route(workload: Workload, session: Session, backend: Backend, trains:
         for _, alike in groupby(programs, key=lambda each: each.entry):
             group = list(alike)
             with session.variant(backend, group[0]) as route:
-                for outcome in (
+                made = (
                     route.check_calls(group) if len(group) > 1 else [route.check(*group, is_valid=ask is not directly)]
-                ):
-                    if failure_of(outcome):
-                        return merged([*outcomes, at_call(outcome, len(outcomes), len(programs))])
-                    outcomes.append(outcome)
+                )
+            last = next((at for at, each in enumerate(made) if failure_of(each)), len(made) - 1)
+            outcomes += [replace(each, covered=made[last].covered) for each in made[: last + 1]]
+            if failure_of(made[last]):
+                return merged([*outcomes[:-1], at_call(outcomes[-1], len(outcomes) - 1, len(programs))])
         return merged(outcomes)
 
     outcome = ask(programs[0], check)
