@@ -116,6 +116,7 @@ def test_a_wrong_gradient_is_a_mismatch_unless_the_run_is_forward_only():
     assert irrun.check(model, (x,), backend=DYNAMO, backward=False).ok
 
 
+@pytest.mark.slow
 def test_a_fault_of_capture_is_narrowed_to_its_layer_calls_and_submodule(tmp_path):
     class Late(nn.Module):
         def forward(self, x):
@@ -350,3 +351,22 @@ def test_dropout_and_an_optimizer_train_on_inductor_without_a_false_alarm():
 def test_bad_arguments_are_the_callers_error(options, said):
     with pytest.raises(irrun.IrrunError, match=said):
         irrun.check(nn.Linear(3, 2), backend=DYNAMO, **options)
+
+
+@pytest.mark.slow
+def test_a_failure_that_only_dynamos_graph_shows_is_reduced_in_that_graph(tmp_path):
+    def swapping(graph, example_inputs):
+        for node in graph.graph.find_nodes(op="call_function", target=F.hardswish):
+            node.target, node.kwargs = torch.tanh, {}
+        graph.recompile()
+        return graph
+
+    def model(x):
+        first, second = (x.relu() + 1).chunk(2, -1)
+        torch._dynamo.graph_break()
+        return torch.cat([F.hardswish(first * 2), second.sin()], -1).exp()
+
+    (culprit,) = search(torch.compile(model, backend=swapping), (torch.randn(2, 4),))
+    assert (culprit.ops, culprit.confirmed) == (["aten.hardswish.default"], True)
+    assert "F.hardswish(first * 2)" in culprit.nodes[0].origin.code
+    assert "relu" not in culprit.code and "MISMATCH" in script_fails(culprit, tmp_path)

@@ -283,7 +283,7 @@ class SourceCulprit:
             nodes, self.lowered_node = [node], next(x for x in self.lowered.entry.walk() if x.name == node.name)
             yield f"In the converted file, {node.name} ({node.op}) is the first op to differ from the model."
         else:
-            self.is_located = False
+            self.is_located, nodes = False, [node for node in nodes if not node.is_view] or nodes
             yield "The ops are all of that module's: no single one has been shown to be at fault."
         self.nodes = tuple(map(self._as_in_original, nodes))
 

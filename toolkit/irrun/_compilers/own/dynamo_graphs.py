@@ -53,7 +53,7 @@ def _graphs(snapshot: Snapshot, grad: bool) -> list[Snapshot]:
     torch._dynamo.reset()
     with copy_of(snapshot, grad) as (model, ((args, kwargs), *_), _):
         try:
-            torch.compile(model, backend=keeping, dynamic=False)(*args, **kwargs)
+            torch.compile(model, backend=keeping)(*args, **kwargs)
         except Exception as error:
             raise RunError(f"Dynamo gives no graph: {summarize(error)}") from error
     return found
