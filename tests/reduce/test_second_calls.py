@@ -115,8 +115,8 @@ def test_a_checkpoint_tells_a_second_call_from_a_first():
 @pytest.mark.slow
 def test_a_baked_size_is_reduced_with_both_sizes():
     program, backend = at_length_22(lambda x: x.mean(-1), channels=40), irrun.backend(planted, fault="baked size")
-    assert irrun.check(program, backend=backend).ok
     culprit = search(as_second_call(program), backend)
+    assert irrun.check(culprit.program, backend=culprit.backend).message == culprit.outcome.message
     assert culprit.ops == ["aten.mean.dim"] and sizes(culprit.program) == ((2, 2, 8), (2, 2, 22))
     assert "compiled for f32[2, 2, 8], and then called on f32[2, 2, 22]" in culprit._repr_html_()
     assert "2 forward calls of one compiled artifact, on f32[2, 2, 8] and on f32[2, 2, 22]" in culprit.outcome.covered

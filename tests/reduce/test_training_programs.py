@@ -38,8 +38,10 @@ def steps(program, *, op="", since=0):
 EAGER = irrun.Compiler("planted", steps, reruns=True, trains=True, sees_inputs=True)
 
 
-def search(program, **options):
-    culprits = irrun.find_culprits(program, backend=irrun.backend(EAGER, **options), progress=False)
+def search(program, checkpoint=None, **options):
+    culprits = irrun.find_culprits(
+        program, backend=irrun.backend(EAGER, **options), progress=False, checkpoint=checkpoint
+    )
     (culprit,) = culprits
     assert culprit.confirmed and culprit.minimal and not culprits.other_failures, (culprit.note, culprits.summary)
     return culprit
@@ -106,7 +108,7 @@ def test_a_backend_without_a_backward_pass_says_that_it_ran_none():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", ["aten.batch_norm.default", "aten.relu_.default"])
+@pytest.mark.parametrize("op", [pytest.param("aten.batch_norm.default", marks=pytest.mark.full), "aten.relu_.default"])
 def test_a_wrong_gradient_is_reduced_to_its_forward_op(op, tmp_path):
     culprit = search(as_training(block(), []), op=op)
     assert culprit.ops == [op] and len(trained_in(culprit.program)) == 1
@@ -119,9 +121,17 @@ def test_a_wrong_gradient_is_reduced_to_its_forward_op(op, tmp_path):
 @pytest.mark.slow
 def test_a_gradient_may_go_wrong_only_in_the_second_call():
     program = as_training(irrun.load(*chain(torch.cos, nn.BatchNorm1d(4), layers=1)), [])
-    assert irrun.check(program, backend=irrun.backend(EAGER, op="aten.cos.default", since=1)).ok
-    culprit = search(as_second_call(program), op="aten.cos.default", since=1)
+    culprit = search(program, op="aten.cos.default", since=1)
     assert culprit.ops == ["aten.cos.default"] and signature_of(culprit.program).is_second_call
+
+
+@pytest.mark.slow
+def test_a_search_for_a_wrong_gradient_resumes_from_its_checkpoint(tmp_path):
+    program, file = as_training(irrun.load(*chain(torch.cos, layers=1)), []), tmp_path / "search.jsonl"
+    first = search(program, file, op="aten.cos.default")
+    answers = file.read_text()
+    again = search(program, file, op="aten.cos.default")
+    assert (again.code, again.outcome.message, file.read_text()) == (first.code, first.outcome.message, answers)
 
 
 def test_a_failure_that_needs_no_gradients_loses_them(invented):

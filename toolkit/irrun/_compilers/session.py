@@ -35,7 +35,7 @@ from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
 from .._judge.failure import Failure, Raised
 from .._judge.opinions import tensors_in
-from .._judge.outcome import Outcome, failed, first_line, noted, unknown
+from .._judge.outcome import Outcome, failed, failure_of, first_line, noted, unknown
 from .._judge.reference import Reference
 from .._judge.verdict import Verdict, not_compared
 from .._runner import diagnostics
@@ -150,9 +150,10 @@ class Session:
         Where the backend shows its buffers, each call starts from those that the last one left. The outcomes end
         with the first call that fails to run. Each says what was covered up to its own call.
         """
-        if len(programs) == 1:
-            return [self.check(programs[0])]
-        programs = [with_fixed_arguments(as_only_call(program)) for program in programs]
+        if len(programs) == 1 or signature_of(programs[0]).is_second_call:  # Each of those has a first call of its own.
+            first = self.check(programs[0])
+            return [first, *(() if failure_of(first) else map(self.check, programs[1:]))]
+        programs = [with_fixed_arguments(program) for program in programs]
         sent = self.compilable(programs[0])
         references = {0: self.reference(programs[0])}  # Only the latest is kept.
         caller = Caller(self.backend, self.runner, self._judged_job, self.failure_in)
