@@ -52,7 +52,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.culprits import find_culprits as find_culprits
     from ._verbs.diff.verb import Diff as Diff
     from ._verbs.diff.verb import diff as diff
-    from ._verbs.numerics.nan import NanFinding as NanFinding
+    from ._verbs.numerics.finding import NanFinding as NanFinding
     from ._verbs.numerics.nan import find_nan as find_nan
     from ._verbs.numerics.precision import PrecisionRanking as PrecisionRanking
     from ._verbs.numerics.precision import rank_precision as rank_precision

@@ -34,7 +34,8 @@ def results(model: Any, inputs: Any, kwargs: Any, outputs: Any, differentiates: 
     found: dict[str, Any] = {"the number of outputs": len(flat)}
     found.update((f"output {index}", each) for index, each in enumerate(flat))
     held = state(model, inputs, kwargs)
-    found.update(layouts(flat, held))
+    bare = set(map(id, torch.utils._pytree.tree_leaves(outputs)))  # How a cache lays out its tensors is its own affair.
+    found.update(layouts([each if id(each) in bare else None for each in flat], held))
     if differentiates:
         found.update(gradients([each for each in flat if isinstance(each, torch.Tensor)], held))
         held = state(model, inputs, kwargs)  # Hooks have run.

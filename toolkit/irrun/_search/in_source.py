@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
+
 from .._compilers.backend import function_of, switched
 from .._compilers.own import dynamo_graphs
 from .._compilers.own.first import FirstRun
@@ -22,6 +24,7 @@ from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
 from .._judge.outcome import Outcome, call_of, failure_of, first_line, showing, wrong_in
+from .._judge.tolerance import Difference, largest_error
 from .._support.cancel import Token
 from .._support.errors import IrrunError, Unusable
 from .._support.files import NoRoom
@@ -304,7 +307,8 @@ class SourceCulprit:
         run, compiler = self.run, self.session.compiler
         outcome = replace(self.outcome, message=redacted_log(self.outcome.message), log=redacted_log(self.outcome.log))
         wrong = [
-            (call_of(outcome), each.label, each.difference.rtol, each.difference.atol) for each in wrong_in(outcome)
+            (call_of(outcome), each.label, each.difference.rtol, _clear_of_rounding(each.difference))
+            for each in wrong_in(outcome)
         ]
         script = SourceScript(
             run.snapshot,
@@ -344,6 +348,12 @@ class SourceCulprit:
         """One like the search's, which may have been told to stop."""
         self.session.release()
         return self.session.variant(token=Token(), here=True)
+
+
+def _clear_of_rounding(found: Difference) -> float:
+    """An absolute tolerance that the error seen exceeds by far, so that mere rounding on other values does not."""
+    error = largest_error(found.actual, found.expected) if found.kind == "values" else 0
+    return max(found.atol, error / 8 if np.isfinite(error) else 0)
 
 
 def _deciding(nodes: list[Node], program: Program) -> list[Node]:
