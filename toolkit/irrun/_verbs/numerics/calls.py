@@ -32,13 +32,14 @@ class Calls:
         if not isinstance(kwargs, Mapping | None):
             raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
         model, _ = unwrapped(source, None if entry in (None, 0) else str(entry))
-        self._module, self._device = as_module(model), device
+        self._device = device
         self._calls = []
         for index, args in enumerate(given):
             try:
                 self._calls.append(bound_arguments(model, args, kwargs))
             except IrrunError as error:
                 raise IrrunError(f"inputs[{index}]: {error}") if len(given) > 1 else error from None
+        self._module = as_module(model, *self._calls[0])
 
     @property
     def trains(self) -> bool:
