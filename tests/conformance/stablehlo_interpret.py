@@ -4,6 +4,7 @@ from conformance import stablehlo_checks, suite
 
 NAME = "stablehlo-interpret"
 KNOWN = {}
+_TRANSFERS = {f"stablehlo.{name}" for name in ("infeed", "outfeed", "send", "recv")}
 
 
 def cases():
@@ -12,6 +13,6 @@ def cases():
 
 def run(case):
     program = stablehlo_checks.program_of(suite.unpacked(NAME), case)
-    if any(node.op == "interpreter.run_parallel" for node in program.entry.walk()):
-        return suite.Result("excluded", "needs several devices, or a host")
+    if any(node.op in _TRANSFERS for node in program.entry.walk()):
+        return suite.Result("excluded", "needs a host, or a channel between devices")
     return stablehlo_checks.judge(program)
