@@ -107,8 +107,7 @@ def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype) -> float:
 
 
 def _largest(array: np.ndarray) -> float:
-    sizes = np.abs(array)
-    return float(sizes[np.isfinite(sizes)].max(initial=0))
+    return float(np.where(np.isfinite(array), np.abs(array), 0).max(initial=0))
 
 
 def absolute_floor(dtype: np.dtype, scale: float = 1.0) -> float:

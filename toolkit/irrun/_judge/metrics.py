@@ -139,7 +139,7 @@ def _mean_size(array: np.ndarray) -> float:
 
 def _sample(array: np.ndarray) -> np.ndarray:
     if array.size <= _SAMPLE:
-        return array
+        return array.reshape(-1)
     sample = array[np.unravel_index(_DRAWS % array.size, array.shape)]
     return sample if np.count_nonzero(sample) > 16 else array[array != 0]
 
