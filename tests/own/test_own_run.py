@@ -310,6 +310,23 @@ def test_calls_of_other_sizes_go_to_one_file():
     assert outcome.ok and "2 calls on f32[2, 3], then f32[5, 3]" in outcome.covered
 
 
+def test_where_a_fast_path_of_eagers_differs_from_its_own_ops_no_compiler_is_blamed():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    padding = {"src_key_padding_mask": torch.tensor([[False, False, True], [False, False, False]])}
+    outcome = irrun.check(model, (torch.randn(2, 3, 8),), kwargs=padding, backend=DYNAMO, grad=False)
+    assert outcome.stage == "unknown" and "other values than its own ops do" in outcome.message
+
+
+def test_the_order_of_a_dicts_keys_is_a_result():
+    def touch(cache, x):
+        if not torch.compiler.is_compiling():
+            cache["a"] = cache.pop("a")
+        return x + 1
+
+    outcome = irrun.check(touch, ({"a": 1, "b": 2}, torch.rand(3)), backend=DYNAMO)
+    assert outcome.message.startswith("the keys of inputs[0]: expected 'b', 'a', actual 'a', 'b'")
+
+
 def test_random_numbers_are_no_fault_and_no_cover_for_one():
     model, args = nn.Sequential(nn.Linear(8, 8), nn.Dropout()), (torch.randn(4, 8),)
     assert irrun.check(model, args, backend=DYNAMO).ok

@@ -21,7 +21,9 @@ def tried(backend: Backend, calls: Sequence[Program], compiles: int, *, has_run:
     phrases = [f"{source} on {backend.name}" + ("" if device == "cpu" else f" ({device})")]
     if covers := compiler_of(backend).covers:
         phrases += covers(program, **backend.options)
-    kind, inputs = "forward and backward" if trained else "forward", list(dict.fromkeys(map(inputs_of, calls)))
+    is_joint = is_module and any(node.origin.backward for node in program.nodes)
+    kind = "forward and backward" if trained or is_joint else "forward"
+    inputs = list(dict.fromkeys(map(inputs_of, calls)))
     if len(inputs) > _MOST_LISTED:
         inputs[_MOST_LISTED:] = [f"{len(inputs) - _MOST_LISTED} more"]
     sizes = " and on ".join(inputs)
@@ -36,6 +38,8 @@ def tried(backend: Backend, calls: Sequence[Program], compiles: int, *, has_run:
         phrases.append(f"{len(calls)} {kind} calls{artifacts}, on {sizes}")
     if trained:
         phrases.append(f"the gradients of {listed(trained, _MOST_LISTED)}" if has_run else "gradients enabled")
+    elif is_joint:
+        phrases.append("both passes as one graph")
     elif is_module:
         has_grad = backend.options.get("grad") and not is_function(backend)
         is_on = has_grad or signature_of(program).trainable is not None

@@ -104,6 +104,9 @@ def parts(label: str, value: Any) -> Iterator[tuple[str, Any]]:
 
     if isinstance(value, (dict, list, tuple, collections.deque, set)):
         yield f"len({label})", len(value)
+        if isinstance(value, (dict, set)) and len(value) <= 1000:
+            keys = [repr(key) for key in value if isinstance(key, (str, int))]
+            yield f"the keys of {label}", ", ".join(keys if isinstance(value, dict) else sorted(keys))
         if isinstance(value, dict) and len(value) <= 1000:
             for at, (key, item) in enumerate(value.items()):
                 yield f"{label}[{key!r}]" if isinstance(key, (str, int)) else f"{label}[key {at}]", item

@@ -126,8 +126,7 @@ class Eager:
             reference = self._recording(number, tuple(labels), same_draws)
             found = reference.judge(list(actual.values()), tolerance, any_width)
             is_same = all(np.array_equal(*pair) for pair in zip(ours, reference.expected, strict=True))
-            if not is_same and reference.wrong(ours, Tolerance()):
-                raise RunError("it gives other results when its ops are recorded")
+            unlike = [] if is_same else [labels[each.position] for each in reference.wrong(ours, Tolerance())]
         except NoRoom:
             raise
         except IrrunError as error:
@@ -140,7 +139,13 @@ class Eager:
             for each in found.open
         }
         unjudged |= dict.fromkeys((labels[position] for position in reference.unknown), NO_VALUES.removesuffix("."))
-        return {labels[each.position]: each.difference for each in found.wrong}, unjudged
+        wrong = {labels[each.position]: each.difference for each in found.wrong}
+        # A fast path of eager's may differ by design, as a transformer's does where it is padded.
+        unjudged |= {label: f"{NAME} gives other values than its own ops do" for label in unlike if label not in wrong}
+        if neither := {label: actual[label] for label in unlike if wrong.pop(label, None)}:
+            gross, others = self._by_tolerance(number, neither, tolerance, any_width, "they give other results")
+            wrong, unjudged = wrong | gross, unjudged | others
+        return wrong, unjudged
 
     def _recording(self, number: int, labels: tuple[str, ...], keeps_draws: bool) -> Reference:
         if (key := (number, labels, keeps_draws)) not in self._recordings:
