@@ -83,3 +83,17 @@ def test_a_tie_may_move_another_element_of_a_gradient_than_it_did_in_the_referen
     assessment = Assessment(actual, expected, Tolerance(), is_gradient=is_gradient)
     assessment.consider_exact(exact.astype(np.float64))
     assert (assessment.difference is None) == passes
+
+
+def test_the_reference_ignores_an_autocast_block_around_the_verb():
+    def partly_wide(x):
+        with torch.autocast("cpu", enabled=False):
+            wide = x @ x
+        return wide, x @ x
+
+    x = zoo.noise(4, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        program = irrun.run(partly_wide, (x,)).program
+        irrun.compare(program).assert_ok()
+        wide, narrow = Reference(program, ()).expected
+    assert np.array_equal(wide, x @ x) and narrow.dtype.name == "bfloat16"

@@ -43,7 +43,7 @@ class Eager:
     def call(self, node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
         device = getattr(NAMESPACE.get(), "device", None)
         bridge = Bridge(device)
-        with torch.no_grad():
+        with torch.no_grad(), torch._C._DisableAutocast():  # The caller may be inside an autocast block of its own.
             results = _Call(self, context, device).apply(node, list(map(bridge.to_torch, operands)))
         return list(map(bridge.to_numpy, results))
 
