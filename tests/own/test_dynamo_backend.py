@@ -120,6 +120,21 @@ def test_a_wrong_option_is_raised_as_itself(options, message):
         torch.compile(lambda x: x + 1, backend="irrun", options=options)(torch.ones(2))
 
 
+def test_a_refused_export_leaves_no_transform_or_autocast_open():
+    def gradients(rows):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(rows)
+
+    [call] = taken_out(gradients, (torch.randn(2, 3),))
+    with pytest.raises(irrun.IrrunError, match="cannot capture"):
+        irrun.load(call.module, (torch.ones(2, 3, dtype=torch.int64),))
+
+    assert not torch.is_autocast_enabled("cpu")
+    assert torch._C._functorch.get_dynamic_layer_stack_depth() == 0
+    with torch.autograd.graph.save_on_cpu():
+        assert torch.ones(1).requires_grad_().requires_grad
+
+
 def test_as_a_source_it_stands_for_inductor():
     compiled = torch.compile(Net(), backend="irrun", options={"budget": 5, "cpp.simdlen": 1})
     keywords = unwrapped(compiled)[1]

@@ -425,6 +425,12 @@ def test_symbolic_ops_are_noted_only_in_the_block():
     assert called == ["Celu"]
 
 
+def test_the_zeros_of_symbolic_ops_are_no_evidence():
+    model = Symbolic()
+    assert not irrun.diff(model, model, (X,)).ok
+    assert not irrun.compare(model, (X,)).ok
+
+
 @pytest.mark.slow
 def test_what_hangs_on_a_symbolic_op_is_not_known():
     model = Symbolic().eval()

@@ -72,6 +72,8 @@ def _verdict(graph: torch.fx.GraphModule, args: Sequence[Any], options: Mapping[
     if not (budget is None or (isinstance(budget, int | float) and budget >= 0)):
         raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
     try:
+        if torch._C._functorch.get_dynamic_layer_stack_depth():
+            raise IrrunError("It is called inside a torch.func transform, whose tensors cannot be copied.")
         outcome, source, keywords = _checked(graph, args, chosen)
         doubt = first_line(outcome)
         if failure_of(outcome):

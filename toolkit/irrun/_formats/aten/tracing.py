@@ -97,7 +97,35 @@ def _keeping_settings() -> Iterator[None]:
         if _CACHE not in os.environ:  # Dynamo sets it to its default.
             stack.callback(lambda: os.environ.pop(_CACHE, None))
         stack.callback(_restore_validation, torch.distributions.Distribution._validate_args)
+        stack.enter_context(_closing_blocks())
         yield
+
+
+@contextlib.contextmanager
+def _closing_blocks() -> Iterator[None]:
+    """Leave any `torch.func` transform or autocast block that is entered here.
+
+    A graph of Dynamo's enters and leaves them by separate ops, so an error between those leaves them open.
+    """
+    functorch, autograd = torch._C._functorch, torch._C._autograd
+    depth, in_place = functorch.get_dynamic_layer_stack_depth(), functorch.get_inplace_requires_grad_allowed()
+    has_hooks, devices = autograd._saved_tensors_hooks_is_enabled(), ("cpu", "cuda")
+    casts = [(each, torch.is_autocast_enabled(each), torch.get_autocast_dtype(each)) for each in devices]
+    torch.autocast_increment_nesting()
+    nesting = torch.autocast_decrement_nesting()
+    try:
+        yield
+    except BaseException:
+        functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        functorch.set_inplace_requires_grad_allowed(in_place)
+        if has_hooks:
+            autograd._saved_tensors_hooks_enable()
+        for device, is_enabled, dtype in casts:
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+        for _ in range(torch.autocast_increment_nesting() - nesting):
+            torch.autocast_decrement_nesting()
+        raise
 
 
 def _set_enabled(backend: str, enabled: bool, *_: object, **__: object) -> tuple[bool]:

@@ -16,6 +16,7 @@ import numpy as np
 
 from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
+from ..._formats.aten.onnx_mode import NO_VALUES, is_symbolic
 from ..._formats.coerce import is_token
 from ..._formats.inputs import checked_args
 from ..._graph.dataflow import Graph, Op, Pair, Slot, Tree, downstream
@@ -65,7 +66,9 @@ class Run:
         op = self._ops.get(context.path)
         if op is None:
             return self._engine(node, operands, context)
-        if self._unknown.isdisjoint(op.inputs):
+        if is_symbolic(node):
+            self.failed.append(f"{op}: {NO_VALUES}")
+        elif self._unknown.isdisjoint(op.inputs):
             try:
                 return self._engine(node, self._with_forced(op.operands, operands), context)
             except Exception as error:
