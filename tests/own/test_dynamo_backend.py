@@ -97,6 +97,21 @@ def test_a_graph_gets_back_its_parameters_and_its_layers():
     ]
 
 
+def test_an_optimizers_ops_have_the_line_that_calls_it():
+    layer = nn.Linear(2, 2)
+    layer(torch.ones(2)).sum().backward()
+    [call] = taken_out(torch.optim.SGD(layer.parameters(), foreach=True).step, ())
+
+    with torch.no_grad():
+        nodes = irrun.load(call.module, call.args).nodes
+    assert {node.origin.file for node in nodes} == {__file__}
+
+
+def test_a_custom_gradient_is_kept():
+    [call] = taken_out(lambda x: Doubled.apply(x).sum(), (torch.ones(2, requires_grad=True),))
+    assert irrun.run(irrun.load(call.module, call.args, backward=True)).outputs[-1].tolist() == [3, 3]
+
+
 def test_sizes_and_floats_that_vary_are_not_tensors_of_their_own():
     def function(x, factor):
         return x.reshape(x.shape[0] * 2, -1) * factor

@@ -80,7 +80,7 @@ def _verdict(graph: torch.fx.GraphModule, args: Sequence[Any], options: Mapping[
             search = find_culprits(source, budget=budget, progress=False, **keywords)
             with contextlib.closing(search):
                 if (culprit := next(search, None)) is not None:
-                    return WrongGraph(_message(graph, culprit), culprit)
+                    return WrongGraph(_message(culprit), culprit)
             doubt = f"{doubt} {search.summary}"
         elif outcome.ok:
             return None
@@ -131,11 +131,10 @@ def _checked(graph: torch.fx.GraphModule, args: Sequence[Any], chosen: Backend) 
 def _title(graph: torch.fx.GraphModule) -> str:
     origins = (origin_of(node, Origin()) for node in graph.graph.nodes if node.op.startswith("call_"))
     first = next((each for each in origins if each.file), None)
-    return f"the graph that starts at {location_and_code(first)}" if first else "a graph"
+    return f"the graph that starts at {location_and_code(first)}" if first else "a graph of torch's own code"
 
 
-def _message(graph: torch.fx.GraphModule, culprit: Culprit) -> str:
+def _message(culprit: Culprit) -> str:
     lines = [f"{culprit.backend.name} fails at stage {culprit.outcome.stage}: {first_line(culprit.outcome)}"]
     lines += [f"  {node.describe()}" for node in culprit.nodes[:8]] + ["  ..."] * (len(culprit.nodes) > 8)
-    lines.append(f"That is in {_title(graph)}")
     return "\n".join([*lines, "The error's `culprit` has the details, and `culprit.save(folder)` writes a reproducer."])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,11 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree
 
+from ..._graph.model import Origin, location_and_code
+from .origins import origin_of
 from .reader import hint
 
+_APPLY = torch.ops.higher_order.autograd_function_apply
 _SCAFFOLD = re.compile(r"^[lg]_(self_)?|(?<=_)(modules|parameters|buffers)_|^(modules|parameters|buffers)_", re.I)
 _STEP = re.compile(r"^[LG]\['self'\]\.?|^[LG](?=\[)|\._modules(?=\[)")
 
@@ -60,12 +64,14 @@ def standalone(source: GraphModule, given: Sequence[Any]) -> Standalone:
     for node in copied:
         made[node] = graph.call_method("clone", (made[node],))
 
-    results = list(source.graph.output_node().args[0])
+    results, caller = list(source.graph.output_node().args[0]), _caller()
     for node in source.graph.nodes:
         if node in floats:
             made[node] = made[node.args[0]]
-        elif node.op not in ("placeholder", "output"):
-            made[node] = _copied(node, graph, made, source, held)
+        elif node.op not in ("placeholder", "output") and not _is_functions_body(node):
+            made[node] = copy = _copied(node, graph, made, source, held)
+            if caller.file and location_and_code(origin_of(copy, caller)) == location_and_code(caller):
+                copy.meta["stack_trace"] = f'File "{caller.file}", line {caller.line}, in call\n    {caller.code}'
     graph.output(torch.fx.map_arg((*results, *copied), made.__getitem__))
     examples = [_example(node) for node in results if isinstance(node, Node)]
     has_gradients = any(getattr(each, "requires_grad", False) for each in _pytree.tree_leaves(examples))
@@ -76,6 +82,17 @@ def standalone(source: GraphModule, given: Sequence[Any]) -> Standalone:
         has_gradients or bool(copied and torch.is_grad_enabled()),
         bool(floats) or any(each is torch.export.Dim.AUTO for each in shapes),
     )
+
+
+def _caller() -> Origin:
+    """The user's line that is running. It stands for ops that have none, such as an optimizer's."""
+    probe = torch.fx.Graph().placeholder("probe")
+    probe.meta["stack_trace"] = "".join(traceback.format_stack())
+    return origin_of(probe, Origin())
+
+
+def _is_functions_body(node: Node) -> bool:
+    return node.op == "get_attr" and any(user.target is _APPLY and node in user.args[:2] for user in node.users)
 
 
 def _example(node: Node) -> Any:
@@ -130,7 +147,7 @@ def _detached(value: Any) -> Any:
 def _copied(node: Node, graph: torch.fx.Graph, made: dict[Node, Node], source: GraphModule, held: dict) -> Node:
     if node.op in ("get_attr", "call_module"):
         held[node.target] = torch.fx.graph_module._get_attr(source, str(node.target))
-    if node.target is torch.ops.higher_order.autograd_function_apply:
+    if node.target is _APPLY:
         operands = torch.fx.map_arg(node.args[2:], made.__getitem__)
         copy = graph.create_node("call_function", _applying(node, source), operands, name=node.name)
     else:
@@ -143,15 +160,35 @@ def _copied(node: Node, graph: torch.fx.Graph, made: dict[Node, Node], source: G
 
 
 def _applying(node: Node, source: GraphModule) -> Any:
-    """A call of an `autograd.Function` that Dynamo has traced, in a form that it can be given a second time."""
-    forward, backward = (getattr(source, each.target) for each in node.args[:2])
-    options = _pytree.tree_map(lambda leaf: leaf, dict(node.kwargs))
+    """A call of an `autograd.Function` that Dynamo has traced, in a form that it can be given a second time.
 
-    @torch.compiler.allow_in_graph
-    def apply(*args: Any) -> Any:
-        return torch.ops.higher_order.autograd_function_apply(forward, backward, *args, **options)
+    The forward graph returns the outputs and what it saves, which the backward graph takes after the gradients.
+    """
+    forward_graph, backward_graph = (getattr(source, each.target) for each in node.args[:2])
+    written, constant = (list(node.kwargs.get(key, ())) for key in ("dirty_idx", "non_differentiable_idx"))
 
-    return apply
+    def apply(*operands: Any) -> Any:
+        saved: list[Any] = []
+
+        class Custom(torch.autograd.Function):
+            @staticmethod
+            def forward(*args: Any) -> Any:
+                outputs, saved[:] = forward_graph(*args)
+                return outputs
+
+            @staticmethod
+            def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+                outputs = output if isinstance(output, tuple | list) else [output]
+                ctx.mark_dirty(*(outputs[index] for index in written))
+                ctx.mark_non_differentiable(*(outputs[index] for index in constant))
+
+            @staticmethod
+            def backward(ctx: Any, *gradients: Any) -> Any:
+                return backward_graph(*gradients, *saved)
+
+        return Custom.apply(*operands)
+
+    return torch.compiler.allow_in_graph(apply)
 
 
 def _path(source: str) -> str:
