@@ -214,7 +214,7 @@ def test_autocast_checkpoints_and_custom_gradients_raise_no_alarm():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_real_bug_in_one_of_several_graphs(as_recorded):
     def step(x):
         x = x * 2
