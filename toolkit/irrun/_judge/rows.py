@@ -122,7 +122,10 @@ class _Judge:
             row.cells["nans"], row.cells["infs"] = map(sum, zip(*map(specials, shown), strict=True))
         if op.failure:
             row.verdict, row.note, row.cause = "at fault", op.failure, op.failure
-        elif op.delegated and op.has_types:
+        elif op.delegated and not op.has_types:
+            row.verdict, row.note = "not comparable", op.obstacle
+            row.lacks_reference = row.unchecked = True
+        elif op.delegated:
             row.verdict, row.note = "delegated", "the reference computed this op, so nothing checks it"
         elif not shown and (tensors or self._subject.fuses):
             row.verdict = "not observed"
