@@ -94,15 +94,26 @@ def _own_routes(workload: Workload, session: Session, ask: Ask) -> Iterator[Firs
                     raise IrrunError("it returns plain numbers, which the converted model may leave out")
                 if failure_of(eagerly := run.check_eagerly(route)):
                     raise IrrunError(f"its copy in the worker does otherwise in eager PyTorch: {first_line(eagerly)}")
+        found = FirstRun(outcome, backend, own=run)
         if outcome.stage == UNKNOWN and run.eager.is_open and not run.eager.writes:
-            with contextlib.suppress(IrrunError):  # Its graph can show the backend's own draws and choices.
-                found = _graph_route(workload, session, backend, run.differentiates, ask)
-                if found.outcome.stage != UNKNOWN:
-                    yield replace(
-                        found, outcome=replace(found.outcome, covered=outcome.covered[:3] + found.outcome.covered)
-                    )
-                    continue
-        yield FirstRun(outcome, backend, own=run)
+            found = _by_own_choices(found, workload, session, run.differentiates, ask)
+        yield found
+
+
+def _by_own_choices(own: FirstRun, workload: Workload, session: Session, trains: bool, ask: Ask) -> FirstRun:
+    """Settle results that hang on the backend's draws or choices by the graph, which can be made to show them.
+
+    A recording has other ops than the compiler is given, so a fault on that says nothing of the user's run.
+    """
+    from ..._formats.aten.recorded_format import RecordedFormat
+
+    with contextlib.suppress(IrrunError):
+        found = _graph_route(workload, session, own.backend, trains, ask)
+        is_exported = not isinstance(format_of(workload.program), RecordedFormat)
+        if found.outcome.ok or (found.outcome.stage == "mismatch" and is_exported):
+            covered = dict.fromkeys((*own.outcome.covered, *found.outcome.covered))
+            return replace(found, outcome=replace(found.outcome, covered=tuple(covered)))
+    return own
 
 
 def _graph_routes(workload: Workload, session: Session, ask: Ask) -> Iterator[FirstRun]:
