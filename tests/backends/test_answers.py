@@ -113,7 +113,8 @@ def test_asking_only_for_a_compile_stays_ok():
 def test_truth_values_and_what_is_covered():
     outcome = check(torch.tanh, subtle.healthy)
     assert outcome and outcome.assert_ok() is None
-    assert outcome.covered[:2] == ("the exported graph on healthy", "one forward call on f32[6, 8]")
+    assert outcome.covered[0] == "the exported graph on healthy"
+    assert outcome.covered[1] == "2 forward calls of one compiled artifact, on f32[6, 8]"
     wrong = mapping(torch.neg)
     assert not check(torch.tanh, wrong) and not irrun.compare(Lambda(torch.tanh), (X,), backend=wrong)
     search = irrun.find_culprits(Lambda(torch.tanh), (X,), backend=subtle.at("tanh", subtle.scaled), progress=False)

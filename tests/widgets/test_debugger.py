@@ -225,6 +225,38 @@ def test_a_backend_is_searched_and_compared(chain):
     debugger.close()
 
 
+def test_a_fault_in_the_source_marks_no_op_that_was_not_shown_to_have_it(tmp_path):
+    class Traced(nn.Module):
+        def forward(self, x):
+            return x.sin().cos() + torch.compiler.is_dynamo_compiling()
+
+    debugger = irrun.debug(Traced(), (X,), backend=irrun.backend("inductor", backend="eager"), wait=True)
+    (culprit,) = debugger.culprits
+    assert culprit.confirmed and "aten.sin.default" in culprit.ops
+    assert "the source of Traced" in debugger.finding and "aten.sin" not in debugger.finding
+    assert "◆ culprit" not in state(debugger, "graph")["svg"] + static_svg(debugger)
+    debugger.save_html(tmp_path / "page.html")
+    assert "Python source" in (tmp_path / "page.html").read_text()
+    debugger.close()
+
+
+def test_a_forward_culprit_is_marked_in_the_graph_of_a_training_step():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1))
+
+    def no_tanh(graph, example_inputs):
+        for node in graph.graph.nodes:
+            if "tanh" in str(node.target):
+                raise NotImplementedError("no tanh")
+        return graph
+
+    debugger = irrun.debug(torch.compile(model, backend=no_tanh), (X,), wait=True)
+    nodes = {node.name: node for node in debugger.program.nodes}
+    assert any(node.origin.backward for node in nodes.values())
+    (blamed,) = (nodes[name] for name in debugger._workspace.blamed)
+    assert (blamed.op, blamed.origin.backward, debugger.selected) == ("aten.tanh.default", False, blamed.name)
+    debugger.close()
+
+
 def test_a_backend_that_cannot_start_is_one_line(chain, tmp_path):
     python = tmp_path / "python"
     python.write_text("#!/bin/sh\necho broken interpreter >&2\nexit 3\n")

@@ -127,7 +127,7 @@ def test_a_backend_is_a_name_or_an_expression():
         ("irrun.run(model,(x,)) x", "shown as it is"),
         ("[model]", "list of pass dumps"),
         ("model x -o 1x", "name of a variable"),
-        ("model x torch.ones(3)", "cannot capture"),
+        ("model x torch.ones(3)", "fails in eager PyTorch"),
     ],
 )
 def test_a_mistake_is_one_line(shell, line, message):

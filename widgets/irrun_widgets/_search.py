@@ -89,8 +89,8 @@ class BackgroundSearch:
             workspace.publish("culprits", culprits=list(self.search.culprits))
             if workspace.closed or (workspace.touched and workspace.selected != selected):
                 return
-            if culprit.nodes and culprit.nodes[0].name in workspace.positions:
-                workspace.select(culprit.nodes[0].name)
+            if blamed := workspace.subject.blamed_by(culprit):
+                workspace.select(blamed[0].name)
             workspace.show("search")
 
     def _run(self, selected: str | None) -> None:

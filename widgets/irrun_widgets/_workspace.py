@@ -90,7 +90,7 @@ class Workspace(Lanes):
     @property
     def blamed(self) -> list[str]:
         """The names of the culprits' ops."""
-        return [node.name for culprit in self.culprits for node in culprit.nodes if node.name in self.positions]
+        return [node.name for culprit in self.culprits for node in self.subject.blamed_by(culprit)]
 
     def subscribe(self, topics: str, listener: Callable[[], None]) -> None:
         """`topics` are separated by spaces. A listener of several is called once when they change together."""

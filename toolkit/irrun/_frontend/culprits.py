@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.registry import has_backend, resolve
-from .._graph.counterparts import counterpart
 from .._graph.model import Node, module_and_type
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
@@ -142,10 +141,10 @@ class Search:
             if culprit
             else "Whole"
         )
-        places = [(node, self._subject.positions.get(node.name)) for node in program.entry.walk()]
+        places = [self._subject.counterparts.of(node) for node in program.entry.walk()]
         return {
             "svg": CulpritCard(culprit).svg() if culprit and not best else draw(program, limit=_BOXES),
-            "places": [at if at is not None and self._subject.nodes[at].op == node.op else None for node, at in places],
+            "places": [self._subject.positions[node.name] if node else None for node in places],
             "caption": f"{what}: {count(len(essential_nodes(program)), 'op')}",
         }
 
@@ -167,6 +166,16 @@ class CulpritCard:
     def is_finished(self) -> bool:
         """Whether it is more than the best result so far."""
         return self._reduction.is_finished
+
+    @property
+    def blamed(self) -> Sequence[Node]:
+        """Its ops, unless those are merely all the ops of a part of the source."""
+        return self._culprit.nodes if self._reduction.is_located else ()
+
+    @property
+    def source(self) -> str:
+        """The part of the source that it is, if no graph shows it."""
+        return self._reduction.source
 
     @property
     def is_explained(self) -> bool:
@@ -195,7 +204,7 @@ class CulpritCard:
 
     def svg(self) -> str:
         """Its graph. A best result so far may be most of the model, and is no reason to mark or unfold all that."""
-        blamed = [node.name for node in self._culprit.nodes] if self.is_finished else []
+        blamed = [node.name for node in self.blamed] if self.is_finished else []
         return draw(self._culprit.program, culprit=blamed[:_BOXES], limit=_BOXES)
 
     def described(self, subject: Subject) -> dict[str, Any]:
@@ -240,7 +249,7 @@ class CulpritCard:
 
 
 def _op(node: Node, subject: Subject) -> dict[str, Any]:
-    origin, shown = node.origin, subject.program and counterpart(node, subject.program)
+    origin, shown = node.origin, subject.counterparts.of(node)
     return {
         "title": node.op,
         "name": (" in the gradient of " if origin.backward else " in ").join(

@@ -230,7 +230,7 @@ class Evidence:
     def finding(self, subject: Subject, culprits: Sequence[Culprit], *, searching: bool) -> Finding:
         """The surest news, in a sentence. A culprit was confirmed on the untouched program, and a verdict was not."""
         if culprits:
-            return _of_culprit(culprits[0], len(culprits) - 1)
+            return _of_culprit(subject, culprits[0], len(culprits) - 1)
         comparison, run = self.comparison, self.survey
         if comparison is not None and _standing(comparison).failed:
             return _of_mismatch(comparison)
@@ -262,21 +262,18 @@ def _about(node: Node, before: str, after: str, detail: str) -> Finding:
     return Finding("fault", before, node.op, f"{_place(node)}{after}.", _line(detail), node.name)
 
 
-def _of_culprit(culprit: Culprit, others: int) -> Finding:
-    ops, node = culprit.ops, next((each for each in culprit.nodes if each.op in culprit.ops), None)
-    subject = " + ".join(ops) if len(ops) <= _MOST_OPS else f"{len(ops):,} ops that end in {ops[-1]}"
-    subject = subject or "a program with no op"
-    doubt = (
-        ""
-        if culprit.confirmed
-        else " Not confirmed."
-        if CulpritCard(culprit).is_finished
-        else " It may not be minimal."
-    )
+def _of_culprit(subject: Subject, culprit: Culprit, others: int) -> Finding:
+    card = CulpritCard(culprit)
+    ops = culprit.ops if card.blamed else []
+    node = next((each for each in card.blamed if each.op in ops), None)
+    what = " + ".join(ops) if len(ops) <= _MOST_OPS else f"{len(ops):,} ops that end in {ops[-1]}"
+    what = what or card.source or "a program with no op"
+    doubt = "" if culprit.confirmed else " Not confirmed." if card.is_finished else " It may not be minimal."
     more = f" There {'is' if others == 1 else 'are'} {count(others, 'more culprit')}." * bool(others)
     before = f"{culprit.backend.name} {_STAGES.get(culprit.outcome.stage, 'fails on')} "
     after = f"{_place(node) if node and len(ops) == 1 else ''}.{doubt}{more}"
-    return Finding("culprit", before, subject, after, first_line(culprit.outcome), node.name if node else None)
+    shown = node and subject.counterparts.of(node)
+    return Finding("culprit", before, what, after, first_line(culprit.outcome), shown.name if shown else None)
 
 
 def _of_mismatch(comparison: Comparison) -> Finding:

@@ -16,6 +16,7 @@ from .._compilers.registry import backends_for, resolve
 from .._engine.load import is_module, read
 from .._engine.trace import UnknownName
 from .._formats.reading import needs_export
+from .._graph.counterparts import Counterparts
 from .._graph.model import Node
 from .._graph.program import Program, format_of
 from .._judge.tolerance import Tolerance, Tolerances, checked
@@ -135,6 +136,14 @@ class Subject:
         if name not in self.positions:
             raise UnknownName.among(name, list(self.positions), "op")
         return self.nodes[self.positions[name]]
+
+    @cached_property
+    def counterparts(self) -> Counterparts:
+        """A culprit may have been found in another graph of the model than the one that is shown."""
+        return Counterparts(self.nodes)
+
+    def blamed_by(self, culprit: Culprit) -> list[Node]:
+        return [shown for node in CulpritCard(culprit).blamed if (shown := self.counterparts.of(node))]
 
     @property
     def notes(self) -> list[str]:

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from .model import Node, original_name
-from .program import Program
 
 
-def counterpart(node: Node, program: Program) -> Node | None:
-    """The node itself, or else the likeliest of those that come from the same line of the same module."""
-    name, place = original_name(node.name), _place(node)
+class Counterparts:
+    """Among `nodes`, those that stand for the nodes of other graphs."""
 
-    def distance(each: Node) -> tuple[bool, ...]:
-        return each.origin.backward != node.origin.backward, each.op != node.op, each.name != name, each.is_view
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._alike: dict[tuple[object, ...], list[Node]] = {}
+        for node in nodes:
+            self._alike.setdefault(_place(node, node.name), []).append(node)
 
-    alike = (each for each in program.entry.walk() if _place(each) == place)
-    return min(
-        (each for each in alike if place[1] or (each.name, each.op) == (name, node.op)), key=distance, default=None
-    )
+    def of(self, node: Node) -> Node | None:
+        """The node itself, or else the likeliest of those that come from the same line of the same module."""
+        name = original_name(node.name)
+
+        def distance(each: Node) -> tuple[bool, ...]:
+            return each.origin.backward != node.origin.backward, each.op != node.op, each.name != name, each.is_view
+
+        return min(self._alike.get(_place(node, name), ()), key=distance, default=None)
 
 
-def _place(node: Node) -> tuple[str, str, int | None]:
-    return node.origin.module, node.origin.file, node.origin.line
+def _place(node: Node, name: str) -> tuple[object, ...]:
+    origin = node.origin
+    return (origin.module, origin.file, origin.line) if origin.file else (name, node.op)

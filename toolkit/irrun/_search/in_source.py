@@ -19,7 +19,7 @@ from .._compilers.own.run import OwnRun
 from .._compilers.own.workload import Workload
 from .._compilers.session import Session
 from .._formats.aten.snapshot import Snapshot
-from .._graph.counterparts import counterpart
+from .._graph.counterparts import Counterparts
 from .._graph.model import Node
 from .._graph.program import Program
 from .._graph.roles import essential_nodes
@@ -97,8 +97,12 @@ class SourceCulprit:
         return [node.op for node in self.nodes]
 
     @property
+    def source(self) -> str:
+        return f"the source of {self.run.eager.name}"
+
+    @property
     def title(self) -> str:
-        return title_of(self, f"the source of {self.run.eager.name}")
+        return title_of(self, self.source)
 
     def occurrences(self) -> list[Place]:
         return [Place(self.nodes)] if self.nodes else []
@@ -288,7 +292,7 @@ class SourceCulprit:
         else:
             self.is_located, nodes = False, [node for node in nodes if not node.is_view] or nodes
             yield "The ops are all of that module's: no single one has been shown to be at fault."
-        self.nodes = tuple(map(self._as_in_original, nodes))
+        self.nodes = tuple(map(partial(self._as_in, Counterparts(self.original.entry.walk())), nodes))
 
     def _in_file(self, blame: Blame, number: int) -> Node | None:
         with contextlib.suppress(IrrunError):
@@ -296,9 +300,9 @@ class SourceCulprit:
                 return blame(self.lowered, self.run.snapshot, number)
         return None
 
-    def _as_in_original(self, node: Node) -> Node:
+    def _as_in(self, original: Counterparts, node: Node) -> Node:
         node = replace(node, origin=replace(node.origin, module=f"{self.path}.{node.origin.module}".strip(".")))
-        twin = counterpart(node, self.original)
+        twin = original.of(node)
         return twin if twin is not None and twin.op == node.op else node
 
     # The reproducer.

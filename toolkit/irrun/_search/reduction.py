@@ -31,6 +31,8 @@ class Reduction:
     `explanation` and the reproducer `made` are None until they have been asked for.
     """
 
+    is_located, source = True, ""  # Unlike a `SourceCulprit`, it is its ops and nothing else.
+
     def __init__(self, problem: Problem, session: Session, *, is_finished: bool, note: str = "") -> None:
         program = problem.program
         if format_of(program).is_module:  # So that it no longer shares weights with the user's own.

@@ -24,7 +24,7 @@ from ..._engine.devices.placement import resident
 from ..._engine.executors import reference_name
 from ..._graph import roles
 from ..._graph.analysis import Dependencies
-from ..._graph.counterparts import counterpart
+from ..._graph.counterparts import Counterparts
 from ..._graph.model import Node, original_name
 from ..._graph.program import Program, arguments_of, derive, trained_in
 from ..._judge.exposure import flattened
@@ -38,7 +38,6 @@ from ..._judge.tolerance import Tolerances, judge, largest_error
 from ..._runner.payload import compilable
 from ..._search.culprit import Culprit, reduction_of
 from ..._search.culprits import Culprits
-from ..._search.reduction import Reduction
 from ..._support import quota as _quota
 from ..._support.cancel import Token, carried, checkpoint
 from ..._support.errors import IrrunError
@@ -300,11 +299,10 @@ class Conclusion:
                 findings.failure += " (flaky: it did not repeat)"
         if culprit is None or not reduction_of(culprit).is_finished:
             return
-        if not isinstance(reduction := reduction_of(culprit), Reduction):
+        if (reduction := reduction_of(culprit)).source:
             findings.culprit, findings.failure = culprit, f"{findings.failure.removesuffix('.')}. {culprit.note}"
-            if not reduction.is_located:
-                return
-        if not (nodes := [ours for node in culprit.nodes if (ours := counterpart(node, findings.program))]):
+        nodes = list(filter(None, map(Counterparts(findings.program.entry.walk()).of, culprit.nodes)))
+        if not (nodes and reduction.is_located):
             return
         findings.culprit, note = culprit, f"stage {culprit.outcome.stage}: {first_line(culprit.outcome)}"
         names = {node.name for node in nodes}
