@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops import scan
 from torch.nn import functional as F
 
 import irrun
@@ -126,7 +127,7 @@ def test_a_fault_of_capture_is_narrowed_to_its_layer_calls_and_submodule(tmp_pat
     found = search(model, inputs=[(torch.randn(n, 3),) for n in (2, 3, 5, 4)], backend=DYNAMO)
     (culprit,) = found
     assert (culprit.outcome.stage, culprit.confirmed, culprit.minimal) == ("mismatch", True, False)
-    assert "Dynamo's tracing" in culprit.note and "1 call of 1.1 (Late)" in culprit.note
+    assert "Dynamo's tracing" in culprit.note and "1 call of model.1.1 (Late)" in culprit.note
     assert {node.origin.module for node in culprit.nodes} == {"1.1"} and "aten.sin.default" in culprit.ops
     assert "class Late" in culprit.code and "Linear" not in culprit.code and "Dynamo" in culprit.explain()
     assert "MISMATCH in output 0" in script_fails(culprit, tmp_path)
@@ -387,3 +388,44 @@ def test_a_failure_that_only_dynamos_graph_shows_is_reduced_in_that_graph(tmp_pa
     assert (culprit.ops, culprit.confirmed) == (["aten.hardswish.default"], True)
     assert "F.hardswish(first * 2)" in culprit.nodes[0].origin.code
     assert "relu" not in culprit.code and "MISMATCH" in script_fails(culprit, tmp_path)
+
+
+def test_arguments_that_overlap_do_so_in_the_float64_run_too():
+    def apart(graph, example_inputs):
+        return lambda x, y: graph(x, y.clone())
+
+    def model(x, y):
+        return x.mul_(2) + y
+
+    base = torch.arange(1.0, 9.0)
+    calls = [(torch.ones(4), torch.ones(4)), (base[:4], base[2:6])]
+    outcome = irrun.check(torch.compile(model, backend=apart), inputs=calls)
+    assert outcome.stage == "mismatch" and outcome.message.startswith("Call 2 of 2: output 0: 2 of 4")
+
+
+def test_the_control_in_the_worker_has_the_gradients_of_what_a_scan_closes_over():
+    def refusing(graph, example_inputs):
+        raise NotImplementedError("no scan")
+
+    def model(xs, weight):
+        return scan(lambda h, x: (h * weight + x, h + x), torch.zeros(3), xs)[1]
+
+    outcome = irrun.check(torch.compile(model, backend=refusing), (torch.ones(4, 3), torch.ones(3, requires_grad=True)))
+    assert "no scan" in outcome.message and outcome.covered[0].startswith("your own")
+
+
+def test_an_error_of_the_cpp_compiler_is_told_by_its_own_words(tmp_path):
+    source = tmp_path / "kernel.cpp"
+
+    def building(graph, example_inputs):
+        from torch._inductor.cpp_builder import run_compile_cmd
+
+        run_compile_cmd(f"g++ -fsyntax-only {source}", str(tmp_path))
+
+    outcomes = []
+    for wrong in ("int x; float x;", "int y = nothing;"):
+        source.write_text("#warning of no matter\n" * 1000 + wrong)
+        outcomes.append(irrun.check(torch.compile(lambda x: x + 1, backend=building), (torch.ones(3),)))
+    first, second = (outcome.message.partition("\n")[0] for outcome in outcomes)
+    assert "conflicting declaration" in first and "was not declared" in second
+    assert outcomes[0].fingerprint != outcomes[1].fingerprint

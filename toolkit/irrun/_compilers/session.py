@@ -483,7 +483,7 @@ def _message(errors: Sequence[Mapping[str, Any]]) -> str:
     for error in reversed(errors):
         file, function, code = error["frame"]
         text = error["message"].strip() or f"(no text) in {function} of {os.path.basename(file)}: {code}"
-        text = re.sub(r"\A(.*:)\n(?=error: )", r"\1 ", text)  # MLIR's bindings put a caption before the error.
+        text = re.sub(r"\A(.*?):?\n(?=(?:fatal )?error: )", r"\1: ", text)  # A caption before a tool's error.
         text = re.sub(r"\s*Python Code Location:\n\s*File: -:\d+: *", "", text)  # XLA's, where there was no Python.
         texts.append(f"{error['types'][0]}: {text}")
     return "\n\nwhich was raised as ".join(texts)

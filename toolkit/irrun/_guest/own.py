@@ -25,7 +25,8 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
     """Set `model`, `inputs`, `kwargs` and `dynamic_shapes` in `scope`. Gives a function that sets another call."""
     reset()
     torch.set_default_dtype(torch.float32)
-    with opened(request["snapshot"], [store[digest] for digest in request["blobs"]]) as (model, given, shapes):
+    blobs = [store[digest] for digest in request["blobs"]]
+    with opened(request["snapshot"], blobs, request["compiles"]) as (model, given, shapes):
         first_inputs, first_kwargs = given[0]
         initial = checksums(calls.state(model, (), {})) if request["sees_state"] else {}
 

@@ -48,9 +48,9 @@ def users_process() -> str:
 
 
 @contextlib.contextmanager
-def opened(description: Mapping[str, Any], blobs: Sequence[Any]) -> Iterator[Any]:
+def opened(description: Mapping[str, Any], blobs: Sequence[Any], compiles: bool = True) -> Iterator[Any]:
     """In a worker: the value, under its settings. A blob that is not `bytes` must be this copy's alone."""
-    with Reader(description, blobs, shares="parameters", compiles=True).opened() as value:
+    with Reader(description, blobs, shares="parameters", compiles=compiles).opened() as value:
         yield value
 
 

@@ -14,6 +14,7 @@ import json
 import os
 import pickle
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -153,17 +154,22 @@ def _describe(error: Any) -> list[dict[str, Any]]:
     while isinstance(error, BaseException) and len(chain) < 20:
         frames = traceback.extract_tb(error.__traceback__)
         try:
-            message = str(error)[:50_000]
+            message = str(error)
         except Exception:
             message = ""
+        cause = getattr(error, "inner_exception", None) or error.__cause__  # Dynamo hides the cause in the former.
+        said = isinstance(cause, subprocess.CalledProcessError) and re.search(r"(?<=\d: )(fatal )?error: ", message)
+        if said:
+            # A C++ compiler failed. Its command and its warnings are the same whatever the error.
+            message, cause = message.partition("\n")[0] + "\n" + message[said.start() :], None
         chain.append(
             {
                 "types": [kind.__name__ for kind in type(error).__mro__],
-                "message": message,
+                "message": message[:50_000],
                 "frame": [frames[-1].filename, frames[-1].name, frames[-1].line or ""] if frames else ["", "", ""],
             }
         )
-        error = getattr(error, "inner_exception", None) or error.__cause__  # Dynamo hides the cause in the former.
+        error = cause
     return chain
 
 

@@ -140,8 +140,11 @@ class Opinions:
 def in_float64(program: Program) -> tuple[Evaluator, list[Any]]:
     """An evaluator that computes in float64, and its arguments. Weights are widened op by op, and not kept."""
     dependencies = Dependencies(program.entry)
-    state = [name for name in program.constants if dependencies.base(name) in dependencies.writers]
     args = arguments_of(program)
+    given = {value.name: each for value, each in zip(program.entry.inputs, args, strict=True)} | dict(program.constants)
+    memory = {name: id(storage.root(each) if isinstance(each, Tensor) else each) for name, each in given.items()}
+    written = {memory[name] for name in given if dependencies.base(name) in dependencies.writers}
+    state = [name for name in program.constants if memory[name] in written]  # Also what only overlaps a written one.
     wide = _widened([*args, *(program.constants[name] for name in state)], keeps_layout=format_of(program).has_strides)
     if state:
         program = replace(program, constants={**program.constants, **dict(zip(state, wide[len(args) :], strict=True))})

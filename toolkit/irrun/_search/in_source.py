@@ -263,7 +263,7 @@ class SourceCulprit:
 
     def _extent(self) -> str:
         eager, stage = self.run.eager, " and a backward pass" * self.run.differentiates
-        module = f"{self.path} ({eager.name})" if self.path else eager.name
+        module = f"model.{self.path} ({eager.name})" if self.path else eager.name
         return f"It takes {count(len(eager.calls), 'call')}{stage} of {module}, and no graph of its ATen ops shows it."
 
     def _locate(self, blame: Blame | None, is_in_graph: bool) -> Iterator[str]:

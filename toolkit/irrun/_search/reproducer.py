@@ -19,7 +19,7 @@ from .._graph.types import is_integer
 from .._judge.failure import Failure
 from .._judge.outcome import Outcome, failed, failure_of, showing, wrong_in
 from .._judge.reference import Reference, Wrong
-from .._runner.diagnostics import headline, mask, of_tool
+from .._runner.diagnostics import from_error_line, headline, mask, of_tool
 from .._support.errors import IrrunError, RunError, Unprepared
 from .._support.markdown import inline, spans
 from .._support.redact import redacted, redacted_log, rounded, without_values
@@ -137,7 +137,7 @@ def run_script(session: Session, write: Callable[[Path], None], seen: Outcome) -
         status, output = session.runner.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
     if (failure := failure_of(seen)) and _ended_in(failure, status, output):
         return failed(replace(failure, wrong=()), seen.message)
-    return Outcome("ok" if status == 0 else "run", output.strip().rpartition("\n")[2])
+    return Outcome("ok" if status == 0 else "run", from_error_line(output).partition("\n")[0])
 
 
 class Maker:

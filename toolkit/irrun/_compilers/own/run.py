@@ -29,7 +29,7 @@ from ..session import Session, until
 
 Axes = Sequence[Sequence[int]]  # The dynamic axes of each tensor among a call's arguments.
 
-_EAGERLY = [Step("run", 'with torch.compiler.set_stance("force_eager"):\n    outputs = model(*inputs, **kwargs)')]
+_EAGERLY = [Step("run", "outputs = model(*inputs, **kwargs)")]
 _MOST_LISTED = 6
 
 
@@ -124,6 +124,7 @@ class OwnRun:
         value: str = "",
         fresh: bool = False,
     ) -> Reply:
+        compiles = steps is not _EAGERLY  # The model may have compiled parts of its own.
         if session.compiler.marks:
             steps = [Step("prepare", session.compiler.marks), *steps]
         blobs: dict[str, Any] = {}
@@ -132,6 +133,7 @@ class OwnRun:
             "snapshot": self.snapshot.description,
             "blobs": [session.runner.packer.stored(each, blobs) for each in self.snapshot.blobs],
             "runs": wanted,
+            "compiles": compiles,
             "grad": self.grad,
             "backward": self.backward,
             "exports": not session.compiler.recompiles,
