@@ -1,5 +1,6 @@
 """Rounding in a backward pass is no fault, and excusing it leaves real faults in sight."""
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -47,8 +48,9 @@ def test_inductor_trains_a_small_model(name, autocast):
 @pytest.mark.full
 @pytest.mark.parametrize("make", [resnet18, distilgpt2, bert], ids=lambda each: each.__name__)
 @pytest.mark.parametrize("autocast", [True, False], ids=["bfloat16", "float32"])
-def test_inductor_trains_a_pretrained_model(make, autocast):
-    assert_passes(*make(), autocast)
+def test_inductor_trains_a_pretrained_model(make, autocast, tmp_path_factory):
+    with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "training.lock"):  # One takes over 10 GB.
+        assert_passes(*make(), autocast)
 
 
 @pytest.mark.parametrize(
