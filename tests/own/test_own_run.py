@@ -1,5 +1,6 @@
 """The user's own run: their module or function, their calls and settings, forward and backward."""
 
+import gc
 import os
 import random
 import subprocess
@@ -429,3 +430,17 @@ def test_an_error_of_the_cpp_compiler_is_told_by_its_own_words(tmp_path):
     first, second = (outcome.message.partition("\n")[0] for outcome in outcomes)
     assert "conflicting declaration" in first and "was not declared" in second
     assert outcomes[0].fingerprint != outcomes[1].fingerprint
+
+
+def test_no_copy_of_a_large_model_is_left_to_the_garbage_collector():
+    class Wide(nn.Linear):
+        pass
+
+    model = Wide(2500, 2500)
+    gc.collect()
+    gc.disable()
+    try:
+        assert irrun.check(model, (torch.ones(2500),), backend=DYNAMO).ok
+        assert [each for each in gc.get_objects() if type(each).__name__ == "Wide"] == [model]
+    finally:
+        gc.enable()

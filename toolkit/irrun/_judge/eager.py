@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from .._formats.aten import helper
 from .._formats.aten.onnx_mode import NO_VALUES, noting_symbolic
 from .._formats.aten.recording import record
 from .._formats.aten.snapshot import Snapshot
@@ -78,7 +77,7 @@ class Eager:
     @classmethod
     def of(cls, snapshot: Snapshot, grad: bool, backward: bool, mode: Mode = contextlib.nullcontext) -> Eager:
         """Raises `RunError` if eager PyTorch does not take the calls."""
-        return cls(snapshot, grad, backward, *helper.call(_results, snapshot, grad, backward, mode))
+        return cls(snapshot, grad, backward, *snapshot.call(_results, grad, backward, mode))
 
     def judge(
         self,
@@ -150,11 +149,10 @@ class Eager:
     def _recording(self, number: int, labels: tuple[str, ...], keeps_draws: bool) -> Reference:
         if (key := (number, labels, keeps_draws)) not in self._recordings:
             first = 0 if any(call.changed for call in self.calls[:number]) else number
-            settings = self.snapshot, self.grad, self.backward
             self._recordings.clear()
-            self._recordings[key] = Reference(
-                helper.call(_recorded, *settings, range(first, number + 1), labels, keeps_draws), ()
-            )
+            numbers = range(first, number + 1)
+            program = self.snapshot.call(_recorded, self.grad, self.backward, numbers, labels, keeps_draws)
+            self._recordings[key] = Reference(program, ())
         return self._recordings[key]
 
     def _by_tolerance(

@@ -258,7 +258,8 @@ class Reference:
         if not any(node.unstable == "uninitialised" for node in self.program.nodes):
             return [False] * len(self.expected)
         runs = (map(np.asarray, tensors_in(self._run(reference_for(self.program, seed=seed)))) for seed in (0, 0x7F))
-        return [a.shape == b.shape and (a != b) & ((a == a) | (b == b)) for a, b in zip(*runs, strict=True)]
+        masks = (a.shape == b.shape and (a != b) & ((a == a) | (b == b)) for a, b in zip(*runs, strict=True))
+        return [np.any(mask) and mask for mask in masks]
 
     def _as_meant(self, position: int, actual: Any) -> Any:
         """A result as it is compared: a plain number has no width, and an element never written may be anything."""

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._formats.aten import helper
 from ..._formats.aten.dynamo_graph import standalone
 from ..._formats.aten.snapshot import Snapshot
 from ..._judge.eager import copy_of
@@ -23,17 +22,17 @@ from ..._support.errors import RunError, summarize
 def graphs(snapshot: Snapshot, grad: bool) -> list[Snapshot]:
     """Those of its first call, on the inputs that first reach them. Dynamo never runs in the user's process."""
     with Token(background=True).active():
-        return helper.call(_graphs, snapshot, grad)
+        return snapshot.call(_graphs, grad)
 
 
 def calls_in(graph: Snapshot) -> list[str]:
     """The names of the nodes that call something, in order."""
-    return helper.call(_calls_in, graph)
+    return graph.call(_calls_in)
 
 
 def part_of(graph: Snapshot, grad: bool, names: Collection[str]) -> Snapshot:
     """Those nodes, and the ones that they cannot do without, fed with what the others gave in an eager call."""
-    return helper.call(_part_of, graph, grad, names)
+    return graph.call(_part_of, grad, names)
 
 
 def _graphs(snapshot: Snapshot, grad: bool) -> list[Snapshot]:

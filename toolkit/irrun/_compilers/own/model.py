@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree
 
 from ..._engine.load import follow, load
-from ..._formats.aten import helper, recording
+from ..._formats.aten import recording
 from ..._formats.aten.callables import bound_arguments, unwrapped
 from ..._formats.aten.sizes import all_resized
 from ..._formats.aten.snapshot import Snapshot, Unsendable
@@ -133,7 +133,7 @@ def with_calls(
     The first then follows at those `sizes` that eager takes. `axes` replace the dynamic shapes. The model is put
     into evaluation mode if `evaluated`, and all its parameters require a gradient if `trainable`.
     """
-    return helper.call(_with_calls, snapshot, numbers, sizes, axes, evaluated, trainable)
+    return snapshot.call(_with_calls, numbers, sizes, axes, evaluated, trainable)
 
 
 def _with_calls(
@@ -169,7 +169,7 @@ def graph_of(
 
     An export is made on the first call, with `axes` dynamic in place of the snapshot's, if that takes this one.
     """
-    return helper.call(_graph_of, snapshot, number, how, axes, mode)
+    return snapshot.call(_graph_of, number, how, axes, mode)
 
 
 def _graph_of(snapshot: Snapshot, number: int, how: str, axes: Axes, mode: Mode) -> Program:
@@ -188,8 +188,8 @@ def _graph_of(snapshot: Snapshot, number: int, how: str, axes: Axes, mode: Mode)
 
 def submodules(snapshot: Snapshot, grad: bool) -> Iterator[tuple[str, Callable[[], tuple[Snapshot, Axes]]]]:
     """The outermost submodules that the calls reach, by path, each with a function that gives it with its own calls."""
-    for path in helper.call(_called, snapshot, grad):
-        yield path, lambda path=path: helper.call(_submodule, snapshot, grad, path)  # type: ignore[misc]
+    for path in snapshot.call(_called, grad):
+        yield path, lambda path=path: snapshot.call(_submodule, grad, path)  # type: ignore[misc]
 
 
 def _called(snapshot: Snapshot, grad: bool) -> list[str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import torch
@@ -15,8 +16,11 @@ from ..._guest import settings
 from ..._guest.snapshot import SUFFIX, Reader, users_process
 from ..._support.code import users_path
 from ..._support.errors import IrrunError, summarize
+from . import helper
 from .pickling import Writer
 
+_Result = TypeVar("_Result")
+_WORTH_COLLECTING = 20_000_000  # Bytes.
 _INDUCTOR = "torch._inductor.config"
 
 
@@ -59,6 +63,16 @@ class Snapshot:
             "autocast": device and str(torch.get_autocast_dtype(device)).removeprefix("torch."),
         }
         return cls(description, [*blobs, pickled])
+
+    def call(self, function: Callable[..., _Result], *args: Any) -> _Result:
+        """`function(self, *args)` by `helper.call`. The copies that it opens are gone afterwards.
+
+        They hold reference cycles, and Python's collector goes by the number of objects and not by their size.
+        """
+        result = helper.call(function, self, *args)
+        if sum(memoryview(each).nbytes for each in self.blobs) > _WORTH_COLLECTING:
+            gc.collect()
+        return result
 
     @contextlib.contextmanager
     def opened(self, share: bool = False) -> Iterator[Any]:
