@@ -102,6 +102,7 @@ def test_nothing_of_the_users_changes():
         (lambda m, x: x + 1, lambda m, x: (m.total.add_(x), x + 1)[1], "model.total: eager PyTorch leaves it alone"),
         (lambda m, x: x.mul_(2) + 1, lambda m, x: x * 2 + 1, "inputs[0]: 3 of 3 values differ"),
         (lambda m, x: (setattr(m, "count", m.count + 1), x + 1)[1], lambda m, x: x + 1, "model.count: expected 1"),
+        (lambda m, x: x.numpy().sum(), lambda m, x: x.numpy().max(), "output 0"),
         (lambda m, x: x.clone(), lambda m, x: x[:], "shares its memory with inputs[0]"),
         (lambda m, x: (x + 1, x + 2), lambda m, x: x + 1, "the number of outputs: expected 2, actual 1"),
         (lambda m, x: x + m.total.add_(1), lambda m, x: (m.total.add_(1), x + 1)[1], "Call 2 of 2: output 0"),

@@ -52,7 +52,7 @@ given = {name: x.float() if x.dtype == torch.bfloat16 else x for name, x in give
 details = runner.get_input_details()
 results = runner(**{name: numpy.array(given[name], each["dtype"], order="C") for name, each in details.items()})
 names = [f"output_{i}" for i in range(len(results))] if "output_0" in results else output_names
-outputs = [results[name] for name in names if name in results]"""
+outputs = [numpy.asarray(results[name]) for name in names if name in results]"""
 
 _TRACES = r"""
 import re

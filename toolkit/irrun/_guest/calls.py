@@ -30,7 +30,8 @@ def seed(number: int) -> None:
 
 def results(model: Any, inputs: Any, kwargs: Any, outputs: Any, differentiates: bool) -> dict[str, Any]:
     """The outputs and their memory, the gradients if it `differentiates`, and the state. Nothing is copied."""
-    flat = [each for each in leaves(outputs) if isinstance(each, (torch.Tensor, numpy.ndarray, int, float, complex))]
+    numeric = (torch.Tensor, numpy.ndarray, numpy.number, int, float, complex)
+    flat = [each for each in leaves(outputs) if isinstance(each, numeric)]
     found: dict[str, Any] = {"the number of outputs": len(flat)}
     found.update((f"output {index}", each) for index, each in enumerate(flat))
     held = state(model, inputs, kwargs)
