@@ -101,7 +101,7 @@ def parts(label: str, value: Any) -> Iterator[tuple[str, Any]]:
     def is_local(kind: type) -> bool:
         module = sys.modules.get(kind.__module__)
         is_standard = kind.__module__.split(".")[0] in ("builtins", "torch", "collections", "_thread")
-        return not is_standard and is_users(getattr(module, "__file__", None) or "")
+        return not is_standard and is_users(str(getattr(module, "__file__", None) or ""))
 
     if isinstance(value, (dict, list, tuple, collections.deque, set)):
         yield f"len({label})", len(value)

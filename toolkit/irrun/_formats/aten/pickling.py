@@ -241,7 +241,7 @@ class Writer(cloudpickle.Pickler):
             if is_library(module := sys.modules.get(name)) and vars(module) is scope:
                 call = _Call(Reader.installed_module, name)
             else:
-                kept = {key: scope[key] for key in ("__file__", "__package__") if key in scope}
+                kept = {key: scope[key] and str(scope[key]) for key in ("__file__", "__package__") if key in scope}
                 call = _Call(Reader.module, SUFFIX.sub("", name), kept)
             self._modules[id(scope)] = call
             self._holders.append(("", scope))
