@@ -87,12 +87,11 @@ def test_a_tie_may_move_another_element_of_a_gradient_than_it_did_in_the_referen
     assert (assessment.difference is None) == passes
 
 
-@pytest.mark.parametrize(("size", "worst", "passes"), [(1e-16, 3, True), (1e-16, 5, False), (1, 3, False)])
-def test_a_gradient_that_is_all_noise_may_be_as_much_noisier_at_its_worst_as_elsewhere(size, worst, passes):
+@pytest.mark.parametrize(("size", "worst", "passes"), [(1e-16, 0.02, True), (1e-16, 0.05, False), (1, 0.02, False)])
+def test_a_gradient_that_is_all_noise_may_have_it_in_one_place(size, worst, passes):
     exact = size * zoo.noise(768).numpy().astype(np.float64)
-    expected, actual = ((exact + sign * 1e-4 * zoo.noise(768).numpy()).astype(np.float32) for sign in (1, -1))
-    expected[3] += 0.01
-    actual[50] += 0.01 * worst
+    expected, actual = ((exact + sign * 1e-3 * zoo.noise(768).numpy()).astype(np.float32) for sign in (1, -1))
+    actual[50] += worst
     assessment = Assessment(actual, expected, Tolerance(), is_gradient=True)
     assessment.consider_exact(exact)
     assert (assessment.difference is None) == passes

@@ -26,7 +26,6 @@ RULE = 4
 
 _MOST_PAIRS = 12
 _FEW = 32
-_NOISIER = 4  # How many times the reference's own error a backend's may always be.
 _PEAK = Budget.peak
 _LINE = 8  # Fewer elements than this tell nothing of their neighbours.
 
@@ -93,10 +92,10 @@ class Assessment:
         if self._is_budgeted and self.difference:
             # A correctly rounded reference has no error worth speaking of.
             own = self._field(self._exact, unit(self.expected.dtype))
-            largest = float(own.max(initial=0))
-            # What is truly zero, as the gradient of a key's bias is, holds only noise, and all of that scales alike.
-            is_all_noise = magnitude(self._exact).max(initial=0) < 1e-3 * largest
-            self._allow_jumps((_NOISIER if is_all_noise else 2) * largest)
+            self._allow_jumps(2 * (largest := float(own.max(initial=0))))
+            if self._is_gradient and magnitude(self._exact).max(initial=0) < 1e-3 * largest:
+                # It is truly zero, as for a key's bias. Only its size means anything, and not where the noise falls.
+                self._allow_jumps(float(np.linalg.norm(own)))
             self._noise = np.maximum(own, 1.5 * _of_neighbours(own))
             self.difference, self.excuse = self._judged(), "noise"
         if not self.difference:
@@ -274,7 +273,7 @@ def settle(
 def _excused(off: Any, size: Any, allowed: Any, peak: float, *excuses: Any) -> np.ndarray:
     """Errors as multiples of what is allowed. The smaller the reference's error, the more a backend's may exceed it."""
     noise, spread, is_wild, around, floor = excuses
-    by_noise = np.maximum(_NOISIER * noise, np.minimum(16 * noise, 1e-4 * size))
+    by_noise = np.maximum(4 * noise, np.minimum(16 * noise, 1e-4 * size))
     by_spread = np.maximum(spread, around) / 2
     # These are estimates, so they have the usual headroom also where the op's own budget, like a cast's, has none.
     ratio = off / np.maximum(allowed + floor, np.maximum(by_noise, by_spread) * (_PEAK / peak))
