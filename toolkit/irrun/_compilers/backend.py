@@ -24,7 +24,7 @@ from .training import before_another_call, with_backward_pass, with_leaves_unwri
 
 TIMEOUT = 600
 _GLOBALS = ("ml_program.", "util.global", "torch.global")  # The dialects of state that outlives a call.
-_COMMON = ("python", "requires", "timeout", "rtol", "atol")
+COMMON_OPTIONS = ("python", "requires", "timeout", "rtol", "atol")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -185,7 +185,9 @@ def check_options(backend: Backend, label: str) -> None:
     for option, value in backend.options.items():
         if not takes_option(backend, option):
             names = [name for name, each in _parameters(backend).items() if each.kind is not each.VAR_KEYWORD]
-            raise IrrunError(f"The backend {label} has no option {option!r}. It takes {', '.join([*names, *_COMMON])}.")
+            raise IrrunError(
+                f"The backend {label} has no option {option!r}. It takes {', '.join([*names, *COMMON_OPTIONS])}."
+            )
         try:
             ast.literal_eval(repr(value))
         except (ValueError, SyntaxError):

@@ -15,10 +15,10 @@ _MOST_LISTED = 6
 
 def tried(backend: Backend, calls: Sequence[Program], compiles: int, *, has_run: bool) -> list[str]:
     """The route, the `calls` that so many compiles served, and the gradients."""
-    program, device = calls[-1], compiler_of(backend).device
+    program = calls[-1]
     is_module, trained = format_of(program).is_module, [value.name for value in trained_in(program)]
     source = "the exported graph" if is_module else f"the {program.format} program"
-    phrases = [f"{source} on {backend.name}" + ("" if device == "cpu" else f" ({device})")]
+    phrases = [route(source, backend)]
     if covers := compiler_of(backend).covers:
         phrases += covers(program, **backend.options)
     is_joint = is_module and any(node.origin.backward for node in program.nodes)
@@ -45,6 +45,11 @@ def tried(backend: Backend, calls: Sequence[Program], compiles: int, *, has_run:
         is_on = has_grad or signature_of(program).trainable is not None
         phrases.append(f"gradients {'enabled' if is_on else 'off'}, no backward pass")
     return phrases
+
+
+def route(source: str, backend: Backend) -> str:
+    device = compiler_of(backend).device
+    return f"{source} on {backend.name}" + ("" if device == "cpu" else f" ({device})")
 
 
 def inputs_of(program: Program) -> str:

@@ -30,8 +30,7 @@ def seed(number: int) -> None:
 
 def results(model: Any, inputs: Any, kwargs: Any, outputs: Any, differentiates: bool) -> dict[str, Any]:
     """The outputs and their memory, the gradients if it `differentiates`, and the state. Nothing is copied."""
-    numeric = (torch.Tensor, numpy.ndarray, numpy.number, int, float, complex)
-    flat = [each for each in leaves(outputs) if isinstance(each, numeric)]
+    flat = numeric_leaves(outputs)
     found: dict[str, Any] = {"the number of outputs": len(flat)}
     found.update((f"output {index}", each) for index, each in enumerate(flat))
     held = state(model, inputs, kwargs)
@@ -41,6 +40,11 @@ def results(model: Any, inputs: Any, kwargs: Any, outputs: Any, differentiates: 
         found.update(gradients([each for each in flat if isinstance(each, torch.Tensor)], held))
         held = state(model, inputs, kwargs)  # Hooks have run.
     return {**found, **held}
+
+
+def numeric_leaves(outputs: Any) -> list[Any]:
+    numeric = (torch.Tensor, numpy.ndarray, numpy.number, int, float, complex)
+    return [each for each in leaves(outputs) if isinstance(each, numeric)]
 
 
 def gradients(outputs: list[Any], held: dict[str, Any]) -> dict[str, Any]:

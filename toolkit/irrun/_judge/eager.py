@@ -189,7 +189,7 @@ def described(kind: Any, detail: str) -> Difference:
 
 def _plain_difference(label: str, ours: Any, theirs: Any) -> Difference | None:
     if label.startswith(MEMORY):
-        is_wrong = theirs and theirs != ours and not ours
+        is_wrong = theirs and not ours
         detail = f"it must be a tensor of its own, but shares its memory with {theirs}"
         return described("alias", detail) if is_wrong else None
     is_array = isinstance(ours, np.ndarray) or isinstance(theirs, np.ndarray)

@@ -183,8 +183,9 @@ class SourceCulprit:
             )
 
         last = call_of(self.outcome)
-        if not any(keeps(*each) for each in dict.fromkeys([(last,), (0, last)[-last - 1 :], tuple(range(last + 1))])):
-            last = len(self.run.eager.calls) - 1
+        for numbers in dict.fromkeys([(last,), (0, last)[-last - 1 :], tuple(range(last + 1))]):
+            if keeps(*numbers):
+                break
         for gone in reversed(range(len(self.run.eager.calls) - 1)):
             if len(self.run.eager.calls) > 2:
                 keeps(*(number for number in range(len(self.run.eager.calls)) if number != gone))

@@ -16,7 +16,6 @@ import torch
 from torch.utils import _pytree
 
 from .._compilers.compiler import Step
-from .._formats.aten import helper
 from .._formats.aten.snapshot import Snapshot, with_original_names
 from .._formats.aten.source import comment
 from .._formats.hollow import Tensor
@@ -42,10 +41,6 @@ _MODULES = ("contextlib", "faulthandler", "numpy", "pathlib", "sys", "torch")  #
 _OWN = ("make", "make_backend", "stand_in", "load", "blank", "eager", "run", "observed", "kept", "compare")
 
 _LEAVES = "leaves = torch.utils._pytree.tree_leaves"
-
-_FLAT = (
-    "flat = [each for each in leaves(outputs) if isinstance(each, (torch.Tensor, numpy.ndarray, int, float, complex))]"
-)
 
 _COMPARE = """\
 def kept(value):
@@ -124,7 +119,7 @@ class SourceScript:
             if backend is not None:
                 self._backend = _backend_maker(backend, backend_name)
             if self._wrong or exports or backward:
-                self._seen = helper.call(_seen_in_eager, snapshot, grad, backward, exports, self._wrong)
+                self._seen = snapshot.call(_seen_in_eager, grad, backward, exports, self._wrong)
             self._is_direct = not self._wrong or self._wrong[0][1] in self._seen.paths
             self._model = self._written(real_values)
             if self._is_direct and backward and self._model.reads_gradients:  # It would see those that are left over.
@@ -179,7 +174,7 @@ class SourceScript:
         imports, harness = self._harness()
         reserved = {*_OWN, *_MODULES, *scopes.assigned_in("\n".join([*imports, self._imports, *harness]))}
         names = {word for _, label, _, _ in self._wrong for word in re.findall(r"\w+", label)}
-        return helper.call(_model_of, self._snapshot, names, reserved, real_values)
+        return self._snapshot.call(_model_of, names, reserved, real_values)
 
     # The lines that run the model.
 
@@ -210,7 +205,7 @@ class SourceScript:
     def _direct_results(self, labels: list[str]) -> Iterator[str]:
         paths, tensors = self._seen.paths, "[each for each in flat if torch.is_tensor(each)]"
         if self._backward or any(label == COUNT or label.startswith(OUTPUT) for label in labels):
-            yield _FLAT
+            yield "flat = numeric_leaves(outputs)"
         held = [f"{each.removeprefix(GRADIENT)!r}: {paths[each]}" for each in labels if each.startswith(GRADIENT)]
         if held:
             yield f"found = gradients({tensors}, {{{', '.join(held)}}})"

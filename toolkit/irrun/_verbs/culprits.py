@@ -51,8 +51,7 @@ def find_culprits(
     for name, value in (("workers", workers), ("max_granularity", max_granularity)):
         if value is not None and not (isinstance(value, int) and value >= 1):
             raise IrrunError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
-        raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
+    check_budget(budget)
     if not (executor is None or hasattr(executor, "submit")):
         raise IrrunError(f"executor is a concurrent.futures executor or a Dask Client; not {repr(executor)[:80]}.")
     if not isinstance(checkpoint, str | os.PathLike | None):
@@ -65,12 +64,16 @@ def find_culprits(
     return Culprits(workload, chosen, *settings, blame=blame_in_file)
 
 
+def check_budget(budget: Any) -> None:
+    if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
+        raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
+
+
 def blame_in_file(file: Program, snapshot: Snapshot, number: int) -> Node | None:
     """The op of a converted file that does otherwise than the model in that call, with the line that it came from."""
-    from .._formats.aten import helper
     from .compare.provenance import compare_with_module
 
-    bound = helper.call(_bound, file, snapshot, number)
+    bound = snapshot.call(_bound, file, number)
     findings = compare_with_module(bound, None, Tolerance(), None, None)
     if (node := findings.first_mismatch) is None:
         return None
@@ -78,7 +81,7 @@ def blame_in_file(file: Program, snapshot: Snapshot, number: int) -> Node | None
     return next((replace(node, origin=each.origin) for each in bound.module.nodes if each.name == name), node)
 
 
-def _bound(file: Program, snapshot: Snapshot, number: int) -> Bound:
+def _bound(snapshot: Snapshot, file: Program, number: int) -> Bound:
     from .._guest.modules import as_module
     from .._judge.eager import copy_of
     from .compare.provenance import bind

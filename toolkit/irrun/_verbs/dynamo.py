@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._compilers.backend import Backend, compiler_of, function_of, takes_option, with_options
+from .._compilers.backend import COMMON_OPTIONS, Backend, compiler_of, function_of, takes_option, with_options
 from .._compilers.registry import backend as configured
 from .._compilers.registry import unconfigured
 from .._engine.load import follow
@@ -21,9 +21,8 @@ from .._judge.outcome import Outcome, failure_of, first_line
 from .._search.culprit import Culprit
 from .._support.errors import IrrunError, Unusable
 from .check import check
-from .culprits import find_culprits
+from .culprits import check_budget, find_culprits
 
-_OF_ANY_BACKEND = ("python", "requires", "timeout", "rtol", "atol")
 _NOT_TRACED_AGAIN = re.compile(r"\b(Unsupported|UncapturedHigherOrderOpError|UserError)\b")
 
 
@@ -69,8 +68,7 @@ def _apart() -> Iterator[None]:
 def _verdict(graph: torch.fx.GraphModule, args: Sequence[Any], options: Mapping[str, Any]) -> WrongGraph | None:
     """The error to raise, if the graph is wrong. Warns if that is not known."""
     chosen, budget = _backend(options), options.get("budget")
-    if not (budget is None or (isinstance(budget, int | float) and budget >= 0)):
-        raise IrrunError(f"budget is a number of seconds, not {budget!r}.")
+    check_budget(budget)
     try:
         if torch._C._functorch.get_dynamic_layer_stack_depth():
             raise IrrunError("It is called inside a torch.func transform, whose tensors cannot be copied.")
@@ -97,7 +95,7 @@ def _backend(options: Mapping[str, Any]) -> Backend:
     rest = {name: value for name, value in options.items() if name not in ("backend", "budget")}
     base = unconfigured(options.get("backend", "inductor"))
     config = {
-        name: rest.pop(name) for name in list(rest) if name not in _OF_ANY_BACKEND and not takes_option(base, name)
+        name: rest.pop(name) for name in list(rest) if name not in COMMON_OPTIONS and not takes_option(base, name)
     }
     if config and takes_option(base, "config"):
         config = {"config": {**(rest.pop("config", base.options.get("config")) or {}), **config}}

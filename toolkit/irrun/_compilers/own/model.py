@@ -15,7 +15,7 @@ from torch.utils import _pytree
 
 from ..._engine.load import follow, load
 from ..._formats.aten import recording
-from ..._formats.aten.callables import bound_arguments, unwrapped
+from ..._formats.aten.callables import bound_calls
 from ..._formats.aten.sizes import all_resized
 from ..._formats.aten.snapshot import Snapshot, Unsendable
 from ..._graph import storage
@@ -62,15 +62,7 @@ class Model:
         entry, kwargs = options.get("entry"), options.get("kwargs")
         if isinstance(source, torch.fx.GraphModule) and given[0] is None and not kwargs:
             return None
-        if not isinstance(kwargs, Mapping | None):
-            raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
-        model, keywords = unwrapped(source, None if entry in (None, 0) else str(entry))
-        bound = []
-        for number, args in enumerate(given):
-            try:
-                bound.append(bound_arguments(model, args, kwargs))
-            except IrrunError as error:
-                raise IrrunError(f"inputs[{number}]: " * is_numbered + str(error)) from None
+        model, keywords, bound = bound_calls(source, given, kwargs, entry, is_numbered=is_numbered)
         tensors, own = list(map(_tensors, bound)), options.get("dynamic_shapes")
         shapes = [[tuple(each.shape) for each in call if not each.is_nested] for call in tensors]
         marked, varying = list(map(_marked, tensors[0])), _varying(shapes)

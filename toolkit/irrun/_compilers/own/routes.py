@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from functools import cache
+from itertools import groupby, product
 
 import numpy as np
 
@@ -85,17 +86,21 @@ def _modes(workload: Workload, model: Model, backend: Backend) -> list[tuple[boo
 
 def _valid(run: OwnRun, workload: Workload, backend: Backend) -> OwnRun:
     """The run, less what irrun has added to the user's and eager PyTorch or the backend cannot be held to."""
-    assert workload.model is not None
-    once = replace(run, snapshot=with_calls(run.snapshot, [0])) if not workload.has_inputs else None
-    forward = run.backward and not workload.backward
-    choices = [run, once, *([replace(each, backward=False) for each in (run, once) if each] if forward else [])]
-    *others, last = filter(None, choices)
-    for each in others:
+    once = cache(lambda: with_calls(run.snapshot, [0]))  # It pickles the model again, and is seldom needed.
+    passes = [True, False] if run.backward and not workload.backward else [run.backward]
+    *others, last = product(passes, [False] if workload.has_inputs else [False, True])
+
+    def made(backward: bool, is_once: bool) -> OwnRun:
+        each = replace(run, snapshot=once() if is_once else run.snapshot, backward=backward)
+        _ = each.eager
+        return each
+
+    for backward, is_once in others:
         with contextlib.suppress(RunError):
-            if not (each.eager.writes and once and each is not once and not compiler_of(backend).sees_inputs):
+            each = made(backward, is_once)
+            if is_once or workload.has_inputs or not each.eager.writes or compiler_of(backend).sees_inputs:
                 return each
-    _ = last.eager
-    return last
+    return made(*last)
 
 
 def _snapshots(workload: Workload, model: Model, backend: Backend) -> list[tuple[int, Snapshot]]:

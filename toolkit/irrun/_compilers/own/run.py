@@ -25,6 +25,7 @@ from ..._support.errors import RunError
 from ..._support.text import count
 from ..backend import steps_of, switched, with_options
 from ..compiler import Step
+from ..covered import route
 from ..session import Session, until
 
 Axes = Sequence[Sequence[int]]  # The dynamic axes of each tensor among a call's arguments.
@@ -188,8 +189,7 @@ class OwnRun:
 
     def _tried(self, session: Session, made: int) -> Iterator[str]:
         """The route and the calls, for `Outcome.covered`."""
-        device, autocast = session.compiler.device, self.snapshot.autocast
-        yield f"your own {self.eager.name} on {session.backend.name}" + ("" if device == "cpu" else f" ({device})")
+        yield route(f"your own {self.eager.name}", session.backend)
         sizes = dict.fromkeys(_sizes(call) for call in self.eager.calls[: made or 1])
         inputs = ", then ".join(sizes)
         yield f"{count(made, 'call')} on {inputs}" if made else f"no call, only a compile for {inputs}"
@@ -197,7 +197,7 @@ class OwnRun:
             yield "gradients enabled, forward and backward"
         else:
             yield f"gradients {'enabled' if self.grad else 'off'}, no backward pass"
-        if autocast:
+        if autocast := self.snapshot.autocast:
             yield f"autocast to {autocast}"
 
     def _compared(self, wanted: Sequence[Sequence[str]], unjudged: Mapping[str, str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,22 @@ def _entry_of(model: Any, entry: str) -> Any:
     if not inspect.isfunction(getattr(type(model), entry, None)):
         raise IrrunError(f"{name_of(model)} has no method or submodule {entry!r} to use as the entry.")
     return getattr(model, entry)
+
+
+def bound_calls(
+    source: Any, given: Sequence[Any], kwargs: Any, entry: str | int | None, *, is_numbered: bool
+) -> tuple[Any, dict[str, Any] | None, list[tuple[tuple, dict]]]:
+    """`unwrapped`, and `bound_arguments` for each of `given`. If `is_numbered`, an error says which of them it is."""
+    if not isinstance(kwargs, Mapping | None):
+        raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
+    model, keywords = unwrapped(source, None if entry in (None, 0) else str(entry))
+    calls = []
+    for number, args in enumerate(given):
+        try:
+            calls.append(bound_arguments(model, args, kwargs))
+        except IrrunError as error:
+            raise IrrunError(f"inputs[{number}]: " * is_numbered + str(error)) from None
+    return model, keywords, calls
 
 
 def bound_arguments(model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple, dict]:

@@ -35,7 +35,7 @@ from ..._support.code import global_names, is_installed, is_library_path, nested
 from ..._support.errors import IrrunError, summarize
 from . import custom_ops
 from .callables import unwrapped
-from .storages import Storages
+from .storages import Storages, is_wrapper
 
 _HEAP_TYPE = 1 << 9
 _LOCKS = {type(threading.Lock()): ("threading", ("Lock",)), type(threading.RLock()): ("threading", ("RLock",))}
@@ -336,9 +336,8 @@ class Writer(cloudpickle.Pickler):
         if torch.nn.parameter.is_lazy(tensor):
             return NotImplemented
         with torch._C.DisableTorchFunctionSubclass():
-            is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
             if (
-                is_wrapper
+                is_wrapper(tensor)
                 or tensor.is_quantized
                 or tensor.is_nested
                 or tensor.is_meta

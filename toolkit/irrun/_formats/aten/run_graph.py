@@ -21,6 +21,7 @@ from ..._graph.signature import Role
 from ..._graph.torch_tensors import Bridge
 from ..._support.errors import IrrunError
 from .reader import declared_type, literal, with_effects
+from .storages import address_of, is_wrapper
 
 _aten = torch.ops.aten
 
@@ -85,7 +86,7 @@ class RunGraph:
     def label(self, tensor: torch.Tensor, name: str, role: Role) -> None:
         """Say what to call a tensor, should it become a constant."""
         if is_dense(tensor):
-            self._labels.setdefault((_address(tensor), _Window.of(tensor)), (name, role, tensor))
+            self._labels.setdefault((address_of(tensor), _Window.of(tensor)), (name, role, tensor))
 
     def reserve(self, names: Iterable[str]) -> None:
         self._counts.update(dict.fromkeys(names, 0))
@@ -122,7 +123,7 @@ class RunGraph:
         if memory.by_window and memory.bridge is None:
             return self._view(tensor, memory, window, origin)
         memory.bridge = memory.bridge or Bridge(copy=True)
-        name, role, _ = self._labels.get((_address(tensor), window), ("constant", "constant", None))
+        name, role, _ = self._labels.get((address_of(tensor), window), ("constant", "constant", None))
         value = self._constant(name, tensor, memory.bridge)
         if role != "constant":
             self.weights[value.name] = role
@@ -142,13 +143,13 @@ class RunGraph:
         results = [None if index < len(mask) and not mask[index] else each for index, each in enumerate(results)]
         names = [name] if len(results) == 1 else [self.fresh(f"{name}_{index}") for index in range(len(results))]
         outputs = tuple(Value(*pair) for pair in zip(names, map(declared_type, results), strict=True))
-        addresses = list(map(_address, operands.tensors))
+        addresses = list(map(address_of, operands.tensors))
         aliases = []
         for index, result in enumerate(results):
             if isinstance(result, torch.Tensor):
                 self.bind(result, outputs[index])
-                if _address(result) in addresses:
-                    aliases.append((index, addresses.index(_address(result))))
+                if address_of(result) in addresses:
+                    aliases.append((index, addresses.index(address_of(result))))
         node = with_effects(Node(str(op), name, operands.inputs, outputs, operands.attrs, origin=origin), op, ())
         declared = {result for result, _ in node.aliases}
         if observed := [pair for pair in aliases if pair[0] not in declared]:
@@ -206,9 +207,9 @@ class RunGraph:
     def _storage(self, tensor: torch.Tensor, *, is_outer: bool) -> _Storage:
         if not is_dense(tensor):
             kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else str(tensor.layout)
-            kind = type(tensor).__name__ if _is_wrapper(tensor) else kind.removeprefix("torch.")
+            kind = type(tensor).__name__ if is_wrapper(tensor) else kind.removeprefix("torch.")
             raise IrrunError(f"irrun records ops on dense tensors, and this run has one that is {kind}.")
-        address = _address(tensor)
+        address = address_of(tensor)
         if address not in self._storages:
             self._storages[address] = _Storage(StorageWeakRef(tensor.untyped_storage()), is_outer)
         return self._storages[address]
@@ -235,15 +236,7 @@ def identifier(text: str) -> str:
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or _is_wrapper(tensor))
-
-
-def _is_wrapper(tensor: torch.Tensor) -> bool:
-    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-
-
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or is_wrapper(tensor))
 
 
 def _attribute(arg: Any, op: Any, tensors: list[torch.Tensor]) -> Any:

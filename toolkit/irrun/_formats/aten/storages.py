@@ -1,4 +1,4 @@
-"""The memory of a snapshot's tensors: one blob for each storage."""
+"""The memory of tensors, and of a snapshot's as one blob for each storage."""
 
 from __future__ import annotations
 
@@ -49,10 +49,24 @@ class Storages:
                 raise ValueError("a tensor lies outside its storage, which may have been freed")
             if end - max(used.end - used.start, 0) > _MOST_UNUSED:
                 start, end = (used.start - used.start % _ALIGNMENT, used.end) if used.end else (0, 0)
-            memory = torch.empty(0, dtype=torch.uint8, device=used.storage.device).set_(used.storage)[start:end]
+            memory = as_bytes(used.storage)[start:end]
             facts.append({"start": start, "is_parameter": used.is_parameter})
             blobs.append(_as_array(memory.to("cpu", copy=copy)) if end else b"")
         return facts, blobs
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """The same for all tensors that share a storage."""
+    return tensor.untyped_storage()._cdata
+
+
+def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that runs the ops itself."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def _as_array(memory: torch.Tensor) -> np.ndarray:

@@ -6,6 +6,8 @@ import contextlib
 
 import torch
 
+from .storages import as_bytes
+
 
 class Undo(contextlib.ExitStack):
     """Restores, when its block ends, the module's gradients and whatever it was told to keep."""
@@ -40,9 +42,7 @@ class Undo(contextlib.ExitStack):
 def _refill(memory: torch.UntypedStorage, before: torch.UntypedStorage) -> None:
     if memory.nbytes() != before.nbytes():
         memory.resize_(before.nbytes())
-    if not torch.equal(
-        *(torch.empty(0, dtype=torch.uint8, device=each.device).set_(each) for each in (memory, before))
-    ):
+    if not torch.equal(as_bytes(memory), as_bytes(before)):
         memory.copy_(before)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import torch
 
+from .storages import address_of, as_bytes
+
 
 class UnseenWrites:
     """Keeps what some tensors held when the last recorded op left them. Use it where no op is being recorded."""
@@ -17,15 +19,15 @@ class UnseenWrites:
         """Watch uninitialised memory until an op writes to it. It may hold anything, so it is made zeros."""
         if tensor.numel():
             tensor.untyped_storage().fill_(0)
-            self._watched[_address(tensor)] = tensor.detach(), None
+            self._watched[address_of(tensor)] = tensor.detach(), None
 
     def exposed(self, tensor: torch.Tensor) -> None:
         """Watch memory that other code has been handed."""
-        self._watched[_address(tensor)] = tensor.detach(), _bytes(tensor).clone()
+        self._watched[address_of(tensor)] = tensor.detach(), as_bytes(tensor.untyped_storage()).clone()
 
     def written(self, tensor: torch.Tensor) -> None:
         """A recorded op has written to the tensor."""
-        watched, before = self._watched.pop(_address(tensor), (tensor, None))
+        watched, before = self._watched.pop(address_of(tensor), (tensor, None))
         if before is not None:
             self.exposed(watched)
 
@@ -34,17 +36,10 @@ class UnseenWrites:
         if not self._watched:
             return []
         found = []
-        for address in list(self._watched) if among is None else self._watched.keys() & map(_address, among):
+        for address in list(self._watched) if among is None else self._watched.keys() & map(address_of, among):
             tensor, before = self._watched[address]
-            if _bytes(tensor).any() if before is None else not torch.equal(_bytes(tensor), before):
+            now = as_bytes(tensor.untyped_storage())
+            if now.any() if before is None else not torch.equal(now, before):
                 found.append(tensor)
                 self.exposed(tensor)
         return found
-
-
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
-
-
-def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

@@ -33,6 +33,7 @@ from ..._formats.aten.pickling import (
     patches,
     registered_by_name,
 )
+from ..._formats.aten.storages import is_wrapper
 from ..._formats.hollow import Tensor
 from ..._graph.torch_tensors import Bridge
 from ..._guest.calls import module_fields
@@ -422,8 +423,7 @@ class Objects(Definitions):
 
     def _data(self, tensor: Any, hint: str) -> str:
         """With its strides, in a storage that it shares as the original does."""
-        is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if is_wrapper:
+        if is_wrapper(tensor):
             raise NotStandalone(f"{hint} is a {type(tensor).__name__}")
         if tensor.is_quantized:
             return self._quantized(tensor, hint)

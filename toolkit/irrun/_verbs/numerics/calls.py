@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from ..._engine.load import read
-from ..._formats.aten.callables import bound_arguments, unwrapped
+from ..._formats.aten.callables import bound_calls
 from ..._formats.aten.recording import from_calls
 from ..._graph.program import Program
 from ..._guest.modules import as_module, leaves
-from ..._support.errors import IrrunError
 
 
 class Calls:
@@ -29,16 +28,8 @@ class Calls:
         dynamic_shapes: Any = None,
         trusted: bool = False,
     ) -> None:
-        if not isinstance(kwargs, Mapping | None):
-            raise IrrunError(f"kwargs= takes a dict of keyword arguments, not a {type(kwargs).__name__}.")
-        model, _ = unwrapped(source, None if entry in (None, 0) else str(entry))
+        model, _, self._calls = bound_calls(source, given, kwargs, entry, is_numbered=len(given) > 1)
         self._device = device
-        self._calls = []
-        for index, args in enumerate(given):
-            try:
-                self._calls.append(bound_arguments(model, args, kwargs))
-            except IrrunError as error:
-                raise IrrunError(f"inputs[{index}]: {error}") if len(given) > 1 else error from None
         self._module = as_module(model, *self._calls[0])
 
     @property
