@@ -28,6 +28,18 @@ def test_the_graph_and_the_evaluator_know_no_framework():
     assert not loaded_by("from irrun import Program, load, run, step") & {"torch", "pandas", "onnx", "jax", *DISPLAY}
 
 
+def test_only_a_program_with_its_types_imports_ml_dtypes():
+    text = "%y = stablehlo.constant dense<-2.5> : tensor<TYPE>\n%z = stablehlo.abs %y : tensor<TYPE>"
+    verbs = "import irrun; irrun.check, irrun.find_culprits; t = {!r}; irrun.run(t); irrun.diff(t, t).assert_ok()"
+    assert not loaded_by(verbs.format(text.replace("TYPE", "f32"))) & {"ml_dtypes", "pandas", "scipy", "torch"}
+    assert "ml_dtypes" in loaded_by(verbs.format(text.replace("TYPE", "bf16")))
+
+
+def test_a_tensor_of_a_type_that_numpy_lacks_can_come_first():
+    script = "import irrun, torch; print(irrun.run(torch.nn.ReLU(), torch.ones(1).bfloat16()).outputs[0].dtype)"
+    assert python(script) == ["bfloat16"]
+
+
 def test_the_engine_runs_without_the_display_packages():
     script = f"""
 import sys

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .._graph.memory import require_room
 from .._graph.program import Program
-from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, is_float
+from .._graph.types import Dim, ScalarType, TensorType, TupleType, Type, UnrankedType, dtype_named, iinfo, is_float
 from .._support.errors import IrrunError
 from .coerce import may_be_left_out
 
@@ -61,7 +60,7 @@ def _draw(dtype: np.dtype, count: int, allowed: range, rng: np.random.Generator)
     elif dtype.hasobject:
         numbers = rng.integers(0, 10, count).astype(str)  # Digits are text to any op, and numbers to a cast.
     else:
-        numbers = rng.integers(allowed.start, min(allowed.stop, ml_dtypes.iinfo(dtype).max + 1), count)
+        numbers = rng.integers(allowed.start, min(allowed.stop, iinfo(dtype).max + 1), count)
     return numbers.astype(dtype)
 
 

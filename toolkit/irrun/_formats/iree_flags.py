@@ -9,11 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .._graph.memory import require_room
-from .._graph.types import TensorType, dtype_named, is_integer
+from .._graph.types import TensorType, dtype_named, iinfo, is_integer
 from .._support.errors import IrrunError, summarize
 from .._support.files import explained
 from .coerce import Signless, as_stored
@@ -140,7 +139,7 @@ def _spelled_out(content: str, shape: tuple[int, ...], dtype: np.dtype, is_signl
         raise ValueError(f"it has {len(words)} numbers, and its shape takes {size}, or one for all")
     if is_integer(dtype) or dtype.kind == "b":
         integers = list(map(_integer, words))
-        least, most = (0, 1) if dtype.kind == "b" else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
+        least, most = (0, 1) if dtype.kind == "b" else (iinfo(dtype).min, iinfo(dtype).max)
         if outside := [each for each in integers if not least <= each <= (most - least if is_signless else most)]:
             raise ValueError(f"{dtype} cannot hold {outside[0]}")
         numbers = np.array([each if each <= most else each + 2 * least for each in integers], dtype)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .storage import Tensor
@@ -151,7 +150,24 @@ def abbreviate(dtype: str) -> str:
 
 @cache
 def dtype_named(name: str) -> np.dtype:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(name if name in np.sctypeDict else getattr(_ml_dtypes(), name, name))
+
+
+def finfo(dtype: np.dtype) -> Any:
+    """The limits of a float or complex dtype, NumPy's own or not."""
+    return (np if dtype.type.__module__ == "numpy" else _ml_dtypes()).finfo(dtype)
+
+
+def iinfo(dtype: np.dtype) -> Any:
+    """The limits of an integer dtype, NumPy's own or not."""
+    return (np if dtype.type.__module__ == "numpy" else _ml_dtypes()).iinfo(dtype)
+
+
+def _ml_dtypes() -> Any:
+    """Imported on first use: that takes longer than NumPy and irrun do, and most programs have none of its types."""
+    import ml_dtypes
+
+    return ml_dtypes
 
 
 @cache

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .._dialects.meaning import meaning_of
@@ -17,7 +16,7 @@ from .._engine.evaluator import Step
 from .._graph.model import Node, Operand
 from .._graph.ops import info
 from .._graph.roles import with_inner
-from .._graph.types import is_float
+from .._graph.types import iinfo, is_float
 from .budgets import family_of
 
 # They pick elements along an axis, and give their values and indices. Each with the position of `dim` in its schema.
@@ -184,7 +183,7 @@ def _out_of_range(step: Step) -> Any:
         return False
     if not is_float(source.dtype) or "int" not in result.dtype.name:
         return False
-    limits, whole = ml_dtypes.iinfo(result.dtype), np.trunc(_wide(source))
+    limits, whole = iinfo(result.dtype), np.trunc(_wide(source))
     return ~((whole >= limits.min) & (whole < float(limits.max + 1)))
 
 

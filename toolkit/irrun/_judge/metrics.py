@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from .._graph.storage import DeviceTensor, as_tensor
-from .._graph.types import is_inexact
+from .._graph.types import finfo, is_inexact
 
 _SLICE = 1 << 15
 _SLICE_ON_GPU = 1 << 24
@@ -125,7 +124,7 @@ def index_of(offset: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 @cache
 def limits(dtype: np.dtype) -> Any:
-    return ml_dtypes.finfo(dtype)
+    return finfo(dtype)
 
 
 def _mean_size(array: np.ndarray) -> float:

@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy
 
 from .._compilers.second_call import called_like
@@ -21,7 +20,7 @@ from .._formats.aten.source import literal
 from .._formats.hollow import Hollow, Tensor
 from .._formats.npz import pack
 from .._graph.program import Program, derive
-from .._graph.types import flattened, is_float, is_inexact, is_integer, ordinary
+from .._graph.types import finfo, flattened, iinfo, is_float, is_inexact, is_integer, ordinary
 from .._support.files import replacing
 from .literals import period
 
@@ -232,7 +231,7 @@ def _is_round(number: Any, dtype: numpy.dtype) -> bool:
 def _limits(dtype: numpy.dtype) -> tuple[float, float]:
     if dtype.kind == "b":
         return 0, 1
-    info = ml_dtypes.finfo(dtype) if is_inexact(dtype) else ml_dtypes.iinfo(dtype)
+    info = finfo(dtype) if is_inexact(dtype) else iinfo(dtype)
     return float(info.min), float(info.max)
 
 

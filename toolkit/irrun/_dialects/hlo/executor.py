@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..._graph.constant import Constant
 from ..._graph.memory import require_room
 from ..._graph.model import Node, Value, map_attribute
 from ..._graph.storage import as_tensor
-from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_integer, leaves
+from ..._graph.types import TensorType, TupleType, Type, dtype_named, iinfo, is_integer, leaves
 from ..._support.errors import IrrunError
 from ..executor import Context, How
 from ..registry import NoKernel
@@ -186,7 +185,7 @@ def _stochastic_convert(node: Node, operands: Sequence[Any], context: Context) -
     wide = np.nan_to_num(widen(operand).astype(np.float64))
     fraction, whole = np.modf(np.abs(wide))
     rounded = np.copysign(whole + (random < np.ldexp(fraction, 8 * random.itemsize).astype(np.uint64)), wide)
-    return np.clip(rounded, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max).astype(dtype)
+    return np.clip(rounded, iinfo(dtype).min, iinfo(dtype).max).astype(dtype)
 
 
 @_handles("copy-start")

@@ -6,11 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..._graph.memory import require_room
-from ..._graph.types import TensorType, Type, dtype_named, is_inexact, type_of
+from ..._graph.types import TensorType, Type, dtype_named, finfo, iinfo, is_inexact, type_of
 from ..._support.errors import IrrunError
 
 
@@ -36,7 +35,7 @@ def bitcast(operand: np.ndarray, source: Mapping[str, Any], result: Type, target
 def _bits(dtype: np.dtype) -> int:
     if dtype.kind in "bc":
         return 8 * dtype.itemsize
-    return int((ml_dtypes.finfo if is_inexact(dtype) else ml_dtypes.iinfo)(dtype).bits)
+    return int((finfo if is_inexact(dtype) else iinfo)(dtype).bits)
 
 
 def _order(layout: Mapping[str, Any], rank: int) -> Sequence[int]:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..._graph.checks import is_check
 from ..._graph.model import Node, Value
 from ..._graph.storage import as_tensor
-from ..._graph.types import Quantization, TensorType, Type, dtype_named, is_integer, type_of
+from ..._graph.types import Quantization, TensorType, Type, dtype_named, iinfo, is_integer, type_of
 from ..._support.errors import IrrunError
 from ..registry import NAMESPACE
 from .kernels.elements import convert, native
@@ -91,7 +90,7 @@ def quantize(real: Any, declared: Type) -> Any:
 
     scales, zero_points = _parameters(quantization, real)
     steps = rounded(rounded(rounded(real) / scales) + rounded(zero_points))
-    low, high = quantization.bounds or (ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max)
+    low, high = quantization.bounds or (iinfo(storage).min, iinfo(storage).max)
     return as_tensor(convert(NAMESPACE.get(), np.rint(np.clip(steps.astype("float64"), int(low), int(high))), storage))
 
 

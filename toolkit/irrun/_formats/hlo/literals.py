@@ -7,12 +7,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..._graph.constant import Constant
 from ..._graph.program import Program, format_of
-from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_inexact
+from ..._graph.types import TensorType, TupleType, Type, dtype_named, iinfo, is_inexact
 from ..._support.errors import IrrunError
 from ..._support.redact import without_metadata
 from ..hollow import Span, Tensor, TextHollow, cleaned, without
@@ -84,7 +83,7 @@ def _decode(text: str, type: TensorType) -> np.ndarray:
     if dtype.kind == "c":
         numbers = numbers.view(np.complex128)
     elif numbers.size and not is_inexact(dtype):
-        low, high = (0, 1) if dtype.kind == "b" else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
+        low, high = (0, 1) if dtype.kind == "b" else (iinfo(dtype).min, iinfo(dtype).max)
         if int(numbers.min()) < low or int(numbers.max()) > high:
             raise ValueError("an element is out of range")
     with np.errstate(all="ignore"):

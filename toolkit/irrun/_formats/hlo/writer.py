@@ -11,7 +11,7 @@ from ..._graph.constant import is_missing
 from ..._graph.model import Function, Node, Value, map_attribute, native, original_name
 from ..._graph.program import Program
 from ..._graph.roles import own_captures
-from ..._graph.types import Dim, TensorType, TupleType, Type, type_of
+from ..._graph.types import Dim, TensorType, TupleType, Type, dtype_named, type_of
 from ..source import Source
 from .literals import spell_literal
 from .shapes import Shape, extents, spell
@@ -143,7 +143,8 @@ class _Body:
         if not bounded:
             shape = spell(type_of(content)) if type.is_dynamic else shape
             return self._add(name, shape, "constant", spell_literal(content))
-        padded = np.zeros([bound or size for bound, size in zip(extents(type), content.shape, strict=True)], type.dtype)
+        shape = [bound or size for bound, size in zip(extents(type), content.shape, strict=True)]
+        padded = np.zeros(shape, dtype_named(type.dtype))
         padded[tuple(map(slice, content.shape))] = content
         sizes: list[int | Dim] = list(padded.shape)
         last = self._add(self._fresh(f"{name}.padded"), spell(type_of(padded)), "constant", spell_literal(padded))

@@ -6,10 +6,9 @@ import math
 import re
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
-from ..._graph.types import is_float
+from ..._graph.types import finfo, iinfo, is_float
 from .scanner import STRING, quote, unquote
 
 _PUNCTUATION = str.maketrans("[](),", "     ")
@@ -142,4 +141,4 @@ def bit_width(dtype: np.dtype) -> int:
         return 1
     if dtype.itemsize > 1:
         return 8 * dtype.itemsize
-    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
+    return int((finfo if is_float(dtype) else iinfo)(dtype).bits)

@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..._graph import roles
 from ..._graph.model import Node, Operand
 from ..._graph.ops import info
-from ..._graph.types import is_float, is_integer
+from ..._graph.types import iinfo, is_float, is_integer
 from . import ops
 from .events import Masking
 from .lowering import largest
@@ -141,7 +140,7 @@ def beyond_integers(operand: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
     """The finite elements that a cast to `dtype` cannot hold, if it is from floats to integers."""
     if not is_float(operand.dtype) or not is_integer(dtype):
         return None
-    limits, whole = ml_dtypes.iinfo(dtype), np.trunc(operand.astype(np.float64))
+    limits, whole = iinfo(dtype), np.trunc(operand.astype(np.float64))
     return np.isfinite(whole) & ((whole < float(limits.min)) | (whole > float(limits.max)))
 
 

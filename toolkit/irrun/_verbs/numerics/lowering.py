@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..._engine.evaluator import Context, Executor, How
@@ -20,7 +19,7 @@ from ..._graph.constant import Constant
 from ..._graph.model import Function, Node, Token, map_attribute
 from ..._graph.ops import info
 from ..._graph.program import Program, arguments_of, derive, with_fixed_arguments
-from ..._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named
+from ..._graph.types import TensorType, TupleType, Type, UnrankedType, dtype_named, finfo
 from ..._support.errors import IrrunError
 from . import ops
 
@@ -39,7 +38,7 @@ def precision(dtype: Any, allowed: Sequence[str]) -> np.dtype:
 
 
 def largest(dtype: np.dtype) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(finfo(dtype).max)
 
 
 def rounded(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

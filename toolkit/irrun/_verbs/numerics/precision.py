@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import pandas as pd
 
@@ -21,7 +20,7 @@ from ..._graph import storage
 from ..._graph.model import Node
 from ..._graph.program import Program, arguments_of
 from ..._graph.roles import is_plumbing
-from ..._graph.types import is_inexact
+from ..._graph.types import finfo, is_inexact
 from ..._support.errors import IrrunError, RunError, summarize
 from . import ops
 from .display import as_html
@@ -67,7 +66,7 @@ def _of_floats(low: np.ndarray, full: np.ndarray, dtype: np.dtype, masks: Masks,
     ours, theirs = (each[counted].astype(wide) for each in (low, full))
     overflows = int(np.count_nonzero(np.isinf(ours)))
     lost = np.abs(theirs[ours == 0])
-    underflows = int(np.count_nonzero((lost > 0) & (lost < float(ml_dtypes.finfo(dtype).smallest_subnormal))))
+    underflows = int(np.count_nonzero((lost > 0) & (lost < float(finfo(dtype).smallest_subnormal))))
     if nans or overflows:
         return Error(math.inf, overflows, nans, underflows)
     distance = float(np.linalg.norm(ours - theirs))

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ...._graph.types import is_float, is_inexact, is_narrow
+from ...._graph.types import finfo, is_float, is_inexact, is_narrow
 from ...._support.errors import IrrunError
 from ...registry import Array, Namespace
 from . import releases
@@ -21,7 +20,7 @@ def convert(xp: Namespace, x: Any, dtype: np.dtype) -> Array:
         return x
     if is_narrow(x.dtype) or is_narrow(dtype):
         x = cast(xp, x, FLOAT32)  # Torch rounds float64 twice on its way to a narrow float; NumPy would round once.
-    if dtype == ml_dtypes.float8_e4m3fn and releases.float8_saturates():  # ml_dtypes gives NaN.
+    if dtype.name == "float8_e4m3fn" and releases.float8_saturates():  # ml_dtypes gives NaN.
         x = x.clip(-448, 448)
     if dtype == np.uint8 and is_inexact(x.dtype):
         x = cast(xp, x, INT64)  # So that negative values wrap on every processor.
@@ -48,7 +47,7 @@ def _fits(number: Any, dtype: np.dtype) -> bool:
     if number.imag and dtype.kind != "c":
         return False
     if dtype.kind == "c" or is_float(dtype):
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(finfo(dtype).max)
         return all(abs(part) <= largest or not math.isfinite(part) for part in (number.real, number.imag))
     limits = np.iinfo(dtype)
     wraps = dtype.kind == "u" and isinstance(number, int)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
-
+from ...._graph.types import finfo
 from ...._support.errors import IrrunError
 from ...maths import arithmetic
 from ...registry import Array, Namespace, Unsupported, kernel
@@ -210,7 +209,7 @@ def nan_to_num(xp: Namespace, x: Array, nan: float | None, posinf: float | None,
         return x
     if x.dtype.kind == "c":
         return from_parts(xp, *(nan_to_num(xp, part, nan, posinf, neginf) for part in (x.real, x.imag)))
-    limit, x = float(ml_dtypes.finfo(x.dtype).max), widened(x)
+    limit, x = float(finfo(x.dtype).max), widened(x)
     result = xp.where(xp.isnan(x), cast(xp, 0.0 if nan is None else nan, x.dtype), x)
     result = xp.where(x == math.inf, cast(xp, limit if posinf is None else posinf, x.dtype), result)
     return xp.where(x == -math.inf, cast(xp, -limit if neginf is None else neginf, x.dtype), result)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
+from ...._graph.types import finfo
 from ...._support.errors import IrrunError
 from ...registry import Array, Namespace, kernel
 from .conversion import convert
@@ -29,7 +29,7 @@ def _draw(xp: Namespace, draw: Callable[[], Any], dtype: np.dtype) -> Array:
 
 def _unit(rng: Generator, size: Shape, dtype: np.dtype) -> Any:
     """Uniform in [0, 1), with no more digits than `dtype` has: rounding would reach 1."""
-    levels = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
+    levels = 2 ** (finfo(dtype).nmant + 1)
     return rng.integers(levels, size=size) / levels
 
 
@@ -107,7 +107,7 @@ def randint_like_from_zero(xp: Namespace, x: Array, high: int | Array, **options
 def random_from(xp: Namespace, x: Array, low: int, high: int | None, **options: Any) -> Array:
     if high is None:  # Up to the largest value below which the dtype holds every integer.
         kind = category(x.dtype)
-        high = 1 + (1 if kind == 0 else np.iinfo(x.dtype).max if kind == 1 else 2 << ml_dtypes.finfo(x.dtype).nmant)
+        high = 1 + (1 if kind == 0 else np.iinfo(x.dtype).max if kind == 1 else 2 << finfo(x.dtype).nmant)
     return randint(xp, low, high, x.shape, dtype=x.dtype, **options)
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
-from ...._graph.types import dtype_named
+from ...._graph.types import dtype_named, finfo
 from ...._support.errors import IrrunError
 from ...maths import arithmetic
 from ...registry import Array, Namespace, kernel
@@ -72,7 +70,7 @@ def reduce_precision(xp: Namespace, operand: Array, *, exponent_bits: int, manti
     require_alike(operand, kinds="f")
     if exponent_bits < 1 or mantissa_bits < 0:
         raise IrrunError(f"There is no float with {exponent_bits} exponent and {mantissa_bits} mantissa bits.")
-    limits, values = ml_dtypes.finfo(operand.dtype), double(operand)
+    limits, values = finfo(operand.dtype), double(operand)
     size = xp.abs(values)
     if (dropped := int(limits.nmant) - mantissa_bits) > 0:
         bits = to_bits(convert(xp, size, operand.dtype))

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 
-from ...._graph.types import abbreviate, is_float, is_integer, type_of
+from ...._graph.types import abbreviate, finfo, iinfo, is_float, is_integer, type_of
 from ...._support.errors import IrrunError
 from ...registry import Array, Namespace, kernel
 
@@ -28,9 +27,9 @@ def kind_of(dtype: np.dtype) -> str:
 def width_of(dtype: np.dtype) -> int:
     """In bits. NumPy gives a whole byte to each narrower element."""
     if is_integer(dtype):
-        return int(ml_dtypes.iinfo(dtype).bits)
+        return int(iinfo(dtype).bits)
     if is_float(dtype):
-        return int(ml_dtypes.finfo(dtype).bits)
+        return int(finfo(dtype).bits)
     return 1 if dtype.kind == "b" else 8 * dtype.itemsize
 
 
@@ -82,7 +81,7 @@ def convert(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
 
 def _saturated(xp: Namespace, x: Array, dtype: np.dtype) -> Array:
     """The specification leaves this open. As in XLA and the reference interpreter, NaN becomes zero."""
-    limits, holder = ml_dtypes.iinfo(dtype), _native_type(dtype)
+    limits, holder = iinfo(dtype), _native_type(dtype)
     low, high = int(limits.min), int(limits.max)
     above = x >= float(high + 1)  # A power of two is exact as a float; `high` need not be.
     inside = xp.where(above | xp.isnan(x), 0, xp.maximum(x, low)).astype(holder)
