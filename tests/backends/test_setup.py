@@ -203,13 +203,12 @@ def test_a_backends_tolerance_is_a_number_of_at_least_0(given):
 
 
 def test_what_a_worker_prints_before_its_first_request_is_kept(tmp_path):
-    from irrun._engine.store import Store
-    from irrun._runner.worker import Worker
+    from irrun._runner.runner import Job, Runner, Setup
+    from irrun._support.cancel import Token
 
     python = tmp_path / "python"
     python.write_text("#!/bin/sh\necho broken interpreter >&2\nexit 3\n")
     python.chmod(0o755)
-    worker = Worker(str(python), {})
-    worker._child.process.wait()
-    reply = worker.request({}, {}, None, Store())
+    program = irrun.load('<ir_version: 7, opset_import: ["" : 13]> main (float[1] x) => (float[1] y) { y = Neg (x) }')
+    reply = Runner(Setup("broken", str(python)), Token()).run(Job([]), program)
     assert (reply.status, reply.log) == (3, "broken interpreter\n")

@@ -7,7 +7,7 @@ import pytest
 
 import irrun
 from faults.stage import Compiler, fails_on_large_tensors, large
-from irrun._runner.worker import POOL
+from irrun._runner import pool
 
 
 @pytest.fixture(scope="session")
@@ -67,5 +67,5 @@ def disk(tmp_path):
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("a small disk needs the right to mount a tmpfs")
     yield Disk(path)
-    POOL.clear()
+    pool.clear()
     subprocess.run(["umount", "--lazy", path], check=True)

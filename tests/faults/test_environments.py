@@ -115,7 +115,7 @@ def test_half_of_one_is_never_taken_for_ready(without_pip, monkeypatch):
         seen.append(states())
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(process, "run_once", interrupted)
+    monkeypatch.setattr(process, "spawned", interrupted)
     monkeypatch.setattr(environments.shutil, "rmtree", lambda *_, **__: None)  # A kill leaves no time to tidy up.
     with pytest.raises(KeyboardInterrupt):
         build("a")

@@ -15,7 +15,8 @@ import pytest
 
 import irrun
 from faults.stage import large, until_gone
-from irrun._runner.worker import POOL, Worker
+from irrun._runner import pool
+from irrun._runner.worker import Worker
 from irrun._views.drawing.layout import Graphviz
 from triage.suites import X, mlir, stages, until, write_mlir
 
@@ -37,7 +38,7 @@ def kill_workers(monkeypatch, when, times=1):
         process = worker._child.process
         if len(killed) < times and process.pid not in killed and when(outgoing, incoming._wanted.nbytes):
             killed.append(process.pid)
-            process.kill()
+            os.kill(process.pid, signal.SIGKILL)
         return result
 
     monkeypatch.setattr(Worker, "_transfer", killing)
@@ -55,7 +56,7 @@ MOMENTS = {
     "moment", ["starting", *(pytest.param(each, marks=pytest.mark.slow) for each in list(MOMENTS)[1:])]
 )
 def test_a_worker_that_is_killed_on_the_way_is_replaced(compiler, monkeypatch, moment):
-    POOL.clear()
+    pool.clear()
     killed = kill_workers(monkeypatch, MOMENTS[moment])
     assert irrun.check(*large(3 if moment == "starting" else 10_000_000), backend=compiler.backend).ok
     assert killed and compiler.calls[-1] not in killed
@@ -183,14 +184,14 @@ def test_inductor_survives_a_killed_cxx_compiler_and_a_library_that_was_half_lin
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     program = irrun.load(torch.nn.Tanh(), (torch.ones(5),))
-    POOL.clear()
+    pool.clear()
     killed = kill_first("cc1plus", lambda process: any(each.endswith(".main.cpp") for each in process.cmdline()))
     assert irrun.check(program).ok and killed
-    POOL.clear()
+    pool.clear()
     (library,) = tmp_path.rglob("*.main.so")
     library.write_bytes(bytes(4096))
     assert irrun.check(program).ok and library.read_bytes().startswith(b"\x7fELF")
-    POOL.clear()
+    pool.clear()
 
 
 @pytest.mark.full

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import irrun
-from irrun._runner.worker import POOL
+from irrun._runner import pool
 from planted import Lambda, Unary, chain, faulty, targets, without_clones
 
 
@@ -170,7 +170,7 @@ def test_ending_early_leaves_the_best_so_far_and_no_process(how, tmp_path, inter
         else:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    POOL.clear()
+    pool.clear()
     before = set(psutil.Process().children(recursive=True))
     search = irrun.find_culprits(*chain(), backend=hangs_on_small_programs, budget=3600)
     threading.Thread(target=end_once_it_hangs, daemon=True).start()

@@ -23,8 +23,9 @@ def kill_the_holder(gate):
     def kill():
         until_held()
         compiler = psutil.Process(next(int(call[0]) for call in calls() if "tanh" in call))
-        assert compiler.parent() in psutil.Process().children(recursive=True)
-        os.kill(compiler.ppid(), signal.SIGKILL)
+        holder = next(each for each in compiler.parents() if each.cmdline() != compiler.cmdline())
+        assert holder in psutil.Process().children(recursive=True)
+        os.kill(holder.pid, signal.SIGKILL)
         gate.unlink()
 
     (thread := threading.Thread(target=kill)).start()

@@ -94,6 +94,7 @@ class Compiler:
     versions: Sequence[str] = ()  # More packages whose versions belong in a bug report.
     imports: str | None = None  # Lines that come first. None imports the module of each package's own name.
     probe: str = ""  # More of them for the worker alone, such as one that the compiler would miss only later.
+    lazy_imports: Sequence[str] = ()  # Modules that its first compile imports. A launcher has them ready for all.
     environ: Callable[..., Mapping[str, str]] | None = None  # Takes the options; gives what a worker starts with.
     device: str = "cpu"  # Where the steps run the program.
     exclusive: bool = False  # It must not run twice at once. That goes without saying off the CPU.
@@ -137,7 +138,7 @@ class Compiler:
             raise IrrunError(
                 f"The steps of {self.name} are a function that takes a program and returns a list of Steps."
             )
-        for name in ("formats", "packages", "versions"):
+        for name in ("formats", "packages", "versions", "lazy_imports"):
             _require_strings(self, name)
         if not self.formats or not set(self.formats) <= set(FORMATS):
             raise IrrunError(f"The formats of {self.name} are some of {', '.join(FORMATS)}; not {self.formats!r}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._graph.program import Program
 from .compiler import Compiler, Step
-from .steps import dynamic_shapes, keywords, with_grad
+from .steps import EXPORT_IMPORTS, dynamic_shapes, keywords, with_grad
 
 
 def steps(program: Program, *, strict: bool | None = None, grad: bool = False) -> list[Step]:
@@ -25,5 +25,12 @@ def _exporting(arguments: str, call: str, strict: bool | None) -> list[Step]:
 
 
 EXPORT = Compiler(
-    "export", steps, own_steps=own_steps, self_contained=True, reruns=True, sees_inputs=True, numbers="all"
+    "export",
+    steps,
+    own_steps=own_steps,
+    lazy_imports=EXPORT_IMPORTS,
+    self_contained=True,
+    reruns=True,
+    sees_inputs=True,
+    numbers="all",
 )

@@ -16,7 +16,7 @@ from .backend import Backend
 from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.live import Live
-from .steps import dynamic_axes, keywords, with_grad
+from .steps import EXPORT_IMPORTS, dynamic_axes, keywords, with_grad
 
 _LIST = """\
 from torch._inductor.compiler_bisector import BACKENDS
@@ -199,6 +199,7 @@ def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tu
 INDUCTOR = Compiler(
     "inductor",
     steps,
+    lazy_imports=(*EXPORT_IMPORTS, "torch._inductor.compile_fx"),
     self_contained=True,
     reruns=True,
     own_steps=own_steps,

@@ -22,8 +22,8 @@ from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.history import holding, names
 from .passes.live import Live
+from .steps import EXPORT_IMPORTS, dynamic_shapes, keywords, list_literal, strings, with_grad
 from .steps import dynamic_axes as axes_of
-from .steps import dynamic_shapes, keywords, list_literal, strings, with_grad
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
 
@@ -361,6 +361,12 @@ ONNXRUNTIME = Compiler(
             "packages": ("onnxruntime", "onnx", "onnxscript"),
             "imports": "import onnxruntime",
             "probe": "import onnxscript",
+            "lazy_imports": (
+                *EXPORT_IMPORTS,
+                "torch.onnx._internal.exporter._compat",
+                "torch.onnx._internal.exporter._torchlib.ops",
+                "onnxscript.function_libs.torch_lib.ops",
+            ),
             "own_steps": own_steps,
             "tracing_mode": in_onnx_export,
             "evaluates": lambda dynamo=True, **_: not dynamo,

@@ -93,9 +93,7 @@ class Session:
         self._original, self._executor = original, executor
         self._lock = threading.RLock()  # Eager runs change torch's global state for a while.
 
-        variables = dict(self.compiler.environ(**backend.options)) if self.compiler.environ else {}
-        packages, function = tuple(self.compiler.packages), shipped_function(backend)
-        setup = Setup(backend.name, backend.python, backend.requires, packages, variables, function, tag)
+        setup = replace(setup_of(backend), function=shipped_function(backend), tag=tag)
         self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
 
     def variant(
@@ -383,6 +381,22 @@ class Session:
         notes = self.compiler.note, credit(program) if program and outcome.stage == "mismatch" else ""
         outcome = noted(outcome, " ".join(filter(None, notes)))
         return replace(outcome, versions=versions, inputs_generated=bool(program and program.inputs_generated))
+
+
+def setup_of(backend: Backend) -> Setup:
+    """What its launchers are started with. Its workers may need a function too."""
+    compiler = compiler_of(backend)
+    variables = dict(compiler.environ(**backend.options)) if compiler.environ else {}
+    is_torch = compiler.formats == ("aten",)
+    return Setup(
+        backend.name,
+        backend.python,
+        backend.requires,
+        tuple(compiler.packages),
+        variables,
+        imports=f"import {'torch' if is_torch else 'numpy'}\n{compiler.imports}",
+        modules=(*compiler.lazy_imports, ".own" if is_torch else ".ir"),
+    )
 
 
 def until(steps: Sequence[Step], *stages: str) -> list[Step]:

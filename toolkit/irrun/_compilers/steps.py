@@ -25,6 +25,10 @@ def list_literal(items: Sequence[str]) -> str:
     return repr(items) if len(repr(items)) < 100 else "[\n" + "".join(f"    {item!r},\n" for item in items) + "]"
 
 
+# What `torch.export` imports on its first use.
+EXPORT_IMPORTS = ("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd", "networkx")
+
+
 def keywords(options: Mapping[str, Any]) -> str:
     """Arguments to append to a call, without those that are None."""
     return "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)

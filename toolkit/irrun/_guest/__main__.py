@@ -1,4 +1,4 @@
-"""`python _guest REQUESTS REPLIES` starts a worker on those two file descriptors, without importing irrun."""
+"""`python _guest CONTROL PLAN` starts a launcher on that socket, without importing irrun."""
 
 import importlib
 import importlib.util
@@ -11,4 +11,4 @@ if __name__ == "__main__":
     spec = importlib.util.spec_from_file_location("irrun_guest", os.path.join(folder, "__init__.py"))
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("irrun_guest.worker").serve(int(sys.argv[1]), int(sys.argv[2]))
+    importlib.import_module("irrun_guest.launcher").serve(int(sys.argv[1]), sys.argv[2])

@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from . import fx
+from . import fx, tables
 from .blobs import Blobs
 
 
 def reset() -> None:
     """Forget what tracing the last program left behind."""
+    tables.remember()
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()
     # An RNN remembers the kernel that one export last used, with which the next would fix its length.

@@ -37,7 +37,7 @@ def serve(requests_fd: int, replies_fd: int) -> None:
 
     def send(header: dict[str, Any], blobs: Sequence[Any] = ()) -> None:
         nonlocal sent
-        _flush_output()
+        flush_output()
         sent += sum(map(replies.write, wire.encode(header, blobs)))
         replies.flush()
 
@@ -93,7 +93,7 @@ def _handle(request: Mapping[str, Any], store: Blobs, send: Callable[..., None])
         tool = {"tool": os.path.basename(error.cmd[0]), "status": error.returncode}
         return {"errors": _describe(error), "room": _room(scratch), **tool}, []
     except Exception as error:
-        _flush_output()
+        flush_output()
         with contextlib.suppress(Exception):
             traceback.print_exc(file=sys.__stderr__)
         clues = _clues(request.get("traces", ""), {**scope, "error": error})
@@ -173,7 +173,7 @@ def _describe(error: Any) -> list[dict[str, Any]]:
     return chain
 
 
-def _flush_output() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()

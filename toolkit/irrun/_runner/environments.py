@@ -26,8 +26,7 @@ from .._support.errors import IrrunError
 from .._support.files import cache_folder, explained, replacing
 from .._support.guarded import GUEST, KILLED
 from .._support.scratch import scratch_folder
-from . import process, retries
-from .worker import POOL
+from . import pool, process, retries
 
 _READY = "ready.json"  # Written last. Whoever uses the environment holds a shared lock on it, and touches it.
 _NAME = re.compile(r"[0-9a-f]{16}")
@@ -78,20 +77,18 @@ def variables(python: str) -> dict[str, str]:
         environ["PATH"] = os.pathsep.join((os.path.dirname(python), environ.get("PATH", os.defpath)))
     # A pool of compile processes would hide a crash, and takes longer to start than a small graph takes to compile.
     defaults = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    defaults["ORT_DISABLE_TELEMETRY"] = "1"  # Or importing ONNX Runtime starts a thread that reports to its makers.
     # Inductor's cache leaves these out of its keys, and code for one vector width gives garbage when built for another.
     unkeyed = [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]
-    if "TORCHINDUCTOR_CACHE_DIR" in environ:  # Machines with other CPUs may share that folder.
-        unkeyed += np.show_config("dicts")["SIMD Extensions"].get("found", [])
-    if unkeyed:
-        defaults["TORCH_COMPILE_CACHE_KEY_TAG"] = ",".join(unkeyed)
+    unkeyed += np.show_config("dicts")["SIMD Extensions"].get("found", [])  # Machines with other CPUs may share it.
+    defaults["TORCH_COMPILE_CACHE_KEY_TAG"] = ",".join(unkeyed)
     return {**defaults, **environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
 def build(base: str, requires: Sequence[str], needs: Sequence[str]) -> str:
     """The interpreter of a cached environment that holds `requires`, and those of `needs` that they leave unnamed."""
     requirements = completed(requires, needs)
-    identity = json.dumps([os.path.realpath(base), requirements])
-    folder = _root() / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    identity, folder = _place(base, requirements)
     lock, has_waited = filelock.FileLock(folder.with_suffix(".lock")), False
     with explained(f"Cannot build an environment in {folder}", "IRRUN_CACHE sets the place."):
         while (held := _held(folder)) is None:
@@ -114,6 +111,17 @@ def build(base: str, requires: Sequence[str], needs: Sequence[str]) -> str:
             finally:
                 lock.release()
     return held
+
+
+def is_built(base: str, requires: Sequence[str], needs: Sequence[str]) -> bool:
+    """Whether `build` would return at once."""
+    return (_place(base, completed(requires, needs))[1] / _READY).exists()
+
+
+def _place(base: str, requirements: Sequence[str]) -> tuple[str, Path]:
+    """What an environment is, as text, and its folder."""
+    identity = json.dumps([os.path.realpath(base), requirements])
+    return identity, _root() / hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 def installed(python: str) -> dict[str, list[str]]:
@@ -144,7 +152,7 @@ def clear_environments(which: str | Sequence[str] | None = None) -> tuple[list[E
 
     Returns those removed, and those kept because they are in use or being built.
     """
-    POOL.clear()  # This process's own idle workers and finished sessions are no reason to keep one.
+    pool.clear()  # This process's own idle workers and finished sessions are no reason to keep one.
     gc.collect()
     found = list_environments()
     if which is not None:
@@ -306,7 +314,7 @@ def _attempt(
         create, pip = [*create, "--without-pip"], [base, "-m", "pip", "--python", python]
     with scratch_folder() as scratch:  # A pip that is killed leaves its downloads behind.
         for argv in (create, [*pip, "install", "--no-input", "--disable-pip-version-check", *requirements]):
-            status, log = process.run_once(argv, {**environ, "TMPDIR": str(scratch)})
+            status, log = process.finished(process.spawned(argv, {**environ, "TMPDIR": str(scratch)}))
             if status:
                 break
     return status, log

@@ -8,7 +8,9 @@ import re
 import selectors
 import subprocess
 import time
+import weakref
 from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 from .._support.cancel import checkpoint
 from .._support.errors import IrrunError
@@ -16,6 +18,7 @@ from .._support.files import explained
 from .._support.guarded import KILLED, Guarded
 
 TICK = 0.05
+SETUP_SECONDS = 900  # For starting and importing, which no time limit of a backend counts.
 TRIES = 3  # So many kills in a row are the program's own doing, such as by taking all memory.
 _HEAD, _TAIL = 32_000, 96_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -43,22 +46,28 @@ class Log:
         return plain((self._data[:_HEAD] + gap + self._data[_HEAD:]).decode(errors="replace"))
 
 
-class Child:
-    """A command in a process group of its own, with its stdout and stderr in `log`."""
+class Process(Protocol):
+    """One in a group of its own, which `close` kills."""
 
-    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], fds: Sequence[int] = ()) -> None:
-        if os.name != "posix":
-            raise IrrunError("Backends need Linux or macOS. On Windows, run irrun under WSL.")
-        with explained(f"Cannot start {argv[0]}"):
-            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            self._guarded = Guarded(argv, fds, env=environ, **streams)
-        self.process, self.log = self._guarded.process, Log()
-        assert self.process.stdout
-        self.output = self.process.stdout.fileno()
-        os.set_blocking(self.output, False)
+    close: weakref.finalize[Any, Any]
+
+    @property
+    def pid(self) -> int: ...
+
+    def poll(self) -> int | None: ...
+
+
+class Child:
+    """A process whose stdout and stderr come by the pipe `output`, and go to `log`."""
+
+    def __init__(self, process: Process, output: int) -> None:
+        self.process, self.output, self.log = process, output, Log()
+        os.set_blocking(output, False)
 
     def drain(self) -> bool:
         """Move what the pipe holds into `log`, but only so much, since a flood has no end. False once it is closed."""
+        if not self.process.close.alive:
+            return False
         with contextlib.suppress(BlockingIOError):
             for _ in range(32):
                 chunk = os.read(self.output, 1 << 16)
@@ -70,28 +79,50 @@ class Child:
     def close(self) -> None:
         """Kill the whole group."""
         try:
-            if self._guarded.close.alive:
-                self.drain()
+            self.drain()
         finally:
-            self._guarded.close()
+            self.process.close()
+
+
+def spawned(argv: Sequence[str], environ: Mapping[str, str], fds: Sequence[int] = ()) -> Child:
+    if os.name != "posix":
+        raise IrrunError("Backends need Linux or macOS. On Windows, run irrun under WSL.")
+    with explained(f"Cannot start {argv[0]}"):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        guarded = Guarded(argv, fds, env=environ, **streams)
+    assert guarded.process.stdout
+    return Child(guarded, guarded.process.stdout.fileno())
+
+
+def working_folder() -> str:
+    """A notebook's may have been deleted under it."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return os.sep
+
+
+def ready(selector: selectors.BaseSelector) -> list[int]:
+    """The pipes to serve, after a short wait. Once all have closed, their process is about to end."""
+    return [key.fd for key, _ in selector.select(TICK if selector.get_map() else TICK / 50)]
 
 
 def run(argv: Sequence[str], environ: Mapping[str, str], *, timeout: float | None = None) -> tuple[int | None, str]:
-    """As `run_once`, but a command that is killed from outside is started again."""
+    """As `finished`, for a command. If it is killed from outside, it is started again."""
     for _ in range(TRIES):
-        status, output = run_once(argv, environ, timeout)
+        status, output = finished(spawned(argv, environ), timeout)
         if status not in KILLED:
             break
     return status, output
 
 
-def run_once(argv: Sequence[str], environ: Mapping[str, str], timeout: float | None = None) -> tuple[int | None, str]:
-    """The command's exit status, or None if it timed out; and its output."""
+def finished(child: Child, timeout: float | None = None) -> tuple[int | None, str]:
+    """Wait for its exit status, which is None if it timed out; and its output."""
     started = time.monotonic()
-    with contextlib.closing(Child(argv, environ)) as child, selectors.DefaultSelector() as selector:
+    with contextlib.closing(child), selectors.DefaultSelector() as selector:
         selector.register(child.output, selectors.EVENT_READ)
         while (status := child.process.poll()) is None and (timeout is None or time.monotonic() - started < timeout):
             checkpoint()
-            if selector.select(TICK) and not child.drain():
+            if ready(selector) and not child.drain():
                 selector.unregister(child.output)
     return status, str(child.log)

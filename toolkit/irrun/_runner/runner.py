@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,19 +22,20 @@ import cloudpickle
 from .._engine.store import Store
 from .._graph.program import Program
 from .._guest.wire import encode_path
+from .._support import quota
 from .._support.cancel import Token, checkpoint
 from .._support.errors import IrrunError, summarize
 from .._support.files import replacing
 from .._support.scratch import scratch_folder
 from . import environments, process, retries, sending
 from .environments import find_python
+from .launcher import VOLATILE, Launcher, Plan
 from .payload import Packer
-from .process import TICK
+from .pool import LAUNCHERS, WORKERS
+from .process import TICK, Child, working_folder
 from .standalone import definitions
-from .worker import POOL, Reply, Worker
+from .worker import Reply, Worker
 
-# They change all the time and mean nothing to a compiler, so they are no reason to start another worker.
-_VOLATILE = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _SETTINGS = ("XLA_", "JAX_", "IREE_", "ORT_", "TORCH", "ATEN_")  # Environment variables that steer a compiler.
 
 _AWKWARD = re.compile(r"[^\w/.+@,=:-]")
@@ -53,6 +54,8 @@ class Setup:
     variables: Mapping[str, str] = field(default_factory=dict)
     function: sending.Shipped | None = None  # The steps find it as `backend`.
     tag: str = ""  # Warm workers are shared only under the same tag.
+    imports: str = ""  # What their launcher runs first.
+    modules: tuple[str, ...] = ()  # What else it imports, if it can.
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,19 @@ class Runner:
     def environ(self) -> dict[str, str]:
         return _plain_folders({**environments.variables(self.python), **self.setup.variables})
 
+    def start(self, *, confirms: bool = False) -> None:
+        """Have a launcher import the compiler while the caller does other work. It builds no environment.
+
+        That which `confirms` is for scripts and `fresh` workers, and starts early only if there is a core to spare.
+        """
+        setup = self.setup
+        if setup.requires and not environments.is_built(setup.python or sys.executable, setup.requires, setup.packages):
+            return
+        if not confirms or quota.workers() > 1:
+            with contextlib.suppress(IrrunError):  # The first call meets that too.
+                self._prepare()
+                self._launcher(confirms)
+
     def run(
         self,
         job: Job,
@@ -117,7 +133,7 @@ class Runner:
     ) -> Reply:
         """`runs` are the arguments of each run, in place of the program's own. The results go to `store`.
 
-        A `fresh` worker has compiled nothing yet.
+        A `fresh` worker has compiled nothing yet, and comes of another interpreter than the others.
         """
         request, blobs = self.packer.pack(program, runs)
         return self.send(job, {**request, "definitions": definitions(program)}, blobs, fresh, store or Store())
@@ -126,7 +142,7 @@ class Runner:
         """`run`, for a program that is packed already."""
         request = {
             **packed,
-            "cwd": encode_path(packed["cwd"] if os.path.isdir(packed.get("cwd", "")) else _working_folder()),
+            "cwd": encode_path(packed["cwd"] if os.path.isdir(packed.get("cwd", "")) else working_folder()),
             "steps": job.steps,
             "imports": job.imports,
             "value": job.value,
@@ -145,7 +161,7 @@ class Runner:
                 self.on_retry()
             # Only where the steps make files: other compilers keep their caches in the temporary folder.
             with scratch_folder() if job.makes_files else contextlib.nullcontext() as folder:
-                worker = (not (fresh or is_retry) and self._warm()) or Worker(self._interpreter, self.environ)
+                worker = (not (fresh or is_retry) and self._warm()) or Worker(partial(self._launch, fresh))
                 scratch = folder and encode_path(folder)
                 reply = worker.request({**request, "scratch": scratch}, blobs, job.timeout, store)
                 retries.refuse_full_disk(reply, self.setup.name, job.makes_files)
@@ -156,46 +172,73 @@ class Runner:
                     self._idle.append(worker)
             return reply
 
-        with self._starting:  # Threads must not each build the environment.
-            _, self._has_run = self._pool_key, True
+        self._prepare()
         with self.token.active():
             return retries.request_with_retries(once, self.setup.name)
 
     def run_script(self, script: Path, timeout: float | None) -> tuple[int | None, str]:
         """Its exit status and output, in a fresh process of the workers' environment. It may read its own folder."""
-        argv = [self._interpreter, str(script)]
+
+        def once() -> tuple[int | None, str]:
+            return process.finished(self._launch(True, script=script), timeout)
+
+        self._prepare()
         with self.token.active():
-            return retries.run_with_retries(lambda: process.run_once(argv, self.environ, timeout), self.setup.name)
+            return retries.run_with_retries(once, self.setup.name)
 
     def inventory(self, only: Collection[str] | None, argv: Sequence[str]) -> tuple[Any, ...]:
         """What results depend on where the workers run: packages, environment variables, and the files of `argv`."""
         with self.token.active():
             packages = environments.installed(self.python)
         used = [item for item in packages.items() if only is None or item[0] in only]
-        settings = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in _VOLATILE]
+        settings = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in VOLATILE]
         return sorted(used), sorted(settings), self._file_digests(argv) if argv else []
 
     def release(self) -> None:
         """Leave the workers warm for others. The runner stays usable."""
         with self._lock:
             while self._idle:
-                POOL.put(self._pool_key, self._idle.pop())
+                WORKERS.put(self._pool_key, self._idle.pop())
 
     def kill(self) -> None:
-        """Leave no worker of this setup behind."""
+        """Leave no worker or launcher of this setup behind."""
         self.release()
         if self._has_run:
-            POOL.clear(self._pool_key)
+            WORKERS.clear(lambda key: key == self._pool_key)
+            LAUNCHERS.clear(lambda key: key in map(self._launcher_key, (False, True)))
 
     @cached_property
     def _pool_key(self) -> tuple[Any, ...]:
         """Workers are shared only by the same compiler or function: one may patch what another uses."""
-        setup, environ = self.setup, frozenset(item for item in self.environ.items() if item[0] not in _VOLATILE)
-        return self.python, environ, setup.function.digest if setup.function else setup.name, setup.tag
+        setup = self.setup
+        return self._launcher_key(False), setup.function.digest if setup.function else setup.name, setup.tag
 
     @cached_property
-    def _interpreter(self) -> str:
-        return _plain_interpreter(self.python)
+    def _plan(self) -> Plan:
+        environ = frozenset(item for item in self.environ.items() if item[0] not in VOLATILE)
+        return Plan(_plain_interpreter(self.python), environ, self.setup.imports, self.setup.modules)
+
+    def _launcher_key(self, confirms: bool) -> tuple[str, Plan, bool]:
+        """It holds `python`, which keeps an environment of irrun's in use."""
+        return self.python, self._plan, confirms
+
+    def _launcher(self, confirms: bool) -> Launcher:
+        return LAUNCHERS.shared(self._launcher_key(confirms), partial(Launcher, self._plan, self.environ))
+
+    def _launch(self, confirms: bool, pipes: Sequence[int] = (), script: Path | None = None) -> Child:
+        while (child := self._launcher(confirms).launch(self.environ, pipes, script)) is None:
+            checkpoint()
+        return child
+
+    def _prepare(self) -> None:
+        """Once for each runner: find the interpreter, and end the processes that hold an older state of its files."""
+        with self._starting:  # Threads must not each build the environment.
+            if not self._has_run:
+                ours, theirs = map(self._launcher_key, (False, True))
+                if (launcher := LAUNCHERS.peek(ours) or LAUNCHERS.peek(theirs)) and launcher.is_outdated:
+                    WORKERS.clear(lambda key: key[0] == ours)
+                    LAUNCHERS.clear(lambda key: key in (ours, theirs))
+                self._has_run = True
 
     def _warm(self) -> Worker | None:
         with self._lock:
@@ -203,7 +246,7 @@ class Runner:
                 if (worker := self._idle.pop()).alive:
                     return worker
                 worker.close()
-        return POOL.take(self._pool_key)
+        return WORKERS.take(self._pool_key)
 
     def _file_digests(self, argv: Sequence[str]) -> list[str]:
         """A command's executable and the files that it names, such as a script, have no version to go by."""
@@ -211,14 +254,6 @@ class Runner:
         if (tool := tool or shutil.which(argv[0], path=os.path.dirname(self.python))) is None:
             raise IrrunError(f"{argv[0]} is not an executable file, nor a command on the PATH.")
         return [sending.file_digest(each) for each in (tool, *argv[1:]) if os.path.isfile(each)]
-
-
-def _working_folder() -> str:
-    """A notebook's may have been deleted under it."""
-    try:
-        return os.getcwd()
-    except OSError:
-        return os.sep
 
 
 def _plain_interpreter(python: str) -> str:
@@ -284,9 +319,12 @@ class ExecutorRunner(Runner):
 
     def send(self, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool, store: Store) -> Reply:
         blobs = {digest: bytes(blob) if isinstance(blob, memoryview) else blob for digest, blob in blobs.items()}
-        reply = self._submit(_send, job, {**packed, "cwd": _working_folder()}, blobs, fresh)
+        reply = self._submit(_send, job, {**packed, "cwd": working_folder()}, blobs, fresh)
         reply.runs = list(map(store.put, reply.runs))
         return reply
+
+    def start(self, *, confirms: bool = False) -> None:
+        """It is not known yet which of the executor's processes will be called."""
 
     def run_script(self, script: Path, timeout: float | None) -> tuple[int | None, str]:
         files = {each.name: each.read_bytes() for each in script.parent.iterdir()}

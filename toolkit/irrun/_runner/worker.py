@@ -1,4 +1,4 @@
-"""irrun's side of a worker process, and the pool that keeps workers warm between calls."""
+"""irrun's side of a worker process."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import contextlib
 import json
 import os
 import selectors
-import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Generator, Hashable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,18 +18,13 @@ import numpy as np
 from .._engine.store import Store, Stored
 from .._graph.types import dtype_named
 from .._guest import wire
-from .._support import quota as _quota
 from .._support.cancel import checkpoint
-from .._support.guarded import GUEST
-from .process import TICK, Child, Log
+from .process import SETUP_SECONDS, Child, Log, ready
 
 # Stages that are irrun's own work. A backend's time limit does not count them, and their failures are not its bugs.
 SETUP = ("start", "import", "unpickle", "prepare")
-_SETUP_SECONDS = 900
 CHUNK = 1 << 20
 _STORE_BYTES = 2 << 30
-_MOST_IDLE = max(1, min(3, _quota.memory() >> 31))  # One for each 2 GiB.
-_IDLE_SECONDS = 900
 
 
 @dataclass
@@ -49,14 +43,17 @@ class Reply:
 
 
 class Worker:
-    """A process that runs requests one after the other. It is killed if one ends without an answer."""
+    """A process that runs requests one after the other. It is killed if one ends without an answer.
 
-    def __init__(self, python: str, environ: Mapping[str, str]) -> None:
+    `launch` starts it on the pipes for its requests and its replies.
+    """
+
+    def __init__(self, launch: Callable[[tuple[int, int]], Child]) -> None:
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         self._close_pipes = weakref.finalize(self, _close, self._requests, self._replies)
         try:
-            self._child = Child([python, str(GUEST), str(requests), str(replies)], environ, (requests, replies))
+            self._child = launch((requests, replies))
         finally:
             _close(requests, replies)
         os.set_blocking(self._requests, False)
@@ -98,7 +95,7 @@ class Worker:
 
     def _exchange(self, outgoing: deque[memoryview], incoming: Receiver, reply: Reply, timeout: float | None) -> None:
         timing = False
-        deadline: float | None = time.monotonic() + _SETUP_SECONDS
+        deadline: float | None = time.monotonic() + SETUP_SECONDS
         with selectors.DefaultSelector() as selector:
             selector.register(self._requests, selectors.EVENT_WRITE)
             selector.register(self._replies, selectors.EVENT_READ)
@@ -106,9 +103,9 @@ class Worker:
             while deadline is None or time.monotonic() < deadline:
                 checkpoint()
                 status = self._child.process.poll()  # Before reading, so that its last words are not missed.
-                for key, _ in selector.select(TICK):
-                    if not self._transfer(key.fd, outgoing, incoming):
-                        selector.unregister(key.fd)
+                for descriptor in ready(selector):
+                    if not self._transfer(descriptor, outgoing, incoming):
+                        selector.unregister(descriptor)
                 while incoming.messages:
                     header, content = incoming.messages.popleft()
                     if "dtype" in header:
@@ -116,7 +113,7 @@ class Worker:
                     elif "run" in header:  # Each run has the time limit to itself, and our disk is not on its clock.
                         reply.runs.append([])
                         reply.effects.append(header["effects"])
-                        timing, deadline = False, time.monotonic() + _SETUP_SECONDS
+                        timing, deadline = False, time.monotonic() + SETUP_SECONDS
                     elif "stage" in header:
                         reply.stage, reply.versions = header["stage"], header.get("versions", reply.versions)
                         if not timing and reply.stage not in SETUP:
@@ -214,45 +211,3 @@ def _tensor(dtype: np.dtype, shape: tuple[int, ...], size: int, store: Store) ->
         yield (chunk := memory[: size - done])
         block.write(chunk, done)
     return Stored(block, dtype, shape)
-
-
-class Pool:
-    """Idle workers, by what they were started for. The oldest make way, and none waits for ever."""
-
-    def __init__(self) -> None:
-        self._idle: dict[Worker, tuple[Hashable, threading.Timer]] = {}
-        self._lock = threading.RLock()
-
-    def take(self, key: Hashable) -> Worker | None:
-        with self._lock:
-            for worker in [worker for worker, (its, _) in self._idle.items() if its == key]:
-                self._idle.pop(worker)[1].cancel()
-                if worker.alive:
-                    return worker
-                worker.close()
-        return None
-
-    def put(self, key: Hashable, worker: Worker) -> None:
-        timer = threading.Timer(_IDLE_SECONDS, self._retire, (worker,))
-        timer.daemon = True
-        with self._lock:
-            self._idle[worker] = key, timer
-            timer.start()
-            for oldest in list(self._idle)[:-_MOST_IDLE]:
-                self._retire(oldest)
-
-    def clear(self, key: Hashable = None) -> None:
-        with self._lock:
-            for worker in [worker for worker, (its, _) in self._idle.items() if key in (None, its)]:
-                self._retire(worker)
-
-    def _retire(self, worker: Worker) -> None:
-        with self._lock:
-            if worker in self._idle:
-                self._idle.pop(worker)[1].cancel()
-                worker.close()
-
-
-POOL = Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=POOL.__init__)  # type: ignore[misc]  # A fork's parent still owns the workers.

@@ -212,6 +212,8 @@ class Culprits(Iterator[Culprit]):
     def _distinct(self) -> Iterator[Reduction | SourceCulprit]:
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
         _ = self._session.runner.python
+        self._session.runner.start()
+        self._session.runner.start(confirms=True)
         if self._checkpoint is not None:
             self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, with_fixed_arguments(self.program))
         self._budget, self._resumed = budget, time.monotonic()

@@ -30,15 +30,21 @@ class Guarded:
         lifeline = None
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             if os.name == "posix":
-                theirs, lifeline = os.pipe()
-                _lifelines.add(lifeline)
+                theirs, lifeline = new_lifeline()
                 always.callback(os.close, theirs)
-                on_failure.callback(_cut, lifeline)
+                on_failure.callback(cut_lifeline, lifeline)
                 argv = [sys.executable, "-I", "-S", str(GUEST / "guard.py"), str(theirs), *argv]
                 options.update(pass_fds=(theirs, *fds), start_new_session=True)
             self.process: subprocess.Popen[bytes] = subprocess.Popen(argv, **options)
             on_failure.pop_all()
-        self.close = weakref.finalize(self, _end, self.process, lifeline, os.getpid())
+        self.close: weakref.finalize[Any, Any] = weakref.finalize(self, _end, self.process, lifeline, os.getpid())
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    def poll(self) -> int | None:
+        return self.process.poll()
 
 
 def _end(process: subprocess.Popen[bytes], lifeline: int | None, owner: int) -> None:
@@ -47,13 +53,20 @@ def _end(process: subprocess.Popen[bytes], lifeline: int | None, owner: int) -> 
     if lifeline is not None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
-        _cut(lifeline)
+        cut_lifeline(lifeline)
     with contextlib.suppress(OSError), process:  # Leaving closes its pipes.
         process.kill()
     process.wait()
 
 
-def _cut(lifeline: int) -> None:
+def new_lifeline() -> tuple[int, int]:
+    """A pipe that closes when this process ends: the end to watch, and ours."""
+    theirs, lifeline = os.pipe()
+    _lifelines.add(lifeline)
+    return theirs, lifeline
+
+
+def cut_lifeline(lifeline: int) -> None:
     _lifelines.discard(lifeline)
     os.close(lifeline)
 
@@ -61,7 +74,7 @@ def _cut(lifeline: int) -> None:
 def _let_go() -> None:
     """A fork, such as a data loader's, may outlive us, and must not keep our children alive."""
     for lifeline in list(_lifelines):
-        _cut(lifeline)
+        cut_lifeline(lifeline)
 
 
 if hasattr(os, "register_at_fork"):

@@ -25,6 +25,6 @@ def check(
     `inputs` is a list of several `args`: successive calls of one compiled artifact. `backward` says whether each is
     followed by a backward pass; by default it is on inductor, for a module that trains.
     """
-    workload = Workload(source, args, inputs, backward, options, copy=False)
+    workload = Workload(source, args, inputs, backward, options, copy=False, backends=[backend])
     with Session(workload.backend(backend), None) as session:
         return first_run(workload, session).outcome

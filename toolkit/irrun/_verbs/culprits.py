@@ -56,7 +56,9 @@ def find_culprits(
         raise IrrunError(f"executor is a concurrent.futures executor or a Dask Client; not {repr(executor)[:80]}.")
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise IrrunError(f"checkpoint is the path of a file; not {checkpoint!r}.")
-    workload = source if isinstance(source, Workload) else Workload(source, args, inputs, backward, options)
+    workload = source
+    if not isinstance(source, Workload):
+        workload = Workload(source, args, inputs, backward, options, backends=[backend] * (executor is None))
     listener = Printer() if progress is True else progress or None
     chosen, workers = workload.backend(backend), workers or (1 if executor is None else width_of(executor))
     path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()

@@ -7,14 +7,17 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._engine.load import follow, load
+from ..._engine.load import follow, is_module, load
 from ..._formats.jax import is_jax_function
 from ..._formats.reading import needs_export
 from ..._graph.program import Program
+from ..._runner.runner import Runner
+from ..._support.cancel import Token
 from ..._support.errors import IrrunError
 from ..backend import Backend, compiler_of, for_format, takes_option, with_options
 from ..registry import backend as configured
-from ..registry import resolve
+from ..registry import default_for, resolve
+from ..session import setup_of
 
 if TYPE_CHECKING:
     from .model import Model
@@ -28,7 +31,8 @@ def check_inputs(args: Any, inputs: Any) -> None:
 class Workload:
     """`options` are those of `load`, and `grad`. `model` is None unless the source is a PyTorch module or function.
 
-    Without `copy` it shares the user's tensors, for a verb that keeps nothing once it returns.
+    Without `copy` it shares the user's tensors, for a verb that keeps nothing once it returns. `backends` are the
+    choices of those that will run it, which start to import while a PyTorch source is being read.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class Workload:
         options: Mapping[str, Any] | None = None,
         *,
         copy: bool = True,
+        backends: Sequence[Any] = (),
     ) -> None:
         check_inputs(args, inputs)
         self._options = dict(options or {})
@@ -52,7 +57,12 @@ class Workload:
         self._calls = [args] if inputs is None else list(inputs)
         self._programs: dict[bool, list[Program]] = {}
         self.model: Model | None = None
-        if needs_export(source, self._calls[0], self._options.get("kwargs")):
+        is_code = needs_export(source, self._calls[0], self._options.get("kwargs"))
+        for choice in backends if is_code or is_module(source) else ():
+            with contextlib.suppress(IrrunError):  # `backend` says what is wrong with it.
+                chosen = for_format(configured(default_for("aten") if choice is None else choice), "aten")
+                Runner(setup_of(chosen), Token()).start()
+        if is_code:
             from .model import Model
 
             self.model = Model.of(source, self._calls, self._options, is_numbered=self.has_inputs)

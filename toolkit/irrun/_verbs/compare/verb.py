@@ -59,7 +59,7 @@ def compare(
             raise IrrunError("A file is compared with its module forward only, so backward= does not apply.")
         bounds = bind_each(source, reference, args, inputs, options)
         return Comparison([compare_with_module(each, backend, overall, tolerances, memory) for each in bounds])
-    workload = Workload(source, args, inputs, backward, options)
+    workload = Workload(source, args, inputs, backward, options, backends=[] if backend is None else [backend])
     backend = workload.own_backend() if backend is None else backend
     reference = loaded_reference(reference, source, args, inputs, options)
     return compared(workload, workload.shown_on(backend), backend, reference, overall, tolerances, memory)
