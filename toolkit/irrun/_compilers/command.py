@@ -23,6 +23,10 @@ scratch = tempfile.TemporaryDirectory()
 files = {{name: pathlib.Path(scratch.name, file) for name, file in {files}.items()}}
 argv = [re.sub("{{(program|inputs|outputs)}}", lambda match: str(files[match[1]]), each) for each in argv]"""
 
+# The tool gets copies, since it may write to its files.
+_FIND_DATA = "data = list(map(os.path.abspath, data_files))\nos.chdir(working_folder)"
+_COPY_DATA = "for file in data:\n    shutil.copyfile(file, pathlib.Path(scratch.name, os.path.basename(file)))"
+
 # `numpy.savez` stores a dtype that NumPy lacks as raw bytes, and so does this for torch's.
 _TORCH_TO_NUMPY = """\
 def to_numpy(x):
@@ -50,6 +54,8 @@ def steps(program: Program, *, argv: Sequence[str] = ()) -> list[Step]:
         )
     else:
         prepare.append('files["program"].write_bytes(model if isinstance(model, bytes) else model.encode())')
+    if format_of(program).needs_data_files(program):
+        prepare = [_FIND_DATA, *prepare, _COPY_DATA]
     if any("{inputs}" in each for each in argv):
         prepare.append(
             _TORCH_TO_NUMPY if is_torch else 'numpy.savez(files["inputs"], *(x for x in inputs if x is not None))'

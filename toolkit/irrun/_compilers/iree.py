@@ -29,8 +29,26 @@ from .steps import dynamic_shapes, flag_name, list_literal, strings, with_flag, 
 _IMPORT_ONNX = """\
 with tempfile.TemporaryDirectory() as scratch:
     pathlib.Path(scratch, "model.onnx").write_bytes(model)
-    import_onnx.main(import_onnx.parse_arguments([f"{scratch}/model.onnx", "-o", f"{scratch}/model.mlir"]))
+    import_onnx.main(import_onnx.parse_arguments([f"{{scratch}}/model.onnx", "-o", f"{{scratch}}/model.mlir"{flags}]))
     imported = pathlib.Path(scratch, "model.mlir").read_text("utf-8")"""
+
+# Past protobuf's limit, the main graph's weights become parameters. The importer reads no other tensor from a file.
+_FIND_PARAMETERS = """\
+import onnx, os
+proto = onnx.load_from_string(model)
+tensors = {each.name: each for each in proto.graph.initializer}
+constants = (node for node in proto.graph.node if node.op_type == "Constant")
+tensors.update((node.output[0], each.t) for node in constants for each in node.attribute)
+weights = {name: each for name, each in tensors.items() if each.data_location == onnx.TensorProto.EXTERNAL}
+parameters = iree.runtime.ParameterIndex()
+for name, each in weights.items():
+    parameters.add_buffer(name.replace(":", "_"), numpy.memmap(each.external_data[0].value, mode="c"))
+    each.data_location = onnx.TensorProto.DEFAULT
+onnx.load_external_data_for_model(proto, ".")
+for each in weights.values():
+    each.data_location = onnx.TensorProto.EXTERNAL
+model = proto.SerializeToString()
+os.chdir(working_folder)"""
 
 _IMPORT_FX = """\
 decomposed = exported.run_decompositions()
@@ -56,8 +74,13 @@ _DRIVERS = ("local-task", "local-sync")  # The first is the default of `iree-run
 _LOAD = """\
 context = iree.runtime.SystemContext(config=iree.runtime.Config({driver!r}))
 module = iree.runtime.VmModule.copy_buffer(context.instance, binary)
-context.add_vm_module(module)
+{parameters}context.add_vm_module(module)
 function = context.modules[module.name][{name}]"""
+
+_PROVIDE_PARAMETERS = """\
+provider = parameters.create_provider(scope="model")
+context.add_vm_module(iree.runtime.create_io_parameters_module(context.instance, provider))
+"""
 
 # The types that NumPy lacks and IREE's runtime has. Not every release's bindings convert them, so they go as bits.
 _AS_BITS = {
@@ -95,8 +118,14 @@ def steps(
         raise IrrunError(f"driver is one of IREE's for the CPU, {' or '.join(map(repr, _DRIVERS))}; not {driver!r}.")
     found: list[Step] = []
     name = repr(program.entry.name.partition("~")[0])
-    if program.format == "onnx":
-        found = [Step("convert", _IMPORT_ONNX)]
+    has_parameters = format_of(program).needs_data_files(program)
+    if has_parameters:
+        from .._formats.onnx.tensors import SMALL
+
+        given = ["--large-model", "--externalize-params", "--no-save-params", f"--num-elements-threshold={SMALL + 1}"]
+        found = [Step("prepare", _FIND_PARAMETERS), Step("convert", _IMPORT_ONNX.format(flags=f", *{given}"))]
+    elif program.format == "onnx":
+        found = [Step("convert", _IMPORT_ONNX.format(flags=""))]
     elif program.format == "aten":
         export = f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"
         found = [Step("prepare", export), Step("convert", _IMPORT_FX)]
@@ -107,7 +136,7 @@ def steps(
     found.append(Step("compile", _COMPILE.format(flags=list_literal(flags), source=source)))
     if not _can_run(program, flags):
         return found
-    running = [Step("load", _LOAD.format(name=name, driver=driver))]
+    running = [Step("load", _LOAD.format(name=name, driver=driver, parameters=_PROVIDE_PARAMETERS * has_parameters))]
     running += [Step("run", _call(program))] if _is_callable(program) else []
     if test := _feature_test(flags):
         found.append(Step("prepare", test))

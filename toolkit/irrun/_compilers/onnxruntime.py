@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import bisect
 import re
+import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from .._engine.load import read
@@ -75,10 +77,26 @@ _KEPT_INPUTS = """*(
     ) if not hasattr(spec.arg, "value")
 )"""
 
+# A model past protobuf's limit is more than one file, and so has none.
+_LOWERED = """(
+    onnx_program.model_proto.SerializeToString() if "file" not in globals()
+    else file.read_bytes() if list(file.parent.iterdir()) == [file] else None
+)"""
+
+_FILE = """\
+import copy, pathlib, tempfile
+scratch = tempfile.TemporaryDirectory()
+file = pathlib.Path(scratch.name, "model.onnx")"""
+
 _CPU = "CPUExecutionProvider"
 _PROVIDERS = """\
 lacking = set({providers}) - set(onnxruntime.get_available_providers())
 assert not lacking, f"this ONNX Runtime has no {{', '.join(lacking)}}\""""
+
+_SAVE_OPTIMIZED = """\
+options.log_severity_level = 0
+options.optimized_model_filepath = {path!r}
+options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")"""
 
 _HARMLESS = '<ir_version: 7, opset_import: ["" : 13]> main (float[1] x) => (float[1] y) { y = Neg (x) }'
 
@@ -163,12 +181,12 @@ def _by_torchscript(
         "dynamic_axes": export.get("dynamic_axes") or axes or None,
     }
     run = _FEEDING.format(names=names, leaves=leaves)
-    convert = f"torch.onnx.export(model, copy.deepcopy({arguments}), file, dynamo=False{keywords(export)})"
+    convert = f"torch.onnx.export(model, copy.deepcopy({arguments}), str(file), dynamo=False{keywords(export)})"
     return [
-        Step("prepare", "import copy, io\nfile = io.BytesIO()"),
+        Step("prepare", _FILE),
         Step("convert", convert),
         *session[0],
-        Step("load", f"session = onnxruntime.InferenceSession(file.getvalue(), options{session[1]})"),
+        Step("load", f"session = onnxruntime.InferenceSession(str(file), options{session[1]})"),
         Step("run", run),
     ]
 
@@ -299,15 +317,16 @@ def _optimizers(live: Live) -> list[str]:
 
 def _optimized(live: Live, disabled: list[str]) -> tuple[Program | None, str]:
     """The model as the optimizers leave it, if they finish; and their log."""
-    path = live.scratch / "optimized.onnx"
-    path.unlink(missing_ok=True)
     *steps, load = live.steps_until("run", disabled_optimizers=disabled)
-    verbose = f"options.log_severity_level = 0\noptions.optimized_model_filepath = {str(path)!r}"
-    _, outcome = live.session.evaluate(live.program, [*steps, Step("load", verbose), load], "None")
-    try:
-        return holding(read(path.read_bytes()), live.program), outcome.log
-    except (OSError, IrrunError):
-        return None, outcome.log
+    with tempfile.TemporaryDirectory(dir=live.scratch) as folder:
+        verbose = Step("load", _SAVE_OPTIMIZED.format(path=(path := f"{folder}/optimized.onnx")))
+        _, outcome = live.session.evaluate(live.program, [*steps, verbose, load], "None")
+        try:
+            program = read(Path(path))
+            list(program.constants.values())  # They are read when first needed, and the folder is about to go.
+            return holding(program, live.program), outcome.log
+        except IrrunError:
+            return None, outcome.log
 
 
 def _last_to_act(suspects: Sequence[str], log: str) -> str | None:
@@ -371,9 +390,10 @@ ONNXRUNTIME = Compiler(
             "tracing_mode": in_onnx_export,
             "evaluates": lambda dynamo=True, **_: not dynamo,
             "dynamic_axes": _named_axes,
-            "lowered": "file.getvalue() if 'file' in globals() else onnx_program.model_proto.SerializeToString()",
+            "lowered": _LOWERED,
             "not_bugs": {r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},
             "switches": [_UNOPTIMIZED, Switch("the ONNX exporter's optimizations off", optimize=False)],
+            "makes_files": True,
             "numbers": "computed",
             "rounds_numbers": True,
         }

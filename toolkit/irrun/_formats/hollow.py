@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -68,7 +69,12 @@ class Hollow(ABC):
 
 
 class IrHollow(Hollow):
-    """A hollow program that is a file. A subclass finds the constants, and writes the file."""
+    """A hollow program that is a file. A subclass finds the constants, and writes the file.
+
+    `data_files` names the file of each constant that the program's own refers to, and does not hold.
+    """
+
+    data_files: Mapping[int, str] = MappingProxyType({})
 
     def __init__(self, program: Program, constants: list[Tensor]) -> None:
         super().__init__(program)

@@ -51,7 +51,15 @@ def needs_export(value: Any, args: Any = None, kwargs: Mapping[str, Any] | None 
     torch = sys.modules.get("torch")
     if torch is None or not callable(value) or isinstance(value, type | torch.export.ExportedProgram):
         return False
+    if _is_onnx_program(value):
+        return False
     return isinstance(value, torch.nn.Module) or not jax.is_jax_source(value, args, kwargs)
+
+
+def _is_onnx_program(value: Any) -> bool:
+    """Whether it is what `torch.onnx.export` returned."""
+    exporter = sys.modules.get("torch.onnx")
+    return exporter is not None and isinstance(value, exporter.ONNXProgram)
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,8 @@ def _open(
             if not or_recorded:
                 raise
         return from_run(source, args, kwargs, name, backward=False)
+    if _is_onnx_program(source):
+        source = source.model_proto
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not parts.is_text(source)):
         source = Path(os.path.expanduser(source))
         if os.path.isdir(source) and os.path.isfile(saved := source / "program.pt2"):  # A saved culprit.

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._support.errors import IrrunError
 from .._support.files import replacing
+from .data_files import DataFile
 from .model import Node, Value
 
 if TYPE_CHECKING:
@@ -110,8 +111,19 @@ class Format(ABC):
             file.write(self.to_text(program).encode())
 
     def for_compiler(self, program: Program) -> bytes:
-        """The native file's content, with stand-ins for missing constants."""
+        """The native file's content, with stand-ins for missing constants.
+
+        Where it `needs_data_files`, it names those by their content, and so serves only to tell programs apart.
+        """
         return self.to_text(program).encode()
+
+    def needs_data_files(self, program: Program) -> bool:
+        """Whether every compiler must be given the large weights in files of their own."""
+        return False
+
+    def with_data_files(self, program: Program, *, prefers: bool) -> tuple[bytes, list[DataFile]] | None:
+        """The native file and the data files that it names: if they are needed, or pay and the compiler `prefers`."""
+        return None
 
     def pieces(self, program: Program) -> list[Any]:
         """`for_compiler` in pieces, of which each large weight is one. An array stands for its row-major bytes."""

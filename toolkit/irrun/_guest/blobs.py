@@ -25,6 +25,11 @@ class Blobs:
         """Bytes, or a buffer whose changes no other use sees."""
         return self._small[digest] if digest in self._small else mapped(self._file.fileno(), *self._large[digest])
 
+    @property
+    def size(self) -> int:
+        """The bytes of the large ones."""
+        return sum(size for _, size in self._large.values())
+
     def receive(self, digest: str, stream: BinaryIO, size: int) -> None:
         if size < _LARGE:
             self._small[digest] = stream.read(size)
@@ -40,7 +45,7 @@ class Blobs:
         for digest in digests:
             self._small.pop(digest, None)
             self._large.pop(digest, None)
-        if digests and self._end > 2 * sum(size for _, size in self._large.values()):
+        if digests and self._end > 2 * self.size:
             with self._file as old:
                 self._file, self._end = _new_file(), 0
                 for digest, (start, size) in list(self._large.items()):

@@ -5,17 +5,22 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy
 
 from .blobs import Blobs
+from .wire import decode_path
 
 
 @contextlib.contextmanager
 def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) -> Iterator[Callable[[int], None]]:
-    """Gives a function that sets `scope` up for another of the request's runs."""
+    """Gives a function that sets `scope` up for another of the request's runs.
+
+    A model that names `data_files` is compiled in their folder, where ONNX's libraries look for those of bytes.
+    """
 
     def again(run: int) -> None:
         scope["inputs"] = tuple(_input(entry, store) for entry in request["runs"][run])
@@ -24,6 +29,10 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
     scope["model"] = b"".join(store[digest] for digest in request["program"]["pieces"])
     if not request["program"]["is_binary"]:
         scope["model"] = scope["model"].decode()
+    paths = list(map(decode_path, request.get("data_files", ())))
+    scope.update(data_files=list(map(os.path.basename, paths)), working_folder=os.getcwd())
+    if paths:
+        os.chdir(os.path.dirname(paths[0]))
     again(0)
     yield again
 

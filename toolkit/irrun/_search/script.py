@@ -59,6 +59,12 @@ def patched(tensor, positions, values):
     tensor.reshape(-1)[positions] = values
     return tensor"""
 
+_DATA_FOLDER = """\
+import os, tempfile
+working_folder, data_files = os.getcwd(), {names}
+data_folder = tempfile.TemporaryDirectory(dir=pathlib.Path(__file__).absolute().parent)
+os.chdir(data_folder.name)"""
+
 _LEAVES = """\
 def leaves(value):
     if isinstance(value, (tuple, list)):
@@ -190,8 +196,11 @@ class Script:
         names, inputs = self._inputs
         if not self._format.is_module:
             public = self._values.public
-            with replacing(folder / program_file(public)) as file:
-                file.write(format_of(public).for_compiler(public))
+            if format_of(public).needs_data_files(public):
+                format_of(public).save(public, folder / program_file(public))
+            else:
+                with replacing(folder / program_file(public)) as file:
+                    file.write(format_of(public).for_compiler(public))
         arrays = [each for each in inputs if each is not None]
         if self._compiler.command_runs and not self._format.has_strides and all(map(_is_numeric, arrays)):
             with replacing(folder / "inputs.npz") as file:  # As the tool got them: it may not expect a manifest.
@@ -398,7 +407,8 @@ class Script:
     def _holes(self) -> list[int]:
         """The constants whose values the script puts into the file as it runs."""
         spelled = (number for number in self._values.stand_ins if self._values.parts.tensors[number].spelling)
-        return [number for number in spelled if number in self._values.kept or self._is_generated(number)]
+        holes = (number for number in spelled if number not in getattr(self._values.parts, "data_files", ()))
+        return [number for number in holes if number in self._values.kept or self._is_generated(number)]
 
     def _file(self) -> str:
         """The lines that set `model` to the file's content."""
@@ -412,7 +422,14 @@ class Script:
         listing = [f"# {' ' * (len(line) - len(line.lstrip()))}{comment(line)}" for line in self._listing()]
         items = [self._spelled(piece) if isinstance(piece, int) else _in_base64(piece) for piece in pieces]
         joined = 'b"".join([\n' + "".join(f"{textwrap.indent(item, '    ')},\n" for item in items) + "])"
-        return "\n".join([*listing, f"model = {joined if self._holes else items[0]}"])
+        return "\n".join([*listing, f"model = {joined if self._holes else items[0]}", *self._data_files()])
+
+    def _data_files(self) -> Iterator[str]:
+        """The lines that write the files which `model` names, and go to their folder, as a worker does."""
+        assert isinstance(self._values.parts, IrHollow)
+        if files := self._values.parts.data_files:
+            yield _DATA_FOLDER.format(names=list(files.values()))
+            yield from (f"({self._tensor(number)}).tofile({name!r})" for number, name in files.items())
 
     def _spelled(self, number: int) -> str:
         """An expression for a constant's values, as the model's file has them."""

@@ -20,12 +20,12 @@ LEAST_ROOM = 1 << 16  # With fewer bytes free, a disk counts as full.
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: str | None = None, advice: str = ADVICE) -> Iterator[Path]:
     """A temporary folder. It is locked for as long as it is in use, and the lock ends with the process."""
     with contextlib.ExitStack() as stack:
-        with explained("Cannot make a temporary folder", ADVICE):
-            parent = tempfile.gettempdir()
-        with explained(f"Cannot make a temporary folder in {parent}", ADVICE):
+        with explained("Cannot make a temporary folder", advice):
+            parent = parent or tempfile.gettempdir()
+        with explained(f"Cannot make a temporary folder in {parent}", advice):
             _sweep(parent)
             while True:
                 folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
@@ -43,6 +43,24 @@ def require_room() -> None:
         parent = tempfile.gettempdir()
     with explained(f"Cannot write temporary files in {parent}", ADVICE), tempfile.TemporaryFile() as file:
         file.write(bytes(LEAST_ROOM))
+
+
+def spill_folder() -> str:
+    """The temporary folder, unless that is itself in memory."""
+    if chosen := os.environ.get("IRRUN_SPILL"):
+        return os.path.expanduser(chosen)
+    folders = (tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~"))
+    return next((each for each in folders if os.access(each, os.W_OK) and not _is_in_memory(each)), folders[0])
+
+
+def _is_in_memory(folder: str) -> bool:
+    try:
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text("utf-8", "replace").splitlines()]
+    except OSError:
+        return False
+    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
+    path = Path(folder).resolve()
+    return next((kinds[each] for each in (path, *path.parents) if each in kinds), "") in ("tmpfs", "ramfs")
 
 
 @functools.cache

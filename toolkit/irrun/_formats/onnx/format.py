@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from onnx import FunctionProto, ModelProto, TypeProto, helper
 
 from ..._graph.constant import Constants
+from ..._graph.data_files import DataFile, file_of
 from ..._graph.model import Function, Node, native
 from ..._graph.program import Program, arguments_of, derive, in_place_of
 from ..._graph.types import Type
+from ..._support.errors import IrrunError
 from ..base import BaseFormat
 from ..coerce import converted
 from ..hollow import Hollow
@@ -22,6 +25,7 @@ from .graphs import exported_from
 from .hollow import OnnxHollow
 from .inputs import generate
 from .tensors import Tensors
+from .weights import Apart, by_content, serialized
 
 
 @dataclass(eq=False, repr=False)
@@ -52,7 +56,34 @@ class OnnxFormat(BaseFormat):
         return program.entry is self.verbatim and isinstance(program.constants, Constants)
 
     def pieces(self, program: Program) -> list[Any]:
-        return writer.pieces(program)
+        return [self.for_compiler(program)] if self.needs_data_files(program) else writer.pieces(program)
+
+    def needs_data_files(self, program: Program) -> bool:
+        return writer.needs_data_files(program)
+
+    def with_data_files(self, program: Program, *, prefers: bool) -> tuple[bytes, list[DataFile]] | None:
+        pays = prefers and writer.weight_bytes(program) > writer.LEAST_APART_BYTES
+        if not (pays or self.needs_data_files(program)):
+            return None
+        files: dict[str, DataFile] = {}
+
+        def locate(data: np.ndarray) -> str:
+            file = file_of(data)
+            files[file.path.name] = file
+            return file.path.name
+
+        return writer.apart(program).serialized(locate), list(files.values())
+
+    def read_apart(self, program: Program, parts: Apart) -> Program:
+        """A program in place of this one, from a model that was written of it."""
+        from .reader import from_apart
+
+        return in_place_of(program, from_apart(parts, self.tensors.is_huge))
+
+    def read_back(self, program: Program) -> Program:
+        if self.needs_data_files(program):
+            return self.read_apart(program, writer.apart(program))
+        return super().read_back(program)
 
     def operand_names(self, node: Node) -> list[str] | None:
         return operands.names(node)
@@ -61,10 +92,8 @@ class OnnxFormat(BaseFormat):
         return OnnxHollow(program, clean)
 
     def with_dtype(self, program: Program, old: str, new: str) -> Program:
-        from .reader import from_proto
-
         kept = operands.pinned(program)
-        changed = in_place_of(program, from_proto(writer.to_proto_with_dtype(program, old, new, kept)))
+        changed = self.read_apart(program, writer.with_dtype(program, old, new, kept))
         operands.require_allowed(changed, new)
         pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
         args = tuple(given if value.name in kept else converted(given, old, new) for value, given in pairs)
@@ -89,12 +118,16 @@ class OnnxFormat(BaseFormat):
 
     def save(self, program: Program, path: Path) -> None:
         if path.suffix.lower() in (".onnxtxt", ".onnxtext"):
+            if self.needs_data_files(program):
+                raise IrrunError("The model is too large for text. Save it as .onnx.")
             super().save(program, path)
         else:
             writer.save(program, path.expanduser())
 
     def for_compiler(self, program: Program) -> bytes:
-        return bytes(writer.to_proto(program).SerializeToString())
+        if self.needs_data_files(program):
+            return writer.apart(program).serialized(by_content)
+        return serialized(writer.to_proto(program))
 
     def generate_inputs(self, program: Program) -> tuple[Any, ...]:
         return generate(program)

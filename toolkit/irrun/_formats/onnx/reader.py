@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +15,16 @@ from onnx import IR_VERSION, ModelProto, TensorProto
 from ..._graph.constant import Constants
 from ..._graph.program import Program
 from ..._support.errors import IrrunError, summarize
+from ..._support.files import NoRoom
 from ..._support.limits import MAX_NESTING
 from ..source import Document, Source, Truncated
-from . import native
+from . import native, writer
 from .format import OnnxFormat
 from .graphs import Findings, Transcriber
 from .schemas import NEWEST
-from .tensors import Tensors
+from .tensors import Tensors, size_of
 from .walk import graphs_in, tensors_in
-from .writer import outline
+from .weights import Apart, copy_of
 
 _NO_OPSET = Truncated("The model imports no opset. That comes after the graph, so the file may be cut short.")
 
@@ -34,7 +34,12 @@ _POSITION = re.compile(r"\(line: (\d+) column: (\d+)\)\]\s*(?:Error context: [^\
 
 
 def from_proto(model: ModelProto) -> Program:
-    return _program(deepcopy(model), None)  # Constants are decoded late, and the caller may have changed it by then.
+    return _program(copy_of(model), None)  # Constants are decoded late, and the caller may have changed it by then.
+
+
+def from_apart(parts: Apart, is_huge: bool) -> Program:
+    """A program that shares those weights. It `is_huge` if the model that they came from was."""
+    return _program(copy_of(parts.model), None, Tensors(None, parts.weights, is_huge))
 
 
 def read_binary(data: bytes, path: Path | None) -> Program:
@@ -64,20 +69,20 @@ def transcribe(model: ModelProto, tensors: Tensors | None, findings: Findings) -
     return Program(entry, Constants(transcriber.constants), format, notes=tuple(notes))
 
 
-def _program(model: ModelProto, path: Path | None) -> Program:
+def _program(model: ModelProto, path: Path | None, tensors: Tensors | None = None) -> Program:
     """Read twice: the onnx package is shown the first reading, whose nodes are sorted and whose names are unique."""
     if not model.HasField("graph"):
         raise IrrunError(f"{path or 'The model'} holds no ONNX graph.")
-    tensors = Tensors(path)
     try:
+        tensors = tensors or Tensors(path, is_huge=size_of(model) > writer.MAX_INLINE_BYTES)
         for tensor in tensors_in(model):
             if tensor.data_location == TensorProto.EXTERNAL:
-                tensors.reader(tensor)  # A data file that is amiss is refused now, even if no op reads it.
-        if sum(map(tensors.take_out, model.graph.initializer)):
-            model = deepcopy(model)  # Protobuf frees a message's memory only all at once.
+                tensors.dense(tensor)  # A data file that is amiss is refused now, even if no op reads it.
+        if sum(map(tensors.take_out, tensors_in(model) if tensors.is_huge else model.graph.initializer)):
+            model = copy_of(model)  # Protobuf frees a message's memory only all at once.
         return transcribe(model, tensors, _examine(transcribe(model, tensors, Findings())))
     except IrrunError as error:
-        if path is None:
+        if path is None or isinstance(error, NoRoom):
             raise
         raise IrrunError(f"Cannot load {path}. {error}") from error
     except (ValueError, TypeError, OSError, RecursionError, DecodeError, EncodeError) as error:
@@ -87,7 +92,7 @@ def _program(model: ModelProto, path: Path | None) -> Program:
 def _examine(program: Program) -> Findings:
     """Ask the onnx package for the types that the model leaves out, and its nodes' problems. It may find nothing."""
     try:
-        data, found = native.call("examine", outline(program).SerializeToString())
+        data, found = native.call("examine", writer.outline(program).SerializeToString())
     except (native.Failure, OSError):
         return Findings()
     graphs = graphs_in(ModelProto.FromString(data))

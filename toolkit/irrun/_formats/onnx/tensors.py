@@ -7,7 +7,7 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,21 +15,29 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import OptionalProto, SequenceProto, SparseTensorProto, TensorProto, numpy_helper
+from onnx import ModelProto, OptionalProto, SequenceProto, SparseTensorProto, TensorProto, numpy_helper
 
 from ..._graph.constant import Constant
+from ..._graph.data_files import ArrayCache, as_mapped, stamp_of
 from ..._graph.memory import require_room
 from ..._graph.types import TensorType, dtype_named
 from ..._support.errors import IrrunError, summarize
+from ..._support.files import NoRoom
 from ..._support.limits import MAX_RANK
 from .. import confined
 from ..coerce import SequenceOrOptional
 from ..npz import reading_tensors
 from ..source import listed, quote
 from .types import dtype_of, text
-from .walk import messages_in
+from .walk import messages_in, tensors_in
+
+SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
 
 _LARGE = 1 << 16  # Bytes.
+_LEAST_MAPPED = 1 << 20  # A process may have only some 65,000 maps.
+_CHUNK = 1 << 20
+
+_PACKED = ArrayCache[np.ndarray]()
 
 _NARROW = re.compile(r"(?:u?int|float)([246])(?:_|$)")
 
@@ -42,15 +50,17 @@ _KINDS: dict[str, Any] = {
 class Tensors:
     """Makes constants of one model's tensors.
 
-    `path` is the model's file. `files` collects the data files that it uses, and `absent` those not found.
+    `path` is the model's file. `files` collects the data files that it uses, and `absent` those not found. `held` has
+    the bytes of external tensors that are in no file of the user's. Those of a model that `is_huge` are mapped.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, held: Mapping[str, np.ndarray] | None = None, is_huge: bool = False) -> None:
         self.path = path.absolute() if path else None
+        self.is_huge = is_huge
         self.files: dict[str, Path] = {}
         self.absent: set[str] = set()
-        self._extents: dict[bytes, _Extent] = {}
-        self._held: dict[str, bytes] = {}
+        self._held = dict(held or {})
+        self._external: dict[bytes, Constant] = {}
 
     def take_out(self, proto: TensorProto) -> bool:
         """Hold a large tensor's bytes here, as if in a data file. Protobuf lends no view, so an array is a copy."""
@@ -58,37 +68,54 @@ class Tensors:
         if not is_plain or proto.HasField("segment") or proto.data_type == TensorProto.STRING:
             return False
         _type(proto, proto.dims)
-        if (size := _raw_size(proto)) < _LARGE or len(data := proto.raw_data) != size:
+        if self.is_huge:
+            data = self.weight(proto)
+        else:
+            data = np.frombuffer(proto.raw_data, np.uint8) if _raw_size(proto) >= _LARGE else None
+        if data is None or data.nbytes != _raw_size(proto):
             return False
-        self._held[key := uuid.uuid4().hex] = data
-        proto.ClearField("raw_data")
-        proto.data_location = TensorProto.EXTERNAL
-        proto.external_data.add(key="location", value=key)
+        self._held[key := uuid.uuid4().hex] = as_mapped([data]) if self._maps(data.nbytes) else data
+        set_external(proto, location=key)
         return True
 
-    def reader(self, proto: TensorProto) -> Callable[[], bytes] | None:
-        """What gives the bytes of an external tensor; None if its file is absent."""
-        _type(proto, proto.dims)
-        if (location := _location_of(proto)) in self._held:
-            return lambda: self._held[location]
-        if (file := self._locate(location)) is None:
+    def weight(self, proto: TensorProto) -> np.ndarray | None:
+        """The tensor's bytes, if they can be external data. Not bad ones, which only the tensor itself can keep."""
+        is_external = proto.data_location == TensorProto.EXTERNAL
+        if math.prod(proto.dims) <= SMALL or proto.data_type == TensorProto.STRING or proto.HasField("segment"):
             return None
-        if (key := proto.SerializeToString()) not in self._extents:
-            self._extents[key] = _extent_of(proto, file)
-        return self._extents[key].read
+        try:
+            return raw(self.dense(proto).array)
+        except IrrunError as error:
+            if is_external or isinstance(error, NoRoom):
+                raise
+            return None
 
     def dense(self, proto: TensorProto) -> Constant:
+        """An external tensor is read once, however often it is asked for."""
         declared = _type(proto, proto.dims)
         if proto.data_location != TensorProto.EXTERNAL:
-            return self._lazy(proto.name, declared, lambda: numpy_helper.to_array(proto))
-        if (read := self.reader(proto)) is None:
+            return _lazy(self.path, proto.name, declared, lambda: numpy_helper.to_array(proto))
+        if (key := proto.SerializeToString()) not in self._external:
+            self._external[key] = self._outside(TensorProto.FromString(key), declared)
+        return self._external[key]
+
+    def _outside(self, proto: TensorProto, declared: TensorType) -> Constant:
+        if (held := self._held.get(location := _location_of(proto))) is not None:
+            return _lazy(self.path, proto.name, declared, lambda: from_raw(proto, held))
+        if (file := self._locate(location)) is None:
             return Constant(declared, None, proto.name)
+        extent = _extent_of(proto, file)
+        is_mapped = self._maps(extent.length)
 
         def decode() -> np.ndarray:
-            require_room(declared)
-            return _from_raw(proto, read())
+            if not is_mapped:
+                require_room(declared)
+            return from_raw(proto, extent.read(is_mapped))
 
-        return self._lazy(proto.name, declared, decode)
+        return _lazy(self.path, proto.name, declared, decode)
+
+    def _maps(self, size: int) -> bool:
+        return self.is_huge and size >= _LEAST_MAPPED
 
     def sparse(self, proto: SparseTensorProto) -> Constant:
         declared = _type(proto.values, proto.dims)
@@ -107,7 +134,7 @@ class Tensors:
 
         if values.missing or indices.missing:
             return Constant(declared, None, proto.values.name)
-        return self._lazy(proto.values.name, declared, decode)
+        return _lazy(self.path, proto.values.name, declared, decode)
 
     def _locate(self, location: str) -> Path | None:
         if location not in self.files and location not in self.absent:
@@ -119,15 +146,35 @@ class Tensors:
                 self.absent.add(location)
         return self.files.get(location)
 
-    def _lazy(self, name: str, declared: TensorType, decode: Callable[[], np.ndarray]) -> Constant:
-        def checked() -> np.ndarray:
-            try:
-                return np.asarray(decode(), dtype_named(declared.dtype)).reshape(declared.shape)  # type: ignore[arg-type]
-            except (ValueError, TypeError, IndexError, OverflowError, OSError, MemoryError) as error:
-                tensor = f"tensor {name!r}" + (f" of {self.path}" if self.path else "")
-                raise IrrunError(f"The data of {tensor} do not make a {declared}: {summarize(error)}") from error
 
-        return Constant(declared, checked)
+def _lazy(path: Path | None, name: str, declared: TensorType, decode: Callable[[], np.ndarray]) -> Constant:
+    def checked() -> np.ndarray:
+        try:
+            return np.asarray(decode(), dtype_named(declared.dtype)).reshape(declared.shape)  # type: ignore[arg-type]
+        except (ValueError, TypeError, IndexError, OverflowError, OSError, MemoryError) as error:
+            tensor = f"tensor {name!r}" + (f" of {path}" if path else "")
+            raise IrrunError(f"The data of {tensor} do not make a {declared}: {summarize(error)}") from error
+
+    return Constant(declared, checked)
+
+
+def size_of(model: ModelProto) -> int:
+    """The bytes that its tensors declare, wherever they are kept."""
+    size = 0
+    for tensor in tensors_in(model):
+        with contextlib.suppress(IrrunError):
+            _type(tensor, tensor.dims)
+            size += _raw_size(tensor)
+    return size
+
+
+def set_external(proto: TensorProto, **entries: object) -> None:
+    """Have the tensor refer to its data, in place of holding them."""
+    for field in ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data", "external_data"):
+        proto.ClearField(field)
+    proto.data_location = TensorProto.EXTERNAL
+    for key, value in entries.items():
+        proto.external_data.add(key=key, value=str(value))
 
 
 def _type(proto: TensorProto, dims: Sequence[int]) -> TensorType:
@@ -136,11 +183,24 @@ def _type(proto: TensorProto, dims: Sequence[int]) -> TensorType:
     return TensorType(dtype_of(proto.data_type).name, tuple(dims))
 
 
-def _from_raw(proto: TensorProto, data: bytes) -> np.ndarray:
+def is_packed(dtype: np.dtype) -> bool:
+    """Whether several elements share a byte."""
+    return bool(_NARROW.match(dtype.name))
+
+
+def raw(array: np.ndarray) -> np.ndarray:
+    """The bytes that ONNX keeps of an array. They are the array's own, unless it `is_packed` or has gaps."""
+    if not is_packed(array.dtype):
+        return array.astype(array.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8)
+    return _PACKED.get(array, lambda: np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8))
+
+
+def from_raw(proto: TensorProto, data: np.ndarray) -> np.ndarray:
+    """The inverse of `raw`, for a tensor of this type and shape."""
     dtype = dtype_of(proto.data_type)
-    if dtype.itemsize > 1 or dtype.isbuiltin == 1:
-        return np.frombuffer(data, dtype)
-    return numpy_helper.to_array(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data))  # Unpacks.
+    if not is_packed(dtype):
+        return data.view(dtype).reshape(tuple(proto.dims))
+    return numpy_helper.to_array(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data.tobytes()))
 
 
 @dataclass(frozen=True)
@@ -150,16 +210,25 @@ class _Extent:
     file: Path
     offset: int
     length: int
-    stamp: tuple[int, int]
+    stamp: tuple[int, ...]
 
-    def read(self) -> bytes:
-        if _stamp(self.file) == self.stamp:
-            with self.file.open("rb") as stream:
-                stream.seek(self.offset)
-                data = stream.read(self.length)
-            if _stamp(self.file) == self.stamp:
-                return data
-        raise IrrunError(f"{self.file} has changed since the model was loaded. Load it again.")
+    def read(self, is_mapped: bool) -> np.ndarray:
+        """A copy of the bytes: in memory, or else in a file of irrun's own."""
+        self._require_unchanged()
+        with self.file.open("rb") as stream:
+            stream.seek(self.offset)
+            if is_mapped:
+                data = as_mapped(stream.read(min(_CHUNK, self.length - done)) for done in range(0, self.length, _CHUNK))
+            else:
+                data = np.frombuffer(stream.read(self.length), np.uint8)
+        self._require_unchanged()
+        return data
+
+    def _require_unchanged(self) -> None:
+        if not self.file.exists():
+            raise IrrunError(f"{self.file} has been removed since the model was loaded.")
+        if stamp_of(self.file) != self.stamp:
+            raise IrrunError(f"{self.file} has changed since the model was loaded. Load it again.")
 
 
 def _location_of(proto: TensorProto) -> str:
@@ -167,7 +236,7 @@ def _location_of(proto: TensorProto) -> str:
 
 
 def _extent_of(proto: TensorProto, file: Path) -> _Extent:
-    entries, needed, stamp = _entries(proto), _raw_size(proto), _stamp(file)
+    entries, needed, stamp = _entries(proto), _raw_size(proto), stamp_of(file)
     subject = f"Tensor {quote(proto.name)} in {quote(_location_of(proto))}"
     if proto.data_type == TensorProto.STRING:
         raise IrrunError(f"{subject} holds strings, which a data file cannot.")
@@ -194,11 +263,6 @@ def _raw_size(proto: TensorProto) -> int:
 
 def _entries(proto: TensorProto) -> dict[str, str]:
     return {entry.key: text(entry.value) for entry in proto.external_data}
-
-
-def _stamp(file: Path) -> tuple[int, int]:
-    status = os.stat(file)
-    return status.st_size, status.st_mtime_ns
 
 
 def read_value(path: Path, declared: str) -> Any:

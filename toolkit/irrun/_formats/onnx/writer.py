@@ -30,7 +30,7 @@ from onnx import (
     numpy_helper,
 )
 
-from ..._graph.constant import Constants
+from ..._graph.constant import Constant, Constants
 from ..._graph.model import Function, Node, Region, Value, native
 from ..._graph.program import Program, arguments_of, derive, dry_run, format_of
 from ..._graph.roles import own_captures
@@ -40,16 +40,19 @@ from ..._support.errors import IrrunError, RunError
 from ..._support.files import remove, replacing
 from ..coerce import converted
 from .native import Failure, call
-from .tensors import Tensors
+from .tensors import SMALL, Tensors, from_raw, raw, set_external, size_of
 from .types import code_of, dtype_of, type_for, write_type
 from .walk import free_names, graphs_in, nested_nodes, nodes_in, subgraphs, tensors_in
+from .weights import Apart, serialized
 
 if TYPE_CHECKING:
     from .format import OnnxFormat
 
 MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # Protobuf's limit, less room for the graph.
 
-_SMALL = 1024  # Elements. A larger tensor is no shape, so inference does not need its values.
+LEAST_APART_BYTES = 1 << 26  # Smaller weights are copied in no time.
+
+_ALIGNMENT = 64  # Of a tensor in a saved data file, so that a runtime can compute on a map of it.
 
 _LARGE = 1 << 16  # Bytes.
 
@@ -64,14 +67,67 @@ def to_proto(program: Program) -> ModelProto:
     return model
 
 
-def to_proto_with_dtype(program: Program, old: str, new: str, kept: set[str]) -> ModelProto:
-    """`to_proto` with the dtype `new` in place of `old`, but for the values that are `kept`."""
-    model, before, after = to_proto(program), code_of(dtype_named(old)), code_of(dtype_named(new))
+def weight_bytes(program: Program) -> int:
+    """About what the tensors take in the program's file."""
+    format = _onnx_format(program)
+    if format.is_as_read(program):
+        return size_of(format.model)
+    names = {value.name for value in program.entry.captures}
+    attributes = [each for node in program.entry.walk() for each in node.attrs.values() if isinstance(each, Constant)]
+    types: list[Any] = [each.type for each in attributes]
+    size = sum(math.prod(each.shape) * dtype_named(each.dtype).itemsize for each in types)
+    return size + sum(getattr(program.constants.get(name), "nbytes", 0) for name in names)
+
+
+def needs_data_files(program: Program) -> bool:
+    """Past protobuf's limit. The large cuts of such a model too, so that a compiler takes them as it does the whole."""
+    return weight_bytes(program) > (
+        min(LEAST_APART_BYTES, MAX_INLINE_BYTES) if _onnx_format(program).tensors.is_huge else MAX_INLINE_BYTES
+    )
+
+
+def apart(program: Program, *, stand_in: bool = True) -> Apart:
+    """The model without its large tensors, whose bytes it shares with the program. `stand_in` is as for `_inline`."""
+    format, weights = _onnx_format(program), dict[str, np.ndarray]()
+
+    def take_out(tensor: TensorProto, data: np.ndarray) -> TensorProto:
+        weights[key := uuid.uuid4().hex] = data
+        set_external(tensor, location=key)
+        return tensor
+
+    def initializer(array: np.ndarray, name: str) -> TensorProto:
+        if array.size <= SMALL or array.dtype.hasobject:
+            return numpy_helper.from_array(array, name)
+        return take_out(TensorProto(name=name, dims=array.shape, data_type=code_of(array.dtype)), raw(array))
+
+    parts = Apart(_model_of(program, initializer), weights)
+    for tensor in tensors_in(parts.model):
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if parts.bytes_of(tensor) is not None or (
+            is_external and not stand_in and format.tensors.dense(tensor).missing
+        ):
+            continue
+        if (data := format.tensors.weight(tensor)) is not None:
+            take_out(tensor, data)
+        else:
+            _inline(tensor, format, stand_in=True)
+    return parts
+
+
+def with_dtype(program: Program, old: str, new: str, kept: set[str]) -> Apart:
+    """The model with the dtype `new` in place of `old`, but for the values that are `kept`."""
+    parts = apart(program) if needs_data_files(program) else Apart(to_proto(program), {})
+    model, before, after = parts.model, code_of(dtype_named(old)), code_of(dtype_named(new))
     graphs = graphs_in(model)
     attributes = [each for node in nodes_in(model) if kept.isdisjoint(node.output) for each in node.attribute]
     tensors = [each for graph in graphs for each in graph.initializer if each.name not in kept]
     for tensor in (*tensors, *(each.t for each in attributes if each.HasField("t"))):
-        if tensor.data_type == before:
+        if tensor.data_type != before:
+            continue
+        if (data := parts.bytes_of(tensor)) is not None:
+            parts.weights[tensor.external_data[0].value] = raw(converted(from_raw(tensor, data), old, new))
+            tensor.data_type = after
+        else:
             tensor.CopyFrom(numpy_helper.from_array(converted(numpy_helper.to_array(tensor), old, new), tensor.name))
     for attribute in attributes:
         if attribute.name in ("to", "dtype", "output_dtype") and attribute.i == before:
@@ -79,14 +135,20 @@ def to_proto_with_dtype(program: Program, old: str, new: str, kept: set[str]) ->
     for info in (info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)):
         if info.name not in kept and info.type.tensor_type.elem_type == before:
             info.type.tensor_type.elem_type = after
-    return model
+    return parts
 
 
 def to_text(program: Program) -> str:
-    """ONNX's textual syntax. The onnx package prints it, once the model holds only what the syntax can spell."""
-    model = _model_of(program)
-    for tensor in tensors_in(model):
-        _inline(tensor, _onnx_format(program))
+    """ONNX's textual syntax. The onnx package prints it, once the model holds only what the syntax can spell.
+
+    Where it `needs_data_files`, the large tensors are left out, and so read as missing.
+    """
+    if needs_data_files(program):
+        model = ModelProto.FromString(apart(program, stand_in=False).serialized(lambda _: "left out"))
+    else:
+        model = _model_of(program)
+        for tensor in tensors_in(model):
+            _inline(tensor, _onnx_format(program))
     _densify(model)
     for graph in graphs_in(model):
         graph.name = graph.name or "main"
@@ -110,23 +172,23 @@ def to_text(program: Program) -> str:
 
 
 def save(program: Program, path: Path) -> None:
-    format, model = _onnx_format(program), _model_of(program)
+    format = _onnx_format(program)
     if path.resolve() in format.tensors.files.values():
         raise IrrunError(f"Cannot write {path}: it holds the tensors of the model that was read.")
-    tensors = list(tensors_in(model))
-    if sum(math.prod(each.dims) * dtype_of(each.data_type).itemsize for each in tensors) <= MAX_INLINE_BYTES:
-        for tensor in tensors:
+    if weight_bytes(program) <= MAX_INLINE_BYTES:
+        model = _model_of(program)
+        for tensor in tensors_in(model):
             _inline(tensor, format)
-        _write_model(model, path)
+        _write(serialized(model), path)
         return
     # Under a free name, so that the model which is there keeps its own data until it has been replaced.
     earlier = [path.with_name(f"{path.name}.data")]
     while os.path.lexists(earlier[-1]):
         earlier.append(path.with_name(f"{earlier[-1].name}.new"))
     data = earlier.pop()
-    _write_data(tensors, format, data)
+    content = _write_data(apart(program, stand_in=False), data)
     try:
-        _write_model(model, path)
+        _write(content, path)
     except IrrunError:
         remove(data)
         raise
@@ -150,26 +212,22 @@ def _inline(tensor: TensorProto, format: OnnxFormat, *, stand_in: bool = False) 
             tensor.MergeFrom(filled)
 
 
-def _write_model(model: ModelProto, path: Path) -> None:
+def _write(content: bytes, path: Path) -> None:
     with replacing(path) as file:
-        file.write(model.SerializeToString())
+        file.write(content)
 
 
-def _write_data(tensors: list[TensorProto], format: OnnxFormat, data: Path) -> None:
-    """Move the large tensors to the file `data`."""
-    with replacing(data) as file:
-        for tensor in tensors:
-            constant = format.tensors.dense(tensor)
-            if constant.missing or math.prod(tensor.dims) <= _SMALL or tensor.data_type == TensorProto.STRING:
-                _inline(tensor, format)
-                continue
-            raw = numpy_helper.from_array(constant.array).raw_data
-            entries = {"location": data.name, "offset": file.tell(), "length": len(raw)}
-            file.write(raw)
-            tensor.CopyFrom(TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
-            tensor.data_location = TensorProto.EXTERNAL
-            for key, value in entries.items():
-                tensor.external_data.add(key=key, value=str(value))
+def _write_data(parts: Apart, path: Path) -> bytes:
+    """Write the weights to one file. Gives the model that refers to it."""
+    with replacing(path) as file:
+
+        def written(data: np.ndarray) -> tuple[str, int]:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            offset = file.tell()
+            file.write(data.data)
+            return path.name, offset
+
+        return parts.serialized(written)
 
 
 def outline(program: Program) -> ModelProto:
@@ -178,7 +236,7 @@ def outline(program: Program) -> ModelProto:
     model = _rebuilt(program)
     for name, constant in program.constants.entries.items():
         try:
-            if not constant.missing and math.prod(constant.type.shape) <= _SMALL:  # type: ignore[arg-type]
+            if not constant.missing and math.prod(constant.type.shape) <= SMALL:  # type: ignore[arg-type]
                 model.graph.initializer.append(numpy_helper.from_array(constant.array, name))
                 continue
         except IrrunError:  # Bad data are reported when they are needed.
@@ -381,7 +439,7 @@ def pieces(program: Program) -> list[Any]:
     found = None
     with contextlib.suppress(IrrunError, ValueError):  # Bad data or names, which only the model as it is can keep.
         found = _pieces(program) if sys.byteorder == "little" else None
-    return found or [to_proto(program).SerializeToString()]
+    return found or [serialized(to_proto(program))]
 
 
 def _pieces(program: Program) -> list[Any] | None:
