@@ -23,6 +23,7 @@ from .._support.errors import IrrunError
 from .._support.guarded import Guarded
 from .._support.limits import MAX_TEXT_BYTES
 from .jit.call import JaxCall
+from .onnx import native
 from .source import Document, Source
 from .text.decode import decode
 from .text.sections import Section, sections
@@ -151,6 +152,8 @@ def _read(section: Section) -> Document:
 
 
 def _reader(package: str) -> Any:
+    if package == "onnx":
+        native.prepare()
     return importlib.import_module(f".{package}.reader", __package__)
 
 

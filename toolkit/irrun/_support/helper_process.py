@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import subprocess
@@ -26,10 +27,21 @@ class HelperProcess:
         self._lock = threading.Lock()
         self._child: Guarded | None = None
         self._idle: threading.Timer | None = None
+        self._answered: subprocess.Popen[bytes] | None = None
 
     @property
-    def is_running(self) -> bool:
-        return self._child is not None and self._child.process.poll() is None
+    def is_ready(self) -> bool:
+        """Whether a process is running that has answered before, and so has done its imports."""
+        return self._answered is not None and self._answered.poll() is None
+
+    def prepare(self) -> None:
+        """Start the process ahead of a request, so that it does its imports while the caller does something else."""
+        if self._lock.acquire(blocking=False):  # Otherwise a request is under way.
+            try:
+                with contextlib.suppress(OSError):  # The request will meet it again.
+                    self.start()
+            finally:
+                self._lock.release()
 
     def start(self) -> subprocess.Popen[bytes]:
         """The process, started now unless it is running."""
@@ -79,7 +91,9 @@ class HelperProcess:
         try:
             send(process.stdin)
             process.stdin.flush()
-            return receive(process.stdout)
+            reply = receive(process.stdout)
+            self._answered = process
+            return reply
         except BaseException as error:  # After an interrupt too, or the next request would get this one's reply.
             self.close()
             if not isinstance(error, OSError | EOFError | ValueError | pickle.UnpicklingError):

@@ -6,6 +6,7 @@ This file is also that process's script, so only the calling side imports irrun.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import marshal
 import os
 import re
@@ -30,7 +31,7 @@ class Failure(Exception):
 def call(job: str, data: Any) -> Any:
     """The reply to one of the jobs that `_serve` lists."""
     helper = _helper()
-    seconds = _SECONDS + _START_SECONDS * (not helper.is_running) + len(data) / 1e6
+    seconds = _SECONDS + _START_SECONDS * (not helper.is_ready) + len(data) / 1e6
     try:
         succeeded, reply = helper.ask(partial(marshal.dump, (job, data)), marshal.load, seconds)
     except (TimeoutError, ChildProcessError):
@@ -38,6 +39,11 @@ def call(job: str, data: Any) -> Any:
     if not succeeded:
         raise Failure(reply)
     return reply
+
+
+def prepare() -> None:
+    """Start the process. It takes as long to import onnx as the caller does, so the two should do that at once."""
+    _helper().prepare()
 
 
 @cache
@@ -124,6 +130,7 @@ def _serve() -> None:
 
         resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    importlib.import_module("onnx")
     jobs: dict[str, Callable[[Any], Any]] = {"parse": _parse, "print": _print, "examine": _examine, "define": _define}
     while True:  # Until the parent's end of the pipe closes.
         job, data = marshal.load(sys.stdin.buffer)
