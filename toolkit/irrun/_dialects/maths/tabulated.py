@@ -1,7 +1,7 @@
 """The error function and the normal distribution of large float32 arrays on the host, within 2 ULP.
 
 SciPy computes these an element at a time, which is most of what a transformer costs besides its matrix products. Here
-SciPy fills a fine grid once, and two terms of a Taylor series lead from the nearest grid point to each element.
+`math` fills a fine grid once, and two terms of a Taylor series lead from the nearest grid point to each element.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ class _Table:
     slopes: np.ndarray
 
     @classmethod
-    def of(cls, function: Callable[[np.ndarray], np.ndarray], reach: int, decay: float, peak: float) -> _Table:
+    def of(cls, function: Callable[[float], float], reach: int, decay: float, peak: float) -> _Table:
         grid = np.arange(-reach * _DENSITY, reach * _DENSITY + 1) / _DENSITY
         slopes = peak * np.exp(-decay * grid**2) / _DENSITY
-        return cls(reach, decay, function(grid).astype(np.float32), slopes.astype(np.float32))
+        return cls(reach, decay, np.fromiter(map(function, grid.tolist()), np.float32), slopes.astype(np.float32))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         result = np.empty(x.shape, np.float32)
@@ -58,11 +58,9 @@ def covers(x: object) -> bool:
 
 @cache
 def _table(name: str) -> _Table:
-    from scipy import special
-
     if name == "erf":
-        return _Table.of(special.erf, reach=4, decay=1, peak=2 / math.sqrt(math.pi))
-    return _Table.of(special.ndtr, reach=15, decay=0.5, peak=1 / math.sqrt(2 * math.pi))
+        return _Table.of(math.erf, reach=4, decay=1, peak=2 / math.sqrt(math.pi))
+    return _Table.of(lambda x: math.erfc(-x / math.sqrt(2)) / 2, reach=15, decay=0.5, peak=1 / math.sqrt(2 * math.pi))
 
 
 def erf(x: np.ndarray) -> np.ndarray:

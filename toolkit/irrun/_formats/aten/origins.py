@@ -34,6 +34,7 @@ _STANDARD = sysconfig.get_path("stdlib")
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _FUNCTION_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
 _RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
+_EXPORT = os.path.join(os.path.dirname(__file__), "export.py")
 _CHECKPOINT = os.path.join("torch", "utils", "checkpoint.py")
 
 
@@ -96,7 +97,7 @@ def _record(node: torch.fx.Node, paths: Mapping[int, tuple[str, type]]) -> None:
     frames, inner = [], None
     for frame, line in traceback.walk_stack(sys._getframe()):
         file, name = frame.f_code.co_filename, frame.f_code.co_name
-        if file == os.path.join(os.path.dirname(__file__), "export.py") and name == "from_module":
+        if name == "from_module" and file == _EXPORT:
             break
         if file.startswith("<eval_with_key"):
             inner = inner or _replayed(frame)
