@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import gc
+import threading
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import accumulate
 
 from .._graph.constant import is_missing
 from .._graph.model import Function
@@ -11,6 +16,9 @@ from .._graph.program import Program
 from .._support.errors import ParseError
 
 _SHOWN = 60  # Characters on each side of a caret.
+_BLOCK = 1024  # Characters between two offsets whose lines are kept.
+
+PARSING = threading.RLock()  # Held to parse what a reader had passed over, which any thread may come to need.
 
 
 class CutShort(ParseError):
@@ -22,16 +30,15 @@ class Source:
 
     def __init__(self, text: str, file: str = "<text>", first_line: int = 1, title: str = "") -> None:
         self.text, self.file, self.first_line, self.title = text, file, first_line, title
-        self._offset, self._line = 0, first_line
 
     def line_at(self, offset: int) -> int:
-        """The line of an offset. It counts from the last one asked for, so that asking in order is fast."""
-        if offset >= self._offset:
-            self._line += self.text.count("\n", self._offset, offset)
-        else:
-            self._line -= self.text.count("\n", offset, self._offset)
-        self._offset = offset
-        return self._line
+        block = min(offset, len(self.text)) // _BLOCK
+        return (self._lines[block] if block else self.first_line) + self.text.count("\n", block * _BLOCK, offset)
+
+    @cached_property
+    def _lines(self) -> list[int]:
+        counts = (self.text.count("\n", start, start + _BLOCK) for start in range(0, len(self.text), _BLOCK))
+        return list(accumulate(counts, initial=self.first_line))
 
     def error(self, offset: int, message: str, kind: type[ParseError] = ParseError) -> ParseError:
         """An error that shows `file:line:column: message`, the line, and a caret."""
@@ -59,6 +66,51 @@ class Document:
     @classmethod
     def of(cls, program: Program) -> Document:
         return cls([program.entry.name], [program.entry.name], lambda _: program)
+
+
+def as_needed(read: Callable[[bool], Document]) -> Document:
+    """The document that `read(True)` gives by passing over functions until they are needed.
+
+    Where that meets an error, all of the text is parsed in order: the cause may lie in what was passed over.
+    """
+
+    @cache
+    def in_order() -> Document | ParseError:
+        try:
+            return read(False)
+        except ParseError as error:
+            return error
+
+    def build(name: str) -> Program:
+        try:
+            return document.build(name)
+        except ParseError:
+            if isinstance(whole := in_order(), ParseError):
+                raise whole from None
+            if name not in whole.functions:
+                raise
+        return whole.build(name)
+
+    with contextlib.suppress(ParseError):
+        document = read(True)
+        return Document(document.entries, document.functions, build)
+    return read(False)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no garbage; looking for some would double its time.
+
+    The setting is the whole process's, so a background thread leaves it alone.
+    """
+    was_enabled = gc.isenabled() and threading.current_thread() is threading.main_thread()
+    try:
+        if was_enabled:
+            gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def quote(text: object) -> str:
@@ -113,15 +165,16 @@ class Renamed(str):
 class Names:
     """Names that are unique in a program, where its format lets them repeat."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+    def __init__(self, others: Container[str] = ()) -> None:
+        self.taken: set[str] = set()
+        self._others = others  # Those that are taken too.
         self._numbers: dict[str, int] = {}
 
     def fresh(self, wanted: str, is_reserved: bool = False) -> str:
         """A name that is not yet taken: `x`, then `x~2`, `x~3` and so on. If `is_reserved`, `x` is left for later."""
         name = wanted
-        while name in self._taken or (is_reserved and name == wanted):
+        while name in self.taken or name in self._others or is_reserved:
             self._numbers[wanted] = number = self._numbers.get(wanted, 1) + 1
-            name = f"{wanted}~{number}"
-        self._taken.add(name)
+            name, is_reserved = f"{wanted}~{number}", False
+        self.taken.add(name)
         return name

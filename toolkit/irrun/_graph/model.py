@@ -99,7 +99,7 @@ class Node:
     storage. `unstable` marks results that differ from run to run. `role` sets apart the nodes that compute nothing.
     `regions` holds bodies and called functions alike; all callers of a function share the one object. `problems` are
     the ways in which the node fails verification, and `refusal` is why it cannot run at all, if its reader knows.
-    `opset` is the version of its dialect, where that has versions.
+    `opset` is the version of its dialect, where that has versions. Nodes may share their `attrs`.
     """
 
     op: str
@@ -135,6 +135,78 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.describe()}>"
+
+
+# A frozen dataclass sets each field by a call, which would be a third of the time that it takes to read an op. So the
+# readers of text fill in an instance of a subclass that is not frozen, and then give that its proper class.
+
+
+_ORIGIN = vars(Node)["origin"]  # The slot, which may hold a function until the origin is first asked for.
+
+
+class _OpenValue(Value):
+    __slots__ = ()
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+
+
+class _OpenNode(Node):
+    __slots__ = ()
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+    origin = _ORIGIN
+
+
+def _origin(node: Node) -> Origin:
+    origin = _ORIGIN.__get__(node)
+    if not isinstance(origin, Origin):
+        _ORIGIN.__set__(node, origin := origin(node._native))
+    return origin
+
+
+Node.origin = property(_origin, _ORIGIN.__set__)  # type: ignore[misc, assignment]
+
+
+def read_value(name: str, type: Type) -> Value:
+    """`Value(name, type)`, for a reader that makes millions."""
+    value: Any = object.__new__(_OpenValue)
+    value.name = name
+    value.type = type
+    value.__class__ = Value
+    return value
+
+
+def read_node(
+    op: str,
+    name: str,
+    inputs: tuple[Value, ...],
+    outputs: tuple[Value, ...],
+    attrs: Mapping[str, Any],
+    regions: tuple[Function, ...],
+    unstable: Literal["random", "uninitialised"] | None,
+    role: Literal["op", "constant", "wrapper"],
+    origin: Origin | Callable[[Any], Origin],
+    problems: tuple[str, ...],
+    refusal: str,
+    opset: int | None,
+    written: Any,
+) -> Node:
+    """A `Node`, for a reader that makes millions. A function finds `origin` from `written` when it is first needed."""
+    node: Any = object.__new__(_OpenNode)
+    node.op = op
+    node.name = name
+    node.inputs = inputs
+    node.outputs = outputs
+    node.attrs = attrs
+    node.regions = regions
+    node.writes = node.aliases = ()
+    node.unstable = unstable
+    node.role = role
+    node.origin = origin
+    node.problems = problems
+    node.refusal = refusal
+    node.opset = opset
+    node._native = written
+    node.__class__ = Node
+    return node
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,7 +79,9 @@ class HloFormat(BaseFormat):
         for each in native(program.entry).instructions:
             if each.number >= 0:
                 facts |= {f"{name} of parameter {each.number}": text for name, text in _attributes(each).items()}
-        idle = sorted(_listing(each, self.source_text) for each in module.computations if each.name in uncalled)
+        idle = sorted(
+            _listing(each.parsed(), self.source_text) for each in module.computations if each.name in uncalled
+        )
         return facts | {f"unused function {index}": each for index, each in enumerate(idle)}
 
     def spelled_types(self, value: Value) -> list[str]:
@@ -115,7 +117,7 @@ def _listing(computation: Computation, text: str) -> str:
     numbers = {each.name: str(index) for index, each in enumerate(computation.instructions)}
     return "; ".join(
         f"{each.shape.text if each.shape else ''} {each.opcode}"
-        f"({', '.join(numbers.get(use.name, '') for use in each.operands) or text[slice(*each.arguments)]})"
+        f"({', '.join(numbers.get(name, '') for name in each.operands) or text[slice(*each.arguments)]})"
         f"{_attributes(each) or ''}"
         for each in computation.instructions
     )

@@ -138,7 +138,9 @@ class HloHollow(TextHollow):
             text = without(r"//[^\n]*+|/\*[\s\S]*?\*/", syntax.STRING, text)
             text = cleaned(_TABLE.sub("", without_metadata(text)), syntax.STRING)
         source = Source(text)
-        instructions = (each for computation in syntax.parse(source).computations for each in computation.instructions)
+        module = syntax.parse(source)
+        computations = (*module.computations, *module.inline.values())
+        instructions = (each for computation in computations for each in computation.instructions)
         spans = [span for each in instructions if each.opcode == "constant" for span in self._literals(source, each)]
         super().__init__(program, text, sorted(spans, key=lambda span: span[0]))
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, Literal
 
-from ..._graph.model import Function, Node, Origin, Region, Value
+from ..._graph.constant import is_missing
+from ..._graph.model import Function, Node, Origin, Region, Value, read_node, read_value
 from ..._graph.program import Program
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType
+from ..._support.errors import ParseError
 from ..._support.limits import MAX_NESTING
-from ..source import Document, Names, Partial, Source, Truncated, listed, missing_values
+from ..source import Document, Names, Partial, Source, Truncated, as_needed, listed, missing_values, without_collection
 from . import syntax, verify
 from .format import HloFormat
 from .literals import literal_at, read_literal
 from .shapes import Shape, compatible, leaves
-from .syntax import CALLEES, STRING, Computation, Instruction, Module, Scanner, parse, unquote
+from .syntax import CALLEES, STRING, Computation, Instruction, Module, Scanner, parse, place_of_operand, unquote
 from .writer import Transcript
 
 _ROLES: dict[str, Literal["constant", "wrapper"]] = {
@@ -24,12 +28,18 @@ _ROLES: dict[str, Literal["constant", "wrapper"]] = {
     **dict.fromkeys(("call", "fusion", "tuple", "get-tuple-element"), "wrapper"),
 }
 
+_CALLEES = frozenset(CALLEES)
 _FIELD = re.compile(rf"(?<!\w)(\w++)=({STRING}|[0-9]{{1,18}})")
 _SCOPE_MARK = re.compile(r"[/()\[\]]")
 
 
 def read(source: Source) -> Document:
-    module = parse(source)
+    return as_needed(partial(_document, source))
+
+
+def _document(source: Source, defers: bool) -> Document:
+    with without_collection():
+        module = parse(source, defers)
     computations: dict[str, Computation] = {}
     for computation in module.computations:
         if computations.setdefault(computation.name, computation) is not computation:
@@ -45,11 +55,16 @@ class _Builder:
         self.transcript = Transcript(source, module)
         self.functions: dict[str, Function] = {}
         self.notes: list[str] = []
-        self._origins, self._scanner = Origins(source, module), Scanner(source)
+        self._origin_of, self._scanner = Origins(source, module).of, Scanner(source)
         self._names = Names()
         self._heights: dict[str, int] = {}
         self._callers: list[str] = []
+        self._has_missing = False
         self._decoded: dict[tuple[str, str], Any] = {}
+        # Instructions repeat. These are by identity, of objects that live as long as the builder.
+        self._attrs: dict[int | tuple[tuple[str, str], ...], dict[str, Any]] = {}
+        self._interfaces: dict[str, tuple[int, ...]] = {}
+        self._sound: set[tuple[Any, ...]] = set()
 
     def program(self, name: str) -> Program:
         if self.module.is_cut_short:
@@ -62,13 +77,14 @@ class _Builder:
         elif "entry_computation_layout" in self.module.attributes and not self.entry.is_entry:  # XLA prints both.
             self.notes.append(Truncated(f"The text has no ENTRY, so it may be cut short after {self.entry.name}."))
         computation = self.computations[name]
-        entry = _spread(self._function(computation, computation.start))
+        with without_collection():
+            entry = _spread(self._function(computation, computation.start))
         is_verbatim = computation is self.entry and not self.notes
         return Program(
             entry,
             {},
             HloFormat(self.transcript, entry if is_verbatim else None),
-            notes=(*self.notes, *missing_values(entry)),
+            notes=(*self.notes, *(missing_values(entry) if self._has_missing else ())),
             title=self.source.title,
         )
 
@@ -80,31 +96,37 @@ class _Builder:
             raise self.source.error(called_at, f"calls are nested more than {MAX_NESTING} deep, which is irrun's limit")
         if name not in self.functions:
             self._callers.append(name)
-            self.functions[name] = function = self._body(computation)
+            self.functions[name] = function = self._body(computation.parsed())
             self._callers.pop()
-            callees = (region.name for node in function.nodes for region in node.regions)
-            self._heights[name] = 1 + max(map(self._heights.__getitem__, callees), default=-1)
+            heights = [self._heights[region.name] for node in function.nodes for region in node.regions]
+            self._heights[name] = 1 + max(heights) if heights else 0
+            self._interfaces[name] = tuple([id(value.type) for value in (*function.inputs, function.outputs[0])])
         return self.functions[name]
 
     def _body(self, computation: Computation) -> Function:
-        defined: dict[str, Instruction] = {}
+        defined: set[str] = set()
+        is_in_order = True
         for instruction in computation.instructions:
-            if defined.setdefault(instruction.name, instruction) is not instruction:
+            if instruction.name in defined:
                 raise self.source.error(instruction.start, f"there is already an instruction named {instruction.name}")
-        names = {name: self._names.fresh(name) for name in defined}  # Before any callee's, so that the entry's stay.
-        free = self._free(computation, defined)
-        scope, nodes = dict(free), []
-        for instruction in self._ordered(defined):
-            if instruction.opcode == "parameter":
-                value = Value(names[instruction.name], self._declared(instruction))
+            is_in_order = is_in_order and defined.issuperset(instruction.operands)
+            defined.add(instruction.name)
+        names = self._take_names(computation, defined)  # Before any callee's, so that the entry's stay.
+        free = {} if is_in_order else self._free(computation, defined)
+        scope, nodes, parameters = dict(free), [], []
+        instructions, shapes = self.transcript.instructions, self.transcript.shapes
+        for instruction in computation.instructions if is_in_order else self._ordered(computation, set(free)):
+            name = names[instruction.name] if names else instruction.name
+            if instruction.number >= 0:
+                scope[instruction.name] = read_value(name, self._declared(instruction))
+                parameters.append(instruction)
             else:
-                nodes.append(self._node(instruction, names[instruction.name], scope))
-                value = nodes[-1].outputs[0]
-            scope[instruction.name] = value
-            self.transcript.instructions[value.name] = instruction
+                nodes.append(node := self._node(instruction, name, scope))
+                scope[instruction.name] = node.outputs[0]
+            instructions[name] = instruction
             if instruction.shape:
-                self.transcript.shapes[value.name] = instruction.shape
-        parameters = sorted((each for each in defined.values() if each.number >= 0), key=lambda each: each.number)
+                shapes[name] = instruction.shape
+        parameters.sort(key=attrgetter("number", "start"))
         if computation.is_whole and any(each.number != position for position, each in enumerate(parameters)):
             self.notes.append(f"The parameters of {computation.name} are not numbered 0, 1, 2 and so on.")
         inputs = (*(scope[each.name] for each in parameters), *free.values())
@@ -115,113 +137,155 @@ class _Builder:
         function = Function(computation.name, inputs, tuple(nodes), outputs, computation)
         return self._checked(function, computation) if computation.is_whole else function
 
+    def _take_names(self, computation: Computation, wanted: set[str]) -> dict[str, str] | None:
+        """Each instruction's name in the graph, unless all keep their own."""
+        if self._names.taken.isdisjoint(wanted):
+            self._names.taken |= wanted
+            return None
+        return {each.name: self._names.fresh(each.name) for each in computation.instructions}
+
     def _declared(self, instruction: Instruction) -> Type:
         if instruction.shape is None:
             raise self.source.error(instruction.start, f"this {instruction.opcode} needs a shape")
         return instruction.shape.type
 
-    def _free(self, computation: Computation, defined: dict[str, Instruction]) -> dict[str, Value]:
+    def _free(self, computation: Computation, defined: set[str]) -> dict[str, Value]:
         """An input for each operand that nothing defines."""
         types: dict[str, Type] = {}
         shapes: dict[str, Shape] = {}
-        for user in defined.values():
-            for position, use in enumerate(user.operands):
-                if use.name in defined:
+        for user in computation.instructions:
+            for position, name in enumerate(user.operands):
+                if name in defined:
                     continue
-                if use.shape:
-                    types[use.name], shapes[use.name] = use.shape.type, use.shape
+                if shape := (user.operand_shapes or {}).get(position):
+                    types[name], shapes[name] = shape.type, shape
                 elif computation.is_whole:
-                    raise self.source.error(use.at, f"there is no instruction named {use.name}")
-                elif isinstance(types.setdefault(use.name, UnrankedType()), UnrankedType) and user.shape:
-                    types[use.name] = verify.operand_type(user.opcode, position, user.shape.type)
+                    raise self._error_at(user, name, f"there is no instruction named {name}")
+                elif isinstance(types.setdefault(name, UnrankedType()), UnrankedType) and user.shape:
+                    types[name] = verify.operand_type(user.opcode, position, user.shape.type)
         free = {name: Value(self._names.fresh(name), type) for name, type in types.items()}
         self.transcript.shapes.update((free[name].name, shape) for name, shape in shapes.items())
         if free:
             self.notes.append(f"What it uses and does not define became inputs: {listed(list(free))}.")
         return free
 
-    def _ordered(self, defined: dict[str, Instruction]) -> Iterator[Instruction]:
-        """The order of the text, except that operands come before their users."""
-        done: dict[str, bool] = {}
-        for first in defined.values():
-            stack = [] if first.name in done else [(first, iter(first.operands))]
-            while stack:
-                instruction, uses = stack[-1]
-                done[instruction.name] = False
-                use = next((use for use in uses if use.name in defined and not done.get(use.name)), None)
-                if use is None:
-                    done[instruction.name] = True
-                    yield stack.pop()[0]
-                elif use.name in done:
-                    raise self.source.error(use.at, f"{use.name} depends on itself")
+    def _error_at(self, user: Instruction, operand: str, message: str) -> ParseError:
+        return self.source.error(place_of_operand(self.source.text, user, operand), message)
+
+    def _ordered(self, computation: Computation, done: set[str]) -> Iterator[Instruction]:
+        """The order of the text, except that operands come before their users. Those that are `done` are given."""
+        defined = {each.name: each for each in computation.instructions}
+        for first in computation.instructions:
+            waiting = {} if first.name in done else {first.name: iter(first.operands)}
+            while waiting:
+                user, operands = next(reversed(waiting.items()))
+                operand = next((name for name in operands if name not in done), None)
+                if operand is None:
+                    done.add(waiting.popitem()[0])
+                    yield defined[user]
+                elif operand in waiting:
+                    raise self._error_at(defined[user], operand, f"{operand} depends on itself")
                 else:
-                    stack.append((defined[use.name], iter(defined[use.name].operands)))
+                    waiting[operand] = iter(defined[operand].operands)
 
     def _node(self, instruction: Instruction, name: str, scope: dict[str, Value]) -> Node:
-        opcode, origin = instruction.opcode, self._origins.of(instruction)
-        inputs = tuple(scope[use.name] for use in instruction.operands)
-        types = [value.type for value in inputs]
-        attrs = self._attributes(instruction)
-        regions, absent = self._callees(instruction, attrs)
+        opcode, shape = instruction.opcode, instruction.shape
+        inputs = tuple(map(scope.__getitem__, instruction.operands))
+        attrs = self._attrs.get(id(instruction.attributes))
+        if attrs is None:
+            attrs = self._attributes(instruction)
+        regions: tuple[Function, ...] = ()
+        problems: tuple[str, ...] = ()
+        refusal, case = "", (opcode, id(shape), id(attrs), *[id(value.type) for value in inputs])
+        if attrs and not _CALLEES.isdisjoint(attrs):
+            attrs = dict(attrs)
+            regions, refusal = self._callees(instruction, attrs)
+            case += tuple([self._interfaces[region.name] for region in regions])
+        if shape and case in self._sound and not refusal:
+            type = shape.type
+        else:
+            type, problems, refusal = self._verified(instruction, inputs, attrs, regions, refusal)
+            if not problems:
+                self._sound.add(case)
+        for position, written in instruction.operand_shapes.items() if instruction.operand_shapes else ():
+            if not compatible(written.type, actual := inputs[position].type):
+                operand = instruction.operands[position]
+                problems += (f"Operand {operand} is {actual}, but is written here as {written.type}.",)
+        if opcode == "constant":
+            attrs = attrs | {"value": self._literal(instruction, name)}
+            self._has_missing = self._has_missing or is_missing(attrs["value"])
+        elif opcode == "bitcast" and inputs:
+            # Kept with the op, which means nothing without them: a cut forgets the layouts of what it feeds in.
+            operand_layout = _layout(self.transcript.shapes.get(inputs[0].name))
+            attrs = attrs | {"operand_layout": operand_layout, "result_layout": _layout(shape)}
+        op, unstable, role = _nature_of(opcode)
+        outputs = (read_value(name, type),)
+        return read_node(
+            op,
+            name,
+            inputs,
+            outputs,
+            attrs,
+            regions,
+            unstable,
+            role,
+            self._origin_of,
+            problems,
+            refusal,
+            None,
+            instruction,
+        )
+
+    def _verified(
+        self,
+        instruction: Instruction,
+        inputs: Sequence[Value],
+        attrs: dict[str, Any],
+        regions: Sequence[Function],
+        refusal: str,
+    ) -> tuple[Type, tuple[str, ...], str]:
+        """Its result's type, its problems, and why it cannot run."""
+        opcode, types = instruction.opcode, [value.type for value in inputs]
         if opcode == "tuple" and not instruction.shape and any(map(self._is_inferred_tuple, inputs)):
             self._declared(instruction)  # Inferred from each other, shapes could grow exponentially.
         type = instruction.shape.type if instruction.shape else verify.result_type(opcode, types, attrs, regions)
-        refusal = f"The text does not define {', '.join(absent)}, which it calls." if absent else ""
         refusal = refusal or verify.refusal(opcode, len(inputs), attrs)
-        problems = [refusal] if refusal else list(verify.problems(opcode, types, type, attrs, regions))
-        for use, value in zip(instruction.operands, inputs, strict=True):
-            if use.shape and not compatible(use.shape.type, value.type):
-                problems.append(f"Operand {use.name} is {value.type}, but is written here as {use.shape.type}.")
-        if opcode == "constant":
-            attrs["value"] = self._literal(instruction, name)
-        elif opcode == "bitcast" and inputs:
-            # Kept with the op, which means nothing without them: a cut forgets the layouts of what it feeds in.
-            attrs["operand_layout"] = _layout(self.transcript.shapes.get(inputs[0].name))
-            attrs["result_layout"] = _layout(instruction.shape)
-        return Node(
-            f"hlo.{opcode}",
-            name,
-            inputs,
-            (Value(name, type),),
-            attrs,
-            tuple(regions),
-            unstable="random" if opcode in ("rng", "rng-get-and-update-state") else None,
-            role=_ROLES.get(opcode, "op"),
-            origin=origin,
-            problems=tuple(problems),
-            refusal=refusal,
-            _native=instruction,
-        )
+        return type, (refusal,) if refusal else tuple(verify.problems(opcode, types, type, attrs, regions)), refusal
 
     def _is_inferred_tuple(self, value: Value) -> bool:
         return isinstance(value.type, TupleType) and value.name not in self.transcript.shapes
 
     def _attributes(self, instruction: Instruction) -> dict[str, Any]:
-        attrs = {}
-        for key, (text, at) in instruction.attributes.items():
-            if key != "metadata":
+        """Decoded, in one dictionary for all that differ only in their metadata and in what they call."""
+        written = instruction.attributes.items()
+        texts = tuple([(key, "" if key in _CALLEES else each.text) for key, each in written if key != "metadata"])
+        if texts not in self._attrs:
+            for key, text in texts:
                 if (key, text) not in self._decoded:
                     try:
-                        self._decoded[key, text] = syntax.decode_attribute(key, text)
+                        self._decoded[key, text] = None if key in _CALLEES else syntax.decode_attribute(key, text)
                     except ValueError as error:
-                        raise self.source.error(at, str(error)) from None
-                attrs[key] = self._decoded[key, text]
+                        raise self.source.error(instruction.place_of(key), str(error)) from None
+            self._attrs[texts] = {each[0]: self._decoded[each] for each in texts}
+        attrs = self._attrs[id(instruction.attributes)] = self._attrs[texts]
         return attrs
 
-    def _callees(self, instruction: Instruction, attrs: dict[str, Any]) -> tuple[list[Function], list[str]]:
-        """The regions, whose places in `attrs` it marks, and the names of those that the text lacks."""
+    def _callees(self, instruction: Instruction, attrs: dict[str, Any]) -> tuple[tuple[Function, ...], str]:
+        """The regions, whose places in `attrs` it marks, and why it cannot run if the text lacks some."""
         regions: list[Function] = []
         absent = []
         for key in filter(attrs.__contains__, CALLEES):
-            text, at = instruction.attributes[key]
+            text = instruction.attributes[key].text
             names = syntax.names_in(text)
-            if lacking := [name for name in names if name not in self.computations]:
-                absent += lacking
+            callees = [each for name in names if (each := self.computations.get(name) or self.module.inline.get(name))]
+            if len(callees) < len(names):
+                absent += [name for name in names if name not in self.computations]
+                attrs[key] = syntax.decode_attribute(key, text)
                 continue
-            places = tuple(Region(len(regions) + index) for index in range(len(names)))
+            places = tuple(map(Region, range(len(regions), len(regions) + len(names))))
             attrs[key] = places[0] if len(places) == 1 and not text.startswith("{") else places
-            regions += [self._function(self.computations[name], at) for name in names]
-        return regions, absent
+            regions += [self._function(each, instruction.place_of(key)) for each in callees]
+        return tuple(regions), f"The text does not define {', '.join(absent)}, which it calls." if absent else ""
 
     def _literal(self, instruction: Instruction, name: str) -> Any:
         type = self._declared(instruction)
@@ -238,8 +302,8 @@ class _Builder:
         found = []
         if not compatible(result.type, root.type):
             found.append(f"The ROOT is {root.type}, but the signature of {function.name} returns {result.type}.")
-        declared = TupleType(tuple(shape.type for shape in parameters))
-        if not compatible(declared, actual := TupleType(tuple(value.type for value in function.inputs))):
+        ours, theirs = [value.type for value in function.inputs], [shape.type for shape in parameters]
+        if ours != theirs and not compatible(declared := TupleType(tuple(theirs)), actual := TupleType(tuple(ours))):
             found.append(f"The parameters are {actual}, but the signature of {function.name} takes {declared}.")
         if not found or root.name not in function.producers:
             self.notes += found
@@ -247,6 +311,16 @@ class _Builder:
         nodes, position = list(function.nodes), function.producers[root.name]
         nodes[position] = replace(nodes[position], problems=(*nodes[position].problems, *found))
         return replace(function, nodes=tuple(nodes))
+
+
+@lru_cache(maxsize=4096)
+def _nature_of(opcode: str) -> tuple[str, Any, Any]:
+    """A node's `op`, `unstable` and `role`."""
+    return (
+        f"hlo.{opcode}",
+        "random" if opcode in ("rng", "rng-get-and-update-state") else None,
+        _ROLES.get(opcode, "op"),
+    )
 
 
 def _layout(shape: Shape | None) -> dict[str, Any]:
@@ -258,6 +332,8 @@ def _layout(shape: Shape | None) -> dict[str, Any]:
 
 def _spread(entry: Function) -> Function:
     """A program's results are arrays, so a ROOT that is a tuple has a result for each: `root#0`, `root#1#0`."""
+    if not any(isinstance(root.type, TupleType) for root in entry.outputs):
+        return entry
     used = {value.name for node in entry.nodes for value in node.inputs}
     nodes, outputs = list(entry.nodes), []
     for root in entry.outputs:
@@ -284,7 +360,7 @@ class Origins:
         origin = self._by_metadata[metadata]
         if origin.file:
             return origin
-        return Origin(origin.module, file=self._source.file, line=instruction.line)
+        return Origin(origin.module, file=self._source.file, line=self._source.line_at(instruction.start))
 
     def _read(self, fields: dict[str, str]) -> Origin:
         file, line = fields.get("source_file", ""), fields.get("source_line", "")

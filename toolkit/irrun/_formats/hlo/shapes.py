@@ -110,8 +110,10 @@ def same_sizes(a: TensorType, b: TensorType) -> bool:
 
 def compatible(a: Type, b: Type) -> bool:
     """Whether nothing that is known of two types tells them apart, layouts aside."""
+    if a is b:
+        return True
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         return a.dtype == b.dtype and same_sizes(a, b)
     if isinstance(a, TupleType) and isinstance(b, TupleType):
-        return a is b or (len(a.items) == len(b.items) and all(map(compatible, a.items, b.items)))
+        return len(a.items) == len(b.items) and all(map(compatible, a.items, b.items))
     return a == b or not all(isinstance(each, TensorType | TupleType | OpaqueType) for each in (a, b))

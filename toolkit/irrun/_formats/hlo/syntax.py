@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from ..._graph.types import OpaqueType, TupleType
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_NESTING, MAX_OPS
-from ..source import CutShort, Source
+from ..source import PARSING, CutShort, Source
 from .shapes import ARRAY, Shape, array_shape
 
 SPACE = r"(?:\s++|/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/|//[^\n]*+)*+"
 NAME = r"%?([A-Za-z_0-9][\w.\-]*+)"
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 _SPACE = re.compile(SPACE)
+_NAME = re.compile(NAME)
 _STRING = re.compile(STRING)
 _BRACKET = re.compile(r"""[{}()\[\]"]|/[*/]""")
 _FLAT = re.compile(r'\{(?:[^{}()\[\]"\n/]++|"(?:[^"\\\n]++|\\.)*+")*+\}')
@@ -36,9 +38,21 @@ _ROW = re.compile(rf"\s*+([0-9]{{1,18}}) ({STRING}|\{{[^{{}}\n]*+\}})")
 _COMPUTATION = re.compile(rf"(ENTRY\s++)?{NAME}")
 _ASSIGNMENT = re.compile(rf"(ROOT\s++)?{NAME}\s*+=")
 _OPCODE = re.compile(rf"{SPACE}([a-z][\w\-]*+)\s*+\(")
+_NAMES = r"%?[A-Za-z_0-9][A-Za-z_0-9.\-]*+(?:(?=\))|(?:, %?[A-Za-z_0-9][A-Za-z_0-9.\-]*+)++)"
+_SHAPE = r"[a-z][^ \n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\)"
+_ENDING = r"[^\n]*+(?=\n[ \t]*+[}%\w])"  # The rest of a line, after which the instruction cannot go on.
+_REST = re.compile(_ENDING)
+_KIND = re.compile(rf" ((?:{_SHAPE}) [^(\n]++\()")
+_LINE = re.compile(rf"(\n *+(?:ROOT |))(%?(\w[\w.\-]*+) = ((?:{_SHAPE}) [^(\n]++\())({_NAMES})\)({_ENDING})", re.ASCII)
+_BODY = re.compile(r"(?: \([^\n]*+(?<= \{)| \{)(?:\n[ \t]++(?:ROOT )?%?[\w.\-]++ = [^\n]*+)++\n[ \t]*+\}")
+_ITEM = r"(?:(?<=\()|(?<!\(), )(?:/\*index=\d++\*/)?"
+_PLAIN_OPERAND = re.compile(rf"{_ITEM}(?:({ARRAY.pattern}) )?{NAME}(?=[,)])")
+_PLAIN_PARAMETER = re.compile(rf"{_ITEM}%?[A-Za-z_0-9][\w.\-]*+: ({ARRAY.pattern})(?=[,)])")
+_PLAIN_ATTRIBUTE = re.compile(
+    rf", (?!literal=)(?!(?:{'|'.join(CALLEES)})=\{{)([A-Za-z_][\w.\-]*+)=({_FLAT.pattern}|{_ATOM.pattern})(?=[,\n])"
+)
 _NESTED = re.compile(rf"{SPACE}(?=[a-z][\w\-]*+\()")
 _OPERAND = re.compile(rf"{SPACE}{NAME}")
-_BARE_OPERAND = re.compile(rf"{SPACE}{NAME}(?=[,)])")
 _KEY = re.compile(rf"{SPACE},{SPACE}([A-Za-z_][\w.\-]*+)\s*+=\s*+")
 _COMMA = re.compile(rf"{SPACE},")
 _NUMBER = re.compile(r"\s*+([0-9]{1,18})\s*+\)")
@@ -70,9 +84,10 @@ class Scanner:
 
     def skip(self) -> str:
         """Pass spaces and comments, and give the character that follows them."""
-        space = _SPACE.match(self.text, self.at)
-        assert space
-        self.at = space.end()
+        next = self.text[self.at : self.at + 1]
+        if next != "/" and not next.isspace():
+            return next
+        self.match(_SPACE)
         return self.text[self.at : self.at + 1]
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -94,10 +109,7 @@ class Scanner:
         first = self.skip()
         start = self.at
         if array := self.match(ARRAY):
-            try:
-                return array_shape(array[0])
-            except ValueError as error:
-                raise self.source.error(start, str(error)) from None
+            return self.array(array, 0)
         if self.text.startswith("b(", start):  # A buffer, which only custom calls can use.
             self.at += 1
             self.brackets()
@@ -115,6 +127,12 @@ class Scanner:
         if text not in self._tuples:  # One object, so that comparing a loop's state with itself costs nothing.
             self._tuples[text] = Shape(TupleType(tuple(item.type for item in items)), text, items=tuple(items))
         return self._tuples[text]
+
+    def array(self, found: re.Match[str], group: int) -> Shape:
+        try:
+            return array_shape(found[group])
+        except ValueError as error:
+            raise self.source.error(found.start(group), str(error)) from None
 
     def value(self, holds_modules: bool = False) -> None:
         """Pass an attribute's value: words, strings and brackets that touch each other."""
@@ -167,13 +185,9 @@ class Scanner:
         )
 
 
-class Use(NamedTuple):
-    name: str
-    shape: Shape | None
-    at: int
-
-
 class Attribute(NamedTuple):
+    """`at` is counted from where the first attribute of its owner starts, so that lines that end alike share it."""
+
     text: str
     at: int
 
@@ -183,23 +197,35 @@ class Instruction:
     """One instruction as it was written.
 
     `start:end` is its text from the name on; `arguments` is the part of that within the opcode's brackets.
+    `operand_shapes` has the shape that each operand is written with, by its position.
     """
 
     name: str
     shape: Shape | None
     opcode: str
     start: int
-    line: int
-    end: int = 0
-    arguments: tuple[int, int] = (0, 0)
-    operands: list[Use] = field(default_factory=list)
-    attributes: dict[str, Attribute] = field(default_factory=dict)
+    end: int
+    opened: int
+    closed: int
+    operands: Sequence[str]
+    attributes: dict[str, Attribute]
     number: int = -1  # Of a parameter.
     stands_alone: bool = True  # Whether its text neither holds another instruction nor lies within one.
+    operand_shapes: dict[int, Shape] | None = None
+
+    @property
+    def arguments(self) -> tuple[int, int]:
+        return self.opened, self.closed
+
+    def place_of(self, key: str) -> int:
+        """The offset of an attribute's value."""
+        return self.closed + 1 + self.attributes[key].at
 
 
 @dataclass(eq=False)
 class Computation:
+    """Until it is `parsed`, one that was passed over has only its name, its place and its attributes."""
+
     name: str
     start: int
     end: int = 0
@@ -209,6 +235,14 @@ class Computation:
     attributes: dict[str, Attribute] = field(default_factory=dict)
     is_entry: bool = False
     is_whole: bool = False  # Both of its braces are there, and nothing between them was left out.
+    parse: Callable[[Computation], None] | None = None
+
+    def parsed(self) -> Computation:
+        with PARSING:
+            if self.parse:
+                self.parse(self)
+                self.parse = None
+        return self
 
 
 @dataclass
@@ -217,30 +251,35 @@ class Module:
     attributes: dict[str, Attribute] = field(default_factory=dict)
     tables: dict[str, dict[int, str]] = field(default_factory=dict)
     computations: list[Computation] = field(default_factory=list)
+    inline: dict[str, Computation] = field(default_factory=dict)  # Those that are written within an instruction.
     is_excerpt: bool = False
     is_cut_short: bool = False
 
 
-def parse(source: Source) -> Module:
-    parser = _Parser(source)
+def parse(source: Source, defers: bool = False) -> Module:
+    """If it `defers`, it passes over the computations other than the ENTRY until they are `parsed`."""
+    parser = _Parser(source, defers)
     module = parser.module
     try:
         parser.read_module()
     except CutShort:
         module.is_cut_short = True
-        if not any(computation.instructions for computation in module.computations):
+        if not any(each.instructions or each.parse for each in module.computations):
             raise
-    module.computations = [computation for computation in module.computations if computation.instructions]
+    module.computations = [each for each in module.computations if each.instructions or each.parse]
     if not module.computations:
         raise source.error(parser.end, "expected a computation, but the text ends")
     return module
 
 
 class _Parser(Scanner):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, defers: bool) -> None:
         super().__init__(source)
-        self.module = Module()
+        self.module, self._defers = Module(), defers
         self._count = 0
+        # What has been read from each such text. Most instructions have the same ones as an earlier instruction.
+        self._kinds: dict[str, tuple[Shape | None, str]] = {}
+        self._endings: dict[str, dict[str, Attribute]] = {}
 
     def read_module(self) -> None:
         """module := ['HloModule' name attributes] (table | computation | instruction | '...')*"""
@@ -271,9 +310,39 @@ class _Parser(Scanner):
         """computation := ['ENTRY'] name ['(' (name ':' shape),* ')' '->' shape] '{' instruction* '}' attributes"""
         head = self.match(_COMPUTATION) or self.fail("expected a computation")
         computation = Computation(head[2], head.start(), is_entry=bool(head[1]))
+        body = _BODY.match(self.text, self.at) if self._defers and not computation.is_entry else None
+        if body and self.text.count("{", *body.span()) == self.text.count("}", *body.span()):
+            computation.parse, self.at = partial(self._passed_over, *body.span()), body.end()
+            self.module.computations.append(computation)
+        else:
+            self._signature(computation)
+            self.module.computations.append(computation)
+            self._body(computation, 0)
+        computation.attributes = self._attributes()
+        computation.end = self.at
+
+    def _passed_over(self, start: int, end: int, computation: Computation) -> None:
+        self.at, count = start, self._count
+        computation.instructions, computation.root = [], None
+        try:
+            self._signature(computation)
+            self._body(computation, 0)
+            if self.at != end:
+                raise self.source.error(self.at - 1, "this '}' does not match the bracket that is open")
+        except BaseException:
+            self._count = count  # It may be asked for again.
+            raise
+
+    def _signature(self, computation: Computation) -> None:
+        """Up to the brace that opens its body."""
         if self.take("("):
             parameters: list[Shape] = []
-            while not self.take(")"):
+            while True:
+                if plain := self.match(_PLAIN_PARAMETER):
+                    parameters.append(self.array(plain, 1))
+                    continue
+                if self.take(")"):
+                    break
                 if parameters:
                     self.expect(",", "',' or ')'")
                 self.match(_OPERAND) or self.fail("expected a parameter's name")
@@ -282,14 +351,13 @@ class _Parser(Scanner):
             self.expect("->")
             computation.signature = parameters, self.shape() or self.fail("expected a shape")
         self.expect("{")
-        self.module.computations.append(computation)
-        self._body(computation, 0)
-        computation.attributes = self._attributes()
-        computation.end = self.at
 
     def _body(self, computation: Computation, depth: int) -> None:
         has_gaps = False
-        while (first := self.skip()) != "}":
+        while True:
+            self._repeats(computation)
+            if (first := self.skip()) == "}":
+                break
             if first in ".…[" and self.match(_GAP):
                 has_gaps = self.module.is_excerpt = True
             else:
@@ -299,12 +367,65 @@ class _Parser(Scanner):
         self.at += 1
         computation.is_whole = not has_gaps
 
+    def _repeats(self, computation: Computation) -> None:
+        """The lines here that differ from earlier ones only in their names: those need no parsing."""
+        text, at, kinds, endings = self.text, self.at, self._kinds, self._endings
+        while (line := _LINE.match(text, at)) and self._count < MAX_OPS:
+            margin, head, name, kind, names, ending = line.groups()
+            if (known := kinds.get(kind)) is None:
+                break
+            if (attributes := endings.get(ending)) is None and (attributes := self._ending(line)) is None:
+                break
+            (shape, opcode), number, start = known, -1, at + len(margin)
+            operands: Sequence[str] = ()
+            if opcode == "parameter":
+                if not names.isdigit() or len(names) > 18:
+                    break
+                number = int(names)
+            elif opcode != "constant":
+                operands = tuple(names.replace("%", "").split(", "))
+            opened = start + len(head)
+            each = Instruction(
+                name, shape, opcode, start, line.end(), opened, opened + len(names), operands, attributes, number
+            )
+            if "R" in margin:
+                if computation.root:
+                    break
+                computation.root = each
+            computation.instructions.append(each)
+            self._count += 1
+            at = each.end
+        self.at = at
+
+    def _ending(self, line: re.Match[str]) -> dict[str, Attribute] | None:
+        """The attributes with which a line ends, if they are all plain."""
+        self.at = line.start(6)
+        attributes = self._plain_attributes(self.at)
+        if self.at != line.end():
+            return None
+        self._endings[line[6]] = attributes
+        return attributes
+
+    def _plain_attributes(self, first: int) -> dict[str, Attribute]:
+        attributes = {}
+        while plain := _PLAIN_ATTRIBUTE.match(self.text, self.at):
+            attributes[plain[1]], self.at = Attribute(plain[2], plain.start(2) - first), plain.end()
+        return attributes
+
     def _statement(self, computation: Computation, depth: int, is_enclosed: bool = False) -> None:
         """statement := ['ROOT'] name '=' [shape] operation"""
         head = self.match(_ASSIGNMENT) or self.fail("expected an instruction, such as `x = f32[] parameter(0)`")
         read: list[Instruction] = []
         start = head.end(1) if head[1] else head.start()
-        instruction = self._operation(head[2], self.shape(), start, read, depth, is_nested=False)
+        kind = _KIND.match(self.text, self.at)
+        if kind and kind[1] in self._kinds:
+            (shape, opcode), self.at = self._kinds[kind[1]], kind.end()
+        else:
+            shape = self.shape()
+            opcode = self._opcode(shape)
+            if kind and kind.end() == self.at:
+                self._kinds[kind[1]] = shape, opcode
+        instruction = self._operation(head[2], shape, opcode, start, read, depth, is_nested=False)
         if is_enclosed and self.at >= self.end and "\n" not in self.text[self.at :]:
             self.fail("expected '}'")  # More attributes, or more of the last one, may have followed.
         if head[1]:
@@ -313,64 +434,115 @@ class _Parser(Scanner):
             computation.root = instruction
         computation.instructions += read
 
+    def _opcode(self, shape: Shape | None) -> str:
+        return (self.match(_OPCODE) or self.fail(f"expected {'an opcode' if shape else 'a shape'}, then '('"))[1]
+
     def _operation(
-        self, name: str, shape: Shape | None, start: int, read: list[Instruction], depth: int, is_nested: bool
+        self,
+        name: str,
+        shape: Shape | None,
+        opcode: str,
+        start: int,
+        read: list[Instruction],
+        depth: int,
+        is_nested: bool,
     ) -> Instruction:
-        """operation := opcode '(' (number | literal | ([shape] (name | operation)),*) ')' attributes"""
+        """operation := opcode '(' (number | literal | ([shape] (name | operation)),*) ')' attributes
+
+        Its opcode and the bracket after that have been read.
+        """
         self.require_depth(depth)
         self._count += 1
         if self._count > MAX_OPS:
             raise self.source.error(start, f"over {MAX_OPS:,} instructions, which is irrun's limit")
-        opcode = self.match(_OPCODE) or self.fail(f"expected {'an opcode' if shape else 'a shape'}, then '('")
-        instruction = Instruction(name, shape, opcode[1], start, self.source.line_at(start), stands_alone=not is_nested)
-        if opcode[1] == "parameter":
-            instruction.number = int((self.match(_NUMBER) or self.fail("expected the parameter's number"))[1])
-        elif opcode[1] == "constant":
+        opened, number, shapes, stands_alone = self.at, -1, None, not is_nested
+        operands: tuple[str, ...] = ()
+        if opcode == "parameter":
+            number = int((self.match(_NUMBER) or self.fail("expected the parameter's number"))[1])
+        elif opcode == "constant":
             self.at -= 1
             self.brackets()
         else:
-            while not self.take(")"):
-                if instruction.operands:
-                    self.expect(",", "',' or ')'")
-                instruction.operands.append(self._operand(instruction, read, depth))
-        instruction.arguments = opcode.end(), self.at - 1
-        computations = len(self.module.computations)
-        instruction.attributes = self._attributes(depth=depth)
-        instruction.end = self.at
-        if not is_nested and self.match(_COMMA):
-            self.fail("expected an attribute, such as `dimensions={0}`")
-        if len(self.module.computations) > computations:  # It holds one inline.
-            instruction.stands_alone = False
+            count = len(read)
+            operands, shapes = self._operands(read, depth)
+            stands_alone &= len(read) == count
+        closed = self.at
+        rest = _REST.match(self.text, closed)
+        if rest and (attributes := self._endings.get(rest[0])) is not None:
+            self.at = rest.end()
+        else:
+            count = len(self.module.inline)
+            attributes = self._attributes(depth=depth)
+            if len(self.module.inline) > count:
+                stands_alone = False
+            elif rest and self.at == rest.end():
+                self._endings[rest[0]] = attributes
+            if not is_nested and not (rest and self.at == rest.end()) and self.match(_COMMA):
+                self.fail("expected an attribute, such as `dimensions={0}`")
+        instruction = Instruction(
+            name,
+            shape,
+            opcode,
+            start,
+            self.at,
+            opened,
+            closed - 1,
+            operands,
+            attributes,
+            number,
+            stands_alone,
+            shapes,
+        )
         read.append(instruction)
         return instruction
 
-    def _operand(self, user: Instruction, read: list[Instruction], depth: int) -> Use:
-        if bare := self.match(_BARE_OPERAND):
-            return Use(bare[1], None, bare.start(1))
-        shape = self.shape()
-        if self.match(_NESTED):
-            user.stands_alone = False
-            nested = self._operation(f"nested.{self.at}", shape, self.at, read, depth + 1, is_nested=True)
-            return Use(nested.name, None, nested.start)
-        name = self.match(_OPERAND) or self.fail("expected an operand")
-        return Use(name[1], shape, name.start(1))
+    def _operands(self, read: list[Instruction], depth: int) -> tuple[tuple[str, ...], dict[int, Shape]]:
+        names: list[str] = []
+        shapes: dict[int, Shape] = {}
+        while True:
+            if plain := self.match(_PLAIN_OPERAND):
+                name, shape = plain[6], self.array(plain, 1) if plain[1] else None
+            elif self.take(")"):
+                return tuple(names), shapes
+            else:
+                if names:
+                    self.expect(",", "',' or ')'")
+                shape = self.shape()
+                if self.match(_NESTED):
+                    name, start = f"nested.{self.at}", self.at
+                    self._operation(name, shape, self._opcode(shape), start, read, depth + 1, is_nested=True)
+                    shape = None
+                else:
+                    name = (self.match(_OPERAND) or self.fail("expected an operand"))[1]
+            if shape:
+                shapes[len(names)] = shape
+            names.append(name)
 
     def _attributes(self, holds_modules: bool = False, depth: int = 0) -> dict[str, Attribute]:
         """attributes := (',' name '=' value)*"""
-        attributes = {}
-        while key := self.match(_KEY):
+        attributes: dict[str, Attribute] = {}
+        first = self.at
+        while True:
+            attributes |= self._plain_attributes(first)
+            if not (key := self.match(_KEY)):
+                return attributes
             start = self.at
             if key[1] in CALLEES and self.match(_INLINE):
                 inline = Computation(f"inline.{start}", start)
                 self._body(inline, depth + 1)
-                self.module.computations.insert(-1, inline)
-                attributes[key[1]] = Attribute(inline.name, start)
+                self.module.inline[inline.name] = inline
+                attributes[key[1]] = Attribute(inline.name, start - first)
                 continue
             if key[1] == "literal" and self.text[start : start + 1] != "(":
                 self.shape()
             self.value(holds_modules)
-            attributes[key[1]] = Attribute(self.text[start : self.at], start)
-        return attributes
+            attributes[key[1]] = Attribute(self.text[start : self.at], start - first)
+
+
+def place_of_operand(text: str, user: Instruction, name: str) -> int:
+    """The offset at which an instruction names one of its operands."""
+    found = re.compile(rf"(?<![\w.\-]){re.escape(name)}(?={SPACE}[,)])").search(text, user.arguments[0], user.end)
+    return found.start() if found else user.arguments[0]
 
 
 def decode_attribute(key: str, text: str) -> Any:
@@ -390,7 +562,7 @@ def decode_attribute(key: str, text: str) -> Any:
 
 def names_in(text: str) -> list[str]:
     """The computations or instructions that an attribute lists."""
-    return re.findall(NAME, _COMMENT.sub("", text))
+    return _NAME.findall(_COMMENT.sub("", text) if "/*" in text else text)
 
 
 def unquote(text: str) -> str:

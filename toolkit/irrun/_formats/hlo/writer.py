@@ -69,7 +69,7 @@ class _Body:
         self._shapes: dict[str, str] = {}  # The shape that each value was written with.
         self._reshaped: set[str] = set()  # The values for which that is not the shape of the text.
         self._taken: set[str] = set()
-        self._sigil = "%" * (transcript.text[transcript.module.computations[0].instructions[0].start] == "%")
+        self._sigil = "%" * (transcript.text[next(iter(transcript.instructions.values())).start] == "%")
 
     def write(self, function: Function) -> str:
         self._taken.update(_own(node.name) for node in function.nodes)
@@ -143,8 +143,8 @@ class _Body:
         if not bounded:
             shape = spell(type_of(content)) if type.is_dynamic else shape
             return self._add(name, shape, "constant", spell_literal(content))
-        shape = [bound or size for bound, size in zip(extents(type), content.shape, strict=True)]
-        padded = np.zeros(shape, dtype_named(type.dtype))
+        full = [bound or size for bound, size in zip(extents(type), content.shape, strict=True)]
+        padded = np.zeros(full, dtype_named(type.dtype))
         padded[tuple(map(slice, content.shape))] = content
         sizes: list[int | Dim] = list(padded.shape)
         last = self._add(self._fresh(f"{name}.padded"), spell(type_of(padded)), "constant", spell_literal(padded))
@@ -166,9 +166,7 @@ class _Body:
         shape = self._spread_shape(node) if is_spread else self._shape(node.outputs[0], True)
         name = self._place(node)
         operands = [self._places[value.name] for value in node.inputs]
-        is_rewired = operands != [use.name for use in source.operands] or any(
-            value.name in self._reshaped for value in node.inputs
-        )
+        is_rewired = operands != list(source.operands) or any(value.name in self._reshaped for value in node.inputs)
         arguments = self._list(operands) if is_rewired or not source.stands_alone else None
         if source.opcode == "bitcast" and is_rewired and operands:  # Its meaning hangs on its operand's layout.
             layout = node.attrs["operand_layout"].get("minor_to_major", ())[::-1]

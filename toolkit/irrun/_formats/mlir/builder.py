@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import math
 import re
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from ..._graph.constant import Constant
-from ..._graph.model import ABSENT, Function, Node, Origin, Value
-from ..._graph.types import TensorType, dtype_named, flattened
+from ..._graph.constant import Constant, is_missing
+from ..._graph.model import ABSENT, Function, Node, Origin, Value, read_node, read_value
+from ..._graph.types import TensorType, Type, dtype_named, flattened
 from ..._support.limits import MAX_NESTING
 from ..source import Names, Partial, Renamed, listed
 from . import torch_values, verify
 from .jax_origins import JaxOrigins
 from .module import Definition, Module
-from .parser import Resource, integers
-from .tree import UNKNOWN, Argument, Attribute, Block, Op, Signature, Spelled, Use
+from .parser import integers
+from .tensors import Resource
+from .tree import UNKNOWN, Argument, Attribute, Block, Op, Scope, Signature, Spelled
 
 _TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
+_is_terminator = lru_cache(maxsize=4096)(_TERMINATOR.fullmatch)
 _CALLEES = {
     "call": "callee",
     "composite": "decomposition",
     "custom_call": "called_computations",
     "run_parallel": "programs",
 }
-
-Scope = ChainMap[str, Value]
 
 _CONSTANTS = frozenset(
     ("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant", "util.unfoldable_constant")
@@ -42,6 +41,7 @@ _RANDOM = re.compile(
 )
 _HLO = ("stablehlo.", "chlo.", "mhlo.", "check.", "interpreter.")
 _LONGEST_CODE = 200
+_GUESSES = frozenset(("guessed", "loose", "cut"))
 
 _LONGEST_LIST = 1 << 16
 # These were `dense<...>` tensors until 2024. `padding`, `replica_groups` and a few others still are.
@@ -73,8 +73,34 @@ class _Unit:
 
     definition: Definition
     prefix: str
-    reserved: set[str]  # Names of its top level, which a region must leave to it even where it comes first.
+    origin: Callable[[Op], Origin]
+    meanings: dict[int, _Meaning]
     undefined: dict[str, Value] = field(default_factory=dict)
+
+    @cached_property
+    def _top(self) -> set[str]:
+        return {name for block in self.definition.blocks for op in block.ops for name in op.results}
+
+    def reserves(self, name: str) -> bool:
+        """Whether it is a name of the top level, which a region must leave to that even where it comes first."""
+        return name in self._top or f"{name}#0" in self._top
+
+
+@dataclass(slots=True)
+class _Meaning:
+    """What the nodes of an op and of its repeats have in common."""
+
+    name: str
+    attrs: dict[str, Any]
+    opset: int | None
+    unstable: Any
+    role: Any
+    has_tensors: bool  # Each node has its own.
+    callees: list[str]
+    refusal: str
+    types: list[Type] | None  # Those of its operands, as it declares them.
+    result: Spelled | None  # Its type, where it surely has just one.
+    is_verified: bool = False  # It has been seen to have no problems, with operands of those types.
 
 
 class Builder:
@@ -84,34 +110,43 @@ class Builder:
         self.notes: list[str] = []
         self.functions: dict[Definition, Function | None] = {}  # None while one is being built.
         self._guessed: set[str] = set()
-        self._unique = Names().fresh
+        self._names = Names(self.types)
+        self._unique = self._names.fresh
         self._heights: dict[Function, int] = {}
         self._depth = 0
         self._origins = JaxOrigins(module, module.jax_call is not None)
+        self._meanings: dict[str, dict[int, _Meaning]] = {}  # By ONNX opset, and then by the `id` of the `attrs`.
+        self.has_missing = False
 
     def function(self, definition: Definition, prefix: str = "") -> Function:
-        top = {name for block in definition.blocks for op in block.ops for name in op.results}
-        unit = _Unit(definition, prefix, top | {name.removesuffix("#0") for name in top})
+        opset = definition.op and definition.op.get("torch.onnx_meta.opset_version")
+        origin = partial(_origin, self.module, self._origins, definition)
+        unit = _Unit(definition, prefix, origin, self._meanings.setdefault(repr(opset), {}))
         self.functions[definition] = None
-        function = self._body(unit, definition.name, definition.blocks, ChainMap(), definition.op, is_region=False)
+        function = self._body(unit, definition.name, list(definition.blocks), None, definition.op, is_region=False)
         self.functions[definition] = function
         return function
 
     def _body(
-        self, unit: _Unit, name: str, blocks: Sequence[Block], outer: Scope, holder: Op | None, *, is_region: bool
+        self,
+        unit: _Unit,
+        name: str,
+        blocks: Sequence[Block],
+        outer: Scope[Value] | None,
+        holder: Op | None,
+        *,
+        is_region: bool,
     ) -> Function:
         self._depth += 1
-        scope = outer.new_child()
+        scope = Scope(outer)
         arguments = [each for each in blocks[0].arguments if each.name] if blocks else []
         if holder and holder.form == "loose":
-            arguments = list({each.name: each for each in arguments if each.name not in outer}.values())
+            arguments = list({each.name: each for each in arguments if not scope[each.name]}.values())
         inputs = [self._define(unit, scope, each.name, each.type, is_region) for each in arguments]
         if self.module.jax_call and not (is_region or unit.prefix):
             inputs = [self._named(scope, *pair) for pair in zip(inputs, arguments, strict=True)]
         last = blocks[-1].ops[-1] if blocks and blocks[-1].ops else None
-        terminator = (
-            last if last and not last.results and not last.regions and _TERMINATOR.fullmatch(last.name) else None
-        )
+        terminator = last if last and not last.results and not last.regions and _is_terminator(last.name) else None
         nodes = []
         for block in blocks:
             if block is not blocks[0]:
@@ -122,20 +157,21 @@ class Builder:
             signature = None if is_region or holder is None else holder.get("function_type")
             if isinstance(signature, Signature) and terminator.name in ("func.return", "util.return"):
                 problems += verify.returned(name, self._trusted(outputs), signature.results)
-            self._blame(nodes, outputs, problems, terminator)
+            if problems:
+                self._blame(nodes, outputs, problems, terminator)
         else:
             outputs = () if is_region else _unused(nodes)
             if holder and holder.name == "func.func" and holder.form != "cut" and len(blocks) == 1:
                 self.notes.append(f"@{name} has no return, so the values that nothing uses are its results.")
         if not is_region:
             inputs += unit.undefined.values()
-        if "torch" in self.module.parser.dialects:
+        if self.module.has_dialect("torch"):
             inputs = torch_values.with_symbols(inputs, nodes)
             nodes = torch_values.with_effects(inputs, nodes, outputs, self.types)
         body = Body(unit.definition, is_region, terminator, blocks)
         function = body.whole = Function(name, tuple(inputs), tuple(nodes), tuple(outputs), body)
         self._depth -= 1
-        self._heights[function] = 1 + max((self._heights[r] for node in nodes for r in node.regions), default=0)
+        self._heights[function] = 1 + max([0, *[self._heights[each] for node in nodes for each in node.regions]])
         if not is_region and unit.undefined:
             became = f"{listed(list(unit.undefined))} became input(s)."
             undefined = f"@{name} uses values that it does not define: {became}"
@@ -144,119 +180,155 @@ class Builder:
             self.notes.append(Partial("This is an excerpt: the values that nothing uses are its results."))
         return function
 
-    def _named(self, scope: Scope, value: Value, argument: Argument) -> Value:
+    def _named(self, scope: Scope[Value], value: Value, argument: Argument) -> Value:
         """An input of a JAX function under its path in the arguments, which its location has."""
         if path := self.module.locations.resolve(argument.location).name:
-            value = scope.maps[0][argument.name] = Value(Renamed.of(self._unique(path), argument.name), value.type)
+            value = scope[argument.name] = Value(Renamed.of(self._unique(path), argument.name), value.type)
             self.types[value.name] = argument.type
         return value
 
-    def _block_start(self, unit: _Unit, scope: Scope, block: Block, is_region: bool) -> Node:
+    def _block_start(self, unit: _Unit, scope: Scope[Value], block: Block, is_region: bool) -> Node:
         outputs = tuple(self._define(unit, scope, each.name, each.type, is_region) for each in block.arguments)
         refusal = "irrun does not run branches between blocks."
         return Node("builtin.block", self._unique(unit.prefix + block.label), (), outputs, refusal=refusal)
 
-    def _node(self, unit: _Unit, scope: Scope, op: Op, is_region: bool) -> Node:
-        inputs, problems, refusal = self._operands(unit, scope, op)
-        name, attrs, opset = transcribe(self.module, op, unit.definition.op)
-        self._limit_nesting(op, 1 if op.regions else 0)
-        regions = [
-            self._body(unit, f"region {index}", blocks, scope, op, is_region=True)
-            for index, blocks in enumerate(op.regions)
-        ]
-        kind = op.name.partition(".")[2]
-        if kind in _CALLEES:
-            callees = op.get(_CALLEES[kind], op.symbols[:1] if kind == "call" else ())
-            symbols = list(flattened([callees]))
-            for symbol in dict.fromkeys(symbols) if kind == "run_parallel" else symbols:
-                callee = self._callee(unit, op, str(symbol), problems)
-                if isinstance(callee, str):
-                    refusal = refusal or callee
-                else:
-                    regions.append(callee)
-        outputs = self._results(unit, scope, op, inputs, problems, is_region)
-        if op.form == "cut":
-            refusal = "The text ends inside this op."
-        elif op.form == "loose" and kind != "call" and not op.name.startswith("sdy."):
-            refusal = refusal or f"It has no kernel for {op.name} in this syntax. The program can still be drawn."
-        unstable, role = nature_of(name)
-        node = Node(
-            name,
-            self._node_name(unit, op, outputs, is_region) or self._unique(unit.prefix + name.rpartition(".")[2]),
+    def _node(self, unit: _Unit, scope: Scope[Value], op: Op, is_region: bool) -> Node:
+        first = op.template.first if op.template else op
+        meaning = unit.meanings.get(id(first.attrs)) or self._meaning(unit, first)
+        inputs: Any = tuple(map(scope.__getitem__, op.operands))
+        is_as_declared = all(inputs) and (meaning.types is None or [value.type for value in inputs] == meaning.types)
+        inputs, problems, refusal = (inputs, [], "") if is_as_declared else self._operands(unit, scope, op)
+        regions: tuple[Function, ...] = ()
+        if op.regions or meaning.callees:
+            regions, lacking = self._regions(unit, scope, op, meaning.callees, problems)
+            refusal = refusal or lacking
+        if meaning.result and (name := op.results[0]) not in scope and not (is_region and scope[name]):
+            outputs: tuple[Value, ...] = (self._define(unit, scope, name, meaning.result, is_region),)
+        else:
+            outputs = self._results(unit, scope, op, inputs, problems, is_region)
+        attrs = meaning.attrs
+        if meaning.has_tensors:
+            attrs = transcribe(self.module, op, unit.definition.op)[1] if op.template else attrs
+            self.has_missing = self.has_missing or any(map(is_missing, attrs.values()))
+        node = read_node(
+            meaning.name,
+            outputs[0].name if len(op.results) == 1 else self._node_name(unit, op, outputs, is_region, meaning.name),
             inputs,
             outputs,
             attrs,
-            tuple(regions),
-            unstable=unstable,
-            role=role,
-            origin=self._origins.completed(origin_of(self.module, op), op, unit.definition),
-            refusal=refusal,
-            opset=opset,
-            _native=op,
+            regions,
+            meaning.unstable,
+            meaning.role,
+            unit.origin(op) if self.module.jax_call else unit.origin,  # The files of a live function may yet change.
+            (),
+            meaning.refusal if op.form == "cut" else refusal or meaning.refusal,
+            meaning.opset,
+            op,
         )
-        if op.form in ("custom", "generic") and not refusal:
+        if not (meaning.is_verified and is_as_declared) and op.form in ("custom", "generic") and not refusal:
             problems += verify.problems(node)
+            meaning.is_verified |= is_as_declared and meaning.types is not None and not (problems or op.regions)
         return replace(node, problems=tuple(problems)) if problems else node
 
-    def _operands(self, unit: _Unit, scope: Scope, op: Op) -> tuple[tuple[Value, ...], list[str], str]:
+    def _meaning(self, unit: _Unit, op: Op) -> _Meaning:
+        name, attrs, opset = transcribe(self.module, op, unit.definition.op)
+        kind, callees, refusal = op.name.partition(".")[2], [], ""
+        if kind in _CALLEES:
+            symbols = list(flattened([op.get(_CALLEES[kind], op.symbols[:1] if kind == "call" else ())]))
+            callees = list(map(str, dict.fromkeys(symbols) if kind == "run_parallel" else symbols))
+        if op.form == "cut":
+            refusal = "The text ends inside this op."
+        elif op.form == "loose" and kind != "call" and not op.name.startswith("sdy."):
+            refusal = f"It has no kernel for {op.name} in this syntax. The program can still be drawn."
+        has_tensors = any(isinstance(value, Constant) for value in attrs.values())
+        self.has_missing = self.has_missing or any(map(is_missing, attrs.values()))
+        is_single = len(op.results) == len(op.result_types) == 1 and op.form not in _GUESSES
+        types = None if op.operand_types is None else [each.type for each in op.operand_types]
+        result = op.result_types[0] if is_single else None
+        meaning = _Meaning(name, attrs, opset, *nature_of(name), has_tensors, callees, refusal, types, result)
+        unit.meanings[id(op.attrs)] = meaning
+        return meaning
+
+    def _regions(
+        self, unit: _Unit, scope: Scope[Value], op: Op, callees: Sequence[str], problems: list[str]
+    ) -> tuple[tuple[Function, ...], str]:
+        """Its own and then the functions that it calls, with why it cannot run if one of those is lacking."""
+        self._limit_nesting(op, 1 if op.regions else 0)
+        regions, refusal = [], ""
+        for index, blocks in enumerate(op.regions):
+            regions.append(self._body(unit, f"region {index}", blocks, scope, op, is_region=True))
+        for symbol in callees:
+            callee = self._callee(unit, op, symbol, problems)
+            if isinstance(callee, str):
+                refusal = refusal or callee
+            else:
+                regions.append(callee)
+        return tuple(regions), refusal
+
+    def _operands(self, unit: _Unit, scope: Scope[Value], op: Op) -> tuple[tuple[Value, ...], list[str], str]:
         """With what is wrong about them, and why the op cannot run on them."""
         problems, refusal = [], ""
-        uses, types = op.operands, op.operand_types
+        names, types = op.operands, op.operand_types
         if op.form == "loose" and (op.regions or unit.definition.op):  # The rest are names that it introduces.
-            uses = [use for use in uses if _find(scope, use) or use.name in unit.undefined]
-        if types is not None and len(types) != len(uses):
-            problems.append(f"It has {len(uses)} operand(s), but types for {len(types)}.")
+            names = [name for name in names if scope[name] or scope[_twin(name)] or name in unit.undefined]
+        if types is not None and len(types) != len(names):
+            problems.append(f"It has {len(names)} operand(s), but types for {len(types)}.")
             types = None
         values = []
-        for index, use in enumerate(uses):
-            value, type = _find(scope, use) or unit.undefined.get(use.name), types[index] if types else UNKNOWN
-            if value is None and (unit.prefix or use.name in unit.reserved or f"{use.name}#0" in unit.reserved):
-                value, refusal = ABSENT, f"Nothing defines {use.name} before this use."
+        for index, name in enumerate(names):
+            value = scope[name] or scope[_twin(name)] or unit.undefined.get(name)
+            type = types[index] if types else UNKNOWN
+            if value is None and (unit.prefix or unit.reserves(name)):
+                value, refusal = ABSENT, f"Nothing defines {name} before this use."
                 problems += [refusal] * (len(unit.definition.blocks) == 1)
             elif value is None:
-                value = unit.undefined[use.name] = self._define(unit, ChainMap(), use.name, type, False)
-                problems += [f"Nothing defines {use.name}."] * (unit.definition.op is not None)
+                value = unit.undefined[name] = self._define(unit, Scope(), name, type, False)
+                problems += [f"Nothing defines {name}."] * (unit.definition.op is not None)
             elif type is not UNKNOWN and value.name not in self._guessed and not verify.same(value.type, type.type):
-                problems.append(f"It takes {use.name} as {type.text}, but that is {self.types[value.name].text}.")
+                problems.append(f"It takes {name} as {type.text}, but that is {self.types[value.name].text}.")
             values.append(value)
         return tuple(values), problems, refusal
 
     def _results(
-        self, unit: _Unit, scope: Scope, op: Op, inputs: Sequence[Value], problems: list[str], is_region: bool
+        self, unit: _Unit, scope: Scope[Value], op: Op, inputs: Sequence[Value], problems: list[str], is_region: bool
     ) -> tuple[Value, ...]:
-        names, types = list(op.results), list(op.result_types)
-        is_guess = op.form in ("guessed", "loose", "cut")
-        if not is_guess and not names:  # Results need not be named.
-            names = [f"%unnamed{op.start}.{index}" for index in range(len(types))]
-        elif not is_guess and len(names) != len(types):
-            problems.append(f"It names {len(names)} result(s), but has types for {len(types)}.")
+        names, types = op.results, op.result_types
+        is_guess = op.form in _GUESSES
         if is_guess and not op.regions and not op.name.startswith(("arith.", "math.", "sdy.", "complex.")):
-            operands = {self.types[value.name] for value in inputs if value.name}
+            operands = [self.types[value.name] for value in inputs if value.name]
             has_arrow = self.module.source.text.find("->", op.start, op.end) >= 0
-            types = [UNKNOWN if type in operands and not has_arrow else type for type in types]  # As in `memref.load`.
-        types += [UNKNOWN] * (len(names) - len(types))
-        problems += [f"It defines {name} again." for name in op.results for each in scope.maps if name in each]
+            types = [UNKNOWN if not has_arrow and type in operands else type for type in types]  # As in `memref.load`.
+        if len(names) != len(types):
+            if not is_guess and not names:  # Results need not be named.
+                names = [f"%unnamed{op.start}.{index}" for index in range(len(types))]
+            elif not is_guess:
+                problems.append(f"It names {len(names)} result(s), but has types for {len(types)}.")
+            types = [*types, *[UNKNOWN] * (len(names) - len(types))]
+        for name in op.results:
+            if name in scope or (is_region and scope[name]):
+                problems.append(f"It defines {name} again.")
         pairs = zip(names, types, strict=False)
-        outputs = tuple(self._define(unit, scope, name, type, is_region) for name, type in pairs)
+        outputs = tuple([self._define(unit, scope, name, type, is_region) for name, type in pairs])
         if is_guess:
-            self._guessed.update(value.name for value in outputs)
+            self._guessed.update([value.name for value in outputs])
         return outputs
 
-    def _define(self, unit: _Unit, scope: Scope, name: str, type: Spelled, is_region: bool) -> Value:
-        value = scope.maps[0][name] = Value(
-            self._unique(unit.prefix + name, is_region and name in unit.reserved), type.type
-        )
-        self.types[value.name] = type
+    def _define(self, unit: _Unit, scope: Scope[Value], name: str, type: Spelled, is_region: bool) -> Value:
+        unique, is_reserved = unit.prefix + name, is_region and unit.reserves(name)
+        if is_reserved or unique in self.types or unique in self._names.taken:
+            unique = self._unique(unique, is_reserved)
+        value = scope[name] = read_value(unique, type.type)
+        self.types[unique] = type
         if type is UNKNOWN:
-            self._guessed.add(value.name)
+            self._guessed.add(unique)
         return value
 
-    def _node_name(self, unit: _Unit, op: Op, outputs: Sequence[Value], is_region: bool) -> str:
+    def _node_name(self, unit: _Unit, op: Op, outputs: Sequence[Value], is_region: bool, kind: str) -> str:
         """The op of `%3#0` and `%3#1` is `%3`, which a value in another region may be too."""
         if op.results and op.results[0].endswith("#0"):
             name = op.results[0].removesuffix("#0")
-            return self._unique(unit.prefix + name, is_region and name in unit.reserved)
-        return outputs[0].name if outputs else ""
+            return self._unique(unit.prefix + name, is_region and unit.reserves(name))
+        return outputs[0].name if outputs else self._unique(unit.prefix + kind.rpartition(".")[2])
 
     def _callee(self, unit: _Unit, op: Op, symbol: str, problems: list[str]) -> Function | str:
         """The function, or why there is none to run."""
@@ -283,8 +355,6 @@ class Builder:
 
     def _blame(self, nodes: list[Node], outputs: Sequence[Value], problems: Sequence[Any], terminator: Op) -> None:
         """A terminator is no node, so its problems go to the node that makes the value, or else the last one."""
-        if not problems:
-            return
         producers = {value.name: position for position, node in enumerate(nodes) for value in node.outputs}
         line = self.module.source.line_at(terminator.start)
         for problem in problems:
@@ -298,12 +368,9 @@ class Builder:
                 nodes[position] = replace(nodes[position], problems=(*nodes[position].problems, text))
 
 
-def _find(scope: Scope, use: Use) -> Value | None:
+def _twin(name: str) -> str:
     """`%0` and `%0#0` are the same value."""
-    for names in scope.maps:
-        if found := names.get(use.name):
-            return found
-    return scope.get(use.name.removesuffix("#0") if "#" in use.name else f"{use.name}#0")
+    return name.removesuffix("#0") if "#" in name else f"{name}#0"
 
 
 def _unused(nodes: Sequence[Node]) -> tuple[Value, ...]:
@@ -331,6 +398,10 @@ def transcribe(module: Module, op: Op, function: Op | None) -> tuple[str, dict[s
     if op.name in _CONSTANTS and isinstance(number := op.get("value"), int | float) and op.result_types:
         attrs["value"] = _scalar(number, op.result_types[0])
     return op.name, attrs, None
+
+
+def _origin(module: Module, origins: JaxOrigins, home: Definition, op: Op) -> Origin:
+    return origins.completed(origin_of(module, op), op, home)
 
 
 def origin_of(module: Module, op: Op) -> Origin:

@@ -32,7 +32,6 @@ _OPENERS, _CLOSERS = frozenset("([{<"), frozenset(")]}>")
 _CONTINUES = frozenset((",", ":", "->", "=", "=>", "to", "into"))
 _BEFORE_TYPES = frozenset((":", "->", "to", "into"))
 
-_FUNCTION = re.compile(r"\w+\.func(?:_v\d+)?")
 _PREDICATES = {
     "arith.cmpi": "eq ne slt sle sgt sge ult ule ugt uge",
     "arith.cmpf": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true",
@@ -42,13 +41,13 @@ _PREDICATES = {
 def unknown(parser: Parser, op: Op) -> None:
     """The common shape if the op has it, or else `loose`."""
     if not _attempt(parser, lambda: _common(parser, op)):
-        op.operands, op.operand_types, op.result_types, op.attrs = (), None, (), {}
+        op.uses, op.operand_types, op.result_types, op.attrs = (), None, (), {}
         loose(parser, op)
 
 
 def plain(parser: Parser, op: Op) -> None:
     """values dictionary? (`:` (function-type | types ((`->` | `to`) types)?))?"""
-    op.operands = parser.uses()
+    op.uses = parser.uses()
     if not parser.sees(_REGION):
         parser.attributes(op)
     if not parser.eat(":"):
@@ -58,7 +57,7 @@ def plain(parser: Parser, op: Op) -> None:
     else:
         types = [] if parser.at("->") else parser.separated(parser.type)
         if parser.eat("->") or parser.eat_word("to"):
-            op.operand_types = types if len(types) == len(op.operands) else None
+            op.operand_types = types if len(types) == len(op.uses) else None
             op.result_types = parser.types() if parser.at("(") else parser.separated(parser.type)
         else:
             op.form, op.result_types = "guessed", types[len(types) - len(op.results) :]
@@ -68,7 +67,7 @@ def loose(parser: Parser, op: Op) -> None:
     """Any tokens with balanced brackets, up to where another op starts. Values that it defines look like operands."""
     op.form = "loose"
     uses: list[Use] = []
-    op.operands = uses
+    op.uses = uses
     depth, declared, previous, types_at, has_types = 0, 0, "", None, False
     head_types_at = None
     while True:
@@ -131,7 +130,7 @@ def _declared(parser: Parser, uses: list[Use]) -> list[Argument]:
     for use in uses:
         typed = re.compile(r":\s*+").match(parser.text, use.start + len(use.name))
         types = _types_at(parser, typed.end(), 1, most=1) if typed else []
-        arguments.append(Argument(use.name, types[0] if types else UNKNOWN))
+        arguments.append(Argument(use.name, types[0] if types else UNKNOWN, start=use.start))
     return arguments
 
 
@@ -165,10 +164,6 @@ def _attempt(parser: Parser, read: Callable[[], None], *, tolerate: bool = False
         parser.move(end)
         return False
     return True
-
-
-def is_function(name: str) -> bool:
-    return _FUNCTION.fullmatch(name) is not None
 
 
 def module(parser: Parser, op: Op) -> None:
@@ -230,7 +225,7 @@ def call(parser: Parser, op: Op) -> None:
     """symbol `(` values `)` dictionary? `:` function-type"""
     callee = parser.symbol()
     op.attrs["callee"] = Attribute(callee, f"@{identifier(callee)}")
-    op.operands = parser.enclosed("(", parser.use)
+    op.uses = parser.enclosed("(", parser.use)
     parser.attributes(op)
     parser.function_type(op)
 
@@ -238,8 +233,8 @@ def call(parser: Parser, op: Op) -> None:
 def returns(parser: Parser, op: Op) -> None:
     """dictionary? (values dictionary? `:` types)?"""
     parser.attributes(op)
-    op.operands, op.operand_types = parser.uses(), []
-    if op.operands:
+    op.uses, op.operand_types = parser.uses(), []
+    if op.uses:
         parser.attributes(op)
         parser.expect(":")
         op.operand_types = parser.separated(parser.type)
@@ -269,13 +264,13 @@ def comparison(parser: Parser, op: Op) -> None:
         parser.fail(f"expected one of {', '.join(names)}", start)
     op.attrs["predicate"] = integer(names.index(predicate))
     parser.expect(",")
-    op.operands = parser.uses()
+    op.uses = parser.uses()
     if parser.eat_word("fastmath") and parser.at("<"):
         parser.balanced()
     parser.attributes(op)
     parser.expect(":")
     type = parser.type()
-    op.operand_types = [type] * len(op.operands)
+    op.operand_types = [type] * len(op.uses)
     if isinstance(type.type, TensorType) and type.text.startswith("tensor"):
         op.result_types = [parser.spelled(spell(replace(type.type, dtype="bool")))]
     else:
@@ -284,18 +279,18 @@ def comparison(parser: Parser, op: Op) -> None:
 
 def extract(parser: Parser, op: Op) -> None:
     """value `[` values `]` dictionary? `:` type"""
-    op.operands = [parser.use(), *parser.enclosed("[", parser.use)]
+    op.uses = [parser.use(), *parser.enclosed("[", parser.use)]
     parser.attributes(op)
     parser.expect(":")
     type = parser.type()
-    op.operand_types = [type] + [parser.spelled("index")] * (len(op.operands) - 1)
+    op.operand_types = [type] + [parser.spelled("index")] * (len(op.uses) - 1)
     op.result_types = [parser.spelled(re.sub(r"^tensor<(?:[\d?*]+x)*|(?:,.*)?>$", "", parser.expand(type.text)))]
 
 
 def dimension(parser: Parser, op: Op) -> None:
     """dictionary? value `,` value `:` type"""
     parser.attributes(op)
-    op.operands = parser.uses()
+    op.uses = parser.uses()
     parser.expect(":")
     op.operand_types, op.result_types = [parser.type(), parser.spelled("index")], [parser.spelled("index")]
 
@@ -311,7 +306,7 @@ def constant_shape(parser: Parser, op: Op) -> None:
 
 def assuming(parser: Parser, op: Op) -> None:
     """value (`->` types)? region dictionary?"""
-    op.operands, op.operand_types = [parser.use()], [parser.spelled("!shape.witness")]
+    op.uses, op.operand_types = [parser.use()], [parser.spelled("!shape.witness")]
     op.result_types = parser.types() if parser.eat("->") else []
     parser.region(op)
     parser.attributes(op)
@@ -319,7 +314,7 @@ def assuming(parser: Parser, op: Op) -> None:
 
 def requirement(parser: Parser, op: Op) -> None:
     """value `,` string dictionary?"""
-    op.operands, op.operand_types = [parser.use()], [parser.spelled("i1")]
+    op.uses, op.operand_types = [parser.use()], [parser.spelled("i1")]
     parser.expect(",")
     op.attrs["msg"], op.result_types = parser.attribute(), [parser.spelled("!shape.witness")]
     parser.attributes(op)

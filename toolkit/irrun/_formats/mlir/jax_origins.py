@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from ..._graph.model import Origin
 from ..._support.limits import MAX_NESTING
 from ..._views.listings.python import cell_label
 from .module import Definition, Module, Place
-from .tree import Block, Op
+from .tree import Block, Op, Scope, ops_in
 
 _TRANSPOSED = re.compile(r"(?:^|[/(])transpose\(")
 
@@ -45,7 +44,7 @@ class JaxOrigins:
     def _callers(self) -> dict[Definition | None, list[tuple[Definition, Op]]]:
         found: dict[Definition | None, list[tuple[Definition, Op]]] = {}
         for home in self._module.definitions.values():
-            for op in _walk(home):
+            for op in home.walk():
                 for symbol in op.symbols:
                     found.setdefault(self._module.callee(home, symbol), []).append((home, op))
         return found
@@ -74,22 +73,22 @@ class _Gradient:
         self._stacking: set[Op] = set()  # They only keep a loop's derivatives for its transpose.
         self._done: set[Definition] = set()
         for function in module.definitions.values():
-            self._link(function.blocks, ChainMap(), [call for _, call in callers.get(function, ())])
+            self._link(function.blocks, None, [call for _, call in callers.get(function, ())])
         for function in module.definitions.values():
             self._mark(function, 0)
 
-    def _link(self, blocks: Sequence[Block], outer: ChainMap[str, Slot], receivers: list[Op]) -> None:
-        scope = outer.new_child()
-        for block in blocks:
-            for op in block.ops:
-                for index, use in enumerate(op.operands):
-                    if use.name in scope:
-                        self._users.setdefault(scope[use.name], []).append((op, index))
-                for region in op.regions:
-                    self._link(region, scope, [op])
-                scope.update((name, (op, index)) for index, name in enumerate(op.results))
-                if op.name.endswith(".return"):
-                    self._receivers[op] = receivers
+    def _link(self, blocks: Sequence[Block], outer: Scope[Slot] | None, receivers: list[Op]) -> None:
+        scope = Scope(outer)
+        for op in ops_in(blocks):
+            for index, name in enumerate(op.operands):
+                if giver := scope[name]:
+                    self._users.setdefault(giver, []).append((op, index))
+            for region in op.regions:
+                self._link(region, scope, [op])
+            for index, name in enumerate(op.results):
+                scope[name] = op, index
+            if op.name.endswith(".return"):
+                self._receivers[op] = receivers
 
     def _mark(self, function: Definition, depth: int) -> None:
         """Its callers come first."""
@@ -100,7 +99,7 @@ class _Gradient:
         for home, _ in calls:
             self._mark(home, depth + 1)
         is_whole = bool(calls) and all(call in self.ops for _, call in calls)
-        for op in reversed(list(_walk(function))):
+        for op in reversed(list(function.walk())):
             if is_whole or _TRANSPOSED.search(_place(self._module, op).name):
                 self.ops.update(op.walk())
             elif uses := [use for index in range(len(op.results)) for use in self._users.get((op, index), ())]:
@@ -134,7 +133,3 @@ def _is_update(op: Op) -> bool:
 
 def _place(module: Module, op: Op) -> Place:
     return module.locations.resolve(op.location)
-
-
-def _walk(function: Definition) -> Iterator[Op]:
-    return (op for block in function.blocks for outer in block.ops for op in outer.walk())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,17 +13,18 @@ from typing import NamedTuple
 from ..._support.limits import MAX_NESTING
 from ..jit.call import JaxCall
 from ..scopes import is_torchs, module_in
-from ..source import Source
+from ..source import PARSING, Source
 from . import common_syntax, stablehlo_syntax, torch_syntax
 from .common_syntax import unknown
 from .parser import Parser, Syntax
 from .scanner import STRING, unquote
-from .tree import Block, Op
+from .tree import Block, Deferred, Op, is_function, ops_in
 
 ALIAS = re.compile(rf"{STRING}|([#!][\w$-]++)(?![.<])")
 _PART = re.compile(rf"({STRING})(?:\s*+:\s*+(\d{{1,9}}))?|(#[\w$-]++)")
 _MESH = re.compile(rf"<\[(?:{STRING}\s*+=\s*+\d++,?\s*+)*+\](?:,\s*+device_ids\s*+=\s*+\[[\d,\s]*+\])?>")
 _SYMBOL = re.compile(rf"@({STRING}|[\w$.-]++)")
+_CALL = re.compile(r'[ \t]*+(?:%[^=\n"/]*+= )?(?:(?:func\.|util\.)?call |"func\.call"\([^()\n]*+\) <?\{callee = )')
 _OWN_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 _TRANSFORM = re.compile(r"p?jit\(.*\)")
 
@@ -37,17 +38,25 @@ class Definition:
     op: Op | None
     parent: Op | None
 
+    def walk(self) -> Iterator[Op]:
+        """Its ops, each followed by those of its regions."""
+        for op in ops_in(self.blocks):
+            yield from op.walk() if op.regions else (op,)
+
 
 class Module:
-    def __init__(self, source: Source, jax_call: JaxCall | None = None) -> None:
+    """If it `defers`, functions are parsed when they are needed, and what holds for all of them is found by a scan."""
+
+    def __init__(self, source: Source, jax_call: JaxCall | None, defers: bool) -> None:
         self.source = source
         self.jax_call = jax_call  # Only where this is the very text that JAX lowered, in this process.
-        self.parser = Parser(source, _syntax_of)
+        self.parser = Parser(source, _syntax_of, defers)
         self.blocks = self.parser.file()
         self.locations = Locations(source.text, self.parser.definitions)
         self.definitions: dict[str, Definition] = {}  # By a name that is unique in the file.
         self._scopes: dict[tuple[Op | None, str], Definition] = {}
         self.declared: set[str] = set()  # The functions with no body.
+        self._dialects: dict[str, bool] = {}
         top = [op for block in self.blocks for op in block.ops]
         self._collect(top, None)
         if not self.definitions or any(op.results for op in top):
@@ -60,37 +69,54 @@ class Module:
         public = [key for key, each in roots.items() if not each.op or each.op.get("sym_visibility") != "private"]
         return public or list(roots) or list(self.definitions)
 
-    @property
+    @cached_property
     def roots(self) -> dict[str, Definition]:
         """The functions that no other refers to, private ones included."""
-        used = (
-            {
-                self.callee(definition, symbol)
-                for definition in self.definitions.values()
-                for block in definition.blocks
-                for outer in block.ops
-                for op in outer.walk()
-                for symbol in op.symbols
-                if symbol != definition.name
-            }
-            if len(self.definitions) > 1
-            else set()
-        )
+        callers = self.definitions.values() if len(self.definitions) > 1 else ()
+        used = {self.callee(each, symbol) for each in callers for symbol in self._symbols(each) if symbol != each.name}
         return {key: each for key, each in self.definitions.items() if each not in used or each.name == "main"}
 
-    @property
+    @cached_property
     def format(self) -> str:
-        dialects = self.parser.dialects
-        if dialects & {"hal", "stream", "flow", "vm"}:  # The middle of IREE's pipeline, whatever is left of the input.
-            return "mlir"
-        if "torch" in dialects:
+        if any(map(self.has_dialect, ("hal", "stream", "flow", "vm"))):
+            return "mlir"  # The middle of IREE's pipeline, whatever is left of the input.
+        if self.has_dialect("torch"):
             return "torch-mlir"
-        if dialects & {"stablehlo", "chlo", "mhlo"}:
+        if any(map(self.has_dialect, ("stablehlo", "chlo", "mhlo"))):
             return "stablehlo"
-        if dialects <= {"builtin", "func", "check"}:  # Its functions only pass values on.
+        if not self._has_ops(self.parser.deferred, lambda dialects: not dialects <= {"builtin", "func", "check"}):
+            # Its functions only pass values on.
             text = self.source.text
             return "torch-mlir" if "!torch." in text else "stablehlo" if "tensor<" in text else "mlir"
         return "mlir"
+
+    def has_dialect(self, dialect: str) -> bool:
+        """Whether any op is of that dialect. A function is parsed to find out only if it has the word."""
+        if dialect not in self._dialects:
+            word = re.compile(rf"{dialect}\.(?<![\w.#!/]{dialect}\.)")
+            unread = (each for each in self.parser.deferred if not each.is_parsed)
+            likely = (each for each in unread if word.search(self.source.text, each.start, each.end))
+            self._dialects[dialect] = self._has_ops(likely, lambda dialects: dialect in dialects)
+        return self._dialects[dialect]
+
+    def _has_ops(self, bodies: Iterable[Deferred], are_enough: Callable[[set[str]], bool]) -> bool:
+        """Parse `bodies` in turn, until the dialects seen so far are enough."""
+        bodies = iter(bodies)
+        while not are_enough(self.parser.dialects):
+            if (body := next(bodies, None)) is None:
+                return False
+            ops_in(body)
+        return True
+
+    def _symbols(self, definition: Definition) -> Iterable[str]:
+        """The symbols that it refers to. It is parsed only if its text names a function other than in a plain call."""
+        body, text = definition.blocks, self.source.text
+        if isinstance(body, Deferred):
+            named = [(unquote(found[1]), found.start()) for found in _SYMBOL.finditer(text, body.start, body.end)]
+            named = [(symbol, at) for symbol, at in named if self.callee(definition, symbol)]
+            if all(_CALL.fullmatch(text, text.rfind("\n", 0, at) + 1, at) for _, at in named):
+                return [symbol for symbol, _ in named]
+        return (symbol for op in definition.walk() for symbol in op.symbols)
 
     def callee(self, caller: Definition, symbol: str) -> Definition | None:
         return self._scopes.get((caller.parent, symbol))
@@ -117,12 +143,16 @@ class Module:
 
     def _collect(self, ops: Iterable[Op], parent: Op | None) -> None:
         for op in ops:
-            if not common_syntax.is_function(op.name):
+            if not is_function(op.name):
                 self._collect(op.children(), op)
                 continue
             name = str(op.get("sym_name") or next(iter(op.symbols), "function"))
             blocks = op.regions[0] if op.regions else ()
-            if op.form == "cut" or any(block.ops or block.arguments for block in blocks):
+            if (
+                op.form == "cut"
+                or isinstance(blocks, Deferred)
+                or any(block.ops or block.arguments for block in blocks)
+            ):
                 self._scopes.setdefault((parent, name), self._add(Definition(name, blocks, op, parent)))
             else:
                 self.declared.add(name)
@@ -145,7 +175,7 @@ class Module:
 
 @lru_cache(maxsize=4096)
 def _syntax_of(name: str) -> Syntax:
-    if common_syntax.is_function(name):
+    if is_function(name):
         return common_syntax.function
     return common_syntax.SYNTAX.get(name) or stablehlo_syntax.syntax_of(name) or torch_syntax.syntax_of(name) or unknown
 
@@ -159,10 +189,15 @@ class Place(NamedTuple):
 
     @property
     def module(self) -> str:
-        if self.name.startswith("/"):  # The name of an imported ONNX node.
-            return module_in(self.name)
-        parts = map(_undifferentiated, self.name.partition("[")[0].split("/")[:-1])
-        return ".".join(part.replace(".", "_") for part in parts if part and not _TRANSFORM.fullmatch(part))
+        return _module_of(self.name)
+
+
+@lru_cache(maxsize=4096)
+def _module_of(name: str) -> str:
+    if name.startswith("/"):  # The name of an imported ONNX node.
+        return module_in(name)
+    parts = map(_undifferentiated, name.partition("[")[0].split("/")[:-1])
+    return ".".join(part.replace(".", "_") for part in parts if part and not _TRANSFORM.fullmatch(part))
 
 
 def _undifferentiated(scope: str) -> str:
@@ -181,9 +216,16 @@ class Locations:
 
     def __init__(self, text: str, definitions: Mapping[str, slice]) -> None:
         self._text, self._definitions = text, definitions
-        self._known: dict[str, Place] = {}
+        self._known: dict[str, Place] = {}  # By alias.
+        self._places: dict[str, Place] = {}  # By text.
 
-    def resolve(self, location: str, depth: int = 0) -> Place:
+    def resolve(self, location: str) -> Place:
+        if location not in self._places:
+            with PARSING:
+                self._places[location] = self._read(location, 0)
+        return self._places[location]
+
+    def _read(self, location: str, depth: int) -> Place:
         name, file, line = "", "", None
         for found in _PART.finditer(location):
             if found[3]:
@@ -202,5 +244,5 @@ class Locations:
     def _alias(self, alias: str, depth: int) -> Place:
         if alias not in self._known and alias in self._definitions and depth < MAX_NESTING:
             self._known[alias] = Place()  # In case it refers to itself.
-            self._known[alias] = self.resolve(self._text[self._definitions[alias]].partition("=")[2], depth + 1)
+            self._known[alias] = self._read(self._text[self._definitions[alias]].partition("=")[2], depth + 1)
         return self._known.get(alias, Place())

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
-from ..._graph.constant import Constant
-from ..._graph.memory import require_room
 from ..._graph.types import OpaqueType, TensorType, dtype_named, is_float
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_OPS, MAX_RESULTS
-from ..source import CutShort, Source
-from . import elements
-from .scanner import QUOTED, STRING, SUFFIX, SYMBOL, VALUE, WORD, Scanner, TooLarge, unquote
-from .tree import Argument, Attribute, Block, Op, Signature, Spelled, Use
+from ..source import PARSING, CutShort, Source, without_collection
+from . import elements, repeats
+from .repeats import Pieces, Template, Unrepeatable, split
+from .scanner import PARENTHESES, QUOTED, STRING, SUFFIX, SYMBOL, VALUE, WORD, Scanner, TooLarge, unquote
+from .tensors import tensor_at
+from .tree import Argument, Attribute, Block, Deferred, Op, Signature, Spelled, Use, is_function
 from .types import DTYPES, read_type
 
 _FLAT_TYPE = re.compile(r'(?:tensor|!torch\.vtensor)<[^<>(){}"\n]*+>')
@@ -38,14 +38,12 @@ _LONGEST_EXPANSION = 1 << 16
 Syntax = Callable[["Parser", Op], None]
 
 _RESULT = re.compile(rf"(%{SUFFIX})(?:\s*+:\s*+(\d{{1,9}}))?")
-# A whole op on one short line, with one result, and another op after it.
-_LINE = re.compile(rf"(%{SUFFIX}) = ((?:[^\n ]++| (?!loc\(|\n))++)((?: loc\(#\w++\))?)(?= ?\n *+%)")
-_LONGEST_REPEATED = 2000
-_VALUES = re.compile(f"({VALUE.pattern})")
 _LABEL = re.compile(rf"\^{SUFFIX}")
 _ALIAS_DEFINITION = re.compile(r"([!#][\w$.-]++)\s*+=")
 _LOCATION = re.compile(r"loc\s*+(?=\()")
-_FLAT_LOCATION = re.compile(r"loc\(#[\w$.-]++\)")
+_PLAIN_LOCATION = re.compile(f"loc{PARENTHESES}")
+_LOCATION_ALIAS = re.compile(rf"(#[\w$.-]++) = (loc{PARENTHESES})\n(?=#)")
+_FUNCTION = re.compile(r"\.func(?:_v\d++)?[ \"]")
 _RESOURCE = re.compile(rf'({STRING}|[\w$.-]++)\s*+:\s*+"0x([0-9A-Fa-f]*+)"|{STRING}|[\w$.-]++|#-\}}')
 _STRAY_CLOSER = re.compile(r"\}[^\n]*+")
 _BARE_NAMES = {"module": "builtin.module", "unrealized_conversion_cast": "builtin.unrealized_conversion_cast"}
@@ -234,60 +232,7 @@ class AttributeParser(Scanner):
             type = read_type(f"tensor{type.text[6:]}")
         if not isinstance(type, TensorType) or type.is_dynamic:
             return f"{kind}<...> : {type}"
-        if kind == "dense_resource":
-            return Resource(type, unquote(self.text[body].strip()), self.source, start)
-        if kind == "opaque" or _is_elided(self.text, body, type):
-            return Constant(type, None, str(start))
-        text = self.text
-        decode = _sparse if kind == "sparse" else elements.from_literal
-        return decoded(type, lambda dtype, shape: decode(text[body], dtype, shape), self.source, start)
-
-
-class Resource:
-    """A `dense_resource`, until the end of the text has shown whether its bytes are there."""
-
-    def __init__(self, type: TensorType, key: str, source: Source, start: int) -> None:
-        self.type, self.key, self._source, self._start = type, key, source, start
-
-    def constant(self, resources: dict[str, slice]) -> Constant:
-        if self.key not in resources:
-            return Constant(self.type, None, str(self._start) if self.key == "__elided__" else self.key)
-        text, digits = self._source.text, resources[self.key]
-
-        def decode(dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
-            return elements.from_bytes(bytes.fromhex(text[digits.start + 8 : digits.stop]), dtype, shape)  # Alignment.
-
-        return decoded(self.type, decode, self._source, self._start)
-
-
-def decoded(type: TensorType, decode: Callable[..., np.ndarray], source: Source, start: int) -> Constant:
-    def array() -> np.ndarray:
-        require_room(type)
-        try:
-            return decode(dtype_named(type.dtype), type.shape)
-        except (ValueError, IndexError, OverflowError) as error:
-            raise source.error(start, f"this is no constant of type {type}: {str(error)[:200]}") from None
-
-    return Constant(type, array)
-
-
-def _is_elided(text: str, body: slice, type: TensorType) -> bool:
-    marks = ("...", "…", "elided")
-    return type.dtype != "object" and any(text.find(mark, body.start, body.stop) >= 0 for mark in marks)
-
-
-def _sparse(text: str, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
-    """`[[row, column], ...], [value, ...]`"""
-    array = np.zeros(shape, dtype)
-    if text.strip():
-        found = re.match(r"\s*+(\[\s*+\[.*?\]\s*+\]|\[[^\[\]]*+\]|\d++)\s*+,", text, re.DOTALL)
-        if found is None:
-            raise ValueError("expected indices and values")
-        indices = np.array(re.findall(r"\d+", found[1]), np.int64)
-        indices = np.repeat(indices, len(shape)) if indices.size == 1 else indices
-        indices = indices.reshape(-1, len(shape))
-        array[tuple(indices.T)] = elements.from_literal(text[found.end() :], dtype, indices.shape[:1])
-    return array
+        return tensor_at(self.source, kind, start, body, type)
 
 
 def integers(values: Sequence[int], type: str = "i64") -> Attribute:
@@ -303,17 +248,24 @@ _BARE_NAMES.update({name: f"func.{name}" for name in ("func", "return", "call", 
 
 
 class Parser(AttributeParser):
-    """Parses ops and regions. `syntax_of` gives the function that reads the rest of an op after its name."""
+    """Parses ops and regions. `syntax_of` gives the function that reads the rest of an op after its name.
 
-    def __init__(self, source: Source, syntax_of: Callable[[str], Syntax]) -> None:
+    If it `defers`, it passes over the body of each function, which is parsed when it is first looked into.
+    """
+
+    def __init__(self, source: Source, syntax_of: Callable[[str], Syntax], defers: bool) -> None:
         super().__init__(source)
         self.cut_short = False
         self.definitions: dict[str, slice] = {}  # Each alias's whole definition.
-        self.locations: list[slice] = []  # Each `loc(...)` of an op or an argument, with the space before it.
-        self.dialects: set[str] = set()
+        self.locations: dict[int, int] = {}  # Where each op's or argument's starts, with the space before, and ends.
+        self.dialects: set[str] = set()  # Those of the ops that have been parsed so far.
+        self.deferred: list[Deferred] = []
         self.foreign_regions = 0  # How many regions of unknown ops are open. In those, ops may omit their dialect.
-        self._shapes: dict[tuple[str, ...], Op] = {}  # The first op to have each text, its values aside.
-        self._syntax_of = syntax_of
+        # By key: the first op to have it, and once a second has come, the template if it can have one.
+        self._firsts: dict[Pieces, tuple[Op, int]] = {}
+        self._templates: dict[Pieces, Template | None] = {}
+        self._located: list[int] = []
+        self._syntax_of, self._defers = syntax_of, defers
         self._level = self._count = 0
 
     def file(self) -> list[Block]:
@@ -324,6 +276,7 @@ class Parser(AttributeParser):
         blocks = [Block()]
         try:
             while not self.done:
+                self._location_aliases()
                 if found := self.take(_ALIAS_DEFINITION):
                     self._alias(found[1], found.start())
                 elif self.eat("{-#"):
@@ -331,24 +284,69 @@ class Parser(AttributeParser):
                 elif self.at("^"):
                     blocks.append(self._block_header())
                 elif not (any(op.operands or op.results for op in blocks[-1].ops[-1:]) and self.take(_STRAY_CLOSER)):
-                    self.op(blocks[-1].ops)
+                    self._ops(blocks[-1].ops)
         except CutShort:
             if not any(block.ops for block in blocks):
                 raise
             self.cut_short = True
         return blocks
 
-    def op(self, siblings: list[Op]) -> None:
+    def locations_in(self, start: int, end: int) -> list[tuple[int, int]]:
+        """The spans of the locations that have been parsed there, in order."""
+        with PARSING:
+            if len(self._located) != len(self.locations):
+                self._located = sorted(self.locations)
+            starts = self._located[bisect_left(self._located, start) : bisect_left(self._located, end)]
+            return [(each, self.locations[each]) for each in starts]
+
+    def again(self, op: Op) -> Op:
+        """A repeat, parsed from its own text."""
+        ops: list[Op] = []
+        with PARSING:
+            self.move(op.start)
+            count, self._count, self._level = self._count, 0, 0
+            self._op(ops)
+            self._count = count
+        return ops[0]
+
+    def _ops(self, siblings: list[Op]) -> None:
+        """The ops here that repeat earlier ones, or else one op that does not."""
+        text, pos, stop = self.text, self.pos, 0
+        candidate, templates = repeats.CANDIDATE.match, self._templates
+        while found := candidate(text, pos, pos + repeats.LONGEST):
+            pieces, key = split(found[1])
+            template = templates.get(key) or self._template(key)
+            if template is None or self._count + template.size > MAX_OPS:
+                break
+            end = found.end(1)
+            try:
+                siblings.append(template.repeat(pieces, pos, end))
+            except Unrepeatable:
+                break
+            if template.locations:
+                template.note_locations(pieces, pos, end, self.locations)
+            self._count += template.size
+            pos, stop = found.end(), end
+        if stop:
+            self.pos, self.end = pos, stop
+            return
+        self._op(siblings)
+        if found and self.pos == found.end() and not is_function(siblings[-1].name):
+            self._firsts.setdefault(key, (siblings[-1], found.end(1)))
+
+    def _template(self, key: Pieces) -> Template | None:
+        if key in self._templates or key not in self._firsts:
+            return None
+        first, stop = self._firsts[key]
+        pieces, _ = split(self.text[first.start : stop])
+        template = self._templates[key] = Template.of(self.source, first, pieces, self.locations)
+        return template
+
+    def _op(self, siblings: list[Op]) -> None:
         """(result,+ `=`)? (generic | custom) location?"""
         self._count += 1
         if self._count > MAX_OPS:
             self.refuse(f"more ops than irrun's limit of {MAX_OPS:,}")
-        line = _LINE.match(self.text, self.pos, self.pos + _LONGEST_REPEATED)
-        pieces = _VALUES.split(line[2]) if line else []
-        shape = tuple(pieces[::2])
-        if line and shape in self._shapes:
-            siblings.append(self._repeated(self._shapes[shape], line, pieces))
-            return
         op = Op("", self.pos)
         if self.at("%"):
             op.results = [name for names in self.separated(self._result) for name in names]
@@ -365,9 +363,8 @@ class Parser(AttributeParser):
             raise
         finally:
             op.symbols, self.symbols = self.symbols or (), outer
+            op.operands = tuple([use.name for use in op.uses])
         siblings.append(op)
-        if line and op.end == line.end(2) and _is_repeatable(op, pieces[1::2]):
-            self._shapes[shape] = op
 
     def use(self) -> Use:
         start = self.pos
@@ -383,10 +380,10 @@ class Parser(AttributeParser):
 
     def argument(self) -> Argument:
         """value `:` type dictionary? location?"""
-        name = self.use().name
+        name, start = self.use()
         self.expect(":")
         type = self.type()
-        return Argument(name, type, self.balanced() if self.at("{") else "", self.location())
+        return Argument(name, type, self.balanced() if self.at("{") else "", self.location(), start)
 
     def attributes(self, op: Op) -> None:
         """dictionary?"""
@@ -401,8 +398,47 @@ class Parser(AttributeParser):
     def region(self, op: Op, arguments: Sequence[Argument] = ()) -> None:
         """`{` op* (label arguments? `:` op*)* `}`, added to `op`."""
         self.expect("{")
-        blocks = [] if self.at("^") else [Block(arguments)]
-        op.regions = [*op.regions, blocks]
+        if self._defers and is_function(op.name) and not op.regions and (end := self._body_end(op)):
+            parse = partial(self._body, arguments, self._level, self.foreign_regions)
+            self.deferred.append(Deferred(self.pos, end, parse))
+            op.regions = [self.deferred[-1]]
+            self.move(end)
+        else:
+            blocks: list[Block] = []
+            op.regions = [*op.regions, blocks]
+            self._blocks(blocks, arguments)
+
+    def _body_end(self, function: Op) -> int | None:
+        """Where the body that starts here ends, if both its indentation and its braces tell."""
+        text = self.text
+        if not text.startswith("\n", self.end) or self.at("}"):
+            return None
+        margin = function.start - text.rfind("\n", 0, function.start) - 1
+        closer = _outdented(margin).search(text, self.end)
+        if not closer or not text.startswith(" " * margin + "}", closer.end()):
+            return None
+        span = self.pos, closer.end()
+        is_plain = text.count("{", *span) == text.count("}", *span) and not _FUNCTION.search(text, *span)
+        return closer.end() + margin + 1 if is_plain else None
+
+    def _body(self, arguments: Sequence[Argument], level: int, foreign: int, start: int, end: int) -> list[Block]:
+        """The blocks of a function that was passed over."""
+        blocks: list[Block] = []
+        self.move(start)
+        self._level, self.foreign_regions, count = level, foreign, self._count
+        try:
+            with without_collection():
+                self._blocks(blocks, arguments)
+            if self.end != end:
+                self.fail("the function's braces do not match its indentation", min(self.end, end) - 1)
+        except BaseException:
+            self._count = count  # It may be asked for again.
+            raise
+        return blocks
+
+    def _blocks(self, blocks: list[Block], arguments: Sequence[Argument]) -> None:
+        if not self.at("^"):
+            blocks.append(Block(arguments))
         self._level += 1
         self.limit_nesting(self._level)
         while not self.eat("}"):
@@ -412,32 +448,19 @@ class Parser(AttributeParser):
             if self.at("^"):
                 blocks.append(self._block_header())
             else:
-                self.op(blocks[-1].ops)
+                self._ops(blocks[-1].ops)
         self._level -= 1
 
     def location(self) -> str:
         before, start = self.end, self.pos
         if not self.at("loc"):
             return ""
-        if not self.take(_FLAT_LOCATION):
+        if not self.take(_PLAIN_LOCATION):
             if not self.take(_LOCATION):
                 return ""
             self.balanced()
-        self.locations.append(slice(before, self.end))
+        self.locations[before] = self.end
         return self.text[start : self.end]
-
-    def _repeated(self, first: Op, line: re.Match[str], pieces: Sequence[str]) -> Op:
-        """Layers repeat, so most lines differ from an earlier one only in their values. Those need no parsing."""
-        operands, start = [], line.start(2)
-        for index in range(1, len(pieces), 2):
-            start += len(pieces[index - 1])
-            operands.append(Use(pieces[index], start))
-            start += len(pieces[index])
-        types, end = (first.operand_types, first.result_types), line.end(2)
-        if line[3]:
-            self.locations.append(slice(end, line.end(3)))
-        self.move(line.end())
-        return Op(first.name, line.start(), (line[1],), operands, *types, first.attrs, (), (), first.form, end, line[3])
 
     def _named_op(self, op: Op) -> None:
         start = self.pos
@@ -452,7 +475,7 @@ class Parser(AttributeParser):
     def _generic(self, op: Op) -> None:
         """`(` values `)` successors? (`<` dictionary `>`)? (`(` regions `)`)? dictionary? `:` function-type"""
         op.form = "generic"
-        op.operands = self.enclosed("(", self.use)
+        op.uses = self.enclosed("(", self.use)
         if self.at("["):
             self.balanced()
         if self.eat("<"):
@@ -488,6 +511,14 @@ class Parser(AttributeParser):
             if not is_closed or len(last.result_types) < len(last.results):
                 ops.pop()
 
+    def _location_aliases(self) -> None:
+        """Those here that are followed by another alias. A file may have one for each op."""
+        while found := _LOCATION_ALIAS.match(self.text, self.pos):
+            name, location = found.groups()
+            self.aliases[name] = Attribute(location, location)
+            self.definitions[name] = slice(self.pos, found.end(2))
+            self.pos = found.end()
+
     def _alias(self, name: str, start: int) -> None:
         body = self.pos
         if name.startswith("!"):
@@ -511,11 +542,10 @@ class Parser(AttributeParser):
 RESULTS = re.compile(rf"{_RESULT.pattern}(?:\s*+,\s*+{_RESULT.pattern}){{0,255}}+\s*+=(?![=>])")
 
 
-def _is_repeatable(op: Op, values: Sequence[str]) -> bool:
-    """Tensors and symbols belong to their place in the text."""
-    if op.regions or op.symbols or op.form not in ("custom", "generic") or [use.name for use in op.operands] != values:
-        return False
-    return not any(isinstance(attribute.value, Constant | Resource) for attribute in op.attrs.values())
+@lru_cache(maxsize=256)
+def _outdented(margin: int) -> re.Pattern[str]:
+    """The start of a line that is indented by `margin` at most, and is no label, comment or blank."""
+    return re.compile(rf"\n(?! {{{margin + 1}}}| *+[\n^/])")
 
 
 def one_each(types: Sequence[Spelled], count: int) -> list[Spelled]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import threading
 from collections.abc import Iterator
+from functools import partial
 
 from ..._graph.model import Function, native
 from ..._graph.program import Program
 from ..jit.call import JaxCall
-from ..source import Document, Partial, Source, Truncated, listed, missing_values
+from ..source import Document, Partial, Source, Truncated, as_needed, listed, missing_values, without_collection
 from .builder import Builder
 from .format import MlirFormat
 from .module import Module
@@ -18,8 +16,12 @@ from .module import Module
 
 def read(source: Source, call: JaxCall | None = None) -> Document:
     """With the `call` of a live JAX function, its inputs are named as that names them."""
-    with _without_collection():
-        module = Module(source, call)
+    return as_needed(partial(_document, source, call))
+
+
+def _document(source: Source, call: JaxCall | None, defers: bool) -> Document:
+    with without_collection():
+        module = Module(source, call, defers)
     return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
 
 
@@ -32,12 +34,12 @@ def uncalled(module: Module, entry: Function) -> Iterator[Program]:
 
 def _program(module: Module, name: str, prefix: str = "", *, is_alone: bool = False) -> Program:
     builder = Builder(module)
-    with _without_collection():
+    with without_collection():
         entry = builder.function(module.definitions[name], prefix)
     notes = [_where_cut(module.source, entry)] if module.parser.cut_short else []
     if module.declared and not notes and not any(each.op for each in module.definitions.values()):
         notes.append(Partial(f"The text declares {listed(sorted(module.declared))}, and has no function's body."))
-    notes += [*builder.notes, *missing_values(entry)]
+    notes += [*builder.notes, *(missing_values(entry) if builder.has_missing else ())]
     format = MlirFormat(module, builder.types, module.jax_call, is_alone=is_alone)
     return Program(entry, {}, format, notes=tuple(notes), title=module.source.title)
 
@@ -49,19 +51,3 @@ def _where_cut(source: Source, entry: Function) -> str:
     return Truncated(
         f"The text is cut short: it ends inside line {line}; {complete} {'are' if len(whole) > 1 else 'is'} complete."
     )
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage; looking for some would double its time.
-
-    The setting is the whole process's, so a background thread leaves it alone.
-    """
-    was_enabled = gc.isenabled() and threading.current_thread() is threading.main_thread()
-    if was_enabled:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import NoReturn, TypeVar
 
 from ..._support.errors import ParseError
@@ -16,11 +17,13 @@ STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 SUFFIX = r"(?:\d++|[A-Za-z_$.-][\w$.-]*+)"
 WORD = re.compile(r"[A-Za-z_][\w$.]*+")
 INTEGER = re.compile(r"-?\d{1,40}+(?![\d.])")
-VALUE = re.compile(rf"%{SUFFIX}(?:#\d{{1,9}})?")
+VALUE = re.compile(rf"%{SUFFIX}(?:#\d{{1,9}}|)")
 SYMBOL = re.compile(rf"@(?:{STRING}|[\w$.-]++)")
 QUOTED = re.compile(STRING)
+# Parentheses on one line, with no other brackets in them, as nearly every location is.
+PARENTHESES = reduce(lambda inner, _: rf"\((?:[\w#$.:, -]++|{STRING}|{inner})*+\)", range(24), "(?!)")
 
-_SPACE = re.compile(r"(?:\s++|//[^\n]*+)*+")
+_past_space = re.compile(r"\s*+(?:(?!//)|(?://[^\n]*+\s*+)++)").match
 _BRACKET = re.compile(rf'{STRING}|//[^\n]*+|->|<=|["<>(){{}}\[\]]')
 _CLOSERS = {"<": ">", "(": ")", "{": "}", "[": "]"}
 _LAST_TOKEN = re.compile(r'(?:"[^"\n]*+|[^\s}]*+)\s*+\Z')
@@ -39,7 +42,7 @@ class Scanner:
 
     def move(self, end: int) -> None:
         self.end = end
-        self.pos = _SPACE.match(self.text, end).end()  # type: ignore[union-attr]
+        self.pos = _past_space(self.text, end).end()  # type: ignore[union-attr]
 
     @property
     def done(self) -> bool:

@@ -11,7 +11,7 @@ from ..._graph.types import TensorType, TupleType
 from .common_syntax import constant, returns, unknown
 from .parser import Parser, Syntax, integer, integers, one_each
 from .scanner import QUOTED, WORD, quote, unquote
-from .tree import Argument, Attribute, Block, Op, Spelled, Use
+from .tree import Argument, Attribute, Block, Op, Spelled, Use, applying
 from .types import spell
 
 DIALECTS = ("stablehlo", "chlo", "mhlo", "check", "interpreter")
@@ -26,7 +26,7 @@ def standard(parser: Parser, op: Op) -> None:
     """(value | keyword `=` ...),* dictionary? `:` types. Some ops, and older releases, put the list in parentheses."""
     keywords = _KEYWORDS.get(op.name.partition(".")[2], {})
     operands: list[Use] = []
-    op.operands = operands
+    op.uses = operands
 
     def item() -> None:
         if parser.at("%"):
@@ -59,7 +59,7 @@ def _types(parser: Parser, op: Op) -> None:
     if parser.at("("):
         op.operand_types, op.result_types = parser.signature()
         return
-    types, count, kind = parser.separated(parser.type), len(op.operands), op.name.partition(".")[2]
+    types, count, kind = parser.separated(parser.type), len(op.uses), op.name.partition(".")[2]
     if parser.eat("->"):
         op.operand_types, op.result_types = types, parser.types()
     elif op.name.startswith("chlo."):
@@ -84,7 +84,7 @@ def compare(parser: Parser, op: Op) -> None:
     parser.expect(",")
     left = parser.use()
     parser.expect(",")
-    op.operands = [left, parser.use()]
+    op.uses = [left, parser.use()]
     if parser.eat(","):
         _enum_as("compare_type", "comparison_type")(parser, op)
     parser.attributes(op)
@@ -99,7 +99,7 @@ def slice_(parser: Parser, op: Op) -> None:
         parser.expect(":")
         return start, parser.integer(), parser.integer() if parser.eat(":") else 1
 
-    op.operands = [parser.use()]
+    op.uses = [parser.use()]
     ranges = parser.enclosed("[", bounds)
     for index, name in enumerate(("start_indices", "limit_indices", "strides")):
         op.attrs[name] = integers([each[index] for each in ranges])
@@ -108,7 +108,7 @@ def slice_(parser: Parser, op: Op) -> None:
 
 def get_tuple_element(parser: Parser, op: Op) -> None:
     """value `[` index `]` ..."""
-    op.operands = [parser.use()]
+    op.uses = [parser.use()]
     parser.expect("[")
     op.attrs["index"] = integer(parser.integer(), "i32")
     parser.expect("]")
@@ -120,14 +120,14 @@ def custom_call(parser: Parser, op: Op) -> None:
     target = parser.symbol()
     parser.symbols.pop()  # It only looks like one.
     op.attrs["call_target_name"] = Attribute(target, quote(target))
-    op.operands = parser.enclosed("(", parser.use)
+    op.uses = parser.enclosed("(", parser.use)
     _types(parser, op)
 
 
 def composite(parser: Parser, op: Op) -> None:
     """string values (`(` regions `)`)? ..."""
     _literal_as("name")(parser, op)
-    op.operands = parser.uses()
+    op.uses = parser.uses()
     if parser.at("("):
         parser.enclosed("(", lambda: parser.region(op))
     _types(parser, op)
@@ -137,7 +137,7 @@ def barrier(parser: Parser, op: Op) -> None:
     """dictionary? (values `:` types | `(` `)`)"""
     returns(parser, op)
     op.result_types = op.operand_types or ()
-    if not op.operands:
+    if not op.uses:
         parser.enclosed("(", parser.use)
 
 
@@ -160,7 +160,7 @@ def convolution(parser: Parser, op: Op) -> None:
         else:
             parser.fail("expected stride, pad, lhs_dilate, rhs_dilate or reverse", start)
 
-    op.operands = parser.enclosed("(", parser.use)
+    op.uses = parser.enclosed("(", parser.use)
     _expect(parser, "dim_numbers", "=")
     start = parser.pos
     numbers = parser.convolution_layout()
@@ -181,7 +181,7 @@ def reduce(parser: Parser, op: Op) -> None:
         parser.expect(")")
         return operand, init
 
-    op.operands = _unzip(parser.separated(pair))
+    op.uses = _unzip(parser.separated(pair))
     combiner = parser.need(WORD, "an op's name") if parser.eat_word("applies") else None
     _expect(parser, "across", "dimensions", "=")
     _integers_as("dimensions")(parser, op)
@@ -206,11 +206,7 @@ def _applying(parser: Parser, op: Op, combiner: str) -> Block:
     scalar = parser.spelled(re.sub(r"<\*x", "<", operand.text))
     if isinstance(scalar.type, TensorType):
         scalar = parser.spelled(spell(replace(scalar.type, shape=())))
-    names = [f"%{role}.{op.results[0][1:].partition('#')[0] if op.results else ''}" for role in ("a", "b", "combined")]
-    uses = [Use(name, -1) for name in names]
-    body = Op(combiner, op.start, names[2:], uses[:2], [scalar] * 2, [scalar], form="implied")
-    end = Op(f"{_dialect_of(op)}.return", op.start, (), uses[2:], [scalar], form="implied")
-    return Block([Argument(name, scalar) for name in names[:2]], [body, end])
+    return applying(op, combiner, scalar, {})
 
 
 def while_(parser: Parser, op: Op) -> None:
@@ -222,7 +218,7 @@ def while_(parser: Parser, op: Op) -> None:
         return name, parser.use()
 
     bindings = parser.enclosed("(", binding)
-    op.operands = [use for _, use in bindings]
+    op.uses = [use for _, use in bindings]
     start = parser.pos
     types: Sequence[Spelled] = parser.separated(parser.type) if parser.eat(":") else []
     if len(types) != len(bindings):
@@ -240,7 +236,7 @@ def scan(parser: Parser, op: Op) -> None:
     inputs = parser.enclosed("(", parser.use)
     parser.expect("inits")
     inits = parser.enclosed("(", parser.use)
-    op.operands = inputs + inits
+    op.uses = inputs + inits
     _expect(parser, "dimension", "=")
     op.attrs["dimension"] = integer(parser.integer())
     op.attrs["operandSegmentSizes"] = integers([len(inputs), len(inits)], "i32")
@@ -253,7 +249,7 @@ def scan(parser: Parser, op: Op) -> None:
 
 def manual_computation(parser: Parser, op: Op) -> None:
     """`(` values `)` `in_shardings=` list `out_shardings=` list `manual_axes=` set `(` arguments `)` region ..."""
-    op.operands = parser.enclosed("(", parser.use)
+    op.uses = parser.enclosed("(", parser.use)
     per_value = "#sdy.sharding_per_value<{}>"
     for name, form in ("in_shardings", per_value), ("out_shardings", per_value), ("manual_axes", "#sdy<manual_axes{}>"):
         _expect(parser, name, "=")

@@ -25,7 +25,7 @@ def standard(parser: Parser, op: Op) -> None:
 def operator(parser: Parser, op: Op) -> None:
     """string `(` values `)` dictionary? `:` function-type region,*"""
     op.attrs["name"] = _string(parser)
-    op.operands = parser.enclosed("(", parser.use)
+    op.uses = parser.enclosed("(", parser.use)
     parser.attributes(op)
     parser.function_type(op)
     if parser.at("{") and not parser.at("{-#"):
@@ -34,10 +34,10 @@ def operator(parser: Parser, op: Op) -> None:
 
 def variadic(parser: Parser, op: Op) -> None:
     """`(` values `)` dictionary? `:` types (`->` types)?"""
-    op.operands = parser.enclosed("(", parser.use)
+    op.uses = parser.enclosed("(", parser.use)
     parser.attributes(op)
     parser.expect(":")
-    op.operand_types = parser.separated(parser.type) if op.operands else []
+    op.operand_types = parser.separated(parser.type) if op.uses else []
     if parser.eat("->"):
         op.result_types = parser.separated(parser.type)
 
@@ -50,10 +50,10 @@ def dictionary(parser: Parser, op: Op) -> None:
         parser.expect(word)
         parser.expect("(")
         returns(parser, op)
-        operands += op.operands
+        operands += op.uses
         types += op.operand_types or ()
         parser.expect(")")
-    op.operands, op.operand_types = operands, types
+    op.uses, op.operand_types = operands, types
     parser.attributes(op)
     parser.expect("->")
     op.result_types = [parser.type()]
@@ -87,7 +87,7 @@ def literal(parser: Parser, op: Op) -> None:
 
 def conditional(parser: Parser, op: Op) -> None:
     """value `->` `(` types `)` region `else` region dictionary?"""
-    op.operands = [parser.use()]
+    op.uses = [parser.use()]
     parser.expect("->")
     op.result_types = parser.types()
     parser.region(op)
@@ -102,7 +102,7 @@ def loop(parser: Parser, op: Op) -> None:
     while not parser.eat_word("init"):
         operands.append(parser.use())
         parser.expect(",")
-    op.operands = operands + parser.enclosed("(", parser.use)
+    op.uses = operands + parser.enclosed("(", parser.use)
     parser.region(op)
     parser.attributes(op)
     parser.function_type(op)
@@ -114,7 +114,7 @@ def loop_condition(parser: Parser, op: Op) -> None:
     for token in (",", "iter", "("):
         parser.expect(token)
     returns(parser, op)
-    op.operands = [condition, *op.operands]
+    op.uses = [condition, *op.uses]
     op.operand_types = [parser.spelled("!torch.bool"), *(op.operand_types or ())]
     parser.expect(")")
     parser.attributes(op)
@@ -130,7 +130,7 @@ def calculation(parser: Parser, op: Op) -> None:
 
 def assertion(parser: Parser, op: Op) -> None:
     """value `,` string dictionary?"""
-    op.operands = [parser.use()]
+    op.uses = [parser.use()]
     parser.expect(",")
     op.attrs["message"] = _string(parser)
     parser.attributes(op)
@@ -146,7 +146,7 @@ def bind_symbolic_shape(parser: Parser, op: Op) -> None:
     """value `,` `[` values `]` `,` affine-map `:` type"""
     tensor = parser.use()
     parser.expect(",")
-    op.operands = [tensor, *parser.enclosed("[", parser.use)]
+    op.uses = [tensor, *parser.enclosed("[", parser.use)]
     parser.expect(",")
     start = parser.pos
     if not (parser.eat_word("affine_map") and parser.at("<") and parser.balanced()):
@@ -154,12 +154,12 @@ def bind_symbolic_shape(parser: Parser, op: Op) -> None:
     op.attrs["shape_expressions"] = Attribute(parser.text[start : parser.end], slice(start, parser.end))
     parser.attributes(op)
     parser.expect(":")
-    op.operand_types = [parser.type()] + [parser.spelled("!torch.int")] * (len(op.operands) - 1)
+    op.operand_types = [parser.type()] + [parser.spelled("!torch.int")] * (len(op.uses) - 1)
 
 
 def copy(parser: Parser, op: Op) -> None:
     """value dictionary? `:` type"""
-    op.operands = [parser.use()]
+    op.uses = [parser.use()]
     _result_types(parser, op)
 
 
@@ -168,12 +168,12 @@ def overwrite(parser: Parser, op: Op) -> None:
     value = parser.use()
     parser.expect("overwrites")
     returns(parser, op)
-    op.operands = [value, *op.operands]
+    op.uses = [value, *op.uses]
 
 
 def scalar_conversion(parser: Parser, op: Op) -> None:
     """value dictionary?"""
-    op.operands = [parser.use()]
+    op.uses = [parser.use()]
     parser.attributes(op)
     direction, _, builtin = op.name.removeprefix("torch_c.").partition("_")
     op.result_types = [parser.spelled(builtin if direction == "to" else _CONVERSIONS[builtin])]

@@ -45,7 +45,9 @@ def with_effects(
     def holds_mutable(value: Value) -> bool:
         return value.name in types and bool(_HOLDS_MUTABLE.match(types[value.name].text))
 
-    if not any(_targets(node) or any(is_mutable(v) or holds_mutable(v) for v in node.reads) for node in nodes):
+    read = {types[value.name].text: value for node in nodes for value in node.reads if value.name in types}
+    by_op = {node.op: node for node in nodes if node.inputs}
+    if not any(map(_targets, by_op.values())) and not any(is_mutable(v) or holds_mutable(v) for v in read.values()):
         return nodes
     last_read = {value.name: position for position, node in enumerate(nodes) for value in node.reads}
     last_read.update((value.name, len(nodes)) for value in results)

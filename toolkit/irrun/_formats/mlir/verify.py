@@ -74,7 +74,8 @@ def _differences(ours: Sequence[Value], theirs: Sequence[Value], what: str, whos
     for index, (one, other) in enumerate(zip(ours, theirs, strict=True)):
         a, b = one.type, other.type
         if (
-            isinstance(a, TensorType)
+            a is not b
+            and isinstance(a, TensorType)
             and isinstance(b, TensorType)
             and (a.dtype != b.dtype or not _fit(a.shape, b.shape))
         ):
@@ -82,8 +83,9 @@ def _differences(ours: Sequence[Value], theirs: Sequence[Value], what: str, whos
 
 
 def _fit(one: Shape, other: Shape) -> bool:
-    return len(one) == len(other) and all(
-        a == b or isinstance(a, Dim) or isinstance(b, Dim) for a, b in zip(one, other, strict=True)
+    return one == other or (
+        len(one) == len(other)
+        and all(a == b or isinstance(a, Dim) or isinstance(b, Dim) for a, b in zip(one, other, strict=True))
     )
 
 

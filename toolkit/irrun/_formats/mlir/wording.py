@@ -20,11 +20,10 @@ from ..._graph.model import native
 from ..._graph.program import Program, format_of
 from ..source import is_truncated
 from .builder import Builder
-from .common_syntax import is_function
 from .format import MlirFormat
 from .module import Definition, Module
 from .scanner import STRING, SUFFIX, SYMBOL, VALUE, Scanner, unquote
-from .tree import UNKNOWN, Attribute, Op, Signature
+from .tree import UNKNOWN, Attribute, Op, Signature, is_function
 
 Words = list[str]
 
@@ -300,7 +299,7 @@ class _Wording:
         """For each op that may branch, the blocks of its region by number."""
         found: dict[Op, dict[str, str]] = {}
         for holder in (each for block in self.module.blocks for op in block.ops for each in op.walk()):
-            for region in holder.regions:
+            for region in holder.regions if any(holder.children()) else ():
                 labels = {block.label: f"^bb{index}" for index, block in enumerate(region)}
                 found.update((op, labels) for block in region if len(region) > 1 for op in block.ops)
         return found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,8 +22,9 @@ from ..source import Renamed
 from . import builder, elements
 from .builder import Body
 from .module import ALIAS, Definition, Module
-from .parser import Resource
+from .repeats import uses_of
 from .scanner import identifier, quote
+from .tensors import Resource
 from .tree import UNKNOWN, Attribute, Op, Patch, Spelled
 from .types import spell
 
@@ -189,22 +189,21 @@ class _Writer:
         """The user's text, with other names and types in it, and other ops in its regions."""
         captured = {_plain(value.name): self._name(value) for value in node.reads if value.name}
         local = set(_defined_inside(op))  # An operand that was moved here may have had the same name as one of these.
-        every = (use for each in op.walk() for use in each.operands)
+        text = self.module.source.text
+        every = (use for each in op.walk() for use in uses_of(text, each))
         names = {u.start: u.name if u.name.partition("#")[0] in local else captured.get(u.name, u.name) for u in every}
         introduced = {_plain(value.name) for body in node.regions for value in body.inputs}
-        uses = (
-            op.operands
-            if len(op.operands) == len(node.inputs)
-            else [u for u in op.operands if u.name not in introduced]
-        )
-        places = [(uses, node.inputs)]
-        places += [(native(body).terminator.operands, body.outputs) for body in edited if native(body).terminator]
+        uses = uses_of(text, op)
+        places = [
+            (uses if len(uses) == len(node.inputs) else [u for u in uses if u.name not in introduced], node.inputs)
+        ]
+        places += [(uses_of(text, last), body.outputs) for body in edited if (last := native(body).terminator)]
         for written, values in places:
             if len(written) == len(values):
                 names.update((use.start, self._name(v)) for use, v in zip(written, values, strict=True) if v.name)
         patches = [*self.printer.retyped(op, types), *map(self._body, edited)]
         if (results := [*map(self._name, node.outputs)]) != list(op.results):
-            patches.append(Patch(op.start, self.module.source.text.index("=", op.start), f"{results_head(results)} "))
+            patches.append(Patch(op.start, text.index("=", op.start), f"{results_head(results)} "))
         rewritten = {each for body in edited for own in native(body).blocks[0].ops for each in own.walk()}
         self.symbols += [symbol for each in op.walk() if each not in rewritten for symbol in each.symbols]
         return _dedented(self.printer.own(op, names, patches))
@@ -368,26 +367,27 @@ class Printer:
         """All of the text, without the locations whose aliases it lacks."""
         parser = self.module.parser
         patches = [patch for block in self.module.blocks for op in block.ops for patch in self._repairs(op, {})]
-        spans = [*parser.locations, *(parser.definitions[alias] for alias in self._broken & set(parser.definitions))]
+        aliases = (parser.definitions[alias] for alias in self._broken & set(parser.definitions))
+        spans = [*self._locations, *aliases] if self._broken else []
         patches += [Patch(span.start, span.stop, "") for span in spans if self._is_broken(span)]
         return self._spliced(0, len(self.text), patches)
 
     def own(self, op: Op, names: Mapping[int, str] | None = None, edits: Iterable[Patch] = ()) -> str:
         """The op's text without locations. `names` has new names for the uses at some offsets."""
-        names, locations = names or {}, self.module.parser.locations
+        names = names or {}
         patches = [*edits, *self._repairs(op, names)]
-        for inner in op.walk():
-            uses = (use for use in inner.operands if names.get(use.start, use.name) != use.name)
+        for inner in op.walk() if names else ():
+            uses = (use for use in uses_of(self.text, inner) if names.get(use.start, use.name) != use.name)
             patches += [Patch(use.start, use.start + len(use.name), names[use.start]) for use in uses]
-        first, last = (bisect.bisect_left(locations, at, key=lambda span: span.start) for at in (op.start, op.end))
-        patches += [Patch(span.start, span.stop, "") for span in locations[first:last]]
+        patches += [Patch(start, end, "") for start, end in self.module.parser.locations_in(op.start, op.end)]
         return self._spliced(op.start, op.end, patches)
 
     def retyped(self, op: Op, types: Mapping[str, str]) -> Iterator[Patch]:
         """Other spellings for some types in the op's text, but not in its attributes."""
         if not types:
             return
-        spans = [each.spelling for each in op.attrs.values() if isinstance(each.spelling, slice)]
+        attrs = (self.module.parser.again(op) if op.template else op).attrs
+        spans = [each.spelling for each in attrs.values() if isinstance(each.spelling, slice)]
         pattern = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, sorted(types, key=len)[::-1]))})(?![\w.])")
         for found in pattern.finditer(self.text, op.start, op.end):
             if not any(span.start <= found.start() < span.stop for span in spans):
@@ -420,7 +420,7 @@ class Printer:
         is_stablehlo = self.module.format == "stablehlo"
         for op in outer.walk():
             if is_stablehlo and op.name.startswith(_UNREGISTERED) and op.form == "custom" and op.operand_types:
-                operands = [names.get(use.start, use.name) for use in op.operands]
+                operands = [names.get(use.start, use.name) for use in uses_of(self.text, op)]
                 types = [type.text for type in op.operand_types], [type.text for type in op.result_types]
                 yield Patch(op.start, op.end, self.generic(op, op.results, operands, types))
                 continue
@@ -442,11 +442,15 @@ class Printer:
         return found
 
     @cached_property
+    def _locations(self) -> list[slice]:
+        return [slice(*span) for span in self.module.parser.locations_in(0, len(self.text))]
+
+    @cached_property
     def _broken(self) -> set[str]:
         """The aliases of locations that are not defined, or are defined through one that is not."""
         parser, broken = self.module.parser, set[str]()
         located = {alias: span for alias, span in parser.definitions.items() if self._is_location(alias)}
-        for span in (*located.values(), *parser.locations):
+        for span in (*located.values(), *self._locations):
             broken.update(alias for alias in self.aliases_in(self.text[span]) if alias not in parser.definitions)
         for alias, span in located.items():  # MLIR wants an alias defined before another one uses it.
             if not broken.isdisjoint(self.aliases_in(self.text[span])):

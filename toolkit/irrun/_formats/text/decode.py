@@ -29,7 +29,7 @@ def plain(text: str) -> str:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:
         text = re.sub(r"\x1b(?:\[[0-9;?]*+[A-Za-z]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|\(B)", "", text)
-    if spelled := [re.escape(escape) for escape in _ESCAPES if escape + "[" in text]:
+    if spelled := [re.escape(escape) for escape in _ESCAPES if escape[0] in text and escape + "[" in text]:
         text = re.sub(rf"({STRING})|(?:{'|'.join(spelled)})\[[0-9;]*+[mK]", r"\1", text)
     if _is_html(text):
         text = re.sub(r"&(?:\w{2,6}|#\w{1,7});", lambda entity: html.unescape(entity[0]), re.sub(_TAG, "", text))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache, reduce
+from typing import Literal, NamedTuple
 
 from .decode import STRING
 
@@ -33,6 +33,9 @@ _ONNX_KEY = "(?:ir_version|opset_import|producer_name|producer_version|domain|mo
 _MODULE = r"(?:builtin\.)?module(?: *+\{| ++@| ++attributes\b)"
 _OP = r"[a-z_]\w*+(?:\.\w++)++"
 _ONNX_INPUTS = r"\((?=\s*+[\w)])[^=<{'\n]*+(?:\n[^=<{'\n]*+){0,200}+(?<=[\s)])"
+_PARENTHESES = reduce(
+    lambda inner, _: rf'\((?:[\w#$.,-]++| |:(?! )|"(?!"")(?:[^"\\\n]++|\\[^"nr\n])*+"|{inner})*+\)', range(24), "(?!)"
+)
 _HLO_TABLE = r'(?:FileNames|FunctionNames|FileLocations|StackFrames)[ \t]*+$|\d++ ["{]'
 _OPENERS: tuple[tuple[Language, Kind, str], ...] = (
     ("hlo", "module", r"HloModule[ \t]++[^\s,]++[ \t]*+(?:,|$|//|ENTRY|%|\S++ \{)"),
@@ -89,21 +92,25 @@ DIAGNOSTIC = re.compile(
 )
 CURRENT_OPERATION = re.compile(r"see current operation: ?")
 CARET = re.compile(r"[ \t|~]*+\^[~^]*+(?:[ \t][^\n%]*+)?$", re.MULTILINE)
-OP_LINES = re.compile(r"(?:[ \t]*+(?:%|ROOT |[\w.-]++ = )[^\n]*+\n)++")
+
+# Runs of lines that are surely IR, and need no look at each.
+_OP_LINE = r"[ \t]*+(?:%|ROOT |[\w.-]++(?: = |: \"0x))[^\n]*+\n"
+OP_LINES = re.compile(rf"(?:{_OP_LINE})++")
+LOCATION_LINES = re.compile(rf"(?:#[\w$.-]++ = loc{_PARENTHESES}\n)++")
+ALIAS_NAMES = re.compile(r"\n(#[\w$.-]++)")
+_COMPUTATION = rf"""%?[A-Za-z_][\w.-]*+(?: \([^\n"'`]*+(?<= \{{)| \{{)\n(?:{_OP_LINE})++\}}"""
+_ROW = r'\d++ (?:"[^"\n\\]*+"|\{[\w =]*+\})'
+COMPUTATIONS = re.compile(rf"(?:\n*+(?:{_COMPUTATION}|{_ROW})\n)++")
 
 _COMMENTS = {"mlir": r"//[^\n]*+", "hlo": r"//[^\n]*+|/\*[^*\n]*+", "onnx": r"#[^\n]*+"}
-_BRACKETS = {
-    language: re.compile(rf'(?:[^"/#(){{}}]++|{STRING}|{comment}|[/#])*+([(){{}}]|\Z)')
-    for language, comment in _COMMENTS.items()
-}
+_NOT_CODE = {language: re.compile(f"{STRING}|{comment}") for language, comment in _COMMENTS.items()}
 _CODE = {
     language: re.compile(rf"""(?:[^"'`/#)]++|(?!\"\"\"){STRING}|{comment}|[/#]|\)(?!\w*+"(?:[;,)]|\s*+\Z)))*+""")
     for language, comment in _COMMENTS.items()
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
+class Line(NamedTuple):
     """Offsets into the text: the line, the end of its prefixes, and its first character after those.
 
     `stamp` is the form of its log prefixes, and `margins` the number of its other ones.
@@ -143,8 +150,19 @@ def opener(text: str, first: int, stop: int) -> tuple[Language, Kind] | None:
 
 def depth_change(text: str, start: int, end: int, language: Language) -> int:
     """How many more braces and parentheses are opened than closed, outside strings and comments."""
-    found = _BRACKETS[language].findall(text, start, end)
-    return found.count("{") + found.count("(") - found.count("}") - found.count(")")
+    code = text[start:end]
+    if '"' in code or ("#" if language == "onnx" else "/") in code:
+        code = _NOT_CODE[language].sub("", code)
+    return code.count("{") + code.count("(") - code.count("}") - code.count(")")
+
+
+@lru_cache(maxsize=256)
+def nested_lines(indent: int, with_functions: bool) -> re.Pattern[str]:
+    """A run of MLIR's lines: ops with results, and others that are indented further and have nothing odd in them."""
+    start = rf"""\^bb|\}}|"\w++\.[\w.]++"\(|{_OP}[ (\n]|return[ \n]|call @|cond \{{|reducer\("""
+    never = '"?builtin\\.module' if with_functions else rf'"?(?:builtin\.module|\w++\.func)|{_OP} (?:[a-z]++ )*+@'
+    rest = r"""(?![^"%\n]*?:\d++: )(?:[^"'`\n]++|"(?:[^"\\\n]++|\\.)++"(?!"))*+\n"""
+    return re.compile(rf"(?:{_OP_LINE}| {{{indent + 1},}}+(?={start})(?!{never}){rest})++")
 
 
 def code_end(text: str, start: int, end: int, language: Language) -> int:

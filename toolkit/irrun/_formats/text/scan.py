@@ -94,6 +94,7 @@ class Scanner:
         self._draft = Draft()
         self._suspended: Draft | None = None  # While a diagnostic prints an op of its own.
         self._in_diagnostic = False
+        self._careful_until = 0  # A run of lines up to here was not what it seemed.
         while start < stop:
             start = self._inside(start) if self._draft.is_open else self._outside(start)
             if self._suspended and self._draft.language and not self._draft.is_open:
@@ -104,12 +105,8 @@ class Scanner:
     def _inside(self, start: int) -> int:
         draft, text = self._draft, self.text
         assert draft.language
-        if not self._in_diagnostic and (run := lines.OP_LINES.match(text, start, self.stop)):
-            last = text.rfind("\n", start, run.end() - 1) + 1  # It may close something, so it gets a closer look.
-            if last > start:
-                draft.keep(start, last)
-                draft.depth += lines.depth_change(text, start, last, draft.language)
-                start = last
+        if not self._in_diagnostic:
+            start = self._nested_lines(start, draft.language)
         line = lines.line_at(text, start, self.stop, draft.head.margins)
         if self._is(lines.SPLIT, line) and line.indent <= draft.head.indent:
             self._finish_all()
@@ -139,6 +136,52 @@ class Scanner:
                 draft.interrupted = True
         return line.end
 
+    def _nested_lines(self, start: int, language: Language) -> int:
+        """Take a run of lines inside brackets. Its last one may close something, and is left for a closer look."""
+        draft, text = self._draft, self.text
+        is_calm = draft.has_body and draft.doubt is None and start >= self._careful_until
+        is_wide = is_calm and language == "mlir" and draft.kind in ("module", "function")
+        pattern = lines.nested_lines(draft.head.indent, draft.kind == "module") if is_wide else lines.OP_LINES
+        run = pattern.match(text, start, self.stop)
+        last = text.rfind("\n", start, run.end() - 1) + 1 if run else 0
+        if last <= start:
+            return start
+        depth = draft.depth + lines.depth_change(text, start, last, language)
+        if is_wide and depth <= 0:
+            self._careful_until = last
+            return self._nested_lines(start, language)
+        draft.keep(start, last)
+        draft.depth = depth
+        return last
+
+    def _outer_lines(self, start: int) -> int:
+        """Take a run of locations, or of computations and the rows of tables, where it only goes on as before."""
+        draft, text = self._draft, self.text
+        if draft.interrupted or self._suspended or start < self._careful_until or draft.head.indent:
+            return start
+        if draft.language == "mlir" and draft.kind == "alias":
+            run = lines.LOCATION_LINES.match(text, start, self.stop)
+        elif draft.language == "hlo" and "module" in draft.kinds:
+            run = lines.COMPUTATIONS.match(text, start, self.stop)
+        else:
+            return start
+        if run is None:
+            return start
+        if draft.language == "mlir":
+            names = lines.ALIAS_NAMES.findall(text, start - 1, run.end())
+            is_plain = len(set(names)) == len(names) and draft.names.isdisjoint(names)
+            draft.names.update(names if is_plain else ())
+        elif is_plain := not lines.depth_change(text, start, run.end(), "hlo"):
+            draft.seam = None
+            if text.find("{\n", start, run.end()) >= 0:
+                draft.kind, draft.has_body = "function", True
+        if not is_plain:
+            self._careful_until = run.end()
+            return start
+        draft.keep(start, run.end())
+        draft.last = lines.line_at(text, text.rfind("\n", 0, run.end() - 1) + 1, self.stop, 0)
+        return run.end()
+
     def _starts_over(self, line: Line, language: Language, kind: Kind) -> bool:
         """Whether the open section was cut short, and this is the start of another."""
         draft = self._draft
@@ -153,6 +196,8 @@ class Scanner:
     def _outside(self, start: int) -> int:
         draft, text = self._draft, self.text
         if draft.language:
+            if (end := self._outer_lines(start)) > start:
+                return end
             line = lines.line_at(text, start, self.stop, draft.head.margins)
             if self._continues(line, draft.language):
                 self._take(line)
@@ -173,7 +218,7 @@ class Scanner:
                 self._finish_all()
             self._noise(line)
             for embedded in lines.EMBEDDED.finditer(text, line.first, min(line.end, line.first + 1000)):
-                if self._open(replace(line, kept=embedded.end(), first=embedded.end()), embedded=True):
+                if self._open(line._replace(kept=embedded.end(), first=embedded.end()), embedded=True):
                     break
         return line.end
 
@@ -284,7 +329,7 @@ class Scanner:
         if current := lines.CURRENT_OPERATION.search(text, line.first, line.end):
             self._suspended, self._draft = self._draft, Draft(Rank.PRINTED)
             self._in_diagnostic = False
-            self._open(replace(line, kept=current.end(), first=current.end()))
+            self._open(line._replace(kept=current.end(), first=current.end()))
         return line.end
 
     def _quoted(self, line: Line) -> None:
