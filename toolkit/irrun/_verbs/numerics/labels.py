@@ -49,7 +49,7 @@ class Labels:
         return np.ndarray(array.shape, _LABEL, self._shadows[place(array)].data, start * _LABEL.itemsize, steps)
 
     def within(self, arrays: Iterable[np.ndarray]) -> frozenset[Event]:
-        found = (np.unique(self.of(array)[~np.isfinite(array)]) for array in arrays if self.has(array))
+        found = (distinct(self.of(array)[~np.isfinite(array)]) for array in arrays if self.has(array))
         return self.events(label for labels in found for label in labels)
 
     def set(self, array: np.ndarray, labels: np.ndarray) -> None:
@@ -74,6 +74,11 @@ class Labels:
     def _attach(self, array: np.ndarray, shadow: np.ndarray) -> None:
         self._shadows[place(array)] = shadow
         weakref.finalize(storage.root(array), _forget, weakref.ref(self), place(array))
+
+
+def distinct(labels: np.ndarray) -> list[int]:
+    """The numbers in a flat array of small ones, in order. Counting them is many times faster than `np.unique`."""
+    return np.flatnonzero(np.bincount(labels)).tolist()
 
 
 def place(array: np.ndarray) -> tuple[int, int]:

@@ -68,6 +68,11 @@ def data_operands(node: Node, operands: Sequence[Any]) -> int:
     return 1 if node.op in _SIZED_BY_FLOATS else len(operands)
 
 
+def rounds_results(node: Node, operands: Sequence[Any]) -> bool:
+    """Whether `Lowered` rounds all that the op gives."""
+    return not (node.role == "constant" or ops.holds_steps(node) or ops.moves_data(node, operands))
+
+
 @dataclass
 class Lowered:
     """Every float op in `dtype`. What is only moved about is rounded by the op that computes with it."""

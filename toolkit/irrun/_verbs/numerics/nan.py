@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._compilers.own.workload import check_inputs
 from ..._dialects.dispatch import refuse_other_dialects
 from ..._engine.evaluator import Evaluator
 from ..._engine.executors import engine_for
@@ -49,7 +48,10 @@ def find_nan(
         raise IrrunError("dtype= is for irrun's engine. To run a backend at that precision, convert the model first.")
     if not isinstance(backward, bool | None):
         raise IrrunError(f"backward= is True, False or None, not {backward!r}.")
-    check_inputs(args, inputs)
+    if inputs is not None:
+        from ..._compilers.own.workload import check_inputs  # With it come all the compilers.
+
+        check_inputs(args, inputs)
     chosen = None if dtype is None else precision(dtype, (*HALVES, "float32"))
     if isinstance(source, Trace) and (source := source.program) is None:
         raise IrrunError("A trace from a file has no program to run. Its to_frame() counts the NaNs of each op.")

@@ -24,7 +24,7 @@ from ..._graph.types import finfo, is_inexact
 from ..._support.errors import IrrunError, RunError, summarize
 from . import ops
 from .display import as_html
-from .lowering import HALVES, Lowered, data_operands, exceeds, precision, rounded, widened
+from .lowering import HALVES, Lowered, data_operands, exceeds, precision, rounded, rounds_results, widened
 from .masks import Masks
 from .watcher import Call, Watcher, made_by
 
@@ -63,7 +63,8 @@ def _of_floats(low: np.ndarray, full: np.ndarray, dtype: np.dtype, masks: Masks,
         counted = counted & ~excused
     nans = int(np.count_nonzero(np.isnan(low) & (counted | masked)))
     wide = np.complex128 if full.dtype.kind == "c" else np.float64
-    ours, theirs = (each[counted].astype(wide) for each in (low, full))
+    chosen = ... if counted.all() else counted
+    ours, theirs = (each[chosen].astype(wide, order="C").reshape(-1) for each in (low, full))
     overflows = int(np.count_nonzero(np.isinf(ours)))
     lost = np.abs(theirs[ours == 0])
     underflows = int(np.count_nonzero((lost > 0) & (lost < float(finfo(dtype).smallest_subnormal))))
@@ -213,8 +214,10 @@ class _Meter(Watcher):
     def forget(self) -> None:
         self._low, self._bytes = {}, 0
 
-    def drift(self, low: Sequence[Any], full: Sequence[Any]) -> float:
-        return measure(ops.arrays(self._rounded(low)), ops.arrays(full), self._dtype, self._masks).size
+    def drift(self, low: Sequence[Any], full: Sequence[Any], is_rounded: bool = False) -> float:
+        return measure(
+            ops.arrays(low if is_rounded else self._rounded(low)), ops.arrays(full), self._dtype, self._masks
+        ).size
 
     def look(self, call: Call, operands: Sequence[Any], results: Sequence[Any]) -> None:
         node, made = call.node, made_by(call.node, operands, results)
@@ -230,7 +233,8 @@ class _Meter(Watcher):
             row.error, row.note = error, note
         twin, low = self._low.get(call.context.path, (None, ()))
         if twin is node and not self._is_weight(call, made):
-            row.accumulated = float(np.fmax(row.accumulated, self.drift(low, results)))
+            drift = self.drift(low, results, is_rounded=rounds_results(node, call.operands))
+            row.accumulated = float(np.fmax(row.accumulated, drift))
 
     def _is_weight(self, call: Call, made: Sequence[np.ndarray]) -> bool:
         """A view of a large one is the same memory in both runs, and measuring it would copy it several times."""

@@ -15,7 +15,7 @@ from ..._graph.roles import asks_size
 from ..._graph.types import is_integer
 from . import causes, ops, watcher
 from .events import Event
-from .labels import Labels, place
+from .labels import Labels, distinct, place
 from .lowering import Lowered, exceeds, rounded
 from .watcher import Call, Watcher
 
@@ -113,7 +113,7 @@ class Tracker(Watcher):
         if is_clean and not any(map(self.labels.has, given)):
             return
         handed = [np.where(np.isfinite(array), -1, labels) for array, labels in labelled]
-        present = sorted({int(label) for each in handed for label in np.unique(each[each >= 0])})
+        present = sorted({label for each in handed for label in distinct(each[each >= 0])})
         if ops.takes_masks(node):
             for event in self.labels.events(present):
                 event.taken = True
@@ -144,7 +144,7 @@ class Tracker(Watcher):
         for array, code, fresh, from_infinities in zip(made, codes, new, turned, strict=True):
             labels = np.zeros(array.shape, np.int32)
             inherited = ~np.isfinite(array) & ~fresh
-            for each in np.unique(code[inherited]):  # 0: no group does it alone, so it takes them all.
+            for each in distinct(code[inherited]):  # 0: no group does it alone, so it takes them all.
                 chosen = (label for bit, group in enumerate(groups) if not each or each >> bit & 1 for label in group)
                 parents, where = self.labels.events(chosen), inherited & (code == each)
                 labels[where] = self.labels.label(parents)

@@ -16,7 +16,7 @@ from ..._engine.load import load
 from ..._formats import folders, parts
 from ..._formats.inputs import with_args
 from ..._formats.source import has_others
-from ..._graph.program import Program, format_of
+from ..._graph.program import Program, format_of, with_fixed_arguments
 from ..._judge.outcome import failure_of, noted
 from ..._judge.reference import Expected
 from ..._runner.payload import compilable
@@ -109,6 +109,7 @@ def _sections(source: Path, program: Program) -> list[tuple[str, Callable[[], Pr
 
 
 def _checked(plan: Plan, program: Program, expected: Sequence[Any] | None) -> Row:
+    program = with_fixed_arguments(program)  # Generating them may take several runs.
     with plan.session(program) as session:
         with _TORCH if format_of(program).framework else contextlib.nullcontext():
             reference = session.reference(program) if expected is None else Expected(compilable(program), expected)
