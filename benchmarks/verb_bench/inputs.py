@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from collections.abc import Callable
@@ -144,12 +145,22 @@ def torch_module(large: bool) -> dict[str, Any]:
     return {"width": 512, "layers": 6, "tokens": 64} if large else {"width": 32, "layers": 1, "tokens": 8}
 
 
+def exported(large: bool) -> dict[str, Any]:
+    """`model.pt2`, the export of that module."""
+    import torch
+
+    Path("facts.json").write_text(json.dumps(facts := torch_module(large)))
+    torch.export.save(torch.export.export(*own.transformer()), "model.pt2")
+    return facts
+
+
 WRITERS: dict[str, Callable[[bool], dict[str, Any]]] = {
     "onnx": onnx_model,
     "releases": releases,
     "suite": suite,
     "stablehlo": stablehlo,
     "torch": torch_module,
+    "pt2": exported,
 }
 # What the user has done before the call, if anything.
 SETUP = {"torch": "import torch\nmodel, args = transformer()"}

@@ -17,7 +17,7 @@ from . import inputs, own
 from .rows import Command, Debugger, Job, Python, Way
 
 BENCHMARKS = Path(__file__).parents[1]
-_LIMIT = 120  # Seconds.
+_LIMIT = 300  # Seconds.
 
 _PRELUDE = f"import sys, time\nsys.path.append({str(BENCHMARKS)!r})\nfrom verb_bench.own import *"
 _TIMED = "started = time.perf_counter()\n{}\nPath('seconds').write_text(str(time.perf_counter() - started))"

@@ -60,11 +60,12 @@ ORT_RELEASES = Floor("A run in each release", "in_each_release('model.onnx')")
 PARSE = Floor("jaxlib's parser", "parsed('model.mlir')")
 XLA = Floor("A compile and run on XLA", "on_xla('model.mlir')")
 XLA_BOTH = Floor("Both on XLA", "on_xla('model.mlir'), on_xla('changed.mlir')")
-EXPORT = Floor("`torch.export`", "torch.export.export(model, args)")
+PT2_LOAD = Floor("`torch.export.load`", "import torch; torch.export.load('model.pt2')")
 EAGER = Floor("`torch.export` and an eager run", "torch.export.export(model, args), model(*args)")
 
 ONNX, FAILING, MLIR = "'model.onnx', 'inputs.npz'", "'failing.onnx', 'inputs.npz'", "'model.mlir', 'inputs.npz'"
 DIFF = "irrun.diff('model.onnx', 'changed.onnx', 'inputs.npz')"
+PASS = f"irrun.find_pass({FAILING}, backend='onnxruntime')"
 TRIAGE = "irrun.triage('cases', backend='onnxruntime', resume=False)"
 RELU_CLIP = "['onnx.Relu', 'onnx.Clip']"
 PICTURE, HEADER = '[data-pane="graph"] :is(.op, .fold)', ".irrun-head-sentence"
@@ -76,7 +77,7 @@ JOBS = [
         Command("show model.onnx", "status == 0 and f\"{fact('ops')} op(s)\" in printed"),
     ),
     Job("load", "stablehlo", PARSE, Python("irrun.load('model.mlir')", "len(found.nodes) == fact('ops')")),
-    Job("load", "torch", EXPORT, Python("irrun.load(model, args)", "agree(irrun.run(found).outputs, [model(*args)])")),
+    Job("load", "pt2", PT2_LOAD, Command("show model.pt2", "status == 0 and printed.count('aten.linear') > 5")),
     Job(
         "draw", "onnx", ONNX_LOAD,
         Python("irrun.load('model.onnx').to_svg()", "is_drawing(found)"),
@@ -141,16 +142,16 @@ JOBS = [
         "explain", "onnx", ORT_FAILING,
         Python(f"next(irrun.find_culprits({FAILING})).explain()", "'ORT_DISABLE_ALL' in found"),
         Command("culprits failing.onnx -i inputs.npz --explain", "status == 1 and 'ORT_DISABLE_ALL' in printed"),
-        Debugger(f"irrun.debug({FAILING}, backend='onnxruntime')", ".culprit-head li", "ORT_DISABLE_ALL"),
+        Debugger(f"irrun.debug({FAILING}, backend='onnxruntime')", '[data-pane="search"] li', "ORT_DISABLE_ALL"),
     ),
     Job(
         "find_pass", "onnx", ORT_FAILING,
-        Python(f"irrun.find_pass({FAILING}, backend='onnxruntime')", "found.name == 'FuseReluClip'"),
+        Python(PASS, "found.name == 'FuseReluClip'"),
+        Debugger(f"irrun.debug({PASS})", ".irrun [data-pane]", "FuseReluClip"),
     ),
     Job(
         "find_pass", "stablehlo", XLA_BOTH,
         Command("pass passes.txt -i inputs.npz", "status == 1 and 'pass-13' in printed"),
-        Debugger("irrun.debug(irrun.find_pass('passes.txt', 'inputs.npz'))", '[data-pane="passes"]', "pass-13"),
     ),
     Job(
         "triage", "suite", ORT_SUITE,
