@@ -1,5 +1,6 @@
 """ONNX models whose weights go in data files. But for the last tests, the limits are made small."""
 
+import concurrent.futures
 import gc
 import os
 import pickle
@@ -15,6 +16,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import irrun
+from irrun._compilers.backend import for_format
+from irrun._compilers.session import Session
 from irrun._formats.onnx import tensors, writer
 from irrun._graph import data_files
 from irrun._graph.cutting import Cut
@@ -152,6 +155,18 @@ def test_cuts_share_the_files_which_go_with_the_program(small_limits, tmp_path):
     assert not any(each.exists() for each in files)
 
 
+def test_a_model_that_fits_is_taken_apart_only_for_a_compiler_that_prefers_it(monkeypatch):
+    program = irrun.load(layers(), (X,))
+    digest = payload.Packer().digest(program)
+    assert sent_files(program, prefers=True) is None
+    monkeypatch.setattr(writer, "LEAST_APART_BYTES", 5_000)
+    assert sent_files(program) is None and payload.Packer().digest(program) == digest
+    assert len(sent_files(program, prefers=True)) == 3 and irrun.check(program).ok
+    for backend, count in (("onnxruntime", 3), (by_bytes, 0)):
+        with Session(for_format(irrun.backend(backend), "onnx"), program) as session:
+            assert session.evaluate(program, [], "len(data_files)")[0] == count
+
+
 def test_the_digest_follows_the_weights(small_limits, tmp_path):
     other = layers()
     other.graph.initializer[1].raw_data = weight("other").raw_data
@@ -194,6 +209,22 @@ def test_nowhere_to_copy_the_weights(small_limits, tmp_path, monkeypatch):
     monkeypatch.setenv("IRRUN_SPILL", str(tmp_path / "absent"))
     with pytest.raises(irrun.IrrunError, match=r"absent.*IRRUN_SPILL"):
         irrun.check(saved(layers(), tmp_path), (X,))
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_an_executor_is_sent_the_data_only_if_it_cannot_reach_them(is_elsewhere, small_limits):
+    sizes = []
+
+    class Pickling(concurrent.futures.ThreadPoolExecutor):
+        def submit(self, function, *args):
+            sizes.append(len(pickled := pickle.dumps(args)))
+            return super().submit(
+                function, *pickle.loads(pickled.replace(b"/irrun-", b"/other-" if is_elsewhere else b"/irrun-"))
+            )
+
+    with Pickling(1) as executor:
+        assert not list(irrun.find_culprits(layers(), (X,), executor=executor, progress=False))
+    assert (max(sizes) > 4 * N * N) == is_elsewhere
 
 
 @pytest.mark.parametrize("limit", [20_000, 6_000], ids=["one file", "with data"])

@@ -102,6 +102,7 @@ class Compiler:
     makes_files: bool = False  # The steps use `tempfile`, and a crash must not leave their files behind.
     runs_tools: bool = False  # The steps start other processes.
     reruns: bool = False  # The steps from the first "run" on can be repeated with other `inputs`.
+    prefers_data_files: bool = False  # An ONNX model's weights come as external data also where they would fit in it.
 
     # Looking into it.
     switches: Sequence[Switch] | Callable[..., Iterable[Switch]] = ()  # A function takes the program and the options.

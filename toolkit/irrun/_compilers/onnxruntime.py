@@ -366,6 +366,7 @@ ONNXRUNTIME = Compiler(
     imports="import numpy\nimport onnxruntime",
     self_contained=True,
     reruns=True,
+    prefers_data_files=True,
     switches=[_UNOPTIMIZED],
     passes=search,
     not_bugs={

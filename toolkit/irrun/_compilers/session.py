@@ -95,6 +95,7 @@ class Session:
 
         setup = replace(setup_of(backend), function=shipped_function(backend), tag=tag)
         self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
+        self.runner.packer.prefers_data_files = self.compiler.prefers_data_files
 
     def variant(
         self,

@@ -46,7 +46,8 @@ def serve(requests_fd: int, replies_fd: int) -> None:
         for digest, size in zip(request["digests"], request["sizes"]):  # noqa: B905 (Python 3.9)
             store.receive(digest, requests, size)
         send(*_handle(request, store, send))
-        if sent > 1 << 28:  # Cycles hold the compiled model and its buffers, and an idle process collects none.
+        # Cycles hold the compiled model and its buffers, and an idle process collects none.
+        if sent > 1 << 28 or store.size > 1 << 30 or request.get("data_files"):
             sent = 0
             gc.collect()
 

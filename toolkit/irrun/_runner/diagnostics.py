@@ -46,7 +46,8 @@ _QUOTATIONS = [
         (r"\b(pred|token|bf16|[sufc]\d+\w*)\[[\d,<=?]*\](?:\{[^{}]*\})?", r"\1 []"),
         (r"\b[a-z][\w-]*\.\d+\b(?:\.\w+)*", "<name>"),
         (r"(?<=\bConstant )\S+(?= is mutated)", "<name>"),  # torch.export: an attribute, or its name for a variable.
-        # ONNX Runtime: the names of nodes and values.
+        # ONNX Runtime: the file, which only a large model has, and the names of nodes and values.
+        (r"Load model from .*? failed:", ""),
         (rf"\b([Nn]ode|[Ii]nput|[Oo]utput|parameter|arg|name|type) ?\((?!(?:tensor|seq)\(){_NAME}\)", r"\1 (<name>)"),
         (r"""\b([Nn]ode|[Oo]utput|[Ii]nitializer|arg)(:? ?)(['"]).*?\3""", r"\1\2<name>"),
         (r"\b(Node|Output):(?! )\S*", r"\1:<name>"),

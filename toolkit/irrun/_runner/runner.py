@@ -30,7 +30,7 @@ from .._support.scratch import scratch_folder
 from . import environments, process, retries, sending
 from .environments import find_python
 from .launcher import VOLATILE, Launcher, Plan
-from .payload import Packer
+from .payload import Packer, data_written, lacks_data, with_data
 from .pool import LAUNCHERS, WORKERS
 from .process import TICK, Child, working_folder
 from .standalone import definitions
@@ -319,7 +319,10 @@ class ExecutorRunner(Runner):
 
     def send(self, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool, store: Store) -> Reply:
         blobs = {digest: bytes(blob) if isinstance(blob, memoryview) else blob for digest, blob in blobs.items()}
-        reply = self._submit(_send, job, {**packed, "cwd": working_folder()}, blobs, fresh)
+        send = partial(self._submit, _send, job)
+        packed = {**packed, "cwd": working_folder()}
+        reply = send(packed, blobs, fresh) or send(with_data(packed), blobs, fresh)
+        assert reply is not None
         reply.runs = list(map(store.put, reply.runs))
         return reply
 
@@ -378,8 +381,12 @@ def _python(runner: Runner) -> str:
     return runner.python
 
 
-def _send(runner: Runner, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool) -> Reply:
-    return runner.send(job, packed, blobs, fresh, Store(_NO_LIMIT))
+def _send(runner: Runner, job: Job, packed: Mapping[str, Any], blobs: Mapping[str, Any], fresh: bool) -> Reply | None:
+    """None if the program's data files are on another machine."""
+    if lacks_data(packed):
+        return None
+    with data_written(packed) as here:
+        return runner.send(job, here, blobs, fresh, Store(_NO_LIMIT))
 
 
 def _run_script(runner: Runner, files: Mapping[str, bytes], name: str, timeout: float | None) -> Any:

@@ -108,7 +108,7 @@ def reduction_of(culprit: Culprit) -> Reduction | SourceCulprit:
 
 
 _SCRIPT, _REPORT, _KIND = "repro.py", "report.md", "reproducer"
-_PROGRAMS = tuple(f"program{suffix}" for suffix in (".pt2", ".onnx", ".onnxtxt", ".mlir", ".hlo"))
+_PROGRAMS = tuple(f"program{suffix}" for suffix in (".pt2", ".onnx", ".onnx.data", ".onnxtxt", ".mlir", ".hlo"))
 _TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz", "tensors.npz")
 _FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
 
