@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._graph.model import Node
 from .._graph.program import Program
 from .evaluator import Path, Step
-from .store import Store, arrays_in
+from .store import Store, Stored, restored, size_of
+from .versions import Version
 
 WINDOW_BYTES = 1 << 30
+_FEW_WRITERS = 4
 
 
 class Keeper:
-    """Moves the values of one run's steps to a store, where they may become `Stored`."""
+    """Moves the values of one run's steps to a store, where they may become `Stored`.
 
-    def __init__(self, store: Store, program: Program, args: Sequence[Any]) -> None:
-        self._store, self._constants = store, program.constants
+    `only_latest` is for a caller that drops a node's step when the node runs again.
+    """
+
+    def __init__(self, store: Store, program: Program, args: Sequence[Any], only_latest: bool = False) -> None:
+        self._store, self._constants, self._only_latest = store, program.constants, only_latest
+        self._writers: dict[Node, set[Node]] = {}  # For each that has made a version, all that made one of that size.
+        self._writers_by_size: dict[int, set[Node]] = defaultdict(set)
         store.exempt(args)
 
     def __call__(self, step: Step) -> Step:
@@ -31,9 +38,27 @@ class Keeper:
         if step.node.role == "constant":
             store.exempt(outputs)
         if not store.holds(outputs):
-            outputs = store.put(outputs)
+            # A loop that leaves only a few copies behind is spared the search for what each iteration has changed.
+            is_replaced = 0 < len(self._writers.get(step.node, ())) <= _FEW_WRITERS
+            outputs = store.put(outputs, () if is_replaced else step.inputs)
+            if self._only_latest and len(step.path) > 1:
+                self._note_writer(step, outputs)
         is_same = inputs is step.inputs and outputs is step.outputs
         return step if is_same else replace(step, inputs=inputs, outputs=outputs)
+
+    def _note_writer(self, step: Step, outputs: Sequence[Any]) -> None:
+        if step.node.regions or step.node.is_view:
+            return
+        for each in outputs:
+            if isinstance(each, Stored) and isinstance(each.block, Version):
+                self._writers[step.node] = self._writers_by_size[each.block.size]
+                self._writers[step.node].add(step.node)
+
+
+def restored_step(step: Step) -> Step:
+    """A step that a `Keeper` gave, with its tensors."""
+    inputs, outputs = restored((step.inputs, step.outputs))
+    return step if inputs is step.inputs and outputs is step.outputs else replace(step, inputs=inputs, outputs=outputs)
 
 
 class Latest:
@@ -58,8 +83,8 @@ class Latest:
 class Window:
     """Remembers every inner step, but the values only of those nearest to `centre`, or without one of the first."""
 
-    def __init__(self, centre: Path | None = None) -> None:
-        self._centre = centre
+    def __init__(self, centre: Path | None = None, keeper: Callable[[Step], Step] = lambda step: step) -> None:
+        self._centre, self._keeper = centre, keeper
         self._steps: OrderedDict[Path, tuple[Step, int]] = OrderedDict()
         self._bytes = 0
 
@@ -67,8 +92,9 @@ class Window:
         if step.path not in self._steps and (self._centre is not None or self._bytes < WINDOW_BYTES):
             while self._centre is not None and self._bytes > WINDOW_BYTES // 2:
                 self._bytes -= self._steps.popitem(last=False)[1][1]
-            size = sum(array.nbytes for array in arrays_in(step.outputs))
-            self._steps[step.path] = step, size
+            kept = self._keeper(step)
+            size = size_of(kept.outputs)
+            self._steps[step.path] = kept, size
             self._bytes += size
         if step.path == self._centre:
             self._centre = None
@@ -76,4 +102,4 @@ class Window:
 
     def recall(self, path: Path) -> Step | None:
         """The step with its values, if they were kept."""
-        return self._steps[path][0] if path in self._steps else None
+        return restored_step(self._steps[path][0]) if path in self._steps else None

@@ -1,4 +1,7 @@
-"""Keep tensors in memory up to a budget, and on disk beyond it. Views of one storage are kept once."""
+"""Keep tensors in memory up to a budget, and on disk beyond it.
+
+Views of one storage are kept once, and a storage that differs little from the one that it was made from as a patch.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,10 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -21,6 +24,7 @@ from numpy.lib.array_utils import byte_bounds
 from .._graph import storage
 from .._support.errors import IrrunError
 from .spool import Block, Spool
+from .versions import Bytes, History, Version, patch_between, resembles
 
 DEFAULT_MEMORY = 512_000_000
 _SMALL = 1024  # Bytes. The note of where such a tensor went would be as large as the tensor.
@@ -41,13 +45,21 @@ def parse_size(size: float | str | None) -> int:
     return round(min(float(number), 2.0**62))
 
 
-class Bytes(Protocol):
-    def read(self) -> np.ndarray: ...
+class _Held:
+    """Bytes in memory, which only the store refers to."""
+
+    __slots__ = ("__weakref__", "_memory", "size")
+
+    def __init__(self, memory: np.ndarray) -> None:
+        self._memory, self.size = memory, memory.size
+
+    def read(self) -> np.ndarray:
+        return self._memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stored:
-    """A tensor that is on disk. `strides` and `offset` are in bytes."""
+    """A tensor that is on disk, or in a version of a storage. `strides` and `offset` are in bytes."""
 
     block: Bytes
     dtype: np.dtype
@@ -61,9 +73,18 @@ class Stored:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def read(self) -> np.ndarray:
-        array = np.ndarray(self.shape, self.dtype, self.block.read().data, self.offset, self.strides)
+        array = self._within(self.block.read())
         array.flags.writeable = self.writeable
         return array
+
+    def elements(self) -> np.ndarray:
+        """Its values, perhaps without the rest of its storage: so a row is read in the time of a row."""
+        if isinstance(self.block, Version) and 2 * self.nbytes <= self.block.size:
+            return self.block.history.copy_of(self.block.number, self._within)
+        return self.read()
+
+    def _within(self, memory: np.ndarray) -> np.ndarray:
+        return np.ndarray(self.shape, self.dtype, memory.data, self.offset, self.strides)
 
 
 class Store:
@@ -71,7 +92,7 @@ class Store:
 
     def __init__(self, memory: float | str | None = None) -> None:
         self._room = parse_size(memory)
-        self._known: dict[int, tuple[weakref.ref[np.ndarray], Block | None]] = {}
+        self._known: dict[int, tuple[weakref.ref[np.ndarray], Bytes | None]] = {}
         self._lock = threading.RLock()
 
     def exempt(self, values: Iterable[Any]) -> None:
@@ -92,16 +113,21 @@ class Store:
                 return False
         return True
 
-    def put(self, value: Any) -> Any:
-        """`value` itself, or with a `Stored` in place of each tensor that went to disk. `restored` undoes it."""
+    def put(self, value: Any, sources: Sequence[Any] = ()) -> Any:
+        """`value` itself, or with a `Stored` in place of each tensor that is not kept as it is. `restored` undoes it.
+
+        `sources` are the values that it was computed from. It may be one of them with a part overwritten.
+        """
         if isinstance(value, _SEQUENCES):
-            return _mapped(self.put, value)
+            return _mapped(partial(self.put, sources=sources), value)
         if not isinstance(value, np.ndarray) or (owner := storage.root(value)).nbytes < _SMALL:
             return value
         if value.dtype.hasobject:
             return value
         with self._lock:
-            if id(owner) not in self._known:
+            if id(owner) not in self._known and (version := self._as_version(owner, sources)):
+                self._note(owner, version, 0)
+            elif id(owner) not in self._known:
                 size = owner.nbytes if owner.flags.forc else bytes_of(owner).nbytes
                 if block := self.place(size):
                     block.write(bytes_of(owner))
@@ -121,19 +147,39 @@ class Store:
             self._room -= size
         return None
 
+    def _as_version(self, owner: np.ndarray, sources: Sequence[Any]) -> Version | None:
+        """The storage as a version of the source that it resembles, or as the first of its own. None without one."""
+        roots = (storage.root(each) for each in arrays_in(sources) if isinstance(each, np.ndarray))
+        if (old := next((each for each in roots if resembles(each, owner)), None)) is None:
+            return None
+        _, parent = self._known.get(id(old), (None, None))
+        is_open = isinstance(parent, Version) and not parent.history.is_full
+        if is_open and (patch := patch_between(old, owner)) is not None:
+            return parent.history.add(parent.number, self._copied(patch))  # type: ignore[union-attr]
+        return Version(History(self._copied(bytes_of(owner))))  # The user may write to what a trace hands out.
+
+    def _copied(self, memory: np.ndarray) -> Bytes:
+        if block := self.place(memory.size):
+            block.write(memory)
+            return block
+        held = _Held(memory.copy())
+        weakref.finalize(held, _forget, weakref.ref(self), None, memory.size, None).atexit = False
+        return held
+
     @cached_property
     def _spool(self) -> Spool:
         return Spool()
 
-    def _note(self, owner: np.ndarray, block: Block | None, size: int) -> None:
+    def _note(self, owner: np.ndarray, block: Bytes | None, size: int) -> None:
         # Weakly, or a cycle would keep the file until the next collection.
         self._known[id(owner)] = weakref.ref(owner, partial(_forget, weakref.ref(self), id(owner), size)), block
 
 
-def _forget(reference: weakref.ref[Store], key: int, size: int, _: object) -> None:
+def _forget(reference: weakref.ref[Store], key: int | None, size: int, _: object) -> None:
     if store := reference():
         with store._lock:
-            store._known.pop(key, None)
+            if key is not None:
+                store._known.pop(key, None)
             store._room += size
 
 
@@ -154,6 +200,22 @@ def restored(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return _mapped(restored, value)
     return value.read() if isinstance(value, Stored) else value
+
+
+def elements_of(value: Any) -> Any:
+    """As `restored`, for a reader to whom strides and the sharing of storage mean nothing."""
+    if isinstance(value, tuple | list):
+        return _mapped(elements_of, value)
+    return value.elements() if isinstance(value, Stored) else value
+
+
+def size_of(value: Any) -> int:
+    """The bytes that keeping a value adds, as a store gave it."""
+    if isinstance(value, _SEQUENCES):
+        return sum(map(size_of, value))
+    if isinstance(value, Stored) and isinstance(value.block, Version):
+        return value.block.added
+    return value.nbytes if isinstance(value, Stored | storage.Tensor) else 0
 
 
 def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray]:
@@ -177,7 +239,7 @@ def offset_of(array: np.ndarray) -> int:
     return int(array.__array_interface__["data"][0] - byte_bounds(storage.root(array))[0])
 
 
-def _mapped(function: Any, items: Any) -> Any:
+def _mapped(function: Callable[[Any], Any], items: Any) -> Any:
     """The same object where nothing changes: a TorchScript list is changed in place later."""
     results = list(map(function, items))
     if all(map(operator.is_, results, items)):

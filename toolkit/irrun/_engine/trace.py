@@ -30,7 +30,7 @@ from .evaluator import Check, Evaluator, Step
 from .executors import engine_for
 from .load import follow
 from .records import Keeper, Latest
-from .store import Store, restored
+from .store import Store, elements_of, restored
 from .trace_file import Contents, read_trace, write_trace
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Trace(Mapping[str, Any]):
         columns = ["name", "op", "shape", "dtype", "delegated", "how", *statistics, "seconds", "module", "source"]
         rows = [
             {
-                **identify(step.node, outputs := restored(step.outputs)),
+                **identify(step.node, outputs := elements_of(step.outputs)),
                 "delegated": step.delegated,
                 "how": step.how,
                 **statistics_of(first_array(outputs)),
@@ -218,7 +218,7 @@ def run(
     warn_of_stand_ins(program)
     inputs = arguments_of(program)  # Generating them can take many trial runs.
     running = resident(derive(program, args=inputs))
-    latest, keeper, engine = Latest(), Keeper(store, program, inputs), engine_for(running)
+    latest, keeper, engine = Latest(), Keeper(store, program, inputs, only_latest=True), engine_for(running)
     kept = keeper if memory is None or not is_resident(running) else lambda step: keeper(_results_on_host(step))
     evaluator = Evaluator(running, engine, lambda step: latest.keep(kept(step)))
     steps = [latest.attached_to(kept(step)) for step in evaluator.steps(arguments_of(running))]

@@ -1,4 +1,4 @@
-"""A trace as a file: a ZIP of a JSON manifest and raw storages. `docs/stored-formats.md` specifies it."""
+"""A trace as a file: a ZIP of a JSON manifest, raw storages and patches. `docs/stored-formats.md` specifies it."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ from .._support.limits import MAX_RANK
 from .devices.transfer import Transfer
 from .evaluator import Check, How, Step
 from .store import Stored, bytes_of, offset_of, restored
+from .versions import Bytes, History, Version, unpacked
 
-FORMAT, VERSION = "irrun-trace", 1
+FORMAT, VERSION = "irrun-trace", 2
 MANIFEST = "manifest.json"
 
 
@@ -67,6 +68,7 @@ def write_trace(trace: Contents, path: Path) -> None:
                 }
                 for check in trace.checks
             ],
+            "patches": writer.patches,
         }
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
 
@@ -75,6 +77,7 @@ class _Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive, self._transfer = archive, Transfer(None, whole=True)
         self._numbers: dict[int, tuple[int, Any]] = {}  # With each owner, so that no other gets its id.
+        self.patches: list[tuple[int, int]] = []
 
     def step(self, step: Step) -> dict[str, Any]:
         facts = {**_entry_of(step.node), "how": step.how, "seconds": step.seconds}
@@ -103,16 +106,32 @@ class _Writer:
         entry = {"dtype": tensor.dtype.name, "shape": tensor.shape}
         if 0 in tensor.shape:
             return entry
-        owner: Any = tensor.block if isinstance(tensor, Stored) else storage.root(tensor)
+        owner = tensor.block if isinstance(tensor, Stored) else storage.root(tensor)
+        number = self._version(owner) if isinstance(owner, Version) else self._member("storage", owner)
+        offset = tensor.offset if isinstance(tensor, Stored) else offset_of(tensor)
+        return {**entry, "storage": number, "strides": tensor.strides, "offset": offset}
+
+    def _version(self, version: Version) -> int:
+        """Write the patches that lead to it from one that the file has, and give its number there."""
+        history, at, pending = version.history, version.number, []
+        while at and id(history.patches[at - 1][1]) not in self._numbers:
+            at, patch = history.patches[at - 1]
+            pending.append(patch)
+        number = self._member("patch", history.patches[at - 1][1]) if at else self._member("storage", history.first)
+        for patch in reversed(pending):
+            parent, number = number, self._member("patch", patch)
+            self.patches.append((number, parent))
+        return number
+
+    def _member(self, folder: str, owner: np.ndarray | Bytes) -> int:
         if id(owner) not in self._numbers:
-            member = zipfile.ZipInfo(f"storage/{len(self._numbers)}")
+            member = zipfile.ZipInfo(f"{folder}/{len(self._numbers)}")
             self._numbers[id(owner)] = len(self._numbers), owner
-            memory = owner.read() if isinstance(tensor, Stored) else bytes_of(owner)
+            memory = bytes_of(owner) if isinstance(owner, np.ndarray) else owner.read()
             member.file_size = memory.nbytes  # From which `zipfile` knows whether it needs 64 bits.
             with self._archive.open(member, "w") as stream:
                 stream.write(memory.data)
-        offset = tensor.offset if isinstance(tensor, Stored) else offset_of(tensor)
-        return {**entry, "storage": self._numbers[id(owner)][0], "strides": tensor.strides, "offset": offset}
+        return self._numbers[id(owner)][0]
 
 
 def _entry_of(node: Node) -> dict[str, Any]:
@@ -124,6 +143,7 @@ def read_trace(path: Path) -> Contents:
     with _naming_errors(path):
         reader = _Reader(path)
         manifest = reader.manifest()
+        reader.note_patches(manifest["patches"] if manifest["version"] > 1 else [])
         return Contents(
             {name: reader.value(value) for name, value in manifest["values"].items()},
             reader.values(manifest["outputs"]),
@@ -144,7 +164,7 @@ class _Reader:
         except zipfile.BadZipFile:
             raise IrrunError(f"{path} is not a saved trace, or it is cut short or damaged.") from None
         self._size = path.stat().st_size
-        self._members: dict[str, _Member] = {}
+        self._storages: dict[int, Bytes] = {}
 
     def manifest(self) -> dict[str, Any]:
         manifest = json.loads(self._member(MANIFEST).read().tobytes()) if MANIFEST in self._archive.members else None
@@ -155,6 +175,15 @@ class _Reader:
                 f"{self._path} has format version {manifest['version']}; this irrun reads up to {VERSION}. Upgrade it."
             )
         return manifest
+
+    def note_patches(self, entries: Any) -> None:
+        for entry in _typed(entries, list):
+            number, parent = map(_count, _typed(entry, list))
+            if not isinstance(old := self._storage(parent), Version):
+                old = self._storages[parent] = Version(History(old))
+            if number in self._storages:
+                raise ValueError(f"storage {number} is given twice")
+            self._storages[number] = old.history.add(old.number, _Patch(self._member(f"patch/{number}"), old.size))
 
     def steps(self, entries: Any, parent: tuple[int, ...]) -> tuple[Step, ...]:
         steps = []
@@ -200,7 +229,7 @@ class _Reader:
         dtype, shape = numeric_dtype(entry["dtype"]), _shape(entry["shape"])
         if 0 in shape:
             return np.empty(shape, dtype)
-        member, offset = self._member(f"storage/{_count(entry['storage'])}"), _count(entry["offset"])
+        member, offset = self._storage(_count(entry["storage"])), _count(entry["offset"])
         strides = tuple(_typed(stride, int) for stride in entry["strides"])
         reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         low, high = offset + sum(min(each, 0) for each in reaches), offset + sum(max(each, 0) for each in reaches)
@@ -208,14 +237,17 @@ class _Reader:
             raise ValueError(f"shape {shape}, strides {strides} and offset {offset} reach outside the storage")
         return _Tensor(member, dtype, shape, strides, offset)
 
+    def _storage(self, number: int) -> Bytes:
+        if number not in self._storages:
+            self._storages[number] = self._member(f"storage/{number}")
+        return self._storages[number]
+
     def _member(self, name: str) -> _Member:
-        if name not in self._members:
-            info = self._archive.member(name)
-            # Or a small file could unpack into any size.
-            if info.compress_type != zipfile.ZIP_STORED or not info.file_size == info.compress_size <= self._size:
-                raise ValueError(f"{name} is compressed, or larger than the file")
-            self._members[name] = _Member(self._path, self._archive, name)
-        return self._members[name]
+        info = self._archive.member(name)
+        # Or a small file could unpack into any size.
+        if info.compress_type != zipfile.ZIP_STORED or not info.file_size == info.compress_size <= self._size:
+            raise ValueError(f"{name} is compressed, or larger than the file")
+        return _Member(self._path, self._archive, name)
 
 
 class _Tensor(Stored):
@@ -228,16 +260,31 @@ class _Member:
     """Read and not mapped: that checks its CRC, and a file that shrinks under a map would kill the process."""
 
     def __init__(self, path: Path, archive: Archive, name: str) -> None:
-        self._path, self._archive, self._name, self.size = path, archive, name, archive.member(name).file_size
+        self.path, self._archive, self.name, self.size = path, archive, name, archive.member(name).file_size
         self._memory: weakref.ref[np.ndarray] | None = None
 
     def read(self) -> np.ndarray:
         memory = self._memory() if self._memory else None
         if memory is None:
-            with _naming_errors(self._path):
-                memory = self._archive.read(self._name)
+            with _naming_errors(self.path):
+                memory = self._archive.read(self.name)
             self._memory = weakref.ref(memory)
         return memory
+
+
+class _Patch:
+    """A member that changes a storage of `whole` bytes."""
+
+    def __init__(self, member: _Member, whole: int) -> None:
+        self._member, self._whole, self.size = member, whole, member.size
+
+    def read(self) -> np.ndarray:
+        patch = self._member.read()
+        with _naming_errors(self._member.path):
+            positions, words = unpacked(patch, self._whole)
+            if positions.size != words.size or (positions >= self._whole // words.itemsize).any():
+                raise ValueError(f"{self._member.name} does not fit the storage that it changes")
+        return patch
 
 
 @contextlib.contextmanager

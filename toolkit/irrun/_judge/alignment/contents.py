@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -25,7 +25,8 @@ _SAMPLE_OF_RIVALS = 509
 class Contents(Protocol):
     """The runs of both programs. `values` has the slots that were computed, and are not random."""
 
-    values: dict[Slot, Any]
+    @property
+    def values(self) -> Mapping[Slot, Any]: ...
 
     def comparable(self, old: Slot, new: Slot) -> bool: ...
 

@@ -186,8 +186,8 @@ class Blame:
         self._reruns += 1
         if self._reruns > _MOST_RERUNS or not self._is_swappable(candidate):
             return None
-        (old, new), actual = candidate, self.values.everything
-        rerun = self.values.rerun({old: actual[new]})
+        old, new = candidate
+        rerun = self.values.rerun(old, new)
         if pair[0] not in rerun or self.values.judged(*pair, rerun[pair[0]]):
             return None
         if old.op and new.op and old.op.kind == new.op.kind:

@@ -6,6 +6,7 @@ The rule is that of `check` and `compare`, at the narrower width where one progr
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ import numpy as np
 
 from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
+from ..._engine.records import Keeper
+from ..._engine.store import Store, Stored, elements_of, restored
 from ..._formats.aten.onnx_mode import NO_VALUES, is_symbolic
 from ..._formats.coerce import is_token
 from ..._formats.inputs import checked_args
@@ -34,6 +37,29 @@ Pick = Callable[[Mapping[Slot, Any]], Any]
 _MASK = -1e8  # What is further down is there to be ignored, whatever its size.
 
 
+class Kept(Mapping[Slot, Any]):
+    """Values by slot, each read when it is asked for, perhaps without its strides. `stored` is as a store has them."""
+
+    def __init__(self, stored: dict[Slot, Any]) -> None:
+        self.stored = stored
+
+    def __getitem__(self, slot: Slot) -> Any:
+        return elements_of(self.stored[slot])
+
+    def __contains__(self, slot: object) -> bool:
+        return slot in self.stored
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def whole(self, slot: Slot) -> Any:
+        """The value with its strides and its storage, as an op is to get it."""
+        return restored(self.stored[slot])
+
+
 class Run:
     """One run on the engine, which keeps the value of every slot and goes on past an op that fails.
 
@@ -44,20 +70,23 @@ class Run:
 
     def __init__(self, program: Program, graph: Graph, forced: Mapping[Slot, Any] | None = None) -> None:
         self.program, self.graph, self.forced = program, graph, forced or {}
-        self.values: dict[Slot, Any] = {}
+        self.values = Kept({})
         self.failed: list[str] = []
         self._ops = {op.path: op for op in graph.ops}
         self._unknown: set[Slot] = set()
 
-    def execute(self, args: Sequence[Any], engine: Executor | None = None) -> Run:
+    def execute(self, args: Sequence[Any], engine: Executor | None = None, store: Store | None = None) -> Run:
+        """Run it. Without a `store`, all values stay in memory."""
+        store = store or Store(math.inf)
+        self._keeper = Keeper(store, self.program, args)
         try:
             self._engine = engine or engine_for(self.program)
             self._record(self.graph.parameters, args)
             evaluator = Evaluator(self.program, self, self._keep)
             for step in evaluator.steps(args):
                 self._keep(step)
-            self._record(self.graph.results, evaluator.outputs)
-            self._record(self.graph.final, evaluator.final_inputs)
+            self._record(self.graph.results, store.put(evaluator.outputs))
+            self._record(self.graph.final, store.put(evaluator.final_inputs))
         except IrrunError as error:
             self.failed.append(str(error))
         return self
@@ -83,6 +112,7 @@ class Run:
 
     def _keep(self, step: Step) -> None:
         if op := self._ops.get(step.path):
+            step = self._keeper(step)
             self._record(op.operands, step.inputs)
             self._record(op.results, step.outputs)
 
@@ -91,7 +121,7 @@ class Run:
             for item, part in zip(tree, value if isinstance(value, tuple | list) else (), strict=False):
                 self._record(item, part)
         elif tree is not None and tree not in self._unknown:
-            self.values.setdefault(tree, self.forced.get(tree, value))
+            self.values.stored.setdefault(tree, self.forced.get(tree, value))
 
 
 def _nothing(type: Type) -> Any:
@@ -158,13 +188,14 @@ class Values:
     ) -> None:
         self._before, self._args, self.tolerance, self.narrowing = before, args, tolerance, narrowing
         self.random = _random(before.graph, shared) | _random(after.graph, shared)
-        self.everything = before.values | after.values
-        self.values = {slot: value for slot, value in self.everything.items() if slot not in self.random}
-        program, observe = derive(before.program, args=args), partial(_observe, before.graph)
+        self.everything = Kept(stored := before.values.stored | after.values.stored)
+        self.values = Kept({slot: value for slot, value in stored.items() if slot not in self.random})
+        # Second opinions are many runs, of which few values are read. Together they have one memory budget.
+        program, observe = derive(before.program, args=args), partial(_observe, before.graph, Store())
         self._opinions = Opinions(program, executor_for=engine_for, observe=observe, kept={})
         self._narrowed_opinions = replace(self._opinions, narrow=narrowing.dtype if narrowing else None, kept={})
         if tolerance.is_own:
-            given = (value for slot, value in before.values.items() if slot.op is None or slot.is_literal)
+            given = (before.values[slot] for slot in before.values if slot.op is None or slot.is_literal)
             self.tolerance = tolerance.given(given)
         self._judged: dict[tuple[Slot, Slot], Difference | None] = {}
 
@@ -192,9 +223,9 @@ class Values:
         """The narrower floats that a conversion has had one of them computed in, if any."""
         return self.narrowing.dtype if self.narrowing and not self.narrowing.slots.isdisjoint((old, new)) else None
 
-    def rerun(self, forced: Mapping[Slot, Any]) -> dict[Slot, Any]:
-        """The values of `before`, had some of its slots held others."""
-        forced = {slot: _as_type_of(self.everything.get(slot), value) for slot, value in forced.items()}
+    def rerun(self, old: Slot, new: Slot) -> Kept:
+        """The values of `before`, had `old` held the value of `new`."""
+        forced = {old: _as_type_of(self.everything.get(old), self.everything.whole(new))}
         return Run(self._before.program, self._before.graph, forced).execute(self._args).values
 
     def _judge(self, old: Slot, new: Slot, actual: Any, expected: Any, pick: Pick) -> Difference | None:
@@ -227,8 +258,8 @@ class Values:
         return assessment.difference
 
 
-def _observe(graph: Graph, evaluator: Evaluator, args: Sequence[Any]) -> Mapping[Slot, Any]:
-    return Run(evaluator.program, graph).execute(args, evaluator.executor).values
+def _observe(graph: Graph, store: Store, evaluator: Evaluator, args: Sequence[Any]) -> Mapping[Slot, Any]:
+    return Run(evaluator.program, graph).execute(args, evaluator.executor, store).values
 
 
 def _moved(opinion: Any, own: Any, expected: np.ndarray) -> list[Any]:
@@ -303,12 +334,13 @@ def narrowing_of(
 ) -> Narrowing | None:
     """The conversion between the two programs, if there is one.
 
-    A conversion takes narrower inputs, or narrows a good part of the weights and ops. One stray op is a fault.
+    `values` are as a store has them. A conversion takes narrower inputs, or narrows a good part of the weights and ops.
+    One stray op is a fault.
     """
 
     def dtype(slot: Slot) -> np.dtype | None:
         value = values.get(slot)
-        return value.dtype if isinstance(value, np.ndarray) and is_float(value.dtype) else None
+        return value.dtype if isinstance(value, np.ndarray | Stored) and is_float(value.dtype) else None
 
     def is_counted(op: Op) -> bool:
         return op.is_literal or bool(op.regions) or family_of(op.node) not in ("casts", "exact")

@@ -145,7 +145,7 @@ class _Findings:
         if self.pair.results:  # What goes into a random op no longer shows in what comes out.
             self.pair.results += [pair for _, _, operands in drawing for pair in operands]
         before.execute(args[0])
-        after.forced = {new: before.values[old] for old, new in (*stand_ins, *drawn) if old in before.values}
+        after.forced = {new: before.values.whole(old) for old, new in (*stand_ins, *drawn) if old in before.values}
         after.execute(args[1])
         shared = {slot for pair in stand_ins if pair[1] in after.forced for slot in pair}
         for side, run, slots in zip(_SIDES, (before, after), missing, strict=True):
@@ -156,7 +156,7 @@ class _Findings:
                 _forget(run, set(alone))
         self.notes += [f"Both ran on the same stand-ins for {len(shared) // 2} missing constant(s)."] * bool(shared)
         self.notes += ["Both ran on the same random numbers."] * bool(drawn)
-        narrowing = narrowing_of(self.pair.graphs, before.values | after.values, self.pair.inputs)
+        narrowing = narrowing_of(self.pair.graphs, before.values.stored | after.values.stored, self.pair.inputs)
         alike = {op for old, new, _ in drawing for op in (old, new)}
         return Values(before, after, tolerance, args[0], narrowing, alike), generated
 
@@ -183,7 +183,7 @@ def _forget(run: Run, slots: set[Slot]) -> None:
         if any(not slots.isdisjoint(inner.outputs) for region in op.regions for inner in region.walk()):
             slots.update(op.outputs)
     for slot in downstream(run.graph, slots):
-        run.values.pop(slot, None)
+        run.values.stored.pop(slot, None)
 
 
 class Diff:

@@ -15,6 +15,7 @@ from ...._compilers.registry import resolve
 from ...._dialects.meaning import meaning_of
 from ...._engine.evaluator import Evaluator, Executor
 from ...._engine.executors import engine_for, reference_for
+from ...._engine.records import Keeper
 from ...._engine.store import Store, restored
 from ...._graph.model import Node, Value, original_name
 from ...._graph.program import Program, arguments_of
@@ -116,11 +117,10 @@ def _not_compared(bound: Bound, trial: Trial, runner: str) -> str:
 
 
 def _values(program: Program, executor: Executor, memory: Any) -> Read:
-    store, args = Store(memory), arguments_of(program)
+    args = arguments_of(program)
     values: dict[str, Any] = {}
-    store.exempt([*args, *program.constants.values()])
-    for step in Evaluator(program, executor, record=False).steps(args):
-        values.update(zip((value.name for value in step.node.outputs), map(store.put, step.outputs), strict=True))
+    for step in map(Keeper(Store(memory), program, args), Evaluator(program, executor, record=False).steps(args)):
+        values.update(zip((value.name for value in step.node.outputs), step.outputs, strict=True))
     return lambda name: restored(values.get(name))
 
 
