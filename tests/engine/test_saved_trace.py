@@ -105,7 +105,7 @@ def test_a_pytorch_trace_holds_each_storage_once_and_opens_without_torch(tmp_pat
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "version 2.*Upgrade"),
+        ('"version": 1', '"version": 3', "version 3.*Upgrade"),
         ("irrun-trace", "other", "not a saved trace"),
         ('"offset": 4', '"offset": 6', "outside the storage"),
         ('"offset": 4', '"offset": 0', "outside the storage"),

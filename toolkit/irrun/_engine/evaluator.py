@@ -19,6 +19,7 @@ import numpy as np
 from .._dialects.executor import Check, Context, Executor, How, Path
 from .._dialects.shards import DEVICES
 from .._graph import storage
+from .._graph.copies import copies_for_write
 from .._graph.model import ABSENT, Function, Node, Origin
 from .._graph.program import Program
 from .._graph.storage import NeedsHost, Tensor
@@ -101,10 +102,11 @@ class Frame:
         else:
             self.bind(name, value)
 
-    def prepare_write(self, name: str) -> None:
+    def prepare_write(self, name: str, node: Node | None = None) -> None:
         assert self._views is not None
         names = list(self._views[id(storage.root(self.values[name]))])
-        for each, copy in zip(names, storage.copy_all(self.values[each] for each in names), strict=True):
+        copies = copies_for_write([self.values[each] for each in names], self.values[name], node)
+        for each, copy in zip(names, copies, strict=True):
             self.bind(each, copy)
 
 
@@ -167,7 +169,7 @@ class Evaluator:
         inputs = operands = tuple([frame.values[value.name] for value in node.reads])
         if node.writes:
             for index in node.writes:
-                frame.prepare_write(node.inputs[index].name)
+                frame.prepare_write(node.inputs[index].name, node)
             operands = tuple(frame.values[value.name] for value in node.inputs)
         children: list[Step] = []
         regions = self._regions(node, frame, path, children) if node.regions else ()

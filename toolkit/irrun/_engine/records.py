@@ -83,7 +83,7 @@ class Latest:
 class Window:
     """Remembers every inner step, but the values only of those nearest to `centre`, or without one of the first."""
 
-    def __init__(self, centre: Path | None = None, keeper: Callable[[Step], Step] = lambda step: step) -> None:
+    def __init__(self, keeper: Callable[[Step], Step], centre: Path | None = None) -> None:
         self._centre, self._keeper = centre, keeper
         self._steps: OrderedDict[Path, tuple[Step, int]] = OrderedDict()
         self._bytes = 0

@@ -13,7 +13,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -24,11 +24,12 @@ from numpy.lib.array_utils import byte_bounds
 from .._graph import storage
 from .._support.errors import IrrunError
 from .spool import Block, Spool
-from .versions import Bytes, History, Version, patch_between, resembles
+from .versions import Bytes, History, Version, are_identical, patch_between, resembles
 
 DEFAULT_MEMORY = 512_000_000
 _SMALL = 1024  # Bytes. The note of where such a tensor went would be as large as the tensor.
 _SEQUENCES = tuple | list
+_window = operator.attrgetter("dtype", "shape", "strides", "offset")
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -207,6 +208,14 @@ def elements_of(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return _mapped(elements_of, value)
     return value.elements() if isinstance(value, Stored) else value
+
+
+def are_same_versions(one: Any, other: Any, known: dict[Hashable, bool]) -> bool:
+    """Whether two values that stores gave are known to be equal without reading them, as by `are_identical`."""
+    if not (isinstance(one, Stored) and isinstance(other, Stored) and _window(one) == _window(other)):
+        return False
+    ours, theirs = one.block, other.block
+    return isinstance(ours, Version) and isinstance(theirs, Version) and are_identical(ours, theirs, known)
 
 
 def size_of(value: Any) -> int:

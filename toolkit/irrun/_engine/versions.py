@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Protocol
 
 import numpy as np
 
 from .._graph import storage
-from .copies import word_size, words_of, written_since
+from .._graph.copies import word_size, words_of, written_since
 
 POSITION = np.dtype("<u4")
 _LEAST = 1 << 13  # Bytes. The note of a patch takes some hundreds.
@@ -99,6 +99,28 @@ class Version:
             memory = self.history.copy_of(self.number, lambda whole: whole)
             self._memory = weakref.ref(memory)
         return memory
+
+
+def are_identical(one: Version, other: Version, known: dict[Hashable, bool]) -> bool:
+    """Whether the same patches lead to both from the same bytes. `known` remembers the answers along the way."""
+    ours, theirs = one.history, other.history
+    at, passed = (one.number, other.number), []
+    while (key := (ours, theirs, at)) not in known:
+        passed.append(key)
+        if not all(at):
+            known[key] = not any(at) and _is_same(ours.first, theirs.first)
+            break
+        (parent, patch), (their_parent, their_patch) = ours.patches[at[0] - 1], theirs.patches[at[1] - 1]
+        if not _is_same(patch, their_patch):
+            known[key] = False
+            break
+        at = parent, their_parent
+    known.update(dict.fromkeys(passed, known[key]))
+    return known[key]
+
+
+def _is_same(one: Bytes, other: Bytes) -> bool:
+    return one.size == other.size and np.array_equal(words_of(one.read()), words_of(other.read()))
 
 
 def resembles(old: np.ndarray, new: np.ndarray) -> bool:

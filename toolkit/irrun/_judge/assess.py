@@ -6,6 +6,7 @@ reference's own error against float64, then what added rounding errors do.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from .._engine.devices.placement import to_host
 from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
 from .budgets import Budget, Maker, absolute_floor, budget_for, coarseness, unit
-from .metrics import distance, index_of, magnitude, slices, typical
+from .metrics import by_slices, differing, distance, index_of, is_within, largest_magnitude, magnitude, slices, typical
 from .opinions import Opinions
 from .tolerance import Difference, Tolerance, judge, plain_tolerance
 
@@ -93,10 +94,10 @@ class Assessment:
             # A correctly rounded reference has no error worth speaking of.
             own = self._field(self._exact, unit(self.expected.dtype))
             self._allow_jumps(2 * (largest := float(own.max(initial=0))))
-            if self._is_gradient and magnitude(self._exact).max(initial=0) < 1e-3 * largest:
+            if self._is_gradient and largest_magnitude(self._exact) < 1e-3 * largest:
                 # It is truly zero, as for a key's bias. Only its size means anything, and not where the noise falls.
                 self._allow_jumps(float(np.linalg.norm(own)))
-            self._noise = np.maximum(own, 1.5 * _of_neighbours(own))
+            self._noise = by_slices(lambda x, *near: np.maximum(x, 1.5 * _largest(near)), own, *_neighbours(own))
             self.difference, self.excuse = self._judged(), "noise"
         if not self.difference:
             self._noise = 0.0  # It is as large as the result, and a model's gradients are judged together.
@@ -114,10 +115,8 @@ class Assessment:
         assert self._exact is not None
         for run in runs:
             if np.shape(run) == self.expected.shape:
-                left = np.nan_to_num(distance(run, self._exact), posinf=0)
-                self._floor = np.maximum(
-                    self._floor, np.minimum(np.maximum(left, _of_neighbours(left)), self._most_floor)
-                )
+                left = by_slices(lambda *pair: _finite(distance(*pair)), as_tensor(run), self._exact)
+                self._floor = by_slices(self._raised_floor, left, self._floor, *_neighbours(left))
                 self.difference, self.excuse = self._judged(), "saturation"
 
     def consider_probes(self, probes: Sequence[Any], wide: Sequence[Any] = ()) -> None:
@@ -128,8 +127,9 @@ class Assessment:
             if np.shape(probe) == self.expected.shape and (self.overflowed is not None or not is_wide):
                 moved = self._field(self._rounded(probe) if is_wide else np.asarray(probe), specials=True)
                 moved = moved if self.overflowed is None else np.where(self.overflowed == is_wide, moved, 0)
-                self._is_wild = self._is_wild | np.isinf(moved)
-                self._spread = np.maximum(0 if self._spread is None else self._spread, np.nan_to_num(moved, posinf=0))
+                if moved.max(initial=0) == np.inf:
+                    self._is_wild, moved = self._is_wild | np.isinf(moved), _finite(moved)
+                self._spread = moved if self._spread is None else np.maximum(self._spread, moved, out=moved)
         if self._spread is not None:
             self._allow_jumps(float(self._spread.max(initial=0)))
         self.difference = after = self._judged()
@@ -141,6 +141,9 @@ class Assessment:
     def _most_floor(self) -> float:
         return absolute_floor(max(self.actual.dtype, self.expected.dtype, key=unit))
 
+    def _raised_floor(self, left: np.ndarray, floor: Any, *near: Any) -> np.ndarray:
+        return np.maximum(floor, np.minimum(_largest((left, *near)), self._most_floor))
+
     def _allow_jumps(self, size: float) -> None:
         if self._is_gradient:
             self._largest_jump = max(self._largest_jump, size)
@@ -148,8 +151,8 @@ class Assessment:
     def _undo_overflow(self, exact: np.ndarray) -> None:
         """Expect the true value where the reference overflowed on the way, and the backend, being wider, did not."""
         with np.errstate(all="ignore"):
-            if (is_special := ~np.isfinite(self.expected)).any():
-                places = is_special & (distance(self.actual, self.expected) > 0) & np.isfinite(exact)
+            if not np.isfinite(self.expected).all():
+                places = by_slices(_has_overflowed, self.expected, self.actual, exact)
                 if places.any():
                     self.overflowed, self.expected = places, np.where(places, self._rounded(exact), self.expected)
                     self._usual = typical(self.expected)
@@ -165,7 +168,7 @@ class Assessment:
             for start, (theirs, ours) in slices(other, self.expected):
                 off = distance(theirs, ours)
                 off = np.maximum(off - forgiven * magnitude(ours), 0) if forgiven else off
-                field[start : start + off.size] = off if specials else np.nan_to_num(off, posinf=0)
+                field[start : start + off.size] = off if specials else _finite(off)
         return field.reshape(self.expected.shape)
 
     def _judged(self) -> Difference | None:
@@ -176,25 +179,24 @@ class Assessment:
         """Judge by a plain tolerance, as for integers or the user's own. Of the added errors only jumps count."""
         actual, expected = self.actual, self.expected
         if self._spread is not None:
-            spread = np.where(self._is_wild, np.inf, self._spread)
-            rtol = plain_tolerance(expected.dtype)[0] if is_inexact(expected.dtype) else 0
-            jumps = spread > rtol * (magnitude(expected) + typical(expected))
-            actual = np.where(jumps & (distance(actual, expected) <= 2 * spread), expected.astype(actual.dtype), actual)
+            actual = by_slices(_without_jumps, actual, expected, self._spread, self._is_wild, typical(expected))
         found = judge(actual, expected, self._exact, self.tolerance, any_width=self._any_width)
         return found and replace(found, actual=self.actual)
 
     def _by_budget(self) -> Difference | None:
         budget, shape = self._budget, self.expected.shape
         assert budget is not None
+        if self._exact is None and is_within(self.actual, self.expected, budget.relative * self._usual + budget.floor):
+            return None  # No element is allowed less than that.
         spread = 0.0 if self._spread is None else self._spread
-        around = 0.0 if self._spread is None else _of_neighbours(self._spread)
+        around = [0.0] if self._spread is None else _neighbours(self._spread)
         exact = self.expected if self._exact is None else self._exact
         has_excuses = self._spread is not None or isinstance(self._noise, np.ndarray | np.generic)
-        excusing = self._noise, spread, self._is_wild, around, self._floor
+        excusing = self._noise, spread, self._is_wild, self._floor, *around
         fields = [np.broadcast_to(each, shape) for each in excusing if has_excuses]
         squares = peak = 0.0
         over = far = special = worst = 0
-        for start, (actual, expected, right, *excuses) in slices(self.actual, self.expected, exact, *fields):
+        for start, (actual, expected, right, *excuses) in differing(self.actual, self.expected, exact, *fields):
             off = distance(actual, expected)
             if not off.any():
                 continue
@@ -272,25 +274,45 @@ def settle(
 
 def _excused(off: Any, size: Any, allowed: Any, peak: float, *excuses: Any) -> np.ndarray:
     """Errors as multiples of what is allowed. The smaller the reference's error, the more a backend's may exceed it."""
-    noise, spread, is_wild, around, floor = excuses
+    noise, spread, is_wild, floor, *around = excuses
     by_noise = np.maximum(4 * noise, np.minimum(16 * noise, 1e-4 * size))
-    by_spread = np.maximum(spread, around) / 2
+    by_spread = np.maximum(spread, _largest(around)) / 2
     # These are estimates, so they have the usual headroom also where the op's own budget, like a cast's, has none.
     ratio = off / np.maximum(allowed + floor, np.maximum(by_noise, by_spread) * (_PEAK / peak))
     # Where a tie makes the value jump, the whole jump is allowed. For a cast, one step is such a jump.
-    is_within = ((off <= spread) & (spread > 3 * (peak - 1) * allowed)) | (np.isinf(off) & is_wild)
-    return np.where(is_within, np.fmin(ratio, 0.5), np.where(np.isinf(off), np.inf, ratio))
+    is_jump = ((off <= spread) & (spread > 3 * (peak - 1) * allowed)) | (np.isinf(off) & is_wild)
+    return np.where(is_jump, np.fmin(ratio, 0.5), np.where(np.isinf(off), np.inf, ratio))
 
 
-def _of_neighbours(field: np.ndarray) -> Any:
-    """For each element, the largest median along an axis through it: one error alone may be small by luck."""
+def _has_overflowed(expected: np.ndarray, actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(expected) & (distance(actual, expected) > 0) & np.isfinite(exact)
+
+
+def _without_jumps(actual: np.ndarray, expected: np.ndarray, spread: Any, is_wild: Any, usual: float) -> np.ndarray:
+    """`actual`, with the expected value wherever added errors make that jump about as far."""
+    spread = np.where(is_wild, np.inf, spread)
+    rtol = plain_tolerance(expected.dtype)[0] if is_inexact(expected.dtype) else 0
+    jumps = spread > rtol * (magnitude(expected) + usual)
+    return np.where(jumps & (distance(actual, expected) <= 2 * spread), expected.astype(actual.dtype), actual)
+
+
+def _finite(errors: np.ndarray) -> np.ndarray:
+    return errors if np.max(errors, initial=0) < np.inf else np.nan_to_num(errors, posinf=0)
+
+
+def _largest(fields: Sequence[Any]) -> Any:
+    return functools.reduce(np.maximum, fields)
+
+
+def _neighbours(field: np.ndarray) -> list[Any]:
+    """The median of all, and those along each axis, which broadcast: one error alone may be small by luck."""
 
     def median(sample: np.ndarray, axis: int) -> Any:
-        return np.median(np.nan_to_num(sample, posinf=0), axis, keepdims=True)
+        return np.median(_finite(sample), axis, keepdims=True)
 
-    found: Any = median(field.reshape(-1)[:: field.size // 10_000 + 1], 0)[0] if field.size >= _LINE else 0.0
+    found = [median(field.reshape(-1)[:: field.size // 10_000 + 1], 0)[0] if field.size >= _LINE else 0.0]
     for axis, length in enumerate(field.shape):
         if _LINE <= length < field.size:
             sample = field[(slice(None),) * axis + (slice(None, None, length // 32 + 1),)]
-            found = np.maximum(found, median(sample, axis))
+            found.append(median(sample, axis))
     return found

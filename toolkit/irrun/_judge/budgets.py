@@ -14,7 +14,7 @@ from .._graph.model import Node
 from .._graph.ops import Family, info
 from .._graph.storage import Tensor
 from .._graph.types import is_inexact, is_narrow
-from .metrics import limits
+from .metrics import largest_magnitude, limits
 from .tolerance import Tolerance
 
 # What `accuracy_level` lets MatMulNBits round its first operand to: float16, bfloat16, or int8 in blocks.
@@ -100,14 +100,10 @@ def floor_of(node: Node, operands: Sequence[Any], dtype: np.dtype) -> float:
     if not op.saturates:
         return 0.0
     if op.carries_gradient:
-        return absolute_floor(dtype, _largest(operands[0]))
+        return absolute_floor(dtype, largest_magnitude(operands[0]))
     if op.cancels and op.name not in ("gelu", "fused_gelu"):  # A GELU multiplies that error by its operand.
         return absolute_floor(dtype)
     return absolute_floor(dtype, Tolerance().given(operands).scale)
-
-
-def _largest(array: np.ndarray) -> float:
-    return float(np.where(np.isfinite(array), np.abs(array), 0).max(initial=0))
 
 
 def absolute_floor(dtype: np.dtype, scale: float = 1.0) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._graph import storage
 from .._graph.program import arguments_of
-from .metrics import distance, index_of
+from .metrics import by_slices, distance, index_of
 from .reference import Reference, Wrong
 from .tolerance import Difference
 
@@ -54,7 +54,7 @@ def wrong_effects(effects: Effects, results: Sequence[Any], reference: Reference
 def _overwritten(before: np.ndarray, after: np.ndarray) -> Difference:
     found = Difference("shape", before, after)
     if before.shape == after.shape:
-        off = distance(after, before)
+        off = by_slices(distance, after, before)
         found = Difference("values", before, after, int(np.count_nonzero(off)), index_of(off.argmax(), off.shape))
     return replace(found, kind="overwritten", detail=f"the program leaves it alone, but it was overwritten; {found}")
 

@@ -26,10 +26,12 @@ from .._graph.storage import Tensor
 from .._graph.types import dtype_named, is_float, is_inexact, is_narrow
 from .._support.errors import RunError
 from .budgets import budget_of, coarseness, family_of, floor_of, unit
-from .metrics import limits, slices, typical
+from .metrics import by_slices, limits, slices, typical
 from .tolerance import Tolerance
 
 _KEPT_PAIRS = 4  # Of probes. A kept run may hold every intermediate, and few results need more.
+_ELEMENTWISE = ("arithmetic", "function", "casts", "steps", "divides")
+_MOST_OPERANDS = 8
 _SOFTMAXES = ("softmax", "log_softmax", "softmax_backward")
 
 
@@ -89,7 +91,7 @@ class Opinions:
         if self.narrow is None or not isinstance(exact, np.ndarray) or exact.dtype.kind != "f":
             return exact
         largest = min(float(limits(self.narrow).max), float(limits(exact.dtype).max))
-        return np.where(np.isfinite(exact), np.clip(exact, -largest, largest), exact)
+        return by_slices(lambda part: np.where(np.isfinite(part), np.clip(part, -largest, largest), part), exact)
 
     @cached_property
     def on_host(self) -> Program:
@@ -145,7 +147,8 @@ def in_float64(program: Program) -> tuple[Evaluator, list[Any]]:
     memory = {name: id(storage.root(each) if isinstance(each, Tensor) else each) for name, each in given.items()}
     written = {memory[name] for name in given if dependencies.base(name) in dependencies.writers}
     state = [name for name in program.constants if memory[name] in written]  # Also what only overlaps a written one.
-    wide = _widened([*args, *(program.constants[name] for name in state)], keeps_layout=format_of(program).has_strides)
+    values = [*args, *(program.constants[name] for name in state)]
+    wide = _widened(values, keeps_layout=format_of(program).has_strides and not _ignores_layout(program, values))
     if state:
         program = replace(program, constants={**program.constants, **dict(zip(state, wide[len(args) :], strict=True))})
     executor = _Widening(reference_for(program, precise=True), reference_for(program))
@@ -170,6 +173,15 @@ class _Widening:
                     raise
         narrow = [as_declared_type(x, value.type) for value, x in zip(node.inputs, operands, strict=True)]
         return self.declared(node, narrow, context)
+
+
+def _ignores_layout(program: Program, values: Sequence[Any]) -> bool:
+    """Whether it works element by element on values that do not overlap: then a row needs none of its buffer."""
+    if not all(family_of(node) in _ELEMENTWISE and not node.is_view for node in program.nodes):
+        return False
+    tensors = [each for each in values if isinstance(each, Tensor)]
+    is_few = len(tensors) <= _MOST_OPERANDS and all(isinstance(each, np.ndarray) for each in tensors)
+    return is_few and not any(itertools.starmap(np.may_share_memory, itertools.combinations(tensors, 2)))
 
 
 def _widened(values: Sequence[Any], keeps_layout: bool) -> list[Any]:
@@ -387,8 +399,8 @@ def is_short(array: np.ndarray) -> bool:
     """Whether the last third of every element's bits is zero, as with counters: then nothing was rounded."""
     if array.dtype.kind == "c":
         return is_short(array.real) and is_short(array.imag)
-    bits = array.view(f"u{array.dtype.itemsize}")
-    return not (bits & ((1 << (limits(array.dtype).nmant + 1) // 3) - 1)).any() and array.dtype.itemsize > 1
+    bits, last = array.view(f"u{array.dtype.itemsize}"), (1 << (limits(array.dtype).nmant + 1) // 3) - 1
+    return not any((part & last).any() for _, (part,) in slices(bits)) and array.dtype.itemsize > 1
 
 
 def _is_floats(value: Any) -> bool:
@@ -399,7 +411,7 @@ def _flushed(value: Any) -> Any:
     """The value with subnormal numbers as zeros, as some hardware reads them in types whose range is long."""
     if not _is_floats(value) or value.dtype.kind == "c" or (smallest := float(limits(value.dtype).tiny)) > 1e-30:
         return value
-    is_subnormal = (np.abs(value) < smallest) & (value != 0)
+    is_subnormal = by_slices(lambda part: (np.abs(part) < smallest) & (part != 0), value)
     return np.where(is_subnormal, 0, value).astype(value.dtype) if is_subnormal.any() else value
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._engine.columns import identify
 from .._engine.evaluator import Path
 from .._engine.witness import to_float64
-from .._graph.model import Node
+from .._graph.model import ABSENT, Node
 from .._graph.program import Program
 from .._graph.storage import as_tensor
 from .._graph.types import is_narrow
@@ -203,10 +203,11 @@ class _ExactRun:
     """The whole program in float64, a step at a time. It gets the subject's values where it cannot have its own."""
 
     def __init__(self, program: Program) -> None:
-        self._evaluator, args = in_float64(program)
+        self._evaluator, self._args = in_float64(program)
+        self._last_reader = {value.name: node for node in program.nodes for value in node.reads if value is not ABSENT}
         self._handed: dict[Path, dict[str, Any]] = {}
         self._evaluator.overrides = self._handed
-        self._steps = self._evaluator.steps(args)
+        self._steps = self._evaluator.steps(self._args)
 
     def next(self, op: Replayed) -> list[Any] | None:
         node = op.step.node
@@ -219,7 +220,14 @@ class _ExactRun:
                 return None
         except RunError:  # Such as where a tie has changed a size.
             return None
-        return list(tensors_in([self._evaluator.frame.values[value.name] for value in slots(node).values()]))
+        frame = self._evaluator.frame
+        results = list(tensors_in([frame.values[value.name] for value in slots(node).values()]))
+        # Nothing asks for the run's results, and in float64 what is no longer needed is worth dropping at once.
+        self._args.clear()
+        for value in node.reads:
+            if self._last_reader.get(value.name) is node:
+                frame.release(value.name)
+        return results
 
 
 def _accumulated(op: Replayed, exact: Sequence[Any] | None) -> tuple[Errors, bool] | None:

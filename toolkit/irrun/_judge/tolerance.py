@@ -9,6 +9,7 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._graph.program import Program
 from .._graph.storage import Tensor, as_tensor
 from .._graph.types import abbreviate, is_inexact
 from .._support.errors import IrrunError
-from .metrics import distance, index_of, magnitude, typical
+from .metrics import differing, distance, index_of, magnitude, slices, typical
 
 # For each dtype: the relative tolerance, and the absolute difference that is never a fault.
 _TOLERANCES = {
@@ -53,8 +54,8 @@ class Tolerance:
         """The tolerance for a computation on these operands. Where they are all tiny, so is its rounding."""
         largest = 0.0
         for operand in operands:
-            if isinstance(operand, Tensor) and is_inexact(operand.dtype):
-                size = float(np.abs(operand).max(initial=0))
+            for _, (part,) in slices(operand) if isinstance(operand, Tensor) and is_inexact(operand.dtype) else ():
+                size = float(np.abs(part).max(initial=0))
                 if not size < 1:
                     return self
                 largest = max(largest, size)
@@ -122,12 +123,9 @@ def judge(
     with np.errstate(all="ignore"):
         if is_inexact(expected.dtype):
             return _judge_floats(actual, expected, precise, tolerance)
-        bad = actual != expected
-        if precise is not None:
-            bad &= actual != precise
-        if not bad.any():
-            return None
-        return Difference("values", expected, actual, int(bad.sum()), _worst(bad * (1 + distance(actual, expected))))
+        others = () if precise is None else (as_tensor(precise),)
+        bad, worst, _ = _tally((start, _unequal(*parts)) for start, parts in differing(actual, expected, *others))
+        return Difference("values", expected, actual, bad, index_of(worst, expected.shape)) if bad else None
 
 
 def largest_error(actual: Any, expected: Any) -> float:
@@ -136,7 +134,7 @@ def largest_error(actual: Any, expected: Any) -> float:
     if actual.shape != expected.shape:
         return np.inf
     with np.errstate(all="ignore"):
-        return float(distance(actual, expected).max(initial=0))
+        return max((float(distance(*parts).max()) for _, parts in differing(actual, expected)), default=0.0)
 
 
 def plain_tolerance(dtype: np.dtype) -> tuple[float, float]:
@@ -144,23 +142,52 @@ def plain_tolerance(dtype: np.dtype) -> tuple[float, float]:
 
 
 def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolerance: Tolerance) -> Difference | None:
-    error = distance(actual, expected)
-    if not error.any():
+    if next(differing(actual, expected), None) is None:
         return None
     rtol, floor = max(plain_tolerance(array.dtype) for array in (actual, expected))
     rtol = rtol if tolerance.rtol is None else tolerance.rtol
-    size = magnitude(expected)
-    atol = floor * tolerance.scale + rtol * typical(size) if tolerance.atol is None else tolerance.atol
-    bad = error > atol + rtol * size
-    if precise is not None and bad.any():
-        noise = np.nan_to_num(distance(expected, precise), posinf=0)
-        allowed = atol + rtol * size + 2 * noise + _NOISE_FACTOR * typical(noise)
-        bad &= distance(actual, precise) > allowed
-    if not bad.any():
+    usual = typical(expected, of=magnitude)
+    atol = floor * tolerance.scale + rtol * usual if tolerance.atol is None else tolerance.atol
+    others = () if precise is None else (as_tensor(precise),)
+    usual_noise = cache(lambda: typical(expected, *others, of=_noise))
+    has_special = False
+
+    def excesses(ours: np.ndarray, theirs: np.ndarray, exact: np.ndarray | None = None) -> tuple[Any, Any]:
+        nonlocal has_special
+        error, allowed = distance(ours, theirs), atol + rtol * magnitude(theirs)
+        bad = error > allowed
+        if exact is not None and bad.any():
+            bad &= distance(ours, exact) > allowed + 2 * _noise(theirs, exact) + _NOISE_FACTOR * usual_noise()
+        has_special |= bool((bad & np.isinf(error)).any())
+        return bad, error / allowed
+
+    bad, worst, excess = _tally((start, excesses(*parts)) for start, parts in differing(actual, expected, *others))
+    if not bad:
         return None
-    excess = np.where(bad, error / (atol + rtol * size), 0)
-    kind: Literal["nan", "values"] = "nan" if np.isinf(error[bad]).any() else "values"
-    return Difference(kind, expected, actual, int(bad.sum()), _worst(excess), float(excess.max()), rtol, atol)
+    kind: Literal["nan", "values"] = "nan" if has_special else "values"
+    return Difference(kind, expected, actual, bad, index_of(worst, expected.shape), excess, rtol, atol)
+
+
+def _noise(expected: np.ndarray, precise: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(distance(expected, precise), posinf=0)
+
+
+def _unequal(actual: np.ndarray, expected: np.ndarray, precise: np.ndarray | None = None) -> tuple[Any, Any]:
+    bad = actual != expected
+    if precise is not None:
+        bad &= actual != precise
+    return bad, 1 + distance(actual, expected)
+
+
+def _tally(parts: Iterable[tuple[int, tuple[Any, Any]]]) -> tuple[int, int, float]:
+    """How many elements are bad, and the offset and score of the worst, from each slice's start, mask and scores."""
+    count, worst, highest = 0, 0, 0.0
+    for start, (bad, scores) in parts:
+        if found := int(np.count_nonzero(bad)):
+            count, scores = count + found, np.where(bad, scores, 0)
+            if (score := float(scores[place := int(scores.argmax())])) > highest:
+                worst, highest = start + place, score
+    return count, worst, highest
 
 
 def _worst(scores: Any) -> tuple[int, ...]:

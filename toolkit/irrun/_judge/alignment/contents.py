@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._graph.dataflow import Slot
 from ..._graph.types import is_inexact
-from ..metrics import distance, typical
+from ..metrics import differing, distance, typical
 from ..tolerance import Tolerance, judge, plain_tolerance
 
 _SAMPLE = 256
@@ -110,7 +110,9 @@ def _apart(one: Any, other: np.ndarray) -> float:
     places = np.linspace(0, other.size - 1, min(other.size, _SAMPLE_OF_RIVALS), dtype=int)
     with np.errstate(all="ignore"):
         sampled = distance(one.flat[places], other.flat[places])
-        return float((sampled if sampled.any() else distance(one, other)).mean()) if other.size else 0.0
+        if sampled.any():
+            return float(sampled.mean())
+        return sum(float(distance(*parts).sum()) for _, parts in differing(one, other)) / max(other.size, 1)
 
 
 @lru_cache

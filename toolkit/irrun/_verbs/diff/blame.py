@@ -62,7 +62,7 @@ class Blame:
     def _holds_same(self, old: Slot, new: Slot) -> bool:
         """Whether two values agree, if need be after a reshape."""
         difference = self.values.difference(old, new)
-        if difference and difference.kind == "shape" and difference.actual.size == difference.expected.size:
+        if difference and difference.kind == "shape" and difference.has_same_size:
             return not self.values.judged(old, new, self.values.everything[old], reshaped=True)
         return self.values.agree(old, new)
 

@@ -6,9 +6,8 @@ The rule is that of `check` and `compare`, at the narrower width where one progr
 from __future__ import annotations
 
 import contextlib
-import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ import numpy as np
 from ..._engine.evaluator import Context, Evaluator, Executor, How, Step
 from ..._engine.executors import engine_for
 from ..._engine.records import Keeper
-from ..._engine.store import Store, Stored, elements_of, restored
+from ..._engine.store import Store, Stored, are_same_versions, elements_of, restored
 from ..._formats.aten.onnx_mode import NO_VALUES, is_symbolic
 from ..._formats.coerce import is_token
 from ..._formats.inputs import checked_args
@@ -28,7 +27,7 @@ from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_float, 
 from ..._judge.assess import Assessment, settle
 from ..._judge.budgets import NUMBERS, family_of, unit
 from ..._judge.choices import is_random
-from ..._judge.metrics import limits
+from ..._judge.metrics import by_slices, limits
 from ..._judge.opinions import Opinions
 from ..._judge.tolerance import Difference, Tolerance, judge
 from ..._support.errors import IrrunError, summarize
@@ -68,27 +67,28 @@ class Run:
 
     name = "irrun's engine"
 
-    def __init__(self, program: Program, graph: Graph, forced: Mapping[Slot, Any] | None = None) -> None:
-        self.program, self.graph, self.forced = program, graph, forced or {}
+    def __init__(self, program: Program, graph: Graph, store: Store, forced: Mapping[Slot, Any] | None = None) -> None:
+        self.program, self.graph, self.store, self.forced = program, graph, store, forced or {}
+        self._unstored: IrrunError | None = None
         self.values = Kept({})
         self.failed: list[str] = []
         self._ops = {op.path: op for op in graph.ops}
         self._unknown: set[Slot] = set()
 
-    def execute(self, args: Sequence[Any], engine: Executor | None = None, store: Store | None = None) -> Run:
-        """Run it. Without a `store`, all values stay in memory."""
-        store = store or Store(math.inf)
-        self._keeper = Keeper(store, self.program, args)
+    def execute(self, args: Sequence[Any], engine: Executor | None = None) -> Run:
+        self._keeper = Keeper(self.store, self.program, args)
         try:
             self._engine = engine or engine_for(self.program)
             self._record(self.graph.parameters, args)
             evaluator = Evaluator(self.program, self, self._keep)
             for step in evaluator.steps(args):
                 self._keep(step)
-            self._record(self.graph.results, store.put(evaluator.outputs))
-            self._record(self.graph.final, store.put(evaluator.final_inputs))
+            self._record(self.graph.results, evaluator.outputs)
+            self._record(self.graph.final, evaluator.final_inputs)
         except IrrunError as error:
             self.failed.append(str(error))
+        if self._unstored:  # That says nothing of the program, and without the values a verdict would be wrong.
+            raise self._unstored
         return self
 
     def __call__(self, node: Any, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
@@ -112,7 +112,11 @@ class Run:
 
     def _keep(self, step: Step) -> None:
         if op := self._ops.get(step.path):
-            step = self._keeper(step)
+            try:
+                step = self._keeper(step)
+            except IrrunError as error:
+                self._unstored = error
+                raise
             self._record(op.operands, step.inputs)
             self._record(op.results, step.outputs)
 
@@ -170,6 +174,18 @@ def _filled(tree: Tree, values: Mapping[Slot, Any]) -> Any:
     return value
 
 
+@dataclass(frozen=True)
+class Mismatch:
+    """What is remembered of a `Difference`, which would keep both tensors in memory."""
+
+    kind: str
+    text: str
+    has_same_size: bool
+
+    def __str__(self) -> str:
+        return self.text
+
+
 class Values:
     """The values of both runs, and how any two of them differ.
 
@@ -190,14 +206,14 @@ class Values:
         self.random = _random(before.graph, shared) | _random(after.graph, shared)
         self.everything = Kept(stored := before.values.stored | after.values.stored)
         self.values = Kept({slot: value for slot, value in stored.items() if slot not in self.random})
-        # Second opinions are many runs, of which few values are read. Together they have one memory budget.
-        program, observe = derive(before.program, args=args), partial(_observe, before.graph, Store())
+        program, observe = derive(before.program, args=args), partial(_observe, before.graph, before.store)
         self._opinions = Opinions(program, executor_for=engine_for, observe=observe, kept={})
         self._narrowed_opinions = replace(self._opinions, narrow=narrowing.dtype if narrowing else None, kept={})
         if tolerance.is_own:
             given = (before.values[slot] for slot in before.values if slot.op is None or slot.is_literal)
             self.tolerance = tolerance.given(given)
-        self._judged: dict[tuple[Slot, Slot], Difference | None] = {}
+        self._judged: dict[tuple[Slot, Slot], Mismatch | None] = {}
+        self._identical: dict[Hashable, bool] = {}
 
     def comparable(self, old: Slot, new: Slot) -> bool:
         return old in self.values and new in self.values
@@ -205,13 +221,19 @@ class Values:
     def agree(self, old: Slot, new: Slot) -> bool:
         return self.comparable(old, new) and not self.difference(old, new)
 
-    def difference(self, old: Slot, new: Slot) -> Difference | None:
+    def difference(self, old: Slot, new: Slot) -> Mismatch | None:
         """How two values differ, if they are known to. Random values can differ only in type."""
         if (old, new) not in self._judged and old in self.everything and new in self.everything:
-            found = self.judged(old, new, self.everything[old])
-            is_known = found and (self.comparable(old, new) or found.kind in ("shape", "dtype"))
-            self._judged[old, new] = found if is_known else None
+            found = None if self.are_same_versions(old, new) else self.judged(old, new, self.everything[old])
+            self._judged[old, new] = None
+            if found and (self.comparable(old, new) or found.kind in ("shape", "dtype")):
+                self._judged[old, new] = Mismatch(found.kind, str(found), found.actual.size == found.expected.size)
         return self._judged.get((old, new))
+
+    def are_same_versions(self, old: Slot, new: Slot) -> bool:
+        """Whether both are one buffer after the same writes, which is told without reading the buffer."""
+        stored = self.everything.stored
+        return old.type == new.type and are_same_versions(stored[old], stored[new], self._identical)
 
     def judged(self, old: Slot, new: Slot, expected: Any, reshaped: bool = False) -> Difference | None:
         """How the value of `new` differs from `expected`, which `old` has held in some run."""
@@ -226,7 +248,7 @@ class Values:
     def rerun(self, old: Slot, new: Slot) -> Kept:
         """The values of `before`, had `old` held the value of `new`."""
         forced = {old: _as_type_of(self.everything.get(old), self.everything.whole(new))}
-        return Run(self._before.program, self._before.graph, forced).execute(self._args).values
+        return Run(self._before.program, self._before.graph, self._before.store, forced).execute(self._args).values
 
     def _judge(self, old: Slot, new: Slot, actual: Any, expected: Any, pick: Pick) -> Difference | None:
         if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
@@ -259,7 +281,7 @@ class Values:
 
 
 def _observe(graph: Graph, store: Store, evaluator: Evaluator, args: Sequence[Any]) -> Mapping[Slot, Any]:
-    return Run(evaluator.program, graph).execute(args, evaluator.executor, store).values
+    return Run(evaluator.program, graph, store).execute(args, evaluator.executor).values
 
 
 def _moved(opinion: Any, own: Any, expected: np.ndarray) -> list[Any]:
@@ -272,7 +294,7 @@ def _moved(opinion: Any, own: Any, expected: np.ndarray) -> list[Any]:
     if np.shape(own) != expected.shape or not is_inexact(expected.dtype):
         return []
     with np.errstate(all="ignore"):
-        return [np.where(opinion == own, expected, expected + (opinion - own))]
+        return [by_slices(lambda a, b, c: np.where(a == b, c, c + (a - b)), opinion, own, expected)]
 
 
 def real(slot: Slot, value: Any) -> Any:
@@ -322,6 +344,9 @@ class Narrowing:
 
     def in_range(self, actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """`expected`, but for what a converter has rightly made the largest number, or a mask's infinity."""
+        return by_slices(self._in_range, actual, expected)
+
+    def _in_range(self, actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
         largest = float(limits(self.dtype).max)
         with np.errstate(all="ignore"):
             actual = actual.astype(expected.dtype)

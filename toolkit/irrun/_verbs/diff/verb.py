@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._engine.columns import first_array
 from ..._engine.load import follow, is_module
+from ..._engine.store import Store
 from ..._formats.reading import needs_export
 from ..._graph.constant import is_missing
 from ..._graph.dataflow import Op, Pair, Slot, downstream
@@ -124,7 +125,7 @@ class _Findings:
         pair.number(any_width=True)
 
     def _run(self, tolerance: Tolerance) -> tuple[Values, bool]:
-        before, after = map(Run, self.pair.programs, self.pair.graphs)
+        before, after = map(Run, self.pair.programs, self.pair.graphs, itertools.repeat(Store()))
         try:
             args, generated = shared_arguments(self.pair.programs, self.pair.graphs, self.pair.inputs)
         except IrrunError as error:
@@ -323,6 +324,8 @@ class Diff:
         return {"verdict": "agrees", "error": self._error(*pairs[0])}
 
     def _error(self, old: Slot, new: Slot) -> float | None:
+        if self._findings.values.are_same_versions(old, new):
+            return 0.0
         expected, actual = (first_array([self._findings.values.values[slot]]) for slot in (old, new))
         if expected is None or actual is None or expected.dtype.hasobject or actual.dtype.hasobject:
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,8 @@ from ..._engine.devices.placement import resident, step_on_host, to_host
 from ..._engine.evaluator import Evaluator, Path, Step
 from ..._engine.executors import engine_for
 from ..._engine.places import Iterations
-from ..._engine.records import Window
+from ..._engine.records import Keeper, Window, restored_step
+from ..._engine.store import Store
 from ..._graph.program import Program, arguments_of, derive
 from ..._support.cancel import checkpoint
 from ..._support.errors import RunError
@@ -30,7 +32,7 @@ class Replay:
         self.steps: list[Step] = []
         self.results: list[Any] = []
         self.failure = ""
-        self._window = Window(centre if centre[1:] else None)
+        self._window = Window(self._stored, centre if centre[1:] else None)
         self._pending = self._run()
         self._iterations: dict[Path, Iterations] = {}
 
@@ -42,8 +44,12 @@ class Replay:
     def _running(self) -> Program:
         return resident(derive(self.program, args=self.arguments))
 
+    @cached_property
+    def _keeper(self) -> Keeper:
+        return Keeper(Store(math.inf), self._running, arguments_of(self._running))
+
     def reached(self, path: Path) -> Step | None:
-        """The step at `path`, failed or not, running as far as that needs. An inner one comes without its values."""
+        """The step at `path`, failed or not, running as far as that needs. `with_values` has its values."""
         while len(self.steps) <= path[0]:
             checkpoint()
             try:
@@ -54,7 +60,7 @@ class Replay:
             if step is None:
                 break
             if step.path[0] == len(self.steps):
-                self.steps.append(step)
+                self.steps.append(self._keeper(step) if step.finished else step)
         found = None
         siblings: Sequence[Step] = self.steps
         for position in path:
@@ -80,13 +86,14 @@ class Replay:
     def _recalled(self, path: Path) -> Step | None:
         step = self.at(path)
         if step is None or not path[1:] or not step.finished:
-            return step
+            return step and restored_step(step)
         if self._window.recall(path) is None:
-            self._window = Window(path)
+            self._window = Window(self._stored, path)
             # The entry op's recorded inputs have its own edits in them already.
             inner = ({at: each for at, each in changes.items() if at[1:]} for changes in (self.edits, self.overrides))
             with contextlib.suppress(RunError):
-                Evaluator(self._running, engine_for(self._running), self._keep, *inner).rerun(self.steps[path[0]])
+                evaluator = Evaluator(self._running, engine_for(self._running), self._keep, *inner)
+                evaluator.rerun(restored_step(self.steps[path[0]]))
         return self._window.recall(path)
 
     def iterations(self, holder: Step) -> Iterations:
@@ -109,6 +116,9 @@ class Replay:
     def close(self) -> None:
         """A run that is under way refers to itself, and would keep its tensors until the next garbage collection."""
         self._pending.close()
+
+    def _stored(self, step: Step) -> Step:
+        return self._keeper(step)  # It is made only once the run starts.
 
     def _keep(self, step: Step) -> Step:
         return self._window.keep(step)  # The window is replaced while the run goes on.

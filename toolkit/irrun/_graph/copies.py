@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._graph import storage
-from .._graph.model import Node
+from . import storage
+from .model import Node
 
 _LEAST = 1 << 17  # Bytes. A smaller storage is copied faster than its writes are noted.
 _REMEMBERED = 8
