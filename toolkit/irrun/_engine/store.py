@@ -133,12 +133,12 @@ class Store:
                 if block := self.place(size):
                     block.write(bytes_of(owner))
                 self._note(owner, block, 0 if block else size)
-            block = self._known[id(owner)][1]
-        if block is None:
+            kept = self._known[id(owner)][1]
+        if kept is None:
             return value
         if not value.size:
             return value.copy()
-        return Stored(block, value.dtype, value.shape, value.strides, offset_of(value), value.flags.writeable)
+        return Stored(kept, value.dtype, value.shape, value.strides, offset_of(value), value.flags.writeable)
 
     def place(self, size: int) -> Block | None:
         """Where `size` bytes are to be written, or None if they have been given room in memory."""

@@ -52,7 +52,7 @@ def write_trace(trace: Contents, path: Path) -> None:
                 values[name] = trace.values[name]
         manifest = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": 1,
             "inputs_generated": trace.inputs_generated,
             "missing": trace.missing,
             "values": {name: writer.value(value) for name, value in values.items()},
@@ -68,8 +68,9 @@ def write_trace(trace: Contents, path: Path) -> None:
                 }
                 for check in trace.checks
             ],
-            "patches": writer.patches,
         }
+        if writer.patches:  # Earlier releases can read any other.
+            manifest |= {"version": VERSION, "patches": writer.patches}
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
 
 

@@ -132,7 +132,7 @@ def resembles(old: np.ndarray, new: np.ndarray) -> bool:
         return False
     before, after = words_of(storage.storage(old)), words_of(storage.storage(new))
     places = _DRAWS % after.size
-    return 3 * np.count_nonzero(before[places] != after[places]) < places.size
+    return 3 * int(np.count_nonzero(before[places] != after[places])) < places.size
 
 
 def patch_between(old: np.ndarray, new: np.ndarray) -> np.ndarray | None:

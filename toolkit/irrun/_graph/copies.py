@@ -1,4 +1,4 @@
-"""The copy of a storage that is made before a write, in time that goes by the elements written.
+"""The copy of a storage that is made for a write, in time that goes by the elements written.
 
 A buffer that is filled row by row is copied for every row. So a copy takes over the memory of an earlier one that
 nothing refers to any more, and only what has been written since is brought up to date.
@@ -40,18 +40,31 @@ class _Copy:
 def copies_for_write(views: Sequence[Any], target: Any, node: Node | None = None) -> list[Any]:
     """Copies of the `views` of one storage, for a write to the elements of `target`, or for `node` to write it."""
     owner = storage.root(target)
-    is_row = isinstance(target, np.ndarray) and owner.nbytes >= max(_LEAST, 16 * target.nbytes) and target.size
-    if not is_row or target.dtype.hasobject or (node is not None and not _stays_within(node)):
+    if not _is_small_part(target.size, target) or (node is not None and not _stays_within(node)):
         return storage.copy_all(views)
-    current = storage.storage(owner)
-    earlier: Writes = ()
-    spares: deque[tuple[np.ndarray, Writes]] = deque(maxlen=_SPARES)
-    if isinstance(base := owner.base, _Copy):
-        earlier, spares = base.writes, base.spares
-    memory = _updated_spare(spares, current, earlier)
-    writes = (*earlier[-_REMEMBERED:], _positions(target, word_size(current.size)))
-    copy = np.asarray(_Copy(current.copy() if memory is None else memory, owner, writes, spares))
+    copy = _copy(owner, _positions_of(target, word_size(owner.nbytes)))
     return [storage.relocate(each, copy) for each in views]
+
+
+def copy_for_update(array: Any, key: Any, updates: Any, order: str = "C") -> Any:
+    """`array.copy(order)`, for a caller that goes on to change nothing of it but `[key]`, by those `updates`."""
+    is_worth = (
+        _is_small_part(getattr(updates, "size", 1), array) and storage.is_plain(array) and storage.is_window(array)
+    )
+    if not is_worth or not _is_small_part((part := np.asarray(array[key])).size, array):
+        return array.copy(order)
+    word, owner = word_size(array.nbytes), storage.root(array)
+    if storage.root(part) is owner:
+        positions = _positions_of(part, word)
+    elif array.ndim == 1 and isinstance(key, np.ndarray) and key.dtype.kind == "i":
+        positions = _words_at(key.astype(np.int64) % array.size * array.itemsize, array.itemsize, word)
+    elif 16 * sum(array.shape) <= array.size:
+        steps = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
+        starts = sum(np.broadcast_to(index * stride, array.shape)[key] for index, stride in steps)
+        positions = _words_at(starts, array.itemsize, word)
+    else:
+        return array.copy(order)
+    return storage.relocate(array, _copy(owner, positions))
 
 
 def written_since(old: np.ndarray, new: np.ndarray) -> np.ndarray | None:
@@ -67,6 +80,25 @@ def word_size(size: int) -> int:
 
 def words_of(memory: np.ndarray) -> np.ndarray:
     return memory.view(f"u{word_size(memory.size)}")
+
+
+def _is_small_part(count: int, array: Any) -> bool:
+    """Whether so many elements are so little of the array's storage that it pays to note where they are."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind in "OSU" or not count:
+        return False
+    return storage.root(array).nbytes >= max(_LEAST, 16 * count * array.itemsize)
+
+
+def _copy(owner: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """A copy of the bytes of a root, in which only the words at `positions` will be changed."""
+    current = storage.storage(owner)
+    earlier: Writes = ()
+    spares: deque[tuple[np.ndarray, Writes]] = deque(maxlen=_SPARES)
+    if isinstance(base := owner.base, _Copy):
+        earlier, spares = base.writes, base.spares
+    if (memory := _updated_spare(spares, current, earlier)) is None:
+        memory = current.copy()
+    return np.asarray(_Copy(memory, owner, (*earlier[-_REMEMBERED:], positions), spares))
 
 
 def _stays_within(node: Node) -> bool:
@@ -92,13 +124,17 @@ def _updated_spare(spares: deque[tuple[np.ndarray, Writes]], current: np.ndarray
     return memory
 
 
-def _positions(view: np.ndarray, word: int) -> np.ndarray:
+def _positions_of(view: np.ndarray, word: int) -> np.ndarray:
     """The words of its storage that a view touches, in order."""
-    start = storage.offset(view) * view.itemsize
+    starts: Any = storage.offset(view) * view.itemsize
     if view.flags.forc:
-        return np.arange(start // word, (start + view.nbytes - 1) // word + 1)
-    places = start + np.arange(0, view.itemsize, word)
+        return np.arange(starts // word, (starts + view.nbytes - 1) // word + 1)
     for stride, size in sorted(zip(view.strides, view.shape, strict=True)):
-        places = np.add.outer(np.arange(size) * stride, places).ravel()
-    places = np.sort(places // word)
+        starts = np.add.outer(np.arange(size) * stride, starts)
+    return _words_at(starts, view.itemsize, word)
+
+
+def _words_at(starts: Any, itemsize: int, word: int) -> np.ndarray:
+    """The words that hold the elements at these bytes, in order and each once."""
+    places = np.sort(np.add.outer(starts, np.arange(0, itemsize, word)), axis=None) // word
     return places[np.diff(places, prepend=-1) > 0]

@@ -18,7 +18,7 @@ from .._engine.devices.placement import to_host
 from .._graph.storage import DeviceTensor, as_tensor
 from .._graph.types import is_inexact
 from .budgets import Budget, Maker, absolute_floor, budget_for, coarseness, unit
-from .metrics import by_slices, differing, distance, index_of, is_within, largest_magnitude, magnitude, slices, typical
+from .metrics import by_slices, differing, distance, index_of, is_within, largest_magnitude, magnitude, typical
 from .opinions import Opinions
 from .tolerance import Difference, Tolerance, judge, plain_tolerance
 
@@ -163,9 +163,9 @@ class Assessment:
 
     def _field(self, other: np.ndarray, forgiven: float = 0.0, specials: bool = False) -> np.ndarray:
         """How far `other` is from the reference at each element, past `forgiven` times its size."""
-        field = np.empty(self.expected.size, np.float64 if self.expected.itemsize > 4 else np.float32)
+        field = np.zeros(self.expected.size, np.float64 if self.expected.itemsize > 4 else np.float32)
         with np.errstate(all="ignore"):
-            for start, (theirs, ours) in slices(other, self.expected):
+            for start, (theirs, ours) in differing(other, self.expected):
                 off = distance(theirs, ours)
                 off = np.maximum(off - forgiven * magnitude(ours), 0) if forgiven else off
                 field[start : start + off.size] = off if specials else _finite(off)

@@ -95,7 +95,7 @@ def slices(*arrays: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
 
 def differing(actual: np.ndarray, expected: np.ndarray, *others: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
     """The `slices`, without those in which the first two are plainly equal."""
-    is_alike = actual.dtype == expected.dtype
+    is_alike = actual.dtype == expected.dtype or {actual.dtype.char, expected.dtype.char} == {"f", "d"}
     for start, parts in slices(actual, expected, *others):
         if not is_alike or (parts[0] != parts[1]).any():
             yield start, parts

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -102,13 +102,19 @@ class Difference:
 
 
 def judge(
-    actual: Any, expected: Any, precise: Any = None, tolerance: Tolerance = Tolerance(), *, any_width: bool = False
+    actual: Any,
+    expected: Any,
+    precise: Any = None,
+    tolerance: Tolerance = Tolerance(),
+    *,
+    any_width: bool = False,
+    brief: bool = False,
 ) -> Difference | None:
     """How `actual` differs from `expected`, if by more than a plain tolerance.
 
     `precise` is the same computation in float64. An element is then also right if it is about as close to that as
     `expected` is, unless the tolerance is the user's own. `any_width` is for backends that narrow 64-bit types by
-    design.
+    design. With `brief` it stops at the first slice that is wrong, and describes only that.
     """
     actual, expected = as_tensor(actual), as_tensor(expected)
     if actual.shape != expected.shape:
@@ -122,10 +128,10 @@ def judge(
         precise = None
     with np.errstate(all="ignore"):
         if is_inexact(expected.dtype):
-            return _judge_floats(actual, expected, precise, tolerance)
+            return _judge_floats(actual, expected, precise, tolerance, brief)
         others = () if precise is None else (as_tensor(precise),)
-        bad, worst, _ = _tally((start, _unequal(*parts)) for start, parts in differing(actual, expected, *others))
-        return Difference("values", expected, actual, bad, index_of(worst, expected.shape)) if bad else None
+        count, worst, _ = _tally(_unequal, differing(actual, expected, *others), brief)
+        return Difference("values", expected, actual, count, index_of(worst, expected.shape)) if count else None
 
 
 def largest_error(actual: Any, expected: Any) -> float:
@@ -141,7 +147,9 @@ def plain_tolerance(dtype: np.dtype) -> tuple[float, float]:
     return _TOLERANCES.get(dtype.name, _NARROWEST)
 
 
-def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolerance: Tolerance) -> Difference | None:
+def _judge_floats(
+    actual: np.ndarray, expected: np.ndarray, precise: Any, tolerance: Tolerance, brief: bool
+) -> Difference | None:
     if next(differing(actual, expected), None) is None:
         return None
     rtol, floor = max(plain_tolerance(array.dtype) for array in (actual, expected))
@@ -161,7 +169,7 @@ def _judge_floats(actual: np.ndarray, expected: np.ndarray, precise: Any, tolera
         has_special |= bool((bad & np.isinf(error)).any())
         return bad, error / allowed
 
-    bad, worst, excess = _tally((start, excesses(*parts)) for start, parts in differing(actual, expected, *others))
+    bad, worst, excess = _tally(excesses, differing(actual, expected, *others), brief)
     if not bad:
         return None
     kind: Literal["nan", "values"] = "nan" if has_special else "values"
@@ -179,14 +187,19 @@ def _unequal(actual: np.ndarray, expected: np.ndarray, precise: np.ndarray | Non
     return bad, 1 + distance(actual, expected)
 
 
-def _tally(parts: Iterable[tuple[int, tuple[Any, Any]]]) -> tuple[int, int, float]:
-    """How many elements are bad, and the offset and score of the worst, from each slice's start, mask and scores."""
+def _tally(
+    test: Callable[..., tuple[Any, Any]], parts: Iterable[tuple[int, Any]], brief: bool
+) -> tuple[int, int, float]:
+    """How many elements are bad, and the offset and score of the worst. `test` gives both for a slice."""
     count, worst, highest = 0, 0, 0.0
-    for start, (bad, scores) in parts:
+    for start, tensors in parts:
+        bad, scores = test(*tensors)
         if found := int(np.count_nonzero(bad)):
             count, scores = count + found, np.where(bad, scores, 0)
             if (score := float(scores[place := int(scores.argmax())])) > highest:
                 worst, highest = start + place, score
+            if brief:
+                break
     return count, worst, highest
 
 

@@ -63,14 +63,17 @@ class EqualValues:
             for other, order, old in bucket[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]
             if abs(other - total) <= 0.02 * scale
         ]
-        return [old for _, old in sorted(near) if self._same(old, new)]
+        actual = self._values.values[new].ravel() if near else None
+        return [old for _, old in sorted(near) if self._same(old, new, actual)]
 
-    def _same(self, old: Slot, new: Slot) -> bool:
-        expected, actual = (self._values.values[slot].ravel() for slot in (old, new))
+    def _same(self, old: Slot, new: Slot, actual: Any) -> bool:
+        expected = self._values.values[old].ravel()
         if (narrow := self._values.narrowed_to(old, new)) is not None:
             rtol = plain_tolerance(narrow)[0]
-            return not judge(actual, expected, tolerance=Tolerance(rtol), any_width=is_inexact(actual.dtype))
-        return actual.dtype == expected.dtype and (np.array_equal(actual, expected) or not judge(actual, expected))
+            return not judge(
+                actual, expected, tolerance=Tolerance(rtol), any_width=is_inexact(actual.dtype), brief=True
+            )
+        return actual.dtype == expected.dtype and not judge(actual, expected, brief=True)
 
     def _sketch(self, slot: Slot) -> tuple[int, float, float] | None:
         """Its size, its weighted sum and that sum's scale. None for masks, splats and counts, which agree by chance."""

@@ -105,14 +105,14 @@ def resize_as_in_place(xp: Namespace, x: Array, template: Array, *, memory_forma
 
 @kernel("aten.slice_scatter.default", widen=False)
 def slice_scatter(xp: Namespace, x: Array, src: Array, *where: Any) -> Array:
-    result = copy_with_storage(x)
+    result = copy_with_storage(x, views.slice_(xp, x, *where))
     _assign(xp, views.slice_(xp, result, *where), src)
     return result
 
 
 @kernel("aten.select_scatter.default", widen=False)
 def select_scatter(xp: Namespace, x: Array, src: Array, dim: int, index: int) -> Array:
-    result = copy_with_storage(x)
+    result = copy_with_storage(x, views.select(xp, x, dim, index))
     _assign(xp, views.select(xp, result, dim, index), src)
     return result
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...._graph import storage
+from ...._graph.copies import copies_for_write
 from ...._support.errors import IrrunError
 from ...registry import Array, Namespace
 
@@ -63,7 +64,10 @@ def in_format(xp: Namespace, x: Array, memory_format: str | None) -> Array:
     return x.transpose(order).copy("C").transpose(tuple(np.argsort(order)))
 
 
-def copy_with_storage(x: Array) -> Array:
-    """A copy with the same strides and offset, as the ops that stand for a write through a view make."""
+def copy_with_storage(x: Array, part: Array | None = None) -> Array:
+    """A copy with the same strides and offset, as the ops that stand for a write through a view make.
+
+    With `part`, a view of `x`, the caller changes only those elements of the copy.
+    """
     repeats_elements = any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.strides, strict=True))
-    return x.copy("K") if repeats_elements else storage.copy_all([x])[0]
+    return x.copy("K") if repeats_elements else copies_for_write([x], x if part is None else part)[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ...._graph.copies import copy_for_update
 from ...._support.errors import IrrunError
 from ...maths.indices import along, check_range, coordinates, corner
 from ...registry import Array, Namespace, kernel
@@ -22,7 +23,7 @@ _UFUNCS = {
 
 def _write(xp: Namespace, x: Array, key: Any, values: Array, reduce: str | None, include_self: bool = True) -> Array:
     """A copy of `x` with `values` stored at `key`, or combined with what is there."""
-    result = x.copy()
+    result = copy_for_update(x, key, values)
     if reduce is None:
         result[key] = values
         return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ...._graph.copies import copy_for_update
 from ...._graph.memory import allocatable
 from ...._support.errors import IrrunError
 from ...maths.indices import check_range, coordinates
@@ -74,7 +75,10 @@ def _scatter(
     if updates.shape != shape:
         raise IrrunError(f"The updates have shape {list(updates.shape)} where the indices ask for {list(shape)}.")
     is_integer_mean = reduction == "mean" and x.dtype.kind in "iu"
-    result = x.astype(object if is_integer_mean else "float64" if reduction == "mean" else x.dtype)  # No overflow.
+    if reduction == "mean":
+        result = x.astype(object if is_integer_mean else "float64")  # No overflow.
+    else:
+        result = copy_for_update(x, places, updates, "K")
     if reduction == "none":
         result[places] = updates
         return result

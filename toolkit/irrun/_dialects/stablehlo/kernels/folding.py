@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...._graph.copies import copy_for_update
 from ...._graph.types import is_float, is_inexact, is_narrow
 from ...registry import Array, Namespace
 from .constraints import require, require_same
@@ -91,7 +92,7 @@ def at_positions(
         return [with_ufunc(xp, body, dtype, fold)]
     if body.combiner == "add" and dtype.kind in "fc":  # This too adds in order, in the dtype itself.
         return [fold(xp.add, lambda x: x)]
-    results = [each.flatten() for each in inputs]
+    results = [copy_for_update(each.reshape(-1), positions, positions) for each in inputs]
     if body.combiner == "second":
         results[0][positions] = updates[0]
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...._graph.copies import copy_for_update
 from ...._graph.memory import allocatable
 from ...registry import Array, Namespace, kernel
 from .constraints import Ints, as_ints, require, require_axes, require_lengths, require_same
@@ -36,8 +37,9 @@ def dynamic_slice(xp: Namespace, operand: Array, *start_indices: Array, slice_si
 @kernel("stablehlo.dynamic_update_slice", widen=False)
 def dynamic_update_slice(xp: Namespace, operand: Array, update: Array, *start_indices: Array) -> Array:
     require_same("The element types", [operand.dtype, update.dtype])
-    result = operand.copy()
-    result[_block(operand, [as_ints(start, 0) for start in start_indices], update.shape)] = update
+    block = _block(operand, [as_ints(start, 0) for start in start_indices], update.shape)
+    result = copy_for_update(operand, block, update)
+    result[block] = update
     return result
 
 
