@@ -116,7 +116,7 @@ def test_envs(as_json, tmp_path, monkeypatch):
 
 def test_options_are_literals_text_or_lists(monkeypatch):
     seen = []
-    monkeypatch.setattr(irrun, "check", lambda _, backend: seen.append(backend) or irrun.Outcome("ok"))
+    monkeypatch.setattr(irrun, "check", lambda backend, **_: seen.append(backend) or irrun.Outcome("ok"))
     options = ["flags=--a=1,2", 'flags=["--b"]', "flags=['--c']", "target=vmvx", "rtol=1e-2"]
     assert main(["check", "suite/bad.mlir", "-b", "iree", *(f"--option={each}" for each in options)]) == 0
     assert main(["check", "suite/bad.mlir", "--requires", "jaxlib==0.10.2", "--timeout", "5"]) == 0

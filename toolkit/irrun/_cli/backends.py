@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import irrun
 
 from .._support.errors import IrrunError
+from .sources import loading
 
 if TYPE_CHECKING:
     from .._compilers.backend import Backend
@@ -31,13 +32,20 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="for one compile and run")
 
 
+def source_and_backend(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for a verb that compiles. If it reads the source itself, the compiler can start meanwhile."""
+    if options.backend or options.tool or not (options.option or _common(options)):
+        return {**loading(options), "backend": backend_of(options)}
+    program = irrun.load(**loading(options))
+    return {"source": program, "backend": backend_of(options, program.format)}
+
+
 def backend_of(options: argparse.Namespace, format: str | None = None) -> Backend | None:
     """None if nothing was said of the backend. Settings without a name are for the default backend of `format`."""
     from .._compilers.backend import list_options
     from .._compilers.registry import default_for, unconfigured
 
-    name = options.backend
-    common = {key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None}
+    name, common = options.backend, _common(options)
     if options.tool:
         if name not in (None, "command"):
             raise IrrunError(f"What follows -- is the argv of the command backend, but the backend is {name}.")
@@ -52,6 +60,10 @@ def backend_of(options: argparse.Namespace, format: str | None = None) -> Backen
     if twice := [key for key in common if key in settings]:
         raise IrrunError(f"The backend's {twice[0]} is given twice, once with --option.")
     return irrun.backend(name, **settings, **common)
+
+
+def _common(options: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key in ("python", "requires", "timeout") if (value := getattr(options, key)) is not None}
 
 
 def _settings(given: list[str], lists: list[str]) -> dict[str, Any]:

@@ -6,9 +6,9 @@ import argparse
 
 import irrun
 
-from .backends import add_backend, backend_of
+from .backends import add_backend, source_and_backend
 from .report import Report, describe_outcome
-from .sources import add_inputs, add_source, loading
+from .sources import add_inputs, add_source
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -18,5 +18,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def perform(options: argparse.Namespace) -> Report:
-    program = irrun.load(**loading(options))
-    return describe_outcome(irrun.check(program, backend=backend_of(options, program.format)))
+    return describe_outcome(irrun.check(**source_and_backend(options)))

@@ -7,9 +7,9 @@ import argparse
 import irrun
 
 from .._support.errors import IrrunError
-from .backends import add_backend, backend_of
+from .backends import add_backend, source_and_backend
 from .report import Report, describe_node, records, status_of
-from .sources import add_device, add_inputs, add_source, loading
+from .sources import add_device, add_inputs, add_source
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -34,10 +34,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def perform(options: argparse.Namespace) -> Report:
     if len(dict(options.tolerance)) < len(options.tolerance):
         raise IrrunError("--tolerance is given twice for one name.")
-    program = irrun.load(**loading(options))
     given = {name: getattr(options, name) for name in ("reference", "rtol", "atol", "memory", "device")}
-    backend = backend_of(options, program.format)
-    found = irrun.compare(program, backend=backend, tolerances=dict(options.tolerance), **given)
+    found = irrun.compare(**source_and_backend(options), tolerances=dict(options.tolerance), **given)
     rows = records(found.table)
     noted = (row for row in rows if row["note"] and row["verdict"] not in ("agrees", "rounding"))
     lines = ["  {name} ({op}): {verdict}. {note}".format(**row).rstrip() for row in noted]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import irrun
 
 from .._support.errors import IrrunError
-from .backends import add_backend, backend_of
+from .backends import add_backend, source_and_backend
 from .report import Report, Status, describe_node, describe_outcome, reworded
-from .sources import add_inputs, add_source, loading
+from .sources import add_inputs, add_source
 
 if TYPE_CHECKING:
     from .._search.culprit import Culprit
@@ -35,10 +35,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def perform(options: argparse.Namespace) -> Report:
     if options.real_values and not options.save:
         raise IrrunError("--real-values applies to what --save writes. Add --save DIR.")
-    program = irrun.load(**loading(options))
-    backend = backend_of(options, program.format)
     search = irrun.find_culprits(
-        program, backend=backend, workers=options.workers, budget=options.budget, checkpoint=options.checkpoint
+        **source_and_backend(options), workers=options.workers, budget=options.budget, checkpoint=options.checkpoint
     )
     found: list[dict[str, Any]] = []
     errors: list[str] = []

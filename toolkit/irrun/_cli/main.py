@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import json
 import os
@@ -46,6 +48,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours. Looking for cycles among torch's modules would take a third of it.
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
     argv, tool = _split(sys.argv[1:] if argv is None else list(argv))
     try:
         with warnings.catch_warnings(record=True) as caught:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ..._engine.load import follow, is_module, load
@@ -58,7 +59,8 @@ class Workload:
         self._programs: dict[bool, list[Program]] = {}
         self.model: Model | None = None
         is_code = needs_export(source, self._calls[0], self._options.get("kwargs"))
-        for choice in backends if is_code or is_module(source) else ():
+        is_archive = isinstance(source, str | PurePath) and str(source).endswith(".pt2")
+        for choice in backends if is_code or is_archive or is_module(source) else ():
             with contextlib.suppress(IrrunError):  # `backend` says what is wrong with it.
                 chosen = for_format(configured(default_for("aten") if choice is None else choice), "aten")
                 Runner(setup_of(chosen), Token()).start()
