@@ -146,26 +146,6 @@ def by_constants(scope: Scope) -> Weights:
     return lambda position: 16 if scope.reads_constant(position) else 1
 
 
-def in_each_context(scope: Scope, positions: Sequence[int]) -> list[int]:
-    """One of each way in which up to three ops feed each other, for a failure that takes a fusion."""
-    producers, among = scope.program.entry.producers, set(positions)
-    feeding = {
-        position: [p for value in scope.nodes[position].reads if (p := producers.get(value.name, -1)) in among]
-        for position in positions
-    }
-    contexts = {position: scope.signature(position) for position in positions}
-    for _ in range(2):
-        numbers: dict[Hashable, int] = {}
-        contexts = {
-            p: numbers.setdefault((contexts[p], *(contexts[each] for each in feeding[p])), len(numbers))
-            for p in positions
-        }
-    found = set(one_of_each(positions, contexts.__getitem__))
-    for _ in range(2):
-        found |= {each for position in found for each in feeding[position]}
-    return sorted(found)
-
-
 def odd_ones(scope: Scope, positions: Sequence[int]) -> list[int]:
     """Those whose constants or results stand out from their twins' as huge, tiny, NaN or all alike. Oddest first."""
     twins = defaultdict(list)

@@ -13,6 +13,7 @@ from .._graph.model import Node
 from .._graph.program import Program, trained_in
 from .._judge.outcome import Outcome
 from . import guesses
+from .odds import Evidence, Odds
 from .problem import Problem, origins_of
 
 FEW = 4
@@ -33,8 +34,8 @@ def narrow(problem: Problem, first_wrong: FirstWrong | None) -> None:
         if first_wrong and len(problem.kept) > 2 and not trained_in(problem.program):
             keep_first_wrong(problem, first_wrong)
         keep_ancestors(problem)
-    find_one(problem)
-    if len(problem.kept) > FEW:
+    follow_odds(problem)
+    if len(problem.kept) > 2 * FEW or (len(problem.kept) > FEW and problem.best == problem.start):
         find_several(problem)
 
 
@@ -55,8 +56,7 @@ def _is_among(problem: Problem, group: list[int], outcome: Outcome) -> bool:
     first, *others = sorted(distinct, key=lambda position: (not is_quoted(position), -rarity(position)))
     if problem.keep([[first]]):
         return True
-    if others:
-        problem.keep([_bisected(problem, others, rarity)])
+    _bisect(problem, others, rarity)
     if problem.best == before and (odd := guesses.odd_ones(scope, group)):
         problem.keep([odd[:1], odd])
     return problem.best != before or problem.keep([group])
@@ -88,23 +88,28 @@ def keep_one_of_each(problem: Problem) -> bool:
     return (is_varied and _sample(problem, kinds)) or _sample(problem, distinct)
 
 
-def find_one(problem: Problem) -> None:
-    """Bet on a single op: where one part passes, take the other to fail without asking."""
-    scope, weights = problem.scope, None
+def follow_odds(problem: Problem) -> None:
+    """Try samples that stand for the rest, and then whichever ops will tell the most."""
+    scope, is_mismatch = problem.scope, bool(problem.failure.wrong)
     if len(problem.kept) == 1:
         return
-    order = problem.kept
+    of_signature: guesses.Weights = (lambda _: 1) if is_mismatch else guesses.by_rarity(scope)
+    of_place: guesses.Weights = (lambda _: 1) if is_mismatch else guesses.by_constants(scope)
     if keep_one_of_each(problem):
-        order, weights = problem.kept, None if problem.failure.wrong else guesses.by_rarity(scope)
-    elif len(order) > _MANY:
-        if not problem.failure.wrong and _sample(problem, odd := guesses.odd_ones(scope, order)):
-            order, weights = odd, lambda position: 0.5 ** odd.index(position)
-        elif _sample(problem, guesses.in_each_context(scope, order)):
-            return  # Each of these has a twin that passed.
-        elif not problem.failure.wrong and 2 * len(set(map(scope.signature, order))) <= len(order):
-            weights = guesses.by_constants(scope)
-    last = _bisected(problem, sorted(order, key=weights, reverse=True) if weights else order, weights)
-    problem.keep([last])
+        of_place = of_signature
+    elif len(problem.kept) > _MANY and not is_mismatch and _sample(problem, odd := guesses.odd_ones(scope, problem.kept)):
+        of_signature = of_place = lambda position: 0.5 ** odd.index(position) if position in odd else 0
+    while len(kept := problem.kept) > 1:
+        named = next(iter(guesses.suspects(scope, kept, problem.outcome, problem.program)), [])
+        _descend(problem, Odds(scope, kept, named, of_signature, of_place).fork, _evidence(problem))
+        if not 2 * FEW < len(problem.kept) <= len(kept) // 2:  # Else there is now room for larger hypotheses.
+            return
+
+
+def _evidence(problem: Problem) -> Evidence:
+    cut = problem.cut
+    plain = (each for each in problem.asked if each.scope is problem.scope and each.cut == cut.only(each.cut.keep))
+    return Evidence(cut.keep, tuple(each.cut.keep for each in plain if problem.matching(problem.answer(each)) is None))
 
 
 def find_several(problem: Problem) -> None:
@@ -124,19 +129,27 @@ def _sample(problem: Problem, positions: list[int]) -> bool:
     return 2 * len(positions) <= len(problem.kept) and problem.keep([positions])
 
 
-def _bisected(problem: Problem, order: list[int], weights: guesses.Weights | None) -> list[int]:
-    """The one op that is left when the likelier part is tried each time. Those that are likelier come first."""
-    sums = [0, *accumulate(weights(position) if weights else 1 for position in order)]
+def _bisect(problem: Problem, order: list[int], weights: guesses.Weights) -> None:
+    """Look for one op that fails alone, trying the likelier part each time. Those that are likelier come first.
 
-    def fork(window: range) -> tuple[list[int], range, range] | None:
-        if len(window) <= 1:
+    Where one part passes, the other is taken to fail without asking, until it seems that none may.
+    """
+    sums = [0, *accumulate(map(weights, order))]
+
+    def fork(state: tuple[range, bool]) -> tuple[list[int], tuple[range, bool], tuple[range, bool]] | None:
+        window, has_failed = state
+        if not window:
             return None
+        if len(window) == 1 or (not has_failed and sums[window.start] > 0.7 * sums[-1]):
+            over = range(0), True
+            return order[window.start : window.stop], over if len(window) == 1 else (window, True), over
         half = (sums[window.start] + sums[window.stop]) / 2
         above = bisect_left(sums, half, window.start + 1, window.stop - 1)
         middle = min(max(above - 1, window.start + 1), above, key=lambda index: abs(sums[index] - half))
-        return order[window.start : middle], range(window.start, middle), range(middle, window.stop)
+        ahead, behind = range(window.start, middle), range(middle, window.stop)
+        return order[ahead.start : ahead.stop], (ahead, True), (behind, has_failed)
 
-    return [order[index] for index in _descend(problem, fork, range(len(order)))]
+    _descend(problem, fork, (range(len(order)), False))
 
 
 def _outermost(problem: Problem, needed: list[int], others: list[int]) -> int:
