@@ -11,12 +11,10 @@ import argparse
 import random
 import re
 import statistics
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -157,7 +155,9 @@ def loops(trips: int, budget: float | None, words: Sequence[str]) -> None:
 
     Evaluator._step = counting
     source, args = LOOP.replace("TRIPS", str(trips)), (np.linspace(-1, 1, 4, dtype="f"),)
-    print("| The backend | Candidates | Evaluations | Own CPU s | Wall s | Result |\n| --- | --: | --: | --: | --: | --- |")
+    print(
+        "| The backend | Candidates | Evaluations | Own CPU s | Wall s | Result |\n| --- | --: | --: | --: | --: | --- |"
+    )
     for name, fault in LOOP_FAULTS.items():
         if words and name not in words:
             continue

@@ -92,6 +92,7 @@ class Session:
         self.watched = {value.name for value in (*inputs, *(v for v in outputs if isinstance(v.type, ScalarType)))}
         self._original, self._executor = original, executor
         self._lock = threading.RLock()  # Eager runs change torch's global state for a while.
+        self._latest: tuple[Program, Reference] | None = None  # A proof asks about one program again and again.
 
         setup = replace(setup_of(backend), function=shipped_function(backend), tag=tag)
         self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
@@ -124,8 +125,10 @@ class Session:
     def reference(self, program: Program) -> Reference:
         """What the results are held to. Raises `RunError` where the program itself is not valid."""
         with self._lock:
-            sent = self.compilable(program)
-            return reference_of(sent, {value.name for value in self._state(sent)})
+            if self._latest is None or self._latest[0] is not program:
+                self._latest, sent = None, self.compilable(program)
+                self._latest = program, reference_of(sent, {value.name for value in self._state(sent)})
+            return self._latest[1]
 
     def check(
         self, program: Program, *, fresh: bool = False, is_valid: bool = False, reference: Reference | None = None

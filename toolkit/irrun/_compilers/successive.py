@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from .._engine.store import Restoring, Store, restored
-from .._graph import storage
+from .._graph.equality import are_same, layout_of
 from .._graph.model import Value
 from .._graph.program import Program, arguments_of, derive, format_of, with_signature
 from .._judge.outcome import Outcome, first_line
@@ -96,7 +94,7 @@ class Caller:
         found: list[tuple[Any, list[int]]] = []
 
         for at, args in enumerate(arguments):
-            key = steps_of(self.backend, derive(program, args=args)), minds_layout and _layout(args)
+            key = steps_of(self.backend, derive(program, args=args)), minds_layout and layout_of(args)
             usable = found[-1:] if is_in_order else found
             fitting = (calls for its, calls in usable if its == key)
             if (calls := next(fitting, None)) is None:
@@ -124,23 +122,6 @@ def first_alike(programs: Sequence[Program], at: int) -> int:
     """The position of the first of `programs` that has the same arguments as the one `at` this position."""
     args = arguments_of(programs[at])
     return next((each for each in range(at) if are_same(arguments_of(programs[each]), args)), at)
-
-
-def are_same(one: Any, other: Any) -> bool:
-    """Whether two values, or sequences of them, are equal to the bit and laid out alike."""
-    if isinstance(one, tuple | list) and isinstance(other, tuple | list):
-        return len(one) == len(other) and _layout(one) == _layout(other) and all(map(are_same, one, other))
-    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        is_alike = (one.dtype, one.shape) == (other.dtype, other.shape)
-        return one is other or (is_alike and one.tobytes() == other.tobytes())
-    return repr(one) == repr(other)
-
-
-def _layout(args: Sequence[Any]) -> list[Any]:
-    """What a compiler may rely on beyond the sizes: strides that are not row-major, and shared storage."""
-    arrays = [each for each in args if isinstance(each, np.ndarray)]
-    roots = [id(storage.root(each)) for each in arrays]
-    return [(each.flags.c_contiguous or each.strides, roots.index(id(storage.root(each)))) for each in arrays]
 
 
 def _differing(runs: Arguments) -> Iterator[tuple[int, int]]:

@@ -9,14 +9,18 @@ from typing import Any
 
 from .._dialects.shards import DEVICES, is_collective, on_first_device, splits_over_devices
 from .._formats.jit.callbacks import is_callback
+from .._graph import storage
 from .._graph.bodies import arguments_for
+from .._graph.checks import is_check
 from .._graph.model import Function, Node
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, format_of
 from .._graph.roles import is_loop, with_inner
 from .._support.errors import IrrunError, RunError
+from .devices.placement import is_resident
 from .evaluator import Context, Evaluator, How
 from .executors import reference_for
+from .loops import LONG, LOOPS, Notes, Run
 from .witness import Lenient
 
 # How often a branch that is not taken may enter regions. On values that were not meant for it, it may never end.
@@ -27,7 +31,8 @@ class Observer:
     """An executor. `entered` has the arguments of each region's first run, by the entry node's position and its index.
 
     `failed` has the nodes that the reference went on without, with the cause; eager PyTorch raises instead.
-    Those in `unsupported` have no kernel, and so may well be valid.
+    Those in `unsupported` have no kernel, and so may well be valid. `long` has the positions of the entry's nodes that
+    entered regions many times. Such a node is not run again on the same values while `Loops` are active.
     With `sees_all`, `first` has the first content of each value, and `shapes` every shape that it took. A run that
     enters regions more than `patience` times fails, as an edited loop may never end. So does one in which
     PyTorch's check of shapes refuses a node named in `vetted`.
@@ -36,18 +41,24 @@ class Observer:
     def __init__(
         self, program: Program, *, sees_all: bool = False, patience: float = float("inf"), vetted: Collection[str] = ()
     ) -> None:
-        self._reference = reference = reference_for(program)
+        self.reference = reference = reference_for(program)
         self.name = reference.name
         self.failed: dict[Node, str] = reference.failed if isinstance(reference, Lenient) else {}
         self.unsupported: set[Node] = reference.unsupported if isinstance(reference, Lenient) else set()
         self.entered: dict[tuple[int, int], Sequence[Any]] = {}
-        self.first: dict[str, Any] = {}
-        self.shapes: dict[str, set[Any]] = {}
-        self.entries = 0
+        self.long: set[int] = set()
+        self._notes = notes = Notes()  # While a node with regions runs, that node's own.
+        self.first, self.shapes, self.rounds = notes.first, notes.shapes, notes.rounds
         self._sees_all, self._patience, self._vetted = sees_all, patience, vetted
         self._runs_every_region = sees_all and format_of(program).regions_take_operands
+        self._has_views = format_of(program).has_strides
         self._received: dict[str, Any] = {}  # What the first device got from the others, by the value's name.
-        self._seen: set[tuple[Node, int]] = set()
+        self._seen: set[Function] = set()
+        self._loops = None if vetted or is_resident(program) else LOOPS.get()
+
+    @property
+    def entries(self) -> int:
+        return self._notes.entries
 
     @classmethod
     def after_running(
@@ -62,21 +73,17 @@ class Observer:
         return observer
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
-        if node.regions:
-            regions = (partial(self._enter, node, context, index, run) for index, run in enumerate(context.regions))
-            context = replace(context, regions=tuple(regions))
         if node.name in self._vetted and not _admits_shapes(node, operands):
             raise IrrunError("The shapes of its operands do not fit each other.")
-        results, how = self._reference(node, operands, context)
+        results, how = (self._with_regions if node.regions else self.reference)(node, operands, context)
         if len(results) != len(node.outputs):  # As when the size that a tensor is split along has been edited.
             raise IrrunError(f"It gives {len(results)} results, not {len(node.outputs)}.")
         if len(context.path) == 2 and DEVICES.get() and _involves_devices(node):
             made = zip(node.outputs, results, strict=True)
             self._received.update((value.name, on_first_device(content)) for value, content in made)
-        self._note(node.inputs, operands)
-        self._note(node.outputs, results)
-        if self._runs_every_region and _is_observed(node):
-            self._run_unentered(node, operands, context)
+        if self._sees_all:
+            self._note(node.inputs, operands)
+            self._note(node.outputs, results)
         return results, how
 
     def alone(self, node: Node, position: int, index: int) -> tuple[Function, Sequence[Any] | None]:
@@ -99,34 +106,97 @@ class Observer:
             return part, None
         return part, [*map(on_first_device, given), *(self._received[value.name] for value in received)]
 
+    def _with_regions(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        reads = [*operands, *(context.scope[value.name] for value in node.reads[len(operands) :])]
+        if (run := self._earlier(node, reads)) is None:
+            run = self._run(node, reads, context)
+        else:
+            self._notes.add(run.notes)
+            self._seen.update(run.notes.arguments)
+            if run.failure is not None:
+                self.failed[node] = run.failure
+            if run.is_unsupported:
+                self.unsupported.add(node)
+            if self._has_views:  # Two nodes' results must not share storage.
+                run = replace(run, results=storage.copy_all(run.results))
+        if len(context.path) == 1:
+            for index, region in enumerate(node.regions):
+                if region in run.notes.arguments:
+                    self.entered[context.path[0], index] = run.notes.arguments[region]
+            if run.notes.entries >= LONG:
+                self.long.add(context.path[0])
+        return run.results, run.how
+
+    def _earlier(self, node: Node, reads: Sequence[Any]) -> Run | None:
+        for run in tuple(self._loops.runs) if self._loops else ():
+            is_enough = run.sees_all >= self._sees_all and self.entries + run.notes.entries <= self._patience
+            if is_enough and run.answers(node, reads):
+                return run
+        return None
+
+    def _run(self, node: Node, reads: Sequence[Any], context: Context) -> Run:
+        operands, counts = reads[: len(node.inputs)], [0] * len(node.regions)
+        regions = (partial(self._enter, node, counts, index, run) for index, run in enumerate(context.regions))
+        context = replace(context, regions=tuple(regions))
+        outer, patience, notes, failures = self._notes, self._patience, Notes(), len(self.failed)
+        self._notes, self._patience = notes, patience - outer.entries
+        if self._loops and is_loop(node):
+            self._loops.are_met = True
+        try:
+            results, how = self.reference(node, operands, context)
+            if is_loop(node):
+                notes.rounds.add(min(counts))
+            if self._runs_every_region and _is_observed(node):
+                self._run_unentered(node, operands, context)
+        finally:
+            self._notes, self._patience = outer, patience
+            outer.add(notes)
+        failure = self.failed.get(node)
+        run = Run(node, reads, results, how, notes, self._sees_all, failure, node in self.unsupported)
+        is_whole = outer.entries <= patience and len(self.failed) - failures == (failure is not None)
+        is_long = notes.entries >= LONG or (is_loop(node) and not _is_observed(node) and self._has_views)
+        if self._loops and is_whole and is_long and _is_repeatable(node):
+            self._loops.runs.append(run)
+        return run
+
     def _run_unentered(self, node: Node, operands: Sequence[Any], context: Context) -> None:
         """Tracing runs a branch that is not taken too, so an edit must leave that valid."""
         entries, patience = self.entries, self._patience
         self._patience = min(patience, entries + UNTAKEN_PATIENCE)
         for index, region in enumerate(node.regions):
-            if (node, index) not in self._seen and (args := arguments_for(region, operands)) is not None:
+            if region not in self._seen and (args := arguments_for(region, operands)) is not None:
                 try:
                     context.regions[index](*args)
                 except RunError as error:
                     self.failed[node] = str(error)
-                self.entries = entries
+                self._notes.entries = entries
         self._patience = patience
 
-    def _enter(self, node: Node, context: Context, index: int, run: Callable[..., list[Any]], *args: Any) -> list[Any]:
-        self.entries += 1
-        if self.entries > self._patience:
+    def _enter(self, node: Node, counts: list[int], index: int, run: Callable[..., list[Any]], *args: Any) -> list[Any]:
+        notes, region = self._notes, node.regions[index]
+        notes.entries += 1
+        if notes.entries > self._patience:
             raise IrrunError("The loop does not end.")
-        self._seen.add((node, index))
-        if len(context.path) == 1:
-            self.entered.setdefault((context.path[0], index), args)
-        self._note(node.regions[index].inputs, args)
+        if not counts[index]:
+            self._seen.add(region)
+            notes.arguments.setdefault(region, args)
+        counts[index] += 1
+        if self._sees_all:
+            self._note(region.inputs, args)
         return run(*args)
 
     def _note(self, values: Sequence[Any], contents: Sequence[Any]) -> None:
+        first, shapes = self._notes.first, self._notes.shapes
         for value, content in zip(values, contents, strict=False) if self._sees_all else ():
             content = on_first_device(content)
-            self.first.setdefault(value.name, content)
-            self.shapes.setdefault(value.name, set()).add(shape_of(content))
+            first.setdefault(value.name, content)
+            shapes.setdefault(value.name, set()).add(shape_of(content))
+
+
+def _is_repeatable(node: Node) -> bool:
+    """Whether its results hang on nothing but what it reads, and are all that it does."""
+    has_effects = node.writes or any(each.unstable or is_check(each) for each in with_inner(node))
+    return not (has_effects or DEVICES.get() or _involves_devices(node))
 
 
 def _involves_devices(node: Node) -> bool:

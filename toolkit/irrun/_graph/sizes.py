@@ -19,6 +19,7 @@ from .program import Program, arguments_of, derive, format_of
 from .types import Dim, TensorType, Type
 
 _LONGEST_SHAPE = 16
+_COMPARISONS = ("lt", "le", "gt", "ge", "ne")
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,22 @@ def with_contents(program: Program, resizing: Resizing) -> Program:
 
     entry = replace(rebuilt(program.entry, edit))  # A writer takes the same object for the same text.
     return derive(program, entry=entry, constants=constants, args=after[len(names) :])
+
+
+def with_limits(program: Program, size: Callable[[int], int]) -> Program:
+    """With the plain numbers resized that a module compares with, as a loop does its counter."""
+
+    def edited(node: Node) -> Node:
+        limit = node.attrs.get("other")
+        if type(limit) is not int or size(limit) == limit or info(node).name not in _COMPARISONS:
+            return node
+        return replace(node, attrs={**node.attrs, "other": size(limit)})
+
+    def edit(function: Function) -> Function:
+        nodes = tuple(map(edited, function.nodes))
+        return function if nodes == function.nodes else replace(function, nodes=nodes)
+
+    return derive(program, entry=rebuilt(program.entry, edit))
 
 
 def _laid_out_like(before: Sequence[Any], after: Sequence[Any], size: Resizing) -> list[Any]:

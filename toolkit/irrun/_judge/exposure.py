@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.evaluator import Evaluator
-from .._engine.executors import reference_for
+from .._engine.observer import Observer
 from .._graph import roles
 from .._graph.analysis import Dependencies
 from .._graph.bodies import inlined
@@ -87,9 +87,9 @@ def _returnable(program: Program) -> dict[str, Type]:
         values = (value for node in program.nodes for value in (*node.inputs, *node.outputs))
         return {value.name: value.type for value in values if isinstance(value.type, TensorType)}
     types: dict[str, Type] = {}
-    executor = reference_for(program)
+    executor = Observer(program)
     for step in Evaluator(program, executor, record=False).steps(arguments_of(program)):
-        is_known = step.node not in getattr(executor, "failed", ())
+        is_known = step.node not in executor.failed
         for value, content in zip(step.node.outputs, step.outputs, strict=True):
             type = value.type
             is_tensor = isinstance(content, np.ndarray) or (isinstance(type, TupleType) and _is_flat(type))

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._engine.evaluator import Evaluator, Executor, Step
 from .._engine.executors import reference_for, reference_name
-from .._engine.witness import Lenient
+from .._engine.observer import Observer
 from .._graph.analysis import Dependencies
+from .._graph.equality import are_same
 from .._graph.model import Node, Value, original_name
 from .._graph.program import Program, arguments_of
 from .._graph.roles import with_inner
@@ -78,6 +79,7 @@ class Reference:
         self._whole = replace(program, entry=replace(entry, outputs=shown)) if self.state else program
         self.opinions = Opinions(self._whole)
         self._makers: dict[str, Maker] = {}
+        self._latest: tuple[Sequence[Any], Tolerance, bool, Judgement] | None = None
         results = self._results()
         self.values = [value for value, result in zip(shown, results, strict=True) for _ in tensors_in(result)]
         self.expected = list(tensors_in(results))
@@ -162,6 +164,9 @@ class Reference:
     def judge(
         self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool = False, watch: Watch = lambda: None
     ) -> Judgement:
+        """The same results again, as in the repeats of a proof, need no second opinions again."""
+        if (latest := self._latest) and latest[1:3] == (tolerance, any_width) and are_same(latest[0], actual):
+            return latest[3]
         scaled = tolerance.given((*arguments_of(self.program), *self.program.constants.values()))
         meant = [each if at in self.unknown else self._as_meant(at, each) for at, each in enumerate(actual)]
         found = Judgement()
@@ -178,6 +183,8 @@ class Reference:
                 return self._by_own_choices(
                     found, actual, list(isolated(replay, tolerance)), self.results_among(values, flat)
                 )
+        if (found.wrong or found.excuses) and not found.open:
+            self._latest = list(actual), tolerance, any_width, found
         return found
 
     def _assessments(self, actual: Sequence[Any], tolerance: Tolerance, any_width: bool) -> dict[int, Assessment]:
@@ -274,12 +281,12 @@ class Reference:
         return actual
 
     def _results(self) -> list[Any]:
-        executor = reference_for(self.program)
+        executor = Observer(self.program)
         evaluator = Evaluator(self._whole, executor, record=False)
         outputs = {value.name for value in self.program.entry.outputs}
         for step in evaluator.steps(arguments_of(self.program)):
             self._makers.update((x.name, (step.node, step.inputs)) for x in step.node.outputs if x.name in outputs)
-        self.failed.update(executor.failed if isinstance(executor, Lenient) else {})
+        self.failed.update(executor.failed)
         return evaluator.outputs
 
     def _run(self, executor: Executor) -> list[Any]:

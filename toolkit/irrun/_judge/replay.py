@@ -14,7 +14,7 @@ import numpy as np
 from .._engine.devices.placement import fallbacks_of, is_resident, to_device, to_host
 from .._engine.evaluator import Evaluator, InPlace, Step
 from .._engine.executors import reference_for
-from .._engine.witness import Lenient
+from .._engine.observer import Observer
 from .._graph import roles, storage
 from .._graph.analysis import Dependencies
 from .._graph.model import ABSENT, Node, Value
@@ -161,9 +161,8 @@ class Replay:
 
     def __iter__(self) -> Iterator[Replayed]:
         program, args = self.program, arguments_of(self.program)
-        executor = reference_for(program)
-        evaluator = Evaluator(program, executor, record=False)
-        failed = executor.failed if isinstance(executor, Lenient) else {}
+        executor = Observer(program)
+        evaluator, failed = Evaluator(program, executor, record=False), executor.failed
         unwritten = _Unwritten(program, args)
         for step in evaluator.steps(args):
             node, span = step.node, self.spans.ending_in(step)
@@ -187,7 +186,7 @@ class Replay:
                     op.obstacle = f"{each.unstable or 'random'} values; shape and dtype agree"
             if is_resident(program):
                 op.actual = to_device(program, op.actual)
-                sides = getattr(self.subject, "fallbacks", {}), fallbacks_of(executor)
+                sides = getattr(self.subject, "fallbacks", {}), fallbacks_of(executor.reference)
                 op.on_host = next((side[step.path[0]] for side in sides if step.path[0] in side), "")
             op.actual = unwritten.ignored(op)
             shown = op.delegated or bool(op.failure)

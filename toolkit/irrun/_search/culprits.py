@@ -19,6 +19,7 @@ from .._compilers.own.first import FirstRun, first_run
 from .._compilers.own.workload import Workload
 from .._compilers.session import Session
 from .._engine.executors import reference_name
+from .._engine.loops import Loops
 from .._graph.checks import observable
 from .._graph.memory import zeros
 from .._graph.model import Value
@@ -46,8 +47,9 @@ from .trials import Checkpoint, Trials
 if TYPE_CHECKING:
     from .in_source import Blame, SourceCulprit
 
-# Without the first outcome there is no best result so far, so a shorter budget does not cut that run short.
-_FIRST_RUN_SECONDS = 30
+# Without the first outcome there is no best result so far. So whatever the budget, the first run gets some seconds; but
+# only a few more once the reference has come to a loop, which may take it any time.
+_FIRST_RUN_SECONDS, _FIRST_LOOP_SECONDS = 30.0, 3.0
 # The search that a call is part of. A culprit's `places` are no part of it, though they may be asked for meanwhile.
 _SEARCH: contextvars.ContextVar[Culprits | None] = contextvars.ContextVar("search", default=None)
 
@@ -77,6 +79,9 @@ class Culprits(Iterator[Culprit]):
         self._budget, self._listener, self._workers, self._max_granularity = budget, listener, workers, max_granularity
         self._token = Token(self._check_in)
         self._session = Session(backend, program, self._token, runs=runs, executor=executor)
+        self._loops = Loops()
+        self._first_run_seconds = _FIRST_RUN_SECONDS
+        self._is_ending = False
         self._trials = Trials(self._session, self._tell, lambda: self._elapsed)
         self._checkpoint = checkpoint
         self._run = first  # The user's own, which the caller may have made already.
@@ -123,6 +128,7 @@ class Culprits(Iterator[Culprit]):
     def close(self) -> None:
         """End the search, and the workers that it kept warm."""
         self._culprits.close()
+        self._loops.runs.clear()
         self._session.kill()
 
     def __bool__(self) -> bool:
@@ -136,7 +142,7 @@ class Culprits(Iterator[Culprit]):
             return self._ahead.pop()
         self._resumed, outer = time.monotonic(), _SEARCH.set(self)
         try:
-            with self._session:
+            with self._session, self._token.active(), self._loops.active():
                 culprit = Culprit(next(self._culprits))
             self._has_culprit = True
             return culprit
@@ -153,15 +159,17 @@ class Culprits(Iterator[Culprit]):
 
     def _check_in(self) -> None:
         """End the search if it is told to or its budget is spent, and keep its clock going."""
-        if _SEARCH.get() is not self:
+        if _SEARCH.get() is not self or self._is_ending:
             return
         if self._is_told_to_stop:
             raise Cancelled("Stopped", self._token)
+        elapsed = self._elapsed
         if self._budget is not None:
-            limit = self._budget if self._trials.count else max(self._budget, _FIRST_RUN_SECONDS)
-            if self._elapsed > limit:
+            if self._loops.are_met:
+                self._first_run_seconds = min(self._first_run_seconds, elapsed + _FIRST_LOOP_SECONDS)
+            if elapsed > (self._budget if self._trials.count else max(self._budget, self._first_run_seconds)):
                 raise Cancelled(f"The budget of {self._budget:g} s ran out", self._token)
-        if isinstance(self._listener, Printer):
+        if isinstance(self._listener, Printer) and self._listener.is_due(elapsed):
             self._listener.tick(self._progress())
 
     def _tell(self, text: str | None = None, *, final: bool = False) -> None:
@@ -186,7 +194,8 @@ class Culprits(Iterator[Culprit]):
             if isinstance(reason, Cancelled) and reason.token is not self._token:
                 raise  # The job that this search is a part of has been cancelled.
             self._session.kill()
-            why = str(reason) or "Interrupted"
+            why, self._is_ending = str(reason) or "Interrupted", True
+            self._current = self._current or self._uncut()
             if self._current is None and self._in_source is not None:
                 self._in_source.note = f"{why} before the search ended."
                 self._count_calls(self._in_source)
@@ -209,6 +218,13 @@ class Culprits(Iterator[Culprit]):
         else:
             self._tell(self._conclusion(), final=True)
 
+    def _uncut(self) -> Problem | None:
+        """The problem of the whole program, if the search ends between its failure and the recording of its values."""
+        run = self._run
+        if self._whole is not None or run is None or run.program is None or not self._is_wanted(run.outcome):
+            return None
+        return Problem(Scope(observable(run.program), is_recorded=False), lambda _: run.outcome)
+
     def _distinct(self) -> Iterator[Reduction | SourceCulprit]:
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
         _ = self._session.runner.python
@@ -219,7 +235,7 @@ class Culprits(Iterator[Culprit]):
         self._budget, self._resumed = budget, time.monotonic()
         self._tell(f"Trying the whole program, {count(len(self.program.nodes), 'op')}, on {self._name}")
         if (run := self._run) is None:
-            run = first_run(self._workload, self._session, self._ask)
+            run = self._run = first_run(self._workload, self._session, self._ask)
         else:  # It counts as an attempt all the same.
             self._ask(None, lambda: run.outcome)
         self._trials.share(run.outcome)

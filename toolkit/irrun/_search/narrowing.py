@@ -97,7 +97,9 @@ def follow_odds(problem: Problem) -> None:
     of_place: guesses.Weights = (lambda _: 1) if is_mismatch else guesses.by_constants(scope)
     if keep_one_of_each(problem):
         of_place = of_signature
-    elif len(problem.kept) > _MANY and not is_mismatch and _sample(problem, odd := guesses.odd_ones(scope, problem.kept)):
+    elif (
+        len(problem.kept) > _MANY and not is_mismatch and _sample(problem, odd := guesses.odd_ones(scope, problem.kept))
+    ):
         of_signature = of_place = lambda position: 0.5 ** odd.index(position) if position in odd else 0
     while len(kept := problem.kept) > 1:
         named = next(iter(guesses.suspects(scope, kept, problem.outcome, problem.program)), [])

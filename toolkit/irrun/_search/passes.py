@@ -18,9 +18,9 @@ from .._graph.cutting import Cut
 from .._graph.model import Function, Node
 from .._graph.program import Program, arguments_of, as_forward, as_only_call, trained_in, with_signature
 from .._graph.types import ScalarType, TensorType
-from .narrowing import FEW, FirstWrong, narrow
+from .narrowing import FEW, FirstWrong, follow_message, narrow
 from .problem import Problem
-from .shrink import shrink_shapes, simplify_inputs
+from .shrink import shorten_loop, shrink_shapes, simplify_inputs
 
 
 def minimize(
@@ -46,10 +46,14 @@ def minimize(
 
     problem.first(hunches)
     while True:
+        if avoid_long_loops(problem):
+            continue
         narrow(problem, first_wrong)
         prune()
         if not (enter_regions(problem) or inline(problem)):
             break
+    while shorten_loop(problem):
+        prune()
     while (
         delete_inside_regions(problem)
         or simplify_call(problem)
@@ -63,6 +67,25 @@ def minimize(
         shrink_shapes(problem)
         if not is_module:  # A module's script makes stand-ins instead, and its calls are dearer.
             simplify_inputs(problem)
+
+
+def avoid_long_loops(problem: Problem) -> bool:
+    """Try the program without its long loops, else each body by itself: the reference runs none of those loops.
+
+    Failing that, the loops alone.
+    """
+    if not problem.scope.run.long.intersection(problem.cut.keep):
+        return False
+    follow_message(problem)
+    scope, cut = problem.scope, problem.cut
+    if not (long := sorted(scope.run.long.intersection(cut.keep))):
+        return False
+    if problem.keep([scope.without(cut, long).keep]):
+        return True
+    if any(problem.attempt(inner.whole, inner) for position in long for inner in scope.inside(position)):
+        return True
+    problem.keep([long])
+    return False
 
 
 def delete(problem: Problem) -> None:

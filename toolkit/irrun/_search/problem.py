@@ -43,7 +43,7 @@ class Problem:
 
     def __init__(
         self,
-        program: Program,
+        program: Program | Scope,
         predicate: Predicate,
         *,
         repeat: Predicate | None = None,
@@ -58,7 +58,7 @@ class Problem:
         self._by_content: dict[str, Outcome] = {}
         self._packer = Packer()
         self._latest: tuple[Candidate, Program] | None = None
-        self.whole = Scope(program).everything
+        self.whole = (program if isinstance(program, Scope) else Scope(program)).everything
         self._start_from(self.whole)
 
     def restarted(self, start: Candidate) -> Problem:

@@ -74,7 +74,11 @@ class Printer:
                 say(line)
         self._last = progress
 
+    def is_due(self, seconds: float) -> bool:
+        """Whether the clock is behind."""
+        return self._bar is not None and seconds >= self._last.seconds + 1
+
     def tick(self, progress: Progress) -> None:
         """Move the clock on. One compile can take minutes, and a clock that stands still looks like a hang."""
-        if self._bar is not None and progress.text == self._last.text and progress.seconds >= self._last.seconds + 1:
+        if self.is_due(progress.seconds) and progress.text == self._last.text:
             self(progress)

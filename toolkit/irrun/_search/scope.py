@@ -44,6 +44,7 @@ class Scope(Cutter):
     It is a region of its `parent`'s node, or was rewritten from the candidate `source`, or is the user's program.
     Zeros stand in for the results of the nodes in `failed`, which the reference cannot run. `made_up` are inputs of
     that kind, and all are unless a run of the user's program `is_reached` here. `patience` is as for an `Observer`.
+    Unless it `is_recorded` there is no run, and no cut but the whole.
     """
 
     def __init__(
@@ -55,12 +56,14 @@ class Scope(Cutter):
         made_up: Collection[str] = (),
         is_reached: bool = True,
         patience: float = float("inf"),
+        is_recorded: bool = True,
     ) -> None:
         self.parent, self.source, self._is_reached = parent, source, is_reached
         # All scopes of a search share one memory budget, past which their recorded values wait on disk.
         self.store: Store = parent[0].store if parent else source.scope.store if source else Store()
         self.run, args = Observer(program, patience=patience), arguments_of(program)
-        steps = list(map(Keeper(self.store, program, args), Evaluator(program, self.run, record=False).steps(args)))
+        running = Evaluator(program, self.run, record=False).steps(args) if is_recorded else ()
+        steps = list(map(Keeper(self.store, program, args), running))
         self.failed = self.run.failed
         # These tell shapes and dtypes without reading anything back.
         self.stored_reads, self.stored_results = [step.inputs for step in steps], [step.outputs for step in steps]

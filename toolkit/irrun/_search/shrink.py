@@ -12,12 +12,13 @@ import numpy as np
 
 from .._compilers.second_call import after_call, first_call
 from .._compilers.steps import varying_axes
+from .._engine.loops import LONG
 from .._engine.observer import Observer, checkable, hides_loop
 from .._engine.retype import resized
 from .._graph.cutting import is_bounded
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, derive, format_of, signature_of, with_fixed_arguments
-from .._graph.sizes import Resizing, factors_in, terms_in, with_contents
+from .._graph.sizes import Resizing, factors_in, terms_in, with_contents, with_limits
 from .._graph.types import is_inexact
 from .._judge.opinions import tensors_in
 from .._judge.outcome import Outcome, first_line, wrong_in
@@ -30,6 +31,7 @@ _CLEAR_OF_ROUNDING = 100  # As a multiple of the tolerance.
 _TARGETS = (2, 3, 4, 8, 16, 32)
 _MOST_ATTEMPTS = 6
 _MOST_SIZES = 12
+_FEW_ROUNDS = 4
 
 
 def shrink_shapes(problem: Problem) -> None:
@@ -81,6 +83,28 @@ def shrink_shapes(problem: Problem) -> None:
         while fails >= 4 * passes:
             middle = 1 << (passes.bit_length() + fails.bit_length() - 1) // 2
             passes, fails = (passes, middle) if attempt(kept | {size: middle}) else (middle, fails)
+
+
+def shorten_loop(problem: Problem) -> bool:
+    """Try a long loop with few rounds, where a size or a whole number says how many it has."""
+    scope, program = problem.scope, with_fixed_arguments(problem.program)
+    if not scope.run.long.intersection(problem.cut.keep) or hides_loop(program):
+        return False
+    seen = Observer.after_running(program, sees_all=False)
+    rounds, failing = max(seen.rounds, default=0), {node.name for node in seen.failed}
+    # XLA would go by this note, and the reference by the loop's condition.
+    if rounds < LONG // 2 or any("known_trip_count" in str(node.attrs) for node in program.entry.walk()):
+        return False
+    is_as_good = partial(_is_as_good, problem.outcome, same_words=False)
+    for fewer in (_FEW_ROUNDS, math.isqrt(rounds * _FEW_ROUNDS)):
+        resizing = Resizing({rounds + off: fewer + off for off in (-1, 0, 1)}, shapes=True)
+        edited = with_limits(with_contents(program, resizing), resizing)
+        patience = min(seen.entries - 1, 2 * seen.entries * fewer // rounds + 100)
+        if (found := resized(edited, resizing, failing, patience, set())) is None:
+            return False
+        if problem.rewrite(found[0], only_if=is_as_good):
+            return True
+    return False
 
 
 def simplify_inputs(problem: Problem) -> None:

@@ -19,6 +19,7 @@ from ..._graph import storage
 from ..._graph.model import Function, Node, Operand, Region, Token
 from ..._graph.torch_tensors import Bridge, dtype_name
 from ..._guest.fx import resolve, resolve_token
+from ..._support.cancel import checkpoint
 from ..._support.errors import IrrunError
 from ..executor import Context, How
 from ..registry import NAMESPACE
@@ -105,6 +106,7 @@ class _Call:
         values = self._constants([value.name for value in region.captures])
         values.update(zip((value.name for value in region.inputs), args, strict=True))
         for node in region.nodes:
+            checkpoint()
             results = self.apply(node, [values[value.name] for value in node.inputs])
             values.update(zip((value.name for value in node.outputs), results, strict=True))
         outputs = tuple(values[value.name] for value in region.outputs)
