@@ -155,9 +155,8 @@ def loops(trips: int, budget: float | None, words: Sequence[str]) -> None:
 
     Evaluator._step = counting
     source, args = LOOP.replace("TRIPS", str(trips)), (np.linspace(-1, 1, 4, dtype="f"),)
-    print(
-        "| The backend | Candidates | Evaluations | Own CPU s | Wall s | Result |\n| --- | --: | --: | --: | --: | --- |"
-    )
+    print("| The backend | Candidates | Evaluations | Own CPU s | Wall s | Result |")
+    print("| --- | --: | --: | --: | --: | --- |")
     for name, fault in LOOP_FAULTS.items():
         if words and name not in words:
             continue

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from .._graph import roles
 from .._graph.model import Node, Value
+from .._graph.ops import declared, info
 from .._graph.program import Program, format_of
 from .._judge.outcome import Outcome, failure_of
 from .._runner.diagnostics import headline
@@ -27,6 +29,8 @@ _MOST_CHARACTERS = 20_000
 
 Weights = Callable[[int], float]  # How likely the node at a position is to be the culprit, up to a factor.
 
+_WITH_WEIGHTS = 2
+_MOST_FEEDERS = 4  # Of one op. A concatenation may have hundreds.
 _MOST_ODD = 8
 _ODD = 4  # In typical deviations.
 _LEAST_DEVIATION = 0.25  # In powers of two.
@@ -55,6 +59,19 @@ def quotes_shape(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
     def is_quoted(position: int) -> bool:
         contents = (*scope.stored_reads[position], *scope.stored_results[position])
         return any(getattr(content, "shape", None) in shapes for content in contents)
+
+    return is_quoted
+
+
+def quotes_attribute(scope: Scope, outcome: Outcome) -> Callable[[int], bool]:
+    """Whether the message prints one of the node's lists of numbers under its name, as in `perm = [1 : si64, 0]`."""
+    text = re.sub(r" ?: ?[su]?i\d+", "", outcome.message[:_MOST_CHARACTERS])
+    lists = re.findall(r"(?<![\w-])(\w+) ?= ?(?:[\[{(]|array<i64: )(-?\d{1,12}(?:, ?-?\d{1,12})+)", text)
+    quoted = [(name, tuple(map(int, numbers.split(",")))) for name, numbers in lists]
+
+    def is_quoted(position: int) -> bool:
+        attrs = scope.nodes[position].attrs
+        return any(isinstance(attrs.get(name), tuple) and attrs[name] == numbers for name, numbers in quoted)
 
     return is_quoted
 
@@ -110,6 +127,9 @@ def _in_file(outcome: Outcome, program: Program) -> Iterator[Callable[[Node], bo
             and (len(kind) > 3 or not kind.islower() or f".{kind}" in text)
         )
     )
+    # It may name what the op was lowered to, which is the same op in another dialect.
+    lowered = {known.name for op in re.findall(r"[a-z]\w*(?:\.\w+)+", text) if (known := declared(op))}
+    yield lambda node: info(node).name in lowered
 
 
 def _is_at(node: Node, line: str) -> bool:
@@ -143,7 +163,26 @@ def by_rarity(scope: Scope) -> Weights:
 
 def by_constants(scope: Scope) -> Weights:
     """Favour ops with weights: where one layer fails and its twins do not, it is mostly those that differ."""
-    return lambda position: 16 if scope.reads_constant(position) else 1
+    return lambda position: _WITH_WEIGHTS if scope.reads_constant(position) else 1
+
+
+def feeders_of(scope: Scope, positions: Sequence[int]) -> dict[int, list[int]]:
+    """For each op, those among them whose results it reads, also through lists and tuples."""
+    producers, among = scope.program.entry.producers, set(positions)
+    found: dict[int, list[int]] = {}
+    for position, node in enumerate(scope.nodes):
+        if position in among or position not in scope.whole.keep:
+            makers = (producers.get(value.name, -1) for value in node.reads)
+            ops = chain(*([maker] if maker in among else found.get(maker, ()) for maker in makers))
+            found[position] = list(dict.fromkeys(ops))[:_MOST_FEEDERS]
+    return found
+
+
+def from_the_edges(scope: Scope, positions: Sequence[int]) -> list[int]:
+    """The likeliest to be spare first: ops that link no others, since those that fail together are mostly joined."""
+    feeders = feeders_of(scope, positions)
+    readers = Counter(each for position in positions for each in feeders[position])
+    return sorted(positions, key=lambda position: bool(feeders[position]) + bool(readers[position]))
 
 
 def odd_ones(scope: Scope, positions: Sequence[int]) -> list[int]:

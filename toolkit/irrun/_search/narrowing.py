@@ -52,6 +52,8 @@ def _is_among(problem: Problem, group: list[int], outcome: Outcome) -> bool:
         return problem.keep([group])
     scope, before = problem.scope, problem.best
     rarity, is_quoted = guesses.by_rarity(scope), guesses.quotes_shape(scope, outcome)
+    if 0 < len(exact := list(filter(guesses.quotes_attribute(scope, outcome), group))) < len(group):
+        return _is_among(problem, exact, outcome)
     distinct = guesses.one_of_each(group, scope.signature)
     first, *others = sorted(distinct, key=lambda position: (not is_quoted(position), -rarity(position)))
     if problem.keep([[first]]):
@@ -97,12 +99,16 @@ def follow_odds(problem: Problem) -> None:
     of_place: guesses.Weights = (lambda _: 1) if is_mismatch else guesses.by_constants(scope)
     if keep_one_of_each(problem):
         of_place = of_signature
-    elif (
-        len(problem.kept) > _MANY and not is_mismatch and _sample(problem, odd := guesses.odd_ones(scope, problem.kept))
-    ):
-        of_signature = of_place = lambda position: 0.5 ** odd.index(position) if position in odd else 0
-    while len(kept := problem.kept) > 1:
+    elif len(problem.kept) > _MANY and not is_mismatch:
+        odd = guesses.odd_ones(scope, problem.kept)
+        if _sample(problem, odd):
+            of_signature = of_place = lambda position: 0.5 ** odd.index(position) if position in odd else 0
+    if len(problem.kept) <= FEW:  # Deleting each in turn is then as good a way to find several.
+        _bisect(problem, sorted(problem.kept, key=of_place, reverse=True), of_place)
+        return
+    while kept := problem.kept:
         named = next(iter(guesses.suspects(scope, kept, problem.outcome, problem.program)), [])
+        named = list(filter(guesses.quotes_attribute(scope, problem.outcome), named)) or named
         _descend(problem, Odds(scope, kept, named, of_signature, of_place).fork, _evidence(problem))
         if not 2 * FEW < len(problem.kept) <= len(kept) // 2:  # Else there is now room for larger hypotheses.
             return

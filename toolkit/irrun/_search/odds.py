@@ -15,7 +15,7 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from .guesses import Weights
+from .guesses import Weights, feeders_of
 from .scope import Scope
 
 Group = tuple[int, ...]
@@ -23,15 +23,14 @@ Group = tuple[int, ...]
 # The shares of all failures, by the number of ops that feed each other, that lie side by side, and that lie anywhere.
 _JOINED = {1: 0.61, 2: 0.16, 3: 0.08, 4: 0.045, 5: 0.02, 6: 0.012, 7: 0.006, 8: 0.004}
 _RUNS = {8: 0.01, 16: 0.01, 32: 0.005}
-_APART = {2: 0.025, 3: 0.01}
+_APART = {2: 0.02, 3: 0.007}
 _OTHERWISE = 0.002
-# Of those whose ops feed each other, the shares that hang on the kinds of op, on their signatures, and on the place.
-_BY_KIND, _BY_SIGNATURE, _BY_PLACE = 0.25, 0.5, 0.25
+# Of those with one op and with several joined, the shares that hang on the kinds, the signatures, and the place.
+_ALONE_BY, _TOGETHER_BY = (0.2, 0.25, 0.55), (0.35, 0.61, 0.04)
 _NAMED = 0.9  # How often the ops that a message names have a part in the failure.
-_MOST_FEEDERS = 4  # Of one op. A concatenation may have hundreds.
 _MOST_GROUPS = 3000  # Of one size. With more, a sample stands for those apart, and runs for the larger joined ones.
 _ALWAYS_JOINED = 3
-_SIZE_COST = 0.4  # What a candidate with all the ops costs more than one with none.
+_SIZE_COST = 1.5  # What a candidate with all the ops costs more than one with none, as a multiple of that.
 
 
 @dataclass(frozen=True)
@@ -84,10 +83,10 @@ class _Table:
         return rows
 
     def given(self, evidence: Evidence) -> _Table:
-        table = self.only(self.within(evidence.fails))
+        table = self.only(np.isin(self.hypotheses, self.hypotheses[self.within(evidence.fails)]))
         for passed in evidence.passed:
             table = table.only(~np.isin(table.hypotheses, table.hypotheses[table.within(passed)]))
-        return table
+        return table.only(table.within(evidence.fails))
 
 
 class Odds:
@@ -100,19 +99,20 @@ class Odds:
         self, scope: Scope, positions: Sequence[int], named: Collection[int], of_signature: Weights, of_place: Weights
     ) -> None:
         self._count, self._named = len(positions), set(named)
-        feeders, tables = _feeders(scope, positions), []
-        levels: list[tuple[float, Callable[[int], Hashable], Weights]] = [
-            (_BY_KIND, lambda position: scope.nodes[position].op, lambda _: 1),
-            (_BY_SIGNATURE, scope.signature, of_signature),
-            (_BY_PLACE, int, of_place),
+        feeders, tables = feeders_of(scope, positions), []
+        levels: list[tuple[Callable[[int], Hashable], Weights]] = [
+            (lambda position: scope.nodes[position].op, of_signature),
+            (scope.signature, of_signature),
+            (int, of_place),
         ]
         groups: list[Group] = [(position,) for position in positions]
         for size, share in _JOINED.items():
-            for part, key, weight in levels:
+            joined = min(len(groups) / len(positions), 1)  # Few of a sample's ops may still feed each other.
+            for part, (key, weight) in zip(_ALONE_BY if size == 1 else _TOGETHER_BY, levels, strict=True):
                 keys = {position: key(position) for position in positions}
                 weights = [weight(group[0]) if size == 1 else 1 for group in groups]
                 names = [tuple(map(keys.__getitem__, group)) for group in groups]
-                tables.append(self._table(groups, names, share * part, weights))
+                tables.append(self._table(groups, names, share * joined * part, weights))
             if size == max(_JOINED) or (size >= _ALWAYS_JOINED and len(groups) > _MOST_GROUPS):
                 break
             groups = sorted({*_grown(groups, feeders), *(_siblings(scope, positions) if size == 1 else ())})
@@ -187,21 +187,10 @@ def _best_beginning(table: _Table, order: np.ndarray, total: float) -> tuple[flo
     sizes = np.cumsum(np.bincount(first_needed, minlength=len(order)))[: len(chances)]
     chances = chances.clip(1e-12, 1 - 1e-12)
     bits = -chances * np.log2(chances) - (1 - chances) * np.log2(1 - chances)
+    bits += np.where(sizes == 1, chances, 0)  # One op has to be seen to fail in the end.
     worth = np.where(sizes, bits, 0) / (1 + _SIZE_COST * sizes / len(order))
     end = int(worth.argmax())
     return float(worth[end]), sorted(order[first_needed <= end].tolist())
-
-
-def _feeders(scope: Scope, positions: Sequence[int]) -> dict[int, list[int]]:
-    """For each op, those among them whose results it reads, also through lists and tuples."""
-    producers, among = scope.program.entry.producers, set(positions)
-    found: dict[int, list[int]] = {}
-    for position, node in enumerate(scope.nodes):
-        if position in among or position not in scope.whole.keep:
-            makers = (producers.get(value.name, -1) for value in node.reads)
-            ops = chain(*([maker] if maker in among else found.get(maker, ()) for maker in makers))
-            found[position] = list(dict.fromkeys(ops))[:_MOST_FEEDERS]
-    return found
 
 
 def _grown(groups: Sequence[Group], feeders: dict[int, list[int]]) -> Iterator[Group]:

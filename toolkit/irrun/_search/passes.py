@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from .._graph.cutting import Cut
 from .._graph.model import Function, Node
 from .._graph.program import Program, arguments_of, as_forward, as_only_call, trained_in, with_signature
 from .._graph.types import ScalarType, TensorType
+from .guesses import from_the_edges
 from .narrowing import FEW, FirstWrong, follow_message, narrow
 from .problem import Problem
 from .shrink import shorten_loop, shrink_shapes, simplify_inputs
+
+_MOST_SINGLY = 24  # Ops. Among so few that are still left, most runs have one that is needed.
 
 
 def minimize(
@@ -90,9 +94,8 @@ def avoid_long_loops(problem: Problem) -> bool:
 
 def delete(problem: Problem) -> None:
     """Take out runs of nodes, from long ones down to single nodes."""
-    length = max(1, min(len(problem.kept) // 2, problem.max_granularity or len(problem.kept)))
-    length = 1 if len(problem.kept) <= 2 * FEW else length
-    while length:
+    length = min(len(problem.kept) // 2, problem.max_granularity or len(problem.kept))
+    while length > 1 and len(problem.kept) > _MOST_SINGLY:
         resume = 0
         while True:
             kept = problem.kept
@@ -101,6 +104,12 @@ def delete(problem: Problem) -> None:
                 break
             resume = min(set(kept) - problem.cut.keep, default=resume)
         length //= 2
+    needed: set[int] = set()
+    while order := [position for position in from_the_edges(problem.scope, problem.kept) if position not in needed]:
+        before = problem.cut.keep
+        if not problem.keep(before - {position} for position in order):
+            return
+        needed.update(takewhile(problem.cut.keep.__contains__, order))
 
 
 def feed_sizes(problem: Problem) -> None:
