@@ -178,11 +178,12 @@ def feeders_of(scope: Scope, positions: Sequence[int]) -> dict[int, list[int]]:
     return found
 
 
-def from_the_edges(scope: Scope, positions: Sequence[int]) -> list[int]:
+def from_the_edges(scope: Scope, positions: Sequence[int], edges_only: bool) -> list[int]:
     """The likeliest to be spare first: ops that link no others, since those that fail together are mostly joined."""
     feeders = feeders_of(scope, positions)
     readers = Counter(each for position in positions for each in feeders[position])
-    return sorted(positions, key=lambda position: bool(feeders[position]) + bool(readers[position]))
+    links = {position: bool(feeders[position]) + bool(readers[position]) for position in positions}
+    return sorted((position for position in positions if not edges_only or links[position] < 2), key=links.__getitem__)
 
 
 def odd_ones(scope: Scope, positions: Sequence[int]) -> list[int]:

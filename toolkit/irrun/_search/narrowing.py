@@ -17,6 +17,7 @@ from .odds import Evidence, Odds
 from .problem import Problem, origins_of
 
 FEW = 4
+MOST_SINGLY = 24  # Ops. Once the odds have left so few, most runs of them have one that is needed.
 _MANY = 32
 
 State = TypeVar("State")
@@ -28,14 +29,15 @@ FirstWrong = Callable[[Program, Callable[[Node], bool]], Sequence[str]]
 
 def narrow(problem: Problem, first_wrong: FirstWrong | None) -> None:
     follow_message(problem)
+    wrong: list[int] = []
     if problem.failure.wrong:
         if len(problem.kept) > _MANY and keep_one_of_each(problem):
             keep_ancestors(problem)
         if first_wrong and len(problem.kept) > 2 and not trained_in(problem.program):
-            keep_first_wrong(problem, first_wrong)
+            wrong = keep_first_wrong(problem, first_wrong)
         keep_ancestors(problem)
-    follow_odds(problem)
-    if len(problem.kept) > 2 * FEW or (len(problem.kept) > FEW and problem.best == problem.start):
+    follow_odds(problem, wrong)
+    if len(problem.kept) > MOST_SINGLY or (len(problem.kept) > FEW and problem.best == problem.start):
         find_several(problem)
 
 
@@ -64,12 +66,14 @@ def _is_among(problem: Problem, group: list[int], outcome: Outcome) -> bool:
     return problem.best != before or problem.keep([group])
 
 
-def keep_first_wrong(problem: Problem, first_wrong: FirstWrong) -> None:
-    """Try the op at which numbers first go wrong. Returning every value shows that, unless it hides the bug."""
+def keep_first_wrong(problem: Problem, first_wrong: FirstWrong) -> list[int]:
+    """Try the ops at which numbers first go wrong, and give them. Returning every value may hide the bug, though."""
     program = problem.program
     positions = {node.name: position for node, position in zip(program.nodes, problem.positions, strict=True)}
     names = first_wrong(program, lambda node: positions[node.name] in problem.cut.keep and problem.is_suspect(node))
-    problem.keep([positions[name]] for name in names if name in positions)
+    found = [positions[name] for name in names if name in positions]
+    problem.keep([position] for position in found)
+    return found
 
 
 def keep_ancestors(problem: Problem) -> None:
@@ -90,8 +94,8 @@ def keep_one_of_each(problem: Problem) -> bool:
     return (is_varied and _sample(problem, kinds)) or _sample(problem, distinct)
 
 
-def follow_odds(problem: Problem) -> None:
-    """Try samples that stand for the rest, and then whichever ops will tell the most."""
+def follow_odds(problem: Problem, wrong: list[int]) -> None:
+    """Try samples that stand for the rest, and then whichever ops will tell the most. `wrong` are suspects."""
     scope, is_mismatch = problem.scope, bool(problem.failure.wrong)
     if len(problem.kept) == 1:
         return
@@ -107,7 +111,7 @@ def follow_odds(problem: Problem) -> None:
         _bisect(problem, sorted(problem.kept, key=of_place, reverse=True), of_place)
         return
     while kept := problem.kept:
-        named = next(iter(guesses.suspects(scope, kept, problem.outcome, problem.program)), [])
+        named = next(iter(guesses.suspects(scope, kept, problem.outcome, problem.program)), wrong)
         named = list(filter(guesses.quotes_attribute(scope, problem.outcome), named)) or named
         _descend(problem, Odds(scope, kept, named, of_signature, of_place).fork, _evidence(problem))
         if not 2 * FEW < len(problem.kept) <= len(kept) // 2:  # Else there is now room for larger hypotheses.
@@ -127,7 +131,8 @@ def find_several(problem: Problem) -> None:
     needed = [_outermost(problem, [], problem.kept)]
     problem.keep(_neighbourhoods(problem))
     for direction in (-1, 1):
-        if len(problem.kept) <= 2 * FEW:
+        # The ops behind a wrong result are joined, so that they are best trimmed from the edges.
+        if len(problem.kept) <= (MOST_SINGLY if problem.failure.wrong else 2 * FEW):
             return
         needed.append(_outermost(problem, needed, [p for p in problem.kept if p not in needed][::direction]))
         problem.keep([needed])

@@ -20,11 +20,9 @@ from .._graph.model import Function, Node
 from .._graph.program import Program, arguments_of, as_forward, as_only_call, trained_in, with_signature
 from .._graph.types import ScalarType, TensorType
 from .guesses import from_the_edges
-from .narrowing import FEW, FirstWrong, follow_message, narrow
+from .narrowing import FEW, MOST_SINGLY, FirstWrong, follow_message, keep_ancestors, narrow
 from .problem import Problem
 from .shrink import shorten_loop, shrink_shapes, simplify_inputs
-
-_MOST_SINGLY = 24  # Ops. Among so few that are still left, most runs have one that is needed.
 
 
 def minimize(
@@ -40,6 +38,8 @@ def minimize(
         before = None
         while problem.best != before:
             before = problem.best
+            if len(problem.kept) > 2 * FEW:  # To try each of so many is dear, and has to be done again after a change.
+                trim(problem)
             delete(problem)
             if is_module:
                 feed_sizes(problem)
@@ -92,10 +92,22 @@ def avoid_long_loops(problem: Problem) -> bool:
     return False
 
 
+def trim(problem: Problem) -> None:
+    """Take out ops at the edges, and where that ends, an op that links two others, with all that only it needed."""
+    before, needed = None, set[int]()
+    while problem.best != before and 2 * FEW < len(problem.kept) <= MOST_SINGLY:
+        before = problem.best
+        _delete_singly(problem, needed, edges_only=True)
+        linked = problem.best
+        bypass(problem)
+        if problem.best != linked and problem.failure.wrong:
+            keep_ancestors(problem)
+
+
 def delete(problem: Problem) -> None:
     """Take out runs of nodes, from long ones down to single nodes."""
     length = min(len(problem.kept) // 2, problem.max_granularity or len(problem.kept))
-    while length > 1 and len(problem.kept) > _MOST_SINGLY:
+    while length > 1 and len(problem.kept) > MOST_SINGLY:
         resume = 0
         while True:
             kept = problem.kept
@@ -104,11 +116,14 @@ def delete(problem: Problem) -> None:
                 break
             resume = min(set(kept) - problem.cut.keep, default=resume)
         length //= 2
-    needed: set[int] = set()
-    while order := [position for position in from_the_edges(problem.scope, problem.kept) if position not in needed]:
+    _delete_singly(problem, set())
+
+
+def _delete_singly(problem: Problem, needed: set[int], *, edges_only: bool = False) -> None:
+    """Try once to take out each op that is not known to be `needed`, and add those that turn out to be."""
+    while order := [p for p in from_the_edges(problem.scope, problem.kept, edges_only) if p not in needed]:
         before = problem.cut.keep
-        if not problem.keep(before - {position} for position in order):
-            return
+        problem.keep(before - {position} for position in order)
         needed.update(takewhile(problem.cut.keep.__contains__, order))
 
 

@@ -17,6 +17,7 @@ from ..._graph.program import Program, derive
 from ..._graph.signature import Call, Signature
 from ..._graph.torch_tensors import Bridge
 from ..._guest.fx import resolve
+from ..._support.cancel import checkpoint
 from ..._support.errors import IrrunError
 from . import lstm, schema
 from .modes import ThreadMode
@@ -162,6 +163,7 @@ class Recorder(ThreadMode):
             raise IrrunError(f"irrun cannot record {func.name()}, in {self.origins.of_current_op()}")
         if self._is_paused or func.namespace == "profiler" or _is_without_data(args, kwargs):
             return func(*args, **kwargs)
+        checkpoint()
         with torch._C.DisableTorchFunction():
             return self._record(func, args, kwargs)
 
