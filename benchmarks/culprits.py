@@ -1,10 +1,11 @@
-"""The search for a culprit: irrun beside fx_minifier, LiteRT's find_culprits and polygraphy debug reduce.
+"""The whole wait for a culprit: irrun beside the failing run itself, fx_minifier, LiteRT and Polygraphy.
 
 Each row is one tool on one case, in a fresh process. docs/benchmarks.md has the method. The exit status is 1 if irrun
 did not finish a row, or its result lacks the ops at fault.
 """
 
 import argparse
+import compileall
 import sys
 import tempfile
 from dataclasses import asdict
@@ -12,6 +13,8 @@ from pathlib import Path
 
 from culprit_bench import cases, table
 from culprit_bench.measure import measure
+
+import irrun
 
 
 def parse() -> argparse.Namespace:
@@ -47,13 +50,17 @@ def main() -> int:
         return 0
     for folder in filter(None, (options.keep, options.results and options.results.parent)):
         folder.mkdir(parents=True, exist_ok=True)
-    sound = True
+    sound, own = True, {}
+    compileall.compile_dir(Path(irrun.__file__).parent, quiet=2)  # As installing it does.
     print(table.HEADER, flush=True)
     with tempfile.TemporaryDirectory(prefix="culprits-") as scratch:
         root = Path(tempfile.mkdtemp(prefix="run-", dir=options.keep or scratch)).resolve()
         for case, tool in rows:
             measured = measure(case, tool, root / "-".join(case.words), options.limit)
             result = {"case": asdict(case), "tool": tool, "timed": not options.counts, **measured}
+            if tool == "own" and result["finished"]:
+                own[case] = table.wait(result)
+            result["own"] = own.get(case)
             if options.results:
                 table.append(options.results, result)
             print(table.line(result), flush=True)

@@ -13,5 +13,9 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A planted crash should not w
 tool, case, folder = sys.argv[1], Case(**json.loads(sys.argv[2])), Path(sys.argv[3])
 if tool == "write_onnx":
     work.write_onnx(case, folder)
+elif tool == "use_inductor":  # As for any user, its cache then has what all models share, and nothing of this one.
+    import torch
+
+    torch.compile(torch.cos)(torch.ones(3))
 else:
     importlib.import_module(f"culprit_bench.with_{tool}").search(case, folder)

@@ -30,8 +30,10 @@ class Case:
         return self.model == "stack"
 
     @property
-    def peer(self) -> str:
-        return "litert" if self.backend == "litert" else "polygraphy" if self.format == "onnx" else "fx_minifier"
+    def tools(self) -> list[str]:
+        """The first of a real case is no tool at all: the user's own failing run."""
+        peer = "litert" if self.backend == "litert" else "polygraphy" if self.format == "onnx" else "fx_minifier"
+        return [*["own"] * (not self.planted), "irrun", peer]
 
     @property
     def words(self) -> list[str]:
@@ -40,13 +42,14 @@ class Case:
 
 
 _REAL = (
-    Case("torch", "fold", "scatter", backend="litert", op="aten.col2im.default"),
+    Case("torch", "fold", "scatter", backend="litert", op="aten.col2im.default", message="SCATTER"),
     Case("torch", "resnet", "cumprod", backend="onnxruntime", op="aten.cumprod.default", message="prims.prod"),
     Case("torch", "bert", "cumprod", backend="onnxruntime", op="aten.cumprod.default", message="prims.prod"),
     Case("torch", "resnet", "pool", backend="onnxruntime", op="aten.avg_pool2d.default"),
+    Case("torch", "encoder", "argmax", backend="inductor", op="aten.argmax.default"),
     Case("onnx", "resnet", "erf", backend="onnxruntime", op="onnx.Erf", message="implementation for Erf"),
 )
-DEFAULT = ("961 torch named,unnamed,crash,wrong", "961 onnx unnamed", "fold", "resnet cumprod")
+DEFAULT = ("961 torch named,unnamed,crash,wrong", "961 onnx unnamed", "fold", "cumprod", "argmax")
 
 Row = tuple[Case, str]
 
@@ -55,7 +58,7 @@ def rows(place: float) -> list[Row]:
     planted = [
         Case(form, "stack", fault, size, place) for form in ("torch", "onnx") for size in SIZES for fault in FAULTS
     ]
-    return [(case, tool) for case in (*planted, *_REAL) for tool in ("irrun", case.peer)]
+    return [(case, tool) for case in (*planted, *_REAL) for tool in case.tools]
 
 
 def has(row: Row, words: Sequence[str]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -20,7 +21,8 @@ from irrun._runner import environments
 from .cases import LITERT, POLYGRAPHY, Case
 from .planted import LOG
 
-_TICK = 0.25  # Finding the children reads every process, and the tools need the cores.
+_TICK = 1.0  # Finding the children reads every process, and the tools need the cores.
+_OF_WORKERS = ("TORCHINDUCTOR_COMPILE_THREADS", "TORCH_COMPILE_CACHE_KEY_TAG")  # No user sets these.
 _SETUP_SECONDS = 1800  # For all that comes before the first run has failed.
 
 Event = dict[str, Any]
@@ -28,7 +30,7 @@ Event = dict[str, Any]
 
 def measure(case: Case, tool: str, folder: Path, limit: float) -> dict[str, Any]:
     """`folder` is the case's own. Each tool works, and leaves its output, in a folder below it."""
-    python, here = _python(tool), folder / tool
+    python, here = _python("litert" if (tool, case.backend) == ("own", "litert") else tool), folder / tool
     if case.backend == "litert":
         _python("litert")  # So that irrun does not install it on the clock.
     here.mkdir(parents=True)
@@ -38,11 +40,15 @@ def measure(case: Case, tool: str, folder: Path, limit: float) -> dict[str, Any]
     def start(python: str, job: str) -> subprocess.Popen[bytes]:
         argv = [python, "-m", "culprit_bench", job, json.dumps(asdict(case)), str(folder)]
         environ = {**environments.variables(python), "PYTHONPATH": str(Path(__file__).parents[1]), LOG: str(log)}
+        environ = {name: value for name, value in environ.items() if name in os.environ or name not in _OF_WORKERS}
+        environ["TORCHINDUCTOR_CACHE_DIR"] = str(here / "inductor")
         with output.open("w") as file:
             return subprocess.Popen(argv, cwd=here, env=environ, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
 
     if case.format == "onnx" and not (folder / "model.onnx").exists() and start(sys.executable, "write_onnx").wait():
         raise SystemExit(f"Cannot make the model for {' '.join(case.words)}:\n{output.read_text()[-3000:]}")
+    if case.backend == "inductor" and start(python, "use_inductor").wait():
+        raise SystemExit(f"Inductor does not work here:\n{output.read_text()[-3000:]}")
     job = start(python, tool)
     peak, ended, late = _watch(job, log, limit)
     trouble = late or (job.returncode and f"failed: {_last_error(output) or f'status {job.returncode}'}") or ""
@@ -65,7 +71,7 @@ def _watch(job: subprocess.Popen[bytes], log: Path, limit: float) -> tuple[int, 
     try:
         while job.poll() is None:
             with contextlib.suppress(psutil.Error):  # A child may end while it is being read.
-                peak = max(peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True))))
+                peak = max(peak, sum(map(_memory, (root, *root.children(recursive=True)))))
             if first is None and (first := _first(_events(log), "verdict")) is not None:
                 deadline = first["time"] + limit
             if time.time() > deadline:
@@ -78,6 +84,12 @@ def _watch(job: subprocess.Popen[bytes], log: Path, limit: float) -> tuple[int, 
                 with contextlib.suppress(psutil.NoSuchProcess):
                     each.kill()
             job.wait()
+
+
+def _memory(process: psutil.Process) -> int:
+    """With each shared page divided among those that have it, where the system can tell."""
+    facts = process.memory_full_info()
+    return getattr(facts, "pss", facts.rss)
 
 
 def _events(log: Path) -> list[Event]:
@@ -107,9 +119,8 @@ def _summary(events: list[Event], ended: float, trouble: str) -> dict[str, Any]:
     if start and first:
         finished = result if result and not trouble else {"time": ended}
         row["first"] = first["time"] - start["time"]
-        row["search"] = finished["time"] - first["time"] - finished.get("confirming", 0)
-        row["confirming"] = finished.get("confirming")
-    if result and wanted:
+        row["search"] = finished["time"] - first["time"]
+    if result and wanted and result["ops"]:
         held = {word for op in result["ops"] for word in op}
         row["result"], row["holds"] = len(result["ops"]), bool(wanted["ops"]) and held.issuperset(wanted["ops"])
         row["repeats"] = result.get("repeats")

@@ -44,6 +44,19 @@ def _fold() -> Example:
     return nn.Sequential(*encoder, nn.Fold((6, 6), 3), *decoder), (torch.randn(1, 18, 16),)
 
 
+class Peak(nn.Module):
+    """Where the largest score is. Inductor counts in the order of memory, and not in that of the transpose."""
+
+    def forward(self, scores: torch.Tensor) -> torch.Tensor:
+        return scores[0].t().sigmoid().argmax()
+
+
+def _encoder() -> Example:
+    """Four transformer layers, and a head that picks one of their scores."""
+    layers = [nn.TransformerEncoderLayer(128, 4, 256, 0.0, "gelu", batch_first=True, norm_first=True) for _ in range(4)]
+    return nn.Sequential(nn.Embedding(1000, 128), *layers, nn.Linear(128, 10), Peak()), (torch.randint(1000, (1, 24)),)
+
+
 def _resnet(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
     import transformers
 
@@ -64,8 +77,8 @@ def _bert(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
 
 def build(model: str, fault: str) -> Example:
     torch.manual_seed(0)
-    if model == "fold":
-        module, args = _fold()
+    if model in ("fold", "encoder"):
+        module, args = _fold() if model == "fold" else _encoder()
     else:
         module, args = {"resnet": _resnet, "bert": _bert}[model](
             {"cumprod": _cumprod, "pool": _pool, "erf": _erf}[fault]

@@ -11,8 +11,8 @@ from .cases import Case, rows
 
 VERSION = 1
 HEADER = (
-    "| Case | Ops | Tool | Candidates | Repeats | Nodes | First run s | Search s "
-    "| Confirm s | Result | Peak MB | Note |\n"
+    "| Case | Ops | Tool | Candidates | Repeats | Nodes | First failure s | Whole wait s "
+    "| Of own run | Result | Peak MB | Note |\n"
     "| --- | --: | --- | --: | --: | --: | --: | --: | --: | --: | --: | --- |"
 )
 
@@ -41,20 +41,26 @@ def read(path: Path) -> list[Result]:
     return [found[row] for row in reversed(order) if row in found]
 
 
+def wait(result: Result) -> float | None:
+    """The seconds from the call to the end."""
+    return sum(result.get(key) or 0 for key in ("first", "search", "confirming")) if result["timed"] else None
+
+
 def line(result: Result) -> str:
+    """A result's `own` is the wait for the user's own failing run, if that was timed beside it."""
     case, more = Case(**result["case"]), "" if result["finished"] else "> "
     where = f"{case.place:.0%} in" if case.planted else case.model
-    first, search, confirming = (result["timed"] and result.get(key) for key in ("first", "search", "confirming"))
+    whole, own, is_tool = wait(result), result.get("own"), result["tool"] != "own"
     cells = (
         f"{case.fault} ({case.format}, {where})",
         _number(result["ops"]),
         result["tool"],
-        more + _number(result["calls"] - (result.get("repeats") or 0)),
+        is_tool and more + _number(result["calls"] - (result.get("repeats") or 0)),
         _number(result.get("repeats")),
-        more + _number(result["nodes"]),
-        _seconds(first),
-        search and more + _seconds(search),
-        _seconds(confirming),
+        is_tool and more + _number(result["nodes"]),
+        result["timed"] and _seconds(result.get("first")),
+        whole and more + _seconds(whole),
+        whole and own and f"{more}{whole / own:.1f}",
         _number(result.get("result")) + (" (wrong ops)" if result.get("holds") is False else ""),
         _number(round(result["peak"] / 1e6)),
         result["note"].replace("|", "\\|").replace("\n", " "),

@@ -23,20 +23,20 @@ Compile = Callable[[Any, Sequence[Any]], Callable[..., Any]]
 
 
 def search(case: Case, folder: Path) -> None:
-    program, inputs = work.exported(case)
+    program, inputs = work.exported(*work.started(case))
     if case.planted:
         compile_: Compile = partial(planted.torch_backend, case.fault)
         tests = {"dies": _dies, "negates": _is_wrong}
         test = tests.get(planted.FAULTS[case.fault][1], partial(_raises, "planted"))
     else:
-        compile_, test = _export, partial(_raises, case.message) if case.message else _is_wrong
+        compile_ = _inductor if case.backend == "inductor" else _export
+        test = partial(_raises, case.message) if case.message else _is_wrong
 
     def fails(candidate: Any, args: Sequence[Any]) -> bool:
         failed = test(compile_, candidate, args)
         planted.log("verdict", failed=failed)
         return failed
 
-    planted.log("start")
     with torch.no_grad():
         result, _ = minifier(program.graph_module, inputs, fails, dump_state=lambda *_: None)
     planted.log("result", ops=work.fx_ops(result))
@@ -47,16 +47,18 @@ def _export(candidate: Any, args: Sequence[Any]) -> Callable[..., Any]:
     return torch.onnx.export(torch.export.export(candidate, tuple(_copies(args))), dynamo=True, verbose=False)
 
 
+def _inductor(candidate: Any, args: Sequence[Any]) -> Callable[..., Any]:
+    planted.log("call", nodes=len(work.fx_ops(candidate)))
+    torch._dynamo.reset()
+    return torch.compile(candidate)
+
+
 def _raises(message: str, compile_: Compile, candidate: Any, args: Sequence[Any]) -> bool:
     try:
         compile_(candidate, args)
     except Exception as error:
-        return any(message in str(each) for each in _chain(error))
+        return work.mentions(error, message)
     return False
-
-
-def _chain(error: BaseException | None) -> list[BaseException]:
-    return [] if error is None else [error, *_chain(error.__cause__)]
 
 
 def _dies(compile_: Compile, candidate: Any, args: Sequence[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""irrun's search, with its defaults and one worker."""
+"""irrun's search, with its defaults."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import irrun
-
 from . import planted, work
 from .cases import LITERT, Case
 
 
 def search(case: Case, folder: Path) -> None:
-    source = work.read_onnx(case, folder)[:2] if case.format == "onnx" else work.exported(case)[:1]
+    if case.format == "onnx":
+        source = work.read_onnx(case, folder)[:2]
+        planted.log("start")
+    else:
+        source = work.started(case)
+    import irrun
+
     if case.planted:
         backend = partial(planted.onnx_backend if case.format == "onnx" else planted.torch_backend, case.fault)
     else:
@@ -29,18 +33,14 @@ def search(case: Case, folder: Path) -> None:
                 planted.log("call", nodes=attempt.ops)
             planted.log("verdict", failed=attempt.stage != "ok")
 
-    planted.log("start")
-    culprits = irrun.find_culprits(*source, backend=backend, workers=1, progress=catch_up)
+    culprits = irrun.find_culprits(*source, backend=backend, progress=catch_up)
     culprit = next(culprits, None)
     catch_up()
     if culprit is None:
         raise SystemExit(culprits.summary)
-    kinds = [attempt.kind for attempt in culprits.history]
-    confirming = culprits.history[kinds.index("reproducer") :] if "reproducer" in kinds else []
     planted.log(
         "result",
         ops=[(node.name, node.op) for node in culprit.nodes],
-        confirming=sum(attempt.seconds for attempt in confirming),
         attempts=culprit.attempts,
         repeats=culprit.repeats,
         note="" if culprit.confirmed and culprit.minimal else culprit.note,

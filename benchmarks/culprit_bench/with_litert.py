@@ -5,14 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import litert_torch
-from litert_torch.debug import culprit, find_culprits
-
 from . import planted, work
 from .cases import Case
 
 
 def search(case: Case, folder: Path) -> None:
+    model, args = work.started(case)
+    import litert_torch
+    from litert_torch.debug import culprit, find_culprits
+
     convert, check = litert_torch.convert, culprit._fx_minifier_checker
     nodes = 0
 
@@ -28,8 +29,5 @@ def search(case: Case, folder: Path) -> None:
         return failed
 
     litert_torch.convert, culprit._fx_minifier_checker = counted, noted
-    model, args = work.module(case)
-    planted.log("wanted", ops=[case.op])
-    planted.log("start")
     found = next(find_culprits(model, args, runtime_errors=True))
     planted.log("result", ops=work.fx_ops(found.graph_module))

@@ -1,4 +1,4 @@
-"""The failing program of a case, made before any clock starts, and a note of the ops that a result must hold."""
+"""The failing program of a case, and a note of the ops that a result must hold."""
 
 from __future__ import annotations
 
@@ -19,16 +19,28 @@ def module(case: Case) -> tuple[Any, tuple[Any, ...]]:
     return real.build(case.model, case.fault)
 
 
-def exported(case: Case) -> tuple[Any, list[Any]]:
+def started(case: Case) -> Any:
+    """What a tool is given, as arguments, with the clock started.
+
+    A real case is the user's module, which a tool has to export on the clock. A planted one is exported already.
+    """
+    model, args = module(case)
+    if not case.planted:
+        planted.log("wanted", ops=[case.op])
+        planted.log("start")
+        return model, args
+    program, inputs = exported(model, args)
+    planted.log("wanted", ops=planted.matched(case.fault, planted.torch_ops(program.graph_module, inputs)))
+    planted.log("start")
+    return (program,)
+
+
+def exported(model: Any, args: Any = None) -> tuple[Any, list[Any]]:
     """The exported program, and the inputs of its graph, weights included."""
     import torch
 
-    model, args = module(case)
-    program = torch.export.export(model, args)
-    inputs = [each.detach() for each in program._graph_module_flat_inputs(args, {})]
-    wanted = planted.matched(case.fault, planted.torch_ops(program.graph_module, inputs)) if case.planted else [case.op]
-    planted.log("wanted", ops=wanted)
-    return program, inputs
+    program = model if args is None else torch.export.export(model, args)
+    return program, [each.detach() for each in program._graph_module_flat_inputs(*program.example_inputs)]
 
 
 def write_onnx(case: Case, folder: Path) -> None:
@@ -59,6 +71,11 @@ def fx_ops(module: Any) -> list[tuple[str, str]]:
     """The name and op of each call. As in irrun, `getitem` does not count."""
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
     return [(node.name, str(node.target)) for node in calls if node.target.__name__ != "getitem"]
+
+
+def mentions(error: BaseException | None, message: str) -> bool:
+    """Whether the error or one of its causes has the message."""
+    return error is not None and (message in str(error) or mentions(error.__cause__, message))
 
 
 def differ(actual: Any, expected: Any) -> bool:

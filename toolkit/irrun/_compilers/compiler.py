@@ -95,6 +95,7 @@ class Compiler:
     imports: str | None = None  # Lines that come first. None imports the module of each package's own name.
     probe: str = ""  # More of them for the worker alone, such as one that the compiler would miss only later.
     lazy_imports: Sequence[str] = ()  # Modules that its first compile imports. A launcher has them ready for all.
+    warm_up: str = ""  # Lines that compile nothing and speed up a first compile, run ahead of a reproducer.
     environ: Callable[..., Mapping[str, str]] | None = None  # Takes the options; gives what a worker starts with.
     device: str = "cpu"  # Where the steps run the program.
     exclusive: bool = False  # It must not run twice at once. That goes without saying off the CPU.

@@ -37,6 +37,9 @@ def recorded(backend, subsystem, debug_info=None):
 
 bisector.CompilerBisector.disable_subsystem = staticmethod(recorded)"""
 
+# It hashes all of torch's source for its caches' keys, and asks the C++ compiler which vector instructions it has.
+_WARM_UP = "torch._inductor.codecache.torch_key()\ntorch._inductor.cpu_vec_isa.valid_vec_isa_list()"
+
 _EARLIER = {"eager": "Dynamo's tracing", "aot_eager": "AOTAutograd"}  # Backends that stop short of inductor.
 _STAGES = {**_EARLIER, "inductor": "Inductor's scheduling or code generation"}
 
@@ -199,7 +202,8 @@ def _compile(live: Live, backend: str, subsystem: str = "", last: int = 0) -> tu
 INDUCTOR = Compiler(
     "inductor",
     steps,
-    lazy_imports=(*EXPORT_IMPORTS, "torch._inductor.compile_fx"),
+    lazy_imports=(*EXPORT_IMPORTS, "torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo"),
+    warm_up=_WARM_UP,
     self_contained=True,
     reruns=True,
     own_steps=own_steps,

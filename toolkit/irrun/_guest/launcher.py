@@ -29,7 +29,7 @@ _MOST_DESCRIPTORS = 5
 
 
 def serve(descriptor: int, plan: str) -> None:
-    """`plan` is JSON: the `imports`, and the `modules` that may be lacking. If it is empty, they have been tried."""
+    """`plan` is JSON: `imports`, and `modules` and a `warm_up` that may fail. If it is empty, the imports did."""
     can_fork = bool(plan) and _imported(json.loads(plan)) and _is_single_threaded()
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
@@ -51,12 +51,14 @@ def _imported(plan: Mapping[str, Any]) -> bool:
     """Import what the plan names. If that fails, start over with nothing, so that the worker meets the same error."""
     gc.disable()  # Collecting takes a third of the time, and finds nothing.
     try:
-        exec(plan["imports"], {"__name__": "__irrun__"})
+        exec(plan["imports"], scope := {"__name__": "__irrun__"})
         for name in plan["modules"]:
             with contextlib.suppress(ImportError):  # Another release may lack it.
                 importlib.import_module(name, __package__)
     except Exception:
         os.execv(sys.executable, [sys.executable, *sys.argv[:2], ""])
+    with contextlib.suppress(Exception):
+        exec(plan["warm_up"], scope)
     gc.freeze()  # Or a fork would copy every page as it looks for cycles.
     gc.enable()
     return True

@@ -38,14 +38,14 @@ class Plan:
 
 
 class Launcher:
-    """It starts to import at once. It may be called from several threads."""
+    """It starts to import at once, and then tries the lines `warm_up`. It may be called from several threads."""
 
-    def __init__(self, plan: Plan, environ: Mapping[str, str]) -> None:
+    def __init__(self, plan: Plan, environ: Mapping[str, str], warm_up: str = "") -> None:
         self._python, self._lock = plan.python, threading.Lock()
         self._control, theirs = socket.socketpair()
         self._close_control = weakref.finalize(self, self._control.close)
         with theirs:
-            work = json.dumps({"imports": plan.imports, "modules": plan.modules})
+            work = json.dumps({"imports": plan.imports, "modules": plan.modules, "warm_up": warm_up})
             argv = [plan.python, str(GUEST), str(theirs.fileno()), work]
             self._child: Child | None = spawned(argv, environ, [theirs.fileno()])
         self._greeting = bytearray()

@@ -56,6 +56,7 @@ class Setup:
     tag: str = ""  # Warm workers are shared only under the same tag.
     imports: str = ""  # What their launcher runs first.
     modules: tuple[str, ...] = ()  # What else it imports, if it can.
+    warm_up: str = ""  # What the launcher that confirms then runs, with the time that it has to spare.
 
 
 @dataclass(frozen=True)
@@ -223,7 +224,8 @@ class Runner:
         return self.python, self._plan, confirms
 
     def _launcher(self, confirms: bool) -> Launcher:
-        return LAUNCHERS.shared(self._launcher_key(confirms), partial(Launcher, self._plan, self.environ))
+        warm_up = self.setup.warm_up * confirms
+        return LAUNCHERS.shared(self._launcher_key(confirms), partial(Launcher, self._plan, self.environ, warm_up))
 
     def _launch(self, confirms: bool, pipes: Sequence[int] = (), script: Path | None = None) -> Child:
         while (child := self._launcher(confirms).launch(self.environ, pipes, script)) is None:

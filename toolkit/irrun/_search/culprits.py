@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import threading
 import time
 import warnings
 from collections import Counter
@@ -27,10 +28,13 @@ from .._graph.program import Program, derive, format_of, with_fixed_arguments
 from .._judge.failure import Failure
 from .._judge.outcome import UNKNOWN, Outcome, failure_of, first_line, right_in
 from .._runner.diagnostics import is_malformed
+from .._support import quota
 from .._support.cancel import Cancelled, Token
 from .._support.errors import IrrunError, Unusable
 from .._support.files import NoRoom
+from .._support.guarded import KILLED
 from .._support.text import count
+from .._support.threads import Repeater, in_parallel
 from .captures import Capture, as_shown, captures
 from .culprit import Culprit
 from .guesses import is_named
@@ -50,6 +54,7 @@ if TYPE_CHECKING:
 # Without the first outcome there is no best result so far. So whatever the budget, the first run gets some seconds; but
 # only a few more once the reference has come to a loop, which may take it any time.
 _FIRST_RUN_SECONDS, _FIRST_LOOP_SECONDS = 30.0, 3.0
+_MOST_REPEATERS = 4
 # The search that a call is part of. A culprit's `places` are no part of it, though they may be asked for meanwhile.
 _SEARCH: contextvars.ContextVar[Culprits | None] = contextvars.ContextVar("search", default=None)
 
@@ -61,7 +66,7 @@ class Culprits(Iterator[Culprit]):
         self,
         workload: Workload,
         backend: Backend,
-        workers: int = 1,
+        workers: int | None = None,
         budget: float | None = None,
         listener: Callable[[Progress], None] | None = None,
         max_granularity: int | None = None,
@@ -76,7 +81,9 @@ class Culprits(Iterator[Culprit]):
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
         self._name = backend.name
-        self._budget, self._listener, self._workers, self._max_granularity = budget, listener, workers, max_granularity
+        self._budget, self._listener, self._max_granularity = budget, listener, max_granularity
+        self._workers, self._is_width_given = workers or 1, workers is not None
+        self._telling = threading.RLock()
         self._token = Token(self._check_in)
         self._session = Session(backend, program, self._token, runs=runs, executor=executor)
         self._loops = Loops()
@@ -170,7 +177,8 @@ class Culprits(Iterator[Culprit]):
             if elapsed > (self._budget if self._trials.count else max(self._budget, self._first_run_seconds)):
                 raise Cancelled(f"The budget of {self._budget:g} s ran out", self._token)
         if isinstance(self._listener, Printer) and self._listener.is_due(elapsed):
-            self._listener.tick(self._progress())
+            with self._telling:
+                self._listener.tick(self._progress())
 
     def _tell(self, text: str | None = None, *, final: bool = False) -> None:
         if text is not None:
@@ -181,7 +189,8 @@ class Culprits(Iterator[Culprit]):
             ops = count(len(problem.kept), "op")
             self.summary = f"{self._name} fails at stage {problem.outcome.stage}; down to {ops}"
         if self._listener is not None and _SEARCH.get() is self:
-            self._listener(self._progress(final))
+            with self._telling:
+                self._listener(self._progress(final))
 
     def _progress(self, final: bool = False) -> Progress:
         return Progress(self.summary, self._trials.count, self._elapsed, final, self._trials.repeated)
@@ -290,6 +299,7 @@ class Culprits(Iterator[Culprit]):
                 check,
                 repeat=partial(self._trials.check, kind="repeat"),
                 workers=self._workers,
+                repeater=self._repeater(failure),
                 max_granularity=self._max_granularity,
                 watched=self._session.watched,
                 on_kept=self._tell,
@@ -305,6 +315,11 @@ class Culprits(Iterator[Culprit]):
                 raise
             return None
         return whole if as_shown(whole.answer(whole.start), failure) is not None else None
+
+    def _repeater(self, failure: Failure) -> Repeater:
+        """Unless told how many workers to use, it takes the spare cores. A failure may be for want of memory."""
+        is_free = not (self._is_width_given or self._session.compiler.exclusive or failure.status in KILLED)
+        return Repeater(self._workers, min(quota.workers(), _MOST_REPEATERS) if is_free else 1)
 
     def _check_capture(self, program: Program, failure: Failure) -> Outcome:
         outcome = self._trials.check(program, is_valid=False)
@@ -326,7 +341,7 @@ class Culprits(Iterator[Culprit]):
         self._session.release()
         self._session = self._trials.session = found.session
         try:
-            found.settle(partial(self._trials.call, is_stored=False), self._blame)
+            found.settle(partial(self._trials.call, is_stored=False), self._blame, self._repeater(found.failure))
         except Flaky:
             self._in_source = None
             self._report_flaky(found.outcome)
@@ -423,9 +438,7 @@ class Culprits(Iterator[Culprit]):
         if weight and is_expected:
             self._weight_readers.append(found)
             return found, False
-        prove(problem)
-        self._is_proved = True
-        self._confirm(problem, found)
+        self._prove_and_confirm(problem, found)
         if weight:
             self._weight_failures.add(problem.failure)
         if doubt := invalidity(problem, self._name):
@@ -436,10 +449,18 @@ class Culprits(Iterator[Culprit]):
         self._found.append(found)
         return found, True
 
-    def _confirm(self, problem: Problem, found: Reduction) -> None:
-        """Run its reproducer in a process of its own. Raises `Flaky` if the failure does not repeat in one."""
-        reproducer = found.make_reproducer(self._session, self._trials.call)
-        reproducer.confirm(self._trials.call)
+    def _prove_and_confirm(self, problem: Problem, found: Reduction) -> None:
+        """Repeat it, and run its reproducer in a process of its own. Raises `Flaky` if the failure does not repeat."""
+
+        def proof() -> None:
+            prove(problem)
+            self._is_proved = True
+
+        def confirmation() -> None:
+            found.make_reproducer(self._session, self._trials.call).confirm(self._trials.call)
+
+        in_parallel([proof, confirmation], problem.repeater.most)
+        reproducer = found.reproducer
         found.confirmed, found.note = reproducer.confirmed, reproducer.note
         if found.confirmed:
             return

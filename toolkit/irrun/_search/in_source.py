@@ -30,6 +30,7 @@ from .._support.errors import IrrunError, Unusable
 from .._support.files import NoRoom
 from .._support.redact import redacted_log
 from .._support.text import count
+from .._support.threads import Repeater
 from .explain.explanation import Explanation, in_words, read_lowered
 from .places import Place
 from .problem import Flaky
@@ -131,7 +132,7 @@ class SourceCulprit:
         with self._own_session() as session:
             return self._confirmed(session, directly, real_values=True)
 
-    def settle(self, call: Call, blame: Blame | None) -> None:
+    def settle(self, call: Call, blame: Blame | None, repeater: Repeater) -> None:
         """Narrow it, name the layer, prove it and confirm it. Raises `Flaky` if it does not repeat."""
         self._call = call
         self._drop_calls()
@@ -141,7 +142,7 @@ class SourceCulprit:
             self._drop_calls()
         extent, source = self._extent(), (self.run, self.outcome)
         is_in_graph = self._enter_graph()
-        self._prove()
+        self._prove(repeater)
         self._findings = [self._layer(), extent, *self._locate(blame, is_in_graph)]
         self.is_finished = True
         self.made = self._with_fewest_real_values()
@@ -234,12 +235,19 @@ class SourceCulprit:
         call = self.run.eager.calls[call_of(self.outcome)]
         return {call.kind_of(each.label) for each in wrong_in(self.outcome)} == {"plain"}
 
-    def _prove(self) -> None:
+    def _prove(self, repeater: Repeater) -> None:
         """By the usual standard. The control is the same run with no compiler."""
-        if not all(self._shows(self._ask("repeat", self.run.check)) for _ in range(REPEATS)):
-            raise Flaky
-        if any(failure_of(self._ask("repeat", self.run.check_eagerly)) for _ in range(CONTROLS)):
-            raise Flaky
+
+        def fail() -> None:
+            if not self._shows(self._ask("repeat", self.run.check)):
+                raise Flaky
+
+        def control() -> None:
+            if failure_of(self._ask("repeat", self.run.check_eagerly)):
+                raise Flaky
+
+        repeater.repeat(fail, REPEATS)
+        repeater.repeat(control, CONTROLS)
 
     # What it comes to.
 

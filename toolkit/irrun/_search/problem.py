@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from functools import partial
 from itertools import islice
 
 from .._compilers.references import WrongGradient
@@ -19,9 +19,9 @@ from .._judge.outcome import Outcome, clears, failed, failure_of, showing, wrong
 from .._judge.reference import Wrong
 from .._runner.diagnostics import is_malformed
 from .._runner.payload import Packer
-from .._support.cancel import Token, carried
 from .._support.errors import IrrunError, RunError, Unprepared
 from .._support.files import NoRoom
+from .._support.threads import Repeater, in_parallel
 from .scope import Candidate, Scope
 
 # Gives a valid program's failure, or None if it passes. An `Outcome` can say more: a message, or that it is not known.
@@ -37,8 +37,9 @@ class Problem:
     """Owns the predicate, the cache of its answers, the order of candidates, and the `best` one so far.
 
     It asks about `program` at once. `repeat` takes the predicate's place where an answer is wanted anew, `workers`
-    calls may be under way together, and `on_kept` is told of each new best. `watched` is as for `Cutter.apply`.
-    An answer of None means that the candidate is no valid program, or could not be tried.
+    calls may be under way together, or as many repeats as `repeater` makes, and `on_kept` is told of each new best.
+    `watched` is as for `Cutter.apply`. An answer of None means that the candidate is no valid program, or could not
+    be tried.
     """
 
     def __init__(
@@ -48,11 +49,13 @@ class Problem:
         *,
         repeat: Predicate | None = None,
         workers: int = 1,
+        repeater: Repeater | None = None,
         max_granularity: int | None = None,
         watched: Collection[str] = (),
         on_kept: Callable[[], object] = lambda: None,
     ) -> None:
         self.workers, self.max_granularity = workers, max_granularity
+        self.repeater = repeater or Repeater(workers)
         self._predicate, self._repeat, self._watched, self._on_kept = predicate, repeat or predicate, watched, on_kept
         self._answers: dict[Candidate, Outcome | None] = {}
         self._by_content: dict[str, Outcome] = {}
@@ -272,7 +275,8 @@ class Problem:
     def prefetch(self, candidates: Sequence[Candidate]) -> None:
         """Get the answers that are still lacking, side by side."""
         new = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self._answers]
-        self._answers.update(zip(new, _in_parallel(self._first_answer, new), strict=True))
+        answers = in_parallel([partial(self._first_answer, each) for each in new], len(new))
+        self._answers.update(zip(new, answers, strict=True))
 
     @property
     def failures(self) -> dict[Failure, Outcome]:
@@ -291,10 +295,12 @@ class Problem:
 
     def insist(self, times: int) -> None:
         """Raise `Flaky` unless the best fails again, that many times."""
-        for done in range(0, times, self.workers):
-            outcomes = _in_parallel(self.repeat, [self._best] * min(self.workers, times - done))
-            if any(self.matching(each) is None for each in outcomes):
+
+        def once() -> None:
+            if self.matching(self.repeat(self._best)) is None:
                 raise Flaky
+
+        self.repeater.repeat(once, times)
 
     def program_of(self, candidate: Candidate) -> Program:
         latest = self._latest  # Passes ask for the best one again and again.
@@ -369,17 +375,6 @@ def _runs_as_well(program: Program, scope: Scope) -> bool:
     except IrrunError:
         return False
     return {node.name for node in run.failed} <= {node.name for node in scope.failed}
-
-
-def _in_parallel(ask: Callable[[Candidate], Outcome | None], batch: Sequence[Candidate]) -> list[Outcome | None]:
-    if len(batch) <= 1:
-        return list(map(ask, batch))
-    with Token().active() as token, ThreadPoolExecutor(len(batch)) as threads:
-        try:
-            return list(threads.map(carried(ask), batch))
-        except BaseException:
-            token.cancel()  # The calls that are still under way.
-            raise
 
 
 def origins_of(function: Function, wrong: Wrong) -> set[str]:

@@ -38,15 +38,20 @@ def prove(problem: Problem) -> None:
     if control is None:
         problem.insist(REPEATS)
         return
-    for _ in range(_MOST_ROUNDS):
-        outcome = problem.repeat(control)
-        if problem.matching(outcome) is not None:
-            break
-        if outcome is None or failure_of(outcome):
-            problem.insist(REPEATS)
-        elif (passes := passes + 1) == CONTROLS:
-            return
-    raise Flaky
+
+    def does_pass() -> bool:
+        if problem.matching(outcome := problem.repeat(control)) is not None:
+            raise Flaky
+        return outcome is not None and not failure_of(outcome)
+
+    rounds = 0
+    while passes < CONTROLS:
+        if (rounds := rounds + CONTROLS - passes) > _MOST_ROUNDS:
+            raise Flaky
+        for has_passed in problem.repeater.repeat(does_pass, CONTROLS - passes):
+            passes += has_passed
+            if not has_passed:
+                problem.insist(REPEATS)
 
 
 def _control(problem: Problem) -> Candidate | None:

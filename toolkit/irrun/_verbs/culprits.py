@@ -40,8 +40,9 @@ def find_culprits(
 ) -> Culprits:
     """Yield, lazily, the smallest program for each distinct way in which `backend` fails on `source`.
 
-    `workers` is how many candidates may be compiled at once. `budget` is in seconds; when it runs out, or on an
-    interrupt, the best result so far is yielded. `progress` is True to print, False not to, or a function to call.
+    `workers` is how many candidates may be compiled at once: by default one, and for the proof one for each spare core.
+    `budget` is in seconds; when it runs out, or on an interrupt, the best result so far is yielded.
+    `progress` is True to print, False not to, or a function to call.
     Candidates are compiled on `executor`, a Dask `Client` or `concurrent.futures` executor, if there is one. Each
     answer is appended to the file `checkpoint`, from which the same search goes on without asking again.
     `max_granularity` caps the run of ops that one deletion takes out, and `runtime_errors=False` looks only for
@@ -60,7 +61,7 @@ def find_culprits(
     if not isinstance(source, Workload):
         workload = Workload(source, args, inputs, backward, options, backends=[backend] * (executor is None))
     listener = Printer() if progress is True else progress or None
-    chosen, workers = workload.backend(backend), workers or (1 if executor is None else width_of(executor))
+    chosen, workers = workload.backend(backend), workers or (None if executor is None else width_of(executor))
     path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
     settings = workers, budget, listener, max_granularity, runtime_errors, executor, path
     return Culprits(workload, chosen, *settings, blame=blame_in_file)

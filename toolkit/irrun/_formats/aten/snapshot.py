@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import torch
 from ..._guest import settings
 from ..._guest.snapshot import SUFFIX, Reader, users_process
 from ..._support.code import users_path
+from ..._support.collector import collect_since_block, collecting_new_objects_only
 from ..._support.errors import IrrunError, summarize
 from . import helper
 from .pickling import Writer
@@ -69,9 +69,10 @@ class Snapshot:
 
         They hold reference cycles, and Python's collector goes by the number of objects and not by their size.
         """
-        result = helper.call(function, self, *args)
-        if sum(memoryview(each).nbytes for each in self.blobs) > _WORTH_COLLECTING:
-            gc.collect()
+        with collecting_new_objects_only():
+            result = helper.call(function, self, *args)
+            if sum(memoryview(each).nbytes for each in self.blobs) > _WORTH_COLLECTING:
+                collect_since_block()
         return result
 
     @contextlib.contextmanager

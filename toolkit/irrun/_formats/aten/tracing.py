@@ -23,6 +23,7 @@ from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._guest.modules import names_in, variables
+from ..._support.collector import collecting_new_objects_only
 
 # Tracing patches `nn.Module` and sets modes for the whole process, and `triage` reads its cases on several threads.
 _TRACING = threading.RLock()
@@ -63,7 +64,7 @@ def quietly() -> Iterator[None]:
     loggers = [each for name, each in list(logging.root.manager.loggerDict.items()) if name.split(".")[0] == "torch"]
     handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
     stderr = _HeldStream(sys.stderr)
-    with _TRACING, _keeping_settings(), contextlib.ExitStack() as stack:
+    with _TRACING, collecting_new_objects_only(), _keeping_settings(), contextlib.ExitStack() as stack:
         for handler in handlers:
             handler.addFilter(drop)
             stack.callback(handler.removeFilter, drop)
