@@ -11,11 +11,8 @@ from .cases import Case
 
 def search(case: Case, folder: Path) -> None:
     source = work.read_onnx(case, folder)[:2] if case.format == "onnx" else work.module(case)
-    run = (
-        _load
-        if case.format == "onnx"
-        else {"litert": _litert, "onnxruntime": _onnx, "inductor": _inductor}[case.backend]
-    )
+    routes = {"litert": _litert, "onnxruntime": _onnx, "inductor": _inductor}
+    run = _load if case.format == "onnx" else routes[case.backend]
     planted.log("start")
     try:
         has_failed = run(*source)
