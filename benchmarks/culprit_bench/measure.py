@@ -22,7 +22,7 @@ from .cases import LITERT, POLYGRAPHY, Case
 from .planted import LOG
 
 _TICK = 1.0  # Finding the children reads every process, and the tools need the cores.
-_OF_WORKERS = ("TORCHINDUCTOR_COMPILE_THREADS", "TORCH_COMPILE_CACHE_KEY_TAG")  # No user sets these.
+_OF_WORKERS = ("TORCH_WARM_POOL", "TORCHINDUCTOR_COMPILE_THREADS", "TORCH_COMPILE_CACHE_KEY_TAG")  # No user sets these.
 _SETUP_SECONDS = 1800  # For all that comes before the first run has failed.
 
 Event = dict[str, Any]

@@ -120,6 +120,13 @@ class Reference:
             found.update((position, each) for each in shown if each is not None and each.shape == shape)
         return found
 
+    def same_result(self, wrong: Wrong) -> Wrong | None:
+        """A wrong result of another form of the program, as this one has it. It is told by its right value."""
+        difference = wrong.difference
+        alike = (at for at, each in enumerate(self.expected) if not judge(each, difference.expected))
+        position = next(alike, None) if difference.expected.size else None
+        return None if position is None else self.fault(position, difference)
+
     def fault(self, position: int, difference: Difference) -> Wrong:
         return Wrong(position, self.result(position)[0], self.label(position), difference)
 

@@ -21,6 +21,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
+from .._support import quota
 from .._support.cancel import checkpoint
 from .._support.errors import IrrunError
 from .._support.files import cache_folder, explained, replacing
@@ -75,8 +76,8 @@ def variables(python: str) -> dict[str, str]:
         for name in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
             environ.pop(name, None)
         environ["PATH"] = os.pathsep.join((os.path.dirname(python), environ.get("PATH", os.defpath)))
-    # A pool of compile processes would hide a crash, and takes longer to start than a small graph takes to compile.
-    defaults = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    # Inductor's pool of processes is for Triton alone, and is slow to start. Its threads go by the machine's cores.
+    defaults = {"TORCH_WARM_POOL": "0", "TORCHINDUCTOR_COMPILE_THREADS": str(quota.workers()), "JAX_PLATFORMS": "cpu"}
     defaults["ORT_DISABLE_TELEMETRY"] = "1"  # Or importing ONNX Runtime starts a thread that reports to its makers.
     # Inductor's cache leaves these out of its keys, and code for one vector width gives garbage when built for another.
     unkeyed = [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]

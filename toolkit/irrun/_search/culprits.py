@@ -38,9 +38,10 @@ from .._support.threads import Repeater, in_parallel
 from .captures import Capture, as_shown, captures
 from .culprit import Culprit
 from .guesses import is_named
-from .narrowing import follow_message
+from .narrowing import locate
 from .passes import minimize
 from .places import first_layers, holds_place, leaves_out, look_alikes, nodes_of, overlapping, without_places
+from .presumed import Presumed
 from .problem import Flaky, Problem
 from .progress import Attempt, Printer, Progress
 from .proof import MOST_FLAKY, WHEN_IN_DOUBT, prove
@@ -278,22 +279,26 @@ class Culprits(Iterator[Culprit]):
     def _showing(self, capture: Capture, first: Outcome) -> Problem | None:
         """The problem of a graph, if it shows the failure of the first run.
 
-        A cut that the error points to shows that too, at far less cost than the whole.
+        A cut that the failure points to may show that too, at far less cost than the whole.
         """
         program, failure = observable(capture.program), failure_of(first)
         assert failure is not None
         self._session.release()
         self._session = self._trials.session = self._session.variant(capture.backend, program)
-        is_presumed = capture.is_tried or (capture.is_likely and not failure.hangs_on_values)
+        presumed: Presumed | None = None
         if not capture.is_tried:
             self._tell(f"{self._name} fails at stage {first.stage}; trying {capture.title}")
 
         def check(candidate: Program) -> Outcome:
             if candidate is not program:
                 return self._trials.check(candidate)
-            return first if is_presumed else self._check_capture(program, failure)
+            if capture.is_tried:
+                return first
+            return presumed.outcome if presumed else self._check_capture(program, failure)
 
         try:
+            if capture.is_likely and (presumed := Presumed.of(first, program, self._session)):
+                self._trials.share(presumed.outcome)
             whole = Problem(
                 program,
                 check,
@@ -304,9 +309,9 @@ class Culprits(Iterator[Culprit]):
                 watched=self._session.watched,
                 on_kept=self._tell,
             )
-            if is_presumed and not capture.is_tried:
-                follow_message(guess := whole.restarted(whole.start))
-                if guess.best == whole.start:
+            if presumed:
+                locate(guess := whole.restarted(whole.start), self._trials.first_wrong)
+                if guess.best == whole.start or not presumed.is_borne_out_by(guess.outcome):
                     whole.reconsider(whole.start, partial(self._check_capture, failure=failure))
         except (NoRoom, Unusable):
             raise

@@ -28,6 +28,13 @@ FirstWrong = Callable[[Program, Callable[[Node], bool]], Sequence[str]]
 
 
 def narrow(problem: Problem, first_wrong: FirstWrong | None) -> None:
+    follow_odds(problem, locate(problem, first_wrong))
+    if len(problem.kept) > MOST_SINGLY or (len(problem.kept) > FEW and problem.best == problem.start):
+        find_several(problem)
+
+
+def locate(problem: Problem, first_wrong: FirstWrong | None) -> list[int]:
+    """Try the few guesses that the failure itself leads to. Gives the ops that were seen to go wrong first."""
     follow_message(problem)
     wrong: list[int] = []
     if problem.failure.wrong:
@@ -36,9 +43,7 @@ def narrow(problem: Problem, first_wrong: FirstWrong | None) -> None:
         if first_wrong and len(problem.kept) > 2 and not trained_in(problem.program):
             wrong = keep_first_wrong(problem, first_wrong)
         keep_ancestors(problem)
-    follow_odds(problem, wrong)
-    if len(problem.kept) > MOST_SINGLY or (len(problem.kept) > FEW and problem.best == problem.start):
-        find_several(problem)
+    return wrong
 
 
 def follow_message(problem: Problem) -> None:

@@ -7,6 +7,7 @@ An answer holds only for the set-up that gave it: the backend's installation, an
 from __future__ import annotations
 
 import base64
+import contextlib
 import threading
 import time
 from collections import defaultdict, deque
@@ -62,6 +63,7 @@ class Trials:
     checkpoint: Checkpoint | None = None
     history: list[Attempt] = field(default_factory=list)
     _numbers: WeakKeyDictionary[Outcome, int] = field(default_factory=WeakKeyDictionary)  # Places in `history`.
+    _first_wrong: dict[Any, tuple[str, ...]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -105,11 +107,13 @@ class Trials:
             names = tuple(node.name for node in islice(wrong, 2))
             return Watched(outcome.stage, log=outcome.log, versions=outcome.versions, first_wrong=names)
 
-        try:
-            outcome = self.call(exposure.program, "watch", watch)
-        except (RunError, Unprepared):
-            return ()
-        return outcome.first_wrong if isinstance(outcome, Watched) else ()
+        key = session, session.runner.packer.digest(program), tuple(map(among, program.nodes))
+        if key not in self._first_wrong:
+            self._first_wrong[key] = ()
+            with contextlib.suppress(RunError, Unprepared):
+                if isinstance(outcome := self.call(exposure.program, "watch", watch), Watched):
+                    self._first_wrong[key] = outcome.first_wrong
+        return self._first_wrong[key]
 
     def share(self, outcome: Outcome) -> None:
         """Count an outcome that was made from that of the last call as that call's too."""

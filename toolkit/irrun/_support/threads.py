@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from .cancel import Token, carried, checkpoint
 
 T = TypeVar("T")
+Start = Callable[[Callable[[], Any]], Future[Any]]
 
 _WORTH_A_WORKER = 0.8  # Seconds. A compiler's first use in another worker takes about half that.
+
+
+@contextlib.contextmanager
+def on_threads(width: int) -> Iterator[Start]:
+    """Gives a function that starts a task on one of `width` threads. Those not done at the block's end are ended."""
+    token = Token()
+
+    def run(task: Callable[[], T]) -> T:
+        with token.active():
+            checkpoint()
+            return task()
+
+    with ThreadPoolExecutor(width) as threads:
+        try:
+            yield lambda task: threads.submit(carried(run), task)
+        finally:
+            token.cancel()
 
 
 def in_parallel(tasks: Sequence[Callable[[], T]], width: int) -> list[T]:
@@ -19,16 +38,8 @@ def in_parallel(tasks: Sequence[Callable[[], T]], width: int) -> list[T]:
     if min(len(tasks), width) <= 1:
         return [task() for task in tasks]
 
-    def run(task: Callable[[], T]) -> T:
-        checkpoint()
-        return task()
-
-    with Token().active() as token, ThreadPoolExecutor(width) as threads:
-        try:
-            return list(threads.map(carried(run), tasks))
-        except BaseException:
-            token.cancel()
-            raise
+    with on_threads(width) as start:
+        return [each.result() for each in list(map(start, tasks))]
 
 
 class Repeater:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -13,15 +14,22 @@ from ..._graph.program import Program, as_training, format_of, with_fixed_argume
 from ..._graph.types import TensorType
 from ..._judge.outcome import UNKNOWN, Outcome, at_call, call_of, failure_of, first_line, merged, right_in
 from ..._runner.payload import written
+from ..._runner.worker import Reply
+from ..._support import quota
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
+from ..._support.threads import on_threads
 from ..backend import Backend, takes_option, with_options
 from ..session import Session
 from ..steps import parameters
 from .workload import Workload
 
 if TYPE_CHECKING:
+    from ..._formats.aten.snapshot import Snapshot
     from .run import OwnRun
+
+_MANY_TENSORS = 40  # A model with fewer compiles a second time before another worker has compiled at all.
+_COPIES = 32  # Of a model's weights, that memory must have room for: each compiler makes several, and so does eager.
 
 # Makes one compile and its calls. It is given the graph that is compiled, or None for the user's own model.
 Ask = Callable[[Program | None, Callable[[], Outcome]], Outcome]
@@ -56,7 +64,8 @@ def first_run(workload: Workload, session: Session, ask: Ask = directly) -> Firs
     model, why = workload.model, ""
     if model is not None and session.compiler.own_steps and (workload.trains(session.backend) or not workload.backward):
         try:
-            return _until_failure(_own_routes(workload, session, ask))
+            with contextlib.ExitStack() as stack:
+                return _until_failure(_own_routes(workload, session, ask, stack))
         except NoRoom:
             raise
         except IrrunError as error:
@@ -81,20 +90,47 @@ def _until_failure(runs: Iterator[FirstRun]) -> FirstRun:
     return replace(run, outcome=merged(outcomes), passes_without_grad=passes and bool(run.own and run.own.grad))
 
 
-def _own_routes(workload: Workload, session: Session, ask: Ask) -> Iterator[FirstRun]:
-    """Raises `IrrunError` where the worker's copy of the model cannot stand for the user's."""
-    from .routes import has_numbers, own_runs
+def _begun(
+    workload: Workload, session: Session, ask: Ask, stack: contextlib.ExitStack
+) -> Iterable[tuple[Session, OwnRun, Callable[[], Outcome]]]:
+    """Each run with its session, and a function that gives its outcome. Those of a large model begin side by side.
 
-    for backend, run in own_runs(workload, session.backend):
+    Not so in a search, which expects the first to fail, and has other work for the spare core.
+    """
+    from .routes import own_runs
+
+    assert workload.model is not None
+    runs = ((session.variant(backend), run) for backend, run in own_runs(workload, session.backend))
+    if ask is not directly or session.compiler.exclusive or not _is_worth_two_workers(workload.model.snapshot):
+        return ((route, run, partial(run.check, route)) for route, run in runs)
+    session.release()
+    start = stack.enter_context(on_threads(2))
+
+    def judged(route: Session, run: OwnRun, sent: Future[Reply]) -> Outcome:
+        return run.check(route, sent.result())
+
+    return [(route, run, partial(judged, route, run, start(run.sending(route)))) for route, run in runs]
+
+
+def _is_worth_two_workers(snapshot: Snapshot | None) -> bool:
+    sizes = [memoryview(each).nbytes for each in snapshot.blobs] if snapshot else []
+    return len(sizes) > _MANY_TENSORS and quota.workers() > 1 and sum(sizes) * _COPIES < quota.memory()
+
+
+def _own_routes(workload: Workload, session: Session, ask: Ask, stack: contextlib.ExitStack) -> Iterator[FirstRun]:
+    """Raises `IrrunError` where the worker's copy of the model cannot stand for the user's."""
+    from .routes import has_numbers
+
+    for route, run, check in _begun(workload, session, ask, stack):
         session.release()
-        with session.variant(backend) as route:
-            outcome = ask(None, partial(run.check, route))
+        with route:
+            outcome = ask(None, check)
             if (failure := failure_of(outcome)) is not None:
                 if failure.kind == "count" and has_numbers(run) and session.compiler.numbers != "all":
                     raise IrrunError("it returns plain numbers, which the converted model may leave out")
                 if failure_of(eagerly := run.check_eagerly(route)):
                     raise IrrunError(f"its copy in the worker does otherwise in eager PyTorch: {first_line(eagerly)}")
-        found = FirstRun(outcome, backend, own=run)
+        found = FirstRun(outcome, route.backend, own=run)
         if outcome.stage == UNKNOWN and run.eager.is_open and not run.eager.writes:
             found = _by_own_choices(found, workload, session, run.differentiates, ask)
         yield found

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,13 @@ class OwnRun:
         steps = steps_of(with_options(session.backend, **options), self.signature, own=True)
         return steps if session.runs or session.compiler.error_stages else until(steps, "load", "run")
 
-    def check(self, session: Session, *, fresh: bool = False, **options: Any) -> Outcome:
+    def sending(self, session: Session) -> Callable[[], Reply]:
+        """A function that makes the calls, on any thread. `check` takes its reply."""
+        return partial(self._send, session, self.steps(session), self._all_wanted(session))
+
+    def check(self, session: Session, reply: Reply | None = None, *, fresh: bool = False, **options: Any) -> Outcome:
         """Make the calls with the session's compiler, and judge each. A `fresh` worker has compiled nothing yet."""
-        outcome = self._check(session, self.steps(session, **options), fresh=fresh)
+        outcome = self._check(session, self.steps(session, **options), reply, fresh=fresh)
         switch = session.compiler.same_draws
         if not (switch and self.eager.has_drawn and outcome.stage == "unknown"):
             return outcome
@@ -97,10 +101,16 @@ class OwnRun:
         return any(self.eager.judge(number, each, Tolerance(), False)[0] for number, each in enumerate(given))
 
     def _check(
-        self, session: Session, steps: Sequence[Step], *, fresh: bool = False, same_draws: bool = False
+        self,
+        session: Session,
+        steps: Sequence[Step],
+        reply: Reply | None = None,
+        *,
+        fresh: bool = False,
+        same_draws: bool = False,
     ) -> Outcome:
-        wanted = [self._wanted(session, call) for call in self.eager.calls]
-        reply = self._send(session, steps, wanted, fresh=fresh)
+        wanted = self._all_wanted(session)
+        reply = reply or self._send(session, steps, wanted, fresh=fresh)
         failure = session.failure_in(reply)
         outcome = self._judged(session, reply, wanted, same_draws) if session.runs else None
         if failure is not None and (outcome is None or outcome.stage != "mismatch"):
@@ -144,6 +154,9 @@ class OwnRun:
         for error in (reply.header or {}).get("errors", ()):
             error["message"] = with_original_names(error["message"])
         return replace(reply, log=with_original_names(reply.log))
+
+    def _all_wanted(self, session: Session) -> list[list[str]]:
+        return [self._wanted(session, call) for call in self.eager.calls]
 
     def _wanted(self, session: Session, call: Call) -> list[str]:
         """The labels of the results that this compiler has to get right."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -39,9 +38,10 @@ from ..._runner.payload import compilable
 from ..._search.culprit import Culprit, reduction_of
 from ..._search.culprits import Culprits
 from ..._support import quota as _quota
-from ..._support.cancel import Token, carried, checkpoint
+from ..._support.cancel import checkpoint
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
+from ..._support.threads import on_threads
 from ..culprits import blame_in_file
 from .findings import Findings, Sides, unobserved
 
@@ -64,11 +64,11 @@ def on_backend(
 
     `lazily` is for a caller that wants the values: where the outputs are right, the ops are left `unjudged`.
     """
-    stopped, compiler, workload = Token(), compiler_of(backend), workload or Workload(programs[0])
+    compiler, workload = compiler_of(backend), workload or Workload(programs[0])
     groups = [list(alike) for _, alike in groupby(programs, key=lambda program: program.entry)]
     visible = [compilable(group[0], compiler.numbers) for group in groups]
     flats = list(map(flattened, visible))
-    with Session(backend, programs[0], stopped) as session, ThreadPoolExecutor(1) as other:
+    with Session(backend, programs[0]) as session:
 
         def watch() -> list[Watched]:
             pairs = zip(flats, groups, strict=True)
@@ -76,14 +76,11 @@ def on_backend(
 
         _ = session.runner.python
         at_once = not compiler.exclusive and len(flats[0][0].nodes) > _WORTH_A_WORKER and _quota.workers() > 1
-        try:
-            pending = other.submit(carried(watch)) if at_once else None
+        with on_threads(1) as start:
+            pending = start(watch) if at_once else None
             runs = _untouched(workload, programs, session)
             has_run = any(run.outcome.stage == "mismatch" or not failure_of(run.outcome) for run in runs)
-            watches = pending.result() if pending else watch() if has_run else [Watched([]) for _ in groups]
-        except BaseException:
-            stopped.cancel()
-            raise
+            watches = [Watched([]) for _ in groups] if not has_run else pending.result() if pending else watch()
         found: list[Findings] = []
         for group, shown, (flat, owners), watched in zip(groups, visible, flats, watches, strict=True):
             for index, program in enumerate(group):
@@ -183,16 +180,9 @@ class Conclusion:
             return with_right(outcome, self.session.compilable(self.findings.program).entry.outputs), False
         if not wrong_in(outcome):
             return outcome, False
-        found = [ours for each in wrong_in(outcome) if (ours := self._same_result(each))]
+        found = [ours for each in wrong_in(outcome) if (ours := self._reference.same_result(each))]
         renamed = failed(Failure.of_wrong(*found)) if found else failed(Failure("mismatch"), outcome.message)
         return renamed, len(found) < len(wrong_in(outcome))
-
-    def _same_result(self, wrong: Wrong) -> Wrong | None:
-        """It is told by its right value."""
-        reference, difference = self._reference, wrong.difference
-        alike = (at for at, each in enumerate(reference.expected) if not judge(each, difference.expected))
-        position = next(alike, None) if difference.expected.size else None
-        return None if position is None else reference.fault(position, difference)
 
     @cached_property
     def _reference(self) -> Reference:
