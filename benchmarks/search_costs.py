@@ -11,10 +11,12 @@ import argparse
 import random
 import re
 import statistics
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -146,7 +148,7 @@ def faulty_xla(words: Sequence[str], wrong: str, text: str, inputs: Sequence[Any
 
 
 def loops(trips: int, budget: float | None, words: Sequence[str]) -> None:
-    """The loop's evaluations are counted by the steps in regions, of which a round of the whole body has six."""
+    """The loop's evaluations are counted by the runs of its test."""
     steps, step = Counter[bool](), Evaluator._step
 
     def counting(self: Evaluator, node: Node, frame: Any, path: tuple[int, ...]) -> Any:
@@ -171,10 +173,40 @@ def loops(trips: int, budget: float | None, words: Sequence[str]) -> None:
         search.close()
 
 
+def dynamic(exporters: Sequence[str]) -> None:
+    """An attention block with a dynamic batch and length. IREE gets one export wrong, and refuses the other."""
+    import torch
+
+    class Block(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.attention = torch.nn.MultiheadAttention(32, 4, batch_first=True)
+            self.norm, self.head = torch.nn.LayerNorm(32), torch.nn.Linear(32, 8)
+
+        def forward(self, x: Any) -> Any:
+            return self.head(self.norm(x + self.attention(x, x, x)[0])).relu()
+
+    options: dict[str, dict[str, Any]] = {
+        "dynamo": {"dynamic_shapes": (dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC),), "external_data": False},
+        "torchscript": {"dynamo": False, "dynamic_axes": {"x": {0: "batch", 1: "length"}}},
+    }
+    print("| Exporter | Ops | Candidates | Ops compiled | Result |\n| --- | --: | --: | --: | --- |")
+    for name in exporters or options:
+        torch.manual_seed(0)
+        model, x = Block().eval(), torch.randn(2, 10, 32)
+        with tempfile.TemporaryDirectory() as folder:
+            torch.onnx.export(model, (x,), path := Path(folder, "m.onnx"), input_names=["x"], **options[name])
+            search = irrun.find_culprits(path, (x.numpy(),), backend="iree", progress=False)
+            culprit = next(search)
+        ops = [each.ops for each in search.history if each.kind in ("candidate", "watch")]
+        print(f"| {name} | {ops[0]} | {len(ops)} | {sum(ops) / ops[0]:.1f} | {culprit!r} |", flush=True)
+        search.close()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["patterns", "loops", "dynamic"])
-    parser.add_argument("only", nargs="*", help="the models, or the faults of the loop")
+    parser.add_argument("only", nargs="*", help="the models, the faults of the loop, or the exporters")
     parser.add_argument("--faults", type=int, default=10, help="for each row of the patterns")
     parser.add_argument("--trips", type=int, default=30_000)
     parser.add_argument("--budget", type=float)
@@ -183,6 +215,8 @@ def main() -> None:
         patterns(options.only or ["resnet", "bert"], options.faults)
     elif options.part == "loops":
         loops(options.trips, options.budget, options.only)
+    else:
+        dynamic(options.only)
 
 
 if __name__ == "__main__":

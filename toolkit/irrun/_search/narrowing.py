@@ -40,7 +40,7 @@ def locate(problem: Problem, first_wrong: FirstWrong | None) -> list[int]:
     if problem.failure.wrong:
         if len(problem.kept) > _MANY and keep_one_of_each(problem):
             keep_ancestors(problem)
-        if first_wrong and len(problem.kept) > 2 and not trained_in(problem.program):
+        if first_wrong and len(problem.kept) > FEW and not trained_in(problem.program):
             wrong = keep_first_wrong(problem, first_wrong)
         keep_ancestors(problem)
     return wrong
