@@ -4,6 +4,7 @@ import functools
 import random
 import statistics
 
+import numpy as np
 import onnx
 import pytest
 
@@ -79,3 +80,22 @@ def test_an_op_is_known_by_what_it_was_lowered_to():
     program = parsed([f"[n{at}] v{at + 1} = {op}(v{at})" for at, op in enumerate([*LAYER, "ReduceSum"])], "v0")
     said = "failed to legalize operation 'torch.aten.sum.dim_IntList'"
     assert search(program, [[9]], said)[0] == search(program, [[9]], "cannot lower 'n9'")[0]
+
+
+@pytest.mark.parametrize("odd", [1e4, -1e4, float("nan")])
+def test_tensors_shrink_around_a_weight_that_stands_out(odd):
+    weight = np.random.default_rng(0).standard_normal((40, 30), "f")
+    weight[17, 23] = odd
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18]> main (float[5,40] x) => (float[5,30] y) { y = MatMul(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    shapes = []
+
+    def predicate(candidate):
+        shapes.extend(each.shape for each in candidate.constants.values())
+        is_there = any(not np.abs(each).max() < 100 for each in candidate.constants.values())
+        return Failure("compile", "Error") if is_there else None
+
+    minimize(Problem(with_fixed_arguments(irrun.load(model)), predicate))
+    assert set(shapes) == {(40, 30), (2, 2)}

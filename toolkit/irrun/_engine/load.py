@@ -11,6 +11,7 @@ from .._formats.reading import read_program, read_programs
 from .._formats.source import Partial
 from .._graph.model import Node
 from .._graph.program import Program, format_of, with_dry_run, with_placement
+from .._support.errors import RunError
 
 
 def load(
@@ -91,10 +92,11 @@ def _preparing(device: Any) -> Callable[[Program], Program]:
 
 
 def _dry_run(program: Program, args: Sequence[Any]) -> Iterator[tuple[Node, Sequence[Any]]]:
-    from .._dialects.dispatch import DialectEngine
     from .evaluator import Evaluator
-    from .executors import reference_for
+    from .observer import Observer
 
-    executor = reference_for(program) if format_of(program).framework else DialectEngine(program)
-    for step in Evaluator(program, executor, record=False).steps(args):
+    reference = Observer(program)
+    for step in Evaluator(program, reference, record=False).steps(args):
+        if step.node in reference.failed and not format_of(program).framework:
+            raise RunError(f"{reference.name} cannot run {step.node.describe()}\n{reference.failed[step.node]}")
         yield step.node, step.outputs

@@ -19,7 +19,7 @@ from .._graph.cutting import is_bounded
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, derive, format_of, signature_of, with_fixed_arguments
 from .._graph.sizes import Resizing, factors_in, terms_in, with_contents, with_limits
-from .._graph.types import is_inexact
+from .._graph.types import is_float, is_inexact
 from .._judge.opinions import tensors_in
 from .._judge.outcome import Outcome, first_line, wrong_in
 from .._support.errors import RunError, Unprepared
@@ -32,6 +32,8 @@ _TARGETS = (2, 3, 4, 8, 16, 32)
 _MOST_ATTEMPTS = 6
 _MOST_SIZES = 12
 _FEW_ROUNDS = 4
+_SAMPLE = 10_000  # Elements.
+_FAR_OUT = 10  # As a multiple of the size that nine elements in ten stay within.
 
 
 def shrink_shapes(problem: Problem) -> None:
@@ -53,7 +55,7 @@ def shrink_shapes(problem: Problem) -> None:
     is_small = elements <= (_MODEST if format_of(program).is_module else _SMALL)
     if is_small or any(map(is_bounded, values)) or hides_loop(program):
         return
-    base = Resizing({}, factors, terms, _around_the_error(problem))
+    base = Resizing({}, factors, terms, _around_the_error(problem) or _around_the_outlier(program))
     free = {size for shape in shapes for size in shape if size > 2} - base.factors.keys() - base.terms.keys()
     fixed = {size for pair in _sizes_in_both(first, program) for size in pair} if first else set()
     sizes = sorted(free - fixed, reverse=True)[:_MOST_SIZES]
@@ -214,6 +216,18 @@ def _around_the_error(problem: Problem) -> dict[int, int]:
     """For each size of the wrong result, where its worst element is: the values that lead to it should stay."""
     difference = problem.failure.wrong[0].difference if problem.failure.wrong else None
     return dict(zip(difference.expected.shape, difference.index, strict=False)) if difference else {}
+
+
+def _around_the_outlier(program: Program) -> dict[int, int]:
+    """For each size of a weight or an input, where an element is that stands far out: the failure may need that."""
+    given = (*(program.constants[value.name] for value in program.entry.captures), *arguments_of(program))
+    for tensor in tensors_in(given):
+        if isinstance(tensor, np.ndarray) and is_float(tensor.dtype) and tensor.size > _SMALL:
+            sample = np.abs(tensor.flat[:: tensor.size // _SAMPLE + 1].astype(np.float32))
+            worst = max(int(tensor.argmax()), int(tensor.argmin()), key=lambda at: abs(float(tensor.flat[at])))
+            if not abs(float(tensor.flat[worst])) <= _FAR_OUT * float(np.quantile(sample, 0.9, method="lower")):
+                return dict(zip(tensor.shape, map(int, np.unravel_index(worst, tensor.shape)), strict=True))
+    return {}
 
 
 def _is_simple(content: Any) -> bool:

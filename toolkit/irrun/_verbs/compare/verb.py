@@ -10,6 +10,7 @@ from ..._compilers.own.workload import Workload, check_inputs
 from ..._engine.devices.placement import resident
 from ..._engine.executors import reference_name
 from ..._engine.load import is_module
+from ..._engine.loops import Loops
 from ..._engine.store import parse_size
 from ..._graph.program import Program, format_of, with_fixed_arguments
 from ..._judge.replay import Replay
@@ -95,7 +96,8 @@ def compared(
             return found
         chosen = with_tolerance(workload.backend(choice), overall)
         own = Tolerances(programs[0], tolerance_of(chosen), tolerances)
-        return on_backend(programs, chosen, own, memory, sought if choice is backend else None, workload=workload)
+        with Loops().active():
+            return on_backend(programs, chosen, own, memory, sought if choice is backend else None, workload=workload)
 
     if isinstance(reference, Bound):
         from .provenance import compare_with_module
