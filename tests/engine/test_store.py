@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import irrun
-from irrun._engine import columns, spool
+from irrun._engine import columns
 from irrun._engine.store import Store, Stored, parse_size, restored
 from irrun._graph import storage
 from irrun._graph.cutting import Cut
 from irrun._graph.types import dtype_named
 from irrun._search.scope import Scope
+from irrun._support import scratch
 
 T = "tensor<200x100xf32>"
 LOOP = f"""
@@ -115,11 +116,11 @@ except irrun.IrrunError as error:
 
 
 def test_a_temporary_folder_in_memory_is_passed_over(monkeypatch):
-    if not spool._is_in_memory("/dev/shm"):
+    if not scratch._is_in_memory("/dev/shm"):
         pytest.skip("this system has no /dev/shm in memory")
     monkeypatch.delenv("IRRUN_SPILL", raising=False)
     monkeypatch.setattr("tempfile.tempdir", "/dev/shm")
-    assert spool.spill_folder() != "/dev/shm"
+    assert scratch.spill_folder() != "/dev/shm"
 
 
 def same(ours, theirs):

@@ -9,13 +9,13 @@ import threading
 import weakref
 from collections import defaultdict
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._guest.pages import mapped
 from .._support.files import explained
+from .._support.scratch import spill_folder
 
 _LEAST_MAPPED = 1 << 16  # A process may have only some 65,000 maps.
 
@@ -79,21 +79,3 @@ class Block:
             memory = self._spool.read(self)
             self._memory = weakref.ref(memory)
         return memory
-
-
-def spill_folder() -> str:
-    """The temporary folder, unless that is itself in memory."""
-    if chosen := os.environ.get("IRRUN_SPILL"):
-        return os.path.expanduser(chosen)
-    folders = (tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~"))
-    return next((each for each in folders if os.access(each, os.W_OK) and not _is_in_memory(each)), folders[0])
-
-
-def _is_in_memory(folder: str) -> bool:
-    try:
-        mounts = [line.split() for line in Path("/proc/self/mounts").read_text("utf-8", "replace").splitlines()]
-    except OSError:
-        return False
-    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
-    path = Path(folder).resolve()
-    return next((kinds[each] for each in (path, *path.parents) if each in kinds), "") in ("tmpfs", "ramfs")

@@ -308,7 +308,9 @@ def _neighbours(field: np.ndarray) -> list[Any]:
     """The median of all, and those along each axis, which broadcast: one error alone may be small by luck."""
 
     def median(sample: np.ndarray, axis: int) -> Any:
-        return np.median(_finite(sample), axis, keepdims=True)
+        count = sample.shape[axis]  # Sorting short lines is several times faster than `np.median`.
+        middle = np.sort(_finite(sample), axis).take(range((count - 1) // 2, count // 2 + 1), axis)
+        return middle.mean(axis, keepdims=True)
 
     found = [median(field.reshape(-1)[:: field.size // 10_000 + 1], 0)[0] if field.size >= _LINE else 0.0]
     for axis, length in enumerate(field.shape):

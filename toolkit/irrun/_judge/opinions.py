@@ -165,6 +165,9 @@ class _Widening:
 
     @np.errstate(all="ignore")
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        if _picks_from_declared(node, operands):  # A table of embeddings is far larger than the rows that are taken.
+            results, how = self.declared(node, operands, context)
+            return list(map(to_float64, results)), how
         if node.role != "constant" and not info(node).tied_to_type:
             try:
                 return self.precise(node, list(map(to_float64, operands)), context)
@@ -173,6 +176,14 @@ class _Widening:
                     raise
         narrow = [as_declared_type(x, value.type) for value, x in zip(node.inputs, operands, strict=True)]
         return self.declared(node, narrow, context)
+
+
+def _picks_from_declared(node: Node, operands: Sequence[Any]) -> bool:
+    """Whether it only copies elements out of a tensor that has not been widened, such as a weight."""
+    if info(node).name != "gather" or node.aliases or node.writes or not operands:
+        return False
+    declared = getattr(node.inputs[0].type, "dtype", None)
+    return isinstance(operands[0], Tensor) and operands[0].dtype.name == declared
 
 
 def _ignores_layout(program: Program, values: Sequence[Any]) -> bool:

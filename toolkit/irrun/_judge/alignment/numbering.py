@@ -20,6 +20,7 @@ from ..._graph.model import Region, map_attribute
 from ..._graph.ops import info
 from ..._graph.types import Dim, OpaqueType, TensorType, Type
 from ..._support.errors import IrrunError
+from ..metrics import slices
 
 _LOCATIONS = ("origin", "original_value", "statistics")
 _HINTS = re.compile(
@@ -187,6 +188,9 @@ def _digest(array: np.ndarray) -> Hashable:
     if array.dtype.hasobject:
         return tuple(map(str, array.flat))
     first = array[(slice(1),) * array.ndim + (...,)].tobytes()
-    if not any(array.strides) or (data := array.tobytes()) == first * array.size:
+    if not any(array.strides) or all(part.tobytes() == first * part.size for _, (part,) in slices(array)):
         return first
-    return hashlib.blake2b(data, digest_size=16).digest()
+    digest = hashlib.sha256()
+    for _, (part,) in slices(array):
+        digest.update(part.tobytes())
+    return digest.digest()
