@@ -3,10 +3,13 @@
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 
+import irrun
 from irrun._judge import metrics
 from irrun._judge.assess import Assessment
+from irrun._judge.opinions import Opinions
 from irrun._judge.tolerance import Tolerance, judge, largest_error
 
 
@@ -66,3 +69,19 @@ def test_a_plain_tolerance_makes_no_copy_of_a_large_tensor():
         tracemalloc.stop()
     assert all(each.bad > 0.9 * actual.size for each in found) and error == np.abs(actual - exact).max()
     assert peak < actual.nbytes / 3
+
+
+def test_the_run_in_float64_widens_only_the_rows_that_it_gathers():
+    table = np.random.default_rng(0).normal(size=(4000, 500)).astype("float32")
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 20]> g (int64[2] i) => (float[2, 500] y) { y = Gather(table, i) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    program = irrun.load(model, (np.array([7, 3999]),))
+    irrun.run(program)
+    tracemalloc.start()
+    try:
+        (exact,), peak = Opinions(program).exact, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert exact.dtype == np.float64 and np.array_equal(exact, table[[7, 3999]]) and peak < table.nbytes / 4

@@ -231,3 +231,10 @@ def test_version_2_as_it_is_documented(tmp_path):
 def test_a_damaged_patch_is_a_clear_error(damage, tmp_path):
     with pytest.raises(irrun.IrrunError, match="is damaged"):
         irrun.load_trace(saved(tmp_path / "t", **damage))["c"]
+
+
+def test_diff_gives_no_verdict_without_room_for_its_values(monkeypatch, tmp_path):
+    monkeypatch.setenv("IRRUN_MEMORY", "0")
+    monkeypatch.setenv("IRRUN_SPILL", str(tmp_path / "absent"))
+    with pytest.raises(irrun.IrrunError, match="IRRUN_SPILL"):
+        irrun.diff(chain(), chain(), (X,))
