@@ -14,7 +14,7 @@ from typing import Any
 from ..._formats import parts
 from ..._formats.dumps.model import Snapshot
 from ..._formats.source import Document
-from ..._graph.program import Program
+from ..._graph.program import Program, format_of
 from ..._judge.outcome import Outcome, clears, failure_of, first_line, wrong_in
 from ..._runner.payload import compilable
 from ..._support.errors import IrrunError
@@ -52,8 +52,10 @@ class Live:
         return clears(self.check(**options), self.outcome)
 
     def check(self, /, **options: Any) -> Outcome:
+        """The outcome with other options. They may change how a module is called, but not what IR means."""
+        reference = None if format_of(self.program).is_module else self.session.reference(self.program)
         with self.session_with(**options) as session:
-            return session.check(self.program)
+            return session.check(self.program, reference=reference)
 
     def steps_until(self, stage: str, /, **options: Any) -> list[Step]:
         backend = with_options(self.session.backend, **options)

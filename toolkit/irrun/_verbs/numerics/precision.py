@@ -70,8 +70,14 @@ def _of_floats(low: np.ndarray, full: np.ndarray, dtype: np.dtype, masks: Masks,
     underflows = int(np.count_nonzero((lost > 0) & (lost < float(finfo(dtype).smallest_subnormal))))
     if nans or overflows:
         return Error(math.inf, overflows, nans, underflows)
-    distance = float(np.linalg.norm(ours - theirs))
-    return Error(distance and distance / float(np.linalg.norm(theirs) or distance), 0, 0, underflows)
+    distance = _norm(ours - theirs)
+    return Error(distance and distance / (_norm(theirs) or distance), 0, 0, underflows)
+
+
+def _norm(flat: np.ndarray) -> float:
+    """`np.linalg.norm` wakes the threads of BLAS, which on busy cores takes far longer than the sum."""
+    parts = flat.view(np.float64)
+    return math.sqrt(np.einsum("i,i", parts, parts))
 
 
 _COLUMNS = [
