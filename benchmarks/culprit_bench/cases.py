@@ -30,8 +30,15 @@ class Case:
         return self.model == "stack"
 
     @property
+    def is_second(self) -> bool:
+        """Whether it is timed as in a notebook, after a search of another model."""
+        return self.model == "small"
+
+    @property
     def tools(self) -> list[str]:
         """The first of a real case is no tool at all: the user's own failing run."""
+        if self.is_second:
+            return ["irrun"]
         peer = "litert" if self.backend == "litert" else "polygraphy" if self.format == "onnx" else "fx_minifier"
         return [*["own"] * (not self.planted), "irrun", peer]
 
@@ -47,9 +54,12 @@ _REAL = (
     Case("torch", "bert", "cumprod", backend="onnxruntime", op="aten.cumprod.default", message="prims.prod"),
     Case("torch", "resnet", "pool", backend="onnxruntime", op="aten.avg_pool2d.default"),
     Case("torch", "encoder", "argmax", backend="inductor", op="aten.argmax.default"),
+    Case("torch", "small", "cumprod", backend="onnxruntime", op="aten.cumprod.default"),
+    Case("torch", "small", "pool", backend="onnxruntime", op="aten.avg_pool2d.default"),
+    Case("torch", "small", "argmax", backend="inductor", op="aten.argmax.default"),
     Case("onnx", "resnet", "erf", backend="onnxruntime", op="onnx.Erf", message="implementation for Erf"),
 )
-DEFAULT = ("961 torch named,unnamed,crash,wrong", "961 onnx unnamed", "fold", "cumprod", "argmax")
+DEFAULT = ("961 torch named,unnamed,crash,wrong", "961 onnx unnamed", "fold", "cumprod", "argmax", "small")
 
 Row = tuple[Case, str]
 

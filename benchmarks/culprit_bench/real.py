@@ -57,6 +57,22 @@ def _encoder() -> Example:
     return nn.Sequential(nn.Embedding(1000, 128), *layers, nn.Linear(128, 10), Peak()), (torch.randint(1000, (1, 24)),)
 
 
+def _small(fault: str, width: int = 8) -> Example:
+    step = {"cumprod": _cumprod, "pool": _pool, "argmax": lambda x: Peak()(x[0])}[fault]
+    layers = (part for given in (3, width, width) for part in (nn.Conv2d(given, width, 3), nn.Tanh()))
+    return Then(nn.Sequential(*layers), step), (torch.randn(1, 3, 16, 20),)
+
+
+def earlier(backend: str) -> Example:
+    """A model that fails on this backend in another way than any `small` one."""
+
+    def shifted(x: torch.Tensor) -> torch.Tensor:
+        x[1:] = x[:-1].clone()
+        return x * 2
+
+    return Then(nn.Identity(), shifted if backend == "inductor" else _erf).eval(), (torch.randn(5, 4),)
+
+
 def _resnet(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
     import transformers
 
@@ -77,7 +93,9 @@ def _bert(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
 
 def build(model: str, fault: str) -> Example:
     torch.manual_seed(0)
-    if model in ("fold", "encoder"):
+    if model == "small":
+        module, args = _small(fault)
+    elif model in ("fold", "encoder"):
         module, args = _fold() if model == "fold" else _encoder()
     else:
         module, args = {"resnet": _resnet, "bert": _bert}[model](

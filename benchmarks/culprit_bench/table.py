@@ -49,7 +49,7 @@ def wait(result: Result) -> float | None:
 def line(result: Result) -> str:
     """A result's `own` is the wait for the user's own failing run, if that was timed beside it."""
     case, more = Case(**result["case"]), "" if result["finished"] else "> "
-    where = f"{case.place:.0%} in" if case.planted else case.model
+    where = f"{case.place:.0%} in" if case.planted else case.model + ", second search" * case.is_second
     whole, own, is_tool = wait(result), result.get("own"), result["tool"] != "own"
     cells = (
         f"{case.fault} ({case.format}, {where})",

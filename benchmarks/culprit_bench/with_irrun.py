@@ -10,7 +10,17 @@ from . import planted, work
 from .cases import LITERT, Case
 
 
+def _ask_once(backend: str) -> None:
+    import irrun
+
+    from .real import earlier
+
+    next(irrun.find_culprits(*earlier(backend), backend=backend, progress=False))
+
+
 def search(case: Case, folder: Path) -> None:
+    if case.is_second:
+        _ask_once(case.backend)
     if case.format == "onnx":
         source = work.read_onnx(case, folder)[:2]
         planted.log("start")

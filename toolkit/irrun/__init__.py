@@ -10,6 +10,7 @@ import importlib as _importlib
 import typing as _typing
 
 from . import _dialects  # noqa: F401  Declares what every op is.
+from ._support import collector as _collector
 from ._support.version import __version__ as __version__
 
 # The public names. Each is imported on first use, so that `import irrun` loads no torch, pandas or widget code.
@@ -80,7 +81,8 @@ else:  # A type checker must not see this: every misspelt name, and the debugger
     def __getattr__(name: str) -> _typing.Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'irrun' has no attribute {name!r}")
-        value = globals()[name] = getattr(_importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        with _collector.collecting_new_objects_only(every=300):
+            value = globals()[name] = getattr(_importlib.import_module(f".{_HOMES[name]}", __name__), name)
         return value
 
     def debug(source: object, args: object = None, *, backend: object = None, **options: _typing.Any) -> _typing.Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._graph.program import Program
 from .compiler import Compiler, Step
-from .steps import EXPORT_IMPORTS, dynamic_shapes, keywords, with_grad
+from .steps import EXPORT_IMPORTS, EXPORT_WARM_UP, dynamic_shapes, keywords, with_grad
 
 _LOAD = """\
 interpreter = Interpreter(model_content=flatbuffer, experimental_default_delegate_latest_features=True)
@@ -97,6 +97,7 @@ LITERT = Compiler(
     steps,
     imports="import copy\nimport litert_torch\nimport numpy\nfrom ai_edge_litert.interpreter import Interpreter",
     lazy_imports=EXPORT_IMPORTS,
+    warm_up=EXPORT_WARM_UP,
     packages=("litert-torch",),
     versions=("ai-edge-litert", "litert-converter"),
     self_contained=True,

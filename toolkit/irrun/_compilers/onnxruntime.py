@@ -24,7 +24,7 @@ from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.history import holding, names
 from .passes.live import Live
-from .steps import EXPORT_IMPORTS, dynamic_shapes, keywords, list_literal, strings, with_grad
+from .steps import EXPORT_IMPORTS, EXPORT_WARM_UP, dynamic_shapes, keywords, list_literal, strings, with_grad
 from .steps import dynamic_axes as axes_of
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
@@ -387,6 +387,7 @@ ONNXRUNTIME = Compiler(
                 "torch.onnx._internal.exporter._torchlib.ops",
                 "onnxscript.function_libs.torch_lib.ops",
             ),
+            "warm_up": EXPORT_WARM_UP,
             "own_steps": own_steps,
             "tracing_mode": in_onnx_export,
             "evaluates": lambda dynamo=True, **_: not dynamo,

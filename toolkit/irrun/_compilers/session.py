@@ -400,7 +400,7 @@ def setup_of(backend: Backend) -> Setup:
         variables,
         imports=f"import {'torch' if is_torch else 'numpy'}\n{compiler.imports}",
         modules=(*compiler.lazy_imports, ".own" if is_torch else ".ir"),
-        warm_up=compiler.warm_up,
+        warm_ups=("from irrun_guest import tables; tables.fill()", compiler.warm_up),
     )
 
 

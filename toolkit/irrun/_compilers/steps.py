@@ -27,6 +27,7 @@ def list_literal(items: Sequence[str]) -> str:
 
 # What `torch.export` imports on its first use.
 EXPORT_IMPORTS = ("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd", "networkx")
+EXPORT_WARM_UP = "torch.export.default_decompositions().materialize()"
 
 
 def keywords(options: Mapping[str, Any]) -> str:

@@ -8,7 +8,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import typing
 from typing import Any
+
+
+def fill() -> None:
+    """Work them out in a launcher, for all its forks, as far as it has imported the exporters."""
+    remember()
+    if registration := sys.modules.get("torch.onnx._internal.exporter._registration"):
+        registration.ONNXRegistry.from_torchlib()
 
 
 def remember() -> None:
@@ -24,6 +32,9 @@ def remember() -> None:
         utils: Any = sys.modules["torch._export.utils"]
         utils._materialize_cpp_cia_ops = _cached(utils._materialize_cpp_cia_ops)
         utils._materialize_cpp_cia_ops.cache_clear()
+    with contextlib.suppress(KeyError):
+        # It also evaluates an annotation for each of ten thousand kernels. The older spelling has a cache.
+        vars(sys.modules["torch._ops"])["Callable"] = typing.Callable
 
 
 def _cached(function: Any) -> Any:

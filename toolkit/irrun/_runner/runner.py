@@ -56,7 +56,7 @@ class Setup:
     tag: str = ""  # Warm workers are shared only under the same tag.
     imports: str = ""  # What their launcher runs first.
     modules: tuple[str, ...] = ()  # What else it imports, if it can.
-    warm_up: str = ""  # What the launcher that confirms then runs, with the time that it has to spare.
+    warm_ups: tuple[str, str] = ("", "")  # What it then tries to run; and what the launcher that confirms does.
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ class Runner:
         return self.python, self._plan, confirms
 
     def _launcher(self, confirms: bool) -> Launcher:
-        warm_up = self.setup.warm_up * confirms
+        warm_up = self.setup.warm_ups[confirms]
         return LAUNCHERS.shared(self._launcher_key(confirms), partial(Launcher, self._plan, self.environ, warm_up))
 
     def _launch(self, confirms: bool, pipes: Sequence[int] = (), script: Path | None = None) -> Child:

@@ -461,11 +461,11 @@ class Culprits(Iterator[Culprit]):
             prove(problem)
             self._is_proved = True
 
-        def confirmation() -> None:
-            found.make_reproducer(self._session, self._trials.call).confirm(self._trials.call)
-
-        in_parallel([proof, confirmation], problem.repeater.most)
-        reproducer = found.reproducer
+        is_beside = problem.repeater.most > 1
+        if not is_beside:
+            proof()
+        reproducer = found.make_reproducer(self._session, self._trials.call)
+        in_parallel([*[proof] * is_beside, partial(reproducer.confirm, self._trials.call)], 2)
         found.confirmed, found.note = reproducer.confirmed, reproducer.note
         if found.confirmed:
             return
