@@ -173,7 +173,7 @@ class Template:
         return op
 
     def _own_tensor(self, pieces: Pieces, start: int, key: str, index: int, rest: int) -> dict[str, Attribute]:
-        start += sum(map(len, pieces[self.start[0] : index])) - self.start[1]
+        start += len("".join(pieces[self.start[0] : index])) - self.start[1]
         kind, end = pieces[index].partition("<")[0], start + len(pieces[index])
         body = slice(start + len(kind) + 1, end - 1)
         value = tensor_at(self._source, kind, start, body, self.first.attrs[key].value.type)

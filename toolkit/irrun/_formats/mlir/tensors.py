@@ -21,7 +21,7 @@ def tensor_at(source: Source, kind: str, start: int, body: slice, type: TensorTy
     """The value of the attribute `kind<body> : type`, which begins at `start`."""
     if kind == "dense_resource":
         return Resource(type, unquote(source.text[body].strip()), source, start)
-    if kind == "opaque" or (type.dtype != "object" and _is_elided(source.text, body.start, body.stop)):
+    if kind == "opaque" or (type.dtype != "object" and _is_elided(source.text, body)):
         return Constant(type, None, str(start))
     return Constant(
         type, _Decoder(_from_sparse if kind == "sparse" else elements.from_literal, type, source, start, body)
@@ -62,8 +62,9 @@ class _Decoder:
             ) from None
 
 
-def _is_elided(text: str, start: int, stop: int) -> bool:
-    return max(text.find("...", start, stop), text.find("…", start, stop), text.find("elided", start, stop)) >= 0
+def _is_elided(text: str, body: slice) -> bool:
+    literal = text[body]
+    return "..." in literal or "…" in literal or "elided" in literal
 
 
 def _from_blob(digits: str, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
