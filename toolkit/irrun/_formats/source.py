@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import threading
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import accumulate
@@ -13,6 +12,7 @@ from itertools import accumulate
 from .._graph.constant import is_missing
 from .._graph.model import Function
 from .._graph.program import Program
+from .._support.collector import collecting_new_objects_only
 from .._support.errors import ParseError
 
 _SHOWN = 60  # Characters on each side of a caret.
@@ -97,20 +97,9 @@ def as_needed(read: Callable[[bool], Document]) -> Document:
     return read(False)
 
 
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage; looking for some would double its time.
-
-    The setting is the whole process's, so a background thread leaves it alone.
-    """
-    was_enabled = gc.isenabled() and threading.current_thread() is threading.main_thread()
-    try:
-        if was_enabled:
-            gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def reading() -> contextlib.AbstractContextManager[None]:
+    """Reading makes millions of objects and no garbage. Each is searched for cycles once, while it is in the cache."""
+    return collecting_new_objects_only(every=300)
 
 
 def quote(text: object) -> str:

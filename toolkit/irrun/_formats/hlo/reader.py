@@ -15,7 +15,7 @@ from ..._graph.program import Program
 from ..._graph.types import TensorType, TupleType, Type, UnrankedType
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_NESTING
-from ..source import Document, Names, Partial, Source, Truncated, as_needed, listed, missing_values, without_collection
+from ..source import Document, Names, Partial, Source, Truncated, as_needed, listed, missing_values, reading
 from . import syntax, verify
 from .format import HloFormat
 from .literals import literal_at, read_literal
@@ -38,7 +38,7 @@ def read(source: Source) -> Document:
 
 
 def _document(source: Source, defers: bool) -> Document:
-    with without_collection():
+    with reading():
         module = parse(source, defers)
     computations: dict[str, Computation] = {}
     for computation in module.computations:
@@ -77,7 +77,7 @@ class _Builder:
         elif "entry_computation_layout" in self.module.attributes and not self.entry.is_entry:  # XLA prints both.
             self.notes.append(Truncated(f"The text has no ENTRY, so it may be cut short after {self.entry.name}."))
         computation = self.computations[name]
-        with without_collection():
+        with reading():
             entry = _spread(self._function(computation, computation.start))
         is_verbatim = computation is self.entry and not self.notes
         return Program(

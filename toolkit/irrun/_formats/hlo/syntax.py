@@ -41,10 +41,14 @@ _OPCODE = re.compile(rf"{SPACE}([a-z][\w\-]*+)\s*+\(")
 _NAMES = r"%?[A-Za-z_0-9][A-Za-z_0-9.\-]*+(?:(?=\))|(?:, %?[A-Za-z_0-9][A-Za-z_0-9.\-]*+)++)"
 _SHAPE = r"[a-z][^ \n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\)"
 _ENDING = r"[^\n]*+(?=\n[ \t]*+[}%\w])"  # The rest of a line, after which the instruction cannot go on.
+_LONGEST_ENDING = 4000  # A whole module may be on one line.
 _REST = re.compile(_ENDING)
 _KIND = re.compile(rf" ((?:{_SHAPE}) [^(\n]++\()")
+# An instruction on a line of its own, whose operands are only names.
 _LINE = re.compile(rf"(\n *+(?:ROOT |))(%?(\w[\w.\-]*+) = ((?:{_SHAPE}) [^(\n]++\())({_NAMES})\)({_ENDING})", re.ASCII)
-_BODY = re.compile(r"(?: \([^\n]*+(?<= \{)| \{)(?:\n[ \t]++(?:ROOT )?%?[\w.\-]++ = [^\n]*+)++\n[ \t]*+\}")
+# The rest of a computation after its name, where each line is an instruction.
+_BODY = re.compile(r"(?: \([^\n]{0,20000}+(?<= \{)| \{)(?:\n[ \t]++(?:ROOT )?%?[\w.\-]++ = [^\n]*+)++\n[ \t]*+\}")
+# An operand, a parameter and an attribute as XLA prints them, each in one match.
 _ITEM = r"(?:(?<=\()|(?<!\(), )(?:/\*index=\d++\*/)?"
 _PLAIN_OPERAND = re.compile(rf"{_ITEM}(?:({ARRAY.pattern}) )?{NAME}(?=[,)])")
 _PLAIN_PARAMETER = re.compile(rf"{_ITEM}%?[A-Za-z_0-9][\w.\-]*+: ({ARRAY.pattern})(?=[,)])")
@@ -467,7 +471,7 @@ class _Parser(Scanner):
             operands, shapes = self._operands(read, depth)
             stands_alone &= len(read) == count
         closed = self.at
-        rest = _REST.match(self.text, closed)
+        rest = _REST.match(self.text, closed, closed + _LONGEST_ENDING)
         if rest and (attributes := self._endings.get(rest[0])) is not None:
             self.at = rest.end()
         else:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from .tree import UNKNOWN, Argument, Attribute, Block, Op, Scope, Signature, Spe
 
 _TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
 _is_terminator = lru_cache(maxsize=4096)(_TERMINATOR.fullmatch)
+_type_of = attrgetter("type")
 _CALLEES = {
     "call": "callee",
     "composite": "decomposition",
@@ -99,7 +101,7 @@ class _Meaning:
     callees: list[str]
     refusal: str
     types: list[Type] | None  # Those of its operands, as it declares them.
-    result: Spelled | None  # Its type, where it surely has just one.
+    result: Spelled | None  # Its type, where it has one result and its text alone tells that.
     is_verified: bool = False  # It has been seen to have no problems, with operands of those types.
 
 
@@ -196,7 +198,7 @@ class Builder:
         first = op.template.first if op.template else op
         meaning = unit.meanings.get(id(first.attrs)) or self._meaning(unit, first)
         inputs: Any = tuple(map(scope.__getitem__, op.operands))
-        is_as_declared = all(inputs) and (meaning.types is None or [value.type for value in inputs] == meaning.types)
+        is_as_declared = all(inputs) and (meaning.types is None or [*map(_type_of, inputs)] == meaning.types)
         inputs, problems, refusal = (inputs, [], "") if is_as_declared else self._operands(unit, scope, op)
         regions: tuple[Function, ...] = ()
         if op.regions or meaning.callees:
@@ -206,6 +208,8 @@ class Builder:
             outputs: tuple[Value, ...] = (self._define(unit, scope, name, meaning.result, is_region),)
         else:
             outputs = self._results(unit, scope, op, inputs, problems, is_region)
+        if op.form in _GUESSES:
+            self._guessed.update([value.name for value in outputs])
         attrs = meaning.attrs
         if meaning.has_tensors:
             attrs = transcribe(self.module, op, unit.definition.op)[1] if op.template else attrs
@@ -242,7 +246,7 @@ class Builder:
             refusal = f"It has no kernel for {op.name} in this syntax. The program can still be drawn."
         has_tensors = any(isinstance(value, Constant) for value in attrs.values())
         self.has_missing = self.has_missing or any(map(is_missing, attrs.values()))
-        is_single = len(op.results) == len(op.result_types) == 1 and op.form not in _GUESSES
+        is_single = len(op.results) == len(op.result_types) == 1 and not self._may_be_operands(op)
         types = None if op.operand_types is None else [each.type for each in op.operand_types]
         result = op.result_types[0] if is_single else None
         meaning = _Meaning(name, attrs, opset, *nature_of(name), has_tensors, callees, refusal, types, result)
@@ -294,10 +298,9 @@ class Builder:
     ) -> tuple[Value, ...]:
         names, types = op.results, op.result_types
         is_guess = op.form in _GUESSES
-        if is_guess and not op.regions and not op.name.startswith(("arith.", "math.", "sdy.", "complex.")):
+        if self._may_be_operands(op):
             operands = [self.types[value.name] for value in inputs if value.name]
-            has_arrow = self.module.source.text.find("->", op.start, op.end) >= 0
-            types = [UNKNOWN if not has_arrow and type in operands else type for type in types]  # As in `memref.load`.
+            types = [UNKNOWN if type in operands else type for type in types]
         if len(names) != len(types):
             if not is_guess and not names:  # Results need not be named.
                 names = [f"%unnamed{op.start}.{index}" for index in range(len(types))]
@@ -308,10 +311,13 @@ class Builder:
             if name in scope or (is_region and scope[name]):
                 problems.append(f"It defines {name} again.")
         pairs = zip(names, types, strict=False)
-        outputs = tuple([self._define(unit, scope, name, type, is_region) for name, type in pairs])
-        if is_guess:
-            self._guessed.update([value.name for value in outputs])
-        return outputs
+        return tuple([self._define(unit, scope, name, type, is_region) for name, type in pairs])
+
+    def _may_be_operands(self, op: Op) -> bool:
+        """Whether the types that were taken for its results may be those of its operands, as in `memref.load`."""
+        if op.form not in _GUESSES or op.regions or op.name.startswith(("arith.", "math.", "sdy.", "complex.")):
+            return False
+        return self.module.source.text.find("->", op.start, op.end) < 0
 
     def _define(self, unit: _Unit, scope: Scope[Value], name: str, type: Spelled, is_region: bool) -> Value:
         unique, is_reserved = unit.prefix + name, is_region and unit.reserves(name)

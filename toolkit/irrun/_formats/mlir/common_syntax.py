@@ -27,7 +27,11 @@ _REGION = re.compile(
 _TOKEN = re.compile(
     rf"(?P<value>{VALUE.pattern})|(?P<elements>dense(?:_resource)?<)|{STRING}|[!#^]?[\w$.]++|->|=>|[<>]=(?=\s)|[^\s\"]"
 )
+# Tokens that tell nothing inside brackets, as in `affine_map<(d0, d1) -> (d1)>`.
+_INERT = rf"(?!dense|loc\()[!#]?[\w$.]++|[,:]|=(?!>)|->|\([\w, ]*+\)|<[\w?]*+>(?!=)|{STRING}"
+_INERT_TOKENS = re.compile(rf"(?:{_INERT})(?: ?(?:{_INERT}))*+")
 _LOCATED_NAME = re.compile(r"loc\([^\n=]{0,500}?\) =")  # As in `affine.for %i loc(...) = 0 to 4`.
+_COLON = re.compile(r":\s*+")
 _OPENERS, _CLOSERS = frozenset("([{<"), frozenset(")]}>")
 _CONTINUES = frozenset((",", ":", "->", "=", "=>", "to", "into"))
 _BEFORE_TYPES = frozenset((":", "->", "to", "into"))
@@ -71,11 +75,14 @@ def loose(parser: Parser, op: Op) -> None:
     depth, declared, previous, types_at, has_types = 0, 0, "", None, False
     head_types_at = None
     while True:
+        if depth:
+            parser.take(_INERT_TOKENS)
         if parser.at("loc(") and (depth or parser.sees(_LOCATED_NAME)):
             parser.location()
         if not depth and previous not in _CONTINUES and _ends(parser, has_types):
             break
-        if parser.at("{") and parser.sees(_REGION):
+        first = parser.text[parser.pos : parser.pos + 1]
+        if first == "{" and parser.sees(_REGION):
             # Types between two regions are the second one's, as in IREE's `count() -> (index, index, index)`.
             types_at = head_types_at = head_types_at or types_at
             parser.foreign_regions += 1
@@ -83,7 +90,7 @@ def loose(parser: Parser, op: Op) -> None:
             parser.foreign_regions -= 1
             previous, declared = "}", len(uses)
             continue
-        if parser.at("@"):
+        if first == "@":
             parser.symbol()
             previous = "@"
             continue
@@ -128,7 +135,7 @@ def _declared(parser: Parser, uses: list[Use]) -> list[Argument]:
     """The values before a region that may be its arguments. The builder keeps those that nothing else defines."""
     arguments = []
     for use in uses:
-        typed = re.compile(r":\s*+").match(parser.text, use.start + len(use.name))
+        typed = _COLON.match(parser.text, use.start + len(use.name))
         types = _types_at(parser, typed.end(), 1, most=1) if typed else []
         arguments.append(Argument(use.name, types[0] if types else UNKNOWN, start=use.start))
     return arguments
@@ -298,7 +305,7 @@ def dimension(parser: Parser, op: Op) -> None:
 def constant_shape(parser: Parser, op: Op) -> None:
     """dictionary? `[` integers `]` `:` type"""
     parser.attributes(op)
-    sizes = parser.enclosed("[", parser.integer)
+    sizes = parser.integers()
     op.attrs["shape"] = Attribute(tuple(sizes), f"dense<{sizes or ''}> : tensor<{len(sizes)}xindex>")
     parser.expect(":")
     op.result_types = [parser.type()]

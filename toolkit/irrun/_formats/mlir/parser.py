@@ -11,7 +11,7 @@ from typing import Any
 from ..._graph.types import OpaqueType, TensorType, dtype_named, is_float
 from ..._support.errors import ParseError
 from ..._support.limits import MAX_OPS, MAX_RESULTS
-from ..source import PARSING, CutShort, Source, without_collection
+from ..source import PARSING, CutShort, Source, reading
 from . import elements, repeats
 from .repeats import Pieces, Template, Unrepeatable, split
 from .scanner import PARENTHESES, QUOTED, STRING, SUFFIX, SYMBOL, VALUE, WORD, Scanner, TooLarge, unquote
@@ -20,6 +20,7 @@ from .tree import Argument, Attribute, Block, Deferred, Op, Signature, Spelled, 
 from .types import DTYPES, read_type
 
 _FLAT_TYPE = re.compile(r'(?:tensor|!torch\.vtensor)<[^<>(){}"\n]*+>')
+_FLAT_TYPES = re.compile(rf"\({_FLAT_TYPE.pattern}(?:, {_FLAT_TYPE.pattern})*+\)")
 _TYPE_NAME = re.compile(
     r"![\w$.-]++|(?:tensor|memref|vector|tuple|complex)(?=\s*+<)|(?:[su]?i\d++|[bt]?f\d\w*+|index|none)(?![\w.])"
 )
@@ -38,6 +39,7 @@ _LONGEST_EXPANSION = 1 << 16
 Syntax = Callable[["Parser", Op], None]
 
 _RESULT = re.compile(rf"(%{SUFFIX})(?:\s*+:\s*+(\d{{1,9}}))?")
+_ONE_RESULT = re.compile(rf"(%{SUFFIX}) =")
 _LABEL = re.compile(rf"\^{SUFFIX}")
 _ALIAS_DEFINITION = re.compile(r"([!#][\w$.-]++)\s*+=")
 _LOCATION = re.compile(r"loc\s*+(?=\()")
@@ -83,11 +85,16 @@ class AttributeParser(Scanner):
 
     def types(self) -> list[Spelled]:
         """`(` types `)` | type"""
-        return self.enclosed("(", self.type) if self.at("(") else [self.type()]
+        return self._listed_types() if self.at("(") else [self.type()]
+
+    def _listed_types(self) -> list[Spelled]:
+        if found := self.take(_FLAT_TYPES):
+            return list(map(self.spelled, _FLAT_TYPE.findall(found[0])))
+        return self.enclosed("(", self.type)
 
     def signature(self) -> Signature:
         """`(` types `)` `->` (`(` types `)` | type)"""
-        inputs = self.enclosed("(", self.type)
+        inputs = self._listed_types()
         self.expect("->")
         return Signature(inputs, self.types())
 
@@ -348,7 +355,9 @@ class Parser(AttributeParser):
         if self._count > MAX_OPS:
             self.refuse(f"more ops than irrun's limit of {MAX_OPS:,}")
         op = Op("", self.pos)
-        if self.at("%"):
+        if found := self.take(_ONE_RESULT):
+            op.results = found.groups()
+        elif self.at("%"):
             op.results = [name for names in self.separated(self._result) for name in names]
             self.expect("=")
         outer, self.symbols = self.symbols, []
@@ -367,8 +376,8 @@ class Parser(AttributeParser):
         siblings.append(op)
 
     def use(self) -> Use:
-        start = self.pos
-        return Use(self.need(VALUE, "a value such as %0"), start)
+        found = self.take(VALUE) or self.fail("expected a value such as %0")
+        return Use(found[0], found.start())
 
     def uses(self) -> list[Use]:
         """value,*"""
@@ -427,7 +436,7 @@ class Parser(AttributeParser):
         self.move(start)
         self._level, self.foreign_regions, count = level, foreign, self._count
         try:
-            with without_collection():
+            with reading():
                 self._blocks(blocks, arguments)
             if self.end != end:
                 self.fail("the function's braces do not match its indentation", min(self.end, end) - 1)

@@ -8,7 +8,7 @@ from functools import partial
 from ..._graph.model import Function, native
 from ..._graph.program import Program
 from ..jit.call import JaxCall
-from ..source import Document, Partial, Source, Truncated, as_needed, listed, missing_values, without_collection
+from ..source import Document, Partial, Source, Truncated, as_needed, listed, missing_values, reading
 from .builder import Builder
 from .format import MlirFormat
 from .module import Module
@@ -20,7 +20,7 @@ def read(source: Source, call: JaxCall | None = None) -> Document:
 
 
 def _document(source: Source, call: JaxCall | None, defers: bool) -> Document:
-    with without_collection():
+    with reading():
         module = Module(source, call, defers)
     return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
 
@@ -34,7 +34,7 @@ def uncalled(module: Module, entry: Function) -> Iterator[Program]:
 
 def _program(module: Module, name: str, prefix: str = "", *, is_alone: bool = False) -> Program:
     builder = Builder(module)
-    with without_collection():
+    with reading():
         entry = builder.function(module.definitions[name], prefix)
     notes = [_where_cut(module.source, entry)] if module.parser.cut_short else []
     if module.declared and not notes and not any(each.op for each in module.definitions.values()):

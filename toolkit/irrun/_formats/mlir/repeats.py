@@ -15,7 +15,7 @@ from ..._graph.constant import Constant
 from ..source import Source
 from .scanner import PARENTHESES, STRING, SUFFIX, VALUE
 from .tensors import Resource, tensor_at
-from .tree import Argument, Attribute, Block, Op, Use, applying
+from .tree import Argument, Attribute, Block, Op, Use, applying, is_function
 
 Pieces = tuple[str, ...]
 
@@ -25,7 +25,7 @@ _REGION = rf"(?<=\{{)(?:\n *+(?!\}}){_LINE}(?<!\{{)){{1,40}}+\n *+\}}{_LINE}"
 _RESULT = rf"%{SUFFIX}(?::\d++)?"
 _NEXT = rf'{_RESULT}(?:, {_RESULT})*+ = ["a-z]|\}}|"\w++\.[\w.]++"\(|(?:[a-z]\w*+\.\w[\w.]*+|return)[ \n]'
 # What may be a whole op: a line, with any regions that hold no others. What follows cannot be part of it.
-CANDIDATE = re.compile(rf"({_LINE}(?:{_REGION})*+)(?<!\{{)\n\s*+(?={_NEXT})")
+CANDIDATE = re.compile(rf"(?!.\w++\.func)({_LINE}(?:{_REGION})*+)(?<!\{{)\n\s*+(?={_NEXT})")
 _TENSOR = rf'dense(?:_resource|)<(?:[^<>{{}}%:="/]++|{STRING})*+>'
 _VARIABLE = re.compile(f"({VALUE.pattern}|loc{PARENTHESES}|{_TENSOR})")
 _VALUE = re.compile(f"({VALUE.pattern})")
@@ -214,7 +214,7 @@ class _BlockTemplate:
 
 def _combiner_of(op: Op) -> Op | None:
     """The op that a short form applies."""
-    inner = next(op.children(), None) if op.regions else None
+    inner = next(op.children(), None) if op.regions and not is_function(op.name) else None
     return inner if inner and inner.form == "implied" else None
 
 

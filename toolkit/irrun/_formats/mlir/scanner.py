@@ -24,6 +24,7 @@ QUOTED = re.compile(STRING)
 PARENTHESES = reduce(lambda inner, _: rf"\((?:[\w#$.:, -]++|{STRING}|{inner})*+\)", range(24), "(?!)")
 
 _past_space = re.compile(r"\s*+(?:(?!//)|(?://[^\n]*+\s*+)++)").match
+_INTEGERS = re.compile(r"\[(-?\d{1,40}+(?:, -?\d{1,40}+)*+|)\]")
 _BRACKET = re.compile(rf'{STRING}|//[^\n]*+|->|<=|["<>(){{}}\[\]]')
 _CLOSERS = {"<": ">", "(": ")", "{": "}", "[": "]"}
 _LAST_TOKEN = re.compile(r'(?:"[^"\n]*+|[^\s}]*+)\s*+\Z')
@@ -80,6 +81,12 @@ class Scanner:
 
     def integer(self) -> int:
         return int(self.need(INTEGER, "an integer"))
+
+    def integers(self) -> list[int]:
+        """`[` integer,* `]`"""
+        if found := self.take(_INTEGERS):
+            return [int(each) for each in found[1].split(", ") if each]
+        return self.enclosed("[", self.integer)
 
     def separated(self, item: Callable[[], _T]) -> list[_T]:
         """item (`,` item)*"""

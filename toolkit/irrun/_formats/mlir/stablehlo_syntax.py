@@ -149,7 +149,7 @@ def convolution(parser: Parser, op: Op) -> None:
         start = parser.pos
         found = parser.take(_KEYWORD)
         if found and found[1] == "pad":
-            pairs = parser.enclosed("[", lambda: parser.enclosed("[", parser.integer))
+            pairs = parser.enclosed("[", parser.integers)
             spelling = f"dense<{pairs or ''}> : tensor<{len(pairs)}x2xi64>"
             op.attrs["padding"] = Attribute(tuple(map(tuple, pairs)), spelling)
         elif found and found[1] == "reverse":
@@ -311,7 +311,7 @@ def _integer_as(name: str, type: str = "i64") -> Keyword:
 
 
 def _integers_as(name: str) -> Keyword:
-    return lambda parser, op: op.attrs.update({name: integers(parser.enclosed("[", parser.integer))})
+    return lambda parser, op: op.attrs.update({name: integers(parser.integers())})
 
 
 def _enum_as(name: str, kind: str = "") -> Keyword:
@@ -342,9 +342,9 @@ def _dialect_of(op: Op) -> str:
 
 def _dot_dimensions(kind: str) -> Keyword:
     def read(parser: Parser, op: Op) -> None:
-        left = parser.enclosed("[", parser.integer)
+        left = parser.integers()
         parser.expect("x")
-        right = parser.enclosed("[", parser.integer)
+        right = parser.integers()
         numbers = op.get("dot_dimension_numbers", {})
         numbers.update({f"lhs_{kind}_dimensions": tuple(left), f"rhs_{kind}_dimensions": tuple(right)})
         fields = ", ".join(f"{key} = {list(value)}" for key, value in numbers.items() if value)

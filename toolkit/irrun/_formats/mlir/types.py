@@ -83,7 +83,7 @@ def _torch_tensor(sizes: str | None, rest: str | None) -> Type | None:
 def _shape(sizes: list[str]) -> tuple[int | Dim, ...]:
     if len(sizes) > MAX_RANK:
         raise ValueError("too many dimensions")
-    return tuple(Dim() if size == "?" else int(size) for size in sizes)
+    return tuple([Dim() if size == "?" else int(size) for size in sizes])
 
 
 def _element(text: str) -> tuple[str | None, Quantization | None]:
@@ -105,6 +105,8 @@ def _element(text: str) -> tuple[str | None, Quantization | None]:
 
 def _split(text: str) -> list[str]:
     """At the commas outside any bracket."""
+    if "," not in text:
+        return [text]
     parts, start, depth = [], 0, 0
     for found in re.finditer(r"->|[,<>()\[\]{}]", text):
         if found[0] == "," and not depth:

@@ -83,7 +83,7 @@ def _differences(ours: Sequence[Value], theirs: Sequence[Value], what: str, whos
 
 
 def _fit(one: Shape, other: Shape) -> bool:
-    return one == other or (
+    return tuple(one) == tuple(other) or (
         len(one) == len(other)
         and all(a == b or isinstance(a, Dim) or isinstance(b, Dim) for a, b in zip(one, other, strict=True))
     )

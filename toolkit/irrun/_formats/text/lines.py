@@ -100,7 +100,7 @@ LOCATION_LINES = re.compile(rf"(?:#[\w$.-]++ = loc{_PARENTHESES}\n)++")
 ALIAS_NAMES = re.compile(r"\n(#[\w$.-]++)")
 _COMPUTATION = rf"""%?[A-Za-z_][\w.-]*+(?: \([^\n"'`]*+(?<= \{{)| \{{)\n(?:{_OP_LINE})++\}}"""
 _ROW = r'\d++ (?:"[^"\n\\]*+"|\{[\w =]*+\})'
-COMPUTATIONS = re.compile(rf"(?:\n*+(?:{_COMPUTATION}|{_ROW})\n)++")
+COMPUTATIONS = re.compile(rf"(?:\n{{0,3}}+(?:{_COMPUTATION}|{_ROW})\n)++")
 
 _COMMENTS = {"mlir": r"//[^\n]*+", "hlo": r"//[^\n]*+|/\*[^*\n]*+", "onnx": r"#[^\n]*+"}
 _NOT_CODE = {language: re.compile(f"{STRING}|{comment}") for language, comment in _COMMENTS.items()}

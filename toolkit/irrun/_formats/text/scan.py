@@ -147,7 +147,7 @@ class Scanner:
         if last <= start:
             return start
         depth = draft.depth + lines.depth_change(text, start, last, language)
-        if is_wide and depth <= 0:
+        if is_wide and (depth <= 0 or self._has_triple_quote(start, last)):
             self._careful_until = last
             return self._nested_lines(start, language)
         draft.keep(start, last)
@@ -171,7 +171,7 @@ class Scanner:
             names = lines.ALIAS_NAMES.findall(text, start - 1, run.end())
             is_plain = len(set(names)) == len(names) and draft.names.isdisjoint(names)
             draft.names.update(names if is_plain else ())
-        elif is_plain := not lines.depth_change(text, start, run.end(), "hlo"):
+        elif is_plain := not (lines.depth_change(text, *run.span(), "hlo") or self._has_triple_quote(*run.span())):
             draft.seam = None
             if text.find("{\n", start, run.end()) >= 0:
                 draft.kind, draft.has_body = "function", True
@@ -384,6 +384,10 @@ class Scanner:
 
     def _is(self, pattern: re.Pattern[str], line: Line) -> bool:
         return bool(pattern.match(self.text, line.first, line.end))
+
+    def _has_triple_quote(self, start: int, end: int) -> bool:
+        """Whether a script's string, or a fence, may end there."""
+        return any(self.text.find(mark * 3, start, end) >= 0 for mark in "\"'`")
 
     def _ending(self, line: Line) -> str:
         """The last characters before any comment."""
