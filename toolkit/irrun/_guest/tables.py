@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import typing
 from typing import Any
 
 
@@ -32,9 +31,6 @@ def remember() -> None:
         utils: Any = sys.modules["torch._export.utils"]
         utils._materialize_cpp_cia_ops = _cached(utils._materialize_cpp_cia_ops)
         utils._materialize_cpp_cia_ops.cache_clear()
-    with contextlib.suppress(KeyError):
-        # It also evaluates an annotation for each of ten thousand kernels. The older spelling has a cache.
-        vars(sys.modules["torch._ops"])["Callable"] = typing.Callable
 
 
 def _cached(function: Any) -> Any:
