@@ -461,11 +461,13 @@ class Culprits(Iterator[Culprit]):
             prove(problem)
             self._is_proved = True
 
-        is_beside = problem.repeater.most > 1
-        if not is_beside:
+        def confirmation() -> None:
+            reproducer.confirm(self._trials.call)
+
+        if problem.repeater.most == 1:
             proof()
         reproducer = found.make_reproducer(self._session, self._trials.call)
-        in_parallel([*[proof] * is_beside, partial(reproducer.confirm, self._trials.call)], 2)
+        in_parallel([confirmation] if self._is_proved else [proof, confirmation], 2)
         found.confirmed, found.note = reproducer.confirmed, reproducer.note
         if found.confirmed:
             return
