@@ -30,7 +30,9 @@ _ALONE_BY, _TOGETHER_BY = (0.2, 0.25, 0.55), (0.35, 0.61, 0.04)
 _NAMED = 0.9  # How often the ops that a message names have a part in the failure.
 _MOST_GROUPS = 3000  # Of one size. With more, a sample stands for those apart, and runs for the larger joined ones.
 _ALWAYS_JOINED = 3
-_SIZE_COST = 1.5  # What a candidate with all the ops costs more than one with none, as a multiple of that.
+_OPS_PER_CALL = 400  # So many cost about as much to compile as a call costs by itself.
+_LARGE = 1000  # Ops. Among more, that number grows in step, or the calls would.
+_AS_GOOD = 0.97  # The sample's noise should not decide between two orders.
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,9 @@ class Odds:
         firsts = table.only(table.one_each(table.largest(table.members)))
         if (total := firsts.weights.sum() + rest) <= 2 * rest:
             return None
-        options = (_best_beginning(table, order, total) for order in _orders(firsts, kept))
-        chosen = max(options, key=lambda option: option[0])[1]
+        options = [_best_beginning(table, order, total) for order in _orders(firsts, kept)]
+        most = max(worth for worth, _ in options)
+        chosen = next(ops for worth, ops in options if worth >= _AS_GOOD * most)
         if not chosen:
             return None
         fails = Evidence(frozenset(chosen), evidence.passed)
@@ -188,7 +191,7 @@ def _best_beginning(table: _Table, order: np.ndarray, total: float) -> tuple[flo
     chances = chances.clip(1e-12, 1 - 1e-12)
     bits = -chances * np.log2(chances) - (1 - chances) * np.log2(1 - chances)
     bits += np.where(sizes == 1, chances, 0)  # One op has to be seen to fail in the end.
-    worth = np.where(sizes, bits, 0) / (1 + _SIZE_COST * sizes / len(order))
+    worth = np.where(sizes, bits, 0) / (1 + sizes / (_OPS_PER_CALL * max(len(order) / _LARGE, 1)))
     end = int(worth.argmax())
     return float(worth[end]), sorted(order[first_needed <= end].tolist())
 
