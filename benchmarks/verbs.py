@@ -32,12 +32,14 @@ ROWS = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only rows with all these words; a,b is either")
+    parser.add_argument("--all", action="store_true", help="also the large rows that take minutes each")
     parser.add_argument("--list", action="store_true", help="print the words of the selected rows, and run nothing")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the inputs in here")
     options = parser.parse_args()
     chosen = [words for words in ROWS if all(set(either.split(",")) & set(words) for either in options.words)]
+    chosen = [words for words in chosen if options.all or not (ROWS[words][0].is_slow and "large" in words)]
     if not chosen:
-        parser.error(f"no row has the words {' '.join(options.words)}; see --list")
+        parser.error(f"no row has the words {' '.join(options.words)}; see --all --list")
     if options.list:
         print("\n".join(map(" ".join, chosen)))
         return 0

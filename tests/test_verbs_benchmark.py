@@ -28,8 +28,8 @@ def test_every_verb_has_rows_of_both_sizes():
 
 @pytest.mark.slow
 def test_the_table_has_the_worst_ratio_first():
-    found = ratios("draw", "small")
-    assert len(found) == 3 and found == sorted(found, reverse=True)
+    found = ratios("load,draw", "onnx", "small", "python,command")
+    assert len(found) == 4 and found == sorted(found, reverse=True)
 
 
 @pytest.mark.full

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -154,6 +157,16 @@ def exported(large: bool) -> dict[str, Any]:
     return facts
 
 
+def for_inductor(large: bool) -> dict[str, Any]:
+    """That module, and `inductor.used/`, a cache with what all models share."""
+    environ = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": os.path.abspath("inductor")}
+    subprocess.run(
+        [sys.executable, "-c", "import torch; torch.compile(torch.cos)(torch.ones(3))"], env=environ, check=True
+    )
+    shutil.copytree("inductor", "inductor.used")
+    return torch_module(large)
+
+
 WRITERS: dict[str, Callable[[bool], dict[str, Any]]] = {
     "onnx": onnx_model,
     "releases": releases,
@@ -161,6 +174,13 @@ WRITERS: dict[str, Callable[[bool], dict[str, Any]]] = {
     "stablehlo": stablehlo,
     "torch": torch_module,
     "pt2": exported,
+    "torch-onnxruntime": torch_module,
+    "torch-inductor": for_inductor,
 }
 # What the user has done before the call, if anything.
-SETUP = {"torch": "import torch\nmodel, args = transformer()"}
+_MODULE = "import torch\nmodel, args = transformer()"
+SETUP = {
+    "torch": _MODULE,
+    "torch-onnxruntime": f"{_MODULE}\nmodel.requires_grad_()",
+    "torch-inductor": f"reset_inductor()\n{_MODULE}\nmodel.requires_grad_()",
+}

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -85,3 +88,38 @@ def transformer() -> tuple[Any, tuple[Any, ...]]:
     width, layers, tokens = fact("width"), fact("layers"), fact("tokens")
     model = torch.nn.Transformer(width, 8, layers, layers, 4 * width, batch_first=True).eval().requires_grad_(False)
     return model, (torch.randn(2, tokens, width), torch.randn(2, tokens, width))
+
+
+def on_both_routes(compile: Callable[[Any, tuple[Any, ...]], Any], model: Any, args: tuple[Any, ...]) -> None:
+    """Compile with gradients enabled and without, and hold two calls of each to eager PyTorch."""
+    import torch
+
+    for grad in (True, False):
+        with torch.set_grad_enabled(grad):
+            compiled = compile(model, args)
+            for _ in range(2):
+                assert torch.allclose(compiled(*args), model(*args), rtol=1e-3, atol=1e-3)
+
+
+def by_inductor(model: Any, args: tuple[Any, ...]) -> Any:
+    import torch
+
+    return torch.compile(model)
+
+
+def by_onnxruntime(model: Any, args: tuple[Any, ...]) -> Any:
+    import onnxruntime
+    import torch
+
+    session = onnxruntime.InferenceSession(torch.onnx.export(model, args).model_proto.SerializeToString())
+    names = [each.name for each in session.get_inputs()]
+    return lambda *args: torch.from_numpy(
+        session.run(None, {n: x.numpy() for n, x in zip(names, args, strict=True)})[0]
+    )
+
+
+def reset_inductor() -> None:
+    """Give it the cache of a user who has compiled before, but not this model."""
+    shutil.rmtree("inductor")
+    shutil.copytree("inductor.used", "inductor")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("inductor")

@@ -47,8 +47,10 @@ Way = Python | Command | Debugger
 
 
 class Job:
-    def __init__(self, verb: str, source: str, floor: Floor, *ways: Way) -> None:
-        self.verb, self.source, self.floor, self.ways = verb, source, floor, ways
+    """One that `is_slow` takes minutes on the large input, and gets that only with `--all`."""
+
+    def __init__(self, verb: str, source: str, floor: Floor, *ways: Way, is_slow: bool = False) -> None:
+        self.verb, self.source, self.floor, self.ways, self.is_slow = verb, source, floor, ways, is_slow
 
 
 ONNX_LOAD = Floor("`onnx.load`", "import onnx; onnx.load('model.onnx')")
@@ -62,6 +64,8 @@ XLA = Floor("A compile and run on XLA", "on_xla('model.mlir')")
 XLA_BOTH = Floor("Both on XLA", "on_xla('model.mlir'), on_xla('changed.mlir')")
 PT2_LOAD = Floor("`torch.export.load`", "import torch; torch.export.load('model.pt2')")
 EAGER = Floor("`torch.export` and an eager run", "torch.export.export(model, args), model(*args)")
+OWN_ORT = Floor("Export and run, with and without gradients", "on_both_routes(by_onnxruntime, model, args)")
+OWN_INDUCTOR = Floor("Compile and run, with and without gradients", "on_both_routes(by_inductor, model, args)")
 
 ONNX, FAILING, MLIR = "'model.onnx', 'inputs.npz'", "'failing.onnx', 'inputs.npz'", "'model.mlir', 'inputs.npz'"
 DIFF = "irrun.diff('model.onnx', 'changed.onnx', 'inputs.npz')"
@@ -106,6 +110,14 @@ JOBS = [
         Command("check model.onnx -i inputs.npz", "status == 0"),
     ),
     Job("check", "stablehlo", XLA, Python(f"irrun.check({MLIR})", "found.ok")),
+    Job(
+        "check", "torch-onnxruntime", OWN_ORT,
+        Python("irrun.check(model, args, backend='onnxruntime')", "found.ok"), is_slow=True,
+    ),
+    Job(
+        "check", "torch-inductor", OWN_INDUCTOR,
+        Python("irrun.check(model, args, backend='inductor')", "found.ok"), is_slow=True,
+    ),
     Job(
         "compare", "onnx", ORT,
         Python(f"irrun.compare({ONNX})", "found.ok"),
