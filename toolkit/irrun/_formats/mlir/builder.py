@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ from .tree import UNKNOWN, Argument, Attribute, Block, Op, Scope, Signature, Spe
 
 _TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
 _is_terminator = lru_cache(maxsize=4096)(_TERMINATOR.fullmatch)
-_type_of = attrgetter("type")
 _CALLEES = {
     "call": "callee",
     "composite": "decomposition",
@@ -197,9 +195,17 @@ class Builder:
     def _node(self, unit: _Unit, scope: Scope[Value], op: Op, is_region: bool) -> Node:
         first = op.template.first if op.template else op
         meaning = unit.meanings.get(id(first.attrs)) or self._meaning(unit, first)
-        inputs: Any = tuple(map(scope.__getitem__, op.operands))
-        is_as_declared = all(inputs) and (meaning.types is None or [*map(_type_of, inputs)] == meaning.types)
-        inputs, problems, refusal = (inputs, [], "") if is_as_declared else self._operands(unit, scope, op)
+        values, types = [], []
+        for name in op.operands:
+            if value := scope[name]:
+                values.append(value)
+                types.append(value.type)
+        inputs = tuple(values)
+        is_as_declared = len(inputs) == len(op.operands) and meaning.types in (types, None)
+        problems: list[str] = []
+        refusal = ""
+        if not is_as_declared:
+            inputs, problems, refusal = self._operands(unit, scope, op)
         regions: tuple[Function, ...] = ()
         if op.regions or meaning.callees:
             regions, lacking = self._regions(unit, scope, op, meaning.callees, problems)

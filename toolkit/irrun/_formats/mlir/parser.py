@@ -318,12 +318,12 @@ class Parser(AttributeParser):
 
     def _ops(self, siblings: list[Op]) -> None:
         """The ops here that repeat earlier ones, or else one op that does not."""
-        text, pos, stop = self.text, self.pos, 0
+        text, pos, stop, room = self.text, self.pos, 0, MAX_OPS - self._count
         candidate, templates = repeats.CANDIDATE.match, self._templates
         while found := candidate(text, pos, pos + repeats.LONGEST):
             pieces, key = split(found[1])
             template = templates.get(key) or self._template(key)
-            if template is None or self._count + template.size > MAX_OPS:
+            if template is None or template.size > room:
                 break
             end = found.end(1)
             try:
@@ -332,10 +332,9 @@ class Parser(AttributeParser):
                 break
             if template.locations:
                 template.note_locations(pieces, pos, end, self.locations)
-            self._count += template.size
-            pos, stop = found.end(), end
+            pos, stop, room = found.end(), end, room - template.size
         if stop:
-            self.pos, self.end = pos, stop
+            self.pos, self.end, self._count = pos, stop, MAX_OPS - room
             return
         self._op(siblings)
         if found and self.pos == found.end() and not is_function(siblings[-1].name):

@@ -22,13 +22,13 @@ Pieces = tuple[str, ...]
 LONGEST = 4000
 _LINE = r"[^\n]*+"
 _REGION = rf"(?<=\{{)(?:\n *+(?!\}}){_LINE}(?<!\{{)){{1,40}}+\n *+\}}{_LINE}"
-_RESULT = rf"%{SUFFIX}(?::\d++)?"
-_NEXT = rf'{_RESULT}(?:, {_RESULT})*+ = ["a-z]|\}}|"\w++\.[\w.]++"\(|(?:[a-z]\w*+\.\w[\w.]*+|return)[ \n]'
+_RESULT = rf"%{SUFFIX}(?::\d++|)"
+_NEXT = rf'{_RESULT}(?:|(?:, {_RESULT})++) = ["a-z]|\}}|"\w++\.[\w.]++"\(|(?:[a-z]\w*+\.\w[\w.]*+|return)[ \n]'
 # What may be a whole op: a line, with any regions that hold no others. What follows cannot be part of it.
-CANDIDATE = re.compile(rf"(?!.\w++\.func)({_LINE}(?:{_REGION})*+)(?<!\{{)\n\s*+(?={_NEXT})")
+CANDIDATE = re.compile(rf"(?!.\w++\.func)({_LINE}(?:(?<!\{{)|(?:{_REGION})++))(?<!\{{)\n\s*+(?={_NEXT})", re.ASCII)
 _TENSOR = rf'dense(?:_resource|)<(?:[^<>{{}}%:="/]++|{STRING})*+>'
-_VARIABLE = re.compile(f"({VALUE.pattern}|loc{PARENTHESES}|{_TENSOR})")
-_VALUE = re.compile(f"({VALUE.pattern})")
+_VARIABLE = re.compile(f"({VALUE.pattern}|loc{PARENTHESES}|{_TENSOR})", re.ASCII)
+_VALUE = re.compile(f"({VALUE.pattern})", re.ASCII)
 
 
 def split(text: str) -> tuple[Pieces, Pieces]:

@@ -387,7 +387,9 @@ class Scanner:
 
     def _has_triple_quote(self, start: int, end: int) -> bool:
         """Whether a script's string, or a fence, may end there."""
-        return any(self.text.find(mark * 3, start, end) >= 0 for mark in "\"'`")
+        return any(
+            self.text.find(mark * 3, start, end) >= 0 for mark in "\"'`" if self.text.find(mark, start, end) >= 0
+        )
 
     def _ending(self, line: Line) -> str:
         """The last characters before any comment."""
