@@ -210,7 +210,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=10, help="for each row of the patterns")
     parser.add_argument("--trips", type=int, default=30_000)
     parser.add_argument("--budget", type=float)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if options.part == "patterns":
         patterns(options.only or ["resnet", "bert"], options.faults)
     elif options.part == "loops":
