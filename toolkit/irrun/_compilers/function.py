@@ -8,6 +8,7 @@ from typing import Any
 from .._graph.program import Program, format_of
 from .._runner.payload import written
 from .compiler import Compiler, Step
+from .steps import EXPORT_IMPORTS
 
 
 def steps(program: Program, /, **options: Any) -> list[Step]:
@@ -58,7 +59,14 @@ FUNCTION = Compiler(
     exclusive=True,
     reruns=True,
     by_format={
-        "aten": {"steps": steps, "imports": "", "probe": "import copy", "sees_inputs": True, "numbers": "all"},
+        "aten": {
+            "steps": steps,
+            "imports": "",
+            "probe": "import copy",
+            "warm_up": f"import {', '.join(EXPORT_IMPORTS)}",  # A reproducer exports its model, to have a graph.
+            "sees_inputs": True,
+            "numbers": "all",
+        },
         "onnx": {"packages": ("onnx",), "imports": "import numpy\nimport onnx"},
     },
 )

@@ -239,7 +239,6 @@ class Culprits(Iterator[Culprit]):
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
         _ = self._session.runner.python
         self._session.runner.start()
-        self._session.runner.start(confirms=True)
         if self._checkpoint is not None:
             self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, with_fixed_arguments(self.program))
         self._budget, self._resumed = budget, time.monotonic()
@@ -274,6 +273,7 @@ class Culprits(Iterator[Culprit]):
 
     def _ask(self, program: Program | None, make: Callable[[], Outcome]) -> Outcome:
         """One route of the first run. A checkpoint cannot tell whether the user's Python is still the same."""
+        self._session.runner.start(confirms=True)  # Only now is this process about to leave a core idle.
         return self._trials.call(observable(program or self.program), "candidate", make, is_stored=program is not None)
 
     def _showing(self, capture: Capture, first: Outcome) -> Problem | None:
