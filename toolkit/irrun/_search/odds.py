@@ -107,14 +107,18 @@ class Odds:
             (scope.signature, of_signature),
             (int, of_place),
         ]
+        # A compiler throws away an assertion, or a size that nothing reads, so no group ends in one.
+        untyped = (p for p in positions if not any(hasattr(each, "shape") for each in scope.stored_results[p]))
+        idle = {position for position in untyped if not scope.shows(position)}
         groups: list[Group] = [(position,) for position in positions]
         for size, share in _JOINED.items():
             joined = min(len(groups) / len(positions), 1)  # Few of a sample's ops may still feed each other.
+            shown = [group for group in groups if group[-1] not in idle]
             for part, (key, weight) in zip(_ALONE_BY if size == 1 else _TOGETHER_BY, levels, strict=True):
                 keys = {position: key(position) for position in positions}
-                weights = [weight(group[0]) if size == 1 else 1 for group in groups]
-                names = [tuple(map(keys.__getitem__, group)) for group in groups]
-                tables.append(self._table(groups, names, share * joined * part, weights))
+                weights = [weight(group[0]) if size == 1 else 1 for group in shown]
+                names = [tuple(map(keys.__getitem__, group)) for group in shown]
+                tables.append(self._table(shown, names, share * joined * part, weights))
             if size == max(_JOINED) or (size >= _ALWAYS_JOINED and len(groups) > _MOST_GROUPS):
                 break
             groups = sorted({*_grown(groups, feeders), *(_siblings(scope, positions) if size == 1 else ())})
