@@ -146,18 +146,20 @@ class Session:
         calls = [first_call(sent).program, sent] if signature_of(sent).is_second_call else [sent]
         return self._covering(outcome, reply, calls, 1)
 
-    def check_calls(self, programs: Sequence[Program]) -> list[Outcome]:
+    def check_calls(self, programs: Sequence[Program], *, is_valid: bool = False) -> list[Outcome]:
         """`check`, for programs that differ only in their arguments, as successive calls of one compiled artifact.
 
         Where the backend shows its buffers, each call starts from those that the last one left. The outcomes end
-        with the first call that fails to run. Each says what was covered up to its own call.
+        with the first call that fails to run. Each says what was covered up to its own call. `is_valid` is said of
+        the first program alone.
         """
         if len(programs) == 1 or signature_of(programs[0]).is_second_call:  # Each of those has a first call of its own.
-            first = self.check(programs[0])
+            first = self.check(programs[0], is_valid=is_valid)
             return [first, *(() if failure_of(first) else map(self.check, programs[1:]))]
         programs = [with_fixed_arguments(program) for program in programs]
         sent = self.compilable(programs[0])
-        references = {0: self.reference(programs[0])}  # Only the latest is kept.
+        known = None if is_valid and not trained_in(programs[0]) else self.reference(programs[0])
+        references = {0: known}  # Only the latest is kept.
         caller = Caller(self.backend, self.runner, self._judged_job, self.failure_in)
         calls = caller.calls(sent, list(map(arguments_of, programs)), Store())
         judged: list[Outcome] = []

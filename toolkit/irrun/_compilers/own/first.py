@@ -177,9 +177,7 @@ def _graph_route(workload: Workload, session: Session, backend: Backend, trains:
         for _, alike in groupby(programs, key=lambda each: each.entry):
             group = list(alike)
             with session.variant(backend, group[0]) as route:
-                made = (
-                    route.check_calls(group) if len(group) > 1 else [route.check(*group, is_valid=ask is not directly)]
-                )
+                made = route.check_calls(group, is_valid=ask is not directly)
             last = next((at for at, each in enumerate(made) if failure_of(each)), len(made) - 1)
             outcomes += [replace(each, covered=made[last].covered) for each in made[: last + 1]]
             if failure_of(made[last]):
