@@ -65,12 +65,10 @@ def _small(fault: str, width: int = 8) -> Example:
 
 def earlier(backend: str) -> Example:
     """A model that fails on this backend in another way than any `small` one."""
-
-    def shifted(x: torch.Tensor) -> torch.Tensor:
-        x[1:] = x[:-1].clone()
-        return x * 2
-
-    return Then(nn.Identity(), shifted if backend == "inductor" else _erf).eval(), (torch.randn(5, 4),)
+    if backend != "inductor":
+        return Then(nn.Identity(), _erf).eval(), (torch.randn(5, 4),)
+    # Inductor forgets that the negation of an unsigned number wraps round.
+    return Then(nn.Identity(), lambda x: torch.cat([-x.abs()] * 2).sum()).eval(), (torch.arange(1, 6).byte(),)
 
 
 def _resnet(step: Callable[[torch.Tensor], torch.Tensor]) -> Example:
