@@ -150,3 +150,15 @@ def test_onnx_runtime_starts_no_thread_that_reports_to_its_makers():
     reply = runner.run(Job([], "import os, onnxruntime", "len(os.listdir('/proc/self/task'))"), irrun.load(NEGATE))
     runner.kill()
     assert reply.value == 1
+
+
+def test_a_search_that_is_closed_unbegun_leaves_no_launcher():
+    import torch
+
+    pool.clear()
+    before = set(psutil.Process().children(recursive=True))
+    search = irrun.find_culprits(torch.nn.Tanh(), (torch.ones(2),), backend="export")
+    started = set(psutil.Process().children(recursive=True)) - before
+    search.close()
+    assert started
+    until_gone(started)

@@ -87,6 +87,7 @@ class Culprits(Iterator[Culprit]):
         self._telling = threading.RLock()
         self._token = Token(self._check_in)
         self._session = Session(backend, program, self._token, runs=runs, executor=executor)
+        self._session.runner.start()
         self._loops = Loops()
         self._first_run_seconds = _FIRST_RUN_SECONDS
         self._is_ending = False
@@ -238,7 +239,6 @@ class Culprits(Iterator[Culprit]):
     def _distinct(self) -> Iterator[Reduction | SourceCulprit]:
         budget, self._budget = self._budget, None  # Building an environment can take minutes, and is no searching.
         _ = self._session.runner.python
-        self._session.runner.start()
         if self._checkpoint is not None:
             self._trials.checkpoint = Checkpoint(self._checkpoint, self._session, with_fixed_arguments(self.program))
         self._budget, self._resumed = budget, time.monotonic()

@@ -8,7 +8,7 @@ from typing import Any
 from .._compilers.own.first import first_run
 from .._compilers.own.workload import Workload
 from .._compilers.session import Session
-from .._judge.outcome import Outcome
+from .._judge.outcome import Outcome, failure_of
 
 
 def check(
@@ -27,4 +27,7 @@ def check(
     """
     workload = Workload(source, args, inputs, backward, options, copy=False, backends=[backend])
     with Session(workload.backend(backend), None) as session:
-        return first_run(workload, session).outcome
+        outcome = first_run(workload, session).outcome
+        if failure_of(outcome):  # A search is likely to follow.
+            session.runner.start(confirms=True)
+        return outcome
