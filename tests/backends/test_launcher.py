@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -15,6 +16,7 @@ from faults.stage import until_gone
 from irrun._runner import pool
 from irrun._runner.runner import Job, Runner, Setup
 from irrun._support.cancel import Token
+from triage.suites import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere each process is spawned")
 
@@ -117,6 +119,34 @@ def test_an_edit_of_the_compiler_reaches_the_next_call(runner_of, tmp_path):
     after = runner_of("release = 2")
     os.utime(tmp_path / "toy.py", (2e9, 2e9))
     assert ask(after, "toy.release").value == ask(after, "toy.release", fresh=True).value == 2
+
+
+def test_so_does_one_since_the_start_of_a_launcher_that_has_not_been_used(runner_of, tmp_path):
+    runner_of("release = 1").start()
+    until(lambda: (launcher := next(reversed(pool.LAUNCHERS._idle))).is_outdated() or launcher._files)
+    after = runner_of("release = 2")
+    os.utime(tmp_path / "toy.py", (2e9, 2e9))
+    assert ask(after, "toy.release").value == 2
+
+
+def test_a_call_outlasts_the_end_of_the_launcher_that_it_waits_for(runner_of, tmp_path):
+    runner = runner_of(f"""
+        import os, time
+        while not os.path.exists({str(tmp_path / "go")!r}):
+            time.sleep(0.01)
+    """)
+    with ThreadPoolExecutor(1) as thread:
+        reply = thread.submit(ask, runner, "1")
+        until(lambda: (tmp_path / "imports").exists() and runner_of.imports() == 1)
+        pool.clear()
+        until(lambda: runner_of.imports() == 2)
+        (tmp_path / "go").touch()
+        assert reply.result().value == 1
+
+
+def test_an_import_that_crashes_leaves_its_last_words(runner_of):
+    reply = ask(runner_of("import os; print('no such instruction'); os.abort()"), "")
+    assert (reply.stage, reply.status, reply.log) == ("start", -signal.SIGABRT, "no such instruction\n")
 
 
 def test_an_import_that_fails_is_reported_by_the_worker(runner_of):

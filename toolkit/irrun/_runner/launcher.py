@@ -47,18 +47,24 @@ class Launcher:
         with theirs:
             work = json.dumps({"imports": plan.imports, "modules": plan.modules, "warm_up": warm_up})
             argv = [plan.python, str(GUEST), str(theirs.fileno()), work]
-            self._child: Child | None = spawned(argv, environ, [theirs.fileno()])
+            self._child = spawned(argv, environ, [theirs.fileno()])
         self._greeting = bytearray()
         self._files: dict[str, int] = {}
         self._can_fork: bool | None = None
+        self._is_spent = self._is_given_away = False
 
     @property
     def alive(self) -> bool:
-        return (child := self._child) is not None and self._close_control.alive and child.process.poll() is None
+        return not self._is_spent and self._child.process.poll() is None
 
-    @property
     def is_outdated(self) -> bool:
         """Whether a file that it has imported has changed since, by an upgrade or an edit."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if not self._is_spent and _is_readable(self._control.fileno(), 0):
+                    self._await_greeting()
+            finally:
+                self._lock.release()
         try:
             return any(os.stat(path).st_mtime_ns != changed for path, changed in self._files.items())
         except OSError:
@@ -74,50 +80,49 @@ class Launcher:
         while not self._lock.acquire(timeout=TICK):
             checkpoint()
         try:
-            if (own := self._child) is None or not self._close_control.alive:
+            self._await_greeting()
+            if self._is_spent:
                 return None
-            if self._can_fork is None:
-                self._await_greeting(own)
             fork = Fork(self._control, json.dumps(order).encode(), pipes)
-            if not self._can_fork:
-                self._child = None
-                fork.close()
-                self._close_control()
-                return own
-            if fork.has_started():
+            if self._can_fork and fork.has_started():
                 return Child(fork, fork.output)
             fork.close()
-            self.close()
-            return None
+            self._is_spent, self._is_given_away = True, not self._can_fork
+            return self._child if self._is_given_away else None
         finally:
             self._lock.release()
+            if self._is_spent:
+                self.close()
 
     def close(self) -> None:
-        """Its forks live on."""
-        if (child := self._child) is not None:
-            child.close()
-        if not self._lock.locked():  # Else a thread is reading, and its descriptor must not become another file's.
-            self._close_control()
+        """Its forks live on. A thread that is waiting for it stops waiting, and does the closing."""
+        self._is_spent = True
+        if self._lock.acquire(blocking=False):
+            try:
+                self._close_control()
+                if not self._is_given_away:
+                    self._child.close()
+            finally:
+                self._lock.release()
 
-    def _await_greeting(self, own: Child) -> None:
+    def _await_greeting(self) -> None:
+        """Wait until it has done its imports, has died of them, or is spent."""
         deadline = time.monotonic() + SETUP_SECONDS
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._control, selectors.EVENT_READ)
-            while not self._greeting.endswith(b"\n"):
-                checkpoint()
-                if time.monotonic() > deadline:
-                    own.close()
-                    raise Unusable(f"{self._python} was still importing the compiler after {SETUP_SECONDS} s.")
-                has_ended = own.process.poll() is not None
-                own.drain()
-                chunk = self._control.recv(1 << 20) if selector.select(TICK) else None
-                if chunk == b"" or (has_ended and not chunk):
-                    self._can_fork = False
-                    return
-                self._greeting += chunk or b""
-        greeting = json.loads(self._greeting)
-        self._files = {decode_path(path): changed for path, changed in greeting["files"].items()}
-        self._can_fork = greeting["can_fork"]
+        while self._can_fork is None and not self._is_spent:
+            checkpoint()
+            if time.monotonic() > deadline:
+                self._is_spent = True
+                raise Unusable(f"{self._python} was still importing the compiler after {SETUP_SECONDS} s.")
+            has_ended = self._child.process.poll() is not None
+            self._child.drain()
+            chunk = self._control.recv(1 << 20) if _is_readable(self._control.fileno(), TICK) else None
+            self._greeting += chunk or b""
+            if self._greeting.endswith(b"\n"):
+                greeting = json.loads(self._greeting)
+                self._files = {decode_path(path): changed for path, changed in greeting["files"].items()}
+                self._can_fork = greeting["can_fork"]
+            elif chunk == b"" or (has_ended and not chunk):
+                self._can_fork = False
 
 
 class Fork:
@@ -161,11 +166,15 @@ class _News:
         self.descriptor, self.numbers, self.is_over = descriptor, list[int](), False
 
     def read(self, seconds: float) -> None:
-        with selectors.PollSelector() as selector:
-            selector.register(self.descriptor, selectors.EVENT_READ)
-            if selector.select(seconds):
-                chunk = os.read(self.descriptor, 1 << 10)
-                self.numbers, self.is_over = [*self.numbers, *map(int, chunk.split())], not chunk
+        if _is_readable(self.descriptor, seconds):
+            chunk = os.read(self.descriptor, 1 << 10)
+            self.numbers, self.is_over = [*self.numbers, *map(int, chunk.split())], not chunk
+
+
+def _is_readable(descriptor: int, seconds: float) -> bool:
+    with selectors.DefaultSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_READ)
+        return bool(selector.select(seconds))
 
 
 def _end(news: _News, lifeline: int, output: int, owner: int) -> None:

@@ -228,19 +228,25 @@ class Runner:
         return LAUNCHERS.shared(self._launcher_key(confirms), partial(Launcher, self._plan, self.environ, warm_up))
 
     def _launch(self, confirms: bool, pipes: Sequence[int] = (), script: Path | None = None) -> Child:
+        if confirms:
+            self._drop_if_outdated(confirms)
         while (child := self._launcher(confirms).launch(self.environ, pipes, script)) is None:
             checkpoint()
         return child
 
     def _prepare(self) -> None:
-        """Once for each runner: find the interpreter, and end the processes that hold an older state of its files."""
+        """Once for each runner: find the interpreter, and see that it is as its warm workers have it."""
         with self._starting:  # Threads must not each build the environment.
             if not self._has_run:
-                ours, theirs = map(self._launcher_key, (False, True))
-                if (launcher := LAUNCHERS.peek(ours) or LAUNCHERS.peek(theirs)) and launcher.is_outdated:
-                    WORKERS.clear(lambda key: key[0] == ours)
-                    LAUNCHERS.clear(lambda key: key in (ours, theirs))
+                self._drop_if_outdated(False)
                 self._has_run = True
+
+    def _drop_if_outdated(self, confirms: bool) -> None:
+        """End a launcher that holds an older state of the compiler's files, and its idle workers."""
+        ours = self._launcher_key(confirms)
+        if (launcher := LAUNCHERS.peek(ours)) and launcher.is_outdated():
+            WORKERS.clear(lambda key: key[0] == self._launcher_key(False))
+            LAUNCHERS.clear(lambda key: key == ours)
 
     def _warm(self) -> Worker | None:
         with self._lock:
