@@ -21,7 +21,7 @@ def invented(monkeypatch):
             return dataclasses.replace(outcome, versions={"torch": "any"})
 
         monkeypatch.setattr(Session, "check", check)
-        monkeypatch.setattr(Session, "check_calls", lambda session, programs: [session.check(programs[0])])
+        monkeypatch.setattr(Session, "check_calls", lambda session, programs, **_: [session.check(programs[0])])
         # Its reproducer cannot stand alone, so that confirming asks the predicate and starts no process.
         opaque = iter([])
         return irrun.find_culprits(source, args, backend=lambda p, x: opaque, **{"progress": False, **options})
