@@ -154,6 +154,14 @@ def test_an_import_that_fails_is_reported_by_the_worker(runner_of):
     assert (reply.stage, reply.header["errors"][0]["message"]) == ("import", "no driver")
 
 
+def test_an_interpreter_keeps_its_flags_after_an_import_has_failed(tmp_path):
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+    python.chmod(0o755)
+    runner = Runner(Setup("bare", str(python), imports="import numpy"), Token())
+    assert runner.run(Job([], "import numpy"), irrun.load(NEGATE)).stage == "import"
+    runner.kill()
+
+
 @pytest.mark.parametrize("victim", ["keeper", "launcher"])
 def test_no_answer_hangs_on_the_processes_above_a_worker(runner_of, victim):
     runner = runner_of("")

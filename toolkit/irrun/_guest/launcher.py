@@ -14,6 +14,7 @@ import os
 import runpy
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -56,7 +57,8 @@ def _imported(plan: Mapping[str, Any]) -> bool:
             with contextlib.suppress(ImportError):  # Another release may lack it.
                 importlib.import_module(name, __package__)
     except Exception:
-        os.execv(sys.executable, [sys.executable, *sys.argv[:2], ""])
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]  # Those of a wrapper.
+        os.execv(sys.executable, [sys.executable, *flags, *sys.argv[:2], ""])
     with contextlib.suppress(Exception):
         exec(plan["warm_up"], scope)
     gc.freeze()  # Or a fork would copy every page as it looks for cycles.
