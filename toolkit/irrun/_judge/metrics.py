@@ -45,12 +45,12 @@ def measure(actual: np.ndarray, exact: np.ndarray, rtol: float = 0.0, floor: flo
     with np.errstate(all="ignore"):
         for start, (ours, theirs) in slices(actual, exact):
             off, size = distance(ours, theirs), magnitude(theirs)
-            signal += _sum_of_squares(size)
+            signal += sum_of_squares(size)
             if not (largest := float(off[place := int(off.argmax())])):
                 continue
             if largest > error:
                 error, worst = largest, start + place
-            noise += _sum_of_squares(off)
+            noise += sum_of_squares(off)
             if not (is_float and (rtol or floor)):
                 bad += int(np.count_nonzero(off > 0))
             elif largest > floor + rtol * usual:
@@ -218,7 +218,7 @@ def _most_ulps(off: np.ndarray, size: np.ndarray, least: float, dtype: np.dtype)
     return float(np.divide(off, power, out=power).max()) / float(limits(dtype).eps)
 
 
-def _sum_of_squares(values: np.ndarray) -> float:
+def sum_of_squares(values: np.ndarray) -> float:
     return float(np.einsum("i,i", values, values))  # Not `dot`, for which BLAS would wake its threads.
 
 

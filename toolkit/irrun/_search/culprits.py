@@ -461,13 +461,11 @@ class Culprits(Iterator[Culprit]):
             prove(problem)
             self._is_proved = True
 
-        def confirmation() -> None:
-            reproducer.confirm(self._trials.call)
-
-        if problem.repeater.most == 1:
+        beside = [proof] if problem.repeater.most > 1 else []
+        if not beside:
             proof()
         reproducer = found.make_reproducer(self._session, self._trials.call)
-        in_parallel([confirmation] if self._is_proved else [proof, confirmation], 2)
+        in_parallel([*beside, lambda: reproducer.confirm(self._trials.call)], 2)
         found.confirmed, found.note = reproducer.confirmed, reproducer.note
         if found.confirmed:
             return

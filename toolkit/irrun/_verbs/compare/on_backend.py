@@ -79,8 +79,10 @@ def on_backend(
         with on_threads(1) as start:
             pending = start(watch) if at_once else None
             runs = _untouched(workload, programs, session)
-            has_run = any(run.outcome.stage == "mismatch" or not failure_of(run.outcome) for run in runs)
-            watches = [Watched([]) for _ in groups] if not has_run else pending.result() if pending else watch()
+            if any(run.outcome.stage == "mismatch" or not failure_of(run.outcome) for run in runs):
+                watches = pending.result() if pending else watch()
+            else:
+                watches = [Watched([]) for _ in groups]
         found: list[Findings] = []
         for group, shown, (flat, owners), watched in zip(groups, visible, flats, watches, strict=True):
             for index, program in enumerate(group):

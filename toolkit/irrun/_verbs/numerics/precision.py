@@ -21,6 +21,7 @@ from ..._graph.model import Node
 from ..._graph.program import Program, arguments_of
 from ..._graph.roles import is_plumbing
 from ..._graph.types import finfo, is_inexact
+from ..._judge.metrics import sum_of_squares
 from ..._support.errors import IrrunError, RunError, summarize
 from . import ops
 from .display import as_html
@@ -75,9 +76,7 @@ def _of_floats(low: np.ndarray, full: np.ndarray, dtype: np.dtype, masks: Masks,
 
 
 def _norm(flat: np.ndarray) -> float:
-    """`np.linalg.norm` wakes the threads of BLAS, which on busy cores takes far longer than the sum."""
-    parts = flat.view(np.float64)
-    return math.sqrt(np.einsum("i,i", parts, parts))
+    return math.sqrt(sum_of_squares(flat.view(np.float64)))
 
 
 _COLUMNS = [
