@@ -180,6 +180,12 @@ class Format(ABC):
         """The node with `size` applied to each size that its attributes hold. The same object if none changes."""
         return node
 
+    def spliced(self, program: Program, replacements: Mapping[str, Program]) -> Program:
+        """`splicing.spliced`, with whatever the format needs to write nodes that were read from other sources."""
+        from .splicing import spliced
+
+        return spliced(program, replacements)
+
     def with_valid_regions(self, edited: Program, before: Program) -> Program | None:
         """An edit of the regions of `before`, made to follow the format's rules for regions. None if it cannot."""
         return edited
