@@ -1,8 +1,10 @@
 """The kernels of networks' layers against ONNX Runtime, on seeded random attributes and opsets."""
 
+import copy
 import math
 import zlib
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -70,6 +72,14 @@ def on_onnxruntime(model, feeds):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def on_onnxruntime_as_weights(model, feeds):
+    """It cannot be fed integers of four bits."""
+    model = copy.deepcopy(model)
+    model.graph.ClearField("input")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in feeds.items())
+    return on_onnxruntime(model, {})
 
 
 def on_reference(model, feeds):
@@ -382,6 +392,89 @@ def quantized_convolutions(d):
     agree("ConvInteger", [x[0], w[0], x[2], d.maybe(np.uint8(9))], attrs, 10)
     bias = d.maybe(np.int32(d.ints(-999, 999, 6)))
     agree("QLinearConv", [*x, *w, np.float32(0.2), np.uint8(120), bias], attrs, 10, steps=1)
+
+
+@layer
+def quantized_elementwise(d):
+    dtype = d.one(np.uint8, np.int8)
+    x, y = ([d.bytes(dtype, 3, 4, 5), d.between(0.01, 0.05), d.bytes(dtype)] for _ in range(2))
+    result = [d.between(0.01, 0.05), d.bytes(dtype)]
+    lowest = dtype(np.iinfo(dtype).min)
+    agree(f"{MICROSOFT}.QLinearSigmoid", [*x, d.between(0.004, 0.01), lowest], {}, steps=1)
+    agree(f"{MICROSOFT}.QLinearLeakyRelu", [*x, *result], d.one({}, {"alpha": 0.3}), steps=1)
+    agree(f"{MICROSOFT}.QLinearConcat", [*result, *x, *y, *x], {"axis": d.int(-3, 2)}, steps=1)
+    agree(f"{MICROSOFT}.QLinearWhere", [d.floats(4, 1) > 0, *x, *y, *result], {}, steps=1)
+    attrs = {"opset": d.one(11, 13), "axis": d.int(-2, 2)}
+    agree(f"{MICROSOFT}.QLinearSoftmax", [*x, np.float32(d.one(1 / 256, 1 / 255, 0.007)), lowest], attrs, steps=1)
+
+
+@layer
+def quantized_windows(d):
+    rank, dtype, channels_last = d.int(1, 3), d.one(np.uint8, np.int8), d.flag()
+    sizes, size = d.ints(5, 7, rank), d.ints(2, 3, rank)
+    window = {"kernel_shape": size, "strides": d.ints(1, 2, rank), "pads": d.ints(0, 1, 2 * rank)}
+    x = [d.bytes(dtype, 2, *([*sizes, 4] if channels_last else [4, *sizes])), np.float32(0.0213), d.bytes(dtype)]
+    attrs = window | {"channels_last": channels_last}
+    pooling = attrs | d.one({"count_include_pad": 1}, {"ceil_mode": d.flag()})
+    agree(f"{MICROSOFT}.QLinearAveragePool", [*x, d.between(0.01, 0.03), d.bytes(dtype)], pooling, steps=1)
+    group = d.one(1, 2, 4)
+    w = [d.bytes(np.int8, 4, 4 // group, *size) // 2, d.between(0.01, 0.02, *d.one((), (4,))), np.int8(0)]
+    inputs = [*x, *w, np.float32(0.1), d.bytes(dtype), d.maybe(np.int32(d.ints(-999, 999, 4)))]
+    agree(f"{MICROSOFT}.QLinearConv", inputs, attrs | {"group": group}, steps=1)
+    agree(f"{MICROSOFT}.NhwcMaxPool", [d.bytes(dtype, 2, *sizes, 3)], window | {"ceil_mode": d.flag()})
+
+
+@layer
+def quantized_transformer_layers(d):
+    past = d.maybe(d.floats(2, 2, 2, 2, 4))
+    mask = d.maybe(np.int32(d.ints(1, 3, 2)))
+    x, weight, columns = d.bytes(np.uint8, 2, 3, 8), d.bytes(np.int8, 8, 24) // 2, d.one((), (24,))
+    scales = [np.float32(0.01), d.between(0.005, 0.01, *columns)]
+    inputs = [x, weight, d.floats(24), *scales, mask, d.bytes(np.uint8), np.zeros(columns, np.int8), past]
+    attrs = {"num_heads": 2, "unidirectional": d.flag()}
+    agree(f"{MICROSOFT}.QAttention", inputs, attrs, outputs=1 if past is None else 2)
+    ids, segments, mask = (d.rng.integers(0, top, (2, 3), np.int32) for top in (5, 2, 2))
+    tables = [d.bytes(np.uint8, *shape) for shape in ((5, 8), (4, 8), (2, 8), (8,), (8,))]
+    inputs = [ids, segments, *tables, d.maybe(-np.sort(-mask)), *d.between(0.01, 0.02, 5), *d.bytes(np.uint8, 5)]
+    agree(f"{MICROSOFT}.QEmbedLayerNormalization", inputs, {"epsilon": 1e-3}, outputs=2)
+
+
+@layer
+def quantized_lstm(d):
+    direction = d.one("forward", "reverse", "bidirectional")
+    count = 1 + (direction == "bidirectional")
+    shape = d.one((count,), (count, 12))
+    weights = [d.bytes(np.int8, count, depth, 12) // 2 for depth in (5, 3)]
+    parameters = [d.between(0.005, 0.01, *shape), np.zeros(shape, np.int8)]
+    lengths, states = d.maybe(np.int32([4, 4])), [d.maybe(each) for each in d.floats(2, count, 2, 3)]
+    inputs = [d.floats(4, 2, 5), *weights, d.maybe(d.floats(count, 24)), lengths, *states, d.maybe(d.floats(count, 9))]
+    attrs = {"direction": direction, "hidden_size": 3}
+    agree(f"{MICROSOFT}.DynamicQuantizeLSTM", [*inputs, *parameters, *parameters], attrs, outputs=3)
+
+
+@layer
+def packed_weights(d):
+    depth, columns = d.one(16, 23, 40), d.int(3, 6)
+    a = d.floats(2, 3, depth)
+    inputs = [a, d.bytes(np.uint8, math.ceil(depth * columns / 2)), d.floats(math.ceil(depth * columns / 16))]
+    attrs = {"K": depth, "N": columns, "block_size": 16, "quant_type": d.flag()}
+    agree(f"{MICROSOFT}.MatMulBnb4", inputs, attrs)
+    bits, blocks = d.one(2, 4, 8), d.int(1, 4)
+    indices = d.rng.integers(-5, 5, d.one((3,), (2, 2)))
+    zero_points = d.maybe(d.bytes(np.uint8, 5, math.ceil(blocks * bits / 8)))
+    inputs = [d.bytes(np.uint8, 5, blocks * 2 * bits), indices, d.floats(5, blocks), zero_points]
+    agree(f"{MICROSOFT}.GatherBlockQuantized", inputs, {"bits": bits, "block_size": 16})
+
+
+@layer
+def gather_from_four_bits(d):
+    dtype, gather_axis, quantize_axis = d.one(ml_dtypes.int4, ml_dtypes.uint4), d.int(-1, 1), d.int(-1, 1)
+    shape = [20, 34, 18]
+    blocks = [math.ceil(size / 16) if axis == quantize_axis % 3 else size for axis, size in enumerate(shape)]
+    data, zero_points = (d.rng.integers(0, 16, each).astype(dtype) for each in (shape, blocks))
+    inputs = [data, d.rng.integers(-18, 18, (2, 3)), d.floats(*blocks), d.maybe(zero_points)]
+    attrs = {"block_size": 16, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    agree(f"{MICROSOFT}.GatherBlockQuantized", inputs, attrs, oracle=on_onnxruntime_as_weights)
 
 
 @layer

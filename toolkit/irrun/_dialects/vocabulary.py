@@ -97,7 +97,14 @@ _ops("steps", "nonzero", sized_by_data=True)
 _ops("steps", "reduce_precision", tied_to_type=True)
 _ops("divides", "floor_divide remainder histc")
 _ops("divides", "quantize quantized_arithmetic", quantizes=True, tied_to_type=True)
-_ops("divides", "quantized_product", quantizes=True, tied_to_type=True, mixes=True)
+_ops(
+    "divides",
+    "quantized_product quantized_pool quantized_softmax quantized_cat quantized_rnn",
+    quantizes=True,
+    tied_to_type=True,
+    mixes=True,
+)
+_ops("divides", "choose_qparams", tied_to_type=True, mixes=True)
 
 # Arithmetic
 _ops("arithmetic", "add mul", commutes=True)
@@ -126,6 +133,8 @@ _ops("product", "linear matmul baddbmm conv conv_transpose einsum")
 _ops("other", "bilinear kron cross multi_dot ragged_dot deform_conv conv_tbc", mixes=True)
 _ops("other", "integer_product fused_matmul causal_conv", mixes=True)
 _ops("other", "matmul_nbits", mixes=True, quantizes=True)
+_ops("other", "quantized_gather quantized_layer_norm", mixes=True, quantizes=True, takes_indices=True)
+_ops("other", "quantized_attention", mixes=True, quantizes=True, saturates=True)
 _ops("other", "fused_product rnn", mixes=True, saturates=True)
 
 # Sums

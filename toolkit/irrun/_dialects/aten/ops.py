@@ -174,6 +174,8 @@ _QUANTIZED = spelled(
     """
     quantize=quantize_per_token,quantize_per_channel_group,fake_quant_per_channel
     dequantize=dequantize_per_tensor,dequantize_per_channel,dequantize_per_token,dequantize_per_channel_group
+    choose_qparams=choose_qparams,choose_qparams_symmetric,choose_qparams_per_token,choose_qparams_per_token_asymmetric
+    cast=convert_element_type
     """,
 )
 

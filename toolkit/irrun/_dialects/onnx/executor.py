@@ -55,14 +55,15 @@ def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], context: Context
     for name, value in node.attrs.items():
         if name == "consumed_inputs" or name.startswith("__"):  # A hint about memory, and tools' own notes.
             continue
-        if name in _RESERVED or not (takes_any or name in names):
+        is_reserved = name in _RESERVED and (node.op, name) != ("com.microsoft.QLinearSoftmax", "opset")
+        if is_reserved or not (takes_any or name in names):
             schema = schema_of(node.op, node.opset)
             if schema and name not in schema.attributes:
                 raise IrrunError(f"{node.op} has no attribute {name} in opset {node.opset}.")
             raise Unsupported(name)
         keywords[name] = map_attribute(value, lambda item: item.array if isinstance(item, Constant) else item)
     if "opset" in names:
-        keywords["opset"] = node.opset or NEWEST
+        keywords.setdefault("opset", node.opset or NEWEST)
     if "n_outputs" in names:
         keywords["n_outputs"] = len(node.outputs)
     if kernel.random or "rng" in names:

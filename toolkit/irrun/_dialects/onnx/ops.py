@@ -56,9 +56,12 @@ _MICROSOFT = """
     attention=Attention,MultiHeadAttention,GroupQueryAttention
     layer_norm=EmbedLayerNormalization,SkipLayerNormalization,SkipSimplifiedLayerNormalization
     fused_product=FusedConv,FusedGemm fused_matmul=FusedMatMul
-    quantize=QuantizeLinear dequantize=DequantizeLinear quantized_arithmetic=QLinearAdd,QLinearMul
-    quantized_product=QGemm,QLinearGlobalAveragePool,DynamicQuantizeMatMul
-    integer_product=MatMulIntegerToFloat matmul_nbits=MatMulNBits
+    max_pool=NhwcMaxPool quantize=QuantizeLinear dequantize=DequantizeLinear
+    quantized_arithmetic=QLinearAdd,QLinearMul,QLinearSigmoid,QLinearLeakyRelu,QLinearWhere
+    quantized_product=QGemm,QLinearConv,DynamicQuantizeMatMul quantized_cat=QLinearConcat
+    quantized_pool=QLinearAveragePool,QLinearGlobalAveragePool quantized_softmax=QLinearSoftmax
+    quantized_rnn=DynamicQuantizeLSTM quantized_attention=QAttention quantized_layer_norm=QEmbedLayerNormalization
+    integer_product=MatMulIntegerToFloat matmul_nbits=MatMulNBits,MatMulBnb4 quantized_gather=GatherBlockQuantized
 """
 
 OPS = spelled("onnx.", _STANDARD) | spelled("com.microsoft.", _MICROSOFT)

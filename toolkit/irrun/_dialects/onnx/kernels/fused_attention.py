@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...maths.contraction import matmul
 from ...maths.windows import pad
 from ...registry import Array, Namespace, Unsupported, kernel
@@ -101,6 +103,21 @@ def projected_attention(
     past: Array | None = None,
     attention_bias: Array | None = None,
     *,
+    n_outputs: int = 1,
+    **attrs: Any,
+) -> tuple[Array, ...]:
+    projected = matmul(xp, x, weights)
+    return packed_attention(xp, projected, bias, mask_index, past, attention_bias, n_outputs=n_outputs, **attrs)
+
+
+def packed_attention(
+    xp: Namespace,
+    projected: Array,
+    bias: Array | None,
+    mask_index: Array | None,
+    past: Array | None,
+    attention_bias: Array | None,
+    *,
     num_heads: int,
     do_rotary: int = 0,
     mask_filter_value: float = -10000.0,
@@ -109,11 +126,13 @@ def projected_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
     n_outputs: int = 1,
+    **others: Any,
 ) -> tuple[Array, ...]:
-    if do_rotary or past_present_share_buffer:
+    """Attention on the queries, keys and values that lie side by side in `projected`."""
+    if do_rotary or past_present_share_buffer or others:
         raise Unsupported
-    size = qkv_hidden_sizes[0] if qkv_hidden_sizes else weights.shape[1] // 3
-    query, key, value = xp.split(matmul(xp, x, weights), (size, 2 * size), 2)
+    size = qkv_hidden_sizes[0] if qkv_hidden_sizes else projected.shape[2] // 3
+    query, key, value = xp.split(projected, (size, 2 * size), 2)
     past_key, past_value = (None, None) if past is None else past
     y, *present = multi_head_attention(
         xp,

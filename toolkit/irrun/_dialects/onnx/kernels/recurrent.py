@@ -13,6 +13,8 @@ Activation = Callable[[Array], Array]
 States = tuple[Array, ...]
 # From the direction, its activations, the projected input of one step and the states, to the next states.
 Cell = Callable[[int, Sequence[Activation], Array, States], States]
+# From the direction and an array, to its product with that direction's weight.
+Product = Callable[[int, Array], Array]
 
 # Each function, and the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
@@ -51,9 +53,9 @@ def _unroll(
     xp: Namespace,
     cell: Cell,
     defaults: tuple[str, ...],
+    project: Product,
+    sizes: tuple[int, int],
     x: Array,
-    w: Array,
-    r: Array,
     bias: Array | None,
     sequence_lens: Array | None,
     initial: Sequence[Array | None],
@@ -66,11 +68,11 @@ def _unroll(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> States:
-    """All the hidden states, then the last of each kind of state."""
-    backwards, hidden = _BACKWARDS[direction], r.shape[2]
-    if len(w) != len(backwards) or hidden_size not in (None, hidden):
-        raise ValueError(f"the weights are for {len(w)} direction(s) and a hidden size of {hidden}")
-    functions = named_activations(xp, activations or defaults * len(w), activation_alpha, activation_beta, clip)
+    """All the hidden states, then the last of each kind of state. `sizes` count the directions and the hidden units."""
+    backwards, (directions, hidden) = _BACKWARDS[direction], sizes
+    if directions != len(backwards) or hidden_size not in (None, hidden):
+        raise ValueError(f"the weights are for {directions} direction(s) and a hidden size of {hidden}")
+    functions = named_activations(xp, activations or defaults * directions, activation_alpha, activation_beta, clip)
     if layout:
         x, initial = x.swapaxes(0, 1), [state if state is None else state.swapaxes(0, 1) for state in initial]
     steps, batch = x.shape[:2]
@@ -78,10 +80,10 @@ def _unroll(
     if ((lengths < 0) | (lengths > steps)).any():
         raise ValueError(f"sequence_lens must lie between 0 and {steps}")
     shortest = int(lengths.min(initial=steps))
-    y = xp.zeros((steps, len(w), batch, hidden), x.dtype)
-    last = xp.zeros((len(initial), len(w), batch, hidden), x.dtype)
+    y = xp.zeros((steps, directions, batch, hidden), x.dtype)
+    last = xp.zeros((len(initial), directions, batch, hidden), x.dtype)
     for index, backward in enumerate(backwards):
-        projected = matmul(xp, x, w[index].T) + (0 if bias is None else bias[index])
+        projected = project(index, x) + (0 if bias is None else bias[index])
         own = functions[index * len(defaults) : (index + 1) * len(defaults)]
         states = tuple(xp.zeros((batch, hidden), x.dtype) if state is None else state[index] for state in initial)
         for t in range(steps)[:: -1 if backward else 1]:
@@ -93,6 +95,10 @@ def _unroll(
                 y[t, index] = xp.where(t < lengths, states[0], 0)
         last[:, index] = xp.where(lengths > 0, xp.stack(states), 0)
     return (y.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)) if layout else (y, *last)
+
+
+def _product_with(xp: Namespace, weights: Array) -> Product:
+    return lambda index, x: matmul(xp, x, weights[index].T)
 
 
 def _summed(b: Array | None) -> Array | None:
@@ -114,7 +120,8 @@ def rnn(
     def cell(index: int, functions: Sequence[Activation], projected: Array, states: States) -> States:
         return (functions[0](projected + states[0] @ r[index].T),)
 
-    return _unroll(xp, cell, ("Tanh",), x, w, r, _summed(b), sequence_lens, [initial_h], **attrs)
+    project, sizes = _product_with(xp, w), (len(w), r.shape[2])
+    return _unroll(xp, cell, ("Tanh",), project, sizes, x, _summed(b), sequence_lens, [initial_h], **attrs)
 
 
 @kernel("onnx.GRU")
@@ -142,15 +149,21 @@ def gru(
         proposed = g(projected[:, candidate] + (reset * linear if linear_before_reset else linear))
         return ((1 - update) * proposed + update * h,)
 
-    return _unroll(xp, cell, ("Sigmoid", "Tanh"), x, w, r, input_bias, sequence_lens, [initial_h], **attrs)
+    project, sizes = _product_with(xp, w), (len(w), size)
+    return _unroll(xp, cell, ("Sigmoid", "Tanh"), project, sizes, x, input_bias, sequence_lens, [initial_h], **attrs)
 
 
 @kernel("onnx.LSTM")
-def lstm(
+def lstm(xp: Namespace, x: Array, w: Array, r: Array, *operands: Array | None, **attrs: Any) -> States:
+    return lstm_by(xp, _product_with(xp, w), _product_with(xp, r), (len(w), r.shape[2]), x, *operands, **attrs)
+
+
+def lstm_by(
     xp: Namespace,
+    project: Product,
+    recur: Product,
+    sizes: tuple[int, int],
     x: Array,
-    w: Array,
-    r: Array,
     b: Array | None = None,
     sequence_lens: Array | None = None,
     initial_h: Array | None = None,
@@ -160,17 +173,18 @@ def lstm(
     input_forget: int = 0,
     **attrs: Any,
 ) -> States:
-    size = r.shape[2]
+    """An LSTM whose products, with the input and with the hidden state, are those given."""
+    size = sizes[1]
 
     def peeping(gate: Array, index: int, which: int, c: Array) -> Array:
         return gate if p is None else gate + p[index, which * size : (which + 1) * size] * c
 
     def cell(index: int, functions: Sequence[Activation], projected: Array, states: States) -> States:
         (f, g, h), (hidden, c) = functions, states
-        i, o, forget, candidate = (projected + hidden @ r[index].T).reshape(len(c), 4, size).swapaxes(0, 1)
+        i, o, forget, candidate = (projected + recur(index, hidden)).reshape(len(c), 4, size).swapaxes(0, 1)
         i = f(peeping(i, index, 0, c))
         c = (1 - i if input_forget else f(peeping(forget, index, 2, c))) * c + i * g(candidate)
         return f(peeping(o, index, 1, c)) * h(c), c
 
     defaults = ("Sigmoid", "Tanh", "Tanh")
-    return _unroll(xp, cell, defaults, x, w, r, _summed(b), sequence_lens, [initial_h, initial_c], **attrs)
+    return _unroll(xp, cell, defaults, project, sizes, x, _summed(b), sequence_lens, [initial_h, initial_c], **attrs)
