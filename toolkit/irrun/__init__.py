@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from ._compilers.registry import backend as backend
     from ._compilers.registry import register_backend as register_backend
     from ._dialects.registered.table import register_kernel as register_kernel
+    from ._dialects.rewrites import register_rewrite as register_rewrite
     from ._engine.evaluator import Check as Check
     from ._engine.load import load as load
     from ._engine.load import load_all as load_all
@@ -66,6 +67,8 @@ if _typing.TYPE_CHECKING:
     from ._verbs.step.stepper import step as step
     from ._verbs.triage.run import Triage as Triage
     from ._verbs.triage.run import triage as triage
+    from ._verbs.work_around.result import WorkAround as WorkAround
+    from ._verbs.work_around.verb import work_around as work_around
 else:  # A type checker must not see this: every misspelt name, and the debugger, would be `Any` to it.
     _HOMES = {
         each.names[0].name: each.module

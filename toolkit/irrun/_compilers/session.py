@@ -140,7 +140,7 @@ class Session:
         """
         if reference is None and (not is_valid or trained_in(program)):
             reference = self.reference(program)
-        sent = sent_for(reference) if reference else self.compilable(program)
+        sent = self._sent(program, reference)
         reply = self.runner.run(self._judged_job(sent, steps_of(self.backend, sent)), sent, fresh=fresh)
         outcome = self._outcome(reply, 0, program, unless_fixed(self.failure_in(reply), sent), reference)
         calls = [first_call(sent).program, sent] if signature_of(sent).is_second_call else [sent]
@@ -265,6 +265,9 @@ class Session:
             makes_files=compiler.makes_files,
             timeout=self.backend.timeout,
         )
+
+    def _sent(self, program: Program, reference: Reference | None) -> Program:
+        return sent_for(reference) if reference else self.compilable(program)
 
     def _judged_job(self, program: Program, steps: Sequence[Step]) -> Job:
         """One whose results are to be judged, and so with all that can be seen of its effects."""

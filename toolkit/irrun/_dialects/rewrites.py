@@ -15,14 +15,19 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, TypeVar
 
 from .._graph.model import Node
 from .._graph.ops import dialect_of
 from .._graph.program import Program
+from .._support.errors import IrrunError
+from .._support.markdown import inline
+from .._support.plugins import DECORATE
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -54,10 +59,11 @@ class Rewrite:
     lossy: bool = False
     one_shape: bool = False  # It holds only for the sizes that it was made for.
     is_barrier: bool = False  # It leaves the op as it is, and keeps a compiler from joining it with its neighbours.
-    needs_python: bool = False  # What it gives calls back into Python, and so cannot be converted to a file.
+    setup: Callable[[], None] | None = None  # Defines a custom op that it calls, which no converted file can hold.
 
 
 _REWRITES: list[Rewrite] = []
+_REGISTERED: dict[str, dict[str, Rewrite]] = {}  # By the op, and by the name of the function.
 
 
 def rewrite(title: str, *ops: str, **facts: Any) -> Callable[[_F], _F]:
@@ -70,8 +76,41 @@ def rewrite(title: str, *ops: str, **facts: Any) -> Callable[[_F], _F]:
     return declare
 
 
+def register_rewrite(
+    op: str, function: Any = DECORATE, *, caveat: str = "", lossy: bool = False, one_shape: bool = False
+) -> Any:
+    """Have `work_around` try `function` in place of `op`, before its own rewrites. Without `function`, a decorator.
+
+    For PyTorch it takes the op's arguments and gives its results. For IR it takes a site, with the `node` and its
+    `constants`, and gives the text of a program from the node's operands to its results. Where it does not apply, it
+    gives `NotImplemented`. `caveat` says where it differs from the op, as in "spreads infinities". One that is `lossy`
+    computes float64 in float32, and one for `one_shape` is not tried on dynamic sizes.
+
+    Registering a function of the same name again replaces it. `register_rewrite(op, None)` removes those of the op.
+    """
+    if not isinstance(op, str) or "." not in op:
+        raise IrrunError(f"register_rewrite takes an op's full name first, such as 'aten.erf.default'; not {op!r}.")
+    if function is DECORATE:
+        return partial(register_rewrite, op, caveat=caveat, lossy=lossy, one_shape=one_shape)
+    if function is None:
+        _REGISTERED.pop(op, None)
+    elif inspect.isfunction(function):
+        name = function.__name__
+        made = Rewrite(f"written as your {inline(name)}", function, (op,), caveat, lossy, one_shape)
+        _REGISTERED.setdefault(op, {})[name] = made
+    else:
+        raise IrrunError(f"A rewrite of {op} is a Python function, not {repr(function)[:80]}.")
+    return function
+
+
+def registered(op: str) -> list[Rewrite]:
+    """The user's own rewrites of an op."""
+    every = (each for named in _REGISTERED.values() for each in named.values())
+    return [each for each in every if fnmatchcase(op, each.ops[0])]
+
+
 def rewrites_of(op: str) -> list[Rewrite]:
-    """Those that may apply to an op, in the order in which they were declared."""
+    """irrun's own that may apply to an op, in the order in which they were declared."""
     dialect = dialect_of(op)
     if dialect and dialect.package and importlib.util.find_spec(package := f"{dialect.package}.rewrites"):
         importlib.import_module(package)

@@ -105,6 +105,10 @@ class Format(ABC):
     def to_svg(self, program: Program) -> str:
         """The program's graph, drawn."""
 
+    def to_model(self, program: Program) -> Any:
+        """The program as the format's users hold one in Python."""
+        return self.to_text(program)
+
     def save(self, program: Program, path: Path) -> None:
         """Write the native file."""
         with replacing(path.expanduser()) as file:

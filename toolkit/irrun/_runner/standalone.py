@@ -47,6 +47,17 @@ def factory(name: str, value: Any) -> str:
     return ast.unparse(function)
 
 
+def written_out(values: Iterable[Any]) -> tuple[str, list[str]]:
+    """The text of a module that defines all that `values` need, irrun's own functions too; and an expression for each."""
+    writer = _Writer("irrun")
+    expressions = list(map(writer.expression, values))
+    aliases = [line for line in writer.lines if not line.startswith(("def ", "class ")) and "lambda" not in line]
+    imported = [line for line in aliases if line.partition(" = ")[2].split(".")[0] in sys.modules]
+    rest = [line for line in writer.lines if line not in imported]
+    head = "\n\n".join(filter(None, ("\n".join(sorted(writer.imports)), "\n".join(imported))))
+    return "\n\n\n".join([head, *rest]), expressions
+
+
 def drop_docstrings(tree: ast.AST) -> None:
     """Parsing has dropped the comments, and docstrings are no more for others to read."""
     for node in ast.walk(tree):
@@ -59,7 +70,7 @@ def _is_docstring(statement: ast.stmt) -> bool:
 
 
 class _Writer:
-    """What is of the module `copied` is written out even though that is installed."""
+    """What is of the module or package `copied` is written out even though that is installed."""
 
     def __init__(self, copied: str = "") -> None:
         self.imports: set[str] = set()
@@ -97,7 +108,7 @@ class _Writer:
         return self._library_object(value) or self._users_object(value)
 
     def _is_library(self, module: Any) -> bool:
-        return is_installed(module) and module.__name__ != self._copied
+        return is_installed(module) and not f"{module.__name__}.".startswith(f"{self._copied}.")
 
     def _imported(self, module: ModuleType) -> str:
         if not self._is_library(module) or module.__name__.partition(".")[0] == "irrun":

@@ -81,7 +81,7 @@ class Culprits(Iterator[Culprit]):
         self.program = program = observable(workload.program)
         self.summary = "The search has not begun."
         self.flaky: list[Outcome] = []
-        self._name = backend.name
+        self._backend, self._name = backend, backend.name
         self._budget, self._listener, self._max_granularity = budget, listener, max_granularity
         self._workers, self._is_width_given = workers or 1, workers is not None
         self._telling = threading.RLock()
@@ -110,7 +110,7 @@ class Culprits(Iterator[Culprit]):
         self._resumed: float | None = None  # None while the caller has control: that time is not the search's.
         self._culprits = self._all()
         self._ahead: list[Culprit] = []  # Found to tell the search's truth value, and not yet yielded.
-        self._has_culprit = False
+        self._yielded: list[Culprit] = []
 
     @property
     def other_failures(self) -> list[Outcome]:
@@ -142,9 +142,9 @@ class Culprits(Iterator[Culprit]):
 
     def __bool__(self) -> bool:
         """Whether it has a culprit. That searches up to the first, which the iterator then still yields."""
-        if not self._has_culprit:
+        if not self._yielded:
             self._ahead += islice(self, 1)
-        return self._has_culprit
+        return bool(self._yielded)
 
     def __next__(self) -> Culprit:
         if self._ahead:
@@ -153,7 +153,7 @@ class Culprits(Iterator[Culprit]):
         try:
             with self._session, self._token.active(), self._loops.active():
                 culprit = Culprit(next(self._culprits))
-            self._has_culprit = True
+            self._yielded.append(culprit)
             return culprit
         finally:
             _SEARCH.reset(outer)
@@ -526,6 +526,11 @@ class Culprits(Iterator[Culprit]):
 def first_outcome(search: Culprits) -> Outcome | None:
     """That of the whole program, once the search has got so far."""
     return search._first
+
+
+def so_far(search: Culprits) -> tuple[Workload, Backend, list[Culprit]]:
+    """What the search is of, and the culprits that it has found."""
+    return search._workload, search._backend, list(search._yielded)
 
 
 def _each_alone(program: Program, entry: Program) -> Iterator[Candidate]:

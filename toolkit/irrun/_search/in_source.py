@@ -259,7 +259,7 @@ class SourceCulprit:
             return f"The model's own code does otherwise while {name} traces it, as under is_in_onnx_export()."
         for layer in self.session.compiler.layers:
             options = switched(self.backend, layer)
-            setting = ", ".join(f"{key}={value!r}" for key, value in layer.options.items())
+            setting = layer.setting
             outcome = self._ask("candidate", self.run.check, **options)
             if self._shows(outcome):
                 return f"The fault is in {layer.name}: it fails with {setting} too{right}."

@@ -65,6 +65,10 @@ class Places:
             self._presumed = presumed
         return self._known + self._presumed
 
+    def cuts(self) -> list[tuple[Candidate, tuple[Node, ...]]]:
+        """Each likely place as a cut of the user's program, with the nodes that are blamed there."""
+        return [(each.located, self._blamed_in(each)) for each in self.likely()]
+
     def all(self) -> list[Place]:
         """In the order of the program."""
         self._search(None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 
 
@@ -20,6 +21,12 @@ def spans(text: str) -> list[str]:
     """A line taken apart again: plain text and what `inline` quoted, by turns."""
     parts = re.split(r"(?<!`)(`+)(?!`) ?(.*?) ?(?<!`)\1(?!`)", text)
     return [part for index, part in enumerate(parts) if index % 3 != 1]
+
+
+def as_html(sentence: str) -> str:
+    """A sentence with its code spans as elements, and all else as text."""
+    escaped = enumerate(map(html.escape, spans(sentence)))
+    return "".join(f"<code>{text}</code>" if index % 2 else text for index, text in escaped)
 
 
 def _ticks(text: str, least: int) -> str:

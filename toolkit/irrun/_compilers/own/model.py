@@ -66,7 +66,6 @@ class Model:
         tensors, own = list(map(_tensors, bound)), options.get("dynamic_shapes")
         shapes = [[tuple(each.shape) for each in call if not each.is_nested] for call in tensors]
         marked, varying = list(map(_marked, tensors[0])), _varying(shapes)
-        axes = [sorted({*one, *other}) for one, other in zip(marked, varying, strict=False)]
         if own is not None and hasattr(own, "dynamic_shapes"):  # A collection goes by ids, which copies do not have.
             with containers(*bound[0]):
                 own = own.dynamic_shapes(as_module(model, *bound[0]), *bound[0])
@@ -88,7 +87,7 @@ class Model:
             {re.sub(r"\W", "_", path).lower() for path, each in module.named_parameters() if not each.requires_grad},
             marked,
             varying,
-            _dynamic_shapes(model, bound[0], axes) if own is None else own,
+            dynamic_shapes_for(model, bound[0], _united(marked, varying)) if own is None else own,
             own is not None,
         )
 
@@ -106,6 +105,16 @@ class Model:
             return twin if twin is not None and np.array_equal(twin, blob) else blob.copy()
 
         return replace(self, snapshot=replace(self.snapshot, blobs=list(map(own, self.snapshot.blobs))))
+
+    @property
+    def axes(self) -> Axes:
+        """Those that are dynamic without the user's `dynamic_shapes`."""
+        return () if self.has_dynamic_shapes else _united(self.marked, self.varying)
+
+    def graph(self, number: int, *, backward: bool) -> Program:
+        """One call of a copy of the model."""
+        assert self.snapshot is not None
+        return graph_of(self.snapshot, number, "joint" if backward else "export", self.axes)
 
     def with_own_options(self, backend: Backend | None) -> Backend:
         return as_compiled(backend, self.keywords, self.snapshot.inductor_config if self.snapshot else {})
@@ -139,7 +148,7 @@ def _with_calls(
             as_module(model, *given[0]).eval()
         for parameter in as_module(model, *given[0]).parameters() if trainable else ():
             parameter.requires_grad_(parameter.is_floating_point() or parameter.is_complex())
-        return Snapshot.of((model, chosen, _dynamic_shapes(model, chosen[0], axes) or shapes), copy=False)
+        return Snapshot.of((model, chosen, dynamic_shapes_for(model, chosen[0], axes) or shapes), copy=False)
 
 
 def _taken(snapshot: Snapshot, sizes: Sequence[Shapes]) -> list[Shapes]:
@@ -171,7 +180,7 @@ def _graph_of(snapshot: Snapshot, number: int, how: str, axes: Axes, mode: Mode)
             for earlier_args, earlier_kwargs in given[:number]:
                 model(*earlier_args, **earlier_kwargs)
             return recording.from_call(as_module(model, args, kwargs), args, kwargs, backward=how == "joint")
-        shapes = _dynamic_shapes(model, given[0], axes) or shapes
+        shapes = dynamic_shapes_for(model, given[0], axes) or shapes
         with contextlib.suppress(IrrunError):
             first = follow(model, given[0][0], kwargs=given[0][1], dynamic_shapes=shapes)
             return load(first, args, kwargs=kwargs) if number else first
@@ -248,7 +257,11 @@ def _varying(shapes: Sequence[Shapes]) -> Axes:
     ]
 
 
-def _dynamic_shapes(model: Any, call: Arguments, axes: Axes) -> Any:
+def _united(axes: Axes, others: Axes) -> Axes:
+    return [sorted({*one, *other}) for one, other in zip(axes, others, strict=False)]
+
+
+def dynamic_shapes_for(model: Any, call: Arguments, axes: Axes) -> Any:
     """The `dynamic_shapes` of `torch.export` that let it make those axes dynamic; None if there are none."""
     if not any(axes):
         return None

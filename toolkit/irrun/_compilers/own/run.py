@@ -43,6 +43,7 @@ class OwnRun:
     backward: bool
     axes: Axes = ()
     start: int = 0  # How many of the user's calls went to other artifacts before these.
+    patched: Snapshot | None = None  # The same calls of another model, which the compiler gets in this one's place.
 
     @cached_property
     def eager(self) -> Eager:
@@ -139,10 +140,11 @@ class OwnRun:
         if session.compiler.marks:
             steps = [Step("prepare", session.compiler.marks), *steps]
         blobs: dict[str, Any] = {}
+        snapshot = self.patched or self.snapshot
         request = {
             "format": "own",
-            "snapshot": self.snapshot.description,
-            "blobs": [session.runner.packer.stored(each, blobs) for each in self.snapshot.blobs],
+            "snapshot": snapshot.description,
+            "blobs": [session.runner.packer.stored(each, blobs) for each in snapshot.blobs],
             "runs": wanted,
             "compiles": compiles,
             "grad": self.grad,

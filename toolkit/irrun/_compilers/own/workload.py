@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy as copying
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,7 @@ from ..registry import default_for, resolve
 from ..session import setup_of
 
 if TYPE_CHECKING:
+    from ..._formats.aten.snapshot import Snapshot
     from .model import Model
 
 
@@ -54,7 +57,7 @@ class Workload:
             if not isinstance(value, bool | None):
                 raise IrrunError(f"{name} is True or False, not {value!r}.")
         inspect.signature(load).bind(source, **self._options)
-        self.has_inputs, self._source, self._copy = inputs is not None, source, copy
+        self.has_inputs, self.source, self._copy = inputs is not None, source, copy
         self._calls = [args] if inputs is None else list(inputs)
         self._programs: dict[bool, list[Program]] = {}
         self.model: Model | None = None
@@ -83,15 +86,29 @@ class Workload:
         """
         if (backward := backward or bool(self.backward)) not in self._programs:
             found: list[Program] = []
-            for number, args in enumerate(self._calls):
+            for number in range(len(self._calls)):
                 try:
-                    found.append(self._loaded(args, found[-1] if found else None, backward))
+                    found.append(self._loaded(number, found[-1] if found else None, backward))
                 except IrrunError as error:
                     if not self.has_inputs:
                         raise
                     raise IrrunError(f"inputs[{number}]: {error}") from error
             self._programs[backward] = found
         return self._programs[backward]
+
+    def with_model(self, snapshot: Snapshot) -> Workload:
+        """The same calls of another model, which `snapshot` holds with them."""
+        assert self.model is not None
+        other = copying.copy(self)
+        other.source, other.model, other._programs = None, replace(self.model, snapshot=snapshot), {}
+        return other
+
+    def own_model(self) -> Any:
+        """The user's own module or function that the calls go to."""
+        from ..._formats.aten.callables import bound_calls
+
+        kwargs, entry = self._options.get("kwargs"), self._options.get("entry")
+        return bound_calls(self.source, (), kwargs, entry, is_numbered=False)[0]
 
     def backend(self, choice: Any) -> Backend:
         """The backend for any way that `backend=` may be written, with the options of a `torch.compile` wrapper."""
@@ -132,15 +149,17 @@ class Workload:
             return False
         return bool(self.backward or (backend.options.get("grad", self.model.grad) and self.model.is_training))
 
-    def _loaded(self, args: Any, earlier: Program | None, backward: bool) -> Program:
+    def _loaded(self, number: int, earlier: Program | None, backward: bool) -> Program:
         """A model or a JAX function is traced again only if the earlier graph does not take the arguments."""
-        options = self._options
+        options, args = self._options, self._calls[number]
         if earlier is not None:
             try:
                 return load(earlier, args, kwargs=options.get("kwargs"), device=options.get("device", "cpu"))
             except IrrunError:
-                if self.model is None and not is_jax_function(self._source, args, options.get("kwargs")):
+                if self.model is None and not is_jax_function(self.source, args, options.get("kwargs")):
                     raise
+        if self.source is None and self.model is not None:
+            return self.model.graph(number, backward=backward)
         if self.model is not None:
             options = {**options, "dynamic_shapes": None if backward else self.model.dynamic_shapes}
-        return follow(self._source, args, **options, backward=backward, copy=self._copy)
+        return follow(self.source, args, **options, backward=backward, copy=self._copy)

@@ -18,7 +18,7 @@ from ..._judge.failure import Failure
 from ..._judge.outcome import UNKNOWN, Outcome, failure_of, first_line
 from ..._runner.diagnostics import headline
 from ..._support.errors import IrrunError
-from ..._support.markdown import inline, spans
+from ..._support.markdown import as_html, inline, spans
 from ..._support.text import count
 from .neighbours import Finding, Probe
 
@@ -57,7 +57,7 @@ class Explanation(str):
             for change, stage, cured, message in self._rows()
         )
         head = f"<tr>{cells('change', 'stage', 'cured', 'message', tag='th')}</tr>"
-        parts = [f"<ul>{''.join(f'<li>{_marked_up(line)}</li>' for line in self.splitlines())}</ul>"]
+        parts = [f"<ul>{''.join(f'<li>{as_html(line)}</li>' for line in self.splitlines())}</ul>"]
         parts += [f"<details><summary>What was tried</summary><table>{head}{rows}</table></details>"] * bool(rows)
         if self._drawing:
             image = f'<img alt="What the culprit was lowered to" style="max-width: 100%" src="{self._drawing}">'
@@ -147,11 +147,6 @@ def _quoted(outcome: Outcome) -> str:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
-
-
-def _marked_up(sentence: str) -> str:
-    escaped = enumerate(map(html.escape, spans(sentence)))
-    return "".join(f"<code>{text}</code>" if index % 2 else text for index, text in escaped)
 
 
 _MOST_LISTED = 6

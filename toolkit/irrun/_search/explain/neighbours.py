@@ -249,9 +249,8 @@ def _named(program: Program, value: Value) -> tuple[str, str]:
 def _switched(backend: Backend, program: Program) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
     """For each switch: the change, the sentence for when it is a cure, and its options."""
     for switch in switches_of(backend, program):
-        setting = inline(", ".join(f"{name}={value!r}" for name, value in switch.options.items()))
         verb = "Turning" if switch.name.endswith((" off", " on")) else "Switching to"
-        yield switch.name, f"{verb} {switch.name} cures it: {setting}.", switch.options
+        yield switch.name, f"{verb} {switch.name} cures it: {inline(switch.setting)}.", switch.options
 
 
 def first_use(function: Function, name: str) -> tuple[Node, int] | None:

@@ -1,4 +1,4 @@
-"""What a rewrite is told of an op, and the program that it puts in that op's place."""
+"""What a rewrite is told of an op of IR, and the program that it puts in that op's place."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from ..._engine.load import read
 from ..._engine.store import Stored, restored
 from ..._graph import roles
 from ..._graph.model import Node, Value
-from ..._graph.program import Program, format_of
+from ..._graph.program import Program
 from ..._graph.types import Dim, TensorType, UnrankedType
 from ..._search.scope import Scope
+from ..._support.errors import IrrunError, summarize
 
 
 def sites_in(root: Scope, nodes: Collection[Node]) -> dict[str, Site]:
@@ -45,12 +46,22 @@ def sites_in(root: Scope, nodes: Collection[Node]) -> dict[str, Site]:
 
 def replacement(site: Site, rewrite: Rewrite) -> Program | None:
     """The program that takes the op's place, or None where the rewrite does not apply."""
-    if format_of(site.program).is_module:
+    if rewrite.one_shape and any(getattr(value.type, "is_dynamic", False) for value in site.node.inputs):
         return None
-    made = rewrite.function(site)
+    try:
+        made = rewrite.function(site)
+    except IrrunError:
+        raise
+    except Exception as error:  # It may be the user's.
+        raise IrrunError(summarize(error)) from error
     if made is NotImplemented or made is None:
         return None
-    return made if isinstance(made, Program) else read(made)
+    program, node = made if isinstance(made, Program) else read(made), site.node
+    ours = len(program.entry.inputs), len(program.entry.outputs)
+    theirs = sum(bool(value.name) for value in node.inputs), len(node.outputs)
+    if ours != theirs:
+        raise IrrunError("It has {} inputs and {} outputs, in place of {} and {}.".format(*ours, *theirs))
+    return program
 
 
 def _fixed_values(program: Program) -> set[str]:

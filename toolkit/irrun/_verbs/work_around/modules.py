@@ -1,0 +1,190 @@
+"""A PyTorch model as a subject. It is changed by running the code of a patch on a copy of it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from ..._compilers.backend import Backend, compiler_of
+from ..._compilers.own.model import dynamic_shapes_for
+from ..._compilers.own.routes import own_runs
+from ..._compilers.own.run import Axes
+from ..._compilers.own.workload import Workload
+from ..._compilers.session import Session
+from ..._formats.aten.describe import kinds_of, to_module
+from ..._formats.aten.snapshot import Snapshot
+from ..._formats.aten.tracing import quietly, restoring
+from ..._graph import roles, storage
+from ..._graph.model import Node
+from ..._graph.program import Program, arguments_of, format_of
+from ..._graph.torch_tensors import Bridge
+from ..._graph.types import TensorType
+from ..._guest import fx
+from ..._guest.dynamic_shapes import spelled_out
+from ..._guest.modules import as_module, containers, with_keywords
+from ..._judge.eager import copy_of
+from ..._judge.outcome import Outcome, failure_of, merged
+from ..._support.errors import IrrunError, summarize
+from ..._support.files import NoRoom
+from .code import Entry, entries, imported, patch_code
+from .cures import Change
+from .subjects import Subject
+from .verify import tolerance_for
+
+_EXPORTED = (
+    "The model is replaced by its exported graph. That is exact, at no cost at run time, but it keeps no state of "
+    "Python's, and takes only the sizes, the plain arguments and the mode of training that it was exported for."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleSubject(Subject):
+    """`tables` are applied to the user's own Python, or to its graph if that `is_exported`."""
+
+    tables: tuple[Sequence[Entry], ...] = ()
+    is_exported: bool = False
+
+    @classmethod
+    def of(cls, workload: Workload) -> ModuleSubject:
+        """A source that is only a graph, or that cannot be copied, is taken as the module of that graph."""
+        if workload.model is None or workload.model.snapshot is None:
+            workload = _as_module(workload)
+        return cls(workload, workload)
+
+    @property
+    def remarks(self) -> list[str]:
+        return [_EXPORTED] * (self.is_exported and not isinstance(self.original.source, torch.fx.GraphModule))
+
+    def with_changes(self, program: Program, changes: Sequence[Change]) -> Iterator[Subject]:
+        rewrites = {node.name: change.rewrite for change in changes for node in change.nodes}
+        changed = replace(self, changes=(*self.changes, *changes), tables=(*self.tables, entries(program, rewrites)))
+        if changes and not self.is_exported:
+            with contextlib.suppress(_NotApplied):
+                in_source = changed._applied()
+                if _shows(changes, self.workload.program, in_source.workload.program):
+                    yield in_source
+        yield replace(changed, is_exported=True)._applied()
+
+    def check(self, backend: Backend) -> Outcome:
+        if not compiler_of(backend).own_steps:
+            return super().check(backend)
+        outcomes: list[Outcome] = []
+        for route, run in own_runs(self.original, backend):
+            with Session(route, None) as session:
+                session.tolerance = tolerance_for(route, is_lossy=self.is_lossy)
+                outcomes.append(replace(run, patched=self._patched(run.snapshot)).check(session))
+            if failure_of(outcomes[-1]):
+                break
+        return merged(outcomes)
+
+    @cached_property
+    def model(self) -> Any:
+        """Made of the user's own model, and not of a copy, so that it has their class and shares their weights."""
+        model, snapshot = self.original.own_model(), self._snapshot
+        with snapshot.opened(share=True) as (_, given, shapes):
+            if self.tables:
+                with quietly():
+                    model = _patched_model(model, given[0], shapes, self._axes, self._code, self.is_exported)
+            return as_module(model, *given[0])
+
+    def code(self, backend: Backend) -> str:
+        return self._code
+
+    @cached_property
+    def _code(self) -> str:
+        return patch_code(self.tables, is_exported=self.is_exported)
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        assert self.original.model is not None and self.original.model.snapshot is not None
+        return self.original.model.snapshot
+
+    @property
+    def _axes(self) -> Axes:
+        assert self.original.model is not None
+        return self.original.model.axes
+
+    def _applied(self) -> ModuleSubject:
+        try:
+            workload = self.original.with_model(self._patched(self._snapshot))
+            _ = workload.program
+        except NoRoom:
+            raise
+        except IrrunError as error:
+            raise _NotApplied(f"The patch cannot be applied: {error}") from error
+        return replace(self, workload=workload)
+
+    def _patched(self, snapshot: Snapshot) -> Snapshot:
+        if not self.tables:
+            return snapshot
+        imported(self._code)
+        return snapshot.call(_patched_snapshot, self._axes, self._code, self.is_exported)
+
+
+class _NotApplied(IrrunError):
+    pass
+
+
+def _patched_snapshot(snapshot: Snapshot, axes: Axes, code: str, is_exported: bool) -> Snapshot:
+    with copy_of(snapshot, share=True) as (model, given, shapes):
+        return Snapshot.of(
+            (_patched_model(model, given[0], shapes, axes, code, is_exported), given, shapes), copy=False
+        )
+
+
+def _patched_model(model: Any, call: Any, shapes: Any, axes: Axes, code: str, is_exported: bool) -> Any:
+    patch = imported(code).patch
+    if not is_exported:
+        return patch(model)
+    module, shapes = as_module(model, *call), dynamic_shapes_for(model, call, axes) or shapes
+    module = with_keywords(module, call[1]) if shapes else module
+    try:
+        with restoring(module), containers(*call, module), torch.no_grad():
+            return patch(module, *call, spelled_out(module, *call, shapes))
+    except Exception as error:
+        raise IrrunError(f"torch.export cannot capture the model: {summarize(error)}") from error
+
+
+def _shows(changes: Sequence[Change], before: Program, after: Program) -> bool:
+    """Whether a graph has the ops that it should after the changes.
+
+    A patch of the user's Python finds an op by the function of its name, which indexing and some layers never call.
+    """
+    expected = _ops(before.entry.walk())
+    for change in changes:
+        expected.subtract(node.op for node in change.nodes)
+        for each in change.replacements.values():
+            expected.update(_ops(each.entry.walk()))
+    old, new = _ops(before.entry.walk()), _ops(after.entry.walk())
+    replaced = {node.op for change in changes for node in change.nodes}
+    added = {node.op for each in changes for made in each.replacements.values() for node in made.nodes if _counts(node)}
+    if all(expected[op] != old[op] for op in replaced):
+        return all(new[op] == expected[op] for op in replaced)
+    return all(new[op] == expected[op] for op in replaced | added)
+
+
+def _ops(nodes: Iterable[Node]) -> Counter[str]:
+    return Counter(node.op for node in nodes)
+
+
+def _counts(node: Node) -> bool:
+    """Whether every export has it. Views and sizes come and go with what is dynamic."""
+    return roles.is_op(node) and not node.is_view and any(isinstance(each.type, TensorType) for each in node.outputs)
+
+
+def _as_module(workload: Workload) -> Workload:
+    programs = workload.programs()
+    first = programs[0]
+    calls = [tuple(map(Bridge().to_torch, storage.copy_all(arguments_of(each)))) for each in programs]
+    shapes = fx.dynamic_shapes(format_of(first).describe(first))
+    with quietly():
+        module = to_module(first.entry, first.constants, kinds_of(first))
+    if workload.has_inputs:
+        return Workload(module, inputs=calls, options={"dynamic_shapes": shapes})
+    return Workload(module, calls[0], options={"dynamic_shapes": shapes})
