@@ -48,14 +48,25 @@ def factory(name: str, value: Any) -> str:
 
 
 def written_out(values: Iterable[Any]) -> tuple[str, list[str]]:
-    """The text of a module that defines all that `values` need, irrun's own functions too; and an expression for each."""
+    """The text of a module that defines all that `values` need, also of irrun's own; and an expression for each."""
     writer = _Writer("irrun")
     expressions = list(map(writer.expression, values))
-    aliases = [line for line in writer.lines if not line.startswith(("def ", "class ")) and "lambda" not in line]
-    imported = [line for line in aliases if line.partition(" = ")[2].split(".")[0] in sys.modules]
-    rest = [line for line in writer.lines if line not in imported]
-    head = "\n\n".join(filter(None, ("\n".join(sorted(writer.imports)), "\n".join(imported))))
-    return "\n\n\n".join([head, *rest]), expressions
+    statements = _WithoutAnnotations().visit(ast.parse("\n".join(writer.lines))).body
+    aliases = [each for each in statements if isinstance(each, ast.Assign) and isinstance(each.value, ast.Attribute)]
+    head = "\n".join([*sorted(writer.imports), *[""] * bool(aliases), *map(ast.unparse, aliases)])
+    return "\n\n\n".join([head, *(ast.unparse(each) for each in statements if each not in aliases)]), expressions
+
+
+class _WithoutAnnotations(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        for each in ast.walk(node):
+            if isinstance(each, ast.arg):
+                each.annotation = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        return ast.copy_location(ast.Assign([node.target], node.value), node) if node.value else node
 
 
 def drop_docstrings(tree: ast.AST) -> None:

@@ -235,7 +235,7 @@ def _submodule(snapshot: Snapshot, grad: bool, path: str) -> tuple[Snapshot, Axe
             [[x.shape for x in _tensors(call)] for call in own],
         )
         axes = _varying(shapes)
-        return Snapshot.of((module, own, _dynamic_shapes(module, own[0], axes)), copy=False), axes
+        return Snapshot.of((module, own, dynamic_shapes_for(module, own[0], axes)), copy=False), axes
 
 
 def _tensors(call: Arguments) -> list[Any]:

@@ -55,6 +55,9 @@ class OnnxFormat(BaseFormat):
         """Whether neither the program's nodes nor its constants have been edited."""
         return program.entry is self.verbatim and isinstance(program.constants, Constants)
 
+    def to_model(self, program: Program) -> ModelProto:
+        return writer.to_proto(program)
+
     def pieces(self, program: Program) -> list[Any]:
         return [self.for_compiler(program)] if self.needs_data_files(program) else writer.pieces(program)
 

@@ -46,9 +46,14 @@ def entries(program: Program, rewrites: dict[str, Rewrite]) -> list[Entry]:
     nodes = list(program.entry.walk())
     found = []
     for op, rewrite in dict.fromkeys((node.op, rewrites[node.name]) for node in nodes if node.name in rewrites):
-        calls = [node for node in nodes if node.op == op]
-        found.append(Entry(op, rewrite, _where(calls, [rewrites.get(node.name) is rewrite for node in calls])))
+        calls = [node for node in nodes if name_of(node.op) == name_of(op)]
+        found.append(Entry(op, rewrite, _where(calls, [(x.op, rewrites.get(x.name)) == (op, rewrite) for x in calls])))
     return found
+
+
+def name_of(op: str) -> str:
+    """What an op's overloads have in common, and torch's function of it is called."""
+    return op.split(".")[1]
 
 
 def _where(calls: Sequence[Node], chosen: list[bool]) -> str:

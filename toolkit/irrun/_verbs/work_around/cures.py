@@ -70,8 +70,12 @@ class Change:
             said = "It is not exact: it loses precision, and was held only to that of float32"
         elif rewrite.caveat:
             said = f"It agreed on the inputs tried, but is not exact: it {rewrite.caveat}"
+        elif rewrite.is_barrier:
+            said = "It is exact"
         else:
-            said = "It is exact" if self.is_identical else "It is exact but for rounding"
+            said = (
+                "It is exact, to the bit on the inputs tried" if self.is_identical else "It is exact but for rounding"
+            )
         return f"{said}, and holds for one shape only." if rewrite.one_shape else f"{said}."
 
     @property
@@ -90,32 +94,10 @@ class Rewriter:
         self.problems: list[str] = []  # A sentence for each rewrite of the user's that has failed.
 
     def cures(self, place: Sequence[Node], *, runs_python: bool) -> list[Cure]:
-        """Those that apply: the user's own, then the exact ones, the small ones and the fast ones first.
-
-        A barrier parts ops that a compiler joins, so for an op that fails alone it comes after the other exact ones.
-        """
-
-        def rank(cure: Cure) -> tuple[Any, ...]:
-            rewrite, change = cure.rewrite, changes[cure]
-            assert change is not None
-            is_own = rewrite in registered(change.nodes[0].op)
-            is_last = cure.positions == (len(place) - 1,)
-            is_unlikely = rewrite.is_barrier and (len(place) == 1 or (runs_python and not rewrite.setup))
-            inexactness = rewrite.lossy, bool(rewrite.caveat), rewrite.one_shape
-            is_view = any(node.is_view for node in change.nodes)
-            return (
-                not is_own,
-                inexactness,
-                is_unlikely,
-                change.size[0] - len(change.nodes),
-                is_view,
-                is_last,
-                change.size[1],
-            )
-
+        """Those that apply: the user's own, then the exact ones, the small ones and the fast ones first."""
         found = (each for each in _cures(place) if runs_python or not each.rewrite.setup)
-        changes = {cure: self.change(cure, place) for cure in found}
-        return sorted((cure for cure, change in changes.items() if change is not None), key=rank)
+        changes = {cure: change for cure in found if (change := self.change(cure, place))}
+        return sorted(changes, key=lambda cure: _rank(changes[cure], place, runs_python=runs_python))
 
     def change(self, cure: Cure, place: Sequence[Node]) -> Change | None:
         """None if the rewrite applies to none of its ops there."""
@@ -186,6 +168,22 @@ def merged(changes: Iterable[Change]) -> list[Change]:
                 is_identical=earlier.is_identical and change.is_identical,
             )
     return list(found.values())
+
+
+def _rank(change: Change, place: Sequence[Node], *, runs_python: bool) -> tuple[Any, ...]:
+    """Among cures that are equally exact, those come last which seldom work.
+
+    A barrier parts ops that a compiler joins, and is best opaque and between them. Few compilers take torch's `prims`.
+    """
+    rewrite, (ops, written) = change.rewrite, change.size
+    is_own = any(rewrite in registered(node.op) for node in change.nodes)
+    if rewrite.is_barrier:
+        is_unlikely = len(place) == 1 or (runs_python and not rewrite.setup)
+    else:
+        is_unlikely = any(node.op.startswith("prims.") for each in change.replacements.values() for node in each.nodes)
+    is_at_edge = any(node.is_view for node in change.nodes), change.nodes == (place[-1],)
+    inexactness = rewrite.lossy, bool(rewrite.caveat), rewrite.one_shape
+    return not is_own, inexactness, is_unlikely, ops - len(change.nodes), is_at_edge, written
 
 
 def _cures(place: Sequence[Node]) -> Iterator[Cure]:

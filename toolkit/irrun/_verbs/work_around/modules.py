@@ -32,7 +32,7 @@ from ..._judge.eager import copy_of
 from ..._judge.outcome import Outcome, failure_of, merged
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import NoRoom
-from .code import Entry, entries, imported, patch_code
+from .code import Entry, entries, imported, name_of, patch_code
 from .cures import Change
 from .subjects import Subject
 from .verify import tolerance_for
@@ -164,9 +164,10 @@ def _shows(changes: Sequence[Change], before: Program, after: Program) -> bool:
     old, new = _ops(before.entry.walk()), _ops(after.entry.walk())
     replaced = {node.op for change in changes for node in change.nodes}
     added = {node.op for each in changes for made in each.replacements.values() for node in made.nodes if _counts(node)}
-    if all(expected[op] != old[op] for op in replaced):
-        return all(new[op] == expected[op] for op in replaced)
-    return all(new[op] == expected[op] for op in replaced | added)
+    telling = {op for op in (*old, *new) if name_of(op) in map(name_of, replaced)}
+    if any(expected[op] == old[op] for op in replaced):
+        telling |= added
+    return all(new[op] == expected[op] for op in telling)
 
 
 def _ops(nodes: Iterable[Node]) -> Counter[str]:

@@ -37,7 +37,7 @@ class Subject(ABC):
 
     @abstractmethod
     def with_changes(self, program: Program, changes: Sequence[Change]) -> Iterator[Subject]:
-        """Each way to make more changes, the best first. Their nodes are those of `program`, a graph of the workload."""
+        """Each way to make more changes, best first. Their nodes are those of `program`, a graph of the workload."""
 
     def check(self, backend: Backend) -> Outcome:
         """The whole model on the compiler, through the user's calls and at other sizes, judged by the original."""

@@ -22,7 +22,7 @@ from ..._graph.torch_tensors import Bridge
 from ..._graph.types import Dim, TensorType, Type
 from ..._guest.dynamic_shapes import export
 from ..._support.errors import IrrunError, summarize
-from .code import imported, rewrite_code
+from .code import imported, name_of, rewrite_code
 
 
 def traced(node: Node, operands: tuple[Any, ...], rewrite: Rewrite) -> Program | None:
@@ -32,7 +32,7 @@ def traced(node: Node, operands: tuple[Any, ...], rewrite: Rewrite) -> Program |
     code = rewrite_code(node.op, rewrite)
     imported(code)  # A custom op has to be known in this process too.
     program = helper.call(_traced, replace(node, _native=None), operands, code)
-    if [each.op for each in program.nodes] == [node.op] or not _writes_alike(node, program):
+    if _is_the_op(node, program) or not _writes_alike(node, program):
         return None
     ours, theirs = ([_outline(value.type) for value in each.outputs] for each in (program.entry, node))
     if ours != theirs:
@@ -66,6 +66,11 @@ def _dynamic_axes(value: Value) -> Any:
         return torch.export.Dim.AUTO if str(value.type) == "int" else None
     axes = [axis for axis, size in enumerate(value.type.shape) if isinstance(size, Dim)]
     return dict.fromkeys(axes, torch.export.Dim.AUTO) or None
+
+
+def _is_the_op(node: Node, program: Program) -> bool:
+    """Torch decomposes many an op into a primitive of the same name, which gets nothing done."""
+    return len(program.nodes) == 1 and (program.nodes[0].op in (node.op, f"prims.{name_of(node.op)}.default"))
 
 
 def _writes_alike(node: Node, program: Program) -> bool:
