@@ -35,6 +35,10 @@ class Source:
         block = min(offset, len(self.text)) // _BLOCK
         return (self._lines[block] if block else self.first_line) + self.text.count("\n", block * _BLOCK, offset)
 
+    def unpatched(self, offset: int) -> int:
+        """Where the text at `offset` was when it was first read."""
+        return offset
+
     @cached_property
     def _lines(self) -> list[int]:
         counts = (self.text.count("\n", start, start + _BLOCK) for start in range(0, len(self.text), _BLOCK))

@@ -229,7 +229,11 @@ def _custom_call(node: Node, operands: Sequence[Any], context: Context) -> Any:
         if not all(0 <= size <= bound for size, bound in zip(operands[1:], operands[0].shape, strict=True)):
             raise IrrunError(f"The sizes {list(map(int, operands[1:]))} are outside the bounds.")
         return operands[0][tuple(slice(int(size)) for size in operands[1:])]
-    entries = _CONFIG_ENTRY.findall(str(node.attrs.get("backend_config", "")))
-    config = {key: value == "true" if value.isalpha() else int(value) for key, value in entries}
-    attrs = {"call_target_name": target, "backend_config": config}
+    attrs = {"call_target_name": target, "backend_config": config_of(node)}
     return _as_stablehlo("custom_call", attrs, node, operands, context)
+
+
+def config_of(node: Node) -> dict[str, Any]:
+    """Those of a custom call's options that are integers or booleans."""
+    entries = _CONFIG_ENTRY.findall(str(node.attrs.get("backend_config", "")))
+    return {key: value == "true" if value.isalpha() else int(value) for key, value in entries}

@@ -27,7 +27,7 @@ _RESERVED: dict[str, Callable[[Node, Context], Any]] = {
     "result_types": lambda node, _: tuple(value.type for value in node.outputs),
     "operand_types": lambda node, _: tuple(value.type for value in node.inputs),
     "regions": lambda node, context: tuple(Body(each, i, context) for i, each in enumerate(node.regions)),
-    "config": lambda node, _: _config(node),
+    "config": lambda node, _: config_of(node),
     "node": lambda node, _: node,
     "checks": lambda _, context: context.checks,
     "probes": lambda _, context: context.probes,
@@ -72,7 +72,7 @@ def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
     return [] if results is None and not node.outputs else [results]
 
 
-def _config(node: Node) -> dict[str, Any]:
+def config_of(node: Node) -> dict[str, Any]:
     """A custom call's options, under whichever name its exporter put them."""
     found = (node.attrs.get(name) for name in ("backend_config", "mhlo.backend_config", "mhlo.attributes"))
     return {name: value for options in found if isinstance(options, dict) for name, value in options.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..._graph.format import Located
@@ -34,19 +34,19 @@ class HloFormat(BaseFormat):
     spreads_result = True
 
     def __init__(self, transcript: Transcript, verbatim: Function | None) -> None:
-        self._transcript, self._verbatim = transcript, verbatim
+        self.transcript, self.verbatim = transcript, verbatim
 
     @property
     def source_text(self) -> str:
-        return self._transcript.text
+        return self.transcript.text
 
     @property
     def module(self) -> Module:
         """The syntax tree of the text that was read."""
-        return self._transcript.module
+        return self.transcript.module
 
     def locate(self, program: Program) -> Located:
-        return as_read(program) if program.entry is self._verbatim else as_written(program)
+        return as_read(program) if program.entry is self.verbatim else as_written(program)
 
     def hollow(self, program: Program, *, clean: bool) -> Hollow:
         return HloHollow(program, clean)
@@ -59,19 +59,24 @@ class HloFormat(BaseFormat):
     def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
         return amend.in_hlo(node, size)
 
+    def spliced(self, program: Program, replacements: Mapping[str, Program]) -> Program:
+        from .splicing import spliced
+
+        return spliced(program, replacements)
+
     def entry_alone(self, program: Program) -> Program | None:
-        holds_more = program.entry is self._verbatim and not program.missing and self.uncalled_names(program)
-        alone = derive(program, format=HloFormat(self._transcript, None))
+        holds_more = program.entry is self.verbatim and not program.missing and self.uncalled_names(program)
+        alone = derive(program, format=HloFormat(self.transcript, None))
         return with_call(alone, call_of(program)) if holds_more else None
 
     def uncalled(self, program: Program) -> Iterator[Program]:
         from .reader import read
 
-        return map(read(self._transcript.source).build, self.uncalled_names(program))
+        return map(read(self.transcript.source).build, self.uncalled_names(program))
 
     def uncalled_names(self, program: Program) -> list[str]:
         called = {program.entry.name, *(region.name for node in program.entry.walk() for region in node.regions)}
-        return [each.name for each in self._transcript.module.computations if each.name not in called]
+        return [each.name for each in self.transcript.module.computations if each.name not in called]
 
     def file_facts(self, program: Program) -> dict[str, Any]:
         module, uncalled = self.module, set(self.uncalled_names(program))
@@ -85,17 +90,17 @@ class HloFormat(BaseFormat):
         return facts | {f"unused function {index}": each for index, each in enumerate(idle)}
 
     def spelled_types(self, value: Value) -> list[str]:
-        shape = self._transcript.shapes.get(value.name)
+        shape = self.transcript.shapes.get(value.name)
         return list(spelled_types(shape)) if shape else []
 
     def to_text(self, program: Program) -> str:
-        if program.entry is self._verbatim:
-            return self._transcript.text
-        return write(program, self._transcript, stand_ins=False)
+        if program.entry is self.verbatim:
+            return self.transcript.text
+        return write(program, self.transcript, stand_ins=False)
 
     def for_compiler(self, program: Program) -> bytes:
         """The text with missing constants filled in. XLA would give them other values at every parse."""
-        return (write(program, self._transcript, stand_ins=True) if program.missing else self.to_text(program)).encode()
+        return (write(program, self.transcript, stand_ins=True) if program.missing else self.to_text(program)).encode()
 
 
 def spelled_types(shape: Any) -> Iterator[str]:

@@ -36,9 +36,7 @@ class Transcript:
 
 
 def write(program: Program, transcript: Transcript, stand_ins: bool) -> str:
-    functions: dict[Function, None] = {}
-    _callees_first(program.entry, functions)
-    bodies = [_Body(program, transcript, stand_ins).write(function) for function in functions]
+    bodies = [_Body(program, transcript, stand_ins).write(function) for function in callees_first(program.entry)]
     module = transcript.module
     kept = (f", {key}={each.text}" for key, each in module.attributes.items() if key in _KEPT_IN_HEADER)
     sections = [f"HloModule {module.name or 'module'}{''.join(kept)}"]
@@ -48,12 +46,19 @@ def write(program: Program, transcript: Transcript, stand_ins: bool) -> str:
     return "\n\n".join(sections + bodies) + "\n"
 
 
-def _callees_first(function: Function, found: dict[Function, None]) -> None:
-    if function not in found:
-        for node in function.nodes:
-            for region in node.regions:
-                _callees_first(region, found)
-        found[function] = None
+def callees_first(entry: Function) -> list[Function]:
+    """The function and those that it calls, in the order in which XLA wants them."""
+    found: dict[Function, None] = {}
+
+    def visit(function: Function) -> None:
+        if function not in found:
+            for node in function.nodes:
+                for region in node.regions:
+                    visit(region)
+            found[function] = None
+
+    visit(entry)
+    return list(found)
 
 
 def _own(name: str) -> str:

@@ -501,4 +501,4 @@ def _with_declared_sign(op: Op, attrs: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(value, Constant) or dtype != f"u{value.type.dtype}":
         return attrs
     decode = None if value.missing else lambda: value.array.view(dtype_named(dtype))
-    return {**attrs, "value": Constant(TensorType(dtype, value.type.shape), decode, str(op.start))}
+    return {**attrs, "value": Constant(TensorType(dtype, value.type.shape), decode, value.seed)}

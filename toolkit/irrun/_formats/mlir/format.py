@@ -86,6 +86,15 @@ class MlirFormat(BaseFormat):
     def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
         return amend.in_mlir(node, size)
 
+    def spliced(self, program: Program, replacements: Mapping[str, Program]) -> Program:
+        from .splicing import spliced
+
+        return spliced(program, replacements)
+
+    def of_text(self, other: MlirFormat) -> MlirFormat:
+        """This format, for the text that another one was read from."""
+        return MlirFormat(other.module, other.types, self.jax_call, is_alone=self._is_alone)
+
     def entry_alone(self, program: Program) -> Program | None:
         """Besides uncalled functions, a text may hold executables and initializers."""
         home = native(program.entry).definition

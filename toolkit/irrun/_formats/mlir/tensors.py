@@ -22,7 +22,7 @@ def tensor_at(source: Source, kind: str, start: int, body: slice, type: TensorTy
     if kind == "dense_resource":
         return Resource(type, unquote(source.text[body].strip()), source, start)
     if kind == "opaque" or (type.dtype != "object" and _is_elided(source.text, body)):
-        return Constant(type, None, str(start))
+        return Constant(type, None, str(source.unpatched(start)))
     return Constant(
         type, _Decoder(_from_sparse if kind == "sparse" else elements.from_literal, type, source, start, body)
     )
@@ -39,7 +39,8 @@ class Resource:
 
     def constant(self, resources: dict[str, slice]) -> Constant:
         if self.key not in resources:
-            return Constant(self.type, None, str(self.start) if self.key == "__elided__" else self.key)
+            seed = str(self.source.unpatched(self.start)) if self.key == "__elided__" else self.key
+            return Constant(self.type, None, seed)
         digits = slice(resources[self.key].start + 8, resources[self.key].stop)  # After the alignment.
         return Constant(self.type, _Decoder(_from_blob, self.type, self.source, self.start, digits))
 

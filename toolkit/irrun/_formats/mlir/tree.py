@@ -56,14 +56,6 @@ class Signature(NamedTuple):
     results: Sequence[Spelled]
 
 
-class Patch(NamedTuple):
-    """Text to write in place of a stretch of the source."""
-
-    start: int
-    end: int
-    text: str
-
-
 @dataclass(slots=True, eq=False)
 class Block:
     arguments: Sequence[Argument] = ()

@@ -18,6 +18,7 @@ from ..._graph.program import Program
 from ..._graph.roles import own_captures
 from ..._graph.types import TensorType
 from ..._support.errors import IrrunError
+from ..patching import Patch, applied
 from ..source import Renamed
 from . import builder, elements
 from .builder import Body
@@ -25,7 +26,7 @@ from .module import ALIAS, Definition, Module
 from .repeats import uses_of
 from .scanner import identifier, quote
 from .tensors import Resource
-from .tree import UNKNOWN, Attribute, Op, Patch, Spelled
+from .tree import UNKNOWN, Attribute, Op, Spelled
 from .types import spell
 
 _IN_HEADER = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
@@ -42,6 +43,13 @@ def write(program: Program, module: Module, types: Mapping[str, Spelled], *, sta
     return _Writer(program, Printer(module, stand_ins), types).file()
 
 
+def in_long_form(program: Program, module: Module, types: Mapping[str, Spelled], node: Node) -> str:
+    """The text of one of the program's nodes, with any body that its own text only implies."""
+    return _Writer(program, Printer(module, False), types).node(
+        replace(node, regions=tuple(map(replace, node.regions)))
+    )
+
+
 def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> str | None:
     """All the text that the program was read from, where that can stand for it."""
     body: Body = native(program.entry)
@@ -51,12 +59,12 @@ def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> 
     if only_declares or (program.format == "mlir" and not stand_ins):
         return module.source.text
     is_alone = [module.definitions[name] for name in module.entries] == [body.definition]
-    if is_alone and not module.parser.cut_short and _is_sound(program.entry):
+    if is_alone and not module.parser.cut_short and is_sound(program.entry):
         return Printer(module, stand_ins).whole()
     return None
 
 
-def _is_sound(function: Function) -> bool:
+def is_sound(function: Function) -> bool:
     """Whether its own text says all of it: it is as it was read, and has a header, its inputs and a return."""
     body: Body = native(function)
     op = body.definition.op
@@ -76,7 +84,7 @@ class _Writer:
 
     def file(self) -> str:
         entry = self.program.entry
-        is_own = not native(entry).is_region and _is_sound(entry)
+        is_own = not native(entry).is_region and is_sound(entry)
         is_own = is_own and self.home.op is not None and self.home.op.get("sym_visibility") != "private"
         functions = [self._verbatim(self.home.op) if is_own and self.home.op else self._function(entry)]
         written = set() if native(entry).is_region else {self.home}
@@ -85,7 +93,7 @@ class _Writer:
             if definition is not None and definition.op and definition not in written:
                 written.add(definition)
                 callee = self.callees.get(definition)
-                if callee is None or _is_sound(callee):
+                if callee is None or is_sound(callee):
                     functions.append(self._verbatim(definition.op))
                 else:
                     functions.append(self._function(callee))
@@ -140,7 +148,7 @@ class _Writer:
         op = native(function).definition.op
         is_util = op is not None and op.name == "util.func"
         lines = [self._constant(value, self.program.constants[value.name]) for value in captures]
-        lines += [*map(self._node, nodes), self._return("util.return" if is_util else "return", outputs)]
+        lines += [*map(self.node, nodes), self._return("util.return" if is_util else "return", outputs)]
         of_inputs, of_outputs = placements(function) if is_entry else ({}, {})
         results = ", ".join(f"{self._type(value)}{of_outputs.get(value, '')}" for value in outputs)
         arrow = f" -> {results if len(outputs) == 1 and not of_outputs else f'({results})'}" if outputs else ""
@@ -148,7 +156,7 @@ class _Writer:
         head = f"{'util' if is_util else 'func'}.func{visibility} @{identifier(function.name)}"
         return f"{head}({self._arguments(function, of_inputs)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
 
-    def _node(self, node: Node) -> str:
+    def node(self, node: Node) -> str:
         op: Op | None = native(node)
         if op is None:
             raise IrrunError("A function of several blocks can be written only as it was read.")
@@ -187,12 +195,12 @@ class _Writer:
 
     def _in_own_words(self, node: Node, op: Op, edited: Sequence[Function], types: Mapping[str, str]) -> str:
         """The user's text, with other names and types in it, and other ops in its regions."""
-        captured = {_plain(value.name): self._name(value) for value in node.reads if value.name}
+        captured = {written_name(value.name): self._name(value) for value in node.reads if value.name}
         local = set(_defined_inside(op))  # An operand that was moved here may have had the same name as one of these.
         text = self.module.source.text
         every = (use for each in op.walk() for use in uses_of(text, each))
         names = {u.start: u.name if u.name.partition("#")[0] in local else captured.get(u.name, u.name) for u in every}
-        introduced = {_plain(value.name) for body in node.regions for value in body.inputs}
+        introduced = {written_name(value.name) for body in node.regions for value in body.inputs}
         uses = uses_of(text, op)
         places = [
             (uses if len(uses) == len(node.inputs) else [u for u in uses if u.name not in introduced], node.inputs)
@@ -206,18 +214,18 @@ class _Writer:
             patches.append(Patch(op.start, text.index("=", op.start), f"{results_head(results)} "))
         rewritten = {each for body in edited for own in native(body).blocks[0].ops for each in own.walk()}
         self.symbols += [symbol for each in op.walk() if each not in rewritten for symbol in each.symbols]
-        return _dedented(self.printer.own(op, names, patches))
+        return dedented(self.printer.own(op, names, patches))
 
     def _body(self, region: Function) -> Patch:
         """Its nodes, in place of the ops that it had before its terminator."""
         text, ops, terminator = self.module.source.text, native(region).blocks[0].ops, native(region).terminator
         margin = "\n" + " " * (ops[0].start - text.rfind("\n", 0, ops[0].start) - 1)
-        lines = [line for node in region.nodes for line in self._node(node).split("\n")] + [""] * bool(terminator)
+        lines = [line for node in region.nodes for line in self.node(node).split("\n")] + [""] * bool(terminator)
         return Patch(ops[0].start, terminator.start if terminator else ops[-1].end, margin.join(lines))
 
     def _region(self, region: Function) -> str:
         terminator: Op | None = native(region).terminator
-        lines = [*map(self._node, region.nodes)]
+        lines = [*map(self.node, region.nodes)]
         if terminator is not None:
             types: Any = [*map(self._type, region.outputs)], ()
             lines.append(self.printer.generic(terminator, (), [*map(self._name, region.outputs)], types))
@@ -253,7 +261,7 @@ class _Writer:
         )
 
     def _name(self, value: Value) -> str:
-        return self.names.get(value.name) or _plain(value.name)
+        return self.names.get(value.name) or written_name(value.name)
 
     def _type(self, value: Value) -> str:
         written = self.types.get(original_name(value.name))
@@ -264,7 +272,7 @@ class _Writer:
 
     def _verbatim(self, op: Op) -> str:
         self.symbols += [symbol for each in op.walk() for symbol in each.symbols]
-        return _dedented(self.printer.own(op))
+        return dedented(self.printer.own(op))
 
 
 def placements(function: Function) -> tuple[dict[Value, str], dict[Value, str]]:
@@ -290,7 +298,7 @@ def _is_spliceable(region: Function) -> bool:
     return len(blocks) == 1 and bool(blocks[0].ops) and all(op.form != "implied" for op in blocks[0].ops)
 
 
-def _dedented(text: str) -> str:
+def dedented(text: str) -> str:
     first, newline, rest = text.partition("\n")
     return first + newline + textwrap.dedent(rest)
 
@@ -300,7 +308,7 @@ def _indented(items: Iterable[str]) -> str:
     return "".join(f"  {line}\n" if line else "\n" for line in lines)
 
 
-def _plain(name: str) -> str:
+def written_name(name: str) -> str:
     """A value's name as the text has it."""
     return name.written if isinstance(name, Renamed) else name[name.rfind("%") :].partition("~")[0]
 
@@ -314,7 +322,7 @@ def _renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:
         name: position for position, node in enumerate(nodes) if native(node) for name in _defined_inside(native(node))
     }
     results = {_group(value) for node in nodes for value in node.outputs}
-    taken = {*inner, *results, *(_plain(value.name) for value in given)}
+    taken = {*inner, *results, *(written_name(value.name) for value in given)}
     names: dict[str, str] = {}
     defined: set[str] = set()
 
@@ -326,7 +334,7 @@ def _renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:
         return name
 
     for value in given:
-        name = _plain(value.name)
+        name = written_name(value.name)
         if "#" in name or name in inner or name in results or name in defined:
             names[value.name] = fresh(name)
         defined.add(names.get(value.name, name))
@@ -335,13 +343,13 @@ def _renamed(given: Sequence[Value], nodes: Sequence[Node]) -> dict[str, str]:
             if group in defined or inner.get(group, -1) > position:
                 new = fresh(group)
                 members = (value for value in node.outputs if _group(value) == group)
-                names.update((value.name, new + _plain(value.name).removeprefix(group)) for value in members)
+                names.update((value.name, new + written_name(value.name).removeprefix(group)) for value in members)
             defined.add(group)
     return names
 
 
 def _group(value: Value) -> str:
-    return _plain(value.name).partition("#")[0]
+    return written_name(value.name).partition("#")[0]
 
 
 def _defined_inside(op: Op) -> Iterator[str]:
@@ -370,7 +378,7 @@ class Printer:
         aliases = (parser.definitions[alias] for alias in self._broken & set(parser.definitions))
         spans = [*self._locations, *aliases] if self._broken else []
         patches += [Patch(span.start, span.stop, "") for span in spans if self._is_broken(span)]
-        return self._spliced(0, len(self.text), patches)
+        return applied(patches, self.text, 0, len(self.text))
 
     def own(self, op: Op, names: Mapping[int, str] | None = None, edits: Iterable[Patch] = ()) -> str:
         """The op's text without locations. `names` has new names for the uses at some offsets."""
@@ -380,7 +388,7 @@ class Printer:
             uses = (use for use in uses_of(self.text, inner) if names.get(use.start, use.name) != use.name)
             patches += [Patch(use.start, use.start + len(use.name), names[use.start]) for use in uses]
         patches += [Patch(start, end, "") for start, end in self.module.parser.locations_in(op.start, op.end)]
-        return self._spliced(op.start, op.end, patches)
+        return applied(patches, self.text, op.start, op.end)
 
     def retyped(self, op: Op, types: Mapping[str, str]) -> Iterator[Patch]:
         """Other spellings for some types in the op's text, but not in its attributes."""
@@ -467,12 +475,3 @@ class Printer:
     @staticmethod
     def aliases_in(text: str) -> Iterator[str]:
         return (found[1] for found in ALIAS.finditer(text) if found.start(1) >= 0)
-
-    def _spliced(self, start: int, end: int, patches: Iterable[Patch]) -> str:
-        """A patch that lies inside another is part of that one already."""
-        parts = []
-        for patch in sorted(patches, key=lambda patch: (patch.start, -patch.end)):
-            if patch.start >= start:
-                parts += [self.text[start : patch.start], patch.text]
-                start = patch.end
-        return "".join([*parts, self.text[start:end]])
