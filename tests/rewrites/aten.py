@@ -138,9 +138,11 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         self.calls.append((str(func), Call(args, kwargs or {})))
+        composite = torch._C.DispatchKey.CompositeImplicitAutograd
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), composite):
+            return func(*args, **kwargs or {})
         with self:
-            result = func.decompose(*args, **kwargs or {})
-        return func(*args, **kwargs or {}) if result is NotImplemented else result
+            return func._op_dk(composite, *args, **kwargs or {})
 
 
 def _recorded(arguments, function):
@@ -155,6 +157,8 @@ def drawn(op, sampler, seed, **options):
     if not isinstance(arguments, Call):
         arguments = Call(tuple(arguments), {})
     try:
+        with warnings.catch_warnings(action="ignore"):
+            arguments.map(torch.clone)(overload(op))
         calls = _recorded(arguments.map(torch.clone), overload(op))
     except (RuntimeError, IndexError, ValueError):
         return None
@@ -290,7 +294,7 @@ class _Declined(Exception):
 
 
 def _exported(function, arguments, others=(), strict=False):
-    """The graph's ops, and the graph as a function of arguments. What differs in `others` is dynamic."""
+    """The graph's nodes, and the graph as a function of arguments. What differs in `others` is dynamic."""
     differs = [
         at
         for at, leaf in enumerate(arguments.leaves)
@@ -306,26 +310,29 @@ def _exported(function, arguments, others=(), strict=False):
             )
     program = torch.export.export(module, (inputs,), dynamic_shapes=(dynamic,), strict=strict)
     graph = program.module()
-    return {str(node.target) for node in program.graph.nodes}, lambda given: graph(module.inputs(given))
+    return program.graph.nodes, lambda given: graph(module.inputs(given))
 
 
 def check_export(op, rewrite, sampler, count=1, strict=False):
-    """It exports without the op. Unless it is for one shape, the export holds at the sizes that the op's own does.
+    """It exports without the op, but for plainer uses that it declines, and holds at other sizes unless `one_shape`.
 
-    `strict` traces with Dynamo. A rewrite may decline dynamic sizes, but not a draw that it took in eager.
+    `strict` traces with Dynamo. A rewrite may decline dynamic sizes.
     """
     function = function_of(op, rewrite)
     checked = 0
     for seed, arguments in _applying(op, rewrite, sampler, growth=2):
         others = [] if rewrite.one_shape else _at_other_sizes(op, sampler, seed, arguments)
         try:
-            ops, run = _exported(function, arguments, others, strict)
+            nodes, run = _exported(function, arguments, others, strict)
         except (_Declined, torch._dynamo.exc.Unsupported):
             if not others:
                 raise
             others = []
-            ops, run = _exported(function, arguments, strict=strict)
-        assert op not in ops
+            nodes, run = _exported(function, arguments, strict=strict)
+        for node in nodes:
+            if str(node.target) == op:
+                inner = Call(*torch.fx.map_arg((node.args, node.kwargs), lambda each: each.meta["val"]))
+                assert inner(function) is NotImplemented, "it has the op in it, in a form that it would rewrite again"
         for each in (arguments, *others):
             _assert_agree(run(each), each.map(torch.clone)(overload(op)), rewrite, each, overload(op))
         checked += 1

@@ -5,7 +5,17 @@ import pytest
 from rewrites import aten
 from rewrites.windows import SAMPLERS
 
-MODULES = ("folding",)
+MODULES = (
+    "convolution",
+    "folding",
+    "gathering",
+    "grid_sampling",
+    "padding",
+    "pooling",
+    "rearranging",
+    "resizing",
+    "slicing",
+)
 each_rewrite = pytest.mark.parametrize(("op", "rewrite", "sampler"), aten.pairs(SAMPLERS))
 
 

@@ -9,11 +9,18 @@ import torch
 import torch.nn.functional as F
 
 from ...rewrites import rewrite
-from ._axes import cast, padded, spread, widened
-
-
-def window_count(size: int, kernel: int, dilation: int, padding: int, stride: int) -> int:
-    return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+from ._axes import (
+    MOST_SLICES,
+    cast,
+    dilated,
+    padded,
+    positions,
+    spread,
+    widened,
+    window_count,
+    window_gather,
+    window_slices,
+)
 
 
 def overlap_add(x: torch.Tensor, dilation: int, stride: int) -> torch.Tensor:
@@ -52,11 +59,8 @@ def fold_by_adds(
 
 def one_hot_kernels(like: torch.Tensor, kernel_size: Sequence[int], dilation: Sequence[int]) -> torch.Tensor:
     """A kernel for each tap of a window, `[taps, 1, height, width]`, with the dilation written out."""
-    taps = torch.arange(kernel_size[0] * kernel_size[1], device=like.device)
-    kernels = (taps[:, None] == taps).to(like.dtype).reshape(-1, 1, *kernel_size)
-    for axis, size, step in zip((2, 3), kernel_size, dilation, strict=True):
-        kernels = spread(kernels, axis, step).narrow(axis, 0, (size - 1) * step + 1)
-    return kernels
+    taps = positions(kernel_size[0] * kernel_size[1], like)
+    return dilated((taps[:, None] == taps).to(like.dtype).reshape(-1, 1, *kernel_size), dilation)
 
 
 @rewrite("written as a one-hot transposed convolution", "aten.col2im.default", caveat="spreads infinities and NaN")
@@ -76,3 +80,76 @@ def fold_by_convolution(
     for axis, size, start, step in zip((2, 3), output_size, padding, stride, strict=True):
         x = padded(x, axis, 0, step - 1).narrow(axis, start, size)
     return x.reshape(*self.shape[:-2], self.shape[-2] // len(kernels), *output_size)
+
+
+def stacked_slices(x: torch.Tensor, axis: int, kernel: int, dilation: int, stride: int) -> torch.Tensor:
+    """`x` with an axis replaced by two: the taps of a sliding window, and its places."""
+    return torch.stack(window_slices(x, axis, kernel, dilation, stride), axis % x.ndim)
+
+
+def image_columns(
+    windows: Any,
+    x: torch.Tensor,
+    kernel: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> torch.Tensor:
+    """What `F.unfold` gives, from a function that cuts one axis into `windows`."""
+    planes = F.pad(x, [padding[1], padding[1], padding[0], padding[0]]).flatten(0, -3)
+    planes = windows(planes, 1, kernel[0], dilation[0], stride[0]).flatten(0, 1)
+    planes = windows(planes, 2, kernel[1], dilation[1], stride[1]).transpose(1, 2)
+    return planes.reshape(*x.shape[:-3], x.shape[-3] * kernel[0] * kernel[1], planes.shape[2] * planes.shape[3])
+
+
+@rewrite("written as slices", "aten.im2col.default")
+def columns_by_slices(
+    self: torch.Tensor,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Any:
+    if sum(kernel_size) > MOST_SLICES:
+        return NotImplemented
+    return image_columns(stacked_slices, self, kernel_size, dilation, padding, stride)
+
+
+@rewrite("written as gathers", "aten.im2col.default")
+def columns_by_gathers(
+    self: torch.Tensor,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Any:
+    return image_columns(window_gather, self, kernel_size, dilation, padding, stride)
+
+
+@rewrite("written as a one-hot convolution", "aten.im2col.default", caveat="spreads infinities and NaN")
+def columns_by_convolution(
+    self: torch.Tensor,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Any:
+    if not self.is_floating_point():
+        return NotImplemented
+    kernels = one_hot_kernels(self, kernel_size, dilation)
+    x = F.conv2d(self.reshape(-1, 1, *self.shape[-2:]), kernels, stride=stride, padding=padding)
+    return x.reshape(*self.shape[:-3], self.shape[-3] * len(kernels), x.shape[2] * x.shape[3])
+
+
+@rewrite("written as slices", "aten.unfold.default", "aten.unfold_copy.default")
+def unfold_by_slices(self: torch.Tensor, dimension: int, size: int, step: int) -> Any:
+    if self.ndim == 0 or not 0 < size <= MOST_SLICES:
+        return NotImplemented
+    return torch.stack(window_slices(self, dimension, size, 1, step), -1)
+
+
+@rewrite("written as a gather", "aten.unfold.default", "aten.unfold_copy.default")
+def unfold_by_gather(self: torch.Tensor, dimension: int, size: int, step: int) -> Any:
+    if self.ndim == 0:
+        return NotImplemented
+    return window_gather(self, dimension, size, 1, step).movedim(dimension % self.ndim, -1)
