@@ -358,6 +358,14 @@ def _on_onnx(live: Live, program: Program) -> Live:
 
 
 _UNOPTIMIZED = Switch("graph optimizations off", graph_optimization_level="ORT_DISABLE_ALL")
+
+
+def _export_switches(program: Program, options: Mapping[str, Any]) -> list[Switch]:
+    if options.get("dynamo", True):
+        return [_UNOPTIMIZED, Switch("the ONNX exporter's optimizations off", optimize=False)]
+    return [_UNOPTIMIZED, Switch("the newer ONNX exporter", dynamo=True)]
+
+
 ONNXRUNTIME = Compiler(
     "onnxruntime",
     onnx_steps,
@@ -394,7 +402,7 @@ ONNXRUNTIME = Compiler(
             "dynamic_axes": _named_axes,
             "lowered": _LOWERED,
             "not_bugs": {r"No module named 'onnxscript\._framework_apis": "This onnxscript is too old for this torch."},
-            "switches": [_UNOPTIMIZED, Switch("the ONNX exporter's optimizations off", optimize=False)],
+            "switches": _export_switches,
             "makes_files": True,
             "numbers": "computed",
             "rounds_numbers": True,

@@ -11,7 +11,7 @@ import torch
 
 from ..._graph import storage
 from ..._graph.analysis import Dependencies
-from ..._graph.model import Function, Node, Operand, Region, Token, Value
+from ..._graph.model import COPY, Function, Node, Operand, Region, Token, Value
 from ..._graph.program import Program, role_of, trained_in
 from ..._graph.torch_tensors import Bridge
 from ..._graph.types import Dim, TensorType, is_inexact
@@ -81,7 +81,7 @@ def describe(
         }
 
     return {
-        "name": function.name,
+        "name": function.name.replace(COPY, "_"),
         "inputs": [_value(value) for value in function.inputs],
         "constants": [_constant(value, constants[value.name], kinds.get(value.name)) for value in tensors],
         "nodes": [call(node) for node in function.nodes],

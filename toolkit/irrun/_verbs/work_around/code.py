@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._dialects.rewrites import Rewrite
+from ..._formats.aten.source import literal
 from ..._graph.model import Node
 from ..._graph.program import Program
 from ..._runner.standalone import NotStandalone, written_out
 from ..._support.errors import IrrunError
 from . import patching
+from .layers import Swap
 
 _IN_SOURCE = '''\
 def patch(model):
@@ -69,6 +71,8 @@ def _where(calls: Sequence[Node], chosen: list[bool]) -> str:
 
 def patch_code(tables: Sequence[Sequence[Entry]], *, is_exported: bool) -> str:
     """A module with a function `patch`. Each of `tables` applies to what those before it have made."""
+    if not tables:
+        return 'def patch(model):\n    """The model needs no change."""\n    return model\n'
     rewrites = list(dict.fromkeys(entry.rewrite for table in tables for entry in table))
     apply = patching.exported_with_rewrites if is_exported else patching.with_rewrites
     text, names = _definitions(rewrites, apply)
@@ -81,16 +85,29 @@ def patch_code(tables: Sequence[Sequence[Entry]], *, is_exported: bool) -> str:
     return "\n\n\n".join(parts) + "\n"
 
 
+def swap_code(swaps: Sequence[Swap]) -> str:
+    """A module with a function `patch`, which swaps layers."""
+    text, names = _definitions(list(dict.fromkeys(each.rewrite for each in swaps)), patching.swapped)
+    lines = ["def patch(model):", '    """The model with its layers swapped. It shares the weights of the original."""']
+    for path, op, rewrite, arguments in swaps:
+        given = [f"torch.ops.{op}"] * (rewrite.function.__code__.co_varnames[:1] == ("op",)) + ["x"]
+        given += (
+            f"{key}={literal(list(each) if isinstance(each, tuple) else each)}" for key, each in arguments.items()
+        )
+        lines.append(f"    model = swapped(model, {path!r}, lambda x: {names[rewrite]}({', '.join(given)}))")
+    return "\n".join([text, "", "", *lines, "    return model", ""])
+
+
 def rewrite_code(op: str, rewrite: Rewrite) -> str:
     """A module with a function `call`, which takes the op's place."""
     text, names = _definitions([rewrite], patching.rewritten)
     return f"{text}\ncall = rewritten(torch.ops.{op}, {names[rewrite]})\n"
 
 
-def _definitions(rewrites: Sequence[Rewrite], apply: Any) -> tuple[str, dict[Rewrite, str]]:
+def _definitions(rewrites: Sequence[Rewrite], *needed: Any) -> tuple[str, dict[Rewrite, str]]:
     setups = list(dict.fromkeys(each.setup for each in rewrites if each.setup))
     try:
-        text, names = written_out([*(each.function for each in rewrites), *setups, apply, torch])
+        text, names = written_out([*(each.function for each in rewrites), *setups, *needed, torch])
     except NotStandalone as error:
         raise IrrunError(f"The rewrite cannot be written out as source: {error}.") from None
     calls = [f"{name}()" for name in names[len(rewrites) : len(rewrites) + len(setups)]]

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 
 from ..._compilers.backend import Backend, compiler_of
 from ..._compilers.own.model import dynamic_shapes_for
@@ -17,23 +18,25 @@ from ..._compilers.own.routes import own_runs
 from ..._compilers.own.run import Axes
 from ..._compilers.own.workload import Workload
 from ..._compilers.session import Session
+from ..._compilers.steps import dynamic_axes
+from ..._formats.aten.callables import bound_arguments
 from ..._formats.aten.describe import kinds_of, to_module
 from ..._formats.aten.snapshot import Snapshot
 from ..._formats.aten.tracing import quietly, restoring
 from ..._graph import roles, storage
-from ..._graph.model import Node
-from ..._graph.program import Program, arguments_of, format_of
+from ..._graph.model import Node, Value
+from ..._graph.program import Program, arguments_of
 from ..._graph.torch_tensors import Bridge
 from ..._graph.types import TensorType
-from ..._guest import fx
 from ..._guest.dynamic_shapes import spelled_out
 from ..._guest.modules import as_module, containers, with_keywords
 from ..._judge.eager import copy_of
 from ..._judge.outcome import Outcome, failure_of, merged
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import NoRoom
-from .code import Entry, entries, imported, name_of, patch_code
+from .code import Entry, entries, imported, name_of, patch_code, swap_code
 from .cures import Change
+from .layers import Swap, swaps
 from .subjects import Subject
 from .verify import tolerance_for
 
@@ -45,10 +48,11 @@ _EXPORTED = (
 
 @dataclass(frozen=True, eq=False)
 class ModuleSubject(Subject):
-    """`tables` are applied to the user's own Python, or to its graph if that `is_exported`."""
+    """`tables` are applied to the user's own Python, or to its graph if that `is_exported`; or `swaps` do the same."""
 
     tables: tuple[Sequence[Entry], ...] = ()
     is_exported: bool = False
+    swaps: Sequence[Swap] = ()
 
     @classmethod
     def of(cls, workload: Workload) -> ModuleSubject:
@@ -59,16 +63,19 @@ class ModuleSubject(Subject):
 
     @property
     def remarks(self) -> list[str]:
-        return [_EXPORTED] * (self.is_exported and not isinstance(self.original.source, torch.fx.GraphModule))
+        return [_EXPORTED] * (self.is_exported and not self._is_graph)
 
     def with_changes(self, program: Program, changes: Sequence[Change]) -> Iterator[Subject]:
         rewrites = {node.name: change.rewrite for change in changes for node in change.nodes}
-        changed = replace(self, changes=(*self.changes, *changes), tables=(*self.tables, entries(program, rewrites)))
-        if changes and not self.is_exported:
-            with contextlib.suppress(_NotApplied):
-                in_source = changed._applied()
-                if _shows(changes, self.workload.program, in_source.workload.program):
-                    yield in_source
+        tables = (*self.tables, entries(program, rewrites))
+        changed = replace(self, changes=(*self.changes, *changes), tables=tables, swaps=())
+        if changes and not (self.is_exported or self._is_graph):
+            layers = [] if self.tables else swaps(self._snapshot, program, rewrites)
+            for form in [replace(changed, swaps=layers)] * bool(layers) + [changed]:
+                with contextlib.suppress(_NotApplied):
+                    applied = form._applied()
+                    if _shows(changes, self.workload.program, applied.workload.program):
+                        yield applied
         yield replace(changed, is_exported=True)._applied()
 
     def check(self, backend: Backend) -> Outcome:
@@ -98,7 +105,12 @@ class ModuleSubject(Subject):
 
     @cached_property
     def _code(self) -> str:
-        return patch_code(self.tables, is_exported=self.is_exported)
+        return swap_code(self.swaps) if self.swaps else patch_code(self.tables, is_exported=self.is_exported)
+
+    @property
+    def _is_graph(self) -> bool:
+        """A graph module writes its `forward` anew whenever it is copied, which would undo a patch of that."""
+        return isinstance(self.original.own_model(), torch.fx.GraphModule)
 
     @property
     def _snapshot(self) -> Snapshot:
@@ -176,16 +188,36 @@ def _ops(nodes: Iterable[Node]) -> Counter[str]:
 
 def _counts(node: Node) -> bool:
     """Whether every export has it. Views and sizes come and go with what is dynamic."""
-    return roles.is_op(node) and not node.is_view and any(isinstance(each.type, TensorType) for each in node.outputs)
+    return roles.is_op(node) and not node.is_view and any(map(_is_tensor, node.outputs))
 
 
 def _as_module(workload: Workload) -> Workload:
+    """An exported program keeps its signature. Any other graph takes its inputs in order."""
     programs = workload.programs()
-    first = programs[0]
+    first, source = programs[0], workload.source
     calls = [tuple(map(Bridge().to_torch, storage.copy_all(arguments_of(each)))) for each in programs]
-    shapes = fx.dynamic_shapes(format_of(first).describe(first))
     with quietly():
-        module = to_module(first.entry, first.constants, kinds_of(first))
-    if workload.has_inputs:
-        return Workload(module, inputs=calls, options={"dynamic_shapes": shapes})
-    return Workload(module, calls[0], options={"dynamic_shapes": shapes})
+        if isinstance(source, torch.export.ExportedProgram):
+            module = source.module(check_guards=False)
+            calls = [_as_called(source, each) for each in calls]
+        else:
+            module = to_module(first.entry, first.constants, kinds_of(first))
+    axes = [each for value, each in zip(first.entry.inputs, dynamic_axes(first), strict=True) if _is_tensor(value)]
+    call = bound_arguments(module, calls[0], None)
+    args, inputs = (None, calls) if workload.has_inputs else (calls[0], None)
+    return Workload(module, args, inputs, False, {"dynamic_shapes": dynamic_shapes_for(module, call, axes)})
+
+
+def _as_called(exported: torch.export.ExportedProgram, inputs: Sequence[Any]) -> Any:
+    """Flat inputs as the arguments of its module, which also takes its keywords by position."""
+    given, specs = (
+        iter(inputs),
+        [each for each in exported.graph_signature.input_specs if each.kind.name == "USER_INPUT"],
+    )
+    leaves = [each.arg.value if hasattr(each.arg, "value") else next(given) for each in specs]
+    args, kwargs = _pytree.tree_unflatten(leaves, exported.call_spec.in_spec)
+    return (*args, *kwargs.values())
+
+
+def _is_tensor(value: Value) -> bool:
+    return isinstance(value.type, TensorType)

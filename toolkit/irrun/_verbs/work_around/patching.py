@@ -6,6 +6,7 @@ those with such an operand, or a set that numbers them from 0. Calls of all over
 
 from __future__ import annotations
 
+import copy
 import functools
 import types
 from typing import Any
@@ -13,22 +14,46 @@ from typing import Any
 import torch
 
 
+class Rewritten(torch.nn.Module):
+    """Takes the place of a layer that has no weights."""
+
+    def __init__(self, layer: Any, rewrite: Any) -> None:
+        super().__init__()
+        self.layer, self.rewrite, self.training = layer, rewrite, layer.training
+
+    def forward(self, input: Any) -> Any:
+        result = self.rewrite(input)
+        return self.layer(input) if result is NotImplemented else result
+
+
+def swapped(model: Any, path: str, rewrite: Any) -> Any:
+    """A copy of the model, which shares its weights, with `rewrite` in place of the layer at `path`."""
+    if not path:
+        return Rewritten(model, rewrite)
+    name, _, rest = path.partition(".")
+    model = copy.copy(model)
+    model._modules = {**model._modules, name: swapped(model._modules[name], rest, rewrite)}
+    return model
+
+
 def rewritten(op: Any, rewrite: Any) -> Any:
     """A function to call in the op's place. Like torch's own, it takes numbers where the op takes a list."""
-    lists = {each.name: each.N or 1 for each in op._schema.arguments if "List" in str(each.type)}
-    names = [each.name for each in op._schema.arguments if not each.kwarg_only]
+    slots = [each for each in op._schema.arguments if not each.kwarg_only]
+    defaults = [(each.name, each.default_value) for each in slots]
+    lengths = [each.N or 1 if "List" in str(each.type) else 0 for each in slots]
     takes_op, writes = rewrite.__code__.co_varnames[:1] == ("op",), op._schema.is_mutable
     sequence = getattr(torch.return_types, op._opname, tuple)
 
-    def listed(name: str, value: Any) -> Any:
-        if name not in lists or value is None:
+    def listed(value: Any, length: int) -> Any:
+        if not length or value is None:
             return value
-        return list(value) if isinstance(value, list | tuple) else [value] * lists[name]
+        return list(value) if isinstance(value, list | tuple) else [value] * length
 
-    def call(*given: Any, **keywords: Any) -> Any:
-        if len(given) > len(names):
-            given = (*given[: len(names) - 1], given[len(names) - 1 :])
-        args, kwargs = list(map(listed, names, given)), {name: listed(name, keywords[name]) for name in keywords}
+    def call(*given: Any, **kwargs: Any) -> Any:
+        if len(given) > len(defaults):
+            given = (*given[: len(defaults) - 1], given[len(defaults) - 1 :])
+        rest = [kwargs.pop(name, default) for name, default in defaults[len(given) :]]
+        args = list(map(listed, [*given, *rest], lengths))
         result = rewrite(op, *args, **kwargs) if takes_op else rewrite(*args, **kwargs)
         if result is NotImplemented:
             return op(*args, **kwargs)
@@ -91,7 +116,7 @@ def with_rewrites(model: Any, table: Any) -> Any:
     if not isinstance(model, torch.nn.Module):
         return forward
     patched: Any = object.__new__(type(type(model).__name__, (type(model),), {"forward": forward}))
-    vars(patched).update(vars(model))
+    vars(patched).update(vars(model), **{name: copy.copy(vars(model)[name]) for name in vars(torch.nn.Module())})
     return patched
 
 

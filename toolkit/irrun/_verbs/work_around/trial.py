@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from ..._search.scope import Candidate, Scope
 from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
 from ..._support.markdown import inline
-from ..._support.text import shorten
+from ..._support.text import one_line
 from .cures import Change, Cure, Rewriter
 from .subjects import Subject
 from .verify import Against, Inputs, passes, tolerance_for
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 _MOST_COMPILES = 24  # For one kind of place.
 _MOST_WHOLE_COMPILES = 8
-_LONGEST_QUOTE = 160
+_LONGEST_QUOTE = 200
 
 Place = tuple[Candidate, tuple[Node, ...]]
 
@@ -168,10 +169,10 @@ class Trial:
             except NoRoom:
                 raise
             except IrrunError as error:
-                difference, is_identical = str(error).partition("\n")[0], False
+                difference, is_identical = one_line(error), False
             if difference:
                 self._finding.tried.append(
-                    f"{change.title} was not compiled, as {shorten(difference, 2 * _LONGEST_QUOTE)}"
+                    f"With {change.title}, it differs even with no compiler: {_quoted(difference)}"
                 )
             elif (outline := repr([(node.op, node.attrs) for node in changed.entry.walk()])) not in seen:
                 seen.add(outline)
@@ -204,7 +205,7 @@ class Trial:
         except NoRoom:
             raise
         except IrrunError as error:
-            self._finding.tried.append(f"{title} could not be tried: {str(error).splitlines()[0]}")
+            self._finding.tried.append(f"It could not be tried with {title}: {_quoted(one_line(error))}")
             return False
         if not (works := passes(outcomes)):
             self._finding.tried.append(f"With {title}, {_ending(merged(outcomes), self._culprit.outcome)}")
@@ -239,9 +240,13 @@ def _is_step(change: Change, outcome: Outcome, before: Outcome) -> bool:
 
 
 def _ending(outcome: Outcome, before: Outcome) -> str:
-    said = inline(shorten(first_line(outcome), _LONGEST_QUOTE))
+    said = _quoted(first_line(outcome))
     if (failure := failure_of(outcome)) is None:
         return f"it is not known whether it is right: {said}"
     if failure.same_as(failure_of(before)):
         return "it fails in the same way."
     return f"it fails at stage {outcome.stage}: {said}"
+
+
+def _quoted(text: str) -> str:
+    return inline(textwrap.shorten(text, _LONGEST_QUOTE, placeholder=" ..."))

@@ -87,11 +87,11 @@ class Inputs:
             if ours.unknown - right.unknown:
                 return f"{ours.name} cannot run it: {next(iter(ours.failed.values()))}", False
             if len(ours.expected) != len(right.expected):
-                return "it has other results", False
+                return "another number of results", False
             if not are_same(ours.expected, right.expected):
                 is_identical = False
                 if wrong := right.wrong(ours.expected, tolerance):
-                    return f"it differs from the original even with no compiler, in {wrong[0]}", False
+                    return str(wrong[0]), False
         return "", is_identical
 
     def _reference(self, program: Program) -> Reference:
