@@ -121,6 +121,12 @@ def widened(program: Program) -> tuple[Program, dict[Node, Node]]:
     return wide, dict(zip(entry.walk(), program.entry.walk(), strict=True))
 
 
+def widened_arguments(wide: Program, original: Program) -> list[Any]:
+    """The arguments of `original`, for the program that `widened` made of it."""
+    pairs = zip(wide.entry.inputs, original.entry.inputs, arguments_of(original), strict=True)
+    return [given if new.type == old.type else ops.mapped(_float32, given) for new, old, given in pairs]
+
+
 def _reads_bits(node: Node) -> bool:
     return info(node).name == "bitcast"
 

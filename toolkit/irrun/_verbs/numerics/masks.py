@@ -21,6 +21,8 @@ _MOST_SIZES = 16
 class Masks:
     """A number is a mask only if it is near one that the program spells out: data may be as large."""
 
+    least_power = LEAST_MASK**2  # A tensor whose squares add up to less has none.
+
     def __init__(self) -> None:
         self._sizes: set[float] = set()
 

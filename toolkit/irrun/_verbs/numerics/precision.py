@@ -1,83 +1,33 @@
-"""`rank_precision`: two runs in step, one as declared and one at low precision, and each op alone beside them."""
+"""`rank_precision`, and its result for a run at low precision."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from ..._dialects.dispatch import refuse_other_dialects
-from ..._engine.columns import identify
-from ..._engine.evaluator import Evaluator, Executor, Path, Step
 from ..._engine.executors import engine_for
-from ..._engine.load import follow
+from ..._engine.load import follow, read
 from ..._engine.trace import warn_of_stand_ins
-from ..._graph import storage
+from ..._formats.reading import needs_export
 from ..._graph.model import Node
 from ..._graph.program import Program, arguments_of
-from ..._graph.roles import is_plumbing
-from ..._graph.types import finfo, is_inexact
-from ..._judge.metrics import sum_of_squares
-from ..._support.errors import IrrunError, RunError, summarize
-from . import ops
+from ..._support.errors import IrrunError
 from .display import as_html
-from .lowering import HALVES, Lowered, data_operands, exceeds, precision, rounded, rounds_results, widened
-from .masks import Masks
-from .watcher import Call, Watcher, made_by
-
-
-class Error(NamedTuple):
-    """`size` is relative to the whole tensor, and infinite if any element is newly not finite."""
-
-    size: float = 0.0
-    overflows: int = 0
-    nans: int = 0
-    underflows: int = 0
-
-
-def measure(
-    low: Sequence[np.ndarray],
-    full: Sequence[np.ndarray],
-    dtype: np.dtype,
-    masks: Masks,
-    excused: Sequence[np.ndarray] | None = None,
-) -> Error:
-    """The worst of the float results. An op that has none is judged by the share of its elements that change."""
-    if [each.shape for each in low] != [each.shape for each in full]:
-        return Error(math.inf)
-    pairs = [(ours, theirs) for ours, theirs in zip(low, full, strict=True) if is_inexact(theirs.dtype)]
-    if not pairs:
-        return Error(max((float(np.mean(a != b)) for a, b in zip(low, full, strict=True) if a.size), default=0.0))
-    errors = [_of_floats(*pair, dtype, masks, excused[i] if excused else None) for i, pair in enumerate(pairs)]
-    sizes, *counts = zip(*errors, strict=True)
-    return Error(max(sizes), *map(sum, counts))
-
-
-def _of_floats(low: np.ndarray, full: np.ndarray, dtype: np.dtype, masks: Masks, excused: np.ndarray | None) -> Error:
-    masked = masks.of(full)
-    counted = np.isfinite(full) & ~masked
-    if excused is not None:
-        counted = counted & ~excused
-    nans = int(np.count_nonzero(np.isnan(low) & (counted | masked)))
-    wide = np.complex128 if full.dtype.kind == "c" else np.float64
-    chosen = ... if counted.all() else counted
-    ours, theirs = (each[chosen].astype(wide, order="C").reshape(-1) for each in (low, full))
-    overflows = int(np.count_nonzero(np.isinf(ours)))
-    lost = np.abs(theirs[ours == 0])
-    underflows = int(np.count_nonzero((lost > 0) & (lost < float(finfo(dtype).smallest_subnormal))))
-    if nans or overflows:
-        return Error(math.inf, overflows, nans, underflows)
-    distance = _norm(ours - theirs)
-    return Error(distance and distance / (_norm(theirs) or distance), 0, 0, underflows)
-
-
-def _norm(flat: np.ndarray) -> float:
-    return math.sqrt(sum_of_squares(flat.view(np.float64)))
-
+from .keeping import names_of
+from .lowering import (
+    HALVES,
+    precision,
+    widened,
+    widened_arguments,
+)
+from .meter import Meter, run_in_step
+from .mixing import Mix
+from .quantized.ranking import QuantizationRanking, rank_layers
 
 _COLUMNS = [
     "name",
@@ -108,7 +58,9 @@ class PrecisionRanking:
         rows: Sequence[tuple[Node, dict[str, Any]]],
         output_errors: Sequence[float],
         notes: Sequence[str],
+        mix: Mix,
     ) -> None:
+        self._mix = mix
         ranked = sorted(rows, key=lambda pair: -pair[1]["error"])  # Among equals, the earlier op comes first.
         self.program, self.inputs_generated, self.dtype = program, program.inputs_generated, dtype
         self.table = pd.DataFrame([row for _, row in ranked], columns=_COLUMNS)
@@ -134,6 +86,13 @@ class PrecisionRanking:
             sentences.append(f"The whole run is off by {max(self.output_errors):.1e} at the outputs.")
         return " ".join([*sentences, *self.notes])
 
+    def keep(self, snr: float = 30) -> list[str]:
+        """The names of the fewest nodes found that, left in float32, give `snr` dB at every output on every input.
+
+        Each choice is tried by a run of that mix. Raises `IrrunError` if none reaches the target.
+        """
+        return names_of(self._mix.fewest(snr))
+
     def __repr__(self) -> str:
         return f"<PrecisionRanking of {len(self.table)} ops. {self.summary}>"
 
@@ -141,166 +100,75 @@ class PrecisionRanking:
         return as_html(self.summary, self.table)
 
 
-_INNER_BYTES = 256 << 20  # Of the low run's values inside one call or loop. Later ones get no accumulated error.
-_LARGE = 1 << 20
+@overload
+def rank_precision(
+    source: Any, args: Any = ..., *, dtype: Any = ..., quantized: None = ..., **options: Any
+) -> PrecisionRanking: ...
+@overload
+def rank_precision(source: Any, args: Any = ..., *, quantized: Any, **options: Any) -> QuantizationRanking: ...
+def rank_precision(
+    source: Any,
+    args: Any = None,
+    *,
+    dtype: Any = None,
+    quantized: Any = None,
+    inputs: Sequence[Any] | None = None,
+    **options: Any,
+) -> PrecisionRanking | QuantizationRanking:
+    """Rank the ops by the error that each adds in `dtype`, float16 (the default) or bfloat16.
+
+    With `quantized`, another source that is a quantized or narrowed form of this one, rank its layers instead.
+    `inputs` is a list of several `args`, each of which is run by itself. `options` are those of `load`.
+    """
+    if quantized is not None and dtype is not None:
+        raise IrrunError("dtype= and quantized= exclude each other: a quantized model has its own types.")
+    chosen = precision("float16" if dtype is None else dtype, HALVES)
+    if inputs is not None:
+        from ..._compilers.own.workload import check_inputs  # With it come all the compilers.
+
+        check_inputs(args, inputs)
+    given = [args] if inputs is None else inputs
+    program = _runnable(source, given[0], options)
+    programs = [program, *(_on_other_input(program, given, index, options) for index in range(1, len(given)))]
+    if quantized is None:
+        return _rank_ops(programs, chosen)
+    calls = [arguments_of(each) for each in programs]
+    return rank_layers(program, _quantized_form(quantized, given[0], options), calls)
 
 
-def rank_precision(source: Any, args: Any = None, *, dtype: Any = "float16", **options: Any) -> PrecisionRanking:
-    """Rank the ops by the error that each adds in `dtype`, float16 or bfloat16. `options` are those of `load`."""
-    chosen = precision(dtype, HALVES)
-    original = follow(source, args, **options)
-    refuse_other_dialects(original)
-    engine = engine_for(original)
-    warn_of_stand_ins(original)
-    program, originals = widened(original)
-    inputs = arguments_of(program)
-    meter = _Meter(engine, chosen)
-    for array in ops.floats([inputs, [program.constants[value.name] for value in program.entry.captures]]):
-        meter.given(array)
-    full, low = Evaluator(program, meter, record=False), Evaluator(program, Lowered(engine, chosen), meter.keep)
-    full_steps, notes = full.steps(inputs), list[str]()
-    for _ in _until_it_fails(low.steps(inputs), meter, notes):
-        next(full_steps)
-    meter.forget()
-    for _ in full_steps:
-        pass
-    with np.errstate(all="ignore"):
-        pairs = zip(low.outputs, full.outputs, strict=False)
-        outputs = [meter.drift([ours], [theirs]) for ours, theirs in pairs] or [math.nan] * len(full.outputs)
-    rows = [(originals.get(node, node), row.as_dict()) for node, row in meter.rows.items()]
-    return PrecisionRanking(original, chosen.name, rows, outputs, notes)
+def _runnable(source: Any, args: Any, options: Mapping[str, Any]) -> Program:
+    program = follow(source, args, **options)
+    refuse_other_dialects(program)
+    warn_of_stand_ins(program)
+    return program
 
 
-def _until_it_fails(steps: Iterator[Step], meter: _Meter, notes: list[str]) -> Iterator[None]:
+def _on_other_input(program: Program, given: Sequence[Any], index: int, options: Mapping[str, Any]) -> Program:
     try:
-        for step in steps:
-            meter.keep(step)
-            yield
-            meter.forget()
-    except RunError as error:
-        notes.append(f"The run at low precision stopped early: {' '.join(str(error).split())}")
+        return read(program, given[index], kwargs=options.get("kwargs"), device=options.get("device", "cpu"))
+    except IrrunError as error:
+        raise IrrunError(f"inputs[{index}]: {error}") from None
 
 
-@dataclass
-class _Row:
-    """The worst of an op's executions."""
-
-    identity: dict[str, Any]
-    error: Error
-    note: str
-    accumulated: float = math.nan
-
-    def as_dict(self) -> dict[str, Any]:
-        counts = {key: getattr(self.error, key) for key in ("overflows", "nans", "underflows")}
-        return {**self.identity, "error": self.error.size, "accumulated": self.accumulated, **counts, "note": self.note}
+def _quantized_form(quantized: Any, args: Any, options: Mapping[str, Any]) -> Program:
+    """It is run on the float program's arguments, so it needs its own only to be exported."""
+    if not needs_export(quantized, args, options.get("kwargs")):
+        args, options = None, {name: value for name, value in options.items() if name != "kwargs"}
+    try:
+        return _runnable(quantized, args, options)
+    except IrrunError as error:
+        raise IrrunError(f"quantized=: {error}") from error
 
 
-class _Meter(Watcher):
-    """Runs the program as declared, and measures each op against the low run, which is one step ahead."""
-
-    def __init__(self, engine: Executor, dtype: np.dtype) -> None:
-        super().__init__(engine)
-        self.rows: dict[Node, _Row] = {}
-        self._dtype, self._masks = dtype, Masks()
-        self._low: dict[Path, tuple[Node, Sequence[Any]]] = {}
-        self._bytes = 0
-        self._given: dict[int, np.ndarray] = {}  # The storages of inputs and weights that are beyond the range.
-
-    def given(self, array: np.ndarray) -> None:
-        self._masks.learn_from(array)
-        if exceeds(array, self._dtype):
-            self._given[id(storage.root(array))] = array
-
-    def keep(self, step: Step) -> None:
-        if len(step.path) == 1 or self._bytes < _INNER_BYTES:
-            self._low[step.path] = step.node, step.outputs
-            self._bytes += sum(each.nbytes + 1000 for each in ops.arrays(step.outputs))
-
-    def forget(self) -> None:
-        self._low, self._bytes = {}, 0
-
-    def drift(self, low: Sequence[Any], full: Sequence[Any], is_rounded: bool = False) -> float:
-        return measure(
-            ops.arrays(low if is_rounded else self._rounded(low)), ops.arrays(full), self._dtype, self._masks
-        ).size
-
-    def look(self, call: Call, operands: Sequence[Any], results: Sequence[Any]) -> None:
-        node, made = call.node, made_by(call.node, operands, results)
-        if node.role == "constant":
-            for array in ops.floats(results):
-                self.given(array)
-        if is_plumbing(node) or not made:
-            return
-        self._masks.learn_at(node, call.operands, made[0])
-        error, note = self._alone(call, made)
-        row = self.rows.setdefault(node, _Row(identify(node, made), error, note))
-        if error > row.error:
-            row.error, row.note = error, note
-        twin, low = self._low.get(call.context.path, (None, ()))
-        if twin is node and not self._is_weight(call, made):
-            drift = self.drift(low, results, is_rounded=rounds_results(node, call.operands))
-            row.accumulated = float(np.fmax(row.accumulated, drift))
-
-    def _is_weight(self, call: Call, made: Sequence[np.ndarray]) -> bool:
-        """A view of a large one is the same memory in both runs, and measuring it would copy it several times."""
-        low = ops.arrays(self._low[call.context.path][1])
-        return any(
-            each.size > _LARGE and np.may_share_memory(each, twin) for each, twin in zip(made, low, strict=False)
-        )
-
-    def _alone(self, call: Call, full: list[np.ndarray]) -> tuple[Error, str]:
-        node, tensors, dtype = call.node, ops.floats(call.operands), self._dtype
-        moves = ops.moves_data(node, call.operands)
-        if not tensors and not ops.floats(full):
-            return Error(), ""
-        if moves and not node.writes and {*map(_root, full)} <= {*map(_root, tensors)}:
-            return Error(), ""
-        spoiled = [self._overflowed(each) for each in tensors]
-        inherits = any(each is not None for each in spoiled)
-        note = "an operand has already overflowed" * inherits
-        if moves:
-            fits = inherits or not any(exceeds(each, dtype) for each in full)
-            error = Error() if fits else measure(self._rounded(full), full, dtype, self._masks)
-            return (error, self._describe(error, tensors)) if error.overflows else (Error(), note)
-        # What an earlier op could not hold stays exact here, for that error is the earlier op's.
-        count = len(ops.floats(call.operands[: data_operands(node, call.operands)]))
-        read = [*self._rounded(tensors[:count]), *tensors[count:]]
-        read = [a if at is None else np.where(at, b, a) for a, b, at in zip(read, tensors, spoiled, strict=True)]
-        try:
-            low = self._rounded(call.on(read))
-        except Exception as failure:
-            reason = str(failure) if isinstance(failure, IrrunError) else summarize(failure)
-            return Error(math.inf), f"fails on rounded operands: {reason}"
-        excused = None
-        if inherits:
-            hidden = [np.zeros((), bool) if at is None else at for at in spoiled]
-            alone = self._rounded(call.without(hidden, ops.floats(low)))
-            excused = [~np.isfinite(a) & np.isfinite(b) for a, b in zip(ops.floats(low), alone, strict=True)]
-        error = measure(low, full, dtype, self._masks, excused)
-        if error.size and not ops.floats(full):
-            return error, "the error is the share of elements that change"
-        return error, "; ".join(filter(None, (self._describe(error, tensors), note)))
-
-    def _overflowed(self, array: np.ndarray) -> np.ndarray | None:
-        """The elements that the op which made `array` could not hold. Inputs and weights have no such op."""
-        if _root(array) in self._given or not exceeds(array, self._dtype):
-            return None
-        where = np.isinf(rounded(array, self._dtype)) & np.isfinite(array) & ~self._masks.of(array)
-        return where if where.any() else None
-
-    def _describe(self, error: Error, operands: Sequence[np.ndarray]) -> str:
-        counts = {"overflow": error.overflows, "become NaN": error.nans, "underflow to zero": error.underflows}
-        parts = [f"{count:,} element(s) {what}" for what, count in counts.items() if count]
-        if error.size == math.inf:
-            if any(_root(each) in self._given and np.isinf(rounded(each, self._dtype)).any() for each in operands):
-                parts.append("an input or weight does not fit")
-            elif any(((rounded(each, self._dtype) == 0) & (each != 0)).any() for each in operands):
-                parts.append("part of an operand underflows to zero")
-        return "; ".join(parts)
-
-    def _rounded(self, values: Sequence[Any]) -> list[Any]:
-        return ops.mapped(lambda array: rounded(array, self._dtype), list(values))
-
-
-def _root(array: np.ndarray) -> int:
-    return id(storage.root(array))
+def _rank_ops(programs: Sequence[Program], dtype: np.dtype) -> PrecisionRanking:
+    """`programs` are one program, with each of its inputs."""
+    original = programs[0]
+    program, originals = widened(original)
+    calls = [arguments_of(program), *(widened_arguments(program, each) for each in programs[1:])]
+    meter, notes = Meter(engine_for(original), dtype), list[str]()
+    outputs, drifts = zip(*(run_in_step(program, args, meter, notes) for args in calls), strict=True)
+    rows = [(originals.get(node, node), row.as_dict()) for node, row in meter.rows.items()]
+    mix = Mix(program, originals, meter, calls, outputs)
+    return PrecisionRanking(
+        original, dtype.name, rows, np.max(drifts, axis=0).tolist(), list(dict.fromkeys(notes)), mix
+    )
