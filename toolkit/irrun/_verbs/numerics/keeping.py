@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ..._graph.model import Node, native
+from ..._graph.program import Program
 from ..._support.errors import IrrunError
 from .noise import decibels
 
@@ -21,6 +22,10 @@ _MARGIN = 0.5  # In dB. A real runtime rounds near ties the other way, and a new
 _LEAST_RUNS, _MOST_RUNS = 24, 400
 _WORK = 4e8  # Elements that the runs beyond the least may compute in all.
 _OP_COST = 2e4  # What running any op costs, in elements.
+
+
+class _OutOfReach(IrrunError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ def fewest(
     best = search.snr(items)
     if best < snr:
         reached = f"reach only {best:.1f} dB" if best > -math.inf else "are still not finite"
-        raise IrrunError(
+        raise _OutOfReach(
             f"No choice of nodes reaches {snr:g} dB. With all of them left in float the outputs {reached}, "
             "for the inputs and the outputs keep their narrow types."
         )
@@ -62,6 +67,27 @@ def fewest(
         items = sorted(items, key=lambda item: search.snr(set(items) - {item}))
         chosen = min(chosen, search.pruned(search.shortest_start(items)), key=len)
     return search.smaller(chosen, list(dict.fromkeys((*chosen, *_by_gain(items, sources)))))
+
+
+def whatever_the_casts(program: Program, choose: Callable[[bool], list[Item]]) -> list[Item]:
+    """What `choose` gives for a float16 conversion. It is told whether values between two kept ops are narrow.
+
+    Some of ONNX's converters put casts round each op that they skip, and others then remove those that meet. What
+    holds for the first kind holds for both, so that comes first.
+    """
+    if program.format != "onnx":
+        return choose(False)
+    try:
+        return choose(True)
+    except _OutOfReach:
+        chosen = choose(False)
+    warnings.warn(
+        "These nodes reach the target only if the values between them stay in float32. Use a converter that removes "
+        "the casts between blocked nodes, as onnxruntime.transformers.onnx_model.OnnxModel.convert_float_to_float16 "
+        "does, and the bare function of that name does not.",
+        stacklevel=3,
+    )
+    return chosen
 
 
 def names_of(nodes: Iterable[Node]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..._graph.model import Node
 from ..._graph.program import Program, arguments_of
 from ..._support.errors import IrrunError
 from .display import as_html
-from .keeping import names_of
+from .keeping import names_of, whatever_the_casts
 from .lowering import (
     HALVES,
     precision,
@@ -91,7 +92,7 @@ class PrecisionRanking:
 
         Each choice is tried by a run of that mix. Raises `IrrunError` if none reaches the target.
         """
-        return names_of(self._mix.fewest(snr))
+        return names_of(whatever_the_casts(self.program, partial(self._mix.fewest, snr)))
 
     def __repr__(self) -> str:
         return f"<PrecisionRanking of {len(self.table)} ops. {self.summary}>"

@@ -19,7 +19,7 @@ from ...._graph.roles import asks_size, with_inner
 from ...._graph.types import is_float, is_integer
 from ...._judge.alignment.matching import Alignment
 from .matching import is_folded, same_values
-from .side import Side, Values, declared_dtype, kind, passes_values_on
+from .side import Side, Values, declared_dtype, holds_floats, kind, passes_values_on
 
 PRODUCTS = ("matmul", "conv", "conv_transpose")
 
@@ -51,6 +51,13 @@ class Link:
     @property
     def grid(self) -> Grid | None:
         return next(iter(self.grids.values()), None)
+
+    @property
+    def narrow_dtype(self) -> np.dtype | None:
+        """The narrow float that it is rounded to, if that is how it is rounded."""
+        if self.grids or not self.rounded:
+            return None
+        return min((self.dtypes[form] for form in self.rounded), key=lambda dtype: dtype.itemsize)
 
     def stored(self, form: Slot, real: Any) -> Any:
         """Real numbers as that form holds them. A float form gets them with no rounding but its dtype's."""
@@ -107,6 +114,15 @@ class Layer:
     has_weights: bool
     is_quantized: bool = False
     follows: Link | None = None
+
+    @property
+    def looks_up(self) -> bool:
+        """Whether its results are rows of its weights, as an embedding's are."""
+        return self.has_weights and not any(holds_floats(link.value) for link in self.reads)
+
+    @property
+    def narrow_dtype(self) -> np.dtype | None:
+        return self.results[0].narrow_dtype
 
     def rounded_reads(self) -> list[Link]:
         return [link for link, forms in self.reads.items() if not link.rounded.isdisjoint(forms)]
@@ -219,7 +235,7 @@ class _Cutter:
             quantized_ops=[op for op in ops if not side.constants.issuperset(op.inputs)],
             results=[self.link(old, root, converts=converts) for old, root in made.items()],
             reads=reads,
-            has_weights=any(map(_holds_floats, constants)),
+            has_weights=any(map(holds_floats, constants)),
         )
         for link in layer.results:
             link.maker = layer
@@ -238,11 +254,6 @@ class _Cutter:
         if not side.converts(op) or not side.constants.issuperset(op.inputs[1:]):
             return False
         return not side.is_coded(op.outputs[0]) or side.grid(op.outputs[0]) is not None
-
-
-def _holds_floats(slot: Slot) -> bool:
-    dtype = declared_dtype(slot)
-    return dtype is None or is_float(dtype)
 
 
 def _is_before_activation(side: Side, root: Slot) -> bool:
@@ -290,7 +301,7 @@ def _is_between_grids(layer: Layer) -> bool:
     """Whether it is a float op that reads and makes only quantized values, which a runtime fuses into one."""
     if layer.has_weights and info(layer.head.node).family in ("arithmetic", "product", "norm"):
         return False
-    read = [(link, form) for link, forms in layer.reads.items() for form in forms if _holds_floats(link.value)]
+    read = [(link, form) for link, forms in layer.reads.items() for form in forms if holds_floats(link.value)]
     is_fed = bool(read) and all(form in link.grids for link, form in read)
     return is_fed and any(link.grids for link in layer.results)
 

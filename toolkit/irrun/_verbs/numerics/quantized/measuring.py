@@ -11,9 +11,10 @@ import numpy as np
 
 from ...._dialects.quantization import Coded, Grid, form_of, grid_of
 from ...._graph.dataflow import Op, Slot
-from ...._graph.types import finfo, is_float
+from ...._graph.types import is_float
 from ...._support.errors import IrrunError, RunError
 from .. import ops
+from ..lowering import largest
 from ..masks import Masks
 from ..noise import Signal, noise_ratio, ratio
 from .bias import with_intended_bias
@@ -202,10 +203,8 @@ class Meter:
         found = self.ranges[layer].setdefault(link, Range("result" if link.maker is layer else "input"))
         if grid:
             found.add(exact, grid.low, grid.high, grid.step)
-            return
-        narrowest = min(link.dtypes.values(), key=lambda each: each.itemsize)
-        largest = float(finfo(narrowest).max) if is_float(narrowest) else math.inf
-        found.add(exact, -largest, largest, 0.0)
+        elif link.narrow_dtype:
+            found.add(exact, -largest(link.narrow_dtype), largest(link.narrow_dtype), 0.0)
 
     def _learn_masks(self, layer: Layer, exact: Values) -> None:
         for op in layer.float_ops:

@@ -6,11 +6,14 @@ A rounding stays for as long as the layer that makes the value, or any that read
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...._graph.dataflow import Slot
+from ...._graph.dataflow import Op, Slot
+from .. import ops
+from ..lowering import rounded
 from .layers import Layer, Layers, Link
 from .measuring import leaves_of
 from .side import Values
@@ -38,10 +41,13 @@ def _wanting(link: Link) -> Iterator[Layer]:
 
 
 class Mixed:
-    """The program with the `kept` layers in float."""
+    """The program with the `kept` layers in float. A float16 converter may round the values between them even so."""
 
-    def __init__(self, layers: Layers, kept: Collection[Layer]) -> None:
-        self._layers, self._kept = layers, kept
+    def __init__(self, layers: Layers, kept: Collection[Layer], is_narrow_between: bool) -> None:
+        self._layers, self._kept, self._is_narrow_between = layers, kept, is_narrow_between
+        self._narrow_weights = {
+            slot for layer in layers.layers if layer not in kept for op in layer.float_ops for slot in op.inputs
+        }
         self._unrounded: dict[Link, Any] = {}  # Where the maker gives real numbers.
         self._forms: dict[Link, Values] = {}  # Where the rounding stays.
 
@@ -70,8 +76,15 @@ class Mixed:
             if op is layer.head and self._is_quantized_on_loading(layer):
                 values[op.inputs[1]] = _in_eight_bits(values[op.inputs[1]])
             floats.run([op], values)
+            if layer.narrow_dtype and self._stays_narrow(op):
+                lower = partial(rounded, dtype=layer.narrow_dtype)
+                values.update({slot: ops.mapped(lower, values[slot]) for slot in op.outputs})
         for link in layer.results:
             self._hand_on(link, values[link.value])
+
+    def _stays_narrow(self, op: Op) -> bool:
+        """Of a kept layer's op. A weight is stored once, so it is narrow if any other layer needs it so."""
+        return op.outputs[0] in self._narrow_weights if op.path is None else self._is_narrow_between
 
     def _run_quantized(self, layer: Layer) -> None:
         values = {}
@@ -88,6 +101,8 @@ class Mixed:
                 self._hand_on(link, link.real(link.root, values[link.root]))
 
     def _hand_on(self, link: Link, real: Any) -> None:
+        if link.narrow_dtype and self._is_narrow_between:
+            real = ops.mapped(partial(rounded, dtype=link.narrow_dtype), real)
         self._unrounded[link] = real
         if self._is_wanted(link):
             self._forms[link] = link.carried(real)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from .matching import align, is_folded
 from .measuring import Meter, Run
 from .mixed import Mixed, needing
 from .ranges import Histogram
-from .side import Side, kind
+from .side import Side, holds_floats, kind
 
 _COLUMNS = [
     "name",
@@ -115,10 +116,10 @@ class QuantizationRanking:
         Each choice is tried by a run of that mix. Raises `IrrunError` if none reaches the target.
         """
         layers = self._layers.layers
-        items = [layer for layer in layers if (layer.is_quantized and not layer.follows) or self._differs(layer)]
-        size = sum(measure.size for run in self._runs for measure in run.measures.values())
-        runs = keeping.runs_allowed(len(layers) * len(self._runs), size)
-        kept = set(keeping.fewest(items, list(self._sources(set(items))), self._noise, snr, runs))
+        if any(layer.narrow_dtype for layer in layers):
+            kept = set(keeping.whatever_the_casts(self.program, partial(self._fewest, snr)))
+        else:
+            kept = set(self._fewest(snr, False))
         ops = [op for layer in layers if layer in kept for op in self._to_name(layer)]
         names = keeping.names_of(node for op in ops for node in with_inner(op.node))
         return [*names, *(name for op in ops if (name := self._renamed(op)))]
@@ -176,7 +177,7 @@ class QuantizationRanking:
 
     def _facts(self, layer: Layer) -> dict[str, Any]:
         own, activations = self._own(layer), self._total(layer, "of_activations")
-        is_weights = layer.has_weights and self._total(layer, "own") > 2 * activations
+        is_weights = layer.looks_up or (layer.has_weights and self._total(layer, "own") > 2 * activations)
         return {
             "snr": decibels(own),
             "effect": decibels(self._effect(layer)),
@@ -237,18 +238,26 @@ class QuantizationRanking:
             yield keeping.Source(power * inputs, of_inputs)
             yield keeping.Source(power * (1 - result - inputs), itself)
 
-    def _noise(self, kept: frozenset[Layer]) -> float:
+    def _fewest(self, snr: float, is_narrow_between: bool) -> list[Layer]:
+        layers = self._layers.layers
+        items = [layer for layer in layers if (layer.is_quantized and not layer.follows) or self._differs(layer)]
+        size = sum(measure.size for run in self._runs for measure in run.measures.values())
+        runs = keeping.runs_allowed(len(layers) * len(self._runs), size)
+        noise = partial(self._noise, is_narrow_between)
+        return keeping.fewest(items, list(self._sources(set(items))), noise, snr, runs)
+
+    def _noise(self, is_narrow_between: bool, kept: frozenset[Layer]) -> float:
         if not kept:
             return max(noise for run in self._runs for noise in (0.0, *run.output_noise))
-        outputs = (Mixed(self._layers, kept).run(args) for args in self._calls)
+        outputs = (Mixed(self._layers, kept, is_narrow_between).run(args) for args in self._calls)
         with np.errstate(all="ignore"):
             pairs = zip(outputs, self._runs, strict=True)
             return max(noise_ratio(ours, run.outputs, self._meter.masks) for ours, run in pairs)
 
     def _to_name(self, layer: Layer) -> list[Op]:
         """An activation that was fused into the layer is quantized only if the layer is, so it needs no name."""
-        if any(link.root in link.rounded and not link.grids for link in layer.results):
-            return layer.members or [layer.head]
+        if layer.narrow_dtype:
+            return [op for op in layer.float_ops if op.path is not None and any(map(holds_floats, op.outputs))]
         return [layer.head, *self._unmatched(layer)]
 
     def _renamed(self, op: Op) -> str:

@@ -24,6 +24,12 @@ def declared_dtype(slot: Slot) -> np.dtype | None:
     return dtype_named(name) if name else None
 
 
+def holds_floats(slot: Slot) -> bool:
+    """It is taken to, if its file does not say."""
+    dtype = declared_dtype(slot)
+    return dtype is None or is_float(dtype)
+
+
 def kind(op: Op) -> str:
     """The canonical op that it computes on real numbers. A product is the same with and without a bias."""
     form = form_of(op.node)
