@@ -104,13 +104,20 @@ def with_constant(model, name, change):
     return model
 
 
-def pt2e(module, x, **config):
-    """The module after PyTorch's export-based quantization, calibrated on `x`."""
+def pt2e(module, *args, skip=(), **config):
+    """The module after PyTorch's export-based quantization, calibrated on `args`. `skip` names nodes to leave alone."""
     with warnings.catch_warnings(action="ignore"):
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
         from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
 
-        quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config(**config))
-        prepared = prepare_pt2e(torch.export.export(copy.deepcopy(module), (x,)).module(), quantizer)
-        prepared(x)
+        class Skipping(XNNPACKQuantizer):
+            def _annotate_all_static_patterns(self, model, config, filter_fn=None):
+                return super()._annotate_all_static_patterns(model, config, lambda node: node.name not in skip)
+
+            def _annotate_all_dynamic_patterns(self, model, config, filter_fn=None):
+                return super()._annotate_all_dynamic_patterns(model, config, lambda node: node.name not in skip)
+
+        quantizer = Skipping().set_global(get_symmetric_quantization_config(**config))
+        prepared = prepare_pt2e(torch.export.export(copy.deepcopy(module), args).module(), quantizer)
+        prepared(*args)
         return convert_pt2e(prepared)
