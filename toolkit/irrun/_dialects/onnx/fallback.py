@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
 
 from ..._formats.onnx import native
 from ..._formats.onnx.graphs import Findings, bound
@@ -25,7 +25,7 @@ from ..registry import NAMESPACE, NotCovered
 
 def decompose(node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How] | None:
     """Run the function by which the standard defines the op, if it has one."""
-    function = _definition(node, operands)
+    function = definition(node, [None if operand is None else type_for(operand) for operand in operands])
     if function is None:
         return None
     inputs = [ValueInfoProto(name=name) for name in function.input]
@@ -44,18 +44,25 @@ def decompose(node: Node, operands: Sequence[Any], context: Context) -> tuple[Se
     return evaluator.outputs, "delegated" if any(delegated) else "decomposed"
 
 
-def _definition(node: Node, operands: Sequence[Any]) -> FunctionProto | None:
+def definition(node: Node, types: Sequence[TypeProto | None], opset: int = NEWEST) -> FunctionProto | None:
+    """The op's function in the standard, for operands of these types, in no opset after `opset`, if there is one."""
     schema: Any = schema_of(node.op, node.opset)
-    if not _stands_alone(node) or not (schema.has_function or schema.has_context_dependent_function):
+    if not _stands_alone(node):
         return None
-    proto = _checked_proto(node, operands)
-    if schema.has_function:
-        data = schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    plain, dependent = (
+        [version for version in versions if version <= opset]
+        for versions in (schema.function_opset_versions, schema.context_dependent_function_opset_versions)
+    )
+    if not (plain or dependent):
+        return None
+    proto = _checked_proto(node, types)
+    if plain:
+        data = schema.get_function_with_opset_version(max(plain))
     else:
-        types = [type_for(operand).SerializeToString() for operand in operands]
-        request = schema.name, schema.since_version, schema.domain, proto.SerializeToString(), types
+        given_types = [(each or TypeProto()).SerializeToString() for each in types]
+        op = schema.name, schema.since_version, schema.domain
         try:
-            data = native.call("define", request)
+            data = native.call("define", (*op, max(dependent), proto.SerializeToString(), given_types))
         except native.Failure as error:
             raise IrrunError(f"Cannot build the op's definition: {error}") from error
     function = FunctionProto.FromString(data)

@@ -13,7 +13,7 @@ from onnx import FunctionProto, ModelProto, TypeProto, helper
 from ..._graph.constant import Constants
 from ..._graph.data_files import DataFile, file_of
 from ..._graph.model import Function, Node, native
-from ..._graph.program import Program, arguments_of, derive, in_place_of
+from ..._graph.program import Program, arguments_of, derive, format_of, in_place_of
 from ..._graph.types import Type
 from ..._support.errors import IrrunError
 from ..base import BaseFormat
@@ -24,8 +24,9 @@ from . import operands, writer
 from .graphs import exported_from
 from .hollow import OnnxHollow
 from .inputs import generate
+from .splicing import splice
 from .tensors import Tensors
-from .weights import Apart, by_content, serialized
+from .weights import Apart, by_content, copy_of, serialized
 
 
 @dataclass(eq=False, repr=False)
@@ -87,6 +88,18 @@ class OnnxFormat(BaseFormat):
         if self.needs_data_files(program):
             return self.read_apart(program, writer.apart(program))
         return super().read_back(program)
+
+    def spliced(self, program: Program, replacements: Mapping[str, Program]) -> Program:
+        from .reader import from_edited
+
+        if is_as_read := self.is_as_read(program):
+            model, tensors = copy_of(self.model), self.tensors.shared()
+        else:
+            parts = writer.apart(program)
+            model, tensors = parts.model, Tensors(None, parts.weights, self.tensors.is_huge)
+        splice(model, program.entry, replacements, is_as_read=is_as_read)
+        edited = from_edited(model, tensors)
+        return derive(program, entry=edited.entry, constants=edited.constants, format=format_of(edited))
 
     def operand_names(self, node: Node) -> list[str] | None:
         return operands.names(node)

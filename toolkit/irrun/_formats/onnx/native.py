@@ -111,14 +111,13 @@ def _examine(data: bytes) -> tuple[bytes, list[tuple[str, str]]]:
     return inferred.SerializeToString(), problems
 
 
-def _define(request: tuple[str, int, str, bytes, list[bytes]]) -> bytes:
-    """The function that defines an op for one node and its operands' types."""
+def _define(request: tuple[str, int, str, int, bytes, list[bytes]]) -> bytes:
+    """The function that defines an op in one opset, for one node and its operands' types."""
     import onnx
 
-    op_type, version, domain, node, types = request
+    op_type, version, domain, opset, node, types = request
     schema: Any = onnx.defs.get_schema(op_type, version, domain)
-    newest = max(schema.context_dependent_function_opset_versions)
-    return schema.get_context_dependent_function_with_opset_version(newest, node, types)
+    return schema.get_context_dependent_function_with_opset_version(opset, node, types)
 
 
 def _serve() -> None:

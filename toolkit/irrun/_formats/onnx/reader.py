@@ -42,6 +42,11 @@ def from_apart(parts: Apart, is_huge: bool) -> Program:
     return _program(copy_of(parts.model), None, Tensors(None, parts.weights, is_huge))
 
 
+def from_edited(model: ModelProto, tensors: Tensors) -> Program:
+    """A program that keeps `model`, an edited copy of the one whose external data `tensors` finds."""
+    return _program(model, None, tensors)
+
+
 def read_binary(data: bytes, path: Path | None) -> Program:
     """Read a serialized model. External data are looked for beside `path`."""
     try:

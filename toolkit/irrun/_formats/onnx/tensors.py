@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import os
 import re
@@ -61,6 +62,12 @@ class Tensors:
         self.absent: set[str] = set()
         self._held = dict(held or {})
         self._external: dict[bytes, Constant] = {}
+
+    def shared(self) -> Tensors:
+        """For an edit of the model. It shares the data that are here, and what it takes out later is its own."""
+        other = copy.copy(self)
+        other._held, other._external = dict(self._held), dict(self._external)
+        return other
 
     def take_out(self, proto: TensorProto) -> bool:
         """Hold a large tensor's bytes here, as if in a data file. Protobuf lends no view, so an array is a copy."""
