@@ -36,13 +36,13 @@ class Switch:
             raise IrrunError("A Switch takes a name and options of the steps: Switch('fusion off', fuse=False).")
         self.name, self.options = name, options
 
-    @property
-    def setting(self) -> str:
-        """The options as the keywords of a call."""
-        return ", ".join(f"{key}={value!r}" for key, value in self.options.items())
-
     def __repr__(self) -> str:
-        return f"Switch({self.name!r}, {self.setting})"
+        return f"Switch({self.name!r}, {setting_of(self)})"
+
+
+def setting_of(switch: Switch) -> str:
+    """Its options as the keywords of a call."""
+    return ", ".join(f"{key}={value!r}" for key, value in switch.options.items())
 
 
 @dataclass(frozen=True)

@@ -196,6 +196,9 @@ class _Writer:
                 argument.annotation = None
         if isinstance(tree, ast.FunctionDef):
             tree.decorator_list, tree.returns = [], None
+            if getattr(function, "_dynamo_marked_constant", False):  # That decorator only marks the function.
+                mark = f"{self._imported(sys.modules['torch'])}.compiler.assume_constant_result"
+                tree.decorator_list = [ast.parse(mark, mode="eval").body]
 
     def _freeze(self, tree: ast.ClassDef, kind: type) -> None:
         """The body of a class that a function made has read that function's variables, which are gone."""

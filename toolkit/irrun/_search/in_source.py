@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from .._compilers.backend import function_of, switched
+from .._compilers.compiler import setting_of
 from .._compilers.own import dynamo_graphs
 from .._compilers.own.first import FirstRun
 from .._compilers.own.model import graph_of, submodules, with_calls
@@ -259,7 +260,7 @@ class SourceCulprit:
             return f"The model's own code does otherwise while {name} traces it, as under is_in_onnx_export()."
         for layer in self.session.compiler.layers:
             options = switched(self.backend, layer)
-            setting = layer.setting
+            setting = setting_of(layer)
             outcome = self._ask("candidate", self.run.check, **options)
             if self._shows(outcome):
                 return f"The fault is in {layer.name}: it fails with {setting} too{right}."

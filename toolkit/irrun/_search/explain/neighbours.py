@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._compilers.backend import Backend, switches_of, takes_option, with_options
+from ..._compilers.compiler import setting_of
 from ..._compilers.references import WrongGradient, as_one_graph
 from ..._compilers.session import Session
 from ..._compilers.steps import varying_axes
@@ -250,7 +251,7 @@ def _switched(backend: Backend, program: Program) -> Iterator[tuple[str, str, Ma
     """For each switch: the change, the sentence for when it is a cure, and its options."""
     for switch in switches_of(backend, program):
         verb = "Turning" if switch.name.endswith((" off", " on")) else "Switching to"
-        yield switch.name, f"{verb} {switch.name} cures it: {inline(switch.setting)}.", switch.options
+        yield switch.name, f"{verb} {switch.name} cures it: {inline(setting_of(switch))}.", switch.options
 
 
 def first_use(function: Function, name: str) -> tuple[Node, int] | None:

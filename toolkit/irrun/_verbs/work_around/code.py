@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._dialects.rewrites import Rewrite
+from ..._formats.aten import schema
 from ..._formats.aten.source import literal
 from ..._graph.model import Node
 from ..._graph.program import Program
@@ -91,9 +92,9 @@ def swap_code(swaps: Sequence[Swap]) -> str:
     lines = ["def patch(model):", '    """The model with its layers swapped. It shares the weights of the original."""']
     for path, op, rewrite, arguments in swaps:
         given = [f"torch.ops.{op}"] * (rewrite.function.__code__.co_varnames[:1] == ("op",)) + ["x"]
-        given += (
-            f"{key}={literal(list(each) if isinstance(each, tuple) else each)}" for key, each in arguments.items()
-        )
+        for name, is_keyword, default in schema.parameters(op)[1:]:
+            value = arguments.get(name, default)
+            given.append(f"{name}=" * is_keyword + literal(list(value) if isinstance(value, tuple) else value))
         lines.append(f"    model = swapped(model, {path!r}, lambda x: {names[rewrite]}({', '.join(given)}))")
     return "\n".join([text, "", "", *lines, "    return model", ""])
 

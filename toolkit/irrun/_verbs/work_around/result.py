@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._compilers.backend import Backend
-from ..._compilers.compiler import Switch
+from ..._compilers.compiler import Switch, setting_of
 from ..._formats.source import listed
 from ..._graph.model import original_name
 from ..._graph.program import Program, format_of
@@ -22,7 +22,7 @@ from ..._support.files import explained, replacing
 from ..._support.markdown import as_html, inline
 from ..._support.overwriting import saving
 from ..._support.text import count
-from .cures import merged
+from .cures import Change, merged
 from .subjects import Subject
 
 _MOST_LISTED = 3
@@ -68,7 +68,7 @@ class WorkAround:
     @cached_property
     def code(self) -> str:
         """Source that needs no irrun. For PyTorch it defines `patch(model)`; for IR it compiles the saved file."""
-        settings = "".join(f"# It also needs {each.name}: {each.setting}\n" for each in self._switches)
+        settings = "".join(f"# It also needs {each.name}: {setting_of(each)}\n" for each in self._switches)
         return settings + self._subject.code(self.backend)
 
     @property
@@ -150,8 +150,17 @@ class WorkAround:
         return "\n".join([*lines, ""])
 
 
+def changes_of(fixed: WorkAround) -> Sequence[Change]:
+    """The changes to the model, with the program that replaces each node."""
+    return fixed._subject.changes
+
+
+def has_setting(fixed: WorkAround) -> bool:
+    return bool(fixed._switches)
+
+
 def _of_switch(switch: Switch) -> str:
     return (
-        f"The compiler is run with {switch.name}: {inline(switch.setting)}. The model is unchanged, so it is exact. "
+        f"The compiler is run with {switch.name}: {inline(setting_of(switch))}. The model is unchanged, so it is exact. "
         "The setting holds for the whole model, which may run slower."
     )
