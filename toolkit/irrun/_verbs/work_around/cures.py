@@ -156,18 +156,22 @@ class Rewriter:
         return {(result, operands[base]) for result, base in bases if base in operands} == set(node.aliases)
 
 
-def merged(changes: Iterable[Change]) -> list[Change]:
-    """One for each rewrite and set of ops, with all its places."""
+def merged(changes: Iterable[Change], program: Program) -> list[Change]:
+    """One for each rewrite and set of ops, with all its places in the order of the program."""
+    order = {node.name: at for at, node in enumerate(program.entry.walk())}
     found: dict[Any, Change] = {}
     for change in changes:
         if (earlier := found.setdefault(change.title, change)) is not change:
             found[change.title] = replace(
                 earlier,
-                nodes=tuple(dict.fromkeys((*earlier.nodes, *change.nodes))),
+                nodes=(*earlier.nodes, *change.nodes),
                 replacements={**earlier.replacements, **change.replacements},
                 is_identical=earlier.is_identical and change.is_identical,
             )
-    return list(found.values())
+    return [
+        replace(each, nodes=tuple(sorted(each.nodes, key=lambda node: order.get(node.name, 0))))
+        for each in found.values()
+    ]
 
 
 def _rank(change: Change, place: Sequence[Node], *, runs_python: bool) -> tuple[Any, ...]:

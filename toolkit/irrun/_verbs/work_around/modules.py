@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,7 +18,6 @@ from ..._compilers.own.run import Axes
 from ..._compilers.own.workload import Workload
 from ..._compilers.session import Session
 from ..._compilers.steps import dynamic_axes
-from ..._formats.aten.callables import bound_arguments
 from ..._formats.aten.describe import kinds_of, to_module
 from ..._formats.aten.snapshot import Snapshot
 from ..._formats.aten.tracing import quietly, restoring
@@ -168,22 +166,17 @@ def _shows(changes: Sequence[Change], before: Program, after: Program) -> bool:
 
     A patch of the user's Python finds an op by the function of its name, which indexing and some layers never call.
     """
-    expected = _ops(before.entry.walk())
-    for change in changes:
-        expected.subtract(node.op for node in change.nodes)
-        for each in change.replacements.values():
-            expected.update(_ops(each.entry.walk()))
-    old, new = _ops(before.entry.walk()), _ops(after.entry.walk())
-    replaced = {node.op for change in changes for node in change.nodes}
-    added = {node.op for each in changes for made in each.replacements.values() for node in made.nodes if _counts(node)}
-    telling = {op for op in (*old, *new) if name_of(op) in map(name_of, replaced)}
-    if any(expected[op] == old[op] for op in replaced):
-        telling |= added
-    return all(new[op] == expected[op] for op in telling)
-
-
-def _ops(nodes: Iterable[Node]) -> Counter[str]:
-    return Counter(node.op for node in nodes)
+    replacements = {name: made for change in changes for name, made in change.replacements.items()}
+    expected: list[Node] = []
+    for node in before.entry.walk():
+        expected += replacements[node.name].entry.walk() if node.name in replacements else [node]
+    telling = {name_of(node.op) for change in changes for node in change.nodes}
+    if any(name_of(node.op) in telling for node in expected):  # Only the new ops then show which calls were changed.
+        telling |= {name_of(node.op) for made in replacements.values() for node in made.nodes if _counts(node)}
+    ours, theirs = (
+        [node.op for node in nodes if name_of(node.op) in telling] for nodes in (expected, after.entry.walk())
+    )
+    return ours == theirs
 
 
 def _counts(node: Node) -> bool:
@@ -192,31 +185,28 @@ def _counts(node: Node) -> bool:
 
 
 def _as_module(workload: Workload) -> Workload:
-    """An exported program keeps its signature. Any other graph takes its inputs in order."""
+    """An exported program keeps its signature, unless its calls have keywords that differ. Others take flat inputs."""
     programs = workload.programs()
-    first, source = programs[0], workload.source
+    first, source, kwargs = programs[0], workload.source, {}
     calls = [tuple(map(Bridge().to_torch, storage.copy_all(arguments_of(each)))) for each in programs]
+    nested = [_arguments(source, each) for each in calls] if isinstance(source, torch.export.ExportedProgram) else []
     with quietly():
-        if isinstance(source, torch.export.ExportedProgram):
-            module = source.module(check_guards=False)
-            calls = [_as_called(source, each) for each in calls]
+        if nested and not (nested[0][1] and len(calls) > 1):
+            module, calls, kwargs = source.module(), [args for args, _ in nested], nested[0][1]
         else:
             module = to_module(first.entry, first.constants, kinds_of(first))
     axes = [each for value, each in zip(first.entry.inputs, dynamic_axes(first), strict=True) if _is_tensor(value)]
-    call = bound_arguments(module, calls[0], None)
+    options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes_for(module, (calls[0], kwargs), axes)}
     args, inputs = (None, calls) if workload.has_inputs else (calls[0], None)
-    return Workload(module, args, inputs, False, {"dynamic_shapes": dynamic_shapes_for(module, call, axes)})
+    return Workload(module, args, inputs, False, options)
 
 
-def _as_called(exported: torch.export.ExportedProgram, inputs: Sequence[Any]) -> Any:
-    """Flat inputs as the arguments of its module, which also takes its keywords by position."""
-    given, specs = (
-        iter(inputs),
-        [each for each in exported.graph_signature.input_specs if each.kind.name == "USER_INPUT"],
-    )
+def _arguments(exported: torch.export.ExportedProgram, inputs: Sequence[Any]) -> Any:
+    """Flat inputs as the positional and keyword arguments of the program's module."""
+    specs = [each for each in exported.graph_signature.input_specs if each.kind.name == "USER_INPUT"]
+    given = iter(inputs)
     leaves = [each.arg.value if hasattr(each.arg, "value") else next(given) for each in specs]
-    args, kwargs = _pytree.tree_unflatten(leaves, exported.call_spec.in_spec)
-    return (*args, *kwargs.values())
+    return _pytree.tree_unflatten(leaves, exported.call_spec.in_spec)
 
 
 def _is_tensor(value: Value) -> bool:

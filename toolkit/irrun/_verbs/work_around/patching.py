@@ -66,6 +66,8 @@ def rewritten(op: Any, rewrite: Any) -> Any:
 
 def chosen(changes: Any, name: str, counts: Any, operands: Any) -> Any:
     """Count a call of the op of that name, and give the function to call in its place, if there is one."""
+    if not any(op == name for op, _, _ in changes):
+        return None
     number = counts[name] = counts.get(name, -1) + 1
     dtypes = [getattr(each, "dtype", None) for each in torch.utils._pytree.tree_leaves(operands)]
     for op, function, where in changes:
@@ -74,43 +76,40 @@ def chosen(changes: Any, name: str, counts: Any, operands: Any) -> Any:
     return None
 
 
-def transparent_layers() -> Any:
-    """Copies of the functions of `torch.nn.functional` that show a mode the ops that they call, and not themselves."""
-    scope = dict(vars(torch.nn.functional), __name__=__name__)
+def transparent_layers(ops: Any) -> Any:
+    """Copies of the functions of `torch.nn.functional` that call these ops, which let a mode see that they do."""
+    scope = {name: each for name, each in vars(torch.nn.functional).items() if name != "__name__"}
     scope.update({name: lambda *_: False for name in scope if name.startswith("has_torch_function")})
-    copies = {}
-    for each in list(scope.values()):
-        if isinstance(each, types.FunctionType) and "handle_torch_function" in each.__code__.co_names:
-            copies[each] = types.FunctionType(each.__code__, scope, None, each.__defaults__)
-    return copies
+    layers = [each for each in scope.values() if isinstance(each, types.FunctionType)]
+    layers = [each for each in layers if "handle_torch_function" in each.__code__.co_names]
+    callers = [each for each in layers if not ops.isdisjoint(each.__code__.co_names)]
+    return {each.__name__: types.FunctionType(each.__code__, scope, None, each.__defaults__) for each in callers}
 
 
 class Rewriting(torch.overrides.TorchFunctionMode):
     """In this block, rewrites are called in place of their ops. Compilers and exporters trace through it."""
 
-    def __init__(self, changes: Any, names: Any, layers: Any) -> None:
-        self.changes, self.names, self.layers = changes, names, layers
+    def __init__(self, changes: Any, layers: Any) -> None:
+        self.changes, self.layers = changes, layers
         self.counts: dict[str, int] = {}
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in self.layers:
+        name = f"{getattr(func, '__name__', '')}"
+        if name in self.layers and isinstance(func, types.FunctionType):
             with self:
-                return self.layers[func](*args, **(kwargs or {}))
-        if func in self.names:
-            func = chosen(self.changes, self.names[func], self.counts, (args, kwargs)) or func
-        return func(*args, **(kwargs or {}))
+                return self.layers[name](*args, **(kwargs or {}))
+        return (chosen(self.changes, name, self.counts, (args, kwargs)) or func)(*args, **(kwargs or {}))
 
 
 def with_rewrites(model: Any, table: Any) -> Any:
     """A module of a subclass, which shares the model's weights; or for a function, another function."""
-    changes, layers = [(op._opname, rewritten(op, each), where) for op, each, where in table], transparent_layers()
-    homes = (torch, torch.Tensor, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft)
-    names = {getattr(home, op._opname, op): op._opname for op, _, _ in table for home in homes}
+    changes = [(op._opname, rewritten(op, each), where) for op, each, where in table]
+    layers = transparent_layers({name for name, _, _ in changes})
     original = type(model).forward if isinstance(model, torch.nn.Module) else model
 
     @functools.wraps(original)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        with Rewriting(changes, names, layers):
+        with Rewriting(changes, layers):
             return original(*args, **kwargs)
 
     if not isinstance(model, torch.nn.Module):

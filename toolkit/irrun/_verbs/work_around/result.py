@@ -55,7 +55,7 @@ class WorkAround:
         self.changes = [
             *map(_of_switch, switches),
             *subject.remarks,
-            *(each.sentence for each in merged(subject.changes)),
+            *(each.sentence for each in merged(subject.changes, self.original)),
         ]
         names = {original_name(node.name) for change in subject.changes for node in change.nodes}
         self.changed = [node.name for node in self.original.entry.walk() if node.name in names]
@@ -161,6 +161,6 @@ def has_setting(fixed: WorkAround) -> bool:
 
 def _of_switch(switch: Switch) -> str:
     return (
-        f"The compiler is run with {switch.name}: {inline(setting_of(switch))}. The model is unchanged, so it is exact. "
-        "The setting holds for the whole model, which may run slower."
+        f"The compiler is run with {switch.name}: {inline(setting_of(switch))}. The model is unchanged, so "
+        "it is exact. The setting holds for the whole model, which may run slower."
     )

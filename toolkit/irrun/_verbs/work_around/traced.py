@@ -54,7 +54,7 @@ def _traced(node: Node, operands: tuple[Any, ...], code: str) -> Program:
     try:
         with quietly(), torch.no_grad():
             exported = export(Call(), (given,), {}, (shapes,) if any(shapes) else None)
-            exported.graph.eliminate_dead_code(lambda each: each.is_impure() and "_assert" not in str(each.target))
+            exported.graph.eliminate_dead_code(lambda each: "_assert" not in str(each.target))
             return from_exported(exported, copy=True)
     except Exception as error:  # A rewrite may be the user's, and torch's own formulas fail in many ways.
         raise IrrunError(summarize(error)) from error

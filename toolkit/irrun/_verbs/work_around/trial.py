@@ -106,8 +106,10 @@ class Trial:
         return Rewriter(self._groups[0][0][0].scope.root, nodes)
 
     def _inputs(self, place: Place) -> Inputs:
-        candidate, watched = place[0], self._culprit.session.watched
-        return Inputs(candidate.scope.apply(candidate.cut, watched), watched)
+        """The search may have fixed the cut's sizes and dropped its strides, but a cure has to hold with them."""
+        scope, watched = place[0].scope, self._culprit.session.watched
+        cut = scope.closed(replace(place[0].cut, static=False, compact=False))
+        return Inputs(scope.apply(cut, watched), watched)
 
     # Settings.
 

@@ -88,7 +88,7 @@ class Inputs:
                 return f"{ours.name} cannot run it: {next(iter(ours.failed.values()))}", False
             if len(ours.expected) != len(right.expected):
                 return "another number of results", False
-            if not are_same(ours.expected, right.expected):
+            if not all(map(are_same, ours.expected, right.expected)):
                 is_identical = False
                 if wrong := right.wrong(ours.expected, tolerance):
                     return str(wrong[0]), False
