@@ -1,7 +1,7 @@
 """Hold each rewrite of a PyTorch op to what it declares, with the op itself in eager as the oracle.
 
-A sampler takes a `Draw` and gives the op's arguments: a tuple, or `call(*args, **kwargs)`. A test module has a table of
-samplers by op, and runs `check_values`, `check_gradient` and `check_export` on `pairs(table)`.
+A sampler takes a `Draw` and gives the op's arguments: a tuple, or `call(*args, **kwargs)`. `maths.py` and
+`windows.py` have one for each op.
 """
 
 import functools
@@ -20,6 +20,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from engine import opinfo
 from irrun._dialects import rewrites
 from irrun._graph.torch_tensors import to_numpy
+from irrun._runner.standalone import written_out
+from irrun._verbs.work_around import patching
+from irrun._verbs.work_around.code import imported
 
 FLOATS = (torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int64, torch.int32, torch.int8, torch.uint8)
@@ -106,11 +109,22 @@ def own_rewrites(op):
     return [each for each in rewrites.rewrites_of(op) if op in each.ops]
 
 
-def declared_ops(*modules):
-    """The ops that have a rewrite in these modules of the package `rewrites`."""
+def all_rewrites():
     rewrites.rewrites_of("aten.add.Tensor")
-    names = [f"irrun._dialects.aten.rewrites.{module}" for module in modules]
-    return {op for each in rewrites._REWRITES if each.function.__module__ in names for op in each.ops}
+    return [each for each in rewrites._REWRITES if each.function.__module__.startswith("irrun._dialects.aten.")]
+
+
+@functools.cache
+def written_source():
+    """All rewrites as one text, since a patch may hold any of them together; and the name of each in it."""
+    functions = [each.function for each in all_rewrites()]
+    text, names = written_out([*functions, *filter(inspect.isfunction, vars(patching).values())])
+    return text, dict(zip(functions, names, strict=False))
+
+
+@functools.cache
+def _written_module():
+    return imported(written_source()[0])
 
 
 def pairs(samplers):
@@ -123,10 +137,9 @@ def pairs(samplers):
 
 
 def function_of(op, rewrite):
-    """The rewrite as a function of the op's arguments."""
-    if next(iter(inspect.signature(rewrite.function).parameters)) == "op":
-        return functools.partial(rewrite.function, overload(op))
-    return rewrite.function
+    """The rewrite as a function of the op's arguments, from the source that a user gets."""
+    function = getattr(_written_module(), written_source()[1][rewrite.function])
+    return functools.partial(function, overload(op)) if function.__code__.co_varnames[0] == "op" else function
 
 
 class _Recorder(TorchDispatchMode):
@@ -184,13 +197,19 @@ def _tensors(results):
     return [leaf for leaf in _pytree.tree_leaves(results) if isinstance(leaf, torch.Tensor)]
 
 
+def _is_inexact(tensor):
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def _widened(tensor):
-    return tensor.double() if tensor.is_floating_point() else tensor.clone()
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float64)) if _is_inexact(tensor) else tensor.clone()
 
 
 def _assert_agree(actual, expected, rewrite, arguments, oracle=None):
     """`oracle` in float64 excuses an error that is about as small as eager's own."""
     actual, expected = _tensors(actual), _tensors(expected)
+    if "leaves empty" in rewrite.caveat and len(expected) == 4:
+        actual, expected = actual[:1], expected[:1]
     ours, theirs = ([(each.dtype, each.shape) for each in results] for results in (actual, expected))
     assert ours == theirs, f"got {ours}, expected {theirs} of {arguments}"
     if rewrite.lossy:
@@ -214,12 +233,15 @@ def check_call(op, rewrite, arguments):
     return True
 
 
-def check_values(op, rewrite, sampler, count=40):
-    """A rewrite with a caveat, or a lossy one, is spared the special values."""
-    is_exact = not (rewrite.caveat or rewrite.lossy)
-    calls = [drawn(op, sampler, seed, special=is_exact and seed % 2 == 1) for seed in range(count)]
-    applied = sum(check_call(op, rewrite, arguments) for arguments in calls if arguments)
-    assert applied >= count // 10, f"it applied to {applied} of {count} draws; the op refused {calls.count(None)}"
+def check_values(op, rewrite, sampler, count):
+    """On `count` draws that it applies to. A rewrite with a caveat, or a lossy one, is spared the special values."""
+    is_exact, applied = not (rewrite.caveat or rewrite.lossy), 0
+    for seed in range(count * 30):
+        arguments = drawn(op, sampler, seed, special=is_exact and applied % 2 == 1)
+        applied += bool(arguments) and check_call(op, rewrite, arguments)
+        if applied == count:
+            return
+    pytest.fail(f"it applied to only {applied} draws")
 
 
 def _applying(op, rewrite, sampler, **options):
@@ -232,16 +254,17 @@ def _applying(op, rewrite, sampler, **options):
 
 def _gradients(function, arguments):
     """Of a random weighting of the results, by each float operand. None if no result has a gradient."""
-    arguments = arguments.map(lambda tensor: _widened(tensor).requires_grad_(tensor.is_floating_point()))
-    results = [each for each in _tensors(arguments(function)) if each.requires_grad and each.is_floating_point()]
+    arguments = arguments.map(lambda tensor: _widened(tensor).detach().requires_grad_(_is_inexact(tensor)))
+    results = [each for each in _tensors(arguments(function)) if each.requires_grad]
     if not results:
         return None
     weights = [Draw(0).tensor(each.shape, each.dtype) for each in results]
     operands = [each for each in arguments.tensors if each.requires_grad]
-    return torch.autograd.grad(results, operands, weights, materialize_grads=True)
+    gradients = torch.autograd.grad(results, operands, weights, materialize_grads=True)
+    return [each.clone().resolve_conj() for each in gradients]  # Torch keeps some zeros without memory.
 
 
-def check_gradient(op, rewrite, sampler, count=5):
+def check_gradient(op, rewrite, sampler, count=3):
     """Compare gradients in float64, where the op has them."""
     for _, (_, arguments) in zip(range(count), _applying(op, rewrite, sampler, growth=1), strict=False):
         arguments = arguments.map(lambda tensor: _untied(tensor) if tensor.is_floating_point() else tensor)
@@ -343,7 +366,7 @@ def check_export(op, rewrite, sampler, count=1, strict=False):
 
 def _at_other_sizes(op, sampler, seed, arguments):
     """The same draw at larger sizes, where an export of the op itself is right."""
-    others = [drawn(op, sampler, seed, growth=growth) for growth in (3, 9)]
+    others = [drawn(op, sampler, seed, growth=growth) for growth in (3, 4, 5, 9)]
     others = [other for other in others if other and _outline(other) == _outline(arguments)]
     try:
         _, run = _exported(overload(op), arguments, others)

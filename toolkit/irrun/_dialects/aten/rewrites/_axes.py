@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 MOST_SLICES = 512  # A rewrite that takes a slice for each tap or element declines beyond this.
 
 
 def padded(x: torch.Tensor, axis: int, before: int, after: int, value: float = 0) -> torch.Tensor:
     """`x` with `value` added at the ends of an axis."""
-    if isinstance(before, int) and isinstance(after, int) and before == after == 0:
+    if statically_known_true(before == 0) and statically_known_true(after == 0):
         return x
     return F.pad(x, [0, 0] * (x.ndim - 1 - axis % x.ndim) + [before, after], value=value)
 
@@ -38,7 +39,7 @@ def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def pooled_axes(op: Any) -> range:
     """The last one, two or three axes, as the op's name says."""
-    rank = next(rank for rank in (1, 2, 3) if f"{rank}d" in op.__name__)
+    rank = next(rank for rank in (1, 2, 3) if f"{rank}d" in str(op))
     return range(-rank, 0)
 
 
@@ -65,7 +66,7 @@ def gathered(x: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
 
 def cropped(x: torch.Tensor, axis: int, before: int, after: int) -> torch.Tensor:
     """`x` without so many elements at the ends of an axis."""
-    if isinstance(before, int) and isinstance(after, int) and before == after == 0:
+    if statically_known_true(before == 0) and statically_known_true(after == 0):
         return x
     return x.narrow(axis, before, x.shape[axis] - before - after)
 
@@ -77,11 +78,7 @@ def window_count(size: int, kernel: int, dilation: int, padding: int, stride: in
 def window_slices(x: torch.Tensor, axis: int, kernel: int, dilation: int, stride: int) -> list[torch.Tensor]:
     """For each tap of a window that slides along an axis, the elements that it passes over."""
     length = (window_count(x.shape[axis], kernel, dilation, 0, stride) - 1) * stride + 1
-    taps = [x.narrow(axis, tap * dilation, length) for tap in range(kernel)]
-    if stride == 1:
-        return taps
-    every = (*[slice(None)] * (axis % x.ndim), slice(None, None, stride))
-    return [tap[every] for tap in taps]
+    return [torch.ops.aten.slice(x, axis, tap * dilation, tap * dilation + length, stride) for tap in range(kernel)]
 
 
 def window_gather(x: torch.Tensor, axis: int, kernel: int, dilation: int, stride: int) -> torch.Tensor:

@@ -24,12 +24,16 @@ _EITHER = ["aten.convolution.default", "aten._convolution.default"]
 def convolution_settings(op: Any, weight: torch.Tensor, given: Sequence[Any]) -> dict[str, Any]:
     """The arguments that follow the weight, by name, whichever way the op is spelled."""
     names = ["bias", "stride", "padding", "dilation", "groups"]
-    if "transpose" in op.__name__:
+    if "transpose" in str(op):
         names = ["bias", "stride", "padding", "output_padding", "groups", "dilation"]
-    elif "convolution" in op.__name__:
+    elif "convolution" in str(op):
         names = ["bias", "stride", "padding", "dilation", "transposed", "output_padding", "groups"]
-    settings = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}
-    settings = {**settings, "transposed": "transpose" in op.__name__, **dict(zip(names, given, strict=False))}
+    defaults = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}
+    settings: dict[str, Any] = {
+        **defaults,
+        "transposed": "transpose" in str(op),
+        **dict(zip(names, given, strict=False)),
+    }
     for name in ("stride", "padding", "dilation", "output_padding"):
         settings[name] = per_axis(settings[name], weight.ndim - 2)
     return settings

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...rewrites import rewrite
 from ._axes import along, cropped, positions
@@ -20,11 +21,11 @@ _PADS = [
 
 def pad_axes(widen: Any, op: Any, x: torch.Tensor, pad: Sequence[int], *given: Any) -> Any:
     """Padding, from a function that widens one axis. `given` is the mode and the value, as far as the op takes them."""
-    if op.__name__.startswith("pad"):
-        mode, value = (*given, *("constant", None)[len(given) :])
+    if "aten.pad." in str(op):
+        mode, value = given + ("constant", None)[len(given) :]
     else:
-        modes = {"cons": "constant", "_pad": "circular", "refl": "reflect", "repl": "replicate"}
-        mode, value = modes[op.__name__[:4]], given[0] if given else None
+        mode = next(mode for mode in ("constant", "circular", "reflect", "replicate") if mode[:-1] in str(op))
+        value = given[0] if given else None
     result = x
     for at in range(len(pad) // 2):
         axis, before, after = -1 - at, pad[2 * at], pad[2 * at + 1]
@@ -34,7 +35,7 @@ def pad_axes(widen: Any, op: Any, x: torch.Tensor, pad: Sequence[int], *given: A
             result, cuts = cropped(result, axis, *cuts), (0, 0)
             if before > result.shape[axis] or after > result.shape[axis]:
                 return NotImplemented
-        if not all(isinstance(width, int) and width == 0 for width in widths):
+        if not statically_known_true(sum(widths) == 0):
             result = widen(result, axis, *widths, mode, value or 0)
         if result is NotImplemented:
             return NotImplemented
@@ -46,7 +47,7 @@ def joined_margins(x: torch.Tensor, axis: int, before: int, after: int, mode: st
     size = x.shape[axis]
     parts = [x]
     for width, is_before in ((before, True), (after, False)):
-        if isinstance(width, int) and width == 0:
+        if statically_known_true(width == 0):
             continue
         shape = list(x.shape)
         shape[axis] = width

@@ -40,7 +40,7 @@ def pool_windows(
     """For each pooled axis, last first: the axis, kernel, dilation, stride, and the padding before and after it."""
     axes = pooled_axes(op)
     settings = [per_axis(each, len(axes)) for each in (kernel_size, dilation, stride or kernel_size, padding)]
-    windows = []
+    windows: list[tuple[int, ...]] = []
     for axis, kernel, spacing, step, before in zip(axes, *settings, strict=True):
         after = before
         if ceil_mode:  # A last window may hang over the padding, but not start in it.
@@ -129,7 +129,7 @@ def max_pool(
 ) -> Any:
     """Max pooling, from a function that finds the maxima of the windows of one axis. Padding has the index -1."""
     windows = pool_windows(op, kernel_size, stride, padding, dilation, ceil_mode)
-    x, index = self, pixel_numbers(self, len(windows)) if "indices" in op.__name__ else None
+    x, index = self, pixel_numbers(self, len(windows)) if "indices" in str(op) else None
     for axis, kernel, spacing, step, before, after in windows:
         x = padded(x, axis, before, after, -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min)
         if index is not None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
 
 from ...rewrites import rewrite
 from ._axes import MOST_SLICES, padded, positions, stretched
@@ -127,7 +128,7 @@ def repeat_axes(repeat: Any, x: torch.Tensor, repeats: Sequence[int]) -> Any:
     """`torch.tile`, from a function that repeats one axis."""
     result = x.reshape([1] * (len(repeats) - x.ndim) + list(x.shape))
     for axis, times in enumerate(repeats, result.ndim - len(repeats)):
-        if not (isinstance(times, int) and times == 1):
+        if not statically_known_true(times == 1):
             result = repeat(result, axis, times)
     return result.clone()
 
@@ -145,7 +146,7 @@ def repeat_by_expands(self: torch.Tensor, repeats: Sequence[int]) -> Any:
 
 @rewrite("written as joins", *_REPEATS)
 def repeat_by_joins(self: torch.Tensor, repeats: Sequence[int]) -> Any:
-    if not all(isinstance(times, int) and 0 < times <= MOST_SLICES for times in repeats):
+    if not all(has_static_value(times) and 0 < times <= MOST_SLICES for times in repeats):
         return NotImplemented
     return repeat_axes(lambda x, axis, times: torch.cat([x] * times, axis), self, repeats)
 

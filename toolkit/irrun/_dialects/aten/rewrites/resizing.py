@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...rewrites import rewrite
 from ._axes import (
@@ -62,7 +63,7 @@ def nearest_sources(op: Any, x: torch.Tensor, axis: int, count: int, scale: floa
     size = x.shape[axis]
     if scale and scale > 1 and scale != int(scale) and (count == size or count == 2 * size):
         return NotImplemented  # Some of torch's kernels ignore the scale here, and others do not.
-    centers = positions(count, x).float() + (0.5 if "exact" in op.__name__ else 0.0)
+    centers = positions(count, x).float() + (0.5 if "exact" in str(op) else 0.0)
     return (centers * (1 / scale if scale else size / count)).long().clamp(max=size - 1)
 
 
@@ -80,7 +81,7 @@ def nearest_by_gathers(op: Any, x: torch.Tensor, output_size: Sequence[int] | No
 def nearest_by_repeats(x: torch.Tensor, output_size: Sequence[int] | None, *scales: Any) -> Any:
     for axis, count, scale in resized_axes(x, output_size, scales):
         times = count // x.shape[axis]
-        is_whole = torch.fx.experimental.symbolic_shapes.statically_known_true(count == times * x.shape[axis])
+        is_whole = statically_known_true(count == times * x.shape[axis])
         if not is_whole or scale not in (None, times):
             return NotImplemented
         x = stretched(x, axis, times)
@@ -180,9 +181,9 @@ def interpolate(
             step = (size - 1) * torch.sym_min(count - 1, 1) / torch.sym_max(count - 1, 1)
         else:
             step = 1 / scale if scale else size / count
-        if "_aa" in op.__name__:
-            taps, weights = antialiased_taps(op.__name__, x, size, count, step)
-        elif "cubic" in op.__name__:
+        if "_aa" in str(op):
+            taps, weights = antialiased_taps(str(op), x, size, count, step)
+        elif "cubic" in str(op):
             taps, weights = cubic_taps(x, size, count, step, align_corners)
         else:
             taps, weights = linear_taps(x, size, count, step, align_corners)
@@ -202,7 +203,7 @@ def interpolate_by_matrices(op: Any, *args: Any) -> Any:
 
 def adaptive_average(weighted_sums: Any, op: Any, input: torch.Tensor, output_size: Sequence[int]) -> Any:
     """Adaptive average pooling, from a function that takes weighted sums along one axis."""
-    if not input.is_floating_point() or any(isinstance(count, int) and count == 0 for count in output_size):
+    if not input.is_floating_point() or 0 in output_size:
         return NotImplemented
     x = widened(input)
     for axis in pooled_axes(op):

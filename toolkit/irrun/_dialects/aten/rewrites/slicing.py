@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from ...rewrites import rewrite
 from ._axes import along, cropped, gathered, padded, positions, spread
@@ -76,12 +77,11 @@ def slice_scatter_by_gather(
 def slice_scatter_by_join(
     self: torch.Tensor, src: torch.Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Any:
-    if step != 1:
-        return NotImplemented
     first, count = slice_extent(self.shape[dim], start, end, step)
+    if step != 1 or not all(has_static_value(size) for size in (first, count, self.shape[dim])):
+        return NotImplemented  # Which parts are empty would depend on the sizes.
     parts = [self.narrow(dim, 0, first), src.to(self.dtype), cropped(self, dim, first + count, 0)]
-    is_known = torch.fx.experimental.symbolic_shapes.statically_known_true
-    return torch.cat([part for part in parts if not is_known(part.shape[dim] == 0)] or [self], dim)
+    return torch.cat([part for part in parts if part.shape[dim] != 0] or [self], dim)
 
 
 @rewrite("written as a choice", "aten.select_scatter.default")
@@ -104,7 +104,7 @@ def diagonal_numbers(rows: int, columns: int, like: torch.Tensor) -> torch.Tenso
 @rewrite("written as a choice", "aten.tril.default", "aten.triu.default")
 def triangle_by_choice(op: Any, self: torch.Tensor, diagonal: int = 0) -> Any:
     numbers = diagonal_numbers(self.shape[-2], self.shape[-1], self)
-    is_kept = numbers <= diagonal if "tril" in op.__name__ else numbers >= diagonal
+    is_kept = numbers <= diagonal if "tril" in str(op) else numbers >= diagonal
     return is_kept & self if self.dtype == torch.bool else torch.where(is_kept, self, 0)
 
 
@@ -147,7 +147,7 @@ def as_strided_by_gather(
     self: torch.Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Any:
     stored = self if self.is_contiguous() else self.permute(self.dim_order())
-    start = 0 if storage_offset is None else storage_offset - self.storage_offset()
+    start = 0 if storage_offset is None else storage_offset - torch.ops.aten.sym_storage_offset(self)
     last = start + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
     if not stored.is_contiguous() or start < 0 or last >= self.numel():  # It reads memory that is not the operand's.
         return NotImplemented
