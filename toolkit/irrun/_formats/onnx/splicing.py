@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
+from typing import TypeAlias
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
@@ -16,7 +17,7 @@ from .walk import graphs_in, nested_nodes, nodes_in, subgraphs
 from .weights import copy_of
 from .writer import to_proto
 
-Holder = GraphProto | FunctionProto
+Holder: TypeAlias = GraphProto | FunctionProto
 
 
 def splice(model: ModelProto, entry: Function, replacements: Mapping[str, Program], *, is_as_read: bool) -> None:

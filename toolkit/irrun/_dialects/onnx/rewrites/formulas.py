@@ -17,7 +17,7 @@ from ...._formats.onnx.walk import free_names, subgraphs
 from ...._graph.constant import Constant
 from ...._graph.model import Value, map_attribute
 from ...._graph.program import in_place_of
-from ...._graph.types import TensorType, dtype_named
+from ...._graph.types import TensorType, dtype_named, finfo, iinfo
 from ...rewrites import Site, rewrite
 from ...torch_mlir.rewrites.from_onnx import as_torch_mlir
 from .builder import Builder, Declined, Shape, Size, Tensor, require
@@ -56,6 +56,10 @@ class Op(Builder):
 
     def declared_shape(self, result: int = 0) -> list[int]:
         return [self.declared(axis, result=result) for axis in range(len(self.result_types[result][1]))]
+
+    def stated(self, sizes: Sequence[Size]) -> list[Size]:
+        """The sizes of the result, as plain numbers where the model states them."""
+        return [self.declared(axis, size) for axis, size in enumerate(sizes)]
 
     def new_result(self, index: int, dtype: str) -> Tensor:
         """A name for one of the op's results in some dtype, with the sizes that the model states."""
@@ -125,6 +129,14 @@ def formula(title: str, *ops: str, widen: bool = True, **facts: Any) -> Callable
 
 def widened(x: Tensor) -> Tensor:
     return x.to((NARROW_FLOATS | NARROW_INTEGERS).get(x.dtype, x.dtype))
+
+
+def limits(dtype: str) -> tuple[Any, Any]:
+    """The least and the greatest finite value."""
+    if dtype == "bool":
+        return 0, 1
+    found = (finfo if "float" in dtype else iinfo)(dtype_named(dtype))
+    return found.min, found.max
 
 
 def _plain(attribute: Any) -> Any:

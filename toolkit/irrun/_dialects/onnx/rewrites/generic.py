@@ -13,7 +13,7 @@ from ...._formats.onnx.schemas import schema_of
 from ...._formats.onnx.splicing import names_in, rename
 from ...._formats.onnx.types import code_of
 from ...._graph.ops import info
-from ...._graph.types import dtype_named, finfo, iinfo
+from ...._graph.types import dtype_named
 from ...._support.errors import IrrunError
 from ...registry import KERNELS
 from ..fallback import definition
@@ -30,7 +30,7 @@ from .builder import (
     require,
     static,
 )
-from .formulas import NARROW_FLOATS, NARROW_INTEGERS, Op, on_op
+from .formulas import NARROW_FLOATS, NARROW_INTEGERS, Op, limits, on_op
 
 _ANY = ("onnx.*", "com.microsoft.*", "ai.onnx.*")
 
@@ -131,7 +131,7 @@ def _in_dtypes(op: Op, changes: Mapping[str, str]) -> list[Tensor]:
     results = op.itself(cast, dtypes)
     before = op.result_types[0][0]
     if op.name in _SATURATING and dtype_named(before).kind in "biu" and "64" not in before:
-        results[0] = clamp(results[0], *_limits(before))
+        results[0] = clamp(results[0], *limits(before))
     return results
 
 
@@ -139,15 +139,8 @@ def _with_bounds(op: Op) -> list[Tensor | None]:
     """The operands. A bound that Clip lacks is the end of its dtype's range, so it must be stated before a cast."""
     if op.name != "Clip" or op.opset < 11 or not (x := op.operands[0]) or not x.is_float:
         return op.operands
-    bounds = zip([*op.operands[1:], None, None], _limits(x.dtype), strict=False)
+    bounds = zip([*op.operands[1:], None, None], limits(x.dtype), strict=False)
     return [x, *(given or x.like(limit) for given, limit in bounds)]
-
-
-def _limits(name: str) -> tuple[Any, Any]:
-    if name == "bool":
-        return 0, 1
-    limits = (finfo if "float" in name else iinfo)(dtype_named(name))
-    return limits.min, limits.max
 
 
 @on_op("written as its definition in the standard", "onnx.*", "ai.onnx.*")
@@ -184,7 +177,7 @@ def as_constant(op: Op) -> list[Tensor]:
         shapes = [shape if is_fixed else op.declared_shape(index) for index, (_, shape) in enumerate(op.result_types)]
         return [op.constant(np.zeros(tuple(map(static, shape))), "float32") for shape in shapes]
     require(not op.site.program.missing)
-    values = []
+    values: list[Any] = []
     for each in op.operands:
         if each and each.value is None:
             require(0 in each.shape or op.name in ("Shape", "Size"))
