@@ -222,6 +222,10 @@ class Format(ABC):
         """Each function of the source that nothing calls, as a program of its own, where that is possible."""
         return iter(())
 
+    def other_entries(self, program: Program) -> list[str]:
+        """The names of the source's other functions that a user may call, which no compiler is given with this one."""
+        return []
+
     # Comparing.
 
     def file_facts(self, program: Program) -> dict[str, Any]:

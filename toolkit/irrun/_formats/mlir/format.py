@@ -109,6 +109,10 @@ class MlirFormat(BaseFormat):
 
         return uncalled(self.module, program.entry)
 
+    def other_entries(self, program: Program) -> list[str]:
+        home = native(program.entry).definition
+        return [name for name in self.module.entries if self.module.definitions[name] is not home]
+
     def exported_from(self, node: Node) -> tuple[str, str | None] | None:
         return (node.op, None) if self.name == "torch-mlir" else None  # Its importers keep the ops as they were.
 
@@ -120,6 +124,11 @@ class MlirFormat(BaseFormat):
 
     def to_text(self, program: Program) -> str:
         return self._whole(program) or write(program, self.module, self.types)
+
+    def to_model(self, program: Program) -> str:
+        """The whole file, with its other entry points."""
+        whole = None if self._is_alone else whole_text(program, self.module, with_others=True)
+        return whole or self.to_text(program)
 
     def for_compiler(self, program: Program) -> bytes:
         op = native(program.entry).definition.op

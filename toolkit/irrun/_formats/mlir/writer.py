@@ -50,8 +50,8 @@ def in_long_form(program: Program, module: Module, types: Mapping[str, Spelled],
     )
 
 
-def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> str | None:
-    """All the text that the program was read from, where that can stand for it."""
+def whole_text(program: Program, module: Module, *, stand_ins: bool = False, with_others: bool = False) -> str | None:
+    """All the text that the program was read from, where that can stand for it, or `with_others` of its entries."""
     body: Body = native(program.entry)
     if body.whole is not program.entry or body.is_region:
         return None
@@ -59,7 +59,7 @@ def whole_text(program: Program, module: Module, *, stand_ins: bool = False) -> 
     if only_declares or (program.format == "mlir" and not stand_ins):
         return module.source.text
     is_alone = [module.definitions[name] for name in module.entries] == [body.definition]
-    if is_alone and not module.parser.cut_short and is_sound(program.entry):
+    if (is_alone or with_others) and not module.parser.cut_short and is_sound(program.entry):
         return Printer(module, stand_ins).whole()
     return None
 

@@ -152,11 +152,12 @@ def _patched_model(model: Any, call: Any, shapes: Any, axes: Axes, code: str, is
     patch = imported(code).patch
     if not is_exported:
         return patch(model)
-    module, shapes = as_module(model, *call), dynamic_shapes_for(model, call, axes) or shapes
-    module = with_keywords(module, call[1]) if shapes else module
+    args, kwargs = call
+    module, shapes = as_module(model, args, kwargs), dynamic_shapes_for(model, call, axes) or shapes
+    module = with_keywords(module, kwargs) if shapes else module
     try:
-        with restoring(module), containers(*call, module), torch.no_grad():
-            return patch(module, *call, spelled_out(module, *call, shapes))
+        with restoring(module), containers(args, kwargs, module), torch.no_grad():
+            return patch(module, args, kwargs, spelled_out(module, args, kwargs, shapes))
     except Exception as error:
         raise IrrunError(f"torch.export cannot capture the model: {summarize(error)}") from error
 

@@ -14,7 +14,7 @@ from ..._engine.store import Stored, restored
 from ..._graph import roles
 from ..._graph.model import Node, Value
 from ..._graph.program import Program
-from ..._graph.types import Dim, TensorType, UnrankedType
+from ..._graph.types import Dim, TensorType, UnrankedType, leaves
 from ..._search.scope import Scope
 from ..._support.errors import IrrunError, summarize
 
@@ -57,11 +57,16 @@ def replacement(site: Site, rewrite: Rewrite) -> Program | None:
     if made is NotImplemented or made is None:
         return None
     program, node = made if isinstance(made, Program) else read(made), site.node
-    ours = len(program.entry.inputs), len(program.entry.outputs)
-    theirs = sum(bool(value.name) for value in node.inputs), len(node.outputs)
+    ours = len(program.entry.inputs), _count_leaves(program.entry.outputs)
+    theirs = sum(bool(value.name) for value in node.inputs), _count_leaves(node.outputs)
     if ours != theirs:
         raise IrrunError("It has {} inputs and {} outputs, in place of {} and {}.".format(*ours, *theirs))
     return program
+
+
+def _count_leaves(values: Sequence[Value]) -> int:
+    """HLO spreads the tuple that ends a program, and no other."""
+    return len(list(leaves(value.type for value in values)))
 
 
 def _fixed_values(program: Program) -> set[str]:

@@ -12,6 +12,7 @@ from typing import Any
 from ..._compilers.backend import Backend, compiler_of, sent_to, steps_of
 from ..._compilers.own.workload import Workload
 from ..._compilers.session import until
+from ..._formats.source import listed
 from ..._graph.program import Program, arguments_of, derive, format_of, with_fixed_arguments
 from ..._judge.outcome import Outcome, merged
 from .cures import Change
@@ -62,10 +63,17 @@ class Subject(ABC):
 class FileSubject(Subject):
     """A program of IR, which is changed by writing it anew."""
 
+    def check(self, backend: Backend) -> Outcome:
+        outcome, program = super().check(backend), self.workload.program
+        if not (others := format_of(program).other_entries(program)):
+            return outcome
+        return replace(outcome, covered=(*outcome.covered, f"not the file's other entry points: {listed(others)}"))
+
     def with_changes(self, program: Program, changes: Sequence[Change]) -> Iterator[Subject]:
         whole, replacements = self.workload.program, {k: v for each in changes for k, v in each.replacements.items()}
-        format = format_of(whole)
-        changed = format.read_back(format.spliced(with_fixed_arguments(whole), replacements))
+        changed = format_of(whole).spliced(with_fixed_arguments(whole), replacements)
+        if (format := format_of(changed)).is_binary:  # A text has been read anew, and keeps what no compiler is given.
+            changed = format.read_back(changed)
         changed = replace(changed, inputs_generated=whole.inputs_generated)
         calls = [arguments_of(each) for each in self.workload.programs()]
         workload = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
 from ..._compilers.backend import Backend, with_options
@@ -131,7 +131,7 @@ class _Job:
             return False
         return self._apply(useful) and failure_of(self._outcome) is not None and not self._left
 
-    def _culprits(self, known: Sequence[Culprit]) -> Iterator[Culprit]:
+    def _culprits(self, known: Sequence[Culprit]) -> Generator[Culprit]:
         if known:
             self._outcome = known[0].outcome
             yield from known

@@ -50,7 +50,8 @@ class _Hlo(Language):
     def tuple_of(self, node: Node) -> TupleType | None:
         if [value.name for value in node.outputs] != [node.name] and "#" in node.outputs[0].name:
             return TupleType(tuple(value.type for value in node.outputs))
-        return type if isinstance(type := node.outputs[0].type, TupleType) else None
+        first = node.outputs[0].type
+        return first if isinstance(first, TupleType) else None
 
     def text(self, function: Body, program: Program) -> str:
         writer = _Writer()

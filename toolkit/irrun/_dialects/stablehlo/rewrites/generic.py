@@ -10,7 +10,7 @@ from .equivalence import equivalence
 from .original import ASSOCIATIVE, ELEMENTWISE, Dtypes, Original, names
 from .tensor import Tensor, constant, full, make_complex, only_if
 
-MOVING = names(
+_MOVING = names(
     """broadcast broadcast_in_dim concatenate dynamic_broadcast_in_dim dynamic_gather dynamic_pad dynamic_reshape
     dynamic_slice dynamic_update_slice gather pad real_dynamic_slice reshape reverse slice
     torch_index_select transpose"""
@@ -23,13 +23,13 @@ _WRAPPING = names("add subtract multiply negate") | _LOGICAL  # The low bits of 
 _ON_BITS = names("bitcast_convert reduce_precision next_after")
 _ON_FLOATS = (
     (ELEMENTWISE - _ON_BITS)
-    | MOVING
+    | _MOVING
     | _FOLDING
     | _PRODUCTS
     | _ORDERING
     | names("iota map fft cholesky triangular_solve batch_norm_inference batch_norm_training batch_norm_grad")
 )
-_ON_INTEGERS = MOVING | _FOLDING | _PRODUCTS | _ORDERING | _WRAPPING | names("abs sign divide remainder iota")
+_ON_INTEGERS = _MOVING | _FOLDING | _PRODUCTS | _ORDERING | _WRAPPING | names("abs sign divide remainder iota")
 
 
 @equivalence("followed by a barrier", "*", is_barrier=True)
@@ -101,7 +101,7 @@ def in_int32(*_: Tensor, op: Original) -> list[Tensor]:
 @equivalence("computed on integers in place of booleans", "*")
 def booleans_as_integers(*_: Tensor, op: Original) -> list[Tensor]:
     only_if(op.name not in ASSOCIATIVE and all(region.combiner or not region.ops for region in op.regions))
-    return _cast(op, MOVING | _FOLDING | _PRODUCTS | ASSOCIATIVE, lambda x: "int32" if x.kind == "b" else None)
+    return _cast(op, _MOVING | _FOLDING | _PRODUCTS | ASSOCIATIVE, lambda x: "int32" if x.kind == "b" else None)
 
 
 @equivalence("computed in single precision", "*", lossy=True)
@@ -114,8 +114,9 @@ def in_32_bits(*_: Tensor, op: Original) -> list[Tensor]:
     return _cast(op, _ON_INTEGERS - {"not"}, lambda x: {"int64": "int32", "uint64": "uint32"}.get(x.dtype))
 
 
-@equivalence("applied to the real and the imaginary parts", *MOVING, *_FOLDING, "select", "add", "subtract", "negate")
+@equivalence("applied to the real and the imaginary parts", "*")
 def on_each_part(*operands: Tensor, op: Original) -> list[Tensor]:
+    only_if(op.name in _MOVING | _FOLDING | names("select add subtract negate"))
     only_if(op.result.kind == "c" and all(region.combiner == "add" or not region.ops for region in op.regions))
     only_if(all(each.dtype == op.result.dtype for each in (*operands, *op.results) if each.kind in "fc"))
     dtypes = {op.result.dtype: op.result.real.dtype}
