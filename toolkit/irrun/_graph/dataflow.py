@@ -142,6 +142,11 @@ class Graph:
                 found[slot].append(op)
         return dict(found)
 
+    @cached_property
+    def named(self) -> dict[str, Slot]:
+        """The last slot of each name."""
+        return {slot.name: slot for slot in (*self.inputs, *(each for op in self.ops for each in op.outputs))}
+
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
             yield op

@@ -23,7 +23,7 @@ from .opinions import Opinions
 from .tolerance import Difference, Tolerance, judge, plain_tolerance
 
 # Stored answers are trusted only under the rule that gave them. Raise this with any change to what counts as right.
-RULE = 4
+RULE = 5
 
 _MOST_PAIRS = 12
 _FEW = 32

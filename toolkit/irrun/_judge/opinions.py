@@ -6,13 +6,14 @@ What those change, a correct backend may change too.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from .._dialects.quantization import argument, form_of
 from .._engine.devices.placement import on_host
 from .._engine.evaluator import Context, Evaluator, Executor, How
 from .._engine.executors import reference_for
@@ -23,10 +24,12 @@ from .._graph.model import Node
 from .._graph.ops import info
 from .._graph.program import Program, arguments_of, derive, format_of
 from .._graph.storage import Tensor
-from .._graph.types import dtype_named, is_float, is_inexact, is_narrow
+from .._graph.types import dtype_named, is_float, is_inexact, is_integer, is_narrow
 from .._support.errors import RunError
 from .budgets import budget_of, coarseness, family_of, floor_of, unit
 from .metrics import by_slices, limits, slices, typical
+from .quantized.flow import quantizes
+from .quantized.kernels import SCALE_SLACK, SLACK, fusible
 from .tolerance import Tolerance
 
 _KEPT_PAIRS = 4  # Of probes. A kept run may hold every intermediate, and few results need more.
@@ -97,6 +100,10 @@ class Opinions:
     def on_host(self) -> Program:
         return on_host(self.program)
 
+    @cached_property
+    def quantizes(self) -> bool:
+        return quantizes(self.program.entry)
+
     def _once(self, key: Hashable, make: Callable[[], list[Any]]) -> list[Any]:
         if self.kept is None:
             return make()
@@ -130,6 +137,8 @@ class Opinions:
         inner = evaluator.executor
         if self.narrow is not None and like is None and not tolerance.is_own:
             inner, like = Narrowed(inner, self.narrow, shaker.within(0)), self.narrow
+        if self.quantizes:
+            inner = Requantized(inner, shaker.within(2), fusible(evaluator.program.entry))
         executor = Jittered(inner, shaker.within(1), tolerance, like)
         if not tolerance.is_own:
             return self.observe(replace(evaluator, executor=executor), args)
@@ -230,14 +239,18 @@ class Shaker:
     def within(self, *path: int) -> Shaker:
         return Shaker((*self.seed, *path), self.sign)
 
+    def factors(self, shape: tuple[int, ...], rng: np.random.Generator | None = None) -> np.ndarray:
+        """Numbers of either sign, between a half and one in size."""
+        noise = (rng or np.random.default_rng(self.seed)).random(shape, np.float32) - np.float32(0.5)
+        return (noise + np.copysign(np.float32(0.5), noise)) * np.float32(self.sign)
+
     def shaken(self, array: np.ndarray, amount: float, least: float = 0.0) -> np.ndarray:
         """Each finite element moved by between half of `amount` and all of it, relative to its size or to `least`."""
         rng, result = np.random.default_rng(self.seed), np.empty(array.size, array.dtype)
         with np.errstate(all="ignore"):
             for start, (part,) in slices(array):
                 values = part.astype(np.float32) if is_narrow(part.dtype) else part
-                noise = rng.random(part.size, np.float32) - np.float32(0.5)
-                noise = (noise + np.copysign(np.float32(0.5), noise)) * np.float32(self.sign * amount)
+                noise = self.factors(part.shape, rng) * np.float32(amount)
                 size = np.abs(values)
                 # A mask holds the largest finite number, and means it.
                 is_kept = (size == 0) | ~(size < float(limits(part.dtype).max) * (1 - 2 * amount))
@@ -290,6 +303,32 @@ class Jittered:
                 else:
                     shaken[index] = moved
         return shaken, how
+
+
+@dataclass
+class Requantized:
+    """Rounds to the other neighbour where a kernel on integers may: near a tie. `fused` is what `fusible` gives."""
+
+    inner: Executor
+    shaker: Shaker
+    fused: Mapping[Node, bool]
+    name: str = "The reference, with the rounding of integer kernels"
+
+    def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        results, how = self.inner(node, operands, context)
+        form, shaker, moved = form_of(node), self.shaker.within(*context.path), list(operands)
+        if not (form and form.result and is_integer(results[0].dtype)):
+            return results, how
+        scale = argument(node, place := form.result.scale, operands)
+        if node in self.fused and _is_floats(operands[0]):
+            # An integer softmax cuts 1 into a whole number of steps, and so is off by up to one of them there.
+            slack = (SLACK + 2 * np.abs(operands[0]) * self.fused[node]) * float(np.min(scale))
+            moved[0] = (operands[0] + slack * shaker.factors(operands[0].shape)).astype(operands[0].dtype)
+        elif form.name != "quantize" and isinstance(place, int) and not _divides_exactly(node, operands):
+            moved[place] = shaker.shaken(scale, SCALE_SLACK)
+        else:
+            return results, how
+        return self.inner(node, moved, context)
 
 
 @dataclass

@@ -182,7 +182,8 @@ class Reference:
                 wrong = self.fault(position, each.difference)
                 (found.open if self._is_open(position, each.difference) else found.wrong).append(wrong)
             elif each.excuse:
-                found.excuses[position] = each.excuse
+                is_step = each.excuse in ("tie", "sensitivity") and self.opinions.quantizes
+                found.excuses[position] = "step" if is_step else each.excuse
         if found.open and not found.wrong:
             flat, _ = flattened(self.program)
             if (values := self._showing_choices(flat, actual) or watch()) is not None:

@@ -27,6 +27,7 @@ _MOST_LISTED = 6
 _EXCUSES = {
     "choice": "Where there are random numbers or several right results, its own were followed: {}.",
     "tie": "Rounding let a tie fall the other way in {}.",
+    "step": "It differs in {}, by no more than follows from quantized values that round a step the other way.",
     "nearer": "It differs from {reference} in {}, but is nearer to a run in float64.",
     "noise": "It differs from {reference} in {}, but is about as near to a run in float64.",
 }

@@ -26,11 +26,13 @@ class Fault:
     """Where a difference starts.
 
     `pair` is the first value seen to differ. It is the work of one of `suspects`; of none, if it is rounding.
+    `cause` says what is wrong, where the difference between the two values would not.
     """
 
     pair: Pair
     suspects: Sequence[Op]
     is_rounding: bool = False
+    cause: str = ""
 
 
 class Blame:

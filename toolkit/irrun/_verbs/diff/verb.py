@@ -25,6 +25,8 @@ from ..._graph.types import dtype_named, is_float
 from ..._judge.alignment.numbering import content
 from ..._judge.changes import Change, Changes, ProgramPair, listed, type_change
 from ..._judge.choices import is_random
+from ..._judge.quantized.flow import Flow, quantizes
+from ..._judge.quantized.layers import Layers
 from ..._judge.tolerance import Tolerance, checked, largest_error
 from ..._support.errors import IrrunError
 from ..._support.text import count, rows_left_out
@@ -87,7 +89,8 @@ def _in_floats_of(module: Any, arguments: Any) -> Any:
 class _Findings:
     """Runs both programs, aligns them with the help of their `values`, and finds the `changes` and the `faults`.
 
-    `gaps` say why some results could not be compared.
+    `gaps` say why some results could not be compared. Where one program is the other quantized, `layers` has the
+    verdict on that, and `quantized` is the side.
     """
 
     def __init__(self, before: Program, after: Program, tolerance: Tolerance) -> None:
@@ -103,17 +106,51 @@ class _Findings:
 
         # An exporter writes plain numbers in float32, also for a module that computes in float64.
         values, self.inputs_generated = self._run(replace(tolerance, rounds_numbers=pair.numbers.loosely))
-        if narrowing := values.narrowing:
+        are_quantized = [quantizes(program.entry) for program in pair.programs]
+        is_conversion = sum(are_quantized) == 1 and not tolerance.is_own
+        self.quantized = are_quantized.index(True) if is_conversion else None
+        if (narrowing := values.narrowing) and not is_conversion:
             self._look_through_casts(narrowing)
             how = "" if tolerance.is_own else ", so the values are judged at that width"
             self.notes.append(f"{_SIDES[narrowing.side].title()} computes in {narrowing.dtype.name}{how}.")
-        self.values, self.changes = values, pair.changes(values)
-        self.faults = Blame(self.changes.structure, values).faults()
+        self.values, self.changes = values, pair.changes(None if is_conversion else values)
         results, known = pair.results, values.everything
         if not self.gaps and not (results and all(old in known and new in known for old, new in results)):
             self.gaps.append("Some results were not computed." if results else "There is no result to compare.")
         if random := sum(not values.random.isdisjoint(each) for each in results):
             self.gaps.append(f"{random} of {len(results)} result(s) are random: only their types were compared.")
+        self.layers: Layers | None = None
+        if self.quantized is None:
+            self.faults = Blame(self.changes.structure, values).faults()
+        else:
+            self.faults = [] if self.gaps else self._by_layers(self.quantized)
+
+    def _by_layers(self, side: int) -> list[Fault]:
+        """The faults of a quantization. The values that it pairs become each other's counterparts."""
+        pair = self.pair
+
+        def turned(both: Pair) -> Pair:
+            """From before and after to float and quantized, or back."""
+            return both if side else (both[1], both[0])
+
+        flows = [
+            Flow(program, graph, self.values.everything)
+            for program, graph in zip(pair.programs, pair.graphs, strict=True)
+        ]
+        inputs, results = (list(map(turned, pairs)) for pairs in (pair.inputs, pair.results))
+        self.layers = layers = Layers(flows[1 - side], flows[side], inputs, results)
+        self.gaps += layers.gaps
+        counterpart = self.changes.structure.counterpart
+        counterpart.clear()
+        for new, old in layers.pairs.items():
+            counterpart.setdefault(*turned((old, new)))
+        return [
+            Fault(turned(each.pair), each.suspects if side else [each.op] if each.op else [], cause=each.cause)
+            for each in layers.faults
+        ]
+
+    def difference(self, fault: Fault) -> str:
+        return fault.cause or str(self.values.difference(*fault.pair))
 
     def _look_through_casts(self, narrowing: Narrowing) -> None:
         """Leave out the casts that a converter put between ops. Those that give results are still judged."""
@@ -231,6 +268,8 @@ class Diff:
         elif self.verdict == "unknown":
             is_partial = any(findings.values.comparable(*pair) for pair in findings.changes.alignment.results)
             finding = "Some results could not be compared." if is_partial else "Only the structure was compared."
+        elif findings.layers and not findings.pair.unmatched:
+            finding = findings.layers.summary
         else:
             finding = findings.pair.unmatched or "No result differs."
         inputs = " The inputs were generated." * self.inputs_generated
@@ -263,7 +302,7 @@ class Diff:
 
     def _finding(self, fault: Fault) -> str:
         old, new = fault.pair
-        seen = f"{old.name} against {new.name} of after: {self._findings.values.difference(old, new)}."
+        seen = f"{old.name} against {new.name} of after: {self._findings.difference(fault)}."
         suspects = self._narrowed(fault)
         if fault.is_rounding:
             return f"{old.op} is unchanged, but magnifies a difference in rounding. {seen}"
@@ -289,7 +328,7 @@ class Diff:
             change = "removed" if not twin else "changed" if op in self._changes_of or op.is_literal else "same"
             if fault := blamed.get(op):
                 row["verdict"] = "at fault" if len(fault.suspects) == 1 else "suspect"
-                row["note"] = f"{self._findings.values.difference(*fault.pair)}. {row['note']}".rstrip()
+                row["note"] = f"{self._findings.difference(fault)}. {row['note']}".rstrip()
             other = twin or next((counterpart[slot].op for slot in op.outputs if slot in counterpart), None)
             yield row | {"name": op.node.name, "op": op.node.op, "change": change} | _as_after(other)
         for op in alignment.after.ops:
@@ -316,6 +355,11 @@ class Diff:
         if not all(slot in values.everything for pair in pairs for slot in pair):
             return {"verdict": "not run"}
         if not all(values.comparable(*pair) for pair in pairs):
+            return {"verdict": "not comparable"}
+        if layers := self._findings.layers:
+            error = layers.errors(*pairs[0][:: 1 if self._findings.quantized else -1]).error
+            return {"verdict": "inherited" if is_affected else "agrees", "error": error}
+        if self._findings.quantized is not None:
             return {"verdict": "not comparable"}
         if any(values.difference(*pair) for pair in pairs):
             return (

@@ -22,13 +22,17 @@ from ...._graph.program import Program, arguments_of
 from ...._graph.types import TensorType, Type, dtype_named, type_of
 from ...._judge.alignment.origins import Read, by_origins, file_marks, fold_batch_norms, module_marks, regrouped, widen
 from ...._judge.exposure import flattened
+from ...._judge.quantized.flow import quantizes
 from ...._judge.rows import Row
 from ...._judge.subjects import Observed
 from ...._judge.tolerance import Tolerance, Tolerances
 from ..findings import Bound, Findings, Sides
 from ..on_backend import on_backend
 from .blame import FileRows
+from .quantized import against_floats
 from .trial import Trial, with_checked_outputs
+
+_BY_ENGINE = "{} was compared with the engine, and the engine's values with the module."
 
 
 def compare_with_module(
@@ -36,6 +40,8 @@ def compare_with_module(
 ) -> Findings:
     file = bound.file
     both = replace(file, entry=replace(file.entry, nodes=file.nodes + bound.module.nodes))
+    if quantizes(file.entry) and not quantizes(bound.module.entry) and not (overall.is_own or tolerances):
+        return _quantized(bound, backend, memory)
     if backend is None:
         return _compared(bound, "the engine", None, Tolerances(both, overall, tolerances), memory)
     chosen = with_tolerance(resolve(backend, file), overall)
@@ -45,6 +51,28 @@ def compare_with_module(
         return _compared(bound, chosen.name, found, given, memory)
     finally:
         found.unjudged = None  # It refers to `found`, and so would keep the values until the collector runs.
+
+
+def _quantized(bound: Bound, backend: Any, memory: Any) -> Findings:
+    """A backend answers for how it runs the quantized file, and the file for how it stands for the module."""
+    file = bound.file
+    flat, positions = flattened(file)
+    owners = [file.nodes[each].name for each in positions]
+    chosen = None if backend is None else resolve(backend, file)
+    findings = against_floats(bound, flat, owners, _sides(bound, chosen.name if chosen else None), memory)
+    if chosen:
+        [found] = on_backend([file], chosen, Tolerances(file, tolerance_of(chosen)), memory, lazily=True)
+        found.unjudged = None
+        findings.remarks.append(_BY_ENGINE.format(chosen.name))
+        if not found.failure:
+            _add_faults(findings, found)
+        _keep_failure(findings, found)
+    return findings
+
+
+def _sides(bound: Bound, backend: str | None) -> Sides:
+    subject = f"the file on {backend or 'the engine'}"
+    return Sides(subject, f"{bound.module.entry.name} in eager PyTorch", subject if backend else "the file")
 
 
 def _compared(bound: Bound, runner: str, found: Findings | None, given: Tolerances, memory: Any) -> Findings:
@@ -58,7 +86,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
         owners, narrows = [file.nodes[each].name for each in positions], False
         read = _values(flat, engine_for(flat), memory)
         if found:
-            remarks.append(f"{runner} was compared with the engine, and the engine's values with the module.")
+            remarks.append(_BY_ENGINE.format(runner))
     read = _with_given(flat, read)
 
     is_lossy = any(meaning_of(node).is_export_lossy for node in flat.nodes)
@@ -98,8 +126,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
             return _compared(bound, runner, found, given, memory)
     blamer = FileRows(flat, exported.varying, marks, trial, checks, _faults(found))
     rows = blamer.rows()
-    title = f"the file on {runner}" if found else "the file"
-    sides = Sides(f"the file on {runner}", f"{bound.module.entry.name} in eager PyTorch", title)
+    sides = _sides(bound, runner if found else None)
     findings = Findings(file, sides, rows, owners, trial.replay(), failure=blamer.failure, remarks=remarks)
     findings.counterparts, findings.unknown = blamer.counterparts, _not_compared(bound, trial, runner)
     if found:
@@ -145,17 +172,21 @@ def _faults(found: Findings | None) -> dict[str, Row]:
     return {row.node.name: row for row in found.rows if row.is_fault} if found else {}
 
 
+def _add_faults(findings: Findings, found: Findings) -> None:
+    faults = _faults(found)
+    for row in findings.rows:
+        if row.node.name in faults and not row.is_fault:
+            row.verdict, row.note = faults[row.node.name].verdict, faults[row.node.name].note
+
+
 def _keep_failure(findings: Findings, found: Findings) -> None:
     """Add what only the untouched program shows: it does not compile, or goes wrong in a fusion."""
     findings.outcome, findings.culprit = found.outcome, found.culprit
     findings.remarks += found.remarks
     findings.unknown = findings.unknown or found.unknown
-    faults = _faults(found)
     if found.failure:
         findings.failure, is_first = found.failure, findings.first_fault is None
-        for row in findings.rows:
-            if row.node.name in faults and not row.is_fault:
-                row.verdict, row.note = faults[row.node.name].verdict, faults[row.node.name].note
+        _add_faults(findings, found)
         has_run = found.outcome is None or found.outcome.stage == "mismatch"
         findings.blamed = found.blamed if is_first or not has_run else None
     elif found.blamed and (first := findings.first_fault):  # The search went inside a branch or a loop.
