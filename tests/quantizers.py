@@ -95,6 +95,16 @@ def converted(model, scheme, feeds, **options):
         logging.disable(logging.NOTSET)
 
 
+def in_float16_with_fewer_casts(model, blocked):
+    """By the converter that leaves no casts between two blocked nodes."""
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    holder = OnnxModel(copy.deepcopy(model))
+    holder.convert_float_to_float16(use_symbolic_shape_infer=False, node_block_list=blocked)
+    holder.topological_sort()
+    return holder.model
+
+
 def with_constant(model, name, change):
     """A copy of an ONNX model in which `change` has been applied to one initializer."""
     model = copy.deepcopy(model)

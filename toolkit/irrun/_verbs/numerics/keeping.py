@@ -51,7 +51,7 @@ def fewest(
     """Those of `items` to leave in float for `snr` dB. `noise` runs the program with some left in float."""
     if isinstance(snr, bool) or not isinstance(snr, numbers.Real) or math.isnan(snr):
         raise IrrunError(f"snr is a number of decibels, such as 30, not {snr!r}.")
-    search = _Search(noise, runs)
+    search, snr = _Search(noise, runs), float(snr)
     if search.snr(()) >= snr:
         return []
     best = search.snr(items)
@@ -61,7 +61,7 @@ def fewest(
             f"No choice of nodes reaches {snr:g} dB. With all of them left in float the outputs {reached}, "
             "for the inputs and the outputs keep their narrow types."
         )
-    search.target = min(float(snr) + _MARGIN, best)
+    search.target = min(snr + _MARGIN, best)
     chosen = search.pruned(search.shortest_start(_by_gain(items, sources)))
     if 2 * len(items) < search.runs_left and len(chosen) > 1:
         items = sorted(items, key=lambda item: search.snr(set(items) - {item}))

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...._graph.dataflow import Op, Pair, Slot
 from ...._graph.ops import info
+from ...._graph.types import Dim, TensorType, Type
 from ...._judge.alignment.matching import Alignment, Twins
 from ...._support.errors import IrrunError
 from ...._support.text import count
@@ -29,6 +30,12 @@ _SAMPLE = 512
 def align(floats: Side, quantized: Side) -> Alignment:
     inputs = _paired("input", floats.graph.inputs, quantized.graph.inputs)
     results = _paired("output", floats.graph.outputs, quantized.graph.outputs)
+    for old, new in inputs:
+        if not _may_share_shape(old.type, new.type):
+            raise IrrunError(
+                f"Input {old.name} is {old.type} in the float model and {new.type} in the quantized one, "
+                "so they are not two forms of one model."
+            )
     return Alignment(floats.graph, quantized.graph, inputs, results).complete([_SameFlow(floats, quantized)])
 
 
@@ -53,6 +60,13 @@ def _paired(noun: str, olds: Sequence[Slot], news: Sequence[Slot]) -> list[Pair]
     if noun == "input" and named.keys() == {slot.name for slot in olds}:
         return [(old, named[old.name]) for old in olds]
     return list(zip(olds, news, strict=True))
+
+
+def _may_share_shape(one: Type, other: Type) -> bool:
+    if not (isinstance(one, TensorType) and isinstance(other, TensorType)):
+        return True
+    fixed = (sizes for sizes in zip(one.shape, other.shape, strict=False) if not any(isinstance(n, Dim) for n in sizes))
+    return len(one.shape) == len(other.shape) and all(ours == theirs for ours, theirs in fixed)
 
 
 def _data_pairs(floats: Side, quantized: Side, old: Op, new: Op) -> Iterator[Pair]:

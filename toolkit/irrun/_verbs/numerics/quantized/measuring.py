@@ -20,7 +20,7 @@ from ..noise import Signal, noise_ratio, ratio
 from .bias import with_intended_bias
 from .layers import Layer, Layers, Link, is_same_grid
 from .ranges import Range
-from .side import Values, kind
+from .side import Values, kind, passes_values_on
 
 _TRUSTED = 0.01  # A layer with less noise than this on exact inputs was given the right ones.
 _CONTRADICTED = 10  # One with so many times more noise on them than in the whole run was not.
@@ -170,8 +170,9 @@ class Meter:
                     continue
                 given[form] = link.carried(exact)[form]
                 real = link.real(form, given[form])
-                # Every op of a narrow run is judged on rounded operands, unless their maker could not hold them.
-                if is_others and (form in link.grids or not layer.is_quantized or _overflows(real, exact)):
+                # An op that computes in a narrow float is judged on rounded operands, if their maker could hold them.
+                computes = layer.is_quantized and not passes_values_on(layer.head)
+                if is_others and (form in link.grids or not computes or _overflows(real, exact)):
                     forced[link.value] = real
                 else:
                     paid[link.value] = real

@@ -24,7 +24,7 @@ _QUANTIZED_ON_LOADING = ("onnx.Conv", "onnx.ConvTranspose", "onnx.Gemm")
 
 def needing(link: Link) -> set[Layer]:
     """The layers that must all be left in float for a link's value to be exact, when it is read or passed on."""
-    found = set()
+    found: set[Layer] = set()
     pending = [link]
     while pending:
         each = pending.pop()

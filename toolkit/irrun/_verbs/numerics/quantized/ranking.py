@@ -15,6 +15,7 @@ from ...._graph.dataflow import Op
 from ...._graph.model import Node
 from ...._graph.program import Program
 from ...._graph.roles import is_op, with_inner
+from ...._judge.quantized.flow import quantizes
 from ...._support.errors import IrrunError
 from ...._support.text import count
 from .. import keeping
@@ -47,6 +48,8 @@ _FLOAT_ROUNDING = 1e-12  # Less noise than this is what float32 makes of the sam
 
 def rank_layers(program: Program, quantized: Program, calls: Sequence[Sequence[Any]]) -> QuantizationRanking:
     """Measure on each of `calls`, which are arguments of `program`. Values that were matched wrongly are cut anew."""
+    if quantizes(program.entry) and not quantizes(quantized.entry):
+        raise IrrunError("The source is quantized and quantized= is not. Give them the other way round.")
     sides = Side(program), Side(quantized)
     alignment, doubted = align(*sides), set[Any]()
     while True:
