@@ -15,12 +15,13 @@ from ._view import View, in_notebook
 from ._workspace import Workspace
 
 if TYPE_CHECKING:
-    from irrun import Culprit
+    from irrun import Culprit, WorkAround
 
 
 def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = False, **options: Any) -> Debugger:
-    """Open the debugger, as one widget, on a source or on a Comparison, Trace, Culprit, Diff, FoundPass or Triage.
+    """Open the debugger, as one widget, on a source or on the result of another verb.
 
+    That is a Comparison, Trace, Culprit, WorkAround, ranking by precision, Diff, FoundPass or Triage.
     `options` are those of `irrun.load`, and `inputs`, `reference`, `rtol`, `atol` and `tolerances` as in `compare`.
     With a `backend`, its comparison and the search for its culprit start at once, in the background. `wait=True`
     finishes both before returning.
@@ -31,13 +32,15 @@ def debug(source: Any, args: Any = None, *, backend: Any = None, wait: bool = Fa
         if debugger._background.search.possible and not workspace.culprits:
             debugger._background.start()
         debugger._wait(for_comparison=True)
+        debugger._waited = debugger._background.search.possible
     return debugger
 
 
 def pane(kind: str, source: Any, args: Any = None, *, backend: Any = None, **options: Any) -> View:
     """One pane by itself. The other arguments are those of `debug`.
 
-    `kind` is "graph", "stepper", "source", "tensor", "comparison", "search", "diff", "passes" or "triage".
+    `kind` is "graph", "stepper", "source", "tensor", "comparison", "search", "workaround", "precision", "diff",
+    "passes" or "triage".
     """
     return View(Frame.opened(Workspace(Subject.open(source, args, backend, options)), kind))
 
@@ -72,13 +75,33 @@ class Debugger(View):
             self._background.start()
             if not wait:
                 break
-            self._wait()
+            is_interrupted = not self._wait()
             if search.error is not None:
                 raise search.error
-            if search.stopped or self._workspace.closed:
+            if is_interrupted or search.stopped or self._workspace.closed:
                 break
         self._waited |= wait
         return next(iter(search.culprits[index:]), None)
+
+    def work_around(self, *, settings: bool | None = None) -> WorkAround | None:
+        """The work-around that the debugger shows. It joins one that is under way, or else finds one; None if stopped.
+
+        `settings` is as for `irrun.work_around`. Without it, a result of either kind serves.
+        """
+        workspace = self._workspace
+        if workspace.subject.kind == "WorkAround":
+            return workspace.subject.result
+        workspace.require_program()
+        if not self._wait():
+            return None
+        wanted = workspace.work_around.settings if settings is None else settings
+        if not self._background.has_work_around(settings=wanted):
+            self._background.work_around(settings=wanted)
+            workspace.show("workaround")
+            self._wait()
+        if (error := workspace.work_around.error) is not None:
+            raise error
+        return workspace.work_around.result
 
     def __repr__(self) -> str:
         workspace = self._workspace
@@ -97,14 +120,14 @@ class Debugger(View):
     def _background(self) -> BackgroundSearch:
         return self._workspace.service(BackgroundSearch)
 
-    def _wait(self, *, for_comparison: bool = False) -> None:
-        """Wait, showing the status. Interrupting the cell stops the search with its best result so far."""
+    def _wait(self, *, for_comparison: bool = False) -> bool:
+        """Wait, showing the status. Interrupting the cell stops the search with its best result, and gives False."""
         workspace, background = self._workspace, self._background
         line = display({}, raw=True, display_id=True) if in_notebook() else None
         shown = ""
         try:
             while not background.wait(0.25) or (for_comparison and not workspace.wait("judge", 0.25)):
-                if line and shown != (status := background.search.status if background.running else workspace.judging):
+                if line and shown != (status := self._status()):
                     shown = status
                     line.update({"text/html": f"<code>{escape(shown)}</code>"}, raw=True)
         except KeyboardInterrupt:
@@ -112,7 +135,14 @@ class Debugger(View):
                 workspace.service(Judge).stop()
             background.stop()
             background.wait()
+            return False
         finally:
             if line:
                 line.update({}, raw=True)
-        self._waited = background.search.possible
+        return True
+
+    def _status(self) -> str:
+        workspace, background = self._workspace, self._background
+        if workspace.work_around.running:
+            return workspace.work_around.status
+        return background.search.status if background.running else workspace.judging

@@ -15,7 +15,7 @@ from ._search import BackgroundSearch
 from ._workspace import Workspace
 
 _UNFINISHED = "The {} was still running. With --wait or wait=True, its finding is saved here."
-_STATIC_ORDER = ("search", "passes", "graph", "comparison")
+_STATIC_ORDER = ("search", "workaround", "passes", "graph", "precision", "comparison")
 
 
 class Frame(Pane):

@@ -36,6 +36,8 @@ class Judge:
         self._go_to_trouble()
         if subject.kind == "Comparison":
             self._finish(Evidence.of_comparison(subject.result))
+        elif subject.ranking is not None:
+            self._finish(Evidence(ranking=subject.ranking))
         elif subject.has_a_reference(self._backend):
             self._say("Comparing op by op…", unjudged="")
             workspace.submit("judge", self._compare)

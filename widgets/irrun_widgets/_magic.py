@@ -107,9 +107,9 @@ def load_ipython_extension(shell: Any) -> None:
             %%irrun [ARG ...] [NAME=ARG ...] [options]
             StableHLO, HLO, ONNX, torch-mlir or other MLIR text
 
-        SOURCE is a model, the path of a file or a log of pass dumps, or what irrun.compare, run, find_culprits, diff,
-        find_pass or triage gave. Each ARG is a file of inputs or a Python expression; put one with spaces in
-        brackets. Without any, seeded inputs are generated.
+        SOURCE is a model, the path of a file or a log of pass dumps, or what irrun.compare, run, find_culprits,
+        work_around, rank_precision, diff, find_pass or triage gave. Each ARG is a file of inputs or a Python
+        expression; put one with spaces in brackets. Without any, seeded inputs are generated.
 
         Options::
 

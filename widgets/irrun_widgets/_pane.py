@@ -84,7 +84,8 @@ class Pane:
     def push(self, **state: Any) -> None:
         """Send the keys whose values have changed, in one message, from any thread. Pass new objects, not edited ones.
 
-        The key `badge` is a few characters shown on the pane's tab, and a true `busy` shows a spinner there.
+        The key `badge` is a few characters shown on the pane's tab, and a true `busy` shows a spinner there. A true
+        `absent` hides the tab.
         """
         with self.workspace.lock:
             changed = [key for key, value in state.items() if key not in self.state or self.state[key] != value]

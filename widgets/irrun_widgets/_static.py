@@ -39,8 +39,13 @@ def changes_html(sides: Sides, most: int | None) -> str:
 
 
 def graphs_html(sides: Sides) -> str:
-    drawn = [(name, svg) for name, svg in zip(("before", "after"), sides.graphs.svgs(), strict=True) if svg]
+    errors = "".join(f"<p>{escape(side.error)}</p>" for side in sides.graphs.sides if side.error)
+    return errors + before_and_after(*sides.graphs.svgs())
+
+
+def before_and_after(before: str, after: str) -> str:
+    """Two SVGs side by side. An empty one is left out."""
+    drawn = [(name, svg) for name, svg in (("before", before), ("after", after)) if svg]
     heads = "".join(f'<th style="text-align:left">{name.title()}</th>' for name, _ in drawn)
     cells = "".join(f'<td style="vertical-align:top">{image(svg, name)}</td>' for name, svg in drawn)
-    errors = "".join(f"<p>{escape(side.error)}</p>" for side in sides.graphs.sides if side.error)
-    return f"{errors}<table><tr>{heads}</tr><tr>{cells}</tr></table>"
+    return f"<table><tr>{heads}</tr><tr>{cells}</tr></table>"

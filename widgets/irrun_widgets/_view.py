@@ -13,7 +13,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 from irrun import IrrunError
-from irrun._frontend import CulpritCard, Dump, Redactor, draw, save_page
+from irrun._frontend import CulpritCard, Dump, Redactor, save_page
 
 from ._frame import Frame
 from ._judge import Judge
@@ -69,7 +69,7 @@ class View(Host):
         if parent is not None:
             parent._linked.add(self)
         frame.follow("selected", self._on_selected)
-        frame.follow("verdicts culprits search", self._on_news)
+        frame.follow("verdicts culprits search work-around", self._on_news)
 
     @property
     def program(self) -> Program:
@@ -172,7 +172,8 @@ class View(Host):
         """What the static output depends on. Each attempt of a search is no reason to write it again."""
         state = self._frame.state
         explained = [CulpritCard(culprit).is_explained for culprit in self._workspace.culprits]
-        return state.get("finding"), state.get("judging"), state.get("searching"), explained
+        job = self._workspace.work_around
+        return state.get("finding"), state.get("judging"), state.get("searching"), explained, job.running
 
     def _refresh(self) -> None:
         bundle = self._static_bundle()
@@ -206,8 +207,7 @@ class View(Host):
         bundle = {"text/html": safe(f'<div class="{self._marker}">{self._frame.static_html()}</div>')}
         if "graph" in self._frame.panes:  # For what shows no HTML, such as a PDF.
             focus = [workspace.selected] if workspace.selected else []
-            drawing = draw(self.program, focus=focus, verdicts=workspace.evidence.verdicts, culprit=workspace.blamed)
-            bundle["image/svg+xml"] = safe(drawing)
+            bundle["image/svg+xml"] = safe(workspace.drawing(focus))
         return bundle
 
 

@@ -15,6 +15,7 @@ Topics, for `subscribe`:
     culprits     `culprits` has changed, or one of them has been explained
     breakpoints  `breakpoints` has changed
     search       the `BackgroundSearch` service has news
+    work-around  `work_around` has changed
     shown        `shown` names a pane to bring to the front
     error        `error` has changed
 """
@@ -26,7 +27,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from irrun import IrrunError
-from irrun._frontend import Evidence, Inspected, Stop, Subject, one_line
+from irrun._frontend import Evidence, Inspected, Stop, Subject, WorkAroundState, draw, one_line
 
 from ._lanes import Lanes
 
@@ -58,6 +59,7 @@ class Workspace(Lanes):
         self.evidence = Evidence()
         self.seconds: Mapping[str, float] = {}  # Each op's time on the engine. `Judge.measure` asks for them.
         self.culprits: Sequence[Culprit] = [subject.result] if subject.kind == "Culprit" else []
+        self.work_around = WorkAroundState(subject.result if subject.kind == "WorkAround" else None)
 
         self.shown = "search" if self.culprits else ""
         self.error = ""
@@ -91,6 +93,12 @@ class Workspace(Lanes):
     def blamed(self) -> list[str]:
         """The names of the culprits' ops."""
         return [node.name for culprit in self.culprits for node in self.subject.blamed_by(culprit)]
+
+    def drawing(self, focus: Sequence[str], limit: int = 40) -> str:
+        """A still SVG of the program, with all that is known of it."""
+        numbers = self.subject.ranking.numbers if self.subject.ranking else None
+        verdicts = self.evidence.verdicts
+        return draw(self.program, focus=focus, verdicts=verdicts, culprit=self.blamed, numbers=numbers, limit=limit)
 
     def subscribe(self, topics: str, listener: Callable[[], None]) -> None:
         """`topics` are separated by spaces. A listener of several is called once when they change together."""
@@ -171,3 +179,4 @@ class Workspace(Lanes):
         with self.lock:
             self.subject, self.evidence, self.stop = Subject(), Evidence(), None
             self.selected, self.nodes, self.positions, self.culprits = None, [], {}, ()
+            self.work_around = WorkAroundState()

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TextIO
 
 from .. import __version__
 from .._support.errors import IrrunError, summarize
-from . import check, compare, culprits, diff, envs, nan, passes, precision, release, run, show, triage
+from . import check, compare, culprits, diff, envs, nan, passes, precision, release, run, show, triage, work_around
 from .report import Report, Status, describe_error, reworded
 from .sources import Once
 
@@ -28,6 +28,7 @@ _VERBS = {
     "precision": precision,
     "check": check,
     "culprits": culprits,
+    "work-around": work_around,
     "diff": diff,
     "pass": passes,
     "release": release,

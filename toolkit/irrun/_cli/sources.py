@@ -48,6 +48,17 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_samples(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--samples",
+        action="extend",
+        nargs="+",
+        type=_word,
+        metavar="FILE",
+        help="in place of --inputs: several files, each with all the inputs of one call",
+    )
+
+
 def _word(text: str) -> str:
     from .._formats.input_files import Word
 

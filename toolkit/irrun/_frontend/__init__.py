@@ -22,3 +22,4 @@ from .stepping import Inspected, StepSession, Stop
 from .subject import Subject
 from .tensors import TensorView
 from .triage import Groups
+from .work_arounds import WorkAroundCard, WorkAroundState

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .._compilers.registry import has_backend, resolve
@@ -14,6 +13,7 @@ from .._graph.program import Program
 from .._graph.roles import essential_nodes
 from .._search.explain.explanation import drawing_of
 from .._support.errors import IrrunError
+from .._support.files import free_name
 from .._support.markdown import spans
 from .._support.text import count, one_line, shorten
 from .._views.drawing import draw
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .._search.culprits import Culprits
     from .._search.progress import Attempt, Progress
     from .subject import Subject
+    from .work_arounds import WorkAroundState
 
 _MOST_OPS = 12
 _LONGEST_MESSAGE = 20_000
@@ -114,6 +115,18 @@ class Search:
             is_partial = culprit is not None and not CulpritCard(culprit).is_finished
             return "Stopped; this is the best result so far." if is_partial else "Stopped.", False
         return (found.summary, True) if culprit is None else ("", False)
+
+    def work_around(self, asked: WorkAroundState, report: Callable[[Progress], None]) -> WorkAroundState:
+        """Block until there is a result, using the culprits so far if they are sound. Not while it advances."""
+        from .._verbs.work_around.result import has_setting
+        from .._verbs.work_around.verb import work_around
+
+        if self._found is None or self.starts_over:
+            workload = self._subject.workload
+            fixed = work_around(workload, backend=self.backend, settings=asked.settings, progress=report)
+        else:
+            fixed = work_around(self._found, settings=asked.settings, progress=report)
+        return replace(asked, result=fixed, status="", has_setting=has_setting(fixed))
 
     def stop(self) -> None:
         """Have `advance` hand over its best result so far, and end."""
@@ -238,12 +251,11 @@ class CulpritCard:
 
         culprit = self._culprit
         stem = re.sub(r"[^\w.-]+", "-", "-".join(["culprit", *culprit.ops[:1]]))[:60]
-        folders = (stem + f"-{number}" * (number > 1) for number in itertools.count(1))
         return {
             "code": _or_why(lambda: culprit.code),
             "report": _or_why(lambda: report.markdown(self._reduction)),
             "private": self.disclosure,
-            "folder": next(name for name in folders if not os.path.lexists(name)),
+            "folder": free_name(stem),
             "lowered": "" if self._reduction.explanation is None else drawing_of(self._reduction.explanation),
         }
 

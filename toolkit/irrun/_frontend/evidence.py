@@ -21,6 +21,8 @@ from .._support.text import count, one_line, shorten
 from .._verbs.step.breakpoints import Faults, faults_in
 from .._views.drawing.marks import WORTH_A_VISIT, Marks, rank_of, spell
 from .culprits import CulpritCard
+from .rankings import RankingCard, RankingSheet
+from .sheet import Sheet
 from .subject import Subject
 from .values import summarize
 
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
     from .._search.culprit import Culprit
     from .._verbs.compare.comparison import Comparison, Standing
+    from .._verbs.numerics.precision import PrecisionRanking
+    from .._verbs.numerics.quantized.ranking import QuantizationRanking
 
 _STAGES = {
     "convert": "cannot convert",
@@ -134,7 +138,7 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A comparison, or else one run on the engine. `verdicts` go by name.
+    """A comparison, a ranking by precision, or else one run on the engine. `verdicts` go by name.
 
     `unjudged` says why there is no comparison, if one was tried.
     """
@@ -143,6 +147,7 @@ class Evidence:
     survey: Survey | None = None
     verdicts: Mapping[str, str] = field(default_factory=dict)
     unjudged: str = ""
+    ranking: RankingCard | None = None
 
     @classmethod
     def of_comparison(cls, comparison: Comparison) -> Evidence:
@@ -165,14 +170,22 @@ class Evidence:
         return cls(None, run, run.verdicts, unjudged)
 
     @property
-    def source(self) -> Comparison | Survey | None:
-        """Whichever of the two there is. Each has a `table`."""
-        return self.survey if self.comparison is None else self.comparison
+    def source(self) -> Comparison | RankingCard | Survey | None:
+        """Whichever of the three there is. Each has a `table`."""
+        return (self.ranking or self.survey) if self.comparison is None else self.comparison
+
+    def sheet(self) -> Sheet | None:
+        """A new one of that table."""
+        if (source := self.source) is None:
+            return None
+        return RankingSheet(source.table) if self.ranking else Sheet(source.table)
 
     @property
     def summary(self) -> str:
         if self.comparison is not None:
             return self.comparison.summary
+        if self.ranking is not None:
+            return str(_of_ranking(self.ranking.ranking))
         return f"{self.survey.summary} {self.survey.error}".strip() if self.survey else ""
 
     @property
@@ -220,6 +233,8 @@ class Evidence:
         """The op to open on. Not a call that is only marked for what happens in it."""
         if self.comparison is not None and (node := self.comparison.first_mismatch):
             return node
+        if self.ranking is not None:
+            return self.ranking.ranking.worst
         marked = [node for node in subject.nodes if node.problems or self.verdicts.get(node.name) in WORTH_A_VISIT]
         names = {node.name for node in marked}
         for node in marked:
@@ -231,6 +246,8 @@ class Evidence:
         """The surest news, in a sentence. A culprit was confirmed on the untouched program, and a verdict was not."""
         if culprits:
             return _of_culprit(subject, culprits[0], len(culprits) - 1)
+        if self.ranking is not None:
+            return _of_ranking(self.ranking.ranking)
         comparison, run = self.comparison, self.survey
         if comparison is not None and _standing(comparison).failed:
             return _of_mismatch(comparison)
@@ -274,6 +291,18 @@ def _of_culprit(subject: Subject, culprit: Culprit, others: int) -> Finding:
     after = f"{_place(node) if node and len(ops) == 1 else ''}.{doubt}{more}"
     shown = node and subject.counterparts.of(node)
     return Finding("culprit", before, what, after, first_line(culprit.outcome), shown.name if shown else None)
+
+
+def _of_ranking(ranking: QuantizationRanking | PrecisionRanking) -> Finding:
+    """Its summary's first sentence, with the worst op named briefly, and then the rest."""
+    tone: Literal["plain", "fault"] = "plain" if ranking.ok else "fault"
+    if ranking.worst is None:
+        return Finding(tone, ranking.summary)
+    before, _, rest = ranking.summary.partition(ranking.worst.describe())
+    after, stop, detail = rest.partition(". ")
+    return Finding(
+        tone, before, ranking.worst.op, _place(ranking.worst) + after + stop.strip(), detail, ranking.worst.name
+    )
 
 
 def _of_mismatch(comparison: Comparison) -> Finding:

@@ -35,7 +35,9 @@ class Redactor:
     def __init__(self, subject: Subject) -> None:
         self._keeps_relative = subject.kind == "Triage"
         programs = [subject.program] if subject.program else []
-        origins = {node.origin for node in subject.nodes if "#" in node.origin.code}
+        if subject.kind == "WorkAround":
+            programs = [subject.result.original]
+        origins = {node.origin for program in programs for node in program.entry.walk() if "#" in node.origin.code}
         lines = (_PYTHON_COMMENT.match(each.code) for each in origins if each.cell or each.file.endswith(".py"))
         commented = {re.escape(found[1].rstrip()) for found in lines if found and found[1].strip()}
         self._comments = re.compile(f"({'|'.join(commented)}) *#.*") if commented else None

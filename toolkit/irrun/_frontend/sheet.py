@@ -12,13 +12,12 @@ import numpy as np
 
 from .._graph.types import abbreviate
 from .._support.errors import IrrunError
-from .._support.text import shorten
+from .._support.text import in_decibels, shorten
 from .._views.drawing.marks import WORTH_A_VISIT, rank_of, spell
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIRST = ("name", "op", "verdict", "error", "accumulated", "type", "values", "note")
 _LONGEST_CELL = 400
 _POINTS = 400
 _SERIES = ("accumulated", "error")
@@ -27,26 +26,27 @@ _SERIES = ("accumulated", "error")
 class Sheet:
     """`order` has the positions of the rows that pass the filter, as sorted. Shape and dtype are one column, `type`."""
 
+    first: tuple[str, ...] = ("name", "op", "verdict", "error", "accumulated", "type", "values", "note")
+
     def __init__(self, table: pd.DataFrame) -> None:
         self.table = table
         self._values = {str(column): table[column].to_numpy() for column in table}
-        known = [
-            *(column for column in self._values if column not in ("shape", "dtype")),
-            *["type"] * ("shape" in table),
-        ]
-        self.main = [column for column in _FIRST if column in known and self._says_something(column)]
+        known = list(self._values)
+        if "dtype" in table:
+            known = [*(column for column in known if column not in ("shape", "dtype")), "type"]
+        self.main = [column for column in self.first if column in known and self._says_something(column)]
         self.columns = self.main + [column for column in known if column not in self.main]
         self.numeric = {column for column, values in self._values.items() if values.dtype.kind in "iuf"} - {"name"}
         self.names: list[str] = self._values["name"].tolist()
-        self.verdicts = self._values["verdict"]
-        self.faults = np.flatnonzero(table["verdict"].isin(WORTH_A_VISIT))
+        self.verdicts = self._values.get("verdict", np.full(len(table), "", object))
+        self.faults = self._rows_with(WORTH_A_VISIT)
         self.order = np.arange(len(table))
 
     @cached_property
     def counts(self) -> dict[str, int]:
         """Of each verdict, the worst first."""
-        counts = Counter(self.table["verdict"].dropna().tolist())
-        return {verdict: counts[verdict] for verdict in sorted(counts, key=rank_of) if verdict}
+        counts = Counter(verdict for verdict in self.verdicts.tolist() if not _is_missing(verdict))
+        return {verdict: counts[verdict] for verdict in sorted(counts, key=rank_of)}
 
     def overview(self) -> dict[str, Any]:
         """The columns, the count of each verdict, and the plot."""
@@ -91,7 +91,7 @@ class Sheet:
         """Filter and sort. A row must hold every word of `text`; rows without a value come last either way."""
         if sort is not None and sort not in self.columns:
             raise IrrunError(f"The table has no column {sort!r}; it has {', '.join(self.columns)}.")
-        order = np.flatnonzero(self.table["verdict"].isin(verdicts)) if verdicts else np.arange(len(self.names))
+        order = self._rows_with(verdicts) if verdicts else np.arange(len(self.names))
         for word in text.casefold().split():
             lines = self._lines
             order = np.array([row for row in order.tolist() if word in lines[row]], np.intp)
@@ -125,8 +125,11 @@ class Sheet:
         if column == "verdict":
             return spell(value)
         if column in self.numeric:
-            return _number(column.removeprefix("accumulated_"), float(value))
+            return self.number(column, float(value))
         return shorten(str(list(value) if isinstance(value, tuple) else value), _LONGEST_CELL)
+
+    def number(self, column: str, value: float) -> str:
+        return _number(column.removeprefix("accumulated_"), value)
 
     def width(self, column: str) -> int:
         """In characters: enough for the first faults, and for most of a sample of the rows."""
@@ -135,6 +138,9 @@ class Sheet:
         faults = (len(self.cell(row, column)) for row in self.faults[:5].tolist())
         known = map(len, map(spell, self.counts)) if column == "verdict" else ()
         return max([len(column) + 2, 7, *usual, *faults, *known])
+
+    def _rows_with(self, verdicts: Collection[str]) -> np.ndarray:
+        return np.flatnonzero([verdict in verdicts for verdict in self.verdicts.tolist()])
 
     def _says_something(self, column: str) -> bool:
         return column not in ("verdict", "note") or not all(map(_is_missing, self._values[column]))
@@ -190,7 +196,7 @@ def _number(column: str, value: float) -> str:
     if column == "bad":
         return f"{value * 100:.3g}%"
     if column == "snr":
-        return f"{value:.0f} dB"
+        return in_decibels(value, 0)
     if column in ("ulps", "nans", "infs") and 1 <= value < 1e7:
         return f"{value:,.0f}"
     return f"{value:.1e}"

@@ -25,6 +25,7 @@ from .._support.text import count, shorten
 from .._views.heatmaps.inspection import Inspection
 from .culprits import CulpritCard
 from .passes import dumps_of, has_dumps
+from .rankings import RankingCard
 
 if TYPE_CHECKING:
     from .._search.culprit import Culprit
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
     from .._verbs.compare.findings import Bound
 
 _COMPARING = ("reference", "rtol", "atol", "tolerances")
-_RESULTS = ("Comparison", "Trace", "Culprit", "Diff", "FoundPass", "Triage", "Inspection")
+_RANKINGS = ("PrecisionRanking", "QuantizationRanking")
+_RESULTS = ("Comparison", "Trace", "Culprit", "WorkAround", "Diff", "FoundPass", "Triage", "Inspection", *_RANKINGS)
 _MOST_NAMES = 5
 
 
@@ -108,7 +110,7 @@ class Subject:
     def _of_result(cls, result: Any, kind: str) -> Subject:
         if kind == "Culprit":
             return cls(CulpritCard(result).original, result.backend, result)
-        if kind not in ("Comparison", "Trace"):
+        if kind not in ("Comparison", "Trace", *_RANKINGS):
             return cls(result=result)
         if result.program is None:
             raise IrrunError("A saved trace holds values but no program to draw. Open the model that it was made from.")
@@ -118,6 +120,10 @@ class Subject:
     def kind(self) -> str:
         """The name of the result's class, such as "Diff"; "dumps" for a list of those; or nothing."""
         return "dumps" if isinstance(self.result, list | tuple) else _kind_of(self.result)
+
+    @cached_property
+    def ranking(self) -> RankingCard | None:
+        return RankingCard(self.result) if self.kind in _RANKINGS else None
 
     @cached_property
     def workload(self) -> Workload:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
+import itertools
 import os
 import shutil
 import time
@@ -27,6 +28,12 @@ class NoRoom(IrrunError):
 
 def cache_folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("IRRUN_CACHE") or platformdirs.user_cache_dir("irrun"))).absolute()
+
+
+def free_name(stem: str) -> str:
+    """`stem`, with a number if the working folder has something of that name."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 import textwrap
 import unicodedata
 
@@ -39,6 +40,12 @@ def columns(text: str) -> int:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def in_decibels(snr: float, digits: int = 1) -> str:
+    if math.isinf(snr):
+        return "∞ dB" if snr > 0 else "-∞ dB"
+    return f"{snr:z.{digits}f} dB"
 
 
 def one_line(error: BaseException) -> str:

@@ -33,6 +33,15 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.filter(present));
 }
 
+// The children for a sentence that Python gave as plain text and code, by turns.
+export function sentence(parts) {
+  return parts.map((text, at) => (at % 2 ? make("code.quoted", {}, text) : text));
+}
+
+export function sentences(all) {
+  return make("ul.sentences", {}, ...all.map((parts) => make("li", {}, ...sentence(parts))));
+}
+
 // One of a few choices, given as `{ value: label }`. `.choose(value)` marks one without calling `onchange`.
 export function segmented(choices, onchange) {
   const buttons = Object.entries(choices).map(([value, label]) =>

@@ -148,7 +148,8 @@ export default function mount(pane) {
   const foldAll = make("button", { title: "Fold every group", onclick: () => pane.call("fold_all").then(() => (view.stay(), view.fit())) }, "Fold all");
   const repeats = make("button", { title: "Show a repeated layer once, with a count" }, "Repeats");
   repeats.onclick = () => pane.call("show_repeats", { once: !pane.get("repeats") });
-  const colour = choice("Colour by", { verdict: "Verdict", error: "Max error", time: "Time" }, (by) => pane.call("colour", { by }));
+  const colours = pane.get("is_ranked") ? { ranking: "Own SNR" } : { verdict: "Verdict", error: "Max error" };
+  const colour = choice("Colour by", { ...colours, time: "Time" }, (by) => pane.call("colour", { by }));
   const [legend, trail] = [make("div.graph-legend"), make("nav.graph-trail", { "aria-label": "Around the selected op" })];
 
   view.tools.append(make("button", { title: "Go to the selected op", "aria-label": "Go to the selected op", onclick: goToCurrent }, "◎"));
@@ -167,8 +168,8 @@ export default function mount(pane) {
       make("button.quiet.clip", { title: `Fold ${text}`, onclick: () => (view.stay(), pane.call("fold", { key })) }, text)));
   });
   pane.watch("legend colour has_errors", (items, by, hasErrors) => {
-    colour.value = by ?? "verdict";
-    colour.querySelector("[value=error]").disabled = !hasErrors;
+    colour.value = by ?? colour.options[0].value;
+    for (const option of colour.options) option.disabled = option.value === "error" && !hasErrors;
     fill(legend, ...(items ?? []).map((item) => legendItem(item, search.start)));
   });
 }

@@ -69,9 +69,12 @@ function dock(pane, place, tabs, { toolbar, enlarge, single }) {
   const pages = tabs.map(() => make("div.dock-page", { role: "tabpanel" }));
   const buttons = tabs.map((tab) => {
     const extra = make("span.tab-extra", { "aria-hidden": "true" });
-    const show = (badge, busy) => fill(extra, busy ? make("span.spinner") : badge && make("span.chip", {}, String(badge)));
-    pane.watchPane(tab.id, "badge busy", show);
-    return make("button.tab", { role: "tab", onclick: () => front(tab) }, tab.title, extra);
+    const button = make("button.tab", { role: "tab", onclick: () => front(tab) }, tab.title, extra);
+    pane.watchPane(tab.id, "badge busy absent", (badge, busy, absent) => {
+      button.hidden = Boolean(absent);
+      fill(extra, busy ? make("span.spinner") : badge && make("span.chip", {}, String(badge)));
+    });
+    return button;
   });
   const icon = makeSvg("path");
   const size = make("button.quiet.dock-size", { onclick: () => enlarge(place, "toggle") }, makeSvg("svg", { viewBox: "0 0 12 12" }, icon));

@@ -15,13 +15,15 @@ DOCKS = {
     "passes": "main",
     "triage": "main",
     "graph": "main",
+    "precision": "side",
     "stepper": "side",
     "tensor": "side",
     "search": "side",
     "comparison": "bottom",
     "source": "bottom",
+    "workaround": "main",
 }
-WIDE = ("diff", "passes", "triage")  # In front, they take the room of the other docks.
+WIDE = ("diff", "passes", "triage", "workaround")  # In front, they take the room of the other docks.
 
 
 def pane_class(kind: str) -> type[Pane]:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from irrun._frontend import Sheet, escape
+from irrun._frontend import Evidence, Sheet, escape
 
 from .._judge import Judge
 from .._pane import Pane, call
@@ -18,20 +18,20 @@ _STATIC_ROWS = 30
 
 
 class ComparisonPane(Pane):
-    """Shows the workspace's comparison or, until there is one, its run on the engine."""
+    """Shows the workspace's comparison or ranking or, until there is one, its run on the engine."""
 
     kind, title = "comparison", "Table"
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._lock = threading.RLock()
-        self._source: Any = None
+        self._evidence = Evidence()
         self._made: tuple[Any, Sheet] | None = None
         self._settings: dict[str, Any] = {"text": "", "verdicts": [], "sort": None, "descending": False}
         self._starts = [workspace.positions[node.name] for node in workspace.program.nodes]
         self.follow("comparison", self._on_comparison)
         self.follow("selected", lambda: self.push(row=workspace.selected and self._row_of(workspace.selected)))
-        self.follow("culprits", lambda: self.push(blamed=sorted({self._row_of(name) for name in workspace.blamed})))
+        self.follow("culprits", self._on_culprits)
 
     @call(lane="table")
     def overview(self) -> dict[str, Any] | None:
@@ -62,7 +62,8 @@ class ComparisonPane(Pane):
 
     @call()
     def select(self, row: int) -> None:
-        self.workspace.select(self.workspace.program.nodes[row].name)
+        ranking = self.workspace.subject.ranking
+        self.workspace.select(ranking.table["name"].iloc[row] if ranking else self.workspace.program.nodes[row].name)
 
     @call(lane="table")
     def move(self, by: int) -> None:
@@ -76,9 +77,8 @@ class ComparisonPane(Pane):
         self.workspace.service(Judge).compare(backend)
 
     def static_html(self, *, whole: bool = False) -> str:
-        if (made := self._sheet()) is None:
+        if (sheet := self._evidence.sheet()) is None:  # A new one, whatever the filter is.
             return ""
-        sheet = Sheet(made.table)  # Whatever the filter is.
         total = len(sheet.names)
         count = total if whole else _STATIC_ROWS
         start = max(0, min(int(sheet.faults[0]) - 5, total - count)) if len(sheet.faults) else 0
@@ -93,19 +93,19 @@ class ComparisonPane(Pane):
 
     def close(self) -> None:
         super().close()
-        self._source = self._made = None
+        self._evidence, self._made = Evidence(), None
 
     def _on_comparison(self) -> None:
         workspace = self.workspace
         evidence = workspace.evidence
         comparison, source = evidence.comparison, evidence.source
         version = self.state.get("version", 0)
-        if source is not self._source:
-            self._source, version = source, version + 1
+        if source is not self._evidence.source:
+            self._evidence, version = evidence, version + 1
             self._settings = {**self._settings, "verdicts": [], "sort": None}
             summary = evidence.summary
-            self.push(summary=summary[:1].upper() + summary[1:])
-        offer = comparison is None and source is not None and not workspace.judging
+            self.push(summary=summary if evidence.ranking else summary[:1].upper() + summary[1:])
+        offer = evidence.survey is not None and not workspace.judging
         self.push(
             version=version,
             settings=self._settings,
@@ -117,14 +117,20 @@ class ComparisonPane(Pane):
 
     def _sheet(self) -> Sheet | None:
         with self._lock:
-            if (source := self._source) is None:
-                return None
-            if self._made is None or self._made[0] is not source:
-                sheet = Sheet(source.table)
+            evidence = self._evidence
+            if self._made is None or self._made[0] is not evidence:
+                if (sheet := evidence.sheet()) is None:
+                    return None
                 sheet.arrange(**self._settings)
-                self._made = source, sheet
+                self._made = evidence, sheet
             return self._made[1]
 
-    def _row_of(self, name: str) -> int:
-        """An op inside a region has the row of the op that holds it."""
+    def _on_culprits(self) -> None:
+        rows = {self._row_of(name) for name in self.workspace.blamed}
+        self.push(blamed=sorted(row for row in rows if row is not None))
+
+    def _row_of(self, name: str) -> int | None:
+        """An op inside a region has the row of the op that holds it. A ranking has its own order, and not every op."""
+        if ranking := self.workspace.subject.ranking:
+            return ranking.rows.get(name)
         return bisect.bisect_right(self._starts, self.workspace.positions[name]) - 1

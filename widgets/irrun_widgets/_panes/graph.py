@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from irrun import IrrunError
-from irrun._frontend import Explorer, draw
+from irrun._frontend import Explorer
 
 from .._judge import Judge
 from .._pane import Pane, call
@@ -15,7 +15,7 @@ from .._static import image
 from .._workspace import Workspace
 
 _LANE = "graph"
-_COLOURS = ("verdict", "error", "time")
+_COLOURS = ("verdict", "error", "time", "ranking")
 
 
 class GraphPane(Pane):
@@ -28,8 +28,9 @@ class GraphPane(Pane):
         self.explorer: Explorer | None = None
         self._lock = threading.Lock()  # Guards `explorer`. The workspace's is never taken inside it.
         self._closed = self._moved = False
-        self._colour = "verdict"
+        self._colour = "ranking" if workspace.subject.ranking else "verdict"
         self._coloured_by: tuple[str, object] = ("verdict", None)
+        self.push(is_ranked=workspace.subject.ranking is not None)
         self.follow("selected", self._on_selected)
         self.follow("verdicts culprits comparison", self._refresh_soon)
         self.follow("breakpoints", self._on_breakpoints)
@@ -81,13 +82,7 @@ class GraphPane(Pane):
     def static_html(self, *, whole: bool = False) -> str:
         workspace = self.workspace
         focus = [workspace.selected] if workspace.selected and workspace.position else []
-        svg = draw(
-            workspace.program,
-            focus=focus,
-            verdicts=workspace.evidence.verdicts,
-            culprit=workspace.blamed,
-            limit=120 if whole else 40,
-        )
+        svg = workspace.drawing(focus, 120 if whole else 40)
         return f'<div class="irrun-graph-whole">{svg}</div>' if whole else image(svg, "The graph")
 
     def close(self) -> None:
@@ -118,7 +113,7 @@ class GraphPane(Pane):
             program, selected, evidence = workspace.program, workspace.selected, workspace.evidence
             marks = evidence.marks(workspace.blamed)
             moved, self._moved = self._moved, False
-            colour, seconds = self._colour, workspace.seconds
+            colour, seconds, ranking = self._colour, workspace.seconds, workspace.subject.ranking
             source = {"error": evidence.comparison, "time": seconds}.get(colour)
         with self._lock:
             if self._closed:
@@ -132,6 +127,8 @@ class GraphPane(Pane):
                     explorer.colour("error", evidence.errors)
                 elif colour == "time":
                     explorer.colour("time", seconds)
+                elif colour == "ranking" and ranking is not None:
+                    explorer.colour(*ranking.numbers)
                 else:
                     explorer.colour(None, {})
                 self._coloured_by = colour, source

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from irrun import IrrunError
-from irrun._frontend import CulpritCard, Redactor, escape, one_line
+from irrun._frontend import CulpritCard, Redactor, escape
 
 from .._pane import Pane, call
+from .._saving import save_into
 from .._search import BackgroundSearch
 from .._static import image
 from .._workspace import Workspace
@@ -47,6 +47,13 @@ class SearchPane(Pane):
         for culprit in self.workspace.culprits[index : index + 1]:  # Another view may have started over.
             self._background.explain(culprit)
 
+    @call()
+    def work_around(self) -> None:
+        """Show the work-around, and start on it unless there is one."""
+        if not self._background.has_work_around(settings=self.workspace.work_around.settings):
+            self._background.work_around()
+        self.workspace.show("workaround")
+
     @call(lane="search picture", latest=True)
     def picture(self, index: int | None) -> dict[str, Any]:
         """The drawing of a culprit, or for None of the best so far."""
@@ -61,14 +68,13 @@ class SearchPane(Pane):
     @call(lane="search files")
     def save(self, index: int, folder: str) -> dict[str, Any]:
         """Save into a folder on the kernel's machine. Files that belong to anything else are never replaced."""
-        if not folder.strip():
-            return {"saved": False, "text": "Name a folder to save into."}
-        try:
-            saved = (culprit := self.workspace.culprits[index]).save(folder.strip())
-        except (IrrunError, ValueError, RuntimeError) as error:  # The latter two are pathlib's, for a bad name.
-            return {"saved": False, "text": one_line(error).replace(", or pass overwrite=True", "")}
-        text = f"{CulpritCard(culprit).disclosure} Saved repro.py, report.md and the program in {saved.absolute()}"
-        return {"saved": True, "text": text.strip()}
+
+        def write(name: str) -> str:
+            saved = (culprit := self.workspace.culprits[index]).save(name)
+            text = f"{CulpritCard(culprit).disclosure} Saved repro.py, report.md and the program in {saved.absolute()}"
+            return text.strip()
+
+        return save_into(folder, write)
 
     def static_html(self, *, whole: bool = False) -> str:
         unfinished = "The search was still running. With --wait or wait=True, its finding is saved here."
@@ -83,17 +89,19 @@ class SearchPane(Pane):
 
     def _show_progress(self) -> None:
         background, search, culprits = self._background, self._background.search, self.workspace.culprits
-        history = search.history
+        history, working_around = search.history, self.workspace.work_around.running
         if background.running:
             button = {"label": "Stop", "action": "stop", "disabled": search.stopped}
         else:
             label = "Find next culprit" if search.culprits else "Find culprit"
             label = "Search again" if search.starts_over else label
-            button = {"label": label, "action": "find", "disabled": search.exhausted or not search.possible}
+            disabled = search.exhausted or not search.possible or working_around
+            button = {"label": label, "action": "find", "disabled": disabled}
         progress = {
             "button": button,
             "status": search.status,
             "running": background.running,
+            "working_around": working_around,
             "failed": search.error is not None,
             "backend": search.backend_name,
             "round": search.round,

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal
 
 from ..._graph.program import Program
 from ..._support.text import shorten
@@ -15,7 +14,7 @@ from .folding import Folding
 from .groups import Group
 from .index import Index, index_of
 from .layout import Graphviz, lay_out
-from .marks import SIGNS, WORTH_A_VISIT, Heat, Marks, css_class, spell
+from .marks import SIGNS, WORTH_A_VISIT, Heat, HeatKind, Marks, css_class, spell
 from .scene import SceneBuilder, neighbourhood, title_of, within
 from .svg import render, swatch
 
@@ -36,7 +35,7 @@ class Explorer:
         self._program, self._selected = program, selected
         self._marks = marks or Marks({}, frozenset())
         self.repeats, self.depth = True, 0
-        self._numbers: tuple[Literal["error", "time"], Mapping[str, float]] | None = None
+        self._numbers: tuple[HeatKind, Mapping[str, float]] | None = None
         self._groups: dict[str, Group] = {}
         self._svg = ""
         self._build()
@@ -81,7 +80,10 @@ class Explorer:
         if self._heat:
             if self._heat.of(0, len(self.index.nodes)) is None:
                 return [{"text": "Not measured yet"}]
-            return [{"swatch": swatch(f"heat-{i}"), "text": text} for i, text in enumerate(self._heat.legend)]
+            items = [{"swatch": swatch(f"heat-{i}"), "text": text} for i, text in enumerate(self._heat.legend)]
+            if self._heat.kind == "snr":  # Many ops have none of their own, and grey must not pass for good.
+                items.append({"swatch": swatch("heat-none"), "text": "no figure"})
+            return items
         marks = [mark for mark in SIGNS if self._counts[mark]]
         if not marks:
             return [{"text": "No op is marked"}]
@@ -108,7 +110,7 @@ class Explorer:
         if news:
             self.folding.begin(self._focus(), 0)
 
-    def colour(self, kind: Literal["error", "time"] | None, values: Mapping[str, float]) -> None:
+    def colour(self, kind: HeatKind | None, values: Mapping[str, float]) -> None:
         """Colour the ops by these numbers, or without a `kind` by verdict."""
         self._numbers = (kind, values) if kind else None
         self._heat, self._svg = Heat(kind, self.index, values) if kind else None, ""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._graph.model import Node
+from ..._support.text import in_decibels
 from .index import Index
 
 # Worst first.
@@ -41,6 +42,9 @@ WORTH_A_VISIT: tuple[str, ...] = (
 _RANKS = {mark: rank for rank, mark in enumerate(SIGNS)}
 
 _ALARMING = -2  # The scale of errors reaches at least this power of ten, so that mere rounding stays pale.
+_NOISY = (10, 20, 30)  # In dB. The deepest shade is for what is below the first of these that any op is below.
+
+HeatKind = Literal["error", "time", "snr"]
 
 
 @dataclass(frozen=True)
@@ -72,14 +76,22 @@ def css_class(mark: str) -> str:
 
 
 class Heat:
-    """Shades for `values`, which are by op name. A group of ops has their largest error, or their total time."""
+    """Shades for `values`, which are by op name. A group of ops has their worst error or SNR, or their total time."""
 
-    def __init__(self, kind: Literal["error", "time"], index: Index, values: Mapping[str, float]) -> None:
-        self._kind, self._index = kind, index
+    def __init__(self, kind: HeatKind, index: Index, values: Mapping[str, float]) -> None:
+        self.kind, self._index = kind, index
         known = {name: value for name, value in values.items() if name in index.positions and not math.isnan(value)}
-        self._values = {index.positions[name]: float(value) for name, value in known.items()}
+        sign = -1 if kind == "snr" else 1  # So that more is always worse.
+        self._values = {index.positions[name]: sign * float(value) for name, value in known.items()}
         self._found: dict[tuple[int, int], float | None] = {}
-        self._spell = _duration if kind == "time" else _error
+        self._spell = {"error": _error, "time": _duration, "snr": _noise}[kind]
+        self._bounds: list[float]
+        if kind == "snr":
+            least = min(filter(math.isfinite, known.values()), default=math.inf)
+            lowest = next((each for each in _NOISY if least < each), _NOISY[-1])
+            self._bounds = [-lowest - 10 * level for level in (3, 2, 1, 0)]
+            self.legend = [*(f"≥ {-bound} dB" for bound in self._bounds), f"< {lowest} dB"]
+            return
         if kind == "time":
             top = _power(self.of(0, len(index.nodes)) or 1)
             self._bounds = [float(f"1e{top - level}") for level in (4, 3, 2, 1)]
@@ -97,10 +109,10 @@ class Heat:
             while position < stop:
                 if position in self._values:
                     values.append(self._values[position])
-                    if self._kind == "time" and position in self._index.holders:  # Its time includes its regions'.
+                    if self.kind == "time" and position in self._index.holders:  # Its time includes its regions'.
                         position = self._index.holders[position].stop - 1
                 position += 1
-            self._found[start, stop] = None if not values else sum(values) if self._kind == "time" else max(values)
+            self._found[start, stop] = None if not values else sum(values) if self.kind == "time" else max(values)
         return self._found[start, stop]
 
     def shade(self, start: int, stop: int) -> tuple[str, str]:
@@ -116,6 +128,10 @@ def _power(value: float) -> int:
 
 def _error(value: float) -> str:
     return f"{value:.2g}".replace("e-0", "e-")
+
+
+def _noise(negated: float) -> str:
+    return in_decibels(-negated)
 
 
 def _duration(seconds: float) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from ..._support.text import escape, shorten
 from .layout import Layout, Point
@@ -72,18 +73,25 @@ _RULES = {
 }
 
 
-def _theme(scope: str, side: int) -> str:
+def colours_for(root: str, rules: Mapping[str, str]) -> str:
+    """CSS for the SVG that `root` selects, in both themes. A rule names its colours in braces.
+
+    No CSS variables: converters to PDF and PNG lack them. As an image a drawing cannot see the page's theme, only the
+    colour scheme, so it must bring its own paper, to be readable where the two differ.
+    """
+    as_image = f"@media (prefers-color-scheme:dark){{{_theme(f'{root}:root', rules, 1)}}}"
+    return _theme(root, rules, 0) + _theme(f".irrun-dark {root}", rules, 1) + as_image
+
+
+def _theme(scope: str, rules: Mapping[str, str], side: int) -> str:
     colours = {name: pair[side] for name, pair in _COLOURS.items()}
-    return "".join(f"{scope} {selector}{{{rule.format(**colours)}}}" for selector, rule in _RULES.items())
+    return "".join(f"{scope} {selector}{{{rule.format(**colours)}}}" for selector, rule in rules.items())
 
 
-# No CSS variables: converters to PDF and PNG lack them. As an image the drawing cannot see the page's theme, only the
-# colour scheme, so it brings its own paper and is readable where the two differ.
 _STYLE = (
     f".irrun-graph text{{font:{TEXT_SIZE}px Menlo,Consolas,'DejaVu Sans Mono',monospace;white-space:pre}}"
     f".irrun-graph text.title{{font-size:{TITLE_SIZE}px;font-weight:bold}}.irrun-graph text.strong{{font-weight:bold}}"
-    f"{_theme('.irrun-graph', 0)}{_theme('.irrun-dark .irrun-graph', 1)}"
-    f"@media (prefers-color-scheme:dark){{{_theme('.irrun-graph:root', 1)}}}"
+    f"{colours_for('.irrun-graph', _RULES)}"
 )
 
 
