@@ -33,14 +33,18 @@ def distilgpt2():
     return transformers.AutoModelForCausalLM.from_pretrained(name), {**tokens, "use_cache": False}
 
 
+def smollm2(dtype):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[1], return_tensors="pt")
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype), {**tokens, "use_cache": False}
+
+
 def smollm2_step():
     """The step of decoding that follows a prompt."""
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    prompt = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[1], return_tensors="pt")["input_ids"]
+    model, given = smollm2(torch.float32)
     cache = transformers.DynamicCache(config=model.config)
     with torch.no_grad():
-        logits = model(prompt, cache=cache).logits
+        logits = model(given["input_ids"], cache=cache).logits
     return model, {"input_ids": logits[:, -1:].argmax(-1), "cache": cache}
 
 

@@ -4,11 +4,15 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import irrun
 from irrun._cli.main import main
 
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 MODEL = """func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   %0 = stablehlo.abs %x : tensor<3xf32>
   %1 = stablehlo.sine %0 : tensor<3xf32>
@@ -72,6 +76,50 @@ def test_an_interrupt_gives_the_best_result_so_far(monkeypatch, capsys):
     assert "%1 = stablehlo.sine" in printed
 
 
+def test_work_around(as_json, capsys):
+    clip = str(EXAMPLES / "clip.onnxtxt")
+    status, data = as_json("work-around", clip)
+    assert (status, data["ok"], data["changed"], data["saved"]) == (0, True, [], None)
+    assert "The model is unchanged" in data["changes"][0]
+
+    Path("out").mkdir()
+    Path("out/report.md").write_text("mine")
+    assert main(["work-around", clip, "--no-settings", "--save", "out"]) == 2
+    printed = capsys.readouterr()
+    assert printed.out.startswith("changed: ") and "Cannot write out/report.md" in printed.err
+    assert Path("out/report.md").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_saved_work_around_loads(as_json):
+    status, data = as_json("work-around", str(EXAMPLES / "clip.onnxtxt"), "--no-settings", "--save", "out")
+    assert (status, data["saved"], data["outcome"]["stage"]) == (0, "out", "ok") and data["changed"]
+    onnxruntime.InferenceSession("out/model.onnx")
+
+
+def test_no_work_around_is_a_failure_and_no_time_to_look_is_not(as_json):
+    refuse_all = ["--", "sh", "-c", 'grep -q stablehlo "$0" && echo "error: no" && exit 1; exit 0', "{program}"]
+    status, data = as_json("work-around", "suite/good.mlir", *refuse_all)
+    assert (status, data["ok"], data["outcome"]["stage"]) == (1, False, "compile")
+    status, data = as_json("work-around", "suite/good.mlir", "--budget", "0", *refuse_all)
+    assert (status, data["ok"]) == (2, False) and "budget" in data["summary"]
+
+
+def test_precision_of_a_quantized_file_over_several_calls(as_json, capsys):
+    head = '<ir_version: 10, opset_import: ["" : 21]> net (float[4] x) => (float[4] y)'
+    body = "[exp] e = Exp(x) q = QuantizeLinear(e, scale, zero) y = DequantizeLinear(q, scale, zero)"
+    onnx.save(onnx.parser.parse_model(f"{head} {{ [exp] y = Exp(x) }}"), "float.onnx")
+    onnx.save(onnx.parser.parse_model(f"{head} <float scale = {{0.01}}, uint8 zero = {{0}}> {{ {body} }}"), "int8.onnx")
+    np.save("inside.npy", np.float32([0, 0.1, 0.2, 0.3]))
+    np.save("outside.npy", np.float32([0, 0, 2, 3]))
+    command = ["precision", "float.onnx", "--quantized", "int8.onnx", "--keep", "30"]
+    status, data = as_json(*command, "-i", "inside.npy")
+    assert (status, data["keep"], data["table"][0]["clipped"]) == (0, [], 0) and data["output_snrs"][0] > 30
+    assert main([*command, "--samples", "inside.npy", "outside.npy"]) == 0
+    printed = capsys.readouterr().out
+    assert "25.00% clipped" in printed and printed.endswith("For 30 dB, leave 1 op in float:\n  exp\n")
+
+
 def test_diff(as_json, capsys):
     status, data = as_json("diff", "suite/bad.mlir", "suite/good.mlir")
     assert (status, data["first_mismatch"]["name"]) == (1, "%1")
@@ -131,6 +179,9 @@ def test_options_are_literals_text_or_lists(monkeypatch):
         (["check", "suite/bad.mlir", "--option", "colour=red"], "no option 'colour'"),
         (["check", "suite/bad.mlir", "-b", "xla", *TOOL], "the backend is xla"),
         (["triage", "suite", "--timeout", "5"], "--backend"),
+        (["precision", "suite/bad.mlir", "--dtype", "float16", "--quantized", "suite/good.mlir"], "not allowed with"),
+        (["precision", "suite/bad.mlir", "-i", "a.npy", "--samples", "b.npy"], "Use one of them"),
+        (["precision", "suite/bad.mlir", "--keep", "nan"], "--keep takes"),
         (["diff", "suite/bad.mlir", "absent.mlir"], "absent.mlir"),
     ],
 )

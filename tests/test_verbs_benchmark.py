@@ -22,6 +22,7 @@ def ratios(*words):
 def test_every_verb_has_rows_of_both_sizes():
     rows = [line.split() for line in printed("--list")]
     verbs = "load run step check compare diff find_nan rank_precision find_culprits find_pass find_release triage"
+    verbs += " work_around"
     timed = {(verb, size) for verb, _, size, _ in rows}
     assert timed >= {(verb, size) for verb in verbs.split() for size in ("small", "large")}
 

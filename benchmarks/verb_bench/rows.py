@@ -157,6 +157,11 @@ JOBS = [
         Debugger(f"irrun.debug({FAILING}, backend='onnxruntime')", '[data-pane="search"] li', "ORT_DISABLE_ALL"),
     ),
     Job(
+        "work_around", "onnx", ORT_FAILING,
+        Python(f"irrun.work_around({FAILING}, settings=False)", "found.ok and len(found.changes) == 1"),
+        Command("work-around failing.onnx -i inputs.npz --no-settings", "status == 0 and 'agrees with' in printed"),
+    ),
+    Job(
         "find_pass", "onnx", ORT_FAILING,
         Python(PASS, "found.name == 'FuseReluClip'"),
         Debugger(f"irrun.debug({PASS})", ".irrun [data-pane]", "FuseReluClip"),
