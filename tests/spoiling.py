@@ -114,13 +114,13 @@ class TorchCase:
             return snr([quantized(*self.args)], [self.source(*self.args)])
 
 
-def with_keep(case, ranking, target):
-    """The names that `keep` gives, and the model quantized again without those, by the converter that it asks for."""
+def keep(case, ranking, target):
+    """The names to keep, and a function that quantizes again without those, by the converter that it asks for."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         kept = ranking.keep(snr=target)
     if any("removes the casts" in str(each.message) for each in caught):
-        return kept, quantizers.in_float16_with_fewer_casts(case.source, kept)
-    return kept, case.quantized(kept)
+        return kept, partial(quantizers.in_float16_with_fewer_casts, case.source, kept)
+    return kept, partial(case.quantized, kept)
 
 
 class _FirstOutput(torch.nn.Module):

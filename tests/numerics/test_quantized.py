@@ -231,8 +231,8 @@ def test_quantizing_again_with_keep_reaches_the_target(kind, scheme):
     assert ranking.keep(snr=min(ranking.output_snrs) - 1) == []
     for gain in (3,) if scheme in PT2E else (2, 6):
         target = min(ranking.output_snrs) + gain
-        kept, again = spoiling.with_keep(case, ranking, target)
-        assert kept and case.snr(again) >= target, kept
+        kept, again = spoiling.keep(case, ranking, target)
+        assert kept and case.snr(again()) >= target, kept
 
 
 def test_no_shorter_list_reaches_the_target_on_onnx_runtime():

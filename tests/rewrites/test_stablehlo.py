@@ -160,9 +160,24 @@ def test_a_rewrite_computes_what_its_op_does(name, times):
 @pytest.mark.parametrize("times", [1, pytest.param(4, marks=pytest.mark.full)])
 def test_a_rewrite_of_any_op_computes_what_the_op_does(equivalence, times):
     names = ["divide", "compare", "pad", "scatter", "reduce", "sort", "dot_general"] if times == 1 else CASES
-    draws = dict.fromkeys(names, 6 * times) | {"divide": 60}  # Few draws are empty.
-    counts = sum((tried(name, [equivalence], times, most) for name, most in draws.items()), Counter())
+    counts = sum((tried(name, [equivalence], times, 6 * times) for name in names), Counter())
     assert counts[equivalence, "stablehlo"] and counts[equivalence, "hlo"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        one_op("stablehlo.divide", [EMPTY, EMPTY], ["tensor<0x3xf32>"]),
+        "HloModule m\nENTRY e {\na = f32[0,3] parameter(0)\nb = f32[0,3] parameter(1)\n"
+        "ROOT c = f32[0,3] divide(a, b)\n}",
+    ],
+    ids=list(LANGUAGES),
+)
+def test_an_op_with_empty_results_is_left_out(text):
+    case = Case(text, [EMPTY, EMPTY])
+    ((_, rewrite, patched),) = patched_programs("divide", case, lambda each, _: each.formula is without_elements, ())
+    assert not [node for node in patched.entry.walk() if "divide" in node.op]
+    assert_close(on_engine(patched, case), [EMPTY], case, rewrite)
 
 
 @pytest.mark.slow
