@@ -4,14 +4,40 @@ import copy
 import hashlib
 import io
 import warnings
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 import torch
 
 import quantizers
+from quantizers import Images, Tokens
+
+PT2E = {
+    "PT2E": {},
+    "PT2E per channel": {"is_per_channel": True},
+    "PT2E dynamic": {"is_per_channel": True, "is_dynamic": True},
+}
+SMALL = [
+    *(
+        (kind, scheme)
+        for kind in (Images, Tokens)
+        for scheme in quantizers.SCHEMES
+        if (kind, scheme) != (Images, "4-bit")
+    ),
+    *(
+        pytest.param(kind, scheme, marks=pytest.mark.slow if scheme == "PT2E" else pytest.mark.full)
+        for kind in (Images, Tokens)
+        for scheme in PT2E
+    ),
+]
+PRETRAINED = [
+    pytest.param(name, scheme, marks=pytest.mark.slow if (name, scheme) == ("MiniLM", "dynamic") else pytest.mark.full)
+    for name in ("MiniLM", "ResNet-50")
+    for scheme in (*quantizers.SCHEMES, "PT2E")
+]
 
 
 def snr(actual, exact):
@@ -26,6 +52,10 @@ def on_onnxruntime(model, feed):
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     options.add_session_config_entry("session.x64quantprecision", "1")  # Without VNNI, 8-bit products would saturate.
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def constants(model):
+    return {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
 
 
 def _cached(folder, key, make):
@@ -112,6 +142,17 @@ class TorchCase:
     def snr(self, quantized):
         with torch.no_grad():
             return snr([quantized(*self.args)], [self.source(*self.args)])
+
+
+@lru_cache
+def small(kind, scheme):
+    """The case, and its quantized form."""
+    module, x, _ = quantizers.built(kind)
+    if scheme in PT2E:
+        case = TorchCase(module, (x,), **PT2E[scheme])
+    else:
+        case = OnnxCase(traced(module, x), {"x": x.numpy()}, scheme)
+    return case, case.quantized()
 
 
 def keep(case, ranking, target):

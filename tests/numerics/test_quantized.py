@@ -1,6 +1,5 @@
 """`rank_precision(quantized=)` on what the real quantizers make, against NumPy and the real runtimes."""
 
-import functools
 import itertools
 import math
 
@@ -16,37 +15,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import irrun
 import quantizers
 import spoiling
-from quantizers import Images, Tokens
-
-PT2E = {
-    "PT2E": {},
-    "PT2E per channel": {"is_per_channel": True},
-    "PT2E dynamic": {"is_per_channel": True, "is_dynamic": True},
-}
-SMALL = [
-    *(
-        (kind, scheme)
-        for kind in (Images, Tokens)
-        for scheme in quantizers.SCHEMES
-        if (kind, scheme) != (Images, "4-bit")
-    ),
-    *(
-        pytest.param(kind, scheme, marks=pytest.mark.slow if scheme == "PT2E" else pytest.mark.full)
-        for kind in (Images, Tokens)
-        for scheme in PT2E
-    ),
-]
-
-
-@functools.cache
-def small(kind, scheme):
-    """The case, and its quantized form."""
-    module, x, _ = quantizers.built(kind)
-    if scheme in PT2E:
-        case = spoiling.TorchCase(module, (x,), **PT2E[scheme])
-    else:
-        case = spoiling.OnnxCase(spoiling.traced(module, x), {"x": x.numpy()}, scheme)
-    return case, case.quantized()
+from quantizers import Tokens
+from spoiling import PT2E, SMALL, small
 
 
 def ranked(case, quantized):
@@ -87,7 +57,7 @@ class Scales:
     """A quantized file's numbers, read by the names that ONNX Runtime gives them."""
 
     def __init__(self, model):
-        self.arrays = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+        self.arrays = spoiling.constants(model)
 
     def steps(self, name, values):
         return np.rint(values / self.arrays[f"{name}_scale"]) + self.arrays[f"{name}_zero_point"]
@@ -340,3 +310,16 @@ def test_bad_questions_to_a_ranking_are_refused():
         ranking.histogram("third")
     with pytest.raises(irrun.IrrunError, match="No choice of nodes reaches 200 dB"):
         irrun.rank_precision(chain(), (X,), quantized=convert_float_to_float16(chain())).keep(snr=200)
+
+
+@pytest.mark.parametrize(("name", "scheme"), spoiling.PRETRAINED)
+def test_a_spoiled_layer_of_a_pretrained_model_ranks_first_and_keep_reaches_the_target(name, scheme):
+    case = spoiling.pretrained_case(name, scheme)
+    quantized, layer = case.quantized(), case.layers[len(case.layers) * 2 // 3]
+    ranking = ranked(case, case.spoiled(quantized, layer, "weights", 8))
+    assert (ranking.worst.name, ranking.table.cause[0]) == (layer, "weights")
+
+    ranking = ranked(case, quantized)
+    target = max(*ranking.output_snrs, case.snr(quantized)) + 3
+    kept, again = spoiling.keep(case, ranking, target)
+    assert 0 < len(kept) < len(ranking.table) and case.snr(again()) >= target

@@ -15,6 +15,8 @@ from test_cases import REPORTED as IN_PYTORCH
 from test_ir_cases import REPORTED as IN_IR
 
 SAMPLE = ("inductor-uint8-abs-neg-sum", "iree-gather-missing-clamp", "ort-relu-clip-float64")
+IN_THE_SIGNATURE = "iree-onnx-float64-demoted"  # IREE narrows the model's own inputs, which a cure has to keep.
+CURABLE = [name for name in IN_PYTORCH + IN_IR if name != IN_THE_SIGNATURE]
 
 ON_LITERT = """\
 import sys, litert_torch, torch, patch
@@ -28,7 +30,7 @@ assert "irrun" not in sys.modules
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=pytest.mark.slow if name in SAMPLE else pytest.mark.full) for name in IN_PYTORCH + IN_IR],
+    [pytest.param(name, marks=pytest.mark.slow if name in SAMPLE else pytest.mark.full) for name in CURABLE],
 )
 def test_a_reported_bug_is_cured_with_no_setting(cases, as_recorded, tmp_path, name):
     folder = cases / "reported" / name
@@ -40,6 +42,15 @@ def test_a_reported_bug_is_cured_with_no_setting(cases, as_recorded, tmp_path, n
         torch.testing.assert_close(fixed.model(*copies), original[0](*original[1]), check_stride=False, **close(fixed))
     stage, said = reported.stage_without_irrun(cases, reported.with_work_around(folder, fixed, tmp_path))
     assert stage == "ok", said
+
+
+@pytest.mark.full
+def test_a_bug_in_the_signature_is_cured_only_by_a_setting(cases):
+    source, args, backend = reported.opened(cases / "reported" / IN_THE_SIGNATURE)
+    unfixed = irrun.work_around(source, args, backend=backend, settings=False, progress=False)
+    assert not unfixed.ok and unfixed.tried and not unfixed.changes
+    fixed = irrun.work_around(source, args, backend=backend, progress=False)
+    assert fixed.ok and "demote-f64-to-f32=false" in fixed.changes[0], fixed.summary
 
 
 def close(fixed):

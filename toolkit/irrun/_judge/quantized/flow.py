@@ -18,7 +18,7 @@ from ..._graph.program import Program
 from ..._graph.types import is_float
 
 _MOST_FOLLOWED = 128
-_MOST_LAYERS = 2
+MOST_LAYERS = 2
 
 
 def quantizes(function: Function) -> bool:
@@ -70,17 +70,22 @@ class Flow:
         reached = {slot: ({slot} & {*sources}, 0) for slot in sources or self._roots}
         pending = [(op.position, id(op), op) for slot in reached for op in self.graph.readers.get(slot, ())]
         heapq.heapify(pending)
-        seen: set[Op] = set()
-        while pending and len(seen) < _MOST_FOLLOWED:
+        # An early source, such as a mask, reaches every layer. Those before the last source are counted apart.
+        last = max((slot.position for slot in sources), default=-1)
+        before: set[Op] = set()
+        after: set[Op] = set()
+        while pending and len(after) < _MOST_FOLLOWED:
             op = heapq.heappop(pending)[-1]
             earlier = [reached[slot] for slot in read_by_value(op) if slot in reached]
-            if op in seen or not earlier:
+            seen = after if op.position > last else before
+            if op in seen or not earlier or len(seen) == _MOST_FOLLOWED:
                 continue
             seen.add(op)
-            if (layers := max(count for _, count in earlier) + self.has_weights(op)) > _MOST_LAYERS:
+            if (layers := max(count for _, count in earlier) + self.has_weights(op)) > MOST_LAYERS:
                 continue
             for slot in op.outputs:
-                reached[slot] = ({slot} & {*sources}).union(*(found for found, _ in earlier)), layers
+                own = {slot} & {*sources}
+                reached[slot] = own.union(*(found for found, _ in earlier)), 0 if own else layers
                 for reader in self.graph.readers.get(slot, ()):
                     heapq.heappush(pending, (reader.position, id(reader), reader))
         ordered = sorted(reached, key=lambda slot: (slot.position, slot.index))

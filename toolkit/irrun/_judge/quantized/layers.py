@@ -20,7 +20,7 @@ from ..._graph.types import is_float, is_integer
 from ..._support.errors import RunError
 from ..budgets import unit
 from ..metrics import Errors, distance, index_of, magnitude, measure, typical
-from .flow import Flow, clamps, converts, kind_of, quantizes, read_by_value
+from .flow import MOST_LAYERS, Flow, clamps, converts, kind_of, quantizes, read_by_value
 from .grids import Key, key_of
 from .isolated import Isolated, arranged
 from .noise import noise_covering, unexplained
@@ -115,6 +115,10 @@ class Layers:
                 for slot in read_by_value(op):
                     while slot in self._unpaired and self._unpaired[slot].layers and self._settle(slot):
                         pass
+                    if slot in self._unpaired and self._unpaired[slot].layers == MOST_LAYERS and not self.gaps:
+                        self.gaps.append(
+                            f"From {op} on, no value has a float counterpart, so a step cannot be told from a fault."
+                        )
             self._visit(op)
             self._run.release(op)
         self._position += 1
