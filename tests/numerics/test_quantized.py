@@ -161,6 +161,15 @@ def test_an_outlier_is_put_down_to_the_weights_or_the_activations_that_have_it(s
     assert (worst.name, worst.cause) == ("first", "activations")
 
 
+@pytest.mark.parametrize("scheme", ["qdq", "qoperator"])
+def test_a_range_that_is_far_too_wide_is_noted(scheme):
+    quantized = converted(chain(), scheme)
+    assert not any(rows(chain(), quantized).note)
+    notes = rows(chain(), quantizers.with_constant(quantized, "h_scale", lambda scale: scale * 8)).note
+    assert float(notes["first"].split("the range of its result is ")[1].split()[0]) == pytest.approx(8, rel=0.02)
+    assert not notes["second"]
+
+
 def test_several_inputs_are_pooled_and_keep_holds_for_each():
     quantized, wide = converted(chain(), "qdq"), normal(16, 32, seed=3) * 3
     ranking = irrun.rank_precision(chain(), inputs=[(X,), {"x": wide}], quantized=quantized)

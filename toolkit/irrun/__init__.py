@@ -58,6 +58,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.numerics.nan import find_nan as find_nan
     from ._verbs.numerics.precision import PrecisionRanking as PrecisionRanking
     from ._verbs.numerics.precision import rank_precision as rank_precision
+    from ._verbs.numerics.quantized.ranges import Histogram as Histogram
     from ._verbs.numerics.quantized.ranking import QuantizationRanking as QuantizationRanking
     from ._verbs.passes import find_pass as find_pass
     from ._verbs.releases.verb import ReleaseFinding as ReleaseFinding

@@ -42,6 +42,12 @@ class Range:
     def clipped(self) -> float:
         return self._clipped / (self._seen or 1)
 
+    @property
+    def reach(self) -> float:
+        """How far the values go towards the nearer end of the range: 1 if they touch it."""
+        ends = ((self._greatest, self._high), (self._least, self._low))
+        return max((value / end for value, end in ends if end and self._seen), default=0.0)
+
     def add(self, array: np.ndarray, low: float, high: float, step: float) -> None:
         """A value is clipped if it is further than rounding from the range."""
         flat = ops.numbers(array).ravel("K")

@@ -43,6 +43,7 @@ _COLUMNS = [
     "module",
     "source",
 ]
+_LITTLE_REACH = 0.2
 _FLOAT_ROUNDING = 1e-12  # Less noise than this is what float32 makes of the same sums in another order.
 
 
@@ -200,6 +201,9 @@ class QuantizationRanking:
             yield "measured together with the ops inside it"
         if any(run.measures[layer].has_stale_bias for run in self._runs):
             yield "its integer bias was made for another scale of its input, which is not counted here"
+        for link, seen in self._meter.ranges[layer].items():
+            if link.grid and 0 < seen.reach < _LITTLE_REACH:
+                yield f"the range of its {seen.of} is {1 / seen.reach:.3g} times as wide as these values need"
         if not layer.is_quantized:
             yield "not quantized, but its results differ" if self._own(layer) > 0 else "not quantized"
 
