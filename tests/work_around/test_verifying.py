@@ -159,6 +159,20 @@ def test_a_search_goes_on_from_its_culprits(register):
         irrun.work_around(search, backend=faulty)
 
 
+def test_a_culprit_of_a_model_that_is_already_patched_is_at_the_users_own_line(register):
+    register("aten.sinh.default", sinh_by_exp)
+    register("aten.cos.default", cos_by_sin)
+
+    def model(x):
+        return x.sinh() + x.cos()
+
+    search = irrun.find_culprits(model, (torch.rand(3),), backend=faulty, progress=False)
+    next(search)
+    fixed = irrun.work_around(search, progress=False)
+    line = f"test_verifying.py:{model.__code__.co_firstlineno + 1}"
+    assert fixed.ok and [line in change for change in fixed.changes] == [True, True], fixed.changes
+
+
 def test_a_spent_budget_or_an_interrupt_gives_what_there_is():
     def interrupt(progress):
         if progress.text.startswith("Trying aten"):

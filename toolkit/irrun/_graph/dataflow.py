@@ -162,6 +162,15 @@ def slots_in(tree: Tree) -> Iterator[Slot]:
         yield tree
 
 
+def contents_of(tree: Tree, value: Any) -> Iterator[tuple[Slot, Any]]:
+    """Each slot of a tree, with its part of a value of the same structure."""
+    if isinstance(tree, tuple):
+        for item, part in zip(tree, value, strict=False):
+            yield from contents_of(item, part)
+    else:
+        yield tree, value
+
+
 def upstream(slots: Iterable[Slot], stop: Any = ()) -> list[Op]:
     """In order, the ops that compute `slots` from those in `stop`."""
     found: set[Op] = set()

@@ -25,7 +25,7 @@ from .tracing import wrapping_tracer
 _MODULE_KEY = "irrun_module"  # In a node's meta: the module's path and class, where torch's own record lacks them.
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in \S+(?:\n {4}(.*))?')
-_LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<(?:eval_with_key|frozen|string)")
+_LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<(?:eval_with_key|frozen|string|irrun_patch)")
 _LAYER = re.compile(r"[/\\]torch[/\\](?:ao[/\\])?nn[/\\]")
 _MACHINERY = re.compile(r"torch\.(?:export|fx)\.")
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, str(Path(__file__).parents[2]) + os.sep)

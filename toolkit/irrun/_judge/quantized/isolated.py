@@ -11,7 +11,7 @@ import numpy as np
 from ..._dialects.quantization import Coded, Grid, form_of, grid_of
 from ..._engine.evaluator import Evaluator, Step
 from ..._engine.executors import engine_for
-from ..._graph.dataflow import Op, Slot, Tree, upstream
+from ..._graph.dataflow import Op, Slot, Tree, contents_of, upstream
 from ..._graph.ops import info
 from ..._graph.types import is_float, is_integer
 from ..metrics import distance, largest_magnitude, limits
@@ -125,7 +125,7 @@ class Isolated:
     def _results(self, op: Op, read: Callable[[Slot], Any]) -> dict[Slot, Any]:
         captured = [self.quantized.graph.named.get(value.name) for value in op.node.reads[len(op.operands) :]]
         step = Step(op.node, op.path or (), _filled((*op.operands, *captured), read), (), "kernel", 0)
-        results = dict(_leaves(op.results, self._evaluator.rerun(step).outputs))
+        results = dict(contents_of(op.results, self._evaluator.rerun(step).outputs))
         for slot in op.outputs:  # An operand that was written has a slot of its own afterwards.
             if slot.earlier:
                 results[slot] = self._evaluator.frame.values.get(slot.name, self.quantized.values.get(slot))
@@ -185,11 +185,3 @@ def _filled(tree: Tree, read: Callable[[Slot], Any]) -> Any:
     if isinstance(tree, tuple):
         return tuple(_filled(item, read) for item in tree)
     return None if tree is None else read(tree)
-
-
-def _leaves(tree: Tree, value: Any) -> Iterator[tuple[Slot, Any]]:
-    if isinstance(tree, tuple):
-        for item, part in zip(tree, value, strict=False):
-            yield from _leaves(item, part)
-    else:
-        yield tree, value

@@ -21,7 +21,7 @@ from ..._engine.store import Store, Stored, are_same_versions, elements_of, rest
 from ..._formats.aten.onnx_mode import NO_VALUES, is_symbolic
 from ..._formats.coerce import is_token
 from ..._formats.inputs import checked_args
-from ..._graph.dataflow import Graph, Op, Pair, Slot, Tree, downstream
+from ..._graph.dataflow import Graph, Op, Pair, Slot, Tree, contents_of, downstream
 from ..._graph.program import Program, arguments_of, derive, held_arguments
 from ..._graph.types import TensorType, TupleType, Type, dtype_named, is_float, is_inexact
 from ..._judge.assess import Assessment, settle
@@ -143,21 +143,13 @@ def shared_arguments(
     for side in given[:1] or (0, 1):  # One may have static shapes where the other's are dynamic.
         try:
             args = arguments_of(programs[side])
-            values = dict(_leaves(graphs[side].parameters, args))
+            values = dict(contents_of(graphs[side].parameters, args))
             values = {pair[1 - side]: values[pair[side]] for pair in inputs}
             others = checked_args(programs[1 - side], _filled(graphs[1 - side].parameters, values))
             return ([others, args] if side else [args, others]), not given and bool(args)
         except IrrunError as error:
             errors.append(error)
     raise errors[0]
-
-
-def _leaves(tree: Tree, value: Any) -> Iterator[tuple[Slot, Any]]:
-    if isinstance(tree, tuple):
-        for item, part in zip(tree, value, strict=True):
-            yield from _leaves(item, part)
-    else:
-        yield tree, value
 
 
 def _filled(tree: Tree, values: Mapping[Slot, Any]) -> Any:
