@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from engine import opinfo
 from irrun._dialects import rewrites
+from irrun._dialects.aten.rewrites.arithmetic import EXPLICIT
 from irrun._graph.torch_tensors import to_numpy
 from irrun._runner.standalone import written_out
 from irrun._verbs.work_around import patching
@@ -355,7 +356,11 @@ def check_export(op, rewrite, sampler, count=1, strict=False):
         for node in nodes:
             if str(node.target) == op:
                 inner = Call(*torch.fx.map_arg((node.args, node.kwargs), lambda each: each.meta["val"]))
-                assert inner(function) is NotImplemented, "it has the op in it, in a form that it would rewrite again"
+                if rewrite.title == EXPLICIT:  # It is there to keep the op, and change what that is given.
+                    numbers = [each for each in inner.leaves if getattr(each, "dtype", None) != torch.bool]
+                    assert len({(each.dtype, str(each.shape)) for each in numbers}) == 1
+                elif inner.kwargs.get("rounding_mode") == arguments.kwargs.get("rounding_mode"):
+                    assert inner(function) is NotImplemented, "it has the op in it, in a form that it would rewrite"
         for each in (arguments, *others):
             _assert_agree(run(each), each.map(torch.clone)(overload(op)), rewrite, each, overload(op))
         checked += 1

@@ -85,7 +85,7 @@ def unary(d):
     return (x * d.choice([1, 1, 4, 0.25]) if x.is_floating_point() else x,)
 
 
-sampler("acosh arccosh")(lambda d: [x if d.special else x.abs() + 1.1 for x in unary(d)])
+sampler("acosh arccosh")(lambda d: [x.abs() + 1.1 if x.is_floating_point() and not d.special else x for x in unary(d)])
 sampler(
     spelled("mul multiply div divide true_divide eq ne lt le gt ge copysign xlogy", "Tensor")
     + """ maximum minimum max.other min.other fmax fmin atan2 arctan2 hypot logaddexp logaddexp2 special_xlogy

@@ -382,7 +382,7 @@ def float_power(base: Tensor, exponent: Tensor) -> Tensor:
     is_one, is_whole = (exponent == 0) | (base == 1), exponent == exponent.floor()
     logarithm = exponent * base.abs().log()
     result = torch.where(is_one & (logarithm != logarithm), 0, logarithm).exp()
-    return torch.where(base < 0, torch.where(is_whole, alternating(exponent), math.nan) * result, result)
+    return torch.where(base < 0, torch.where(is_whole, alternating(exponent), math.nan), 1) * result
 
 
 POWERS = ("aten.pow.Tensor_Tensor", "aten.pow.Tensor_Scalar", "aten.pow.Scalar")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...rewrites import rewrite
-from ._axes import cast, padded, positions, widened
+from ._axes import cast, positions, widened
 from ._numbers import comparable, from_rows, is_empty, is_fixed, is_too_large, rows_of
 
 FLAT = "written as a lookup along one axis"
@@ -183,7 +183,7 @@ def embedding_bag_by_mask(
     rows = widened(weight.index_select(0, indices))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.unsqueeze(1)
-    ends, places = padded(offsets, 0, 0, 1, length)[1 : bags + 1], positions(length, weight)
+    ends, places = torch.cat([offsets, offsets.new_full((1,), length)])[1 : bags + 1], positions(length, weight)
     is_member = (offsets[:bags].unsqueeze(1) <= places) & (places < ends.unsqueeze(1))
     if padding_idx is not None:
         is_member = is_member & (indices != padding_idx % weight.shape[0])
