@@ -173,9 +173,10 @@ class Sample:
 
     @cached_property
     def model(self):
-        """For odd seeds it states the sizes of its results."""
+        """For odd seeds it states the sizes of its results, unless ONNX's inference is known to get them wrong."""
+        is_stated = self.seed % 2 and not (self.call.attrs.get("ceil_mode") and self.opset < 22)
         results = enumerate(zip(*self.expected, strict=True))
-        return self._model([_info(f"y{index}", each, is_stated=self.seed % 2) for index, each in results])
+        return self._model([_info(f"y{index}", each, is_stated=is_stated) for index, each in results])
 
     @cached_property
     def site(self):

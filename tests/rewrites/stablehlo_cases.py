@@ -156,6 +156,11 @@ def elementwise(name, draw):
     dtype, shape = draw.dtype(kinds), [*draw.shape(0, 1), *[40] * draw.number(0, 2)][:2]
     draw.is_wild = draw.is_wild and "extreme"
     args = [draw.values(shape, dtype) for _ in range(arity)]
+    with np.errstate(all="ignore"):
+        if name == "erfc" and dtype == "float64":  # SciPy's, the oracle, magnifies the rounding of the square.
+            args = [np.where(abs(args[0]) < 30, args[0].astype("float32"), args[0])]
+        if name == "logistic" and dtype in COMPLEX:  # Near its poles no two formulas agree.
+            args = [np.where(abs(1 + np.exp(-args[0])) < 0.5, args[0].real, args[0])]
     result = "bool" if name.startswith("is_") else args[0].real.dtype.name if name == "abs" else dtype
     op = f"{'chlo' if name in _CHLO.split() else 'stablehlo'}.{name}"
     is_rounded = dtype in COMPLEX and name not in ("add", "subtract", "negate", "conj", "maximum", "minimum")

@@ -56,5 +56,7 @@ def test_export(op, rewrite, sampler):
 
 @pytest.mark.full
 @over(EACH_ONCE)
-def test_dynamo(op, rewrite, sampler):
+def test_dynamo(op, rewrite, sampler, request):
+    if op.startswith("aten.as_strided"):
+        request.applymarker(pytest.mark.xfail(reason="Dynamo breaks its graph to read a storage offset.", strict=True))
     aten.check_export(op, rewrite, sampler, strict=True)

@@ -14,6 +14,7 @@ EVERY = [each for each in rewrites._REWRITES if ".onnx.rewrites." in each.functi
 GENERIC += [each for each in EVERY if each.function.__module__.endswith(".generic") and each not in GENERIC]
 PAIRS = [(op, each) for each in EVERY if each not in GENERIC for op in each.ops]
 MOST_DRAWS = 120
+NEWEST_ON_ONNXRUNTIME = 23
 
 each_pair = pytest.mark.parametrize(
     ("op", "rewrite"), [pytest.param(op, each, id=f"{op}-{each.function.__name__}") for op, each in PAIRS]
@@ -45,6 +46,8 @@ def is_right_on_onnxruntime(op, rewrite, seed):
     if (program := sample.rewritten(rewrite)) is None:
         return False
     onnx.checker.check_model(model := proto(program), full_check=True)
+    for each in model.opset_import:  # The basic ops that stand for a newer op are as they were.
+        each.version = min(each.version, NEWEST_ON_ONNXRUNTIME)
     feeds, expected = sample.feeds[-1], sample.expected[-1]
     found, theirs = on_onnxruntime(model, feeds), on_onnxruntime(sample.model, feeds)
     if found is None or (theirs is not None and difference(theirs, expected)):

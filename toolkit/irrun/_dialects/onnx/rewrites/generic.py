@@ -146,6 +146,7 @@ def _with_bounds(op: Op) -> list[Tensor | None]:
 @on_op("written as its definition in the standard", "onnx.*", "ai.onnx.*")
 def as_defined(op: Op) -> list[Tensor]:
     require(op.name not in _NAIVELY_DEFINED.split() and not op.node.unstable)
+    require(op.name not in ("Gelu", "HardSwish") or op.result_types[0][0] != "float64")  # Their numbers are float32.
     is_tied = info(op.node).tied_to_type or info(op.node).quantizes or op.name == "CastLike"
     wider = {} if is_tied else NARROW_FLOATS
     operands = [each and each.to(wider.get(each.dtype, each.dtype)) for each in op.operands]

@@ -127,7 +127,7 @@ def pool_by_convolution(x: Tensor, window: Window, kind: str, fill: Any) -> Tens
     return planes.reshape([*x.sizes[:2], *planes.sizes[2:]])
 
 
-@formula("written as gathers and searches", "MaxPool")
+@formula("written as gathers and searches", "MaxPool", caveat="may give another index where a window has several NaNs")
 def max_pool_with_indices(
     op: Op, x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **attrs: Any
 ) -> list[Tensor]:
@@ -160,7 +160,7 @@ def unit_norm(op: Op, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @formula("written as sums of slices", "LRN")
 def local_response(
-    op: Op, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    op: Op, x: Tensor, *, size: int, alpha: float = 9.999999747378752e-05, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     squares = padded(x * x, 1, (size - 1) // 2, size // 2)
     total = reduce(COMBINERS["Sum"], (squares.slice(1, start, start + x.size(1)) for start in range(size)))
