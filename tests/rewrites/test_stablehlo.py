@@ -160,7 +160,9 @@ def test_a_rewrite_computes_what_its_op_does(name, times):
 @pytest.mark.parametrize("times", [1, pytest.param(4, marks=pytest.mark.full)])
 def test_a_rewrite_of_any_op_computes_what_the_op_does(equivalence, times):
     names = ["divide", "compare", "pad", "scatter", "reduce", "sort", "dot_general"] if times == 1 else CASES
-    counts = sum((tried(name, [equivalence], times, 6 * times) for name in names), Counter())
+    counts = sum(
+        (tried(name, [equivalence], times, 6 * times, languages=languages_with(name)) for name in names), Counter()
+    )
     assert counts[equivalence, "stablehlo"] and counts[equivalence, "hlo"]
 
 
