@@ -21,6 +21,7 @@ from rewrites.stablehlo_cases import CASES, Case, Draw, one_op
 
 LANGUAGES = {"stablehlo": MLIR, "hlo": HLO}
 GENERIC = [each for each in EQUIVALENCES if "*" in each.names and each.formula is not without_elements]
+NAMED = [name for name in CASES if any(name in each.names for each in EQUIVALENCES)]
 EMPTY = np.zeros((0, 3), np.float32)
 
 
@@ -149,7 +150,7 @@ def test_every_op_that_has_a_rewrite_has_cases():
     assert {name for each in EQUIVALENCES for name in each.names} - {"*"} <= set(CASES)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMED)
 @pytest.mark.parametrize("times", [2, pytest.param(16, marks=pytest.mark.full)])
 def test_a_rewrite_computes_what_its_op_does(name, times):
     counts = tried(name, own_equivalences(name), times, 20 + 3 * times, languages=languages_with(name))
@@ -183,7 +184,7 @@ def test_an_op_with_empty_results_is_left_out(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(("broadcast_", "custom_call.mhlo"))])
+@pytest.mark.parametrize("name", [name for name in NAMED if not name.startswith(("broadcast_", "custom_call.mhlo"))])
 def test_xla_computes_the_same_from_a_rewrite(name):
     languages = languages_with(name)[-1:]
     assert tried(name, own_equivalences(name), 1, 20, on_xla, languages, may_be_wild=False)
