@@ -34,7 +34,18 @@ KERNEL, DECOMPOSED, DELEGATED, MISSING = WAYS = ("Kernel", "Decomposed", "Delega
 Ways = dict[str, str]
 
 _FORMATS = ("aten", "onnx", "stablehlo", "hlo", "torch-mlir", "mlir", "tflite")
-_BACKENDS = ("inductor", "onnxruntime", "litert", "xla", "iree", "stablehlo-opt", "command")
+_BACKENDS = (
+    "inductor",
+    "onnxruntime",
+    "litert",
+    "openvino",
+    "executorch",
+    "tvm",
+    "xla",
+    "iree",
+    "stablehlo-opt",
+    "command",
+)
 _REFERENCES = {"": "", "ai.onnx.ml": ".aionnxml", "ai.onnx.preview": ".aionnx_preview"}
 _REFERENCES["ai.onnx.preview.training"] = ".aionnx_preview_training"
 # The executor serves these without a kernel of their own name.

@@ -42,6 +42,30 @@ def as_json(capsys):
     return call
 
 
+OWN = """def picky(text, inputs, op="sine"):
+    assert op not in text, f"no {op}"
+    return lambda x: [-__import__("numpy").tanh(abs(x))]
+"""
+
+
+def test_a_backend_of_your_own_by_its_module_and_several_at_once(as_json, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("own_backends.py").write_text(OWN)
+    assert main(["check", "suite/good.mlir", "-b", "own_backends:picky"]) == 0
+    assert main(["check", "suite/good.mlir", "-b", "own_backends:picky", "--option", "op=tanh"]) == 1
+    assert main(["culprits", "suite/good.mlir", "-b", "own_backends:missing"]) == 2
+    assert "is to be a module:function" in capsys.readouterr().err
+    status, data = as_json("check", "suite/bad.mlir", "-b", "own_backends:picky,xla", "-b", "tvm")
+    assert (status, data["ok"], data["outcomes"]["xla"]["ok"]) == (1, False, True)
+    assert [(row["stage"], row["ops"]) for row in data["table"]] == [
+        ("compile", "stablehlo.sine"),
+        ("ok", ""),
+        ("unknown", ""),
+    ]
+    assert main(["check", "suite/good.mlir", "-b", "own_backends:picky,tvm"]) == 2
+    assert "picky gets it right. Of tvm it is not known." in capsys.readouterr().out
+
+
 def test_check(as_json, capsys):
     status, data = as_json("check", "suite/bad.mlir", "--timeout", "100", *TOOL)
     assert (status, data["ok"], data["stage"]) == (1, False, "compile")

@@ -123,6 +123,16 @@ def cases(entry, dtype, count=SAMPLES):
     return [_case(entry, sample) for sample in samples]
 
 
+def drawn(rng, names=None):
+    """In random order, for each entry that exports in float32: its name, and the program of one of its samples."""
+    chosen = [each for each in entries() if supports(each, "float32") and (not names or each.full_name in names)]
+    for entry in rng.sample(chosen, len(chosen)):
+        usable = [each for each in cases(entry, "float32", 3) if isinstance(each, Case) and each.values_defined]
+        if usable:
+            call, tensors = usable[-1].module.call, _tensors(usable[-1].args, usable[-1].kwargs)
+            yield entry.full_name, irrun.load(lambda *given, call=call: call(given), tuple(x.detach() for x in tensors))
+
+
 def _case(entry, sample):
     args, kwargs = (sample.input, *sample.args), dict(sample.kwargs)
     leaves, structure = _pytree.tree_flatten((args, kwargs), lambda leaf: isinstance(leaf, torch.Size))

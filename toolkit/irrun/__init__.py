@@ -48,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from ._search.progress import Progress as Progress
     from ._support.errors import IrrunError as IrrunError
     from ._verbs.check import check as check
+    from ._verbs.checks import Checks as Checks
     from ._verbs.compare.comparison import Comparison as Comparison
     from ._verbs.compare.comparison import Tensors as Tensors
     from ._verbs.compare.verb import compare as compare

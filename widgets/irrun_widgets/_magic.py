@@ -114,8 +114,8 @@ def load_ipython_extension(shell: Any) -> None:
         Options::
 
             --backend NAME         The compiler to compare and to find a culprit in: inductor, onnxruntime, litert,
-                                   xla, iree, or an expression that gives an irrun.backend(...) or a function.
-                                   Both start at once, in the background.
+                                   openvino, executorch, tvm, xla, iree, or an expression that gives an
+                                   irrun.backend(...) or a function. Both start at once, in the background.
             --wait                 Finish them before the cell ends.
             -o NAME                Keep the debugger in the variable NAME. Without it, running the cell again
                                    closes the debugger that it opened before.

@@ -6,20 +6,28 @@ import argparse
 import ast
 import contextlib
 import json
+import os
+import pkgutil
+import sys
 from typing import TYPE_CHECKING, Any
 
 import irrun
 
-from .._support.errors import IrrunError
+from .._support.errors import IrrunError, summarize
 from .sources import loading
 
 if TYPE_CHECKING:
     from .._compilers.backend import Backend
 
 
-def add_backend(parser: argparse.ArgumentParser) -> None:
+def add_backend(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
     group = parser.add_argument_group("backend", "After --, the rest is the argv of the command backend.")
-    group.add_argument("-b", "--backend", metavar="NAME", help="built in or registered; by default the format's own")
+    names = "built in, registered, or module:function; by default the format's own"
+    if several:
+        names += "; repeat it, or use commas, for a table"
+        group.add_argument("-b", "--backend", metavar="NAME", action="extend", type=_split, help=names)
+    else:
+        group.add_argument("-b", "--backend", metavar="NAME", help=names)
     group.add_argument(
         "--option",
         action="append",
@@ -56,10 +64,30 @@ def backend_of(options: argparse.Namespace, format: str | None = None) -> Backen
         name = default_for(format)
     if name is None:
         return None
-    settings = _settings(options.option, list_options(unconfigured(name)))
+    chosen = _imported(name) if ":" in name else name
+    settings = _settings(options.option, list_options(unconfigured(chosen)))
     if twice := [key for key in common if key in settings]:
         raise IrrunError(f"The backend's {twice[0]} is given twice, once with --option.")
-    return irrun.backend(name, **settings, **common)
+    return irrun.backend(chosen, **settings, **common)
+
+
+def each_backend(options: argparse.Namespace) -> list[argparse.Namespace]:
+    """Where `several` may be named: the options as they would be for each alone."""
+    return [argparse.Namespace(**{**vars(options), "backend": name}) for name in options.backend or [None]]
+
+
+def _split(names: str) -> list[str]:
+    return [each.strip() for each in names.split(",")]
+
+
+def _imported(name: str) -> Any:
+    """As with `python -m`, the module may be in the working folder. Workers look for it there too."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise IrrunError(f"--backend {name} is to be a module:function, but gives {summarize(error)}") from error
 
 
 def _common(options: argparse.Namespace) -> dict[str, Any]:

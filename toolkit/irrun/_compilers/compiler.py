@@ -121,6 +121,8 @@ class Compiler:
     # Its errors and reports.
     error_stages: Mapping[str, str] = field(default_factory=dict)  # Exception types that tell their own stage.
     not_bugs: Mapping[str, str] = field(default_factory=dict)  # Patterns of errors that mean a bad set-up, with advice.
+    # Takes an error's message and the log; gives the line that says what went wrong, if the message starts otherwise.
+    reason: Callable[[str, str], str] | None = None
     covers: Callable[..., Iterable[str]] | None = None  # Takes the program and the options; more for `covered`.
     note: str = ""  # What every outcome has to say.
     # Takes the program, its file's name and the options; gives the command line that compiles it. Where there is a
@@ -132,6 +134,8 @@ class Compiler:
     # What its results may be held to.
     may_only_compile: bool = False  # Steps without a run are what the user asked for, and so can be "ok".
     narrows: bool = False  # It turns 64-bit types into 32-bit ones by design.
+    # Takes the options; gives lines that leave in `precision` the name of the widest float that it computes in there.
+    precision: Callable[..., str] | None = None
     rounds_numbers: bool = False  # It writes the program's plain numbers in float32, whatever they meet.
     numbers: Literal["all", "computed", "none"] = "none"  # Which of a module's outputs that are plain numbers it gives.
     sees_inputs: bool = False  # It works on the caller's tensors: writes reach them, and results can lie in them.

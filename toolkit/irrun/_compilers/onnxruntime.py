@@ -24,7 +24,16 @@ from .compiler import Compiler, Step, Switch
 from .passes.found import FoundPass
 from .passes.history import holding, names
 from .passes.live import Live
-from .steps import EXPORT_IMPORTS, EXPORT_WARM_UP, dynamic_shapes, keywords, list_literal, strings, with_grad
+from .steps import (
+    EXPORT_IMPORTS,
+    EXPORT_WARM_UP,
+    OWN_INPUTS,
+    dynamic_shapes,
+    keywords,
+    list_literal,
+    strings,
+    with_grad,
+)
 from .steps import dynamic_axes as axes_of
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
@@ -142,9 +151,8 @@ def own_steps(
 ) -> list[Step]:
     """Both exporters take a dict at the end of the arguments for the keywords."""
     session = _session(graph_optimization_level, disabled_optimizers, providers)
-    leaves = "torch.utils._pytree.tree_leaves((inputs, kwargs))"
     if not dynamo:
-        return _by_torchscript(program, "(*inputs, kwargs)", leaves, session, export)
+        return _by_torchscript(program, "(*inputs, kwargs)", OWN_INPUTS, session, export)
     given = "*inputs, **kwargs"
     if not all(isinstance(value.type, TensorType) for value in program.entry.inputs):  # The file lacks fixed numbers.
         given = _KEPT_INPUTS

@@ -19,16 +19,22 @@ from .._support.plugins import DECORATE, Table, calling_package
 from .backend import TIMEOUT, Backend, check_options, for_format, missing_options, with_tolerance
 from .command import COMMAND
 from .compiler import Compiler
+from .executorch import EXECUTORCH
 from .export import EXPORT
 from .function import FUNCTION
 from .inductor import INDUCTOR
 from .iree import IREE
 from .litert import LITERT
 from .onnxruntime import ONNXRUNTIME
+from .openvino import OPENVINO
 from .stablehlo_opt import STABLEHLO_OPT
+from .tvm import TVM
 from .xla import XLA
 
-BUILT_IN = {each.name: each for each in (INDUCTOR, ONNXRUNTIME, LITERT, EXPORT, XLA, IREE, STABLEHLO_OPT, COMMAND)}
+BUILT_IN = {
+    each.name: each
+    for each in (INDUCTOR, ONNXRUNTIME, LITERT, OPENVINO, EXECUTORCH, TVM, EXPORT, XLA, IREE, STABLEHLO_OPT, COMMAND)
+}
 _DEFAULTS = {"aten": INDUCTOR, "onnx": ONNXRUNTIME, "stablehlo": XLA, "hlo": XLA, "torch-mlir": IREE}
 _NEED_OPTIONS = (STABLEHLO_OPT, COMMAND)
 
@@ -48,8 +54,8 @@ def backend(
 ) -> Backend:
     """A backend with options.
 
-    `name` is "inductor", "onnxruntime", "litert", "export", "xla", "iree", "stablehlo-opt", "command", a registered
-    name, a `Compiler`, or a function `fn(program, example_inputs, **options)`.
+    `name` is "inductor", "onnxruntime", "litert", "openvino", "executorch", "tvm", "export", "xla", "iree",
+    "stablehlo-opt", "command", a registered name, a `Compiler`, or a function `fn(program, example_inputs, **options)`.
     It runs in the environment of `python`, or in one that irrun builds from the pip requirements `requires` and caches.
     `timeout` is the seconds that one compile and run may take. `rtol` and `atol` replace the tolerances by dtype.
     """

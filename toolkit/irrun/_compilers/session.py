@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -30,16 +31,17 @@ from .._graph.program import (
     trained_in,
     with_fixed_arguments,
 )
-from .._graph.types import ScalarType
+from .._graph.types import ScalarType, dtype_named
 from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
 from .._judge.failure import Failure, Raised
 from .._judge.opinions import tensors_in
 from .._judge.outcome import Outcome, failed, failure_of, first_line, noted, unknown
 from .._judge.reference import Reference
+from .._judge.tolerance import Tolerance
 from .._judge.verdict import Verdict, not_compared
 from .._runner import diagnostics
-from .._runner.payload import compilable, written
+from .._runner.payload import NO_PROGRAM, compilable, written
 from .._runner.process import TRIES, plain
 from .._runner.runner import ExecutorRunner, Job, Runner, Setup, Watch
 from .._runner.worker import SETUP, Reply
@@ -51,6 +53,7 @@ from .compiler import Step
 from .covered import tried
 from .references import CallReference, reference_of, sent_for
 from .second_call import first_call
+from .steps import dtypes_at_the_ends
 from .successive import Caller, carried, first_alike, unless_fixed
 
 
@@ -83,7 +86,7 @@ class Session:
         executor: Any = None,
         tag: str = "",
     ) -> None:
-        self.backend, self.compiler, self.tolerance = backend, compiler_of(backend), tolerance_of(backend)
+        self.backend, self.compiler = backend, compiler_of(backend)
         self.token = token or Token()
         self.runs = runs
         # A cut may write to an input that was an intermediate. That no backend shows such a write is not its fault.
@@ -97,6 +100,25 @@ class Session:
         setup = replace(setup_of(backend), function=shipped_function(backend), tag=tag)
         self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
         self.runner.packer.prefers_data_files = self.compiler.prefers_data_files
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        """The backend's, at the precision that its compiler says it has on the workers' machine."""
+        tolerance = tolerance_of(self.backend)
+        if self.compiler.precision is None:
+            return tolerance
+        job = self.job([Step("prepare", self.compiler.precision(**self.backend.options))], "precision")
+        reply = self.runner.send(job, NO_PROGRAM, {}, False, Store())
+        if (failure := self.failure_in(reply)) is not None:
+            raise Unusable(f"{self.backend.name} does not say what precision it has: {first_line(failure)}")
+        return replace(tolerance, narrow=dtype_named(reply.value))
+
+    def precision_note(self, program: Program | None) -> str:
+        """A sentence, if the program's floats are judged at less than their own precision."""
+        narrow, ends = self.tolerance.narrow, dtypes_at_the_ends(program) if program else ()
+        if narrow is None or self.tolerance.is_own or (narrow == np.float32 and "float64" not in ends):
+            return ""
+        return f"{self.backend.name} computes in {narrow.name} here, so floats are judged at that width."
 
     def variant(
         self,
@@ -387,7 +409,9 @@ class Session:
 
     def signed(self, outcome: Outcome, versions: Mapping[str, str], program: Program | None = None) -> Outcome:
         """The outcome with the compiler's versions and notes, and with what the program has to add."""
-        notes = self.compiler.note, credit(program) if program and outcome.stage == "mismatch" else ""
+        notes = [self.compiler.note, credit(program) if program and outcome.stage == "mismatch" else ""]
+        if outcome.covered and outcome.stage in ("ok", "mismatch") and self.runs:
+            notes.append(self.precision_note(program))
         outcome = noted(outcome, " ".join(filter(None, notes)))
         return replace(outcome, versions=versions, inputs_generated=bool(program and program.inputs_generated))
 
@@ -478,7 +502,12 @@ def _error_failure(reply: Reply, errors: Sequence[Mapping[str, Any]], backend: B
     _refuse_bad_setup(message, backend)
     stage = next((stages[kind] for kind in errors[0]["types"] if kind in stages), reply.stage)
     cause = Raised(tuple(errors[-1]["types"]), errors[-1]["message"], *errors[-1]["frame"])
-    return failed(diagnostics.of_error(stage, cause, tuple((reply.header or {}).get("clues", ()))), message, reply.log)
+    explain = compiler_of(backend).reason
+    reason = explain(cause.message, reply.log)[:2000] if explain else ""
+    if reason not in message.partition("\n")[0]:
+        message = f"{reason}\n{message}"
+    clues = tuple((reply.header or {}).get("clues", ()))
+    return failed(diagnostics.of_error(stage, cause, clues, reason), message, reply.log)
 
 
 def _tool_failure(reply: Reply, tool: str, status: int, backend: Backend) -> Outcome:

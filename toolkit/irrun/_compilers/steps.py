@@ -11,13 +11,19 @@ from .._graph.sizes import traced_shape
 from .._graph.types import Dim, ScalarType, TensorType
 from .._runner.payload import written
 from .._support.errors import IrrunError
-from .compiler import Step
+from .compiler import Step, Switch
 
 
 def strings(option: str, given: Any, example: str) -> list[str]:
     if not isinstance(given, list | tuple) or not all(isinstance(each, str) and "\0" not in each for each in given):
         raise IrrunError(f"{option} is a list of strings such as {example!r}, not {given!r}.")
     return list(given)
+
+
+def settings(option: str, given: Any, example: Mapping[str, Any]) -> dict[str, Any]:
+    if not (given is None or (isinstance(given, dict) and all(isinstance(key, str) for key in given))):
+        raise IrrunError(f"{option} is a dict such as {example!r}, not {given!r}.")
+    return dict(given or {})
 
 
 def list_literal(items: Sequence[str]) -> str:
@@ -79,6 +85,33 @@ def exporting(program: Program, line: str) -> str:
     blocks += (f"_patches.register_{name}_while_loop_decomposition()" for name in rnns)
     imports = "from torch.export import _patches\n" * bool(rnns)
     return f"{imports}with {', '.join(blocks)}:\n    {line}" if blocks else line
+
+
+# For a compiler that starts from an exported program: the user's own export, and the inputs as that takes them.
+OWN_EXPORT = Step("convert", "exported = torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)")
+OWN_INPUTS = "torch.utils._pytree.tree_leaves((inputs, kwargs))"
+
+
+def export_steps(program: Program, grad: bool) -> list[Step]:
+    """The same of a graph."""
+    line = f"exported = torch.export.export(model, inputs{dynamic_shapes(program)})"
+    return [*with_grad(program, grad), Step("convert", exporting(program, line))]
+
+
+def dtypes_at_the_ends(program: Program) -> set[str]:
+    """Those of the inputs and outputs. It is "object" for strings, and for what is no tensor."""
+    return {getattr(value.type, "dtype", None) or "object" for value in (*program.entry.inputs, *program.entry.outputs)}
+
+
+def input_shapes(program: Program) -> dict[str, list[int]]:
+    """Those of the arguments, by the inputs' names."""
+    pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
+    return {value.name: list(given.shape) for value, given in pairs if isinstance(value.type, TensorType)}
+
+
+def fixing_shapes(program: Program) -> list[Switch]:
+    """The switch for an option `static_shapes`, if that would change anything."""
+    return [Switch("static input shapes", static_shapes=True)] * any(dynamic_axes(program))
 
 
 def with_flag(flags: Sequence[str], flag: str) -> list[str]:

@@ -54,7 +54,7 @@ class Assessment:
         is_gradient: bool = False,
     ) -> None:
         self.actual, self.expected = actual, expected = as_tensor(actual), as_tensor(expected)
-        budget = None if plain else budget_for(actual, expected, maker, width)
+        budget = None if plain else budget_for(actual, expected, maker, tolerance.narrow if width is None else width)
         self.excuse: Literal["", "nearer", "noise", "saturation", "sensitivity", "tie"] = ""
         if budget and is_inexact(actual.dtype) and (factor := coarseness(actual.dtype, tolerance)) > 1:
             budget = replace(budget, relative=budget.relative * factor, floor=budget.floor * factor)

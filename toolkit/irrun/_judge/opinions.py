@@ -134,9 +134,9 @@ class Opinions:
             evaluator = Evaluator(program, self.executor_for(program), record=False)
         else:
             evaluator, args = in_float64(derive(program, args=args))
-        inner = evaluator.executor
-        if self.narrow is not None and like is None and not tolerance.is_own:
-            inner, like = Narrowed(inner, self.narrow, shaker.within(0)), self.narrow
+        inner, narrow = evaluator.executor, tolerance.narrow if self.narrow is None else self.narrow
+        if narrow is not None and like is None and not tolerance.is_own:
+            inner, like = Narrowed(inner, narrow, shaker.within(0)), narrow
         if self.quantizes:
             inner = Requantized(inner, shaker.within(2), fusible(evaluator.program.entry))
         executor = Jittered(inner, shaker.within(1), tolerance, like)
@@ -292,7 +292,7 @@ class Jittered:
             if _is_floats(result) and not (may_be_exact and is_short(result)):
                 adds_up = family in ("product", "sum", "norm", "other") and op.name not in _SOFTMAXES
                 least = typical(result) if adds_up else 0
-                dtype = self.like or result.dtype
+                dtype = result.dtype if self.like is None else max(self.like, result.dtype, key=unit)
                 amount = 2 * budget_of(node, operands, result, dtype).relative * coarseness(dtype, self.tolerance)
                 floor = floor_of(node, operands, dtype) if op.cancels else 0
                 moved = shaker.within(index).shaken(result, min(amount, 0.5), floor / amount or least)

@@ -39,12 +39,14 @@ class Tolerance:
     """The user's own tolerances; None leaves one to the dtype. `scale` shrinks the difference that is never a fault.
 
     `rounds_numbers` is for a route that writes a program's plain numbers in float32, also where it computes in float64.
+    `narrow` is for one that computes in those floats, whatever the program's dtypes.
     """
 
     rtol: float | None = None
     atol: float | None = None
     scale: float = 1.0
     rounds_numbers: bool = False
+    narrow: np.dtype | None = None
 
     @property
     def is_own(self) -> bool:
@@ -152,7 +154,8 @@ def _judge_floats(
 ) -> Difference | None:
     if next(differing(actual, expected), None) is None:
         return None
-    rtol, floor = max(plain_tolerance(array.dtype) for array in (actual, expected))
+    dtypes = (each for each in (actual.dtype, expected.dtype, tolerance.narrow) if each is not None)
+    rtol, floor = max(map(plain_tolerance, dtypes))
     rtol = rtol if tolerance.rtol is None else tolerance.rtol
     usual = typical(expected, of=magnitude)
     atol = floor * tolerance.scale + rtol * usual if tolerance.atol is None else tolerance.atol

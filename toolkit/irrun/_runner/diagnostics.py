@@ -98,9 +98,9 @@ _MASKS = [
 ]
 
 
-def of_error(stage: str, cause: Raised, clues: tuple[str, ...] = ()) -> Failure:
-    """`cause` is the innermost exception: those that wrap it quote the whole graph."""
-    said = mask(unquoted(headline(cause.message), cause.message))
+def of_error(stage: str, cause: Raised, clues: tuple[str, ...] = (), reason: str = "") -> Failure:
+    """`cause` is the innermost exception: those that wrap it quote the whole graph. A `reason` stands for its words."""
+    said = mask(unquoted(reason or headline(cause.message), cause.message))
     identity = " | ".join(filter(None, (_frame(cause.file, cause.function), said or cause.code)))
     return Failure(stage, cause.types[0], identity, cause=cause, clues=clues)
 

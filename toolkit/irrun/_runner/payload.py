@@ -25,6 +25,9 @@ from .._guest.wire import decode_path, encode_path
 from .._support.files import replacing
 from .._support.scratch import scratch_folder, spill_folder
 
+# The part of a request for lines that need no program.
+NO_PROGRAM = {"format": "ir", "program": {"pieces": [], "is_binary": True}, "runs": [[]]}
+
 
 def compilable(program: Program, numbers: str = "all") -> Program:
     """Without `check` ops, and for PyTorch without the plain numbers that a backend does not give."""

@@ -430,6 +430,8 @@ class Culprits(Iterator[Culprit]):
         twins = (twin.cut for each in alike for twin in look_alikes(each.places.found, problem.scope))
         hunches = [cut for cut in twins if cut.keep <= problem.cut.keep][:2]
         minimize(problem, hunches, self._trials.first_wrong, self._session.compiler.shares_inputs)
+        if problem.turn_to_cause():
+            return self._settle(problem)
         if self._found and not problem.kept and not problem.scope.format.is_module:
             return self._found[-1], False  # The cut's own signature fails: that is no part of the user's file.
         ops = Counter(node.op for node in nodes_of(problem.best))

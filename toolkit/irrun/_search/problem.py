@@ -70,6 +70,21 @@ class Problem:
         other._start_from(start)
         return other
 
+    def turn_to_cause(self) -> bool:
+        """Where wrong numbers need an op that gives a wrong dtype or shape by itself, seek that failure instead.
+
+        The ops after it only carry the fault to a result. Whether there was such an op.
+        """
+        if self.failure.stage != "mismatch" or self.failure.kind not in ("values", "nan"):
+            return False
+        deletions = (self.cut.only(self.cut.keep - {position}) for position in self.kept)
+        for candidate in filter(self.is_answered, self._simpler(deletions, self.scope)):
+            failure = failure_of(self.answer(candidate))
+            if failure and failure.stage == "mismatch" and failure.kind in ("dtype", "shape"):
+                self._start_from(candidate)
+                return True
+        return False
+
     def _start_from(self, start: Candidate) -> None:
         outcome = self.answer(start)
         assert outcome is not None

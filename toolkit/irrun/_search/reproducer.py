@@ -135,7 +135,7 @@ def run_script(session: Session, write: Callable[[Path], None], seen: Outcome) -
     with scratch_folder() as folder:
         write(folder)
         status, output = session.runner.run_script(folder / "repro.py", timeout and timeout + _START_SECONDS)
-    if (failure := failure_of(seen)) and _ended_in(failure, status, output):
+    if (failure := failure_of(seen)) and _ended_in(failure, status, output) and _has_reason(session, seen, output):
         return failed(replace(failure, wrong=()), seen.message)
     return Outcome("ok" if status == 0 else "run", from_error_line(output).partition("\n")[0])
 
@@ -265,6 +265,14 @@ def _ended_in(failure: Failure, status: int | None, output: str) -> bool:
     first = headline(failure.cause.message.strip().partition("\n")[0])
     lines = [line for line in output.splitlines() if failure.cause.types[0] in line]
     return status == 1 and bool(lines) and any(mask(first) in mask(line) for line in output.splitlines())
+
+
+def _has_reason(session: Session, seen: Outcome, output: str) -> bool:
+    """Whether an error whose first line says nothing has the same reason in a script's output."""
+    reason, cause = session.compiler.reason, (failure := failure_of(seen)) and failure.cause
+    if not (reason and cause and (ours := reason(cause.message, seen.log))):
+        return True
+    return mask(ours) == mask(reason(output.rpartition(f"{cause.types[0]}: ")[2], output))
 
 
 def _tool_died(status: int | None, output: str) -> bool:

@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -229,12 +229,8 @@ class Script:
         body = "\n\n\n".join(filter(None, blocks))
         code = re.sub(r'^model = """\\\n.*?^"""$|^#[^\n]*', "", body, flags=re.MULTILINE | re.DOTALL)
         used = re.findall(r"(?<![\w.])(base64|copy|faulthandler|ml_dtypes|numpy|pathlib|signal|sys)\.\w", code)
-        imports = {
-            *own_imports.splitlines(),
-            *(self._compiler.imports or "").splitlines(),
-            *(f"import {name}" for name in used),
-        }
-        return "\n".join([*self._header(), *ordered(imports), "", body, ""])
+        imports = {*own_imports.splitlines(), *(f"import {name}" for name in used)}
+        return "\n".join([*self._header(), *ordered(imports, self._compiler.imports or ""), "", body, ""])
 
     def _header(self) -> list[str]:
         values, before, after = self._values, [], []
@@ -508,9 +504,14 @@ def header(
     return [SIGNATURE, "#", *(f"# {line}" for line in lines)]
 
 
-def ordered(imports: Iterable[str]) -> list[str]:
-    """Torch is first, as in the worker: another library may load a C++ runtime that is too old for it."""
-    return sorted(imports, key=lambda line: (line != "import torch", line[0] == "f", line))
+def ordered(imports: set[str], of_compiler: str) -> list[str]:
+    """Torch is first, as in the worker: another library may load a C++ runtime that is too old for it.
+
+    The compiler's lines come next and as they are, since one may have to precede an import.
+    """
+    first, own = ["import torch"] * ("import torch" in imports), of_compiler.splitlines()
+    rest = sorted(imports - {"", *first, *own}, key=lambda line: (line[0] == "f", line))
+    return [*first, *(line for line in own if line not in first), *rest]
 
 
 def how_it_is_called(program: Program) -> list[str]:

@@ -161,9 +161,9 @@ class SourceScript:
         needed = [text for use, text in makers.items() if use in model.text]
         body = "\n\n\n".join(filter(None, [model.text, self._backend, *needed, *harness]))
         used = scopes.identifiers(ast.parse("\n".join([*needed, *harness])))
-        lines = {*model.imports, *imports, *self._imports.splitlines(), "import torch"}
+        lines = {*model.imports, *imports, "import torch"}
         lines.update(f"import {name}" for name in _MODULES if name in used)
-        return "\n".join([*self._header(), *ordered(filter(None, lines)), "", "", body, ""])
+        return "\n".join([*self._header(), *ordered(lines, self._imports), "", "", body, ""])
 
     def _header(self) -> list[str]:
         before = [f"Reads real values from {TENSORS}, which save() writes beside it."] * bool(self.files)

@@ -83,6 +83,9 @@ def on_backend(
                 watches = pending.result() if pending else watch()
             else:
                 watches = [Watched([]) for _ in groups]
+        is_watched = any(each.runs for each in watches)
+        if is_watched:
+            tolerances.overall = replace(tolerances.overall, narrow=session.tolerance.narrow)
         found: list[Findings] = []
         for group, shown, (flat, owners), watched in zip(groups, visible, flats, watches, strict=True):
             for index, program in enumerate(group):
@@ -90,7 +93,9 @@ def on_backend(
                 outcome = first.outcome
                 findings = Findings(program, sides, [], [shown.nodes[owner].name for owner in owners], outcome=outcome)
                 findings.unknown = first_line(outcome) if outcome.stage == UNKNOWN else ""
-                findings.remarks += filter(None, [credit(program)])
+                findings.remarks += filter(
+                    None, [credit(program), session.precision_note(program) if is_watched else ""]
+                )
                 is_first = not any(each.culprit or each.failure for each in found)
                 called = watched.programs[index] if watched.runs else derive(flat, args=arguments_of(program))
                 run = Conclusion(findings, session, called, tolerances, is_first, sought, workload, first)

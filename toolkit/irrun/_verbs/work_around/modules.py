@@ -36,7 +36,7 @@ from .code import Entry, entries, imported, name_of, patch_code, swap_code
 from .cures import Change
 from .layers import Swap, swaps
 from .subjects import Subject
-from .verify import tolerance_for
+from .verify import loosened
 
 _EXPORTED = (
     "The model is replaced by its exported graph. That is exact, at no cost at run time, but it keeps no state of "
@@ -82,7 +82,7 @@ class ModuleSubject(Subject):
         outcomes: list[Outcome] = []
         for route, run in own_runs(self.original, backend):
             with Session(route, None) as session:
-                session.tolerance = tolerance_for(route, is_lossy=self.is_lossy)
+                session.tolerance = loosened(session.tolerance, is_lossy=self.is_lossy)
                 outcomes.append(replace(run, patched=self._patched(run.snapshot)).check(session))
             if failure_of(outcomes[-1]):
                 break

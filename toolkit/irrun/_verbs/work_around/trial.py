@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from ..._compilers.backend import Backend, compiler_of, switches_of, takes_option, with_options
+from ..._compilers.backend import Backend, compiler_of, switches_of, takes_option, tolerance_of, with_options
 from ..._compilers.compiler import Switch
 from ..._graph.counterparts import Counterparts
 from ..._graph.model import Node, original_name
@@ -23,7 +23,7 @@ from ..._support.markdown import inline
 from ..._support.text import one_line
 from .cures import Change, Cure, Rewriter
 from .subjects import Subject
-from .verify import Against, Inputs, passes, tolerance_for
+from .verify import Against, Inputs, loosened, passes
 
 if TYPE_CHECKING:
     from ..._search.in_source import SourceCulprit
@@ -166,7 +166,7 @@ class Trial:
             names = {name: change.replacements[own] for name, own in copies.items() if own in change.replacements}
             try:
                 changed = format_of(cut).spliced(cut, names)
-                tolerance = tolerance_for(self._backend, is_lossy=change.rewrite.lossy)
+                tolerance = loosened(tolerance_of(self._backend), is_lossy=change.rewrite.lossy)
                 difference, is_identical = inputs.difference(changed, tolerance)
             except NoRoom:
                 raise

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._compilers.backend import Backend, tolerance_of
+from ..._compilers.backend import Backend
 from ..._compilers.references import reference_of
 from ..._compilers.session import Session
 from ..._graph import storage
@@ -25,9 +25,8 @@ from ..._support.errors import IrrunError
 from ..._support.files import NoRoom
 
 
-def tolerance_for(backend: Backend, *, is_lossy: bool) -> Tolerance:
-    """The backend's own. After a lossy change, float64 is held to the precision of float32."""
-    tolerance = tolerance_of(backend)
+def loosened(tolerance: Tolerance, *, is_lossy: bool) -> Tolerance:
+    """After a lossy change, float64 is held to the precision of float32."""
     return replace(tolerance, rounds_numbers=tolerance.rounds_numbers or is_lossy)
 
 
@@ -36,7 +35,7 @@ class Against(Session):
 
     def __init__(self, backend: Backend, changed: Program, originals: Sequence[Program], *, is_lossy: bool) -> None:
         super().__init__(backend, changed)
-        self.tolerance = tolerance_for(backend, is_lossy=is_lossy)
+        self.tolerance = loosened(self.tolerance, is_lossy=is_lossy)
         self._changed, self._originals = changed, originals
         self._twins: tuple[Program, Program] | None = None
 
