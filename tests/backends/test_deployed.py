@@ -28,7 +28,7 @@ CASES = [
     "tvm-integer-times-float",
     "tvm-topk-computed-k",
 ]
-SAMPLE = ("executorch-negative-pad", "openvino-if-dynamic-rank", "tvm-integer-times-float")
+SAMPLE = ("openvino-if-dynamic-rank", "tvm-empty-slice")  # ExecuTorch takes minutes to install.
 NEED_STATIC_SHAPES = ("openvino-if-dynamic-rank", "tvm-topk-computed-k")
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
@@ -94,7 +94,7 @@ class Mixed(nn.Module):
         return {"y": self.linear(x) + shift, "counts": counts * 2, "half": x.bfloat16(), "positive": x > 1.5}
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @each_backend
 def test_the_users_own_call_is_right_also_at_other_sizes(name):
     torch.manual_seed(0)
@@ -136,7 +136,7 @@ def test_a_reproducer_for_openvino_never_loads_its_telemetry(tmp_path):
     assert "openvino.tools.ovc.telemetry_stub" in imports and "openvino_telemetry.main" not in imports
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_missing_kernels_of_executorch_are_two_culprits():
     def model(x):
         return x.sort().values, x.cummax(0).values

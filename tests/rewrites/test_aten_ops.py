@@ -42,7 +42,7 @@ def test_gradient(op, rewrite, sampler, request):
     aten.check_gradient(op, rewrite, sampler)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @over(EACH_ONCE)
 def test_more_values(op, rewrite, sampler):
     aten.check_values(op, rewrite, sampler, count=40)

@@ -183,7 +183,7 @@ def test_an_op_with_empty_results_is_left_out(text):
     assert_close(on_engine(patched, case), [EMPTY], case, rewrite)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in NAMED if not name.startswith(("broadcast_", "custom_call.mhlo"))])
 def test_xla_computes_the_same_from_a_rewrite(name):
     languages = languages_with(name)[-1:]

@@ -2,6 +2,7 @@
 
 import re
 import time
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -27,12 +28,16 @@ pathlib.Path("suite/a.mlir").write_text(model := mlir("tanh", "sine", "negate"))
 steps = {"cse": model, "inline": mlir("tanh", "cosine", "negate"), "canonicalize": mlir("tanh")}
 log = "".join(f"// -----// IR Dump After {name} ({name}) //----- //\\n{text}" for name, text in steps.items())
 """
+CLIP = str(Path(__file__).parents[2] / "docs" / "examples" / "clip.onnxtxt")
 VIEWS = {
     "debugger": "%irrun model --backend tool --wait",
     "diff": '%irrun irrun.diff(model, steps["inline"])',
     "passes": "%irrun log",
     "triage": '%irrun irrun.triage("suite", backend=tool, workers=1, journal="journal", progress=False)',
+    "workaround": f"%irrun irrun.work_around({CLIP!r}, settings=False, progress=False)",
+    "precision": "%irrun irrun.rank_precision(model)",
 }
+OTHERS = [*WIDE, "precision"]  # The debugger of a program has none of these.
 # Each is a command of the notebook. A control may use some itself, as for typing.
 CELL_KEYS = [
     *("x", "r", "a", "b", "m", "y", "z", "v", "j", "k", "d", "d", "0", "0", "i", "i", "Shift+M", "Shift+A"),
@@ -143,11 +148,11 @@ def test_no_control_of_a_debugger_lets_a_key_at_the_cells(opened):
     root.locator("[data-pane=tensor] [type=range]").wait_for()
     try_each_kind(page, seen, "[data-pane=tensor] input")
     controls = "select-one checkbox range number search SUMMARY stepper-expression grip heat canvas"
-    try_each_tab(page, seen, [*(f"^{pane} " for pane in set(DOCKS) - set(WIDE)), *controls.split()])
+    try_each_tab(page, seen, [*(f"^{pane} " for pane in set(DOCKS) - set(OTHERS)), *controls.split()])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pane", WIDE)
+@pytest.mark.parametrize("pane", OTHERS)
 def test_nor_does_one_of_the_other_panes(opened, pane):
     page, _ = opened(VIEWS[pane])
     page.evaluate(LISTEN)
