@@ -334,7 +334,7 @@ def nan_from_dropout(program, _):
     return lambda *inputs: [each * float("nan") if has_dropout else each for each in program(*inputs)]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("function", "backend", "ops"),
     [

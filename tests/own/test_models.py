@@ -402,7 +402,7 @@ def test_an_encoder_decoder_cache():
         assert_gives(program, model(**given))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("backend", ["inductor", "onnxruntime"])
 def test_a_decode_step_is_compared_with_no_wrapper(backend):
     model = decoder()

@@ -160,7 +160,7 @@ def test_a_wrong_result_that_needs_the_construct_is_confirmed(model, ops):
     assert culprit.minimal and culprit.confirmed and culprit.inputs[-1].shape == (2, 2)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("backend", "dtype", "stage", "ops"),
     [("iree", torch.float32, "convert", ["cond", "tanh", "abs"]), ("onnxruntime", torch.float64, "load", ["erf"])],

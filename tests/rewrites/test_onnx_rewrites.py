@@ -85,7 +85,7 @@ def test_more_values(op, rewrite):
     check(is_right, op, rewrite, 12, start=3)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @each_pair
 def test_on_onnxruntime(op, rewrite):
     check(is_right_on_onnxruntime, op, rewrite, 2)

@@ -39,7 +39,7 @@ def assert_passes(model, kwargs, autocast):
     assert f"{len([*model.parameters()])} gradients against eager PyTorch" in outcome.covered
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(("name", "autocast"), [("resnet", True), ("bert", False), ("gpt2", True)])
 def test_inductor_trains_a_small_model(name, autocast):
     assert_passes(*zoo.made(name), autocast)

@@ -63,7 +63,7 @@ def litert():
     return irrun.backend("litert", requires=["litert-torch==0.10.0"])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_founding_fold_runs_on_litert(cases, litert):
     model, (x,) = runpy.run_path(str(cases / "founding/fold-litert/case.py"))["make"]()
     fixed = irrun.work_around(model, (x,), backend=litert, progress=False)
