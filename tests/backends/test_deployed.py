@@ -157,6 +157,24 @@ def test_executorch_without_xnnpack_gets_the_tanh_form_of_gelu_right():
     assert "Turning XNNPACK off cures it: `partitioner=[]`" in culprit.explain()
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "op", "beside"),
+    [
+        ("openvino-uint8-subtract", "openvino.Subtract", "openvino."),
+        ("executorch-gelu-tanh", "xnnpack.gelu", "xnnpack."),
+        ("tvm-integer-times-float", "relax.multiply", "relax."),
+    ],
+)
+def test_a_culprit_shows_what_it_was_lowered_to(cases, name, op, beside):
+    source, args = opened(cases / "more-compilers" / name)
+    (culprit,) = irrun.find_culprits(source, args, backend=deployed.backend(name.partition("-")[0]), progress=False)
+    ops = [node.op for node in culprit.lowered.nodes]
+    assert op in ops and all(each.startswith(beside) for each in ops) and not culprit.lowered.problems
+    assert len(culprit.lowered.entry.inputs) == len(culprit.program.entry.inputs)
+    assert f"`{op}`" in culprit.explain()
+
+
 @pytest.mark.slow
 def test_tvm_names_the_pass_that_raises(cases):
     source, args = opened(cases / "more-compilers/tvm-empty-slice")

@@ -116,6 +116,6 @@ def test_it_runs_on_the_runtimes_own_default_driver_or_the_one_named():
     program = irrun.load("func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }")
     for options, driver in ({}, DEFAULT_DRIVER_NAMES.split(",")[0]), ({"driver": "local-sync"}, "local-sync"):
         with Session(resolve(irrun.backend("iree", **options), program), program) as session:
-            assert session.check(program).ok and f"Config({driver!r})" in str(session.steps(program))
+            assert session.check(program).ok and f"get_device({driver!r})" in str(session.steps(program))
     with pytest.raises(irrun.IrrunError, match="driver is one of"):
-        irrun.check(program, backend=irrun.backend("iree", driver="cuda"))
+        irrun.check(program, backend=irrun.backend("iree", driver="local-task,cuda"))

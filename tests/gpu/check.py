@@ -1,4 +1,4 @@
-"""The kernel tests, the conformance suites and the benchmark on a real GPU. Name parts to run only those.
+"""The kernel tests, the conformance suites, the backends and the benchmark on a real GPU. Name parts to run those.
 
 It needs CuPy, torch, pytest and irrun's own dependencies, but not irrun installed. A part that lacks a package is
 reported as not run. Each part is stopped short of ten minutes.
@@ -32,6 +32,8 @@ def shares(name, needs, count, *suites):
 # rank that it meets, and on a first run that takes most of the time.
 PARTS = {
     "device": ("", pytest("gpu", "arrays verbs")),
+    "backends-torch": ("", ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/gpu/on_a_device.py"]),
+    "backends-ir": ("", pytest("gpu", "runtimes")),
     "benchmark": ("transformers", ["benchmarks/gpu.py"]),
     "aten-1": ("expecttest", pytest("engine", "elementwise promotion factories reductions")),
     "aten-2": ("expecttest", pytest("engine", "executor movement mutation views")),
@@ -61,8 +63,12 @@ def outcome(name: str, device: str, limit: float) -> str:
     needs, arguments = PARTS[name]
     if missing := [package for package in needs.split() if not importlib.util.find_spec(package)]:
         return f"not run: it needs {', '.join(missing)}"
+    if name.startswith("backends") and not device.startswith("cuda"):
+        return "not run: it needs a GPU"
     paths = os.pathsep.join([str(ROOT / "toolkit"), str(ROOT / "tests"), *sys.path[1:]])
     environment = {**os.environ, "PYTHONPATH": paths, "IRRUN_TEST_DEVICE": device, "JAX_PLATFORMS": "cpu"}
+    if name.startswith("backends"):  # The engine stays on the host, as it does by default.
+        environment["IRRUN_TEST_TORCH_DEVICE"] = environment.pop("IRRUN_TEST_DEVICE")
     command = [sys.executable, *arguments, *(["--device", device] if name == "benchmark" else [])]
     start = time.monotonic()
     with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:

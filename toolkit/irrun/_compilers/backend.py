@@ -12,7 +12,7 @@ from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
-from .._graph.program import Program, as_forward, as_only_call, signature_of, trained_in
+from .._graph.program import Program, as_forward, as_only_call, signature_of, trained_in, with_signature
 from .._judge.tolerance import Tolerance
 from .._runner.payload import compilable
 from .._runner.sending import Shipped, ship
@@ -41,10 +41,15 @@ class Backend:
     _tolerance: Tolerance = field(default_factory=Tolerance)
     _formats: tuple[str, ...] = ()  # Those of the compiler's that it takes.
     _format: str = ""  # That of the program at hand, once `for_format` has seen it.
+    _device: str = "cpu"  # Where the user's PyTorch model is.
 
     @cached_property
     def _specialized(self) -> Compiler:
-        return specialized(self._compiler, self._format or self._compiler.formats[0])
+        own = specialized(self._compiler, self._format or self._compiler.formats[0])
+        device = own.device(**self.options) if callable(own.device) else own.device
+        if own.device == "cpu":
+            device = _followed(self, own)
+        return replace(own, device=device, exclusive=own.exclusive or device != "cpu")
 
     def __repr__(self) -> str:
         given = {"python": self.python, "requires": list(self.requires) or None, **self.options}
@@ -54,6 +59,16 @@ class Backend:
 def compiler_of(backend: Backend) -> Compiler:
     """Its compiler, as that is for the format that the backend was resolved for."""
     return backend._specialized
+
+
+def torch_device(backend: Backend) -> str:
+    """Where its steps find a PyTorch model and its inputs, and where eager PyTorch runs them."""
+    return _followed(backend, compiler_of(backend))
+
+
+def _followed(backend: Backend, compiler: Compiler) -> str:
+    chosen = None if backend._function else backend.options.get("device")  # A function's options are its own affair.
+    return str(chosen or backend._device) if compiler.follows_device else "cpu"
 
 
 def function_of(backend: Backend) -> Callable[..., Any] | None:
@@ -106,6 +121,7 @@ def sent_to(backend: Backend, program: Program) -> Program:
     compiler = compiler_of(backend)
     program = with_leaves_unwritten(program) if compiler.trains else as_forward(program)
     program = compilable(program, "none" if trained_in(program) else compiler.numbers)
+    program = with_signature(program, device=torch_device(backend))
     if signature_of(program).is_second_call and not _can_call_twice(backend, program):
         return as_only_call(program)
     return program

@@ -102,7 +102,8 @@ class Compiler:
     lazy_imports: Sequence[str] = ()  # Modules that its first compile imports. A launcher has them ready for all.
     warm_up: str = ""  # Lines that compile nothing and speed up a first compile, run ahead of a reproducer.
     environ: Callable[..., Mapping[str, str]] | None = None  # Takes the options; gives what a worker starts with.
-    device: str = "cpu"  # Where the steps run the program.
+    device: str | Callable[..., str] = "cpu"  # Where the steps run the program. A function takes the options.
+    follows_device: bool = False  # They find a PyTorch model on the device that its user has it on, not on the CPU.
     exclusive: bool = False  # It must not run twice at once. That goes without saying off the CPU.
     self_contained: bool = False  # No other package than those named here affects its results.
     makes_files: bool = False  # The steps use `tempfile`, and a crash must not leave their files behind.
@@ -134,7 +135,8 @@ class Compiler:
     # What its results may be held to.
     may_only_compile: bool = False  # Steps without a run are what the user asked for, and so can be "ok".
     narrows: bool = False  # It turns 64-bit types into 32-bit ones by design.
-    # Takes the options; gives lines that leave in `precision` the name of the widest float that it computes in there.
+    # Takes the options; gives lines that leave in `precision` the name of the widest float that it computes in there,
+    # which may be "tfloat32"; or no lines, where that is the program's own.
     precision: Callable[..., str] | None = None
     rounds_numbers: bool = False  # It writes the program's plain numbers in float32, whatever they meet.
     numbers: Literal["all", "computed", "none"] = "none"  # Which of a module's outputs that are plain numbers it gives.
@@ -181,7 +183,7 @@ def specialized(compiler: Compiler, format: str) -> Compiler:
         packages = tuple(own.packages) if "torch" in modules else ("torch", *own.packages)
     else:
         packages = tuple(own.packages) or ("numpy",)
-    return replace(own, imports=imports, packages=packages, exclusive=own.exclusive or own.device != "cpu")
+    return replace(own, imports=imports, packages=packages)
 
 
 def _require_strings(record: Any, name: str) -> None:

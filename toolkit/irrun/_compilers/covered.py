@@ -9,6 +9,7 @@ from .._graph.program import Program, arguments_of, format_of, signature_of, tra
 from .._graph.types import type_of
 from .._judge.opinions import tensors_in
 from .backend import Backend, compiler_of, is_function
+from .devices import whereabouts
 
 _MOST_LISTED = 6
 
@@ -48,8 +49,7 @@ def tried(backend: Backend, calls: Sequence[Program], compiles: int, *, has_run:
 
 
 def route(source: str, backend: Backend) -> str:
-    device = compiler_of(backend).device
-    return f"{source} on {backend.name}" + ("" if device == "cpu" else f" ({device})")
+    return f"{source} on {backend.name}{whereabouts(backend)}"
 
 
 def inputs_of(program: Program) -> str:

@@ -12,7 +12,7 @@ from .._graph.program import Program, arguments_of
 from .._runner.payload import written
 from .._support.errors import IrrunError
 from .compiler import Compiler, Step, Switch
-from .steps import EXPORT_IMPORTS, EXPORT_WARM_UP, OWN_EXPORT, OWN_INPUTS, export_steps, strings
+from .steps import EXPORT_IMPORTS, EXPORT_WARM_UP, LISTING, OWN_EXPORT, OWN_INPUTS, export_steps, strings
 
 _IMPORTS = """\
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -34,6 +34,33 @@ inputs = tuple(map(dense, inputs))"""
 _WITHOUT_INPUTS = """\
 kinds = [spec.kind.name for spec in program.exported_program().graph_signature.output_specs]
 outputs = outputs[kinds.count("USER_INPUT_MUTATION") :]"""
+
+# The ops of a partition are listed in its place, under the name of their delegate.
+_LISTED = f"""\
+{LISTING}
+def listed(program):
+    def walk(program, dialect, given):
+        values, inputs = {{}}, list(program.graph_signature.user_inputs)
+        for node in program.graph.nodes:
+            operands = [key for each in node.all_input_nodes for key in values[each]]
+            examples = torch.utils._pytree.tree_leaves(node.meta.get("val", []))
+            results = [((node, n), getattr(x, "dtype", ""), getattr(x, "shape", ())) for n, x in enumerate(examples)]
+            values[node], name = [key for key, *_ in results], getattr(node.target, "__name__", "constant")
+            if node.op == "output":
+                return [key for each in node.args[0] for key in values.get(each, ())]
+            if node.name in inputs and given:
+                values[node] = [given[inputs.index(node.name)]]
+            elif node.name in inputs:
+                listing.input(*results[0])
+            elif name == "getitem":
+                values[node] = [operands[node.args[1]]]
+            elif name == "executorch_call_delegate":
+                partition = getattr(program.graph_module, node.args[0].target).original_module
+                values[node] = walk(partition, "xnnpack", operands)
+            elif node.op != "get_attr":
+                listing.op(f"{{dialect}}.{{name.removeprefix('aten.').removesuffix('.default')}}", operands, results)
+    listing = Listing("edge")
+    return listing.text(walk(program, "edge", []))"""
 
 _CODE = re.compile(r"error:? 0x:?[0-9a-f]+")
 _LOGGED = re.compile(r"^\[(?!cpuinfo)\w+\.(?:cpp|h):\d+\] (.*\S)", re.MULTILINE)
@@ -90,6 +117,8 @@ EXECUTORCH = Compiler(
     own_steps=own_steps,
     packages=("executorch",),
     imports=_IMPORTS,
+    probe=_LISTED,
+    lowered="listed(edge.exported_program())",
     lazy_imports=EXPORT_IMPORTS,
     warm_up=EXPORT_WARM_UP,
     self_contained=True,

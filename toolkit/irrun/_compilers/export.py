@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from .._graph.program import Program
 from .compiler import Compiler, Step
+from .devices import check_device
 from .steps import EXPORT_IMPORTS, dynamic_shapes, keywords, with_grad
 
 
-def steps(program: Program, *, strict: bool | None = None, grad: bool = False) -> list[Step]:
+def steps(program: Program, *, strict: bool | None = None, device: str | None = None, grad: bool = False) -> list[Step]:
+    check_device(device)
     return [*with_grad(program, grad), *_exporting(f"inputs{dynamic_shapes(program)}", "*inputs", strict)]
 
 
-def own_steps(program: Program, *, strict: bool | None = None, grad: bool = False) -> list[Step]:
+def own_steps(
+    program: Program, *, strict: bool | None = None, device: str | None = None, grad: bool = False
+) -> list[Step]:
+    check_device(device)
     return _exporting("inputs, kwargs, dynamic_shapes=dynamic_shapes", "*inputs, **kwargs", strict)
 
 
@@ -29,6 +34,7 @@ EXPORT = Compiler(
     steps,
     own_steps=own_steps,
     lazy_imports=EXPORT_IMPORTS,
+    follows_device=True,
     self_contained=True,
     reruns=True,
     sees_inputs=True,

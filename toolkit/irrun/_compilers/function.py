@@ -64,6 +64,7 @@ FUNCTION = Compiler(
             "imports": "",
             "probe": "import copy",
             "warm_up": f"import {', '.join(EXPORT_IMPORTS)}",  # A reproducer exports its model, to have a graph.
+            "follows_device": True,
             "sees_inputs": True,
             "numbers": "all",
         },

@@ -11,9 +11,11 @@ from typing import Any
 
 from .._graph.program import Program
 from .._judge.outcome import Outcome, clears
+from .._support.errors import IrrunError
 from .._support.scratch import require_room
 from .backend import Backend
 from .compiler import Compiler, Step, Switch
+from .devices import check_device
 from .passes.found import FoundPass
 from .passes.live import Live
 from .steps import EXPORT_IMPORTS, dynamic_axes, keywords, with_grad
@@ -52,8 +54,10 @@ def steps(
     dynamic: bool | None = None,
     fullgraph: bool | None = None,
     backend: str | None = None,
+    device: str | None = None,
     grad: bool = False,
 ) -> list[Step]:
+    check_device(device)
     settings = {"config": config, "mode": mode, "dynamic": dynamic, "fullgraph": fullgraph, "backend": backend}
     return [
         *with_grad(program, grad),
@@ -62,7 +66,8 @@ def steps(
     ]
 
 
-def own_steps(program: Program, *, grad: bool = False, **settings: Any) -> list[Step]:
+def own_steps(program: Program, *, device: str | None = None, grad: bool = False, **settings: Any) -> list[Step]:
+    check_device(device)
     compiling = _compiling(program, "torch.utils._pytree.tree_leaves((inputs, kwargs))", **settings)
     return [compiling, Step("run", "outputs = compiled(*inputs, **kwargs)")]
 
@@ -123,6 +128,8 @@ def _with_function(function: Any, options: Mapping[str, Any], like: Backend) -> 
         same_draws=None,
         keeps_strides=None,
     )
+    if "device" in options:
+        raise IrrunError("device= does not move a model that is compiled with a function. Move the model itself.")
     name = getattr(function, "__name__", type(function).__name__)
     return replace(like, name=name, _compiler=compiler, _function=function, options={})
 
@@ -207,6 +214,7 @@ INDUCTOR = Compiler(
     self_contained=True,
     reruns=True,
     own_steps=own_steps,
+    follows_device=True,
     trains=True,
     recompiles=True,
     dynamic_axes=lambda ranks, dynamic=None, **_: [range(rank) for rank in ranks] if dynamic else (),
@@ -226,5 +234,6 @@ INDUCTOR = Compiler(
     not_bugs={
         r"InvalidCxxCompiler|Compiler: \S+ is not found": "Inductor needs a C++ compiler. Install g++, or set CXX.",
         r"Python\.h: No such file": "Inductor needs Python's C headers. Install python3-dev.",
+        r"TritonMissing|GPUTooOldForTriton": "Inductor needs Triton on a GPU, and a card that Triton supports.",
     },
 )

@@ -1,4 +1,4 @@
-"""IREE: `iree-compile`, then its runtime on the CPU. ONNX and PyTorch go through IREE's own importers.
+"""IREE: `iree-compile`, then its runtime. ONNX and PyTorch go through IREE's own importers.
 
 The flags decide whether what is compiled can run here. The search for a bad pass reads the compiler's dumps.
 """
@@ -69,10 +69,15 @@ flags = {flags}
 argv = [find_tool("iree-compile"), "-", *flags]
 binary = subprocess.run(argv, input={source}.encode(), stdout=subprocess.PIPE, check=True).stdout"""
 
-_DRIVERS = ("local-task", "local-sync")  # The first is the default of `iree-run-module` and of the Python runtime.
+_DRIVER = "local-task"  # The default of `iree-run-module` and of the Python runtime.
+# The runtime's drivers for GPUs, each with the target backend that makes its code.
+_GPU_TARGETS = {"cuda": "cuda", "hip": "rocm", "vulkan": "vulkan-spirv", "metal": "metal-spirv"}
+
+_OPEN = """\
+device = iree.runtime.get_device({driver!r})
+context = iree.runtime.SystemContext(config=iree.runtime.Config(device=device))"""
 
 _LOAD = """\
-context = iree.runtime.SystemContext(config=iree.runtime.Config({driver!r}))
 module = iree.runtime.VmModule.copy_buffer(context.instance, binary)
 {parameters}context.add_vm_module(module)
 function = context.modules[module.name][{name}]"""
@@ -97,6 +102,18 @@ def to_device(bits, element_type):
     device, memory, usage = context.config.device, iree.runtime.MemoryType, iree.runtime.BufferUsage
     return device.allocator.allocate_buffer_copy(memory.DEVICE_LOCAL, usage.DEFAULT, device, bits, element_type)"""
 
+# The bindings' own `to_host` lends NumPy's memory to the device, which Vulkan refuses unless it starts a page.
+_TO_HOST = """\
+def to_host(x):
+    runtime, view = iree.runtime, x._buffer_view
+    memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
+    usage = runtime.BufferUsage.TRANSFER_TARGET | runtime.BufferUsage.MAPPING_SCOPED
+    copy, done = device.allocator.allocate_buffer(int(memory), int(usage), view.byte_length), device.create_semaphore(0)
+    device.queue_copy(view.get_buffer(), copy, [(done, 0)], [(done, 1)])
+    runtime.HalFence.create_at(done, 1).wait()
+    return runtime.DeviceArray(device, runtime.HalBufferView(copy, view.shape, view.element_type))
+results = [to_host(x) if hasattr(x, "to_host") else x for x in results]"""
+
 _CALL = """\
 results = function(*{arguments})
 results = results if isinstance(results, tuple) else [] if results is None else [results]"""
@@ -111,11 +128,9 @@ def steps(
     *,
     input_type: str | None = None,
     flags: Sequence[str] = (),
-    target: str = "llvm-cpu",
-    driver: str = _DRIVERS[0],
+    target: str | None = None,
+    driver: str = _DRIVER,
 ) -> list[Step]:
-    if driver not in _DRIVERS:
-        raise IrrunError(f"driver is one of IREE's for the CPU, {' or '.join(map(repr, _DRIVERS))}; not {driver!r}.")
     found: list[Step] = []
     name = repr(program.entry.name.partition("~")[0])
     has_parameters = format_of(program).needs_data_files(program)
@@ -132,12 +147,13 @@ def steps(
     if found:  # The importer chooses the name.
         name = 'next(name for name in module.function_names if not name.startswith("__") and "$" not in name)'
     source = "imported" if found else "model"
-    flags = _flags(input_type, flags, target)
+    flags = _flags(input_type, flags, target, driver)
     found.append(Step("compile", _COMPILE.format(flags=list_literal(flags), source=source)))
-    if not _can_run(program, flags):
+    if not _can_run(program, flags, _device(driver)):
         return found
-    running = [Step("load", _LOAD.format(name=name, driver=driver, parameters=_PROVIDE_PARAMETERS * has_parameters))]
-    running += [Step("run", _call(program))] if _is_callable(program) else []
+    found.append(Step("prepare", _OPEN.format(driver=driver)))
+    running = [Step("load", _LOAD.format(name=name, parameters=_PROVIDE_PARAMETERS * has_parameters))]
+    running += [Step("run", _call(program, _device(driver)))] if _is_callable(program) else []
     if test := _feature_test(flags):
         found.append(Step("prepare", test))
         running = [Step(stage, f"if runs_here:\n{textwrap.indent(code, '    ')}") for stage, code in running]
@@ -149,20 +165,33 @@ def aten_steps(
     *,
     input_type: str | None = None,
     flags: Sequence[str] = (),
-    target: str = "llvm-cpu",
-    driver: str = _DRIVERS[0],
+    target: str | None = None,
+    driver: str = _DRIVER,
     grad: bool = False,
 ) -> list[Step]:
     compiling = steps(program, input_type=input_type, flags=flags, target=target, driver=driver)
     return [*with_grad(program, grad), *compiling]
 
 
-def command(program: Program, file: str, *, grad: bool = False, driver: str = "", **options: Any) -> list[str]:
+def command(program: Program, file: str, *, grad: bool = False, **options: Any) -> list[str]:
     """For ONNX and PyTorch, `file` holds what the importer made."""
     return ["iree-compile", file, *_flags(**options), "-o", "model.vmfb"]
 
 
-def _flags(input_type: str | None = None, flags: Sequence[str] = (), target: str = "llvm-cpu") -> list[str]:
+def _device(driver: Any = _DRIVER, **_: Any) -> str:
+    """ "cpu", or the driver's name without its choice of a card."""
+    if driver in ("local-task", "local-sync"):
+        return "cpu"
+    if not isinstance(driver, str) or (name := driver.partition("://")[0]) not in _GPU_TARGETS:
+        names = ", ".join(map(repr, ("local-task", "local-sync", *_GPU_TARGETS)))
+        raise IrrunError(f"driver is one of IREE's {names}, or a device such as 'cuda://1'; not {driver!r}.")
+    return name
+
+
+def _flags(
+    input_type: str | None = None, flags: Sequence[str] = (), target: Any = None, driver: str = _DRIVER
+) -> list[str]:
+    target = _GPU_TARGETS.get(_device(driver), "llvm-cpu") if target is None else target
     if not (isinstance(target, str) and re.fullmatch(r"[\w-]+", target)):
         raise IrrunError(f"target is the name of one of IREE's target backends, such as 'llvm-cpu'; not {target!r}.")
     given = strings("flags", flags, "--iree-opt-level=O2")
@@ -178,13 +207,14 @@ def _is_callable(program: Program) -> bool:
     return is_known and not any(isinstance(type, OpaqueType) for type in types)
 
 
-def _call(program: Program) -> str:
+def _call(program: Program, device: str) -> str:
     entry, is_torch = program.entry, program.format == "aten"
     inputs = [(type, _is_scalar(program, value)) for value in entry.inputs for type in leaves([value.type])]
     arguments = [_argument(f"inputs[{index}]", *each, is_torch) for index, each in enumerate(inputs)]
     is_plain = all(each.endswith("]") for each in arguments)
     lines = [_TO_DEVICE] * any(each.startswith("to_device") for each in arguments)
     lines.append(_CALL.format(arguments="inputs" if is_plain else f"[{', '.join(arguments)}]"))
+    lines += [_TO_HOST] * (device != "cpu")
     if is_torch and any(node.writes for node in entry.walk()):
         lines.append(_WITHOUT_WRITES)
     dtypes = [getattr(type, "dtype", None) or "float32" for type in leaves(value.type for value in entry.outputs)]
@@ -268,21 +298,24 @@ def _with_defaults(flags: Sequence[str], target: str) -> list[str]:
     return [*backends, *[f"--{_CPU}=generic"] * (is_open and _is_native(given.get(_TRIPLE, []))), *flags]
 
 
-def _can_run(program: Program, flags: Sequence[str]) -> bool:
+def _can_run(program: Program, flags: Sequence[str], device: str) -> bool:
     """Not so for another device or architecture, be it named by the flags or, midway through IREE, by the program.
 
     Nor where the flags ask for a function of other types than the program's.
     """
-    given = _values(flags)
-    if not all(re.fullmatch(_RUNNABLE.get(name, ".*"), value) for name, values in given.items() for value in values):
+    given, runnable, kinds = _values(flags), _RUNNABLE, {"local", "llvm-cpu", "vmvx"}
+    if device != "cpu":
+        kinds = {device, _GPU_TARGETS[device]}
+        runnable = {**_RUNNABLE, _BACKENDS: _GPU_TARGETS[device], _DEVICE: rf"(\w+=)?{device}\b.*"}
+    if not all(re.fullmatch(runnable.get(name, ".*"), value) for name, values in given.items() for value in values):
         return False
     types = leaves(value.type for value in (*program.entry.inputs, *program.entry.outputs))
     retyped = {dtype for name, dtype in _RETYPED.items() if given.get(name, ["false"])[-1] not in ("false", "0")}
     if any(getattr(each, "dtype", None) in retyped for each in types):
         return False
     text = format_of(program).source_text
-    is_local = set(re.findall(r'#hal\.device\.(?:target|alias)<"([\w-]+)', text)) <= {"local", "llvm-cpu", "vmvx"}
-    return is_local and _is_native([*given.get(_TRIPLE, []), *re.findall(r'"embedded-elf-(\w+)"', text)])
+    is_for_it = set(re.findall(r'#hal\.device\.(?:target|alias)<"([\w-]+)', text)) <= kinds
+    return is_for_it and _is_native([*given.get(_TRIPLE, []), *re.findall(r'"embedded-elf-(\w+)"', text)])
 
 
 def _feature_test(flags: Sequence[str]) -> str:
@@ -429,7 +462,8 @@ def _switches(program: Program, options: Mapping[str, Any]) -> Iterator[Switch]:
     plain = [flag for flag in given if not flag_name(flag).startswith("iree-opt-")]
     off = [f"--iree-opt-{name}=false" for name in ("const-eval", "const-expr-hoisting", "data-tiling")]
     yield Switch("global optimizations off", flags=[*plain, *off])
-    yield Switch("the runtime's threads off", driver="local-sync")
+    if _device(**options) == "cpu":
+        yield Switch("the runtime's threads off", driver="local-sync")
     values = (*entry.inputs, *entry.captures, *(value for node in entry.walk() for value in node.outputs))
     if any(getattr(value.type, "dtype", None) == "float64" for value in values):
         yield Switch("the demotion of f64 to f32 off", flags=with_flag(given, "--iree-input-demote-f64-to-f32=false"))
@@ -443,6 +477,7 @@ IREE = Compiler(
     versions=("iree-compiler", "iree-runtime"),
     imports=_IMPORTS,
     self_contained=True,
+    device=_device,
     runs_tools=True,
     reruns=True,
     switches=_switches,

@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU, which PyTorch reaches through `torch.onnx.export`."""
+"""ONNX Runtime, which PyTorch reaches through `torch.onnx.export`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._engine.load import read
 from .._formats.aten.onnx_mode import in_onnx_export
 from .._formats.source import listed
-from .._graph.model import Value
 from .._graph.program import Program, arguments_of
 from .._graph.types import TensorType, dtype_named
 from .._judge.outcome import Outcome, clears
@@ -28,6 +27,7 @@ from .steps import (
     EXPORT_IMPORTS,
     EXPORT_WARM_UP,
     OWN_INPUTS,
+    dtype_of,
     dynamic_shapes,
     keywords,
     list_literal,
@@ -76,7 +76,7 @@ _EVENT = re.compile(r"Applying graph transformer (\w+)|GraphTransformer (\w+) mo
 
 _FEEDING = """\
 given = [torch.as_tensor(x, dtype=torch.double if type(x) is float else None) for x in {leaves} if x is not None]
-feeds = {{name: x.detach().numpy() for name, x in zip({names}, given)}}
+feeds = {{name: x.numpy(force=True) for name, x in zip({names}, given)}}
 outputs = session.run(None, {{each.name: feeds[each.name] for each in session.get_inputs()}})"""
 
 _KEPT_INPUTS = """*(
@@ -102,6 +102,12 @@ _PROVIDERS = """\
 lacking = set({providers}) - set(onnxruntime.get_available_providers())
 assert not lacking, f"this ONNX Runtime has no {{', '.join(lacking)}}\""""
 
+# One that is installed but cannot start, as for lack of a library or a GPU, is dropped with a warning.
+_IN_USE = """\
+lacking = set({providers}) - set({session}.get_providers())
+assert not lacking, f"ONNX Runtime could not start {{', '.join(lacking)}}, and would have run without it\""""
+_USE_TF32 = ("CUDAExecutionProvider", "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+
 _SAVE_OPTIMIZED = """\
 options.log_severity_level = 0
 options.optimized_model_filepath = {path!r}
@@ -115,7 +121,7 @@ def aten_steps(
     *,
     graph_optimization_level: str | None = None,
     disabled_optimizers: Sequence[str] | None = None,
-    providers: Sequence[str] | None = None,
+    providers: Sequence[Any] | None = None,
     dynamo: bool = True,
     opset_version: int | None = None,
     optimize: bool | None = None,
@@ -144,7 +150,7 @@ def own_steps(
     *,
     graph_optimization_level: str | None = None,
     disabled_optimizers: Sequence[str] | None = None,
-    providers: Sequence[str] | None = None,
+    providers: Sequence[Any] | None = None,
     dynamo: bool = True,
     grad: bool = False,
     **export: Any,
@@ -160,23 +166,24 @@ def own_steps(
 
 
 def _by_dynamo(
-    program: Program, arguments: str, given: str, session: tuple[list[Step], str], export: Mapping[str, Any]
+    program: Program, arguments: str, given: str, session: _Session, export: Mapping[str, Any]
 ) -> list[Step]:
-    start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session[1]})"
+    start = f"lambda onnx: onnxruntime.InferenceSession(onnx, options{session.arguments})"
     run = [f"outputs = list(onnx_program({given}))"]
     for index, value in enumerate(program.entry.outputs):
         if getattr(value.type, "dtype", "").startswith("complex"):  # The exporter makes it a pair of reals.
             run.append(f"outputs[{index}] = torch.view_as_complex(outputs[{index}])")
     return [
         Step("convert", f"onnx_program = torch.onnx.export({arguments}, dynamo=True, verbose=False{keywords(export)})"),
-        *session[0],
-        Step("load", f"onnx_program.initialize_inference_session(\n    {start}\n)"),
+        *session.loading(
+            f"onnx_program.initialize_inference_session(\n    {start}\n)", "onnx_program._inference_session"
+        ),
         Step("run", "\n".join(run)),
     ]
 
 
 def _by_torchscript(
-    program: Program, arguments: str, leaves: str, session: tuple[list[Step], str], export: Mapping[str, Any]
+    program: Program, arguments: str, leaves: str, session: _Session, export: Mapping[str, Any]
 ) -> list[Step]:
     """The older exporter runs the model as it traces, and drops the inputs that it did not see used."""
     given = strings("input_names", export.get("input_names") or (), "x")
@@ -193,8 +200,7 @@ def _by_torchscript(
     return [
         Step("prepare", _FILE),
         Step("convert", convert),
-        *session[0],
-        Step("load", f"session = onnxruntime.InferenceSession(str(file), options{session[1]})"),
+        *session.loading(f"session = onnxruntime.InferenceSession(str(file), options{session.arguments})"),
         Step("run", run),
     ]
 
@@ -216,26 +222,68 @@ def onnx_steps(
     *,
     graph_optimization_level: str | None = None,
     disabled_optimizers: Sequence[str] | None = None,
-    providers: Sequence[str] | None = None,
+    providers: Sequence[Any] | None = None,
 ) -> list[Step]:
-    options, session = _session(graph_optimization_level, disabled_optimizers, providers)
-    load = Step("load", f"session = onnxruntime.InferenceSession(model, options{session})")
-    run = _call(program)
-    return [*options, load, *([Step("run", run)] if run else [])]
+    session, run = _session(graph_optimization_level, disabled_optimizers, providers), _call(program)
+    loading = session.loading(f"session = onnxruntime.InferenceSession(model, options{session.arguments})")
+    return [*loading, *([Step("run", run)] if run else [])]
 
 
-def _session(level: str | None, disabled: Any, providers: Any) -> tuple[list[Step], str]:
-    """The steps that make `options`, and the session's other arguments."""
-    lines, steps = ["options = onnxruntime.SessionOptions()"], []
+class _Session(NamedTuple):
+    options: str  # The lines that make them.
+    arguments: str  # Those that follow them.
+    providers: list[str]  # Those asked for, other than the CPU's.
+
+    def loading(self, line: str, session: str = "session") -> list[Step]:
+        """The steps around the `line` that makes it, with which no provider gives way to the CPU's unseen."""
+        steps = [Step("load", self.options), Step("load", line)]
+        if not self.providers:
+            return steps
+        is_there, is_used = (each.format(providers=self.providers, session=session) for each in (_PROVIDERS, _IN_USE))
+        return [Step("prepare", is_there), *steps, Step("prepare", is_used)]
+
+
+def _session(level: str | None, disabled: Any, providers: Any) -> _Session:
+    lines = ["options = onnxruntime.SessionOptions()"]
     if level is not None:
         if level not in _LEVELS:
             raise IrrunError(f"graph_optimization_level is one of {', '.join(_LEVELS)}, not {level!r}.")
         lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
     names = None if disabled is None else strings("disabled_optimizers", disabled, "ConstantFolding")
-    if providers is not None:  # It would fall back to the CPU with no more than a warning.
-        steps.append(Step("prepare", _PROVIDERS.format(providers=strings("providers", providers, _CPU))))
-    arguments = keywords({"providers": list(providers or [_CPU]), "disabled_optimizers": names})
-    return [*steps, Step("load", "\n".join(lines))], arguments
+    others = [name for name in _named(providers) if name != _CPU]
+    given = [tuple(each) if isinstance(each, list) else each for each in providers or [_CPU]]
+    arguments = {"providers": given, "disabled_optimizers": names, "enable_fallback": False if others else None}
+    return _Session("\n".join(lines), keywords(arguments), others)
+
+
+def _named(providers: Any) -> dict[str, dict[str, Any]]:
+    """The options of each provider, by its name."""
+    given = providers if isinstance(providers, list | tuple) else () if providers is None else [None]
+    pairs: list[Any] = [(each, {}) if isinstance(each, str) else each for each in given]
+    if not all(isinstance(each, list | tuple) and list(map(type, each)) == [str, dict] for each in pairs):
+        raise IrrunError(f"providers is a list of names such as {_CPU!r}, or of (name, options); not {providers!r}.")
+    return dict(pairs)
+
+
+def _device(providers: Any = None, **_: Any) -> str:
+    """The first provider is given every node that it takes."""
+    first = next(iter(_named(providers)), _CPU)
+    return "cpu" if first == _CPU else first
+
+
+def _precision(providers: Any = None, **_: Any) -> str:
+    """NVIDIA's providers compute products in TF32 unless they are told otherwise."""
+    given = [options for name, options in _named(providers).items() if name in _USE_TF32]
+
+    def is_on(name: str, default: bool) -> bool:
+        return any(str(each.get(name, default)).lower() in ("1", "true") for each in given)
+
+    flags = {
+        "bfloat16": ("trt_bf16_enable", False),
+        "float16": ("trt_fp16_enable", False),
+        "tfloat32": ("use_tf32", True),
+    }
+    return next((f"precision = {name!r}" for name, flag in flags.items() if is_on(*flag)), "")
 
 
 def _call(program: Program) -> str | None:
@@ -243,17 +291,13 @@ def _call(program: Program) -> str | None:
     from onnx.helper import np_dtype_to_tensor_dtype
 
     names = list_literal([value.name for value in program.entry.inputs])
-    inputs, outputs = (list(map(_dtype, values)) for values in (program.entry.inputs, program.entry.outputs))
+    inputs, outputs = (list(map(dtype_of, values)) for values in (program.entry.inputs, program.entry.outputs))
     if all(name == "object" or dtype_named(name).isbuiltin == 1 for name in (*inputs, *outputs)):
         return f"feeds = dict(zip({names}, inputs))\noutputs = session.run(None, feeds)"
     if "object" in (*inputs, *outputs):
         return None
     onnx_types = [np_dtype_to_tensor_dtype(dtype_named(name)) for name in inputs]
     return _RAW.format(names=names, onnx_types=onnx_types, dtypes=outputs)
-
-
-def _dtype(value: Value) -> str:
-    return getattr(value.type, "dtype", None) or "object"
 
 
 def search(live: Live) -> FoundPass:
@@ -325,10 +369,11 @@ def _optimizers(live: Live) -> list[str]:
 
 def _optimized(live: Live, disabled: list[str]) -> tuple[Program | None, str]:
     """The model as the optimizers leave it, if they finish; and their log."""
-    *steps, load = live.steps_until("run", disabled_optimizers=disabled)
+    steps = live.steps_until("run", disabled_optimizers=disabled)
+    last = max(index for index, step in enumerate(steps) if step.stage == "load")
     with tempfile.TemporaryDirectory(dir=live.scratch) as folder:
         verbose = Step("load", _SAVE_OPTIMIZED.format(path=(path := f"{folder}/optimized.onnx")))
-        _, outcome = live.session.evaluate(live.program, [*steps, verbose, load], "None")
+        _, outcome = live.session.evaluate(live.program, [*steps[:last], verbose, *steps[last:]], "None")
         try:
             program = read(Path(path))
             list(program.constants.values())  # They are read when first needed, and the folder is about to go.
@@ -383,6 +428,8 @@ ONNXRUNTIME = Compiler(
     self_contained=True,
     reruns=True,
     prefers_data_files=True,
+    device=_device,
+    precision=_precision,
     switches=[_UNOPTIMIZED],
     passes=search,
     not_bugs={
@@ -405,6 +452,7 @@ ONNXRUNTIME = Compiler(
             ),
             "warm_up": EXPORT_WARM_UP,
             "own_steps": own_steps,
+            "follows_device": True,
             "tracing_mode": in_onnx_export,
             "evaluates": lambda dynamo=True, **_: not dynamo,
             "dynamic_axes": _named_axes,

@@ -11,6 +11,7 @@ from .._support.errors import IrrunError
 from .compiler import Compiler, Step, Switch
 from .steps import (
     EXPORT_IMPORTS,
+    LISTING,
     OWN_EXPORT,
     OWN_INPUTS,
     dtypes_at_the_ends,
@@ -57,6 +58,21 @@ converted = openvino.Model(openvino.opset13.relu(x), [x])"""
 _REPORTED = """\
 reported = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
 precision = {"bf16": "bfloat16", "f16": "float16"}.get(reported, "float32")"""
+
+_LISTED = f"""\
+{LISTING}
+def listed(model):
+    def described(port):
+        shape = port.get_partial_shape()
+        sizes = [size.get_length() if size.is_static else None for size in shape] if shape.rank.is_static else None
+        return key(port), port.get_element_type().get_type_name(), sizes
+    listing, key = Listing("openvino"), lambda port: (port.get_node().get_name(), port.get_index())
+    for port in model.inputs:
+        listing.input(*described(port))
+    for op in model.get_ordered_ops():
+        if op.get_type_name() not in ("Parameter", "Result"):
+            listing.op(op.get_type_name(), map(key, op.input_values()), map(described, op.outputs()))
+    return listing.text(key(result.input_value(0)) for result in model.get_results())"""
 
 _IN_NUMPY = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 _PLACE = re.compile(r"Exception from \S+:|FrontEnd API failed with \w+:|.* failed at \S+:|While validating .*|Summary:")
@@ -133,8 +149,11 @@ OPENVINO = Compiler(
     formats=("aten", "onnx"),
     packages=("openvino", "ml_dtypes"),
     imports=_IMPORTS,
+    probe=_LISTED,
+    lowered="listed(converted)",
     self_contained=True,
     reruns=True,
+    device=lambda device="CPU", **_: "cpu" if device == "CPU" else str(device),
     precision=_precision,
     switches=lambda program, _: [*_SWITCHES, *fixing_shapes(program)],
     reason=_reason,

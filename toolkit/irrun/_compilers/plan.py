@@ -22,6 +22,7 @@ from .._support.errors import IrrunError, Unusable, summarize
 from . import registry
 from .backend import Backend, for_format, function_of
 from .compiler import Compiler
+from .devices import placed_for
 from .session import Session
 
 _INTERPRETER = uuid.uuid4().hex  # With the process id, which tells a fork, this tells a process from every other.
@@ -88,6 +89,7 @@ class Plan:
         compiler, tolerance = chosen._compiler, chosen._tolerance
         arguments = {"python": chosen.python, "requires": chosen.requires, "timeout": chosen.timeout, **chosen.options}
         arguments.update(rtol=tolerance.rtol, atol=tolerance.atol)
+        arguments.update({} if chosen._device == "cpu" else {"model's device": chosen._device})
         code: Any = None if compiler.name == chosen.name else compiler.name
         if function := function_of(chosen):
             chosen = replace(chosen, _function=sending.ship(function, chosen.name))
@@ -117,7 +119,8 @@ class Plan:
 
     def session(self, program: Program, token: Token | None = None) -> Session:
         """One on this machine. It takes no worker that is warm from before an upgrade, and holds the old compiler."""
-        return Session(self.backend(program.format), program, token, tag=self.setup(program.format, token))
+        chosen = placed_for(self.backend(program.format), program)
+        return Session(chosen, program, token, tag=self.setup(program.format, token))
 
     def setup(self, format: str, token: Token | None = None) -> str:
         """The `installation` on this machine. It is looked up once a run, as the user may install another release."""

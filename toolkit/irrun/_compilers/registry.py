@@ -19,6 +19,7 @@ from .._support.plugins import DECORATE, Table, calling_package
 from .backend import TIMEOUT, Backend, check_options, for_format, missing_options, with_tolerance
 from .command import COMMAND
 from .compiler import Compiler
+from .devices import placed_for
 from .executorch import EXECUTORCH
 from .export import EXPORT
 from .function import FUNCTION
@@ -145,7 +146,8 @@ def default_for(format: str) -> str:
 
 def resolve(choice: Any, program: Program) -> Backend:
     """A `Backend` for the program, from any way that `backend=` may be written."""
-    return for_format(backend(default_for(program.format) if choice is None else choice), program.format)
+    chosen = backend(default_for(program.format) if choice is None else choice)
+    return placed_for(for_format(chosen, program.format), program)
 
 
 def _register(name: str, given: Any, owner: str, formats: Any = None, may_replace: bool = False) -> Any:

@@ -31,7 +31,7 @@ from .._graph.program import (
     trained_in,
     with_fixed_arguments,
 )
-from .._graph.types import ScalarType, dtype_named
+from .._graph.types import ScalarType
 from .._judge.effects import Effects
 from .._judge.exposure import exposed, flattened
 from .._judge.failure import Failure, Raised
@@ -48,9 +48,10 @@ from .._runner.worker import SETUP, Reply
 from .._support.cancel import Token
 from .._support.errors import IrrunError, Unprepared, Unusable
 from .._support.files import NoRoom
-from .backend import Backend, compiler_of, function_of, sent_to, shipped_function, steps_of, tolerance_of
+from .backend import Backend, compiler_of, function_of, sent_to, shipped_function, steps_of, tolerance_of, torch_device
 from .compiler import Step
 from .covered import tried
+from .devices import uncompiled
 from .references import CallReference, reference_of, sent_for
 from .second_call import first_call
 from .steps import dtypes_at_the_ends
@@ -96,6 +97,7 @@ class Session:
         self._original, self._executor = original, executor
         self._lock = threading.RLock()  # Eager runs change torch's global state for a while.
         self._latest: tuple[Program, Reference] | None = None  # A proof asks about one program again and again.
+        self._precisions: dict[str, str] = {}  # By the lines that ask. Variants on the same machine share it.
 
         setup = replace(setup_of(backend), function=shipped_function(backend), tag=tag)
         self.runner = Runner(setup, self.token) if executor is None else ExecutorRunner(setup, self.token, executor)
@@ -104,20 +106,23 @@ class Session:
     @cached_property
     def tolerance(self) -> Tolerance:
         """The backend's, at the precision that its compiler says it has on the workers' machine."""
-        tolerance = tolerance_of(self.backend)
-        if self.compiler.precision is None:
+        tolerance, asking = tolerance_of(self.backend), self.compiler.precision
+        if not (lines := asking and asking(**self.backend.options)):
             return tolerance
-        job = self.job([Step("prepare", self.compiler.precision(**self.backend.options))], "precision")
-        reply = self.runner.send(job, NO_PROGRAM, {}, False, Store())
-        if (failure := self.failure_in(reply)) is not None:
-            raise Unusable(f"{self.backend.name} does not say what precision it has: {first_line(failure)}")
-        return replace(tolerance, narrow=dtype_named(reply.value))
+        if lines not in self._precisions:
+            reply = self.runner.send(self.job([Step("prepare", lines)], "precision"), NO_PROGRAM, {}, False, Store())
+            if (failure := self.failure_in(reply)) is not None:
+                raise Unusable(f"{self.backend.name} does not say what precision it has: {first_line(failure)}")
+            self._precisions[lines] = reply.value
+        return tolerance.at_precision(self._precisions[lines])
 
     def precision_note(self, program: Program | None) -> str:
         """A sentence, if the program's floats are judged at less than their own precision."""
         narrow, ends = self.tolerance.narrow, dtypes_at_the_ends(program) if program else ()
         if narrow is None or self.tolerance.is_own or (narrow == np.float32 and "float64" not in ends):
             return ""
+        if self.tolerance.is_tf32:
+            return "Products may be computed in TF32 here, so floats are judged as float16, which has as many bits."
         return f"{self.backend.name} computes in {narrow.name} here, so floats are judged at that width."
 
     def variant(
@@ -133,6 +138,8 @@ class Session:
         other = Session(
             backend or self.backend, original or self._original, token or self.token, runs=self.runs, executor=executor
         )
+        if executor is self._executor:
+            other._precisions = self._precisions
         if executor is self._executor and "python" in vars(self.runner):
             other.runner.python = self.runner.python
         return other
@@ -286,6 +293,7 @@ class Session:
             on_error=compiler.traces,
             makes_files=compiler.makes_files,
             timeout=self.backend.timeout,
+            uses_device=compiler.device != "cpu",
         )
 
     def _sent(self, program: Program, reference: Reference | None) -> Program:
@@ -353,7 +361,25 @@ class Session:
     def _outcome(
         self, reply: Reply, run: int, program: Program, failure: Outcome | None, reference: Reference | None
     ) -> Outcome:
-        """What came of one run. Without a `reference`, one is made if there are results to judge."""
+        """What came of one run. Without a `reference`, one is made if there are results to judge.
+
+        A graph's reference runs on the host, so a failure on another device counts only if eager is right there.
+        """
+        outcome = self._outcome_by_host(reply, run, program, failure, reference)
+        if (device := torch_device(self.backend)) == "cpu" or not failure_of(outcome):
+            return outcome
+        sent = self._sent(program, reference)
+        eager = self.runner.run(self._judged_job(sent, steps_of(uncompiled(self.backend), sent)), sent)
+        if not failure_of(other := self._outcome_by_host(eager, 0, program, self.failure_in(eager), reference)):
+            return outcome
+        return unknown(
+            f"It is not known whether {self.backend.name} is right, as this graph fails on {device} in eager PyTorch "
+            f"too, and not on the CPU: {first_line(other)}"
+        )
+
+    def _outcome_by_host(
+        self, reply: Reply, run: int, program: Program, failure: Outcome | None, reference: Reference | None
+    ) -> Outcome:
         if failure is not None:
             return failure
         if self.runs and (reply.runs or (self.compiler.rewritten and reply.value)):

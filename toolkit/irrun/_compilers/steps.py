@@ -90,6 +90,7 @@ def exporting(program: Program, line: str) -> str:
 # For a compiler that starts from an exported program: the user's own export, and the inputs as that takes them.
 OWN_EXPORT = Step("convert", "exported = torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)")
 OWN_INPUTS = "torch.utils._pytree.tree_leaves((inputs, kwargs))"
+LISTING = "from irrun_guest.listing import Listing"  # For a `probe` that defines how a graph is listed.
 
 
 def export_steps(program: Program, grad: bool) -> list[Step]:
@@ -98,9 +99,14 @@ def export_steps(program: Program, grad: bool) -> list[Step]:
     return [*with_grad(program, grad), Step("convert", exporting(program, line))]
 
 
+def dtype_of(value: Value) -> str:
+    """It is "object" for strings, and for what is no tensor."""
+    return getattr(value.type, "dtype", None) or "object"
+
+
 def dtypes_at_the_ends(program: Program) -> set[str]:
-    """Those of the inputs and outputs. It is "object" for strings, and for what is no tensor."""
-    return {getattr(value.type, "dtype", None) or "object" for value in (*program.entry.inputs, *program.entry.outputs)}
+    """Those of the inputs and outputs."""
+    return set(map(dtype_of, (*program.entry.inputs, *program.entry.outputs)))
 
 
 def input_shapes(program: Program) -> dict[str, list[int]]:

@@ -14,6 +14,7 @@ from .passes.live import Live, search_declared
 from .steps import (
     EXPORT_IMPORTS,
     EXPORT_WARM_UP,
+    LISTING,
     OWN_EXPORT,
     OWN_INPUTS,
     dtypes_at_the_ends,
@@ -40,9 +41,28 @@ outputs = to_numpy(vm["main"](*given))
 outputs = outputs if isinstance(outputs, list) else [outputs]"""
 _OF_TORCH = "tvm.runtime.from_dlpack(torch.as_tensor(x).detach().clone(memory_format=torch.contiguous_format))"
 
-_LISTING = """\
+_AS_TEXT = f"""\
+{LISTING}
+def listed(function):
+    def described(var):
+        sizes = getattr(getattr(var.ty, "shape", None), "values", None)
+        return var, getattr(var.ty, "dtype", ""), sizes and [getattr(size, "value", None) for size in sizes]
+    listing = Listing("relax")
+    for var in function.params:
+        listing.input(*described(var))
+    for binding in (binding for block in function.body.blocks for binding in block.bindings):
+        name = getattr(getattr(binding.value, "op", None), "name", type(binding.value).__name__.lower())
+        operands = []
+        for each in getattr(binding.value, "args", [binding.value]):
+            if isinstance(each, relax.Constant):
+                listing.op("constant", [], [described(each)])
+            operands += [each] if isinstance(each, relax.Constant) else relax.analysis.free_vars(each)
+        listing.op(name, operands, [described(binding.var)])
+    return listing.text(relax.analysis.free_vars(function.body.body))"""
+
+_INSTRUMENT = """\
 @tvm.instrument.pass_instrument
-class Listing:
+class Announcing:
     def run_before_pass(self, module, info):
         print("irrun begins", info.name, flush=True)
     def run_after_pass(self, module, info):
@@ -119,7 +139,7 @@ def _reason(message: str, log: str) -> str:
 def search(live: Live) -> FoundPass:
     """An instrument lists the passes as they run. A failure of the compiled program is traced by disabling them."""
     *steps, build = live.steps_until("load")
-    listing = Step("prepare", f"{_LISTING}\ncontext.override_instruments([Listing()])")
+    listing = Step("prepare", f"{_INSTRUMENT}\ncontext.override_instruments([Announcing()])")
     _, outcome = live.session.evaluate(live.program, [*steps, listing, build], "None")
     events, running = _LISTED.findall(outcome.log), list[str]()
     for event, name in events:
@@ -142,6 +162,8 @@ TVM = Compiler(
     formats=("aten", "onnx"),
     packages=("apache-tvm", "onnx"),
     imports=f"import onnx\n{_IMPORTS}\nfrom tvm.relax.frontend.onnx import from_onnx",
+    probe=_AS_TEXT,
+    lowered='listed(module["main"])',
     self_contained=True,
     reruns=True,
     switches=lambda program, _: [*_SWITCHES, *fixing_shapes(program)],

@@ -1,4 +1,4 @@
-"""XLA on the CPU, through jaxlib. That takes only StableHLO, so HLO is translated first.
+"""XLA, through jaxlib. That takes only StableHLO, so HLO is translated first.
 
 XLA runs a function named `main` on arrays of static shape, so the steps make such a one of the entry. They also give
 it what it needs around it: several devices, or Python's callbacks. The search for a bad pass reads the passes' dumps
@@ -47,6 +47,9 @@ DISABLE = "xla_disable_hlo_passes"
 # These can be set for one compile. XLA reads any other flag once, from the environment.
 _PER_COMPILE = (DISABLE, "xla_enable_hlo_passes_only", "xla_dump_to", "xla_dump_hlo_pass_re")
 
+# By platform, what a product of float32 is computed in, unless the op asks for more.
+_PRECISIONS = {"cpu": "", "cuda": "tfloat32", "rocm": "tfloat32", "tpu": "bfloat16"}
+
 IMPORTS = """\
 import jax
 import jax.extend.backend
@@ -88,9 +91,13 @@ stablehlo = str(ir.Module.parse(jaxlib._jax.mlir.hlo_to_stablehlo(proto), mlir.m
 
 
 def steps(
-    program: Program, *, xla_flags: Sequence[str] = (), compiler_options: Mapping[str, Any] | None = None
+    program: Program,
+    *,
+    xla_flags: Sequence[str] = (),
+    compiler_options: Mapping[str, Any] | None = None,
+    device: str = "cpu",
 ) -> list[Step]:
-    found = [Step("prepare", start(program, xla_flags, compiler_options))]
+    found = [Step("prepare", start(program, xla_flags, compiler_options, _platform(device)))]
     if program.format == "hlo":
         found.append(Step("convert", translation(program)))
     source = "stablehlo" if program.format == "hlo" else "model"
@@ -100,7 +107,12 @@ def steps(
     return [*found, *execute(program, source)]
 
 
-def start(program: Program, flags: Sequence[str] = (), compiler_options: Mapping[str, Any] | None = None) -> str:
+def start(
+    program: Program,
+    flags: Sequence[str] = (),
+    compiler_options: Mapping[str, Any] | None = None,
+    platform: str = "cpu",
+) -> str:
     lasting = _lasting_flags(flags)
     lines = [f"os.environ['XLA_FLAGS'] = {lasting!r}"] * bool(lasting)
     options, given = _options(program, compiler_options), {flag_name(flag): flag for flag in _flags(flags)}
@@ -113,12 +125,12 @@ def start(program: Program, flags: Sequence[str] = (), compiler_options: Mapping
         made = f"jax.extend.backend.get_compile_options(1, 1{keywords({'env_options_overrides': options or None})})"
     lines += [
         'jax.config.update("jax_enable_x64", True)',
-        'client = jax.extend.backend.get_backend("cpu")',
+        f'client = jax.extend.backend.get_backend("{platform}")',
         f"options = {made}",
     ]
     for name in (each for each in given if each in _PER_COMPILE):
         lines.append(f"options.executable_build_options.debug_options.{name} = {given[name].partition('=')[2]!r}")
-    return "\n".join([*lines, *_device_setup(program), *callbacks.setup(program)])
+    return "\n".join([*lines, *_device_setup(program, platform), *callbacks.setup(program)])
 
 
 def execute(program: Program, source: str) -> list[Step]:
@@ -126,25 +138,42 @@ def execute(program: Program, source: str) -> list[Step]:
     return [compiling, Step("run", _call(program))] if _can_run(program) else [compiling]
 
 
-def environ(*, xla_flags: Sequence[str] = (), **_: Any) -> dict[str, str]:
-    return {"XLA_FLAGS": lasting} if (lasting := _lasting_flags(xla_flags)) else {}
+def environ(*, xla_flags: Sequence[str] = (), device: str = "cpu", **_: Any) -> dict[str, str]:
+    """On a GPU each process would take three quarters of the memory, and the user's own JAX has done so already."""
+    variables = {"XLA_FLAGS": lasting} if (lasting := _lasting_flags(xla_flags)) else {}
+    if _platform(device) == "cpu":
+        return variables
+    return {**variables, "JAX_PLATFORMS": f"{device},cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
-def covers(program: Program, *, compiler_options: Mapping[str, Any] | None = None, **_: Any) -> Iterator[str]:
+def _platform(device: Any = "cpu", **_: Any) -> str:
+    if not (isinstance(device, str) and device in _PRECISIONS):
+        raise IrrunError(f"device is one of JAX's platforms, {listed(list(_PRECISIONS))}; not {device!r}.")
+    return device
+
+
+def _precision(**options: Any) -> str:
+    name = _PRECISIONS[_platform(**options)]
+    return name and f"precision = {name!r}"
+
+
+def covers(
+    program: Program, *, compiler_options: Mapping[str, Any] | None = None, device: str = "cpu", **_: Any
+) -> Iterator[str]:
     """What `Outcome.covered` has to say of the route, beyond the format."""
     call = call_of(program)
     if call and program.format == "hlo":
         yield "XLA's optimized HLO compiled anew, not the executable itself"
     elif call:
         yield "as jax.jit lowered it, with its shardings and donations"
-    if call and "cpu" not in call.platforms:
-        yield f"on the CPU, though it is for {' or '.join(call.platforms)}"
+    if call and device not in call.platforms:
+        yield f"on {'the CPU' if device == 'cpu' else device}, though it is for {' or '.join(call.platforms)}"
     if options := _options(program, compiler_options):
         yield f"the compiler options {', '.join(f'{name}={value!r}' for name, value in options.items())}"
     if flags := _own_flags():
         yield f"XLA_FLAGS {' '.join(flags)}"
     if (devices := math.prod(_grid(program))) > 1:
-        yield f"{devices} host devices"
+        yield f"{devices} {'host' if device == 'cpu' else device} devices"
     if callbacks.needed(program):
         yield "copies of its Python callbacks"
 
@@ -387,8 +416,11 @@ _ACCELERATOR = re.compile(
     r"(cu|hip)(solver|blas|sparse|dnn)?_|__cu(blas|dnn|solver)\$|__gpu\$|tpu_|mosaic_gpu|triton_|xla_\w*python_gpu_"
 )
 
+_ON_THE_HOST = "client = xla_client.make_cpu_client(num_devices={count})"
+_ON_CARDS = """\
+assert client.device_count() == {count}, f"it is for {count} devices, and {{client.device_count()}} are visible\""""
+
 _SEVERAL = """\
-client = xla_client.make_cpu_client(num_devices={count})
 options.num_replicas, options.num_partitions = {replicas}, {partitions}
 options.executable_build_options.use_spmd_partitioning = True
 options.executable_build_options.use_shardy_partitioner = {is_shardy}
@@ -444,13 +476,15 @@ def _grid(program: Program) -> tuple[int, int]:
     return 1, 1  # Its shardings do not change what it computes.
 
 
-def _device_setup(program: Program) -> list[str]:
-    """Lines for after `client` and `options` are made. Raises `Unprepared` for a program that is not for the CPU."""
+def _device_setup(program: Program, platform: str) -> list[str]:
+    """Lines for after `client` and `options` are made. Raises `Unprepared` for a program that is for another kind."""
     nodes = list(program.entry.walk())
-    if node := next((each for each in nodes if _ACCELERATOR.match(call_target(each))), None):
+    if platform != "cpu" and (node := next(filter(_is_for_the_cpu, nodes), None)):
+        raise Unprepared(f"{node.describe()} calls {call_target(node)}, which the backend xla runs only on the CPU.")
+    if platform == "cpu" and (node := next((each for each in nodes if _ACCELERATOR.match(call_target(each))), None)):
         raise Unprepared(
-            f"{node.describe()} calls {call_target(node)}, so the program was lowered for a GPU or TPU, and the "
-            "backend xla has only the CPU. Lower it for the CPU."
+            f"{node.describe()} calls {call_target(node)}, so the program was lowered for a GPU or TPU. "
+            "Give the backend xla that device=, or lower it for the CPU."
         )
     lines = [_handler(name) for name in dict.fromkeys(map(call_target, nodes)) if _is_registered_here(name)]
     if any(call_target(node).startswith(("lapack_", "blas_")) for node in nodes):
@@ -458,10 +492,16 @@ def _device_setup(program: Program) -> list[str]:
     replicas, partitions = _grid(program)
     if replicas * partitions > 1:
         counts = {"count": replicas * partitions, "replicas": replicas, "partitions": partitions}
+        lines.append((_ON_THE_HOST if platform == "cpu" else _ON_CARDS).format(**counts))
         lines.append(_SEVERAL.format(**counts, is_shardy="sdy." in format_of(program).source_text))
         if partitions > 1 and call_of(program) and program.format != "hlo":
             lines.append(_PROPAGATION.format(*_left_to_xla(program)))
     return lines
+
+
+def _is_for_the_cpu(node: Node) -> bool:
+    """Callbacks count, since irrun has only the CPU's way of calling them."""
+    return call_target(node).startswith(("lapack_", "blas_")) or is_callback(node)
 
 
 def _left_to_xla(program: Program) -> tuple[list[bool], list[bool]]:
@@ -487,7 +527,7 @@ def _compile_arguments(program: Program, source: str) -> str:
 def _execution(program: Program, given: str) -> str:
     """Lines that leave the `results`. `given` is the array for each `x` of the `inputs`."""
     if _grid(program) == (1, 1):
-        return f"results = executable.execute([jax.device_put({given}) for x in inputs])"
+        return f"results = executable.execute([jax.device_put({given}, client.local_devices()[0]) for x in inputs])"
     return (_SHARDED if _grid(program)[1] > 1 else _ON_EACH).format(given=given)
 
 
@@ -637,6 +677,8 @@ XLA = Compiler(
     imports=IMPORTS,
     probe="xla_client.Client.compile_and_load",
     environ=environ,
+    device=_platform,
+    precision=_precision,
     covers=covers,
     not_bugs=_NOT_BUGS,
     self_contained=True,

@@ -165,7 +165,7 @@ def slots_in(tree: Tree) -> Iterator[Slot]:
 def contents_of(tree: Tree, value: Any) -> Iterator[tuple[Slot, Any]]:
     """Each slot of a tree, with its part of a value of the same structure."""
     if isinstance(tree, tuple):
-        for item, part in zip(tree, value, strict=False):
+        for item, part in zip(tree, value, strict=True):
             yield from contents_of(item, part)
     else:
         yield tree, value

@@ -142,6 +142,10 @@ class Format(ABC):
             start = end + 1
         return [*found, whole[done:]]
 
+    def may_use_tf32(self, program: Program) -> bool:
+        """Whether its framework, under the settings that it was loaded with, may round products to ten bits on CUDA."""
+        return False
+
     def describe(self, program: Program) -> dict[str, Any]:
         """For `is_module`, the program as JSON data. `constants` lists, by `name`, the tensors that go with it."""
         raise IrrunError(f"A {self.name} program cannot be made into a module.")

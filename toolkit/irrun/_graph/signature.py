@@ -35,7 +35,7 @@ class Signature:
     The rest says how a backend is to call it. A program that `is_second_call` comes after a call on other inputs, for
     which it is compiled. `trainable` is None unless it is differentiated, and then names every value that requires a
     gradient, so that those still do when a cut is fed them. `varying` has the inputs and axes whose sizes differ in
-    later calls.
+    later calls. `device` is torch's name for where the model was, though the program's own tensors are on the host.
     """
 
     call: Call | None = None
@@ -43,6 +43,7 @@ class Signature:
     is_second_call: bool = False
     trainable: frozenset[str] | None = None
     varying: frozenset[tuple[str, int]] = frozenset()
+    device: str = "cpu"
 
     def role(self, value: Value, entry: Function) -> Role:
         """The role of an input of `entry`, or of a constant that it reads."""

@@ -18,6 +18,12 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def device_of(values: Iterable[Any]) -> str:
+    """That of the first tensor that is on an accelerator, or else "cpu"."""
+    devices = (each.device for each in values if isinstance(each, torch.Tensor))
+    return str(next((each for each in devices if each.type not in ("cpu", "meta")), "cpu"))
+
+
 class Bridge:
     """Converts a group of values, remembering their storages, so that what is shared on one side is on the other.
 

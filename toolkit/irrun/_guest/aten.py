@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from . import fx, tables
+from . import fx, settings, tables
 from .blobs import Blobs
+from .devices import as_bytes, moved, require_device
 
 
 def reset() -> None:
@@ -29,14 +30,15 @@ def reset() -> None:
 def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) -> Iterator[Callable[[int], None]]:
     """Put `model` and `inputs` into `scope`. Gives a function that sets it up for another of the request's runs."""
     reset()
-    torch.manual_seed(0)
     function = request["program"]
+    require_device(device := function.get("device", "cpu"))
+    torch.manual_seed(0)
     torch.set_default_dtype(fx.resolve_token("dtype", function["default_dtype"]))
     for definition in request["definitions"]:
         _define(definition)
     storages: dict[int, Any] = {}
     runs, count = request["runs"], len(function["inputs"])
-    tensors = _tensors([*runs[0], *request["constants"]], store, storages)
+    tensors = _tensors([*runs[0], *request["constants"]], store, storages, device)
     constants = {value["name"]: tensors[count + index] for index, value in enumerate(function["constants"])}
     scope.update(torch=torch, model=fx.build(function, constants), inputs=tuple(tensors[:count]))
     scope["__given__"] = {"inputs": scope["inputs"], "constants": constants}  # A backend's lines may rebind the others.
@@ -50,10 +52,12 @@ def prepared(request: Mapping[str, Any], store: Blobs, scope: dict[str, Any]) ->
         for key, entry in kept.items():
             if entry["is_written"] and key not in carried:  # In place: the compiled model holds this very storage.
                 _fill(storages[key], store[entry["digest"]])
-        inputs = tuple(_tensors(runs[run], store, {key: storages[key] for key in kept}))
+        inputs = tuple(_tensors(runs[run], store, {key: storages[key] for key in kept}, device))
         scope["inputs"] = scope["__given__"]["inputs"] = inputs
 
-    with torch.no_grad():
+    with torch.no_grad(), contextlib.ExitStack() as stack:
+        if "switches" in function:
+            stack.enter_context(settings.switched({**settings.changed_switches(), **function["switches"]}, None))
         yield again
 
 
@@ -69,7 +73,7 @@ def results(
         given[value["name"]] = getattr(scope["model"], value["attribute"], constants[value["name"]])
     entries = request["runs"][run]
     guarded = (index for index in watch["guarded"] if not entries[index].get("is_written", True))
-    overwritten = [i for i in guarded if not _is_same(inputs[i], _tensors([entries[i]], store, {})[0])]
+    overwritten = [i for i in guarded if not _is_same(inputs[i], _tensors([entries[i]], store, {}, "cpu")[0])]
     effects: dict[str, Any] = {"overwritten": overwritten}
     if watch["shared"]:
         effects["shared"] = [_owner(outputs, position, given) for position in range(len(outputs))]
@@ -125,15 +129,15 @@ def _define(source: str) -> None:
     fx.resolve.cache_clear()
 
 
-def _tensors(entries: Sequence[Mapping[str, Any]], store: Blobs, storages: dict[int, Any]) -> list[Any]:
+def _tensors(entries: Sequence[Mapping[str, Any]], store: Blobs, storages: dict[int, Any], device: str) -> list[Any]:
     tensors = []
     for entry in entries:
         if "scalar" in entry:
             tensors.append(entry["scalar"])
             continue
         if entry["storage"] not in storages:
-            storages[entry["storage"]] = _storage(store[entry["digest"]], entry["is_written"])
-        tensor = torch.empty(0, dtype=fx.resolve_token("dtype", entry["dtype"]))
+            storages[entry["storage"]] = moved(_storage(store[entry["digest"]], entry["is_written"]), device)
+        tensor = torch.empty(0, dtype=fx.resolve_token("dtype", entry["dtype"]), device=device)
         tensors.append(tensor.set_(storages[entry["storage"]], entry["offset"], entry["shape"], entry["strides"]))
     return tensors
 
@@ -148,4 +152,8 @@ def _storage(data: Any, is_written: bool) -> Any:
 
 
 def _fill(memory: Any, data: Any) -> None:
-    ctypes.memmove(memory.data_ptr(), data, min(len(data), memory.nbytes()))
+    size = min(len(data), memory.nbytes())
+    if memory.device.type == "cpu":
+        ctypes.memmove(memory.data_ptr(), data, size)
+    else:
+        as_bytes(memory)[:size].copy_(as_bytes(_storage(data, True))[:size])

@@ -23,7 +23,8 @@ from .modules import leaves
 
 def seed(number: int) -> None:
     """Put the generators into the state in which call `number` starts."""
-    torch.default_generator.manual_seed(number)
+    for generator in (torch.default_generator, *torch.cuda.default_generators):
+        generator.manual_seed(number)
     numpy.random.seed(number)
     random.seed(number)
 

@@ -31,6 +31,7 @@ import torch
 from torch.utils import _pytree
 
 from . import fx, settings
+from .devices import keeping_draws, moved, require_device
 
 SUFFIX = re.compile(r"__copy\d+\b")  # What the name of a copy's module has beyond the original's.
 _INTERPRETER = uuid.uuid4().hex
@@ -77,7 +78,9 @@ class Reader(pickle.Unpickler):
         if list(sys.version_info[:2]) != description["python"]:
             wanted = ".".join(map(str, description["python"]))
             raise RuntimeError(f"a model from Python {wanted} cannot run on Python {platform.python_version()}")
-        with self._undo, settings.switched(description["switches"], description["autocast"]):
+        autocast = description["autocast"], description["autocast_device"]
+        require_device(description["device"])
+        with self._undo, keeping_draws(description["device"]), settings.switched(description["switches"], *autocast):
             self._undo.callback(_ORIGIN.reset, _ORIGIN.set(description["process"]))
             if not self._is_home:
                 self._prepare_process()
@@ -237,6 +240,10 @@ class Reader(pickle.Unpickler):
 
     # Tensors
 
+    def device(self, name: str) -> Any:
+        """Where the copy has what the original had on the device of that name."""
+        return torch.device(self._description["device"] if self._description["is_moved"] and name != "meta" else name)
+
     def storage(self, index: int) -> Any:
         if index not in self._storages:
             blob, facts = self._blobs[index], self._description["storages"][index]
@@ -246,12 +253,13 @@ class Reader(pickle.Unpickler):
             else:
                 memory = torch.empty(len(blob), dtype=torch.uint8).untyped_storage()
                 ctypes.memmove(memory.data_ptr(), getattr(blob, "ctypes", blob), len(blob))
-            self._storages[index] = memory
+            self._storages[index] = moved(memory, self.device(facts["device"]))
         return self._storages[index]
 
     def tensor(self, index: int, dtype: Any, offset: int, shape: Any, strides: Any, is_conj: bool, is_neg: bool) -> Any:
         offset = max(offset - self._description["storages"][index]["start"] // dtype.itemsize, 0)
-        tensor = torch.empty(0, dtype=dtype).set_(self.storage(index), offset, shape, strides)
+        memory = self.storage(index)
+        tensor = torch.empty(0, dtype=dtype, device=memory.device).set_(memory, offset, shape, strides)
         torch._C._set_conj(tensor, is_conj)
         torch._C._set_neg(tensor, is_neg)
         return tensor
@@ -272,6 +280,9 @@ class Reader(pickle.Unpickler):
             tensor.register_post_accumulate_grad_hook(hook)
 
     # Torch's other objects
+
+    def scripted(self, saved: bytes) -> Any:
+        return torch.jit.load(io.BytesIO(saved), self.device("cpu") if self._description["is_moved"] else None)
 
     def instance(self, kind: Any) -> Any:
         made = object.__new__(kind)

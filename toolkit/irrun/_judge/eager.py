@@ -125,7 +125,8 @@ class Eager:
             reference = self._recording(number, tuple(labels), same_draws)
             found = reference.judge(list(actual.values()), tolerance, any_width)
             is_same = all(np.array_equal(*pair) for pair in zip(ours, reference.expected, strict=True))
-            unlike = [] if is_same else [labels[each.position] for each in reference.wrong(ours, Tolerance())]
+            of_eager = Tolerance(narrow=tolerance.narrow if self.snapshot.device != "cpu" else None)
+            unlike = [] if is_same else [labels[each.position] for each in reference.wrong(ours, of_eager)]
         except NoRoom:
             raise
         except IrrunError as error:
@@ -151,7 +152,8 @@ class Eager:
             first = 0 if any(call.changed for call in self.calls[:number]) else number
             self._recordings.clear()
             numbers = range(first, number + 1)
-            program = self.snapshot.call(_recorded, self.grad, self.backward, numbers, labels, keeps_draws)
+            on_host = self.snapshot.on("cpu")  # The reference has none of the ops that only a GPU runs.
+            program = on_host.call(_recorded, self.grad, self.backward, numbers, labels, keeps_draws)
             self._recordings[key] = Reference(program, ())
         return self._recordings[key]
 
@@ -227,14 +229,14 @@ def _results(
             flat = leaves((inputs, kwargs))
             call = Call(arguments=[Value(f"input_{at}", _type(each)) for at, each in enumerate(flat)])
             calls.seed(number)
-            seeded = torch.get_rng_state()
+            seeded = _draws()
             try:
                 found = calls.results(model, inputs, kwargs, model(*inputs, **kwargs), backward)
             except Exception as error:
                 raise RunError(
                     f"Eager PyTorch cannot make call {number} of {name_of(model)}: {summarize(error)}"
                 ) from error
-            has_drawn |= not torch.equal(seeded, torch.get_rng_state())
+            has_drawn |= not torch.equal(seeded, _draws())
             after = _marks(calls.state(model, inputs, kwargs))
             call.changed = [label for label, mark in after.items() if mark != before.get(label, ())]
             writes.update(
@@ -248,6 +250,11 @@ def _results(
                     call.numbers.add(label)
             made.append(call)
         return name_of(model), made, list(writes), has_drawn, bool(symbolic)
+
+
+def _draws() -> torch.Tensor:
+    """The state of all generators."""
+    return torch.cat([each.get_state() for each in (torch.default_generator, *torch.cuda.default_generators)])
 
 
 def _marks(state: Mapping[str, Any]) -> dict[str, tuple[int | None, Any]]:

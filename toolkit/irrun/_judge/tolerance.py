@@ -17,7 +17,7 @@ import numpy as np
 from .._graph.model import Node, original_name
 from .._graph.program import Program
 from .._graph.storage import Tensor, as_tensor
-from .._graph.types import abbreviate, is_inexact
+from .._graph.types import abbreviate, dtype_named, is_inexact
 from .._support.errors import IrrunError
 from .metrics import differing, distance, index_of, magnitude, slices, typical
 
@@ -39,7 +39,8 @@ class Tolerance:
     """The user's own tolerances; None leaves one to the dtype. `scale` shrinks the difference that is never a fault.
 
     `rounds_numbers` is for a route that writes a program's plain numbers in float32, also where it computes in float64.
-    `narrow` is for one that computes in those floats, whatever the program's dtypes.
+    `narrow` is for one that computes in those floats, whatever the program's dtypes. It is float16 where it
+    `is_tf32`, which has as many bits.
     """
 
     rtol: float | None = None
@@ -47,10 +48,16 @@ class Tolerance:
     scale: float = 1.0
     rounds_numbers: bool = False
     narrow: np.dtype | None = None
+    is_tf32: bool = False
 
     @property
     def is_own(self) -> bool:
         return self.rtol is not None or self.atol is not None
+
+    def at_precision(self, name: str) -> Tolerance:
+        """For a route that computes in the floats of that name, or in "tfloat32"."""
+        is_tf32 = name == "tfloat32"
+        return replace(self, narrow=dtype_named("float16" if is_tf32 else name), is_tf32=is_tf32)
 
     def given(self, operands: Iterable[Any]) -> Tolerance:
         """The tolerance for a computation on these operands. Where they are all tiny, so is its rounding."""

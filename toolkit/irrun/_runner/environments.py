@@ -78,6 +78,7 @@ def variables(python: str) -> dict[str, str]:
         environ["PATH"] = os.pathsep.join((os.path.dirname(python), environ.get("PATH", os.defpath)))
     # Inductor's pool of processes is for Triton alone, and is slow to start. Its threads go by the machine's cores.
     defaults = {"TORCH_WARM_POOL": "0", "TORCHINDUCTOR_COMPILE_THREADS": str(quota.workers()), "JAX_PLATFORMS": "cpu"}
+    defaults["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Or an import that looks for a GPU leaves forks unable to use it.
     defaults["ORT_DISABLE_TELEMETRY"] = "1"  # Or importing ONNX Runtime starts a thread that reports to its makers.
     # Inductor's cache leaves these out of its keys, and code for one vector width gives garbage when built for another.
     unkeyed = [f"{name}={environ[name]}" for name in ("ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS") if name in environ]

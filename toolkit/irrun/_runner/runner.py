@@ -81,6 +81,7 @@ class Job:
     watch: Watch = Watch()
     makes_files: bool = False  # Its temporary files then go to a folder that is removed afterwards.
     timeout: float | None = None
+    uses_device: bool = False  # A fault on a GPU fails all later work of its process, which is then not used again.
 
 
 class Runner:
@@ -166,7 +167,8 @@ class Runner:
                 scratch = folder and encode_path(folder)
                 reply = worker.request({**request, "scratch": scratch}, blobs, job.timeout, store)
                 retries.refuse_full_disk(reply, self.setup.name, job.makes_files)
-            if fresh and self._idle:  # Or each confirmation would leave one more worker in memory.
+            is_spoiled = job.uses_device and "errors" in (reply.header or ())
+            if is_spoiled or (fresh and self._idle):  # Or each confirmation would leave one more worker in memory.
                 worker.close()
             elif worker.alive:
                 with self._lock:

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy
 
-from .._graph.program import Program, format_of
+from .._graph.program import Program, format_of, signature_of
 from .._support.code import is_installed, op_path
 from .._support.errors import IrrunError
 from .sending import is_adapter
@@ -348,16 +348,19 @@ def in_same_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def definitions(program: Program) -> list[str]:
-    """Source that registers each of the program's custom ops."""
+    """Source that registers each of the program's custom ops, with its kernel for the program's device."""
     if not format_of(program).is_module:
         return []
     from .._formats.aten.custom_ops import BUILT_IN
 
     ops = {tuple(node.op.split(".")[:2]) for node in program.entry.walk() if node.op.split(".")[0] not in BUILT_IN}
-    return [text for text in dict.fromkeys(_definition(*op) for op in sorted(ops)) if text]
+    place = signature_of(program).device.partition(":")[0]
+    return [
+        text for text in dict.fromkeys(_definition(namespace, name, place) for namespace, name in sorted(ops)) if text
+    ]
 
 
-def _definition(namespace: str, name: str) -> str:
+def _definition(namespace: str, name: str, place: str) -> str:
     from .._formats.aten import custom_ops
 
     qualified = f"{namespace}::{name}"
@@ -369,6 +372,9 @@ def _definition(namespace: str, name: str) -> str:
     functions = {"implementation": defined._init_fn, "fake": defined._abstract_fn}
     keywords = f"mutates_args={custom_ops.written_arguments(defined)!r}, schema={defined._schema!r}"
     lines = [f"{name}_op = torch.library.custom_op({qualified!r}, implementation, {keywords})"]
+    if (kernel := custom_ops.kernels_of(defined).get(place, defined._init_fn)) is not defined._init_fn:
+        functions["kernel"] = kernel
+        lines.append(f"{name}_op.register_kernel({place!r}, kernel)")
     if defined._abstract_fn:
         lines.append(f"{name}_op.register_fake(fake)")
     if defined._backward_fn:

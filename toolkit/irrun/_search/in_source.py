@@ -18,6 +18,7 @@ from .._compilers.own.first import FirstRun
 from .._compilers.own.model import graph_of, submodules, with_calls
 from .._compilers.own.run import OwnRun
 from .._compilers.own.workload import Workload
+from .._compilers.registry import has_backend
 from .._compilers.session import Session
 from .._formats.aten.snapshot import Snapshot
 from .._graph.counterparts import Counterparts
@@ -306,7 +307,7 @@ class SourceCulprit:
 
     def _in_file(self, blame: Blame, number: int) -> Node | None:
         with contextlib.suppress(IrrunError):
-            if self.failure.hangs_on_values and self.lowered is not None:
+            if self.failure.hangs_on_values and self.lowered is not None and has_backend(self.lowered):
                 return blame(self.lowered, self.run.snapshot, number)
         return None
 

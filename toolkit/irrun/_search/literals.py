@@ -28,9 +28,9 @@ class Library:
 
 
 def assignment(
-    opening: str, group: str, names: Sequence[str], values: Sequence[Any], made: Callable[[str, str], str]
+    opening: str, group: str, names: Sequence[str], values: Sequence[Any], made: Callable[[str, str], str], device: str
 ) -> str:
-    """`opening`, the tensors, and a closing bracket.
+    """`opening`, the tensors on that `device`, and a closing bracket.
 
     `made` takes a tensor's name and its member of an `.npz`. It gives an expression for it, or for a view's storage.
     """
@@ -38,7 +38,8 @@ def assignment(
     def tensor(value: Any, name: str, key: str) -> str:
         if not isinstance(value, np.ndarray):
             return literal(value)
-        return made(name, key) if value.size else f"torch.empty({value.shape}, dtype=torch.{value.dtype.name})"
+        empty = f"torch.empty({value.shape}, dtype=torch.{value.dtype.name})"
+        return (made(name, key) if value.size else empty) + moving(device)
 
     entries, _ = pack(names, values)
     storages: dict[str, np.dtype] = {}
@@ -49,11 +50,16 @@ def assignment(
         else:
             if key not in storages:
                 storages[key] = value.dtype
-                lines.append(f"{group}_{key} = {made(entry['name'], key)}")
+                lines.append(f"{group}_{key} = {made(entry['name'], key)}{moving(device)}")
             retyped = f".view(torch.{value.dtype.name})" if storages[key] != value.dtype else ""
             item = f"{group}_{key}{retyped}.as_strided({value.shape}, {entry['strides']}, {entry['offset']})"
         items.append(textwrap.indent(f"{item},  # {comment(entry['name'])}", "    "))
     return "\n".join([*lines, opening, *items, ")"] if items else [f"{opening})"])
+
+
+def moving(device: Any) -> str:
+    """The call that takes a new tensor to a device."""
+    return "" if str(device) == "cpu" else f".to({str(device)!r})"
 
 
 def tensor(value: np.ndarray) -> str:

@@ -97,7 +97,7 @@ def compare(what, expected, actual, rtol, atol):
 
 _COMPARE_TENSORS = """\
 def compare(what, expected, actual, rtol, atol):
-{from_numpy}    actual = torch.as_tensor(actual)
+{from_numpy}    expected, actual = expected.cpu(), torch.as_tensor(actual).cpu()
     same = actual.shape == expected.shape{same_dtype}
     if same and (expected.is_floating_point() or expected.is_complex()):
         same = torch.allclose(actual.to(torch.cdouble), expected.to(torch.cdouble), rtol, atol, equal_nan=True)
@@ -348,15 +348,17 @@ class Script:
 
         names = [value["name"] for value in self._description["constants"]]
         constants = [self._program.constants[name] for name in names]
+        device = signature_of(self._program).device
         lines = [
-            literals.assignment("model = Model(", "constants", names, constants, made),
-            literals.assignment("inputs = (", "inputs", *self._inputs, made),
+            literals.assignment("model = Model(", "constants", names, constants, made, device),
+            literals.assignment("inputs = (", "inputs", *self._inputs, made, device),
         ]
         return "def make():\n" + textwrap.indent("\n".join([*lines, "return model.eval(), inputs"]), "    ")
 
     def _module_call(self) -> Iterator[str]:
         if (default_dtype := self._description["default_dtype"]) != "float32":
             yield f"torch.set_default_dtype(torch.{default_dtype})"
+        yield from (line.format(value) for line, value in self._description.get("switches", {}).items())
         yield from ("torch.set_grad_enabled(False)", "torch.manual_seed(0)", "model, inputs = make()")
 
     def _checks_by_framework(self) -> Iterator[str]:

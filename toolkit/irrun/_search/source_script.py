@@ -46,7 +46,7 @@ _COMPARE = """\
 def kept(value):
     if isinstance(value, (numpy.ndarray, numpy.number, float, complex)):
         return torch.tensor(numpy.array(value))
-    return value.detach().to_dense().clone() if torch.is_tensor(value) else value
+    return value.detach().to_dense().to("cpu", copy=True) if torch.is_tensor(value) else value
 
 
 def compare(what, expected, actual, rtol, atol):
@@ -273,7 +273,8 @@ class SourceScript:
             else ["run()"]
         )
         if autocast := self._snapshot.autocast:
-            runs = [_block(f"with torch.autocast('cpu', torch.{autocast}):", [line]) for line in runs]
+            device = self._snapshot.description["autocast_device"]
+            runs = [_block(f"with torch.autocast({device!r}, torch.{autocast}):", [line]) for line in runs]
         yield from runs
         kinds = {each.label: each.difference.kind for each in wrong_in(self._outcome)}
         for at, label in self._compared():

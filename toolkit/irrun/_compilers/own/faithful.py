@@ -26,7 +26,7 @@ def difference(snapshot: Snapshot, programs: Sequence[Program], carries_state: b
     numbers = numbers[:1] if written(programs[0], programs[0].entry.captures) else numbers
     references: dict[int, Reference] = {}
     try:
-        eager = Eager.of(with_calls(snapshot, numbers), False, False)
+        eager = Eager.of(with_calls(snapshot.on("cpu"), numbers), False, False)
     except IrrunError:  # It may need gradients, or what a copy lacks.
         return ""
     for position, (number, call) in enumerate(zip(numbers, eager.calls, strict=True)):

@@ -20,6 +20,7 @@ from ..._formats.aten.sizes import all_resized
 from ..._formats.aten.snapshot import Snapshot, Unsendable
 from ..._graph import storage
 from ..._graph.program import Program
+from ..._graph.torch_tensors import device_of
 from ..._guest import calls
 from ..._guest.modules import as_module, containers, leaves, with_keywords
 from ..._judge.eager import Mode, copy_of
@@ -55,6 +56,7 @@ class Model:
     varying: Axes
     dynamic_shapes: Any
     has_dynamic_shapes: bool
+    device: str  # The accelerator that it has tensors on, or else "cpu".
 
     @classmethod
     def of(cls, source: Any, given: Sequence[Any], options: Mapping[str, Any], *, is_numbered: bool) -> Model | None:
@@ -89,6 +91,7 @@ class Model:
             varying,
             dynamic_shapes_for(model, bound[0], _united(marked, varying)) if own is None else own,
             own is not None,
+            snapshot.device if snapshot else device_of([*tensors[0], *state]),
         )
 
     def detached(self, copies: Iterable[Any]) -> Model:
@@ -170,7 +173,7 @@ def graph_of(
 
     An export is made on the first call, with `axes` dynamic in place of the snapshot's, if that takes this one.
     """
-    return snapshot.call(_graph_of, number, how, axes, mode)
+    return (snapshot if how == "export" else snapshot.on("cpu")).call(_graph_of, number, how, axes, mode)
 
 
 def _graph_of(snapshot: Snapshot, number: int, how: str, axes: Axes, mode: Mode) -> Program:

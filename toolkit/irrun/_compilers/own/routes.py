@@ -18,7 +18,7 @@ from ..._graph.program import Program, derive
 from ..._graph.types import TensorType
 from ..._judge.eager import OUTPUT
 from ..._support.errors import IrrunError, RunError
-from ..backend import Backend, compiler_of, with_options
+from ..backend import Backend, compiler_of, torch_device, with_options
 from ..steps import dynamic_axes
 from .model import Model, Shapes, graph_of, with_calls
 from .run import Axes, OwnRun, with_axes
@@ -110,6 +110,7 @@ def _snapshots(workload: Workload, model: Model, backend: Backend) -> list[tuple
     """
     compiler, snapshot = compiler_of(backend), model.snapshot
     assert snapshot is not None
+    snapshot = snapshot.on(torch_device(backend))
     is_declared = model.has_dynamic_shapes or any(_by_options(model, backend))
     groups = [list(range(len(model.shapes)))]
     if not workload.has_inputs:

@@ -18,6 +18,7 @@ from ..._runner.runner import Runner
 from ..._support.cancel import Token
 from ..._support.errors import IrrunError
 from ..backend import Backend, compiler_of, for_format, takes_option, with_options
+from ..devices import placed
 from ..registry import backend as configured
 from ..registry import default_for, resolve
 from ..session import setup_of
@@ -116,6 +117,7 @@ class Workload:
             chosen = resolve(choice, self.program)
         else:
             chosen = for_format(self.model.with_own_options(None if choice is None else configured(choice)), "aten")
+            chosen = placed(chosen, self.model.device, self._graph_if_any)
         if self._grad is not None and "grad" not in chosen.options and takes_option(chosen, "grad"):
             chosen = with_options(chosen, grad=self._grad)
         if self.backward and chosen.options.get("grad") is False:
@@ -148,6 +150,11 @@ class Workload:
         if self.model is None or not compiler_of(backend).trains or self.backward is False:
             return False
         return bool(self.backward or (backend.options.get("grad", self.model.grad) and self.model.is_training))
+
+    def _graph_if_any(self) -> Program | None:
+        with contextlib.suppress(IrrunError):
+            return self.program
+        return None
 
     def _loaded(self, number: int, earlier: Program | None, backward: bool) -> Program:
         """A model or a JAX function is traced again only if the earlier graph does not take the arguments."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._formats.onnx.schemas import NEWEST, schema_of
+from ..._formats.onnx.schemas import NEWEST, float_defaults, schema_of
 from ..._graph.constant import Constant
 from ..._graph.model import Node, map_attribute
 from ..._graph.storage import as_tensor
@@ -49,17 +49,9 @@ def _compute(node: Node, operands: Sequence[Any], context: Context) -> tuple[Seq
     return fallback.decompose(node, operands, context) or (fallback.delegate(node, operands), "delegated")
 
 
-@cache
-def _float_defaults(op: str, opset: int | None) -> list[tuple[str, float]]:
-    """As the schema has them, which is in float32. That shows in a result of float64."""
-    schema = schema_of(op, opset)
-    defaults = (each.default_value for each in schema.attributes.values()) if schema else ()
-    return [(each.name, each.f) for each in defaults if each.type == each.FLOAT]
-
-
 def _apply(kernel: Kernel, node: Node, operands: Sequence[Any], context: Context) -> Sequence[Any]:
     names, takes_any = _parameters(kernel.function)
-    keywords: dict[str, Any] = {name: each for name, each in _float_defaults(node.op, node.opset) if name in names}
+    keywords: dict[str, Any] = {name: each for name, each in float_defaults(node.op, node.opset) if name in names}
     for name, value in node.attrs.items():
         if name == "consumed_inputs" or name.startswith("__"):  # A hint about memory, and tools' own notes.
             continue

@@ -41,11 +41,16 @@ def written_arguments(op: Any) -> tuple[str, ...]:
     return tuple(argument.name for argument in op._opoverload._schema.arguments if argument.is_write)
 
 
+def kernels_of(op: Any) -> dict[str | None, Any]:
+    """A `custom_op`'s functions by the kind of device, or by None for any other."""
+    wrappers = op._backend_fns.items()
+    return {device: inspect.getclosurevars(inspect.unwrap(each)).nonlocals["fn"] for device, each in wrappers}
+
+
 def registrations(op: Any) -> list[tuple[str, tuple[Any, ...], dict[str, Any]]]:
     """The calls of a `custom_op`'s methods, with their arguments, that gave it its kernels and rules."""
     calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
-    for device, wrapper in op._backend_fns.items():
-        calls.append(("register_kernel", (device, inspect.getclosurevars(inspect.unwrap(wrapper)).nonlocals["fn"]), {}))
+    calls += [("register_kernel", pair, {}) for pair in kernels_of(op).items()]
     if op._abstract_fn:
         calls.append(("register_fake", (op._abstract_fn,), {}))
     if op._backward_fn:

@@ -41,9 +41,17 @@ def kinds_of(program: Program) -> dict[str, str]:
 
 
 def describe(
-    function: Function, constants: Mapping[str, Any], kinds: Mapping[str, str] = _BUFFERS, *, bare: bool = False
+    function: Function,
+    constants: Mapping[str, Any],
+    kinds: Mapping[str, str] = _BUFFERS,
+    *,
+    bare: bool = False,
+    device: str = "cpu",
 ) -> dict[str, Any]:
-    """The function as JSON data, with scalar constants in place. With `bare` it returns one result, not a tuple."""
+    """The function as JSON data, with scalar constants in place. With `bare` it returns one result, not a tuple.
+
+    Its ops make their tensors on `device`.
+    """
     literals = {value.name: constants[value.name] for value in function.captures}
     tensors = [value for value in function.captures if isinstance(literals[value.name], np.ndarray)]
     for value in tensors:
@@ -61,7 +69,7 @@ def describe(
         if isinstance(attribute, Region):
             return {"region": attribute.index}
         if isinstance(attribute, Token):
-            return {"token": [attribute.kind, attribute.name]}
+            return {"token": [attribute.kind, device if attribute.kind == "device" else attribute.name]}
         return {"complex": [attribute.real, attribute.imag]} if isinstance(attribute, complex) else attribute
 
     def call(node: Node) -> dict[str, Any]:
@@ -74,7 +82,7 @@ def describe(
             "outputs": [_value(value) for value in node.outputs],
             "packed": schema.is_packed(node),
             "regions": [
-                describe(region, constants, kinds, bare=returns_bare(node, index))
+                describe(region, constants, kinds, bare=returns_bare(node, index), device=device)
                 for index, region in enumerate(node.regions)
             ],
             "origin": asdict(node.origin),

@@ -16,7 +16,7 @@ from torch.utils import _pytree
 from ..._graph.model import Function, Node, Operand, Origin, Value
 from ..._graph.program import Program, derive, held_arguments, signature_of
 from ..._graph.signature import Role, Signature
-from ..._graph.torch_tensors import Bridge, to_numpy
+from ..._graph.torch_tensors import Bridge, device_of, to_numpy
 from ..._graph.types import TensorType
 from ..._guest.dynamic_shapes import export, spelled_out
 from ..._guest.modules import as_module, containers, with_keywords
@@ -163,8 +163,10 @@ def from_exported(
 
     constants = {value.name: reader.constants[value.name] for value in entry.captures}
     call = call_of(exported, leaves)
+    device = device_of(node.meta.get("val") for node in module.graph.nodes)
     program = derive(
-        Program(entry, constants, AtenFormat()), signature=Signature(call, _with_inner_weights(entry, weights))
+        Program(entry, constants, AtenFormat()),
+        signature=Signature(call, _with_inner_weights(entry, weights), device=device),
     )
     examples = flatten(call, *exported.example_inputs) if exported.example_inputs else None
     if examples is None or any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):

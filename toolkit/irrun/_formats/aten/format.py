@@ -11,9 +11,11 @@ import torch
 
 from ..._graph.format import Located
 from ..._graph.model import Function, Node, Operand, Value
+from ..._graph.ops import info
 from ..._graph.program import Program, arguments_of, derive, signature_of
 from ..._graph.signature import Signature
 from ..._graph.torch_tensors import dtype_name, to_numpy
+from ..._guest import settings
 from ..._support.errors import IrrunError, summarize
 from ..._support.files import replacing
 from ..base import BaseFormat
@@ -24,6 +26,7 @@ from .arguments import broken_guard, matched
 from .describe import describe, kinds_of, to_exported
 from .edits import with_dtype
 from .hollow import AtenHollow
+from .modes import allows_tf32, tf32_kinds
 from .schema import operands_in
 from .source import module_source
 from .tracing import quietly
@@ -44,15 +47,23 @@ class AtenFormat(BaseFormat):
     def __init__(self) -> None:
         # Ops such as `arange` and integer division take the default dtype without naming it.
         self._default_dtype = dtype_name(torch.get_default_dtype())
+        self._switches = settings.changed_switches(settings.OF_CUDA)
+        self._tf32 = tf32_kinds()
 
     def to_text(self, program: Program) -> str:
         return module_source(self.describe(program))
 
     def describe(self, program: Program) -> dict[str, Any]:
+        device = signature_of(program).device
         return {
-            **describe(program.entry, program.constants, kinds_of(program)),
+            **describe(program.entry, program.constants, kinds_of(program), device=device),
             "default_dtype": self._default_dtype,
+            **({} if device == "cpu" else {"device": device, "switches": self._switches}),
         }
+
+    def may_use_tf32(self, program: Program) -> bool:
+        """CUDA's defaults allow it in cuDNN's convolutions and RNNs, and not in other products."""
+        return any(allows_tf32(node.op, self._tf32) for node in program.entry.walk() if _may_be_product(node))
 
     def save(self, program: Program, path: Path) -> None:
         roles = Signature(None, signature_of(program).weights)  # The call may hold objects that cannot be pickled.
@@ -112,6 +123,12 @@ class AtenFormat(BaseFormat):
             checked_args(program, flat)  # Its complaint, if it has one, is the plainer.
             raise IrrunError(f"The program was exported for inputs with {guard}. Load the module with these ones.")
         return flat
+
+
+def _may_be_product(node: Node) -> bool:
+    """Whether it takes 32-bit floats, and is a product or may have one inside, as attention does."""
+    is_single = any(getattr(value.type, "dtype", "") in ("float32", "complex64") for value in node.inputs)
+    return is_single and info(node).family in ("product", "other")
 
 
 def _save(program: Program, path: Path) -> None:

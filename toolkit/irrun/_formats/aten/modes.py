@@ -74,17 +74,24 @@ class WithoutTf32(ThreadMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func._opname not in _PRODUCTS or getattr(args[0], "dtype", None) not in _WIDE or not _allows_tf32(func):
+        is_product = func._opname in _PRODUCTS and getattr(args[0], "dtype", None) in _WIDE
+        if not (is_product and allows_tf32(func._opname, tf32_kinds())):
             return func(*args, **kwargs)
         wide_args, wide_kwargs = _converted((args, kwargs), _WIDE)
         result = _converted(func(*wide_args, **wide_kwargs), _NARROW)
         return kwargs.get("out", args[0]).copy_(result) if func._schema.is_mutable else result
 
 
-def _allows_tf32(func: Any) -> bool:
-    cudnn, name = torch.backends.cudnn, func._opname
-    own = [cudnn.conv] if "convolution" in name else [cudnn.rnn] if "rnn" in name else []
-    return any(settings.fp32_precision == "tf32" for settings in (*own, torch.backends.cuda.matmul))
+def tf32_kinds() -> set[str]:
+    """The kinds of product in which the settings now allow CUDA to use TF32."""
+    kinds = {"conv": torch.backends.cudnn.conv, "rnn": torch.backends.cudnn.rnn, "matmul": torch.backends.cuda.matmul}
+    return {kind for kind, settings in kinds.items() if settings.fp32_precision == "tf32"}
+
+
+def allows_tf32(op: str, kinds: set[str]) -> bool:
+    """Of a product. Any of them may be computed as one of matrices."""
+    own = "conv" if "conv" in op else "rnn" if any(each in op for each in ("rnn", "lstm", "gru")) else "matmul"
+    return not kinds.isdisjoint((own, "matmul"))
 
 
 def _converted(tree: Any, dtypes: dict[torch.dtype, torch.dtype]) -> Any:

@@ -356,7 +356,7 @@ class Writer(cloudpickle.Pickler):
     def _torch_object(self, value: Any) -> Any:
         kind = type(value)
         if kind is torch.device:
-            return torch.device, (str(value) if value.type == "meta" else "cpu",)
+            return Reader.device, (str(value),)
         if kind is torch.UntypedStorage:
             return Reader.storage, (self.storages.add(value),)
         if kind is torch.TypedStorage:
@@ -373,7 +373,7 @@ class Writer(cloudpickle.Pickler):
             return torch.jit.script, (value._torchdynamo_inline,)
         if issubclass(kind, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             saved = value._c.save_to_buffer() if isinstance(value, torch.jit.ScriptModule) else value.save_to_buffer()
-            return torch.jit.load, (io.BytesIO(saved), "cpu")
+            return Reader.scripted, (saved,)
         if issubclass(kind, torch.fx.GraphModule):
             return self._graph_module(value)
         if issubclass(kind, torch.nn.Module | torch.optim.Optimizer):

@@ -16,8 +16,8 @@ from torch.utils import _pytree
 from ..._graph import storage
 from ..._graph.analysis import Dependencies
 from ..._graph.model import Origin
-from ..._graph.program import Program, arguments_of, in_place_of, role_of, signature_of
-from ..._graph.torch_tensors import Bridge
+from ..._graph.program import Program, arguments_of, in_place_of, role_of, signature_of, with_signature
+from ..._graph.torch_tensors import Bridge, device_of
 from ..._guest import gradients
 from ..._guest.modules import Layout, is_object, leaves, taken_apart
 from ..._support.errors import IrrunError, RunError, summarize
@@ -85,7 +85,8 @@ def from_calls(module: torch.nn.Module, calls: Sequence[tuple[tuple, dict]], *, 
                 raise IrrunError(
                     f"{type(module).__name__} fails in eager PyTorch: {summarize(error)}{place}"
                 ) from error
-        return recorder.program(type(module).__name__, outputs, arguments.declared)
+        program = recorder.program(type(module).__name__, outputs, arguments.declared)
+        return with_signature(program, device=device_of([*leaves(calls), *(each for _, each in outputs)]))
 
 
 def _run_call(

@@ -44,7 +44,7 @@ class Snapshot:
             storages, blobs = writer.storages.blobs(copy)
         except Exception as error:
             raise Unsendable(writer.cause(error)) from error
-        device = next(filter(torch.is_autocast_enabled, ("cpu", *sorted(writer.storages.devices))), None)
+        device = next(filter(torch.is_autocast_enabled, (torch.device(writer.storages.device).type, "cpu")), None)
         description = {
             "python": list(sys.version_info[:2]),
             "process": users_process(),
@@ -61,8 +61,23 @@ class Snapshot:
             ],
             "inductor": {key: each for key, each in configs.get(_INDUCTOR, {}).items() if _is_json(each)},
             "autocast": device and str(torch.get_autocast_dtype(device)).removeprefix("torch."),
+            "autocast_device": device or "cpu",
+            "device": writer.storages.device,
+            "is_moved": False,
         }
         return cls(description, [*blobs, pickled])
+
+    @property
+    def device(self) -> str:
+        """The accelerator that a copy has tensors on, or else "cpu"."""
+        return self.description["device"]
+
+    def on(self, device: str) -> Snapshot:
+        """One whose copies have every tensor on that device, unless that is where the model is already."""
+        if device == self.device:
+            return self
+        moved = {"device": device, "autocast_device": device.partition(":")[0], "is_moved": True}
+        return Snapshot({**self.description, **moved}, self.blobs)
 
     def call(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """`function(self, *args)` by `helper.call`. The copies that it opens are gone afterwards.

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..._guest.devices import as_bytes
+
 _ALIGNMENT = 64
 _MOST_UNUSED = 1 << 20  # Beyond so many bytes, as where a batch is a slice of a data set, only the used part is kept.
 
@@ -24,13 +26,14 @@ class _Used:
 
 class Storages:
     def __init__(self) -> None:
-        self.devices: set[str] = set()
+        self.device = "cpu"  # The first other one that a storage is on.
         self._used: dict[int, _Used] = {}
 
     def add(self, storage: Any, tensor: Any = None) -> int:
         """The index of an untyped storage, of which `tensor`'s part is used, or else all."""
         used = self._used.setdefault(storage._cdata, _Used(len(self._used), storage, storage.nbytes()))
-        self.devices.add(storage.device.type)
+        if self.device == "cpu" and storage.device.type != "meta":
+            self.device = str(storage.device)
         if tensor is None:
             used.start, used.end = 0, storage.nbytes()
         elif tensor.numel():
@@ -50,7 +53,7 @@ class Storages:
             if end - max(used.end - used.start, 0) > _MOST_UNUSED:
                 start, end = (used.start - used.start % _ALIGNMENT, used.end) if used.end else (0, 0)
             memory = as_bytes(used.storage)[start:end]
-            facts.append({"start": start, "is_parameter": used.is_parameter})
+            facts.append({"start": start, "is_parameter": used.is_parameter, "device": str(used.storage.device)})
             blobs.append(_as_array(memory.to("cpu", copy=copy)) if end else b"")
         return facts, blobs
 
@@ -58,10 +61,6 @@ class Storages:
 def address_of(tensor: torch.Tensor) -> int:
     """The same for all tensors that share a storage."""
     return tensor.untyped_storage()._cdata
-
-
-def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:

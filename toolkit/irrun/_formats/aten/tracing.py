@@ -22,6 +22,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ..._guest.devices import as_bytes
 from ..._guest.modules import names_in, variables
 from ..._support.collector import collecting_new_objects_only
 
@@ -189,7 +190,7 @@ def restoring(module: torch.nn.Module) -> Iterator[None]:
             if parameter.requires_grad != requires_grad:
                 parameter.requires_grad_(requires_grad)
         for storage, before in storages.values():
-            if storage.nbytes() == before.nbytes() and not torch.equal(_bytes(storage), _bytes(before)):
+            if storage.nbytes() == before.nbytes() and not torch.equal(as_bytes(storage), as_bytes(before)):
                 storage.copy_(before)
 
 
@@ -250,7 +251,3 @@ def wrapping_tracer(method: str, wrapper: Callable[..., Any]) -> contextlib.Abst
     """In this block, a method of the tracer calls `wrapper` with the original and its own arguments."""
     original = getattr(PythonKeyTracer, method)
     return mock.patch.object(PythonKeyTracer, method, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-
-
-def _bytes(storage: Any) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

@@ -6,7 +6,7 @@ import contextlib
 
 import torch
 
-from .storages import as_bytes
+from ..._guest.devices import as_bytes
 
 
 class Undo(contextlib.ExitStack):

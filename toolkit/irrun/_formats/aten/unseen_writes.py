@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import torch
 
-from .storages import address_of, as_bytes
+from ..._guest.devices import as_bytes
+from .storages import address_of
 
 
 class UnseenWrites:

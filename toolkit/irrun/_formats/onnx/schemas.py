@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, defs, helper, numpy_helper
@@ -57,3 +57,11 @@ def _plain(value: Any, kind: int | None) -> Any:
     if isinstance(value, str):
         return value.encode(errors="surrogateescape")
     return float(value) if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS) else value
+
+
+@cache
+def float_defaults(op: str, opset: int | None) -> list[tuple[str, float]]:
+    """As the schema has them, which is in float32. That shows in a result of float64."""
+    schema = schema_of(op, opset)
+    defaults = (each.default_value for each in schema.attributes.values()) if schema else ()
+    return [(each.name, each.f) for each in defaults if each.type == each.FLOAT]

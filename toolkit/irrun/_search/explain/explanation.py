@@ -205,12 +205,17 @@ def _losses(program: Program, lowered: Program) -> list[str]:
     return [f"The translation changed an op: {inline(each.sentence.rstrip('.'))}." for each in changes if each.is_loss]
 
 
+def _computes(node: Node) -> bool:
+    """Not so the constants of a dialect that irrun does not know."""
+    return bool(node.inputs) or not node.op.lower().endswith(".constant")
+
+
 def _described(program: Program, lowered: Program, node: Node | None) -> str:
-    before, after = ([each.op for each in essential_nodes(one)] for one in (program, lowered))
+    before, after = ([each.op for each in essential_nodes(one) if _computes(each)] for one in (program, lowered))
     if before == after:
         return ""
     subject = inline(before[0]) if len(before) == 1 else "The program"
-    amount = count(len(after), f"{format_of(lowered).title} op")
+    amount = count(len(after), "op" if lowered.format == "mlir" else f"{format_of(lowered).title} op")
     listing = f": {', '.join(map(inline, after))}" if 0 < len(after) <= _MOST_LISTED else ""
     sentence = f"{subject} was lowered to {amount}{listing}."
     if node is None:

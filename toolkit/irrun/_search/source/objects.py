@@ -41,6 +41,7 @@ from ..._guest.snapshot import Uncopied
 from ..._runner.standalone import LONGEST_LITERAL, NotStandalone
 from ..._support.code import op_path
 from ..._support.errors import IrrunError, summarize
+from ..literals import moving
 from .definitions import Definitions, Facts, bracketed, grad_mode, tupled
 
 # The expression that creates an object, and what then fills it, given a reference to it.
@@ -433,7 +434,7 @@ class Objects(Definitions):
         if plain.layout != torch.strided or plain.is_nested or plain.is_meta or plain.is_neg():
             raise NotStandalone(f"{hint} is not a dense tensor of plain numbers")
         if not plain.numel():
-            return f"torch.empty({tuple(plain.shape)}, dtype={plain.dtype})"
+            return f"torch.empty({tuple(plain.shape)}, dtype={plain.dtype}){moving(plain.device)}"
         conjugated, plain = ".conj()" * plain.is_conj(), plain.conj() if plain.is_conj() else plain
         storage = plain.untyped_storage()
         views = self._facts.storages.setdefault(storage._cdata, {})
@@ -442,7 +443,7 @@ class Objects(Definitions):
         if len(views) == 1 and plain.stride() == usual and plain.nbytes == storage.nbytes():
             return self._values(plain, hint) + conjugated
         if storage._cdata not in self._storages:
-            flat = torch.empty(0, dtype=plain.dtype).set_(storage, 0, (storage.nbytes() // plain.itemsize,))
+            flat = plain.new_empty(0).set_(storage, 0, (storage.nbytes() // plain.itemsize,))
             memory = self._values(flat, hint, views.values())
             if len(views) > 1:
                 self.statements.append(f"{(name := self._temporary('memory'))} = {memory}")
@@ -475,7 +476,7 @@ class Objects(Definitions):
                 shown.as_strided(sizes, view.stride(), view.storage_offset()).numpy()[...] = True
         visible = None if shown.all() else shown.nonzero()[:, 0].numpy()
         try:
-            return self._tensor_source(Tensor(hint, Bridge().to_numpy(tensor), visible=visible))
+            return self._tensor_source(Tensor(hint, Bridge().to_numpy(tensor), visible=visible)) + moving(tensor.device)
         except IrrunError as error:
             raise NotStandalone(f"{hint} cannot be written: {error}") from None
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from ...._formats.onnx.reader import from_proto
-from ...._formats.onnx.schemas import NEWEST, split_op
+from ...._formats.onnx.schemas import NEWEST, float_defaults, split_op
 from ...._formats.onnx.types import code_of
 from ...._formats.onnx.walk import free_names, subgraphs
 from ...._graph.constant import Constant
@@ -107,6 +107,9 @@ def formula(title: str, *ops: str, widen: bool = True, **facts: Any) -> Callable
     def declare(function: _F) -> _F:
         signature = inspect.signature(function)
 
+        def takes(name: str) -> bool:
+            return name in signature.parameters or any(x.kind is x.VAR_KEYWORD for x in signature.parameters.values())
+
         @wraps(function)
         def called(op: Op) -> Any:
             require(all(each is None or each.value is not None or 0 not in each.shape for each in op.operands))
@@ -114,7 +117,8 @@ def formula(title: str, *ops: str, widen: bool = True, **facts: Any) -> Callable
             operands = [widened(each) if each and widen else each for each in op.operands]
             while operands and operands[-1] is None:
                 operands.pop()
-            attrs = {name: map_attribute(value, _plain) for name, value in op.node.attrs.items()}
+            attrs = {name: each for name, each in float_defaults(op.node.op, op.node.opset) if takes(name)}
+            attrs |= {name: map_attribute(value, _plain) for name, value in op.node.attrs.items()}
             try:
                 given = signature.bind(op, *operands, **attrs)
             except TypeError:

@@ -112,7 +112,7 @@ def selu(x: Tensor, alpha: float = 1.6732631921768188, gamma: float = 1.05070102
     return gamma * elu(x, alpha)
 
 
-def hard_sigmoid(x: Tensor, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Tensor:
+def hard_sigmoid(x: Tensor, alpha: float, beta: float = 0.5) -> Tensor:
     return bounded(alpha * x + beta, 0, 1)
 
 
@@ -142,7 +142,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Softsign": lambda x: x / (1 + abs(x)),
     "HardSigmoid": hard_sigmoid,
     "HardSwish": lambda x: x * hard_sigmoid(x, 1 / 6),
-    "LeakyRelu": lambda x, alpha=0.009999999776482582: where(x < 0, alpha * x, x),
+    "LeakyRelu": lambda x, alpha: where(x < 0, alpha * x, x),
     "ThresholdedRelu": lambda x, alpha=1.0: where(x > alpha, x, 0),
     "Shrink": lambda x, bias=0.0, lambd=0.5: where(x < -lambd, x + bias, where(x > lambd, x - bias, 0)),
     "com.microsoft.Gelu": gelu,

@@ -159,9 +159,7 @@ def unit_norm(op: Op, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 
 @formula("written as sums of slices", "LRN")
-def local_response(
-    op: Op, x: Tensor, *, size: int, alpha: float = 9.999999747378752e-05, beta: float = 0.75, bias: float = 1.0
-) -> Tensor:
+def local_response(op: Op, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
     squares = padded(x * x, 1, (size - 1) // 2, size // 2)
     total = reduce(COMBINERS["Sum"], (squares.slice(1, start, start + x.size(1)) for start in range(size)))
     return x / apply("Pow", bias + alpha / size * total, beta)
