@@ -54,9 +54,9 @@ def listed(function):
         name = getattr(getattr(binding.value, "op", None), "name", type(binding.value).__name__.lower())
         operands = []
         for each in getattr(binding.value, "args", [binding.value]):
-            if isinstance(each, relax.Constant):
+            if is_constant := "Const" in type(each).__name__:
                 listing.op("constant", [], [described(each)])
-            operands += [each] if isinstance(each, relax.Constant) else relax.analysis.free_vars(each)
+            operands += [each] if is_constant else relax.analysis.free_vars(each)
         listing.op(name, operands, [described(binding.var)])
     return listing.text(relax.analysis.free_vars(function.body.body))"""
 
