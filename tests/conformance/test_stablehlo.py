@@ -1,8 +1,8 @@
 import pytest
 
-from conformance import stablehlo_dynamic, stablehlo_interpret, stablehlo_quantized, stablehlo_testdata, suite
+from conformance import iree_e2e, stablehlo_dynamic, stablehlo_interpret, stablehlo_quantized, stablehlo_testdata, suite
 
-STRIDES = {stablehlo_interpret: 1, stablehlo_testdata: 11, stablehlo_quantized: 5, stablehlo_dynamic: 13}
+STRIDES = {stablehlo_interpret: 1, stablehlo_testdata: 11, stablehlo_quantized: 5, stablehlo_dynamic: 13, iree_e2e: 1}
 each_suite = pytest.mark.parametrize("module", STRIDES, ids=lambda module: module.NAME)
 
 

@@ -127,5 +127,5 @@ def test_onnxruntimes_optimizer_leaves_softmax_and_flatten(level, cases, tmp_pat
 
 def test_a_changed_op_in_an_executable_is_named(cases):
     (change,) = irrun.diff(*(cases / "faults" / f"executable.{side}.mlir" for side in "ab")).changes
-    assert change.startswith("In @main_dispatch_0 (flow.executable): ")
-    assert change.endswith("%3 (math.absf) changed to %3 (math.exp).")
+    assert change.startswith("In the body of %1 (flow.dispatch): ")
+    assert "/%3 (math.absf) changed to @main_dispatch_0" in change and change.endswith("/%3 (math.exp).")

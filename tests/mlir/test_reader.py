@@ -56,7 +56,7 @@ def test_torch_onnx_ops_are_named_as_onnx_ones():
     assert irrun.run(program, np.float32([[5, 1], [1, 1]])).outputs[0].tolist() == [[7], [-1]]
 
 
-def test_other_dialects_load_with_their_data_flow_and_refuse_to_run():
+def test_linalg_loads_with_its_data_flow_and_an_unknown_dialect_refuses_to_run():
     program = irrun.load(LINALG)
     generic, loop = program.nodes[1], program.nodes[-1]
     assert program.format == "mlir"
@@ -66,8 +66,8 @@ def test_other_dialects_load_with_their_data_flow_and_refuse_to_run():
     assert [value.name for value in loop.reads] == ["%c0", "%n", "%c1", "%start", "%0", "%c0"]
     assert not program.problems and not program.notes
     assert "linalg.generic" in program.to_svg()
-    with pytest.raises(irrun.IrrunError, match=r"no kernel for linalg\.generic, scf\.for"):
-        irrun.run(program)
+    with pytest.raises(irrun.IrrunError, match=r"no kernel for mine\.generic, mine\.for"):
+        irrun.run(LINALG.replace("linalg.", "mine.").replace("scf.", "mine."))
 
 
 def test_vhlo_loads_as_another_dialect():
@@ -83,15 +83,18 @@ def test_vhlo_loads_as_another_dialect():
     assert [node.op for node in program.nodes][-2:] == ["vhlo.slice_v1", "vhlo.abs_v1"]
 
 
-def test_blocks_load_and_do_not_run():
+def test_blocks_run_if_their_branches_are_known_and_else_only_load():
     text = function(
         "cf.cond_br %p, ^a(%x : f32), ^b\n^a(%y: f32):\n  return %y : f32\n^b:\n  return %x : f32",
         "(%p: i1, %x: f32) -> f32",
     )
     program = irrun.load(text)
-    assert [node.op for node in program.nodes] == ["cf.cond_br", "builtin.block", "func.return", "builtin.block"]
+    assert [region.name for region in program.nodes[0].regions] == ["^a", "^b"] and program.to_text() == text
+    assert irrun.run(program, (np.bool_(True), np.float32(3))).outputs == [3]
+    program = irrun.load(text := text.replace("cf.", "llvm."))
+    assert [node.op for node in program.nodes] == ["llvm.cond_br", "builtin.block", "func.return", "builtin.block"]
     assert program.to_text() == text
-    with pytest.raises(irrun.IrrunError, match=r"cf\.cond_br"):
+    with pytest.raises(irrun.IrrunError, match=r"llvm\.cond_br"):
         irrun.run(program)
 
 

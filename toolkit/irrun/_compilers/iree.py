@@ -21,6 +21,7 @@ from .._judge.outcome import failure_of
 from .._support.errors import IrrunError
 from .._support.scratch import require_room
 from .compiler import Compiler, Step, Switch
+from .passes.dispatches import wrong_dispatch
 from .passes.found import FoundPass
 from .passes.history import first_wrong, holding
 from .passes.live import Live
@@ -395,21 +396,24 @@ def _stopped(live: Live, entries: list[Entry], status: int | None) -> FoundPass:
 
 
 def _miscompiled(live: Live) -> FoundPass:
-    """The engine can follow only the input conversion: that ends in linalg."""
-    flags = ["--compile-to=input", "--mlir-print-ir-after-all", "--mlir-print-ir-after-change"]
-    entries, _ = _dumps(live, flags, _JUDGED)
+    """The engine follows the passes as far as `flow`. Most faults are in the input conversion, whose dumps are few."""
     given = live.session.lowered(live.program) or format_of(live.judge.original).for_compiler(live.judge.original)
-    first = replace(entries[0], text=given.decode(), file="<input>")
     is_imported = bool(live.session.compiler.lowered)
-    snapshots = [live.source] * is_imported + snapshots_of([first, *entries[1:]], complete=True, runs=has_kernels)
-    narrowed = first_wrong(snapshots, live.judge)
-    found = narrowed.found
-    if (answer := live.concluded(narrowed)) is not None:
-        if is_imported and narrowed.right == 0 and not found:
-            return replace(answer, reason=f"{answer.reason} That may be the work of IREE's importer.")
-        return answer
-    if not narrowed.open or live.judge.blind:
-        return live.unnamed(f"{found.reason} Passes after the input conversion, and the runtime, were not examined.")
+    for phase in ("input", "flow"):
+        flags = [f"--compile-to={phase}", "--mlir-print-ir-after-all", "--mlir-print-ir-after-change"]
+        entries, status = _dumps(live, flags, _JUDGED)
+        first = replace(entries[0], text=given.decode(), file="<input>")
+        snapshots = [live.source] * is_imported + snapshots_of([first, *entries[1:]], complete=True, runs=has_kernels)
+        narrowed = first_wrong(snapshots, live.judge)
+        found = narrowed.found
+        if (answer := live.concluded(narrowed)) is not None:
+            if is_imported and narrowed.right == 0 and not found:
+                return replace(answer, reason=f"{answer.reason} That may be the work of IREE's importer.")
+            return answer
+        if live.judge.blind or status != 0:
+            return live.unnamed(f"{found.reason} Passes after the {phase} phase, and the runtime, were not examined.")
+    if not narrowed.open:
+        return wrong_dispatch(live, live.judge.shown(snapshots[-1]))
     before, after = (live.judge.shown(each) for each in snapshots[narrowed.right : narrowed.right + 2])
     reason = f"{found.reason} The fault is in {narrowed.open[0]}, a later pass or the runtime."
     return FoundPass(None, reason, live.outcome, before, after, narrowed.open)

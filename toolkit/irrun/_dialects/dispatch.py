@@ -29,7 +29,8 @@ _LOOSE = "irrun cannot tell its operands in this syntax, so its kernel is not ca
 class DialectEngine:
     name = "irrun's engine"
 
-    def __init__(self, program: Program | None = None) -> None:
+    def __init__(self, program: Program | None = None, filling: int = 0) -> None:
+        self._filling = filling
         # An ONNX domain may have any name.
         self._is_torch_mlir = program is not None and program.format == "torch-mlir"
         self._host = Host(program)
@@ -39,7 +40,7 @@ class DialectEngine:
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         for value in node.outputs:
             require_room(value.type)
-        kernel = table.kernel_for(node)
+        kernel, context.filling = table.kernel_for(node), self._filling or context.filling
         if node.refusal:
             is_loose = kernel is not None and getattr(native(node), "form", "") == "loose"
             raise NotCovered(_LOOSE if is_loose else node.refusal)
@@ -81,15 +82,15 @@ def has_kernels(dialect: str) -> bool:
     return is_built_in or table.has_dialect(dialect)
 
 
-def engine(program: Program) -> Executor:
-    """irrun's own kernels, for the programs of one format."""
+def engine(program: Program, filling: int = 0) -> Executor:
+    """irrun's own kernels, for the programs of one format. `filling` varies what `tensor.empty` holds."""
     if program.format == "aten":
         from .aten.executor import AtenEngine
 
         return AtenEngine()
     if program.format == "tflite":
         raise IrrunError("A TFLite model can be loaded and drawn, but irrun's engine does not run it.")
-    return DialectEngine(program)
+    return DialectEngine(program, filling)
 
 
 @cache

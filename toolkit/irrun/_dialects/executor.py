@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, Protocol
 
+import numpy as np
+
 from .._graph.model import Node
 from .._graph.ops import Dialect
 
@@ -46,6 +48,12 @@ class Context:
     checks: list[Check] = field(default_factory=list)
     probes: dict[str, list[Any]] = field(default_factory=dict)
     device: int = 0
+    filling: int = 0  # Varies what memory holds that was never written.
+
+    def uninitialised(self, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+        """By default all its bits are set, which is NaN in floats, so that a value that hangs on it shows."""
+        byte = self.filling ^ 0xFF if dtype.kind != "b" else not self.filling
+        return np.broadcast_to(np.full(dtype.itemsize, byte, np.uint8).view(dtype).reshape(()), shape)
 
 
 class Executor(Protocol):

@@ -40,6 +40,10 @@ class NoKernel(NotCovered):
     """An executor cannot compute a node at all. The engine adds how to register a kernel, under the node's own name."""
 
 
+class OutOfBounds(IrrunError):
+    """The program reads or writes outside a tensor, which its dialect leaves undefined."""
+
+
 @dataclass(frozen=True)
 class Updated:
     """What a kernel returns when the op also writes operands that are not its results: their new values, by name."""

@@ -10,9 +10,9 @@ from .evaluator import Executor
 from .witness import Incomplete, Lenient, Precise
 
 
-def engine_for(program: Program) -> Executor:
+def engine_for(program: Program, seed: int = 0) -> Executor:
     """irrun's own kernels."""
-    return executing(program, dispatch.engine(program))
+    return executing(program, dispatch.engine(program, seed))
 
 
 def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> Executor:
@@ -29,7 +29,7 @@ def reference_for(program: Program, *, precise: bool = False, seed: int = 0) -> 
         if any(map(is_symbolic, program.nodes)):
             return Incomplete(eager, name=eager.name, lacks=is_symbolic, reason=NO_VALUES)
         return eager
-    return Precise(engine_for(program)) if precise else Lenient(engine_for(program))
+    return Precise(engine_for(program)) if precise else Lenient(engine_for(program, seed))
 
 
 def reference_name(program: Program) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dialects.registry import NotCovered
+from .._dialects.registry import NotCovered, OutOfBounds
 from .._graph.memory import zeros
 from .._graph.model import Node
 from .._graph.ops import info
@@ -23,13 +23,15 @@ from .evaluator import Context, Executor, How
 class Lenient:
     """Where an op of the entry function fails, zeros of its declared types stand in, and `failed` says why.
 
-    Those of them that are `unsupported` failed for want of a kernel, and say nothing against the program.
+    Those of them that are `unsupported` failed for want of a kernel, and say nothing against the program. Those
+    that went `outside` a tensor do.
     """
 
     engine: Executor
     failed: dict[Node, str] = field(default_factory=dict)
     unsupported: set[Node] = field(default_factory=set)
     name: str = "irrun's engine"
+    outside: set[Node] = field(default_factory=set)
 
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         try:
@@ -38,8 +40,10 @@ class Lenient:
             if len(context.path) > 1:
                 raise
             self.failed[node] = str(error) if isinstance(error, IrrunError) else summarize(error)
-            if _lacks_kernel(error):
+            if _comes_of(error, NotCovered):
                 self.unsupported.add(node)
+            elif _comes_of(error, OutOfBounds):
+                self.outside.add(node)
             return [zeros(value.type) for value in node.outputs], "delegated"
 
 
@@ -75,9 +79,9 @@ class Precise:
         return [to_float64(result) for result in results], how
 
 
-def _lacks_kernel(error: BaseException | None) -> bool:
+def _comes_of(error: BaseException | None, kind: type[Exception]) -> bool:
     """Also for an op inside a region."""
-    return error is not None and (isinstance(error, NotCovered) or _lacks_kernel(error.__cause__))
+    return error is not None and (isinstance(error, kind) or _comes_of(error.__cause__, kind))
 
 
 def to_float64(value: Any) -> Any:

@@ -270,7 +270,7 @@ class Reference:
     @cached_property
     def _unwritten(self) -> list[Any]:
         """For each result, where it hangs on uninitialised memory: two fillings of that give other values there."""
-        if not any(node.unstable == "uninitialised" for node in self.program.nodes):
+        if not any(node.unstable == "uninitialised" for node in self.program.entry.walk()):
             return [False] * len(self.expected)
         runs = (map(np.asarray, tensors_in(self._run(reference_for(self.program, seed=seed)))) for seed in (0, 0x7F))
         masks = (a.shape == b.shape and (a != b) & ((a == a) | (b == b)) for a, b in zip(*runs, strict=True))

@@ -250,7 +250,7 @@ class _Unwritten:
 
     def __init__(self, program: Program, args: Sequence[Any]) -> None:
         needed = format_of(program).framework is not None and any(
-            node.unstable == "uninitialised" for node in program.nodes
+            node.unstable == "uninitialised" for node in program.entry.walk()
         )
         seeds = (0, 0x7F) if needed else ()
         self._runs = [Evaluator(program, reference_for(program, seed=seed), record=False) for seed in seeds]

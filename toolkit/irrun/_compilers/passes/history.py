@@ -13,7 +13,7 @@ from ..._formats.dumps.model import Snapshot, Unknown, elided_uses
 from ..._formats.inputs import checked_args
 from ..._formats.source import listed
 from ..._graph.checks import checks_itself
-from ..._graph.program import Program, arguments_of, derive
+from ..._graph.program import Program, arguments_of, derive, format_of
 from ..._graph.types import leaves
 from ..._judge import outcome as outcomes
 from ..._judge.failure import Failure
@@ -25,10 +25,15 @@ from ..._support.errors import IrrunError
 from .found import FoundPass
 
 RIGHT = Outcome("ok")
+OUT_OF_BOUNDS = Failure("run", "out of bounds")
 
 
 class OtherConstants(Unknown):
     """Its results differ, but so may the constants that were left out of it."""
+
+
+class _Outside(Unknown):
+    """It reads or writes outside a tensor, where the original does not."""
 
 
 class Judge:
@@ -65,9 +70,17 @@ class Judge:
             return failed(Failure("compile", "verification"), "\n".join(problems[:20]))
         if self._reference is None:
             return RIGHT
-        results, failed_checks = self._run(program)
+        try:
+            results, failed_checks = self._run(program)
+        except _Outside as error:
+            if program.missing:  # A stand-in may have been the index.
+                raise
+            return replace(failed(OUT_OF_BOUNDS, str(error)), inputs_generated=self.original.inputs_generated)
         if len(results) != len(self._reference.expected):
             raise Unknown("Its results are not those of the original.")
+        results = (
+            list(map(_with_sign_of, self._reference.expected, results)) if format_of(program).is_signless else results
+        )
         found = self._reference.judge(results, self._tolerance)
         wrong = tuple(found.wrong)
         if not wrong and any(each.position not in self._reference.random for each in found.open):
@@ -100,9 +113,20 @@ class Judge:
         outputs = evaluator.run(_fitted(program, self._args))
         excused = {node.op for node in self._reference.failed}  # The results that hang on these are not compared.
         for node, cause in engine.failed.items():
+            if node in engine.outside and not self._reference.failed:  # It is the first to fail, so on true values.
+                raise _Outside(f"It goes outside a tensor in {node.describe()}\n{cause}")
             if node.op not in excused or evaluator.checks or Reference(program, ()).unknown - self._reference.unknown:
                 raise Unknown(f"The engine cannot run {node.op}: {cause}")
         return list(tensors_in(outputs)), [check for check in evaluator.checks if not check.passed]
+
+
+def _with_sign_of(expected: Any, result: Any) -> Any:
+    """Integers lose their sign on the way down, and keep their bits."""
+    dtypes = [getattr(each, "dtype", None) for each in (expected, result)]
+    is_same_bits = (
+        all(each is not None and each.kind in "iu" for each in dtypes) and result.itemsize == expected.itemsize
+    )
+    return result.view(expected.dtype) if is_same_bits else result
 
 
 def holding(program: Program, original: Program) -> Program:
@@ -180,6 +204,9 @@ def _border(snapshots: Sequence[Snapshot], judge: Judge, right: int) -> _Border:
     return _Border(right, wrong, outcome, unjudged)
 
 
+_WORDS = {"mismatch": ("right", "wrong"), OUT_OF_BOUNDS.stage: ("right", "out of bounds")}
+
+
 def _described(snapshots: Sequence[Snapshot], judge: Judge, border: _Border, outcome: Outcome) -> Narrowed:
     right, wrong, unjudged = border.right, border.wrong, border.unknown
     between = snapshots[right + 1 : wrong + 1]
@@ -195,7 +222,7 @@ def _described(snapshots: Sequence[Snapshot], judge: Judge, border: _Border, out
 
     before, after = judge.shown(snapshots[right]), judge.shown(snapshots[wrong])
     place = snapshots[wrong].place
-    good, bad = ("right", "wrong") if outcome.stage == "mismatch" else ("valid", "invalid")
+    good, bad = _WORDS.get(outcome.stage, ("valid", "invalid"))
     if len(suspects) == 1 and all(each.alone and each.by for each in between):
         reason = f"The program is {good} before this pass and {bad} after it, as irrun's engine reads both."
         return Narrowed(FoundPass(suspects[0], reason, outcome, before, after, _place=place), right, suspects)

@@ -24,7 +24,7 @@ from ..backend import steps_of, takes_option, with_options
 from ..compiler import Passes, Step
 from ..session import Session, until
 from .found import FoundPass
-from .history import Judge, Narrowed, first_wrong
+from .history import OUT_OF_BOUNDS, Judge, Narrowed, first_wrong
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,8 @@ class Live:
 
     def is_explained_by(self, found: FoundPass) -> bool:
         """Whether what the engine saw in the dumps can be the compiler's failure, and is not another fault."""
+        if found.outcome.stage == OUT_OF_BOUNDS.stage:  # Anything may come of that.
+            return self.outcome.stage in ("mismatch", "run", "crash")
         if self.outcome.stage != "mismatch":
             return found.outcome.stage == "compile"
         ours, theirs = ({each.position for each in wrong_in(outcome)} for outcome in (found.outcome, self.outcome))

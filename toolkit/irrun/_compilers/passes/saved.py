@@ -19,7 +19,7 @@ from ..._judge.tolerance import Tolerance
 from ..._runner import diagnostics
 from ..._support.errors import IrrunError
 from .found import FoundPass
-from .history import Judge, Narrowed, first_wrong, names
+from .history import OUT_OF_BOUNDS, Judge, Narrowed, first_wrong, names
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _in_log(entries: Sequence[Entry], request: Request) -> FoundPass:
             raise
         return stopped
     # The compiler's own verifier passed whatever came before a failure, so only wrong numbers take its place.
-    if stopped is None or found.outcome.stage == "mismatch":
+    if stopped is None or found.outcome.stage in ("mismatch", OUT_OF_BOUNDS.stage):
         later = f" Later, {stopped.name} fails." if stopped else ""
         return replace(found, reason=found.reason + later) if found or not stopped else stopped
     return stopped

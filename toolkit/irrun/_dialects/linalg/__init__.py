@@ -1,12 +1,6 @@
-"""MLIR's structured ops. The engine runs none of them, but a drawing must know what their regions are."""
+"""MLIR's own dialects on tensors: linalg, and those that its bodies and its surroundings are written in."""
 
 from ..._graph.ops import Dialect
-from ..vocabulary import spelled
+from . import ops
 
-_OPS = {
-    **spelled("linalg.", "map=generic,map reduce"),
-    **spelled("iree_linalg_ext.", "sort scatter"),
-    **spelled("scf.", "cond=if for_loop=for while_loop=while"),
-}
-
-DIALECT = Dialect(("linalg", "iree_linalg_ext", "scf"), _OPS.get)
+DIALECT = Dialect(("linalg", "tensor", "arith", "math", "complex", "scf", "cf", "affine"), ops.info, __name__)

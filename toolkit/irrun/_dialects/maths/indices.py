@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._support.errors import IrrunError
-from ..registry import Array, Namespace
+from ..registry import Array, Namespace, OutOfBounds
 
 
 def check_range(index: Array, size: int, axis: int, *, from_end: bool = False) -> None:
@@ -13,7 +12,7 @@ def check_range(index: Array, size: int, axis: int, *, from_end: bool = False) -
     if index.size:
         for extreme in (int(index.min()), int(index.max())):
             if not (-size if from_end else 0) <= extreme < size:
-                raise IrrunError(f"Index {extreme} is out of bounds for dimension {axis} with size {size}.")
+                raise OutOfBounds(f"Index {extreme} is out of bounds for dimension {axis} with size {size}.")
 
 
 def along(axis: int, key: slice | Array) -> tuple[slice | Array, ...]:

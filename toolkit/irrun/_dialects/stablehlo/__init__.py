@@ -4,4 +4,4 @@ from ..._graph.ops import Dialect
 from . import ops
 
 _OWN = ("stablehlo", "chlo", "mhlo", "custom_call", "check", "interpreter", "sdy")
-DIALECT = Dialect((*_OWN, "arith", "shape", "tensor", "builtin", "util.unfoldable_constant"), ops.OPS.get, __name__)
+DIALECT = Dialect((*_OWN, "shape", "builtin"), ops.OPS.get, __name__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -29,6 +29,7 @@ _RESERVED: dict[str, Callable[[Node, Context], Any]] = {
     "regions": lambda node, context: tuple(Body(each, i, context) for i, each in enumerate(node.regions)),
     "config": lambda node, _: config_of(node),
     "node": lambda node, _: node,
+    "context": lambda _, context: context,
     "checks": lambda _, context: context.checks,
     "probes": lambda _, context: context.probes,
     # The path tells one turn of a loop from the next.
@@ -52,12 +53,17 @@ def _apply(node: Node, operands: Sequence[Any], context: Context) -> list[Any]:
     kernel = _kernel_for(node)
     if shapes := node.attrs.get("indices_of_shape_operands"):  # They only restate the shapes of the results.
         operands = [operand for position, operand in enumerate(operands) if position not in shapes]
+    return call(kernel, node, operands, node.attrs, context)
+
+
+def call(kernel: Kernel, node: Node, operands: Sequence[Any], attrs: Mapping[str, Any], context: Context) -> list[Any]:
+    """The kernel's results, one for each of the node's. It gets those of the `attrs` that it has keywords for."""
     keywords = {}
     for name, required in _keywords(kernel.function):
         if name in _RESERVED:
             keywords[name] = _RESERVED[name](node, context)
-        elif name in node.attrs:
-            attribute = node.attrs[name]
+        elif name in attrs:
+            attribute = attrs[name]
             keywords[name] = attribute.array if isinstance(attribute, Constant) else attribute
         elif required:
             raise IrrunError(f"It lacks the attribute {name}.")

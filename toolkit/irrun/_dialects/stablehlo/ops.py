@@ -41,18 +41,13 @@ _CUSTOM_CALLS = """
     check=shape_assertion,check.eq,check.expect_almost_eq,check.expect_close,check.expect_eq
     topk=TopK,stablehlo.dynamic_top_k approx_topk=ApproxTopK,stablehlo.dynamic_approx_top_k
     reduce_window=stablehlo.dynamic_reduce_window rng_bit_generator=stablehlo.dynamic_rng_bit_generator
+    householder_product=ProductOfElementaryHouseholderReflectors
 """
 _LAPACK = """
     cholesky=potrf_ffi solve=trsm_ffi factorize=geqrf_ffi,gesdd_ffi,getrf_ffi,syevd_ffi,heevd_ffi
     householder_product=orgqr_ffi,ungqr_ffi
 """
 
-_ARITH = """
-    constant add=addf,addi sub=subf,subi mul=mulf,muli div=divf,divsi,divui remainder=remf,remsi,remui neg=negf
-    maximum=maximumf,maxsi,maxui minimum=minimumf,minsi,minui compare=cmpi,cmpf where=select
-    bitwise_and=andi bitwise_or=ori bitwise_xor=xori shift=shli,shrsi,shrui bitcast
-    cast=extf,extsi,extui,truncf,trunci,fptosi,fptoui,sitofp,uitofp,index_cast,index_castui
-"""
 _SHAPE = """
     size=shape_of inner_function=assuming check=cstr_broadcastable,cstr_eq,cstr_require,assuming_all,const_witness
     shape_arithmetic=add,mul,any,broadcast,const_shape,const_size,dim,rank,from_extent_tensor,from_extents,get_extent
@@ -72,11 +67,9 @@ OPS = {
     **spelled("custom_call.mhlo.", _STABLEHLO),
     **spelled("custom_call.", _CUSTOM_CALLS),
     **{op: info for letter in "sdcz" for op, info in spelled(f"custom_call.lapack_{letter}", _LAPACK).items()},
-    **spelled("arith.", _ARITH),
     **spelled("shape.", _SHAPE),
     **spelled("sdy.", _SHARDY),
     **spelled("check.", _CHECKS),
-    **spelled("tensor.", "size=dim,rank identity=cast gather=extract stack=from_elements dynamic_update_slice=insert"),
     **spelled("interpreter.", "transfer=print identity=probe inner_function=run_parallel"),
-    **spelled("", "constant=util.unfoldable_constant identity=builtin.unrealized_conversion_cast"),
+    **spelled("", "identity=builtin.unrealized_conversion_cast"),
 }

@@ -24,6 +24,7 @@ from .units import State, Unit, spelt_out, with_aliases_of
 _SYMBOL = rf"({STRING}|[\w$.-]+)"
 _FUNCTION = rf'(?:\w+\.func (?:\w+ )?@|"\w+\.func"\(\)[^\n]*?sym_name = ){_SYMBOL}'
 _TOP = re.compile(rf'(?m)^[ \t]*(?:{_FUNCTION}|"?(?:builtin\.)?module\b|"?[a-z]\w*\.[\w.]+"?[ (][^\n]*\{{$)')
+_MODULE = re.compile(r'[ \t]*"?(?:builtin\.)?module\b')
 _DEFINITION = re.compile(rf"(?m)^([ \t]*){_FUNCTION}[^\n]*\{{[ \t]*$")
 _DIALECT = re.compile(r'(?m)^[ \t]*%[^=\n]{1,200}= "?([a-z]\w*)\.')
 _CALL = re.compile(rf"\bcall(?:ee =)? @{_SYMBOL}")
@@ -80,6 +81,17 @@ class Entry:
         """The name of the lone function that it holds, if that is what it holds."""
         top = _TOP.search(self.text)
         return (top[1] or "").strip('"') if top else ""
+
+    @cached_property
+    def is_part(self) -> bool:
+        """Whether it is a part of the module but no function: an initializer, or an executable or its module."""
+        if self.function or not (top := _TOP.search(self.text)):
+            return False
+        if not _MODULE.match(top[0]):
+            return self.header is not None
+        return ".dispatch.tensor<" in self.text and not re.search(
+            r"\bflow\.(?:executable|dispatch\.workgroups)", self.text
+        )
 
     @cached_property
     def definitions(self) -> dict[str, str]:
@@ -195,10 +207,24 @@ def snapshots_of(entries: Sequence[Entry], *, complete: bool, runs: Callable[[st
     module: Entry | None = None
     functions: dict[str, Entry] = {}
     running: dict[str, str] = {}  # The pass that was last started, and not seen to end, on each function or the module.
-    latest, state = "", None
+    since: tuple[Entry, ...] = ()  # The dumps after the module's, once one of them `is_part`.
+    seen: set[str] = set()  # The texts of those.
+    latest, state, is_aside = "", None, False
     for position, entry in enumerate(entries):
-        if entry.header is None and not entry.is_whole:
+        # IREE folds constants by compiling a module of their own, whose passes are dumped in between.
+        is_aside = "jit" not in entry.name.lower() and (is_aside or "@jit_eval" in entry.text)
+        if is_aside or (entry.header is None and not entry.is_whole):
             continue
+        if module and (entry.is_part or (since and entry.function)):
+            since = (*(since or functions.values()), entry)
+            by, latest = latest if entry.is_before else entry.name, entry.name * entry.is_before
+            if entry.body not in seen:
+                seen.add(entry.body)
+                replay = partial(_replayed, module, since, foreign_in)
+                found.append(Snapshot(by, replay, complete, place=entry))
+            state = None
+            continue
+        since, seen = (), set()
         if entry.is_before:
             by = running.get(entry.function, running.get("", "")) if entry.function else latest
         else:
@@ -266,6 +292,18 @@ def _assemble(
         text = text[: span.start] + lone.get(name, text[span]) + added + text[span.stop :]
         added = ""
     return latest.read(text)
+
+
+def _replayed(module: Entry, since: Sequence[Entry], foreign_in: Callable[[Entry], str]) -> Document:
+    """The module's dump, with each later one of a part in that part's place."""
+    if foreign := next(filter(None, map(foreign_in, (module, *since))), ""):
+        raise Unknown(f"The engine does not run the {foreign} dialect.")
+    if not (module.is_whole and since[-1].is_whole):
+        raise Unknown("Its dump is cut short.")
+    state = State()
+    for place, entry in enumerate((module, *since)):
+        state.update(Unit.of(entry.ir, place, entry.function))
+    return since[-1].read(state.now())
 
 
 def _program_at(log: Sequence[Entry], position: int) -> Program:

@@ -93,6 +93,10 @@ class State:
         self._outside = [] if is_root else self._outside
         return since, text
 
+    def now(self) -> str:
+        """The text of the whole module."""
+        return self._root.now()
+
     def _find(self, dumped: Unit) -> Unit | None:
         """A header does not say which initializer, or which inner module, it is about: the likest one is."""
         if self._index is None:

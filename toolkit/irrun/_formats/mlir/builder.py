@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from ..._graph.constant import Constant, is_missing
-from ..._graph.model import ABSENT, Function, Node, Origin, Value, read_node, read_value
-from ..._graph.types import TensorType, Type, dtype_named, flattened
+from ..._graph.model import ABSENT, Function, Node, Operand, Origin, Value, read_node, read_value
+from ..._graph.types import OpaqueType, TensorType, Type, dtype_named, flattened
 from ..._support.limits import MAX_NESTING
 from ..source import Names, Partial, Renamed, listed
-from . import torch_values, verify
+from . import branches, clauses, torch_values, verify
 from .jax_origins import JaxOrigins
+from .linking import BUFFER_VIEW, DISPATCHES, LOADS, Links
 from .module import Definition, Module
 from .parser import integers
 from .tensors import Resource
-from .tree import UNKNOWN, Argument, Attribute, Block, Op, Scope, Signature, Spelled
+from .tree import INFERRED, UNKNOWN, Argument, Attribute, Block, Op, Scope, Signature, Spelled
 
 _TERMINATOR = re.compile(r".*(?:return|return_v\d|yield|terminator|\.condition|\.yield\.\w+)")
 _is_terminator = lru_cache(maxsize=4096)(_TERMINATOR.fullmatch)
@@ -33,13 +34,18 @@ _CALLEES = {
 }
 
 _CONSTANTS = frozenset(
-    ("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant", "util.unfoldable_constant")
+    (
+        *("stablehlo.constant", "mhlo.constant", "chlo.constant", "arith.constant", "util.unfoldable_constant"),
+        *("flow.tensor.constant", "tosa.const", "tosa.const_shape"),
+    )
 )
 _RANDOM = re.compile(
     r"(?:stablehlo|mhlo)\.rng|onnx\.(?:Random\w+|Bernoulli|Multinomial)"
     r"|torch\.(?:valsem\.)?aten\.(?:rand|bernoulli|uniform|normal|multinomial|exponential|poisson).*"
 )
 _HLO = ("stablehlo.", "chlo.", "mhlo.", "check.", "interpreter.")
+_LINKED = ("flow.dispatch", *LOADS)
+_ROOM_IN_BLOCKS = 16  # Levels of nesting that are left for the regions and calls in a function's blocks.
 _LONGEST_CODE = 200
 _GUESSES = frozenset(("guessed", "loose", "cut"))
 
@@ -53,7 +59,7 @@ _ARRAYS = frozenset(
 )
 
 _ONNX_PREFIX = "torch.onnx."
-_UNINITIALISED = ("torch.aten.empty", "torch.aten.new_empty")
+_UNINITIALISED = ("torch.aten.empty", "torch.aten.new_empty", "tensor.empty", "flow.tensor.empty")
 
 
 @dataclass(eq=False)
@@ -76,6 +82,7 @@ class _Unit:
     origin: Callable[[Op], Origin]
     meanings: dict[int, _Meaning]
     undefined: dict[str, Value] = field(default_factory=dict)
+    tied: dict[str, str] = field(default_factory=dict)  # Other names for a dispatch's arguments, with sizes tied on.
 
     @cached_property
     def _top(self) -> set[str]:
@@ -114,6 +121,7 @@ class Builder:
         self._unique = self._names.fresh
         self._heights: dict[Function, int] = {}
         self._depth = 0
+        self._links = Links(module)
         self._origins = JaxOrigins(module, module.jax_call is not None)
         self._meanings: dict[str, dict[int, _Meaning]] = {}  # By ONNX opset, and then by the `id` of the `attrs`.
         self.has_missing = False
@@ -136,23 +144,39 @@ class Builder:
         holder: Op | None,
         *,
         is_region: bool,
+        bound: Sequence[Value] = (),
     ) -> Function:
+        """`bound` are the operands that its arguments start as, where the text gives those no types."""
         self._depth += 1
         scope = Scope(outer)
+        if holder and holder.name == "flow.dispatch.workgroups":  # Another may have had the same names.
+            unit.tied.clear()
         arguments = [each for each in blocks[0].arguments if each.name] if blocks else []
         if holder and holder.form == "loose":
             arguments = list({each.name: each for each in arguments if not scope[each.name]}.values())
-        inputs = [self._define(unit, scope, each.name, each.type, is_region) for each in arguments]
+        types = [self._argument_type(unit, each, bound[at : at + 1], is_region) for at, each in enumerate(arguments)]
+        inputs = [self._define(unit, scope, x.name, type, is_region) for x, type in zip(arguments, types, strict=True)]
         if self.module.jax_call and not (is_region or unit.prefix):
             inputs = [self._named(scope, *pair) for pair in zip(inputs, arguments, strict=True)]
         last = blocks[-1].ops[-1] if blocks and blocks[-1].ops else None
         terminator = last if last and not last.results and not last.regions and _is_terminator(last.name) else None
         nodes = []
-        for block in blocks:
+        owned = branches.owned(blocks, _is_terminator, MAX_NESTING - self._depth - _ROOM_IN_BLOCKS)
+        for block in () if owned else blocks:
             if block is not blocks[0]:
                 nodes.append(self._block_start(unit, scope, block, is_region))
             nodes += [self._node(unit, scope, op, is_region) for op in block.ops if op is not terminator]
-        if terminator:
+        if owned:
+            nodes = self._block(unit, scope, blocks[0], owned, is_region)
+            terminator = branches.first_return(blocks)
+            returned = (terminator and terminator.operand_types) or ()
+            outputs = tuple(self._define(unit, scope, f"%result{at}", x, is_region) for at, x in enumerate(returned))
+            nodes[-1] = replace(nodes[-1], outputs=outputs, attrs={**nodes[-1].attrs, "is_outermost": True})
+        elif holder and holder.name == "util.initializer":
+            outputs = tuple(node.inputs[0] for node in nodes if node.op == "util.global.store" and node.inputs)
+        elif written := [each.name for each, type in zip(arguments, types, strict=True) if _is_written(type)]:
+            outputs = tuple(scope[name] or ABSENT for name in written)
+        elif terminator:
             outputs, problems, _ = self._operands(unit, scope, terminator)
             signature = None if is_region or holder is None else holder.get("function_type")
             if isinstance(signature, Signature) and terminator.name in ("func.return", "util.return"):
@@ -179,6 +203,34 @@ class Builder:
         elif holder is None and terminator is None and outputs:
             self.notes.append(Partial("This is an excerpt: the values that nothing uses are its results."))
         return function
+
+    def _argument_type(self, unit: _Unit, argument: Argument, bound: Sequence[Value], is_region: bool) -> Spelled:
+        if argument.type is INFERRED:
+            return self.types.get(bound[0].name, UNKNOWN) if bound else UNKNOWN
+        is_view = argument.type.text == BUFFER_VIEW and not is_region
+        tensor = self._links.imported(unit.definition, argument.name) if is_view else None
+        return Spelled(BUFFER_VIEW, tensor.type) if tensor else argument.type
+
+    def _block(
+        self, unit: _Unit, scope: Scope[Value], block: Block, owned: Mapping[Block, Sequence[Block]], is_region: bool
+    ) -> list[Node]:
+        """Its nodes. The last is its terminator, whose regions are the blocks that can be reached only through it."""
+        nodes = [self._node(unit, scope, op, is_region) for op in block.ops]
+        regions = []
+        self._depth += 1
+        for each in owned[block]:
+            inner = Scope(scope)
+            inputs = tuple(self._define(unit, inner, x.name, x.type, True) for x in each.arguments)
+            own = self._block(unit, inner, each, owned, True)
+            body = Body(unit.definition, True, None, [each])
+            body.whole = Function(each.label, inputs, tuple(own), own[-1].outputs, body)
+            self._heights[body.whole] = 1 + max([0, *(self._heights[x] for node in own for x in node.regions)])
+            regions.append(body.whole)
+        self._depth -= 1
+        last, name = nodes[-1], self._unique(f"{unit.prefix}{block.label or '^bb0'}.exit")
+        op = last.op if last.op in branches.BRANCHES else "cf.return"
+        exit = Value(name, OpaqueType("!cf.exit"))
+        return [*nodes[:-1], replace(last, op=op, outputs=(exit,), regions=tuple(regions))]
 
     def _named(self, scope: Scope[Value], value: Value, argument: Argument) -> Value:
         """An input of a JAX function under its path in the arguments, which its location has."""
@@ -207,19 +259,33 @@ class Builder:
         if not is_as_declared:
             inputs, problems, refusal = self._operands(unit, scope, op)
         regions: tuple[Function, ...] = ()
-        if op.regions or meaning.callees:
-            regions, lacking = self._regions(unit, scope, op, meaning.callees, problems)
-            refusal = refusal or lacking
-        if meaning.result and (name := op.results[0]) not in scope and not (is_region and scope[name]):
-            outputs: tuple[Value, ...] = (self._define(unit, scope, name, meaning.result, is_region),)
-        else:
-            outputs = self._results(unit, scope, op, inputs, problems, is_region)
-        if op.form in _GUESSES:
-            self._guessed.update([value.name for value in outputs])
-        attrs = meaning.attrs
+        attrs, role = meaning.attrs, meaning.role
         if meaning.has_tensors:
             attrs = transcribe(self.module, op, unit.definition.op)[1] if op.template else attrs
+        if op.regions or meaning.callees:
+            bound = _among(inputs, attrs.get("bound", ()))
+            regions, lacking = self._regions(unit, scope, op, meaning.callees, problems, bound)
+            refusal = refusal or lacking
+        elif "symbol" in attrs and op.name in _LINKED:
+            attrs, regions, lacking = self._linked(op, attrs)
+            refusal, role = refusal or lacking, "constant" if "value" in attrs else role
+        if op.name in DISPATCHES and regions:
+            types_taken = (self.types[value.name] for value in regions[0].inputs)
+            attrs = {**attrs, "written": tuple(at for at, each in enumerate(types_taken) if _is_written(each))}
+        if meaning.has_tensors or role == "constant":
             self.has_missing = self.has_missing or any(map(is_missing, attrs.values()))
+        outputs: tuple[Value, ...]
+        if is_store(op):
+            outputs, lacking = self._stored(unit, scope, op, inputs, is_region)
+            refusal = refusal or lacking
+        elif meaning.result and (name := op.results[0]) not in scope and not (is_region and scope[name]):
+            outputs = (self._define(unit, scope, name, meaning.result, is_region),)
+        else:
+            outputs = self._results(unit, scope, op, inputs, regions, problems, is_region)
+        if op.name == "flow.dispatch.tie_shape":
+            unit.tied.update(zip(op.results, op.operands, strict=False))
+        if op.form in _GUESSES:
+            self._guessed.update([value.name for value in outputs])
         node = read_node(
             meaning.name,
             outputs[0].name if len(op.results) == 1 else self._node_name(unit, op, outputs, is_region, meaning.name),
@@ -228,7 +294,7 @@ class Builder:
             attrs,
             regions,
             meaning.unstable,
-            meaning.role,
+            role,
             unit.origin(op) if self.module.jax_call else unit.origin,  # The files of a live function may yet change.
             (),
             meaning.refusal if op.form == "cut" else refusal or meaning.refusal,
@@ -253,6 +319,7 @@ class Builder:
         has_tensors = any(isinstance(value, Constant) for value in attrs.values())
         self.has_missing = self.has_missing or any(map(is_missing, attrs.values()))
         is_single = len(op.results) == len(op.result_types) == 1 and not self._may_be_operands(op)
+        is_single = is_single and op.result_types[0].text not in (BUFFER_VIEW, INFERRED.text)
         types = None if op.operand_types is None else [each.type for each in op.operand_types]
         result = op.result_types[0] if is_single else None
         meaning = _Meaning(name, attrs, opset, *nature_of(name), has_tensors, callees, refusal, types, result)
@@ -260,13 +327,19 @@ class Builder:
         return meaning
 
     def _regions(
-        self, unit: _Unit, scope: Scope[Value], op: Op, callees: Sequence[str], problems: list[str]
+        self,
+        unit: _Unit,
+        scope: Scope[Value],
+        op: Op,
+        callees: Sequence[str],
+        problems: list[str],
+        bound: Sequence[Value],
     ) -> tuple[tuple[Function, ...], str]:
         """Its own and then the functions that it calls, with why it cannot run if one of those is lacking."""
         self._limit_nesting(op, 1 if op.regions else 0)
         regions, refusal = [], ""
         for index, blocks in enumerate(op.regions):
-            regions.append(self._body(unit, f"region {index}", blocks, scope, op, is_region=True))
+            regions.append(self._body(unit, f"region {index}", blocks, scope, op, is_region=True, bound=bound))
         for symbol in callees:
             callee = self._callee(unit, op, symbol, problems)
             if isinstance(callee, str):
@@ -274,6 +347,28 @@ class Builder:
             else:
                 regions.append(callee)
         return tuple(regions), refusal
+
+    def _linked(self, op: Op, attrs: dict[str, Any]) -> tuple[dict[str, Any], tuple[Function, ...], str]:
+        """A dispatch has its executable's function as a region. A global's load has its value, or its initializer."""
+        path, type = attrs["symbol"], op.result_types[0].type if op.result_types else None
+        found = self._links.initial(path[0], type) if op.name in LOADS else self._links.dispatched(path)
+        if isinstance(found, Constant):
+            return {**attrs, "value": found}, (), ""
+        built = self._built(op, found, path[-1]) if isinstance(found, Definition) else found
+        if isinstance(built, Function):
+            return attrs, (built,), ""
+        return attrs, (), built or f"The text does not hold the body of @{'::@'.join(path)}."
+
+    def _stored(
+        self, unit: _Unit, scope: Scope[Value], op: Op, inputs: Sequence[Value], is_region: bool
+    ) -> tuple[tuple[Value, ...], str]:
+        """A store into a dispatch's result gives the next value of that argument, under the same name."""
+        name = unit.tied.get(op.operands[1], op.operands[1]) if len(inputs) > 1 else ""
+        if name not in scope:
+            return (), "irrun does not run a dispatch that stores its results inside a loop or a branch."
+        stored = self._define(unit, scope, name, self.types[inputs[1].name], is_region)
+        scope[op.operands[1]] = stored
+        return (stored,), ""
 
     def _operands(self, unit: _Unit, scope: Scope[Value], op: Op) -> tuple[tuple[Value, ...], list[str], str]:
         """With what is wrong about them, and why the op cannot run on them."""
@@ -300,9 +395,16 @@ class Builder:
         return tuple(values), problems, refusal
 
     def _results(
-        self, unit: _Unit, scope: Scope[Value], op: Op, inputs: Sequence[Value], problems: list[str], is_region: bool
+        self,
+        unit: _Unit,
+        scope: Scope[Value],
+        op: Op,
+        inputs: Sequence[Value],
+        regions: Sequence[Function],
+        problems: list[str],
+        is_region: bool,
     ) -> tuple[Value, ...]:
-        names, types = op.results, op.result_types
+        names, types = op.results, [self._result_type(op, at, inputs, regions) for at in range(len(op.result_types))]
         is_guess = op.form in _GUESSES
         if self._may_be_operands(op):
             operands = [self.types[value.name] for value in inputs if value.name]
@@ -318,6 +420,18 @@ class Builder:
                 problems.append(f"It defines {name} again.")
         pairs = zip(names, types, strict=False)
         return tuple([self._define(unit, scope, name, type, is_region) for name, type in pairs])
+
+    def _result_type(self, op: Op, index: int, inputs: Sequence[Value], regions: Sequence[Function]) -> Spelled:
+        """As it is written; but a buffer view has that of its tensor, and a tied result may leave it to its operand."""
+        type = op.result_types[index]
+        if type is INFERRED:
+            tied = op.get("tied_operands", ())[index : index + 1]
+            like = _among(inputs, [op.get("operands")[each] for each in tied if each >= 0])
+            return self.types.get(like[0].name, UNKNOWN) if like else UNKNOWN
+        if type.text == BUFFER_VIEW and op.name in ("hal.tensor.export", "util.call", "func.call"):
+            held = regions[0].outputs[index : index + 1] if regions else inputs[:1]
+            return Spelled(BUFFER_VIEW, held[0].type) if held and (regions or op.name == "hal.tensor.export") else type
+        return type
 
     def _may_be_operands(self, op: Op) -> bool:
         """Whether the types that were taken for its results may be those of its operands, as in `memref.load`."""
@@ -349,6 +463,9 @@ class Builder:
             if symbol not in self.module.declared and unit.definition.op and not op.name.endswith("custom_call"):
                 problems.append(f"It calls @{symbol}, which the text does not have.")
             return f"The text does not hold the body of @{symbol}."
+        return self._built(op, definition, symbol)
+
+    def _built(self, op: Op, definition: Definition, symbol: str) -> Function | str:
         if definition not in self.functions:
             self._limit_nesting(op, 1)
             self.function(definition, f"@{symbol}/")
@@ -380,6 +497,19 @@ class Builder:
                 nodes[position] = replace(nodes[position], problems=(*nodes[position].problems, text))
 
 
+def is_store(op: Op) -> bool:
+    """Whether it writes a dispatch's result. Its node has an output, though it has none."""
+    return op.name.endswith(".dispatch.tensor.store")
+
+
+def _is_written(type: Spelled) -> bool:
+    return ".dispatch.tensor<writeonly" in type.text or ".dispatch.tensor<readwrite" in type.text
+
+
+def _among(inputs: Sequence[Value], operands: Any) -> list[Value]:
+    return [inputs[each.index] for each in operands if isinstance(each, Operand) and each.index < len(inputs)]
+
+
 def _twin(name: str) -> str:
     """`%0` and `%0#0` are the same value."""
     return name.removesuffix("#0") if "#" in name else f"{name}#0"
@@ -407,6 +537,8 @@ def transcribe(module: Module, op: Op, function: Op | None) -> tuple[str, dict[s
         return _torch_operator(op, attrs, function)
     if op.name in ("torch.vtensor.literal", "torch.tensor.literal"):
         return op.name, _with_declared_sign(op, attrs), None
+    if op.form == "generic" and clauses.is_covered(op.name) and not op.name.startswith(("arith.", "math.")):
+        attrs = clauses.as_clauses(op, attrs, module.source.text)
     if op.name in _CONSTANTS and isinstance(number := op.get("value"), int | float) and op.result_types:
         attrs["value"] = _scalar(number, op.result_types[0])
     return op.name, attrs, None

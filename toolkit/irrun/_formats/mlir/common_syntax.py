@@ -19,7 +19,7 @@ _NEXT_OP = re.compile(
     rf'\Z|\}}|\^[\w$.-]++\s*+[(:]|\{{-#|[#!][\w$.-]++\s*+=|(?:{RESULTS.pattern}\s*+)?(?:"[\w$.]++"\s*+\(|{_OP_NAME})'
     rf"|{RESULTS.pattern}\s*+[A-Za-z]"
 )
-_REGION = re.compile(
+REGION = re.compile(
     rf'\{{(?:\s++|//[^\n]*+)*+(?:\^|{RESULTS.pattern}|"[\w$.]++"\s*+\(|{_OP_NAME}(?![ \t]*+[=,}}])(?!\s*+=)|return\b)'
     r"|\{ \w++\.(?:[Rr]eturn|yield) \}"
     r"|\{[ \t]*+\n\s*+(?:\}|\Z)"
@@ -44,15 +44,22 @@ _PREDICATES = {
 
 def unknown(parser: Parser, op: Op) -> None:
     """The common shape if the op has it, or else `loose`."""
-    if not _attempt(parser, lambda: _common(parser, op)):
-        op.uses, op.operand_types, op.result_types, op.attrs = (), None, (), {}
+    if not is_plain(parser, op):
         loose(parser, op)
+
+
+def is_plain(parser: Parser, op: Op) -> bool:
+    """Read the op if it has the common shape, and otherwise nothing."""
+    op.form = "custom"
+    if not (is_read := attempt(parser, lambda: _common(parser, op))):
+        op.uses, op.operand_types, op.result_types, op.attrs = (), None, (), {}
+    return is_read
 
 
 def plain(parser: Parser, op: Op) -> None:
     """values dictionary? (`:` (function-type | types ((`->` | `to`) types)?))?"""
     op.uses = parser.uses()
-    if not parser.sees(_REGION):
+    if not parser.sees(REGION):
         parser.attributes(op)
     if not parser.eat(":"):
         op.form = "guessed"
@@ -79,10 +86,10 @@ def loose(parser: Parser, op: Op) -> None:
             parser.take(_INERT_TOKENS)
         if parser.at("loc(") and (depth or parser.sees(_LOCATED_NAME)):
             parser.location()
-        if not depth and previous not in _CONTINUES and _ends(parser, has_types):
+        if not depth and previous not in _CONTINUES and ends(parser, has_types):
             break
         first = parser.text[parser.pos : parser.pos + 1]
-        if first == "{" and parser.sees(_REGION):
+        if first == "{" and parser.sees(REGION):
             # Types between two regions are the second one's, as in IREE's `count() -> (index, index, index)`.
             types_at = head_types_at = head_types_at or types_at
             parser.foreign_regions += 1
@@ -118,13 +125,13 @@ def loose(parser: Parser, op: Op) -> None:
 
 def _common(parser: Parser, op: Op) -> None:
     plain(parser, op)
-    if not _ends(parser, bool(op.result_types or op.operand_types)):
+    if not ends(parser, bool(op.result_types or op.operand_types)):
         parser.fail("expected the next op")
     if not op.results:  # In `memref.copy %a, %b : t to u`, the second type is no result's.
         op.form, op.operand_types, op.result_types = "guessed", None, ()
 
 
-def _ends(parser: Parser, has_types: bool) -> bool:
+def ends(parser: Parser, has_types: bool) -> bool:
     if parser.at("loc("):
         return not parser.sees(_LOCATED_NAME)
     is_apart = has_types or parser.text.find("\n", parser.end, parser.pos) >= 0
@@ -156,12 +163,12 @@ def _types_at(parser: Parser, start: int, count: int, most: int | None = None) -
                 parser.balanced()
 
     end = parser.end
-    _attempt(parser, read, tolerate=True)
+    attempt(parser, read, tolerate=True)
     parser.move(end)
     return types[-count:] if len(types) >= count else []
 
 
-def _attempt(parser: Parser, read: Callable[[], None], *, tolerate: bool = False) -> bool:
+def attempt(parser: Parser, read: Callable[[], None], *, tolerate: bool = False) -> bool:
     end = parser.end
     try:
         read()
@@ -256,12 +263,12 @@ def constant(parser: Parser, op: Op) -> None:
         op.result_types = [parser.spelled("i1")]
         return
     end = parser.end
-    colon = _TYPE_AT_END.search(parser.text, max(start, parser.text.find(">", start, end)), end)
-    colon = colon or _TYPE_AT_END.search(parser.text, start, end) or parser.fail("expected ':' and the constant's type")
+    colon = TYPE_AT_END.search(parser.text, max(start, parser.text.find(">", start, end)), end)
+    colon = colon or TYPE_AT_END.search(parser.text, start, end) or parser.fail("expected ':' and the constant's type")
     op.result_types = [parser.spelled(parser.text[colon.end() : end])]
 
 
-_TYPE_AT_END = re.compile(r"(?<!:):\s*+(?=[A-Za-z!])")
+TYPE_AT_END = re.compile(r"(?<!:):\s*+(?=[A-Za-z!])")
 
 
 def comparison(parser: Parser, op: Op) -> None:
@@ -335,6 +342,7 @@ SYNTAX: dict[str, Syntax] = {
     "builtin.module": module,
     "func.call": call,
     "func.return": returns,
+    "util.return": returns,
     "arith.constant": constant,
     "util.unfoldable_constant": constant,
     "arith.cmpi": comparison,

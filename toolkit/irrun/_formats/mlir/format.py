@@ -27,6 +27,7 @@ from ..jit.call import JaxCall
 from ..onnx import operands
 from . import elements
 from .hollow import MlirHollow
+from .linking import is_writable
 from .module import Module
 from .tree import UNKNOWN, Spelled
 from .types import spell
@@ -85,6 +86,9 @@ class MlirFormat(BaseFormat):
 
     def with_sizes(self, node: Node, size: Callable[[int], int]) -> Node:
         return amend.in_mlir(node, size)
+
+    def with_valid_regions(self, edited: Program, before: Program) -> Program | None:
+        return edited if is_writable(edited.entry) else None
 
     def spliced(self, program: Program, replacements: Mapping[str, Program]) -> Program:
         from .splicing import spliced

@@ -14,7 +14,7 @@ from ..._support.limits import MAX_NESTING
 from ..jit.call import JaxCall
 from ..scopes import is_torchs, module_in
 from ..source import PARSING, Source
-from . import common_syntax, stablehlo_syntax, torch_syntax
+from . import clauses, common_syntax, stablehlo_syntax, torch_syntax
 from .common_syntax import unknown
 from .parser import Parser, Syntax
 from .scanner import STRING, unquote
@@ -56,6 +56,7 @@ class Module:
         self.definitions: dict[str, Definition] = {}  # By a name that is unique in the file.
         self._scopes: dict[tuple[Op | None, str], Definition] = {}
         self.declared: set[str] = set()  # The functions with no body.
+        self._executables: set[Op] = set()  # The modules inside them.
         self._dialects: dict[str, bool] = {}
         top = [op for block in self.blocks for op in block.ops]
         self._collect(top, None)
@@ -65,7 +66,7 @@ class Module:
     @property
     def entries(self) -> list[str]:
         """The functions that no other refers to; the public ones, if there are such."""
-        roots = self.roots
+        roots = {key: each for key, each in self.roots.items() if each.parent not in self._executables} or self.roots
         public = [key for key, each in roots.items() if not each.op or each.op.get("sym_visibility") != "private"]
         return public or list(roots) or list(self.definitions)
 
@@ -144,6 +145,7 @@ class Module:
     def _collect(self, ops: Iterable[Op], parent: Op | None) -> None:
         for op in ops:
             if not is_function(op.name):
+                self._executables.update(op.children() if op.name == "flow.executable" else ())
                 self._collect(op.children(), op)
                 continue
             name = str(op.get("sym_name") or next(iter(op.symbols), "function"))
@@ -177,7 +179,8 @@ class Module:
 def _syntax_of(name: str) -> Syntax:
     if is_function(name):
         return common_syntax.function
-    return common_syntax.SYNTAX.get(name) or stablehlo_syntax.syntax_of(name) or torch_syntax.syntax_of(name) or unknown
+    finders = (common_syntax.SYNTAX.get, stablehlo_syntax.syntax_of, torch_syntax.syntax_of, clauses.syntax_of)
+    return next(filter(None, (find(name) for find in finders)), unknown)
 
 
 class Place(NamedTuple):

@@ -65,7 +65,7 @@ class AttributeParser(Scanner):
         start = self.pos
         if not self.take(_FLAT_TYPE):
             if self.at("("):
-                self._nested(self.signature)
+                self.nested(self.signature)
             else:
                 name = self.need(_TYPE_NAME, "a type")
                 if self.at("<") and (self.pos == self.end or not name.startswith("!")):
@@ -111,7 +111,7 @@ class AttributeParser(Scanner):
 
     def attribute(self) -> Attribute:
         start = self.pos
-        value = self._nested(self._value)
+        value = self.nested(self._value)
         return Attribute(value, slice(start, self.end))
 
     def convolution_layout(self) -> dict[str, Any]:
@@ -130,7 +130,7 @@ class AttributeParser(Scanner):
             numbers[f"{operand}_spatial_dimensions"] = tuple(map(axes.index, spatial))
         return numbers
 
-    def _nested(self, parse: Callable[[], Any]) -> Any:
+    def nested(self, parse: Callable[[], Any]) -> Any:
         self._depth += 1
         try:
             self.limit_nesting(self._depth)
@@ -485,7 +485,7 @@ class Parser(AttributeParser):
         op.form = "generic"
         op.uses = self.enclosed("(", self.use)
         if self.at("["):
-            self.balanced()
+            op.successors = _LABEL.findall(self.balanced())
         if self.eat("<"):
             if self.at("{"):
                 op.attrs = self.dictionary()

@@ -100,7 +100,7 @@ class Template:
     """
 
     def __init__(self, first: Op, places: _Places, stop: int) -> None:
-        if first.form == "cut" or "." not in first.name.rstrip("."):
+        if first.form == "cut" or first.successors or "." not in first.name.rstrip("."):
             raise Unrepeatable
         self.first = first
         groups = [name.partition("#") for name in first.results]

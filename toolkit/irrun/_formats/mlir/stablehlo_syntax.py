@@ -19,6 +19,7 @@ DIALECTS = ("stablehlo", "chlo", "mhlo", "check", "interpreter")
 Keyword = Callable[[Parser, Op], None]
 
 _KEYWORD = re.compile(r"(\w++)\s*+(?:=|(?<=tol ))")  # IREE's checks write `atol 0.1`.
+_IREES_CHECKS = ("expect_eq", "expect_true", "expect_false", "expect_all_true")
 _FORMAT = re.compile(r"e(\d{1,4})m(\d{1,4})")
 
 
@@ -301,7 +302,7 @@ def syntax_of(name: str) -> Syntax | None:
     dialect, _, kind = name.partition(".")
     if dialect not in DIALECTS:
         return {"sdy.manual_computation": manual_computation, "sdy.return": returns}.get(name)
-    if dialect in ("check", "interpreter") and kind not in _KEYWORDS and not kind.startswith("expect_eq"):
+    if dialect in ("check", "interpreter") and kind not in _KEYWORDS and not kind.startswith(_IREES_CHECKS):
         return unknown  # IREE has a `check` dialect too.
     return _SYNTAX.get(kind, standard)
 

@@ -29,6 +29,7 @@ class Spelled(NamedTuple):
 
 
 UNKNOWN = Spelled("?", OpaqueType("?"))
+INFERRED = Spelled("", OpaqueType("?"))  # Of a value that has the type of an operand, which the text leaves unsaid.
 
 
 class Attribute(NamedTuple):
@@ -105,7 +106,8 @@ class Op:
     `results` has a name for each result: `%0#0`, `%0#1`. Its text runs from `start` to `end`, then comes `location`.
     `operand_types` is None where the syntax does not give them. `form` says how far the op was understood: of a
     "guessed" one the result types may be wrong, of a "loose" one the attributes are unknown too, and a "cut" one ends
-    with the text. `symbols` are those that it refers to itself.
+    with the text. One that was read as "clauses" is understood, but has no generic form to be written in. `symbols` are
+    those that it refers to itself, and `successors` the blocks that its generic form names.
 
     An op with a `template` repeats an earlier one. But for a constant's value, its `attrs` are spelled in that one's
     text. It has no `uses`, which are the `operands` with their places: `repeats.uses_of` finds those of any op.
@@ -120,11 +122,12 @@ class Op:
     attrs: dict[str, Attribute] = field(default_factory=dict)
     regions: Sequence[Sequence[Block]] = ()
     symbols: Sequence[str] = ()
-    form: Literal["custom", "generic", "implied", "guessed", "loose", "cut"] = "custom"
+    form: Literal["custom", "generic", "implied", "clauses", "guessed", "loose", "cut"] = "custom"
     end: int = 0
     location: str = ""
     template: Template | None = None
     uses: Sequence[Use] = ()
+    successors: Sequence[str] = ()
     result_attributes: Sequence[str] = ()  # For a function, the text of each result's dictionary.
 
     def get(self, name: str, default: Any = None) -> Any:

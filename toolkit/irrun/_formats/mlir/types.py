@@ -31,6 +31,8 @@ _SCALARS = {"!torch.int": ScalarType("int"), "!torch.float": ScalarType("float")
 
 _TENSOR = re.compile(r"tensor<(\*x|(?:(?:\d{1,19}|\?)x)*+)(.*)>", re.DOTALL)
 _TORCH_TENSOR = re.compile(r"(!torch\.v?tensor)(?:<(\*|\[[\d?,]*+\]),(.*)>)?", re.DOTALL)
+# What a dispatch reads or writes is taken for the tensor that it holds, and a pointer for the global's.
+_BINDING = re.compile(r"(?:!(?:flow|iree_tensor_ext)\.dispatch\.tensor<\w+:|!util\.ptr<)(tensor<.*>)>", re.DOTALL)
 _BOUNDS = re.compile(r"#(?:stablehlo|mhlo)\.(?:bounds<|type_extensions<bounds=\[)([\d?,-]*+)")
 _QUANTIZED = re.compile(r"!quant\.uniform<([iu])(\d+)(?:<(-?\d+):(-?\d+)>)?:(\w+)(?::(\d+))?,\{?([^{}>]++)\}?>")
 
@@ -48,6 +50,10 @@ def _read(text: str, depth: int) -> Type | None:
         return TensorType(DTYPES[text], ())
     if found := _TENSOR.fullmatch(text):
         return _builtin_tensor(found[1], *_split(found[2]))
+    if found := _BINDING.fullmatch(text):
+        return _read(found[1], depth + 1) if depth < MAX_NESTING else None
+    if found := re.fullmatch(r"!tosa\.shape<(\d{1,2})>", text):
+        return TensorType("int64", (int(found[1]),))
     if found := _TORCH_TENSOR.fullmatch(text):
         return _torch_tensor(found[2], found[3])
     if text.startswith("tuple<") and depth < MAX_NESTING:

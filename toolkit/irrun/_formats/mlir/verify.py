@@ -17,10 +17,13 @@ _SAME_TYPE = """add and atan2 cbrt ceil cosine count_leading_zeros divide expone
 log_plus_one logistic maximum minimum multiply negate not or popcnt power remainder reverse round_nearest_afz
 round_nearest_even rsqrt shift_left shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh xor"""
 _SAME_SHAPE = "abs compare complex convert imag is_finite real"
+_BUFFER_VIEW = OpaqueType("!hal.buffer_view")  # A value of this type has that of its tensor, where that is known.
 
 
 def same(one: Type, other: Type) -> bool:
     if one is other or one == other:
+        return True
+    if _BUFFER_VIEW in (one, other) and isinstance(other if one == _BUFFER_VIEW else one, TensorType):
         return True
     is_opaque = isinstance(one, OpaqueType) and isinstance(other, OpaqueType)
     return is_opaque and _bare(str(one)) == _bare(str(other))

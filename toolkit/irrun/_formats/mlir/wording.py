@@ -242,7 +242,7 @@ class _Wording:
         return [self._said(word) for word in self._words(op.start, op.end)]
 
     def _annotate(self, op: FlowOp, written: Op) -> None:
-        if written.form == "loose":
+        if written.form in ("loose", "clauses"):
             op.attrs = self.fields(written)
             return
         # The reader keeps an attribute that it does not know as text, and only the last part of a nested symbol.

@@ -21,17 +21,22 @@ from ..._support.errors import IrrunError
 from ..patching import Patch, applied
 from ..source import Renamed
 from . import builder, elements
+from .branches import BRANCHES
 from .builder import Body
+from .linking import BUFFER_VIEW, is_writable
 from .module import ALIAS, Definition, Module
 from .repeats import uses_of
-from .scanner import identifier, quote
+from .scanner import SYMBOL, identifier, quote, unquote
 from .tensors import Resource
 from .tree import UNKNOWN, Attribute, Op, Spelled
 from .types import spell
 
 _IN_HEADER = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+# They say that IREE has wrapped the function already, which it has to do again for the tensors of a cut.
+_OF_THE_SIGNATURE = ("iree.abi.stub", "iree.reflection", "tied_operands")
 _SHARDING = re.compile(r'sdy\.sharding = #sdy\.sharding<[^<>]*+>|mhlo\.sharding = "[^"]++"')
 _DONATION = re.compile(r"tf\.aliasing_output = |jax\.buffer_donor = true")
+_HOLDER = re.compile(r"!\w+\.(?:dispatch\.tensor<\w+:|ptr<)")  # A type that stands for the tensor inside it.
 _RESOURCE = re.compile(r"dense_resource<([^<>]++)>")
 
 # jaxlib does not register these dialects, and so takes their ops only in generic form.
@@ -84,6 +89,10 @@ class _Writer:
 
     def file(self) -> str:
         entry = self.program.entry
+        if not is_writable(entry):
+            raise IrrunError(
+                "A dispatch or an initializer can be written only with its stores, and reading nothing else."
+            )
         is_own = not native(entry).is_region and is_sound(entry)
         is_own = is_own and self.home.op is not None and self.home.op.get("sym_visibility") != "private"
         functions = [self._verbatim(self.home.op) if is_own and self.home.op else self._function(entry)]
@@ -107,19 +116,36 @@ class _Writer:
         name = f" @{identifier(parent.get('sym_name'))}" if isinstance(parent.get("sym_name"), str) else ""
         return f"module{name}{self._attributes(parent)}"
 
-    def _attributes(self, op: Op | None) -> str:
-        attrs = {name: each for name, each in op.attrs.items() if name not in _IN_HEADER} if op else {}
+    def _attributes(self, op: Op | None, without: Sequence[str] = ()) -> str:
+        attrs = {name: each for name, each in op.attrs.items() if name not in (*_IN_HEADER, *without)} if op else {}
         return f" attributes {self.printer.dictionary(attrs)}" if attrs else ""
 
     def _neighbours(self, functions: Sequence[str]) -> list[str]:
-        """Meshes, globals and declarations, which any attribute may refer to, and the executables that are named."""
+        """Meshes and declarations, which any attribute may refer to, and the globals and executables that are used."""
+        called = {each.op for each in self.callees}
         names = {op: op.get("sym_name") or next(iter(op.symbols), None) for op in self.module.beside(self.home)}
+        initializers = [self._with_edits(op) for op in names if op.name == "util.initializer" and op in called]
+        users = "\n".join([*functions, *initializers])
         needed = (
             op
             for op, name in names.items()
-            if name and (not op.regions or any(f"@{identifier(str(name))}::" in each for each in functions))
+            if name and op.name != "util.initializer" and (not op.regions or f"@{identifier(str(name))}::" in users)
         )
-        return list(map(self._verbatim, needed))
+        texts = {op: self._with_edits(op) for op in needed}
+        users = "\n".join([self._module_header(), users, *(text for op, text in texts.items() if op.regions)])
+        used = {unquote(each[1:]) for each in SYMBOL.findall(users)}
+        is_kept = {
+            op: op.name != "util.global" or names[op] in used or "!hal.device" in text for op, text in texts.items()
+        }
+        return [*(text for op, text in texts.items() if is_kept[op]), *initializers]
+
+    def _with_edits(self, op: Op) -> str:
+        """An executable or an initializer, with what has been changed in the functions that it holds."""
+        held = [each for home, each in self.callees.items() if home.op and op.start <= home.op.start < op.end]
+        edited = [each for each in held if native(each).whole is not each]
+        if not all(_is_spliceable(each) and each.inputs == native(each).whole.inputs for each in edited):
+            raise IrrunError(f"{op.name} can be written only with the arguments that it had.")
+        return dedented(self.printer.own(op, edits=list(map(self._body, edited))))
 
     def _aliases(self, text: str) -> str:
         needed: list[str] = []
@@ -154,19 +180,20 @@ class _Writer:
         arrow = f" -> {results if len(outputs) == 1 and not of_outputs else f'({results})'}" if outputs else ""
         visibility = "" if op is None or "sym_visibility" not in op.attrs else " public" if is_entry else " private"
         head = f"{'util' if is_util else 'func'}.func{visibility} @{identifier(function.name)}"
-        return f"{head}({self._arguments(function, of_inputs)}){arrow}{self._attributes(op)} {{\n{_indented(lines)}}}"
+        attributes = self._attributes(op, _OF_THE_SIGNATURE)
+        return f"{head}({self._arguments(function, of_inputs)}){arrow}{attributes} {{\n{_indented(lines)}}}"
 
     def node(self, node: Node) -> str:
         op: Op | None = native(node)
-        if op is None:
+        if op is None or op.name in BRANCHES:
             raise IrrunError("A function of several blocks can be written only as it was read.")
         bodies = [region for region in node.regions if native(region).is_region]
         edited = [body for body in bodies if native(body).whole is not body]
         types = self._substitutions(node, op, edited)
         if types is not None and all(map(_is_spliceable, edited)):
             return self._in_own_words(node, op, edited, types)
-        if op.form == "loose":
-            raise IrrunError(f"{node.describe()} cannot be written with other types: irrun does not know its syntax.")
+        if op.form in ("loose", "clauses"):
+            raise IrrunError(f"{node.describe()} cannot be written with other types: irrun lacks its generic form.")
         self.symbols += op.symbols
         results, operands = ([*map(self._name, values)] for values in (node.outputs, node.inputs))
         signature = [*map(self._type, node.inputs)], [*map(self._type, node.outputs)]
@@ -174,7 +201,7 @@ class _Writer:
 
     def _substitutions(self, node: Node, op: Op, bodies: Sequence[Function]) -> dict[str, str] | None:
         """The new spelling for each type in the op's text. None where one type would have to become two."""
-        if op.form == "implied" or len(op.results) != len(node.outputs):
+        if op.form == "implied" or (len(op.results) != len(node.outputs) and not builder.is_store(op)):
             return None
         pairs = [*self._as_written(node.inputs, op.operand_types), *self._as_written(node.outputs, op.result_types)]
         for body in bodies:
@@ -210,7 +237,7 @@ class _Writer:
             if len(written) == len(values):
                 names.update((use.start, self._name(v)) for use, v in zip(written, values, strict=True) if v.name)
         patches = [*self.printer.retyped(op, types), *map(self._body, edited)]
-        if (results := [*map(self._name, node.outputs)]) != list(op.results):
+        if op.results and (results := [*map(self._name, node.outputs)]) != list(op.results):
             patches.append(Patch(op.start, text.index("=", op.start), f"{results_head(results)} "))
         rewritten = {each for body in edited for own in native(body).blocks[0].ops for each in own.walk()}
         self.symbols += [symbol for each in op.walk() if each not in rewritten for symbol in each.symbols]
@@ -267,6 +294,10 @@ class _Writer:
         written = self.types.get(original_name(value.name))
         if written is not None and written.type == value.type:
             return written.text
+        if written is not None and written.text == BUFFER_VIEW:
+            return written.text
+        if written is not None and (holder := _HOLDER.match(written.text)):
+            return f"{holder[0]}{spell(value.type)}>"
         is_torch = self.is_torch if written is None else self.module.parser.expand(written.text).startswith("!torch")
         return spell(value.type, torch=is_torch)
 

@@ -165,3 +165,10 @@ def expect_serialized_eq(
 @kernel("interpreter.print", widen=False)
 def print_value(xp: Namespace, operand: Any) -> None:
     """The trace holds the value, so nothing is printed."""
+
+
+@kernel("check.expect_true", "check.expect_false", "check.expect_all_true", widen=False)
+def expect_true(xp: Namespace, operand: Array, *, node: Node, checks: list[Check]) -> None:
+    """IREE's, of an integer or a tensor of them."""
+    truth = np.asarray(operand != 0)
+    expect_eq(xp, truth, np.full(truth.shape, node.op != "check.expect_false"), node=node, checks=checks)

@@ -81,7 +81,7 @@ def geqrf(xp: Namespace, a: Array, *, result_types: Sequence[Any]) -> list[Array
     return _per_matrix(lambda each: routine(each)[:2], [a], [a.shape[-2:], [min(a.shape[-2:])]], result_types)
 
 
-@kernel(*_targets("orgqr", "ungqr"))
+@kernel(*_targets("orgqr", "ungqr"), "custom_call.ProductOfElementaryHouseholderReflectors")
 def orgqr(xp: Namespace, a: Array, tau: Array, *, result_types: Sequence[Any]) -> list[Array]:
     require_same("The batch sizes", [a.shape[:-2], tau.shape[:-1]])
     require(a.shape[-2] >= a.shape[-1] >= tau.shape[-1], "It has more columns than rows, or too many reflectors.")

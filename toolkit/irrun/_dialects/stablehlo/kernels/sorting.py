@@ -43,7 +43,7 @@ def _order(xp: Namespace, comparator: Body, rows: Sequence[Array]) -> Array:
         left, right = order[:, :-1], order[:, 1:]
         if xp.where(left < right, ~less(right, left), less(left, right)).all():
             return order
-    return _merge_sort(xp, less, rows[0].shape)
+    return merge_sort(xp, less, rows[0].shape)
 
 
 def _key(xp: Namespace, values: Array, descending: bool, signed_zeros: bool) -> Array:
@@ -54,7 +54,7 @@ def _key(xp: Namespace, values: Array, descending: bool, signed_zeros: bool) -> 
     return ~values if descending else values
 
 
-def _merge_sort(xp: Namespace, less: Less, shape: tuple[int, int]) -> Array:
+def merge_sort(xp: Namespace, less: Less, shape: tuple[int, int]) -> Array:
     """Merges all pairs of runs at once: each element of a right run finds its place in the left one by bisection."""
     places = xp.arange(shape[1])
     order = xp.broadcast_to(places, shape)
