@@ -19,8 +19,6 @@ from .inputs import in_order
 class BaseFormat(Format):
     """The parts of a `Format` that need the drawing and the handling of arguments."""
 
-    is_signless = False  # Its integer types do not say whether they are signed.
-
     def to_svg(self, program: Program) -> str:
         from .._views.drawing import draw
 

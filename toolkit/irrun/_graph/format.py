@@ -79,6 +79,8 @@ class Format(ABC):
     has_views = False
     # The file declares the type of every value. Otherwise types are inferred, and a function takes its caller's.
     declares_types = True
+    # Its integer types do not say whether they are signed.
+    is_signless = False
     # The inputs of every region are the last operands of its node. Otherwise each op has its own rule.
     regions_take_operands = False
     # Where the entry's last node gives a tuple, the node has that tuple's items as its outputs.
