@@ -14,45 +14,13 @@ from irrun._formats.tflite.reader import read_binary
 from irrun._graph.model import ABSENT, Region
 from irrun._graph.types import Dim, Quantization
 from irrun._runner import environments
+from tflite_ir.building import Builder, litert, schema
 
-schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
-Interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter
-flatbuffers = pytest.importorskip("flatbuffers")
+Interpreter = litert.Interpreter
 flexbuffers = pytest.importorskip("flatbuffers.flexbuffers")
 
 MUTANTS = 250
 WEIGHT = np.arange(12, dtype=np.float32).reshape(4, 3) / 8
-
-
-class Builder:
-    def __init__(self):
-        self.model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()])
-
-    def subgraph(self, name, inputs, outputs):
-        self.graph = schema.SubGraphT(name=name, inputs=inputs, outputs=outputs, tensors=[], operators=[])
-        self.model.subgraphs.append(self.graph)
-
-    def tensor(self, name, shape, type="FLOAT32", data=None, **fields):
-        if data is not None:
-            fields["buffer"] = len(self.model.buffers)
-            self.model.buffers.append(schema.BufferT(data=np.frombuffer(bytes(data), np.uint8)))
-        self.graph.tensors.append(schema.TensorT(shape, getattr(schema.TensorType, type), name=name, **fields))
-
-    def op(self, name, inputs, outputs, options=None, **fields):
-        code = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
-        custom = name if code == schema.BuiltinOperator.CUSTOM else None
-        self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), custom, 1, code))
-        if options is not None:
-            kind = type(options).__name__.removesuffix("T")
-            union = "" if hasattr(schema.BuiltinOptions, kind) else "2"
-            fields[f"builtinOptions{union}"] = options
-            fields[f"builtinOptions{union}Type"] = getattr(getattr(schema, f"BuiltinOptions{union}"), kind)
-        self.graph.operators.append(schema.OperatorT(len(self.model.operatorCodes) - 1, inputs, outputs, **fields))
-
-    def bytes(self):
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
 
 
 def network():
@@ -162,7 +130,7 @@ def test_signatures_are_entries(load, tmp_path):
     assert [each.entry.name for each in irrun.load_all(tmp_path / "model.bin")] == ["serving_default", "negate"]
 
 
-def test_it_is_listed_drawn_and_saved_but_not_run(load, tmp_path):
+def test_it_is_listed_drawn_and_saved(load, tmp_path):
     program = load(network())
     text = program.to_text()
     assert "  #2 %5: qi8[1, 4]<scale 0.5, zero point -3> = QUANTIZE(%4)  // 'y'" in text
@@ -170,8 +138,6 @@ def test_it_is_listed_drawn_and_saved_but_not_run(load, tmp_path):
     assert "FULLY_CONNECTED" in program.to_svg()
     program.save(tmp_path / "copy.tflite")
     assert (tmp_path / "copy.tflite").read_bytes() == network().bytes()
-    with pytest.raises(irrun.IrrunError, match="does not run"):
-        irrun.run(program)
 
 
 def test_oddities(load):

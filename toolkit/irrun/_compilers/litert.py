@@ -1,11 +1,11 @@
-"""LiteRT's interpreter, reached through `litert_torch.convert`."""
+"""LiteRT's interpreter, on a TFLite file or on what `litert_torch.convert` makes of a PyTorch model."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from .._graph.program import Program
-from .compiler import Compiler, Step
+from .compiler import Compiler, Step, Switch
 from .steps import EXPORT_IMPORTS, EXPORT_WARM_UP, dynamic_shapes, keywords, with_grad
 
 _LOAD = """\
@@ -54,6 +54,16 @@ results = runner(**{name: numpy.array(given[name], each["dtype"], order="C") for
 names = [f"output_{i}" for i in range(len(results))] if "output_0" in results else output_names
 outputs = [numpy.asarray(results[name]) for name in names if name in results]"""
 
+_FILE_RUN = """\
+ports = [each["index"] for each in interpreter.get_input_details()]
+for port, x in zip(ports, inputs):
+    interpreter.resize_tensor_input(port, x.shape)
+interpreter.allocate_tensors()
+for port, x in zip(ports, inputs):
+    interpreter.set_tensor(port, x)
+interpreter.invoke()
+outputs = [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]"""
+
 _TRACES = r"""
 import re
 from ai_edge_litert.schema_py_generated import Model
@@ -92,9 +102,28 @@ def own_steps(program: Program, *, grad: bool = False, **options: Any) -> list[S
     ]
 
 
+def file_steps(program: Program, *, xnnpack: bool = True) -> list[Step]:
+    without = ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES" * (not xnnpack)
+    load = f"interpreter = Interpreter(model_content=model{without})\ninterpreter.allocate_tensors()"
+    return [Step("load", load), Step("run", _FILE_RUN)]
+
+
 LITERT = Compiler(
     "litert",
     steps,
+    formats=("aten", "tflite"),
+    by_format={
+        "tflite": {
+            "steps": file_steps,
+            "imports": "from ai_edge_litert.interpreter import Interpreter, OpResolverType",
+            "packages": ("ai-edge-litert",),
+            "switches": (Switch("XNNPACK off", xnnpack=False),),
+            "own_steps": None,
+            "narrows": False,
+            **dict.fromkeys(("versions", "lazy_imports"), ()),
+            **dict.fromkeys(("warm_up", "lowered", "marks", "traces"), ""),
+        }
+    },
     imports="import copy\nimport litert_torch\nimport numpy\nfrom ai_edge_litert.interpreter import Interpreter",
     lazy_imports=EXPORT_IMPORTS,
     warm_up=EXPORT_WARM_UP,

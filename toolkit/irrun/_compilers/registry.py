@@ -36,7 +36,7 @@ BUILT_IN = {
     each.name: each
     for each in (INDUCTOR, ONNXRUNTIME, LITERT, OPENVINO, EXECUTORCH, TVM, EXPORT, XLA, IREE, STABLEHLO_OPT, COMMAND)
 }
-_DEFAULTS = {"aten": INDUCTOR, "onnx": ONNXRUNTIME, "stablehlo": XLA, "hlo": XLA, "torch-mlir": IREE}
+_DEFAULTS = {"aten": INDUCTOR, "onnx": ONNXRUNTIME, "stablehlo": XLA, "hlo": XLA, "torch-mlir": IREE, "tflite": LITERT}
 _NEED_OPTIONS = (STABLEHLO_OPT, COMMAND)
 
 _T = TypeVar("_T", bound="Callable[..., Any] | Compiler | Backend")

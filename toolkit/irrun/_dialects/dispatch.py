@@ -13,7 +13,7 @@ from .._graph.memory import require_room
 from .._graph.model import Node, native
 from .._graph.ops import Dialect, dialect_of
 from .._graph.program import Program
-from .._support.errors import IrrunError, RunError
+from .._support.errors import RunError
 from .callbacks import Host
 from .executor import Context, Executor, How, executor_of
 from .registered import arguments, table
@@ -88,8 +88,6 @@ def engine(program: Program, filling: int = 0) -> Executor:
         from .aten.executor import AtenEngine
 
         return AtenEngine()
-    if program.format == "tflite":
-        raise IrrunError("A TFLite model can be loaded and drawn, but irrun's engine does not run it.")
     return DialectEngine(program, filling)
 
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._graph.model import Node, Operand
+from .._graph.model import ABSENT, Node, Operand, Value
 from .._graph.ops import info
-from .._graph.types import finfo, iinfo, is_integer
+from .._graph.types import Quantization, TensorType, finfo, iinfo, is_integer
 
-Place = int | str | None  # The position of an operand, the name of an attribute, or nowhere.
+# The position of an operand, the name of an attribute, the numbers themselves where a type holds them, or nowhere.
+Place = int | str | tuple[float, ...] | None
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ def form_of(node: Node) -> Form | None:
         if name == "QLinearConcat":
             return Form("cat", tuple(map(_scaled, range(2, len(node.inputs), 3))), _result(0))
         return _FORMS.get(name)
+    if namespace == "tflite":
+        return _form_by_types(node)
     if not node.op.startswith("quantized_decomposed.") or "fake" in node.op:
         return None
     coded = Coded(0, "scale", "zero_point") if "scale" in node.attrs else Coded(0, "scales", "zero_points")
@@ -124,8 +127,33 @@ def form_of(node: Node) -> Form | None:
     return Form("dequantize", (coded,)) if info(node).name == "dequantize" else None
 
 
+def quantization_of(value: Value) -> Quantization | None:
+    return value.type.quantization if isinstance(value.type, TensorType) else None
+
+
+def rounds_operand(node: Node) -> bool:
+    """Whether it is a product of floats and integer weights, for which the runtime quantizes those floats."""
+    if not node.op.startswith("tflite.") or info(node).family != "product":
+        return False
+    return [bool(quantization_of(value)) for value in node.inputs[:2]] == [False, True]
+
+
+def _form_by_types(node: Node) -> Form | None:
+    def coded(index: int, value: Value) -> Coded:
+        how = quantization_of(value)
+        return Coded(index, how.scales, how.zero_points) if how else Coded(index)
+
+    if node.regions or not node.outputs or not any(map(quantization_of, (*node.inputs, *node.outputs))):
+        return None
+    result = coded(0, node.outputs[0]) if quantization_of(node.outputs[0]) else None
+    operands = (coded(index, value) for index, value in enumerate(node.inputs) if value is not ABSENT)
+    return Form(info(node).name, tuple(operands), result)
+
+
 def argument(node: Node, place: Place, operands: Sequence[Any]) -> Any:
     """What the node is given in that place, if anything."""
+    if isinstance(place, tuple):
+        return place
     if isinstance(place, int):
         return operands[place] if place < len(operands) else None
     given = node.attrs.get(place or "")

@@ -81,6 +81,10 @@ class Format(ABC):
     declares_types = True
     # Its integer types do not say whether they are signed.
     is_signless = False
+    # Scales are part of types, and its runtime takes and gives such a tensor as its stored integers.
+    runs_on_stored_integers = False
+    # Its converters turn 64-bit integers into 32-bit ones by design.
+    narrows = False
     # The inputs of every region are the last operands of its node. Otherwise each op has its own rule.
     regions_take_operands = False
     # Where the entry's last node gives a tuple, the node has that tuple's items as its outputs.
@@ -233,6 +237,10 @@ class Format(ABC):
         return []
 
     # Comparing.
+
+    def with_real_ends(self, program: Program) -> Program:
+        """The program taking and giving floats where it has quantized tensors, to be set beside a float one."""
+        return program
 
     def file_facts(self, program: Program) -> dict[str, Any]:
         """What the source says beside the graph, such as its unused functions, without the names in them."""

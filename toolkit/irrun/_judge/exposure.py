@@ -93,7 +93,8 @@ def _returnable(program: Program) -> dict[str, Type]:
         for value, content in zip(step.node.outputs, step.outputs, strict=True):
             type = value.type
             is_tensor = isinstance(content, np.ndarray) or (isinstance(type, TupleType) and _is_flat(type))
-            if not is_tensor or is_bounded(value) or getattr(type, "quantization", None):
+            is_opaque = getattr(type, "quantization", None) and not format_of(program).runs_on_stored_integers
+            if not is_tensor or is_bounded(value) or is_opaque:
                 continue
             if format_of(program).can_hold(value, content, constant=False):
                 is_untyped = type == UnrankedType() and is_known

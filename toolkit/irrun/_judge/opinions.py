@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dialects.quantization import argument, form_of
+from .._dialects.quantization import argument, form_of, rounds_operand
+from .._dialects.stablehlo.quantized import expressed_value, quantize
 from .._engine.devices.placement import on_host
 from .._engine.evaluator import Context, Evaluator, Executor, How
 from .._engine.executors import reference_for
@@ -29,7 +30,7 @@ from .._support.errors import RunError
 from .budgets import budget_of, coarseness, family_of, floor_of, unit
 from .metrics import by_slices, limits, slices, typical
 from .quantized.flow import quantizes
-from .quantized.kernels import SCALE_SLACK, SLACK, fusible
+from .quantized.kernels import SCALE_SLACK, SLACK, computes_on_grid, fusible, half_step, typed_slack
 from .tolerance import Tolerance
 
 _KEPT_PAIRS = 4  # Of probes. A kept run may hold every intermediate, and few results need more.
@@ -317,9 +318,14 @@ class Requantized:
     def __call__(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
         results, how = self.inner(node, operands, context)
         form, shaker, moved = form_of(node), self.shaker.within(*context.path), list(operands)
+        if rounds_operand(node) and operands[0].size:
+            moved[0] = operands[0] + half_step(node, operands[0]) * shaker.factors(operands[0].shape)
+            return self.inner(node, moved, context)
         if not (form and form.result and is_integer(results[0].dtype)):
             return results, how
         scale = argument(node, place := form.result.scale, operands)
+        if isinstance(place, tuple):
+            return self._typed(node, operands, context) if computes_on_grid(node) else (results, how)
         if node in self.fused and _is_floats(operands[0]):
             # An integer softmax cuts 1 into a whole number of steps, and so is off by up to one of them there.
             slack = (SLACK + 2 * np.abs(operands[0]) * self.fused[node]) * float(np.min(scale))
@@ -329,6 +335,12 @@ class Requantized:
         else:
             return results, how
         return self.inner(node, moved, context)
+
+    def _typed(self, node: Node, operands: Sequence[Any], context: Context) -> tuple[Sequence[Any], How]:
+        """For an op whose result's type has the scale."""
+        (value,), noise = node.outputs, self.shaker.within(*context.path).factors
+        (real,), how = self.inner(replace(node, outputs=(expressed_value(value),)), operands, context)
+        return [quantize(real + np.float32(typed_slack(node)) * noise(real.shape), value.type)], how
 
 
 @dataclass

@@ -48,7 +48,7 @@ def execute(node: Node, operands: Sequence[Any], apply: Apply) -> list[Any]:
     if name not in ("uniform_quantize", "uniform_dequantize"):
         if name in ("dot", "dot_general", "convolution", "dynamic_conv") and _is_plain_integer(node.outputs[0].type):
             raise IrrunError("A product of quantized tensors must have a quantized or floating-point result.")
-        inputs, outputs = (tuple(map(_expressed, values)) for values in (node.inputs, node.outputs))
+        inputs, outputs = (tuple(map(expressed_value, values)) for values in (node.inputs, node.outputs))
         reals = apply(replace(node, inputs=inputs, outputs=outputs), reals)
     return [quantize(real, value.type) for real, value in zip(reals, node.outputs, strict=True)]
 
@@ -126,7 +126,7 @@ def _is_plain_integer(declared: Type) -> bool:
     return isinstance(declared, TensorType) and not declared.quantization and is_integer(dtype_named(declared.dtype))
 
 
-def _expressed(value: Value) -> Value:
+def expressed_value(value: Value) -> Value:
     if isinstance(value.type, TensorType) and value.type.quantization:
         return Value(value.name, TensorType(value.type.quantization.expressed, value.type.shape))
     return value

@@ -1,1 +1,1 @@
-"""TFLite models, to be looked at: irrun does not run them."""
+"""TFLite flatbuffers."""

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..._graph.constant import Constant
 from ..._graph.format import Located
 from ..._graph.model import ABSENT, Function, Node, Region, Value, native
-from ..._graph.program import Program
-from ..._graph.types import TensorType
-from ..._support.errors import IrrunError
+from ..._graph.program import Program, derive, held_arguments
+from ..._graph.types import TensorType, dtype_named, iinfo, is_float
 from ..._support.files import replacing
 from ..base import BaseFormat
+from ..hollow import Hollow
+from .hollow import TfliteHollow
+from .schema import schema
+from .writer import DEQUANTIZE, QUANTIZE, write
 
 _SHOWN = 100  # Characters of a name.
 
@@ -21,7 +27,8 @@ _SHOWN = 100  # Characters of a name.
 @dataclass(eq=False)
 class TfliteFormat(BaseFormat):
     data: bytes
-    functions: Collection[Function]
+    primary: Function  # The subgraph that LiteRT runs.
+    constants: Mapping[str, Constant]
     indices: Mapping[str, int]
 
     name = "tflite"
@@ -30,6 +37,28 @@ class TfliteFormat(BaseFormat):
     numbers_nodes = True
     is_binary = True
     names_entry = True
+    narrows = True
+    runs_on_stored_integers = True
+
+    def flatten_args(self, program: Program, args: Any, kwargs: Mapping[str, Any] | None) -> list[Any]:
+        """Those of the model that was converted serve too: the converter narrows integers, and quantizes floats."""
+        given = super().flatten_args(program, args, kwargs)
+        return [_as_converted(each, value) for each, value in zip(given, program.entry.inputs, strict=True)]
+
+    def with_real_ends(self, program: Program) -> Program:
+        entry, args = program.entry, held_arguments(program)
+        inputs, outputs = tuple(map(_real, entry.inputs)), tuple(map(_real, entry.outputs))
+        if (inputs, outputs) == (entry.inputs, entry.outputs):
+            return program
+
+        def conversions(op: str, sources: Sequence[Value], results: Sequence[Value]) -> list[Node]:
+            pairs = dict.fromkeys(zip(sources, results, strict=True))
+            return [Node(op, f"{old.name}/{op}", (old,), (new,)) for old, new in pairs if old != new]
+
+        first, last = conversions(QUANTIZE, inputs, entry.inputs), conversions(DEQUANTIZE, entry.outputs, outputs)
+        reals = args and map(_as_real, args, entry.inputs)
+        entry = replace(entry, inputs=inputs, nodes=(*first, *entry.nodes, *last), outputs=outputs)
+        return derive(program, entry=entry, args=reals)
 
     def save(self, program: Program, path: Path) -> None:
         data = self.for_compiler(program)
@@ -37,10 +66,20 @@ class TfliteFormat(BaseFormat):
             file.write(data)
 
     def for_compiler(self, program: Program) -> bytes:
-        ours = program.entry
-        if not any((ours.nodes, ours.inputs, ours.outputs) == (f.nodes, f.inputs, f.outputs) for f in self.functions):
-            raise IrrunError("irrun writes a TFLite model back only as it was read, and this one has been changed.")
-        return self.data
+        ours, read = program.entry, self.primary
+        entries = getattr(program.constants, "entries", {})
+        has_own_constants = all(entries.get(each.name) is self.constants.get(each.name) for each in read.captures)
+        if has_own_constants and (ours.nodes, ours.inputs, ours.outputs) == (read.nodes, read.inputs, read.outputs):
+            return self.data
+        return write(program, schema().Model.GetRootAs(self.data))[0]
+
+    def hollow(self, program: Program, *, clean: bool) -> Hollow:
+        try:
+            found = TfliteHollow(program, schema().Model.GetRootAs(self.data))
+            found.pieces({})
+        except IrrunError:  # It has an op or a tensor that can be written only as it was read.
+            return super().hollow(program, clean=clean)
+        return found
 
     def to_text(self, program: Program) -> str:
         return self.locate(program).text
@@ -79,6 +118,27 @@ class TfliteFormat(BaseFormat):
         if quantization.axis is not None:
             return f"{text}<{len(quantization.scales)} scales along axis {quantization.axis}>"
         return f"{text}<scale {quantization.scales[0]:.7g}, zero point {quantization.zero_points[0]}>"
+
+
+def _real(value: Value) -> Value:
+    if isinstance(value.type, TensorType) and value.type.quantization and value.type.quantization.axis is None:
+        return Value(f"{value.name}/real", TensorType("float32", value.type.shape))
+    return value
+
+
+def _as_real(stored: Any, value: Value) -> Any:
+    how = getattr(value.type, "quantization", None)
+    return stored if _real(value) is value or how is None else (stored.astype("f") - how.zero_points[0]) * how.scales[0]
+
+
+def _as_converted(given: Any, value: Value) -> Any:
+    if not isinstance(given, np.ndarray) or not isinstance(value.type, TensorType):
+        return given
+    if (how := value.type.quantization) and how.axis is None and is_float(given.dtype):
+        steps, limits = np.rint(given / np.float32(how.scales[0])), iinfo(dtype_named(value.type.dtype))
+        return np.asarray(np.clip(steps + how.zero_points[0], limits.min, limits.max)).astype(value.type.dtype)
+    fits = given.dtype == np.int64 and value.type.dtype == "int32" and np.array_equal(given, given.astype(np.int32))
+    return given.astype(np.int32) if fits else given
 
 
 def _quoted(name: str) -> str:

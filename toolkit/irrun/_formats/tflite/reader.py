@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import math
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +22,10 @@ from ..._support.errors import IrrunError, summarize
 from ..._support.limits import MAX_NESTING, MAX_OPS, MAX_RANK
 from ..source import Document, Names
 from .format import TfliteFormat
+from .schema import OMITTED, PACKED_BITS, members, option_name, schema
 
-_OMITTED = -1
 _CALLS = ("CALL", "STABLEHLO_COMPOSITE")
+_REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE")
 _TORCH_SCOPE = re.compile(r".*\.(_*[A-Za-z0-9]+)_(.+)")  # litert-torch's `torch.nn.modules.fold.Fold_fold`.
 
 # The generated classes do not say which of their integers are members of which enumeration.
@@ -47,8 +47,6 @@ _ENUMERATIONS = {
 }
 _SUBGRAPHS = re.compile(r"subgraph|\w+_subgraph_ind(ex|ices)|called_computations")
 _FLEXIBLE_BYTES, _FLEXIBLE_ITEMS = 1 << 14, 500  # Larger options are payloads, of no use to someone reading.
-
-_PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
 
 
 def read_binary(data: bytes, path: Path | None) -> Document:
@@ -73,7 +71,7 @@ def read_binary(data: bytes, path: Path | None) -> Document:
     if not entries or signatures[entries[0]] is not primary:
         entries = list(dict.fromkeys((primary.name, *entries)))
     named = {function.name: function for function in functions} | signatures
-    format = TfliteFormat(data, functions, subgraphs.indices)
+    format = TfliteFormat(data, primary, subgraphs.constants, subgraphs.indices)
 
     def build(name: str) -> Program:
         entry = replace(named[name], name=name)
@@ -146,7 +144,8 @@ class Subgraphs:
         operands, results = self.flat.numbers(operator.InputsAsNumpy()), self.flat.numbers(operator.OutputsAsNumpy())
         inputs = tuple(map(scope.use, operands))
         undefined = [index for index, value in zip(operands, inputs, strict=True) if value.name in scope.undefined]
-        outputs = tuple(scope.define(index) for index in results if index != _OMITTED)
+        outputs = tuple(scope.define(index) for index in results if index != OMITTED)
+        problems = [f"Tensor {index} has no data, and no earlier op writes it." for index in undefined]
         return Node(
             f"tflite.{op}",
             name,
@@ -156,9 +155,19 @@ class Subgraphs:
             tuple(regions),
             role="wrapper" if op in _CALLS and regions else "op",
             origin=_origin(outputs[0].name) if outputs else Origin(),
-            problems=tuple(f"Tensor {index} has no data, and no earlier op writes it." for index in undefined),
+            problems=(*problems, *_lost_elements(op, inputs, outputs)),
             opset=version,
+            _native=operator,
         )
+
+
+def _lost_elements(op: str, inputs: Sequence[Value], outputs: Sequence[Value]) -> Iterator[str]:
+    """What is wrong with an op that only rearranges, if its types have different numbers of elements."""
+    types = [value.type for value in (*inputs[:1], *outputs[:1]) if isinstance(value.type, TensorType)]
+    sizes = [[size for size in each.shape if isinstance(size, int)] for each in types]
+    counts = [math.prod(each) for each, known in zip(sizes, types, strict=True) if len(each) == len(known.shape)]
+    if op in _REARRANGING and len(set(counts)) == 2:
+        yield f"It turns {counts[0]:,} elements into {counts[1]:,}: {types[0]} into {types[1]}."
 
 
 class _Scope:
@@ -171,7 +180,7 @@ class _Scope:
             (tensor, owner.value_names.fresh(flat.text(tensor.Name()) or f"tensor{index}"), read_type(flat, tensor))
             for index, tensor in enumerate(flat.tables(table.TensorsLength(), table.Tensors))
         ]
-        self._values = {_OMITTED: ABSENT}
+        self._values = {OMITTED: ABSENT}
         self.undefined: set[str] = set()
 
     def define(self, index: int) -> Value:
@@ -219,7 +228,7 @@ def read_options(flat: Flat, operator: Any, region_for: Callable[[int], Region])
     ):
         for field, value in vars(options).items() if options else ():
             if value is not None:
-                name = re.sub("(?=[A-Z])", "_", field).lower()
+                name = option_name(field)
                 attrs[name] = _attribute(flat, name, value, region_for)
     custom = flat.span(
         operator.CustomOptionsAsNumpy(), operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
@@ -328,7 +337,7 @@ def _decode(name: str, dtype: str, shape: tuple[int, ...], stored: np.ndarray) -
             return np.broadcast_to(np.zeros((), dtype_named(dtype)), shape)
         if dtype == "object":
             return _strings(stored).reshape(shape)
-        bits = _PACKED_BITS.get(dtype, 8 * dtype_named(dtype).itemsize)
+        bits = PACKED_BITS.get(dtype, 8 * dtype_named(dtype).itemsize)
         size = -(-count * bits // 8)
         if stored.size < size:
             raise ValueError(f"its buffer has {stored.size:,} bytes of the {size:,} that it needs")
@@ -348,20 +357,6 @@ def _strings(stored: np.ndarray) -> np.ndarray:
         raise ValueError("its strings lie outside its buffer")
     strings = [stored[start:end].tobytes().decode(errors="replace") for start, end in itertools.pairwise(bounds)]
     return np.array(strings, object)
-
-
-@cache
-def schema() -> Any:
-    try:
-        return importlib.import_module("ai_edge_litert.schema_py_generated")
-    except ImportError as error:
-        advice = "Install it with `pip install ai-edge-litert`."
-        raise IrrunError(f"Reading a TFLite model needs LiteRT's schema ({summarize(error)}). {advice}") from error
-
-
-@cache
-def members(enumeration: str) -> dict[int, str]:
-    return {code: name for name, code in vars(getattr(schema(), enumeration)).items() if isinstance(code, int)}
 
 
 class Flat:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._dialects.quantization import Coded, Grid, form_of, grid_of
+from ..._dialects.quantization import Coded, Grid, form_of, grid_of, rounds_operand
 from ..._engine.evaluator import Evaluator, Step
 from ..._engine.executors import engine_for
 from ..._graph.dataflow import Op, Slot, Tree, contents_of, upstream
@@ -111,7 +111,8 @@ class Isolated:
             if not form and moved.keys().isdisjoint(op.inputs):
                 continue
             given = {}
-            if form and not converts(op) and not form.result and info(op.node).family == "divides":
+            is_dynamic = form and not converts(op) and not form.result and info(op.node).family == "divides"
+            if is_dynamic or rounds_operand(op.node):
                 given = {op.inputs[0]: _as_if_quantized(read(op.inputs[0]), rng)}
             results = self._results(op, partial(read, given=given))
             if form and form.result and op is not ops[-1] and not self.quantized.holds_floats(op.outputs[0]):

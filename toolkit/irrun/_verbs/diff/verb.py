@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from ..._dialects.quantization import quantization_of
 from ..._engine.columns import first_array
 from ..._engine.load import follow, is_module
 from ..._engine.store import Store
@@ -20,7 +21,7 @@ from ..._graph.constant import is_missing
 from ..._graph.dataflow import Op, Pair, Slot, downstream
 from ..._graph.model import Node
 from ..._graph.ops import info
-from ..._graph.program import Program, arguments_of
+from ..._graph.program import Program, arguments_of, format_of
 from ..._graph.types import dtype_named, is_float
 from ..._judge.alignment.numbering import content
 from ..._judge.changes import Change, Changes, ProgramPair, listed, type_change
@@ -66,7 +67,13 @@ def diff(
     if is_module(after):
         args, options["kwargs"] = _in_floats_of(after, (args, options.get("kwargs")))
     new = follow(after, args, entry=entries[1], dynamic_shapes=shapes if exports[1] else None, **options)
+    if _scales_at_the_ends(old) != _scales_at_the_ends(new):
+        old, new = (format_of(each).with_real_ends(each) for each in (old, new))
     return Diff(old, new, _Findings(old, new, tolerance))
+
+
+def _scales_at_the_ends(program: Program) -> list[Any]:
+    return [quantization_of(value) for value in (*program.entry.inputs, *program.entry.outputs)]
 
 
 def _in_floats_of(module: Any, arguments: Any) -> Any:

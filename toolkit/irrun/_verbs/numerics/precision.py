@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, overload
 
@@ -29,6 +30,7 @@ from .lowering import (
 from .meter import Meter, run_in_step
 from .mixing import Mix
 from .quantized.ranking import QuantizationRanking, rank_layers
+from .quantized.unrounded import UNROUNDED, is_quantized_by_types, unrounded
 
 _COLUMNS = [
     "name",
@@ -119,6 +121,7 @@ def rank_precision(
     """Rank the ops by the error that each adds in `dtype`, float16 (the default) or bfloat16.
 
     With `quantized`, another source that is a quantized or narrowed form of this one, rank its layers instead.
+    A quantized TFLite file needs no other: it is ranked against itself, without its roundings.
     `inputs` is a list of several `args`, each of which is run by itself. `options` are those of `load`.
     """
     if quantized is not None and dtype is not None:
@@ -131,10 +134,14 @@ def rank_precision(
     given = [args] if inputs is None else inputs
     program = _runnable(source, given[0], options)
     programs = [program, *(_on_other_input(program, given, index, options) for index in range(1, len(given)))]
-    if quantized is None:
+    is_alone = quantized is None and dtype is None and is_quantized_by_types(program)
+    if quantized is None and not is_alone:
         return _rank_ops(programs, chosen)
-    calls = [arguments_of(each) for each in programs]
-    return rank_layers(program, _quantized_form(quantized, given[0], options), calls)
+    form = program if is_alone else _quantized_form(quantized, given[0], options)
+    if is_quantized_by_types(program) and is_quantized_by_types(form):
+        programs = list(map(unrounded, programs))
+        programs[0] = replace(programs[0], notes=(*program.notes, UNROUNDED))
+    return rank_layers(programs[0], form, [arguments_of(each) for each in programs])
 
 
 def _runnable(source: Any, args: Any, options: Mapping[str, Any]) -> Program:

@@ -57,6 +57,7 @@ def bind(file: Program, reference: Any, args: Any, kwargs: Mapping[str, Any] | N
     """The reference as it runs eagerly; or, if that does not fit the file, as it runs for the ONNX exporter."""
     if format_of(file).is_module:
         raise IrrunError(_NOT_A_FILE)
+    file = format_of(file).with_real_ends(file)
     try:
         return _bind(file, reference, args, kwargs)
     except _Misfit:
@@ -142,18 +143,27 @@ def _offers(file: Program, module: Program, keywords: Sequence[str], weights: se
     named |= {value.name: value for value in module.entry.inputs}
     used = {value.name for node in module.nodes for value in node.reads} | {v.name for v in module.entry.outputs}
 
+    def fits(value: Value, offer: Any) -> bool:
+        return _fits(value, offer) or (format_of(file).narrows and _fits(value, _narrowed(offer)))
+
     choices = [[named[value.name] for value in wanted]] if all(value.name in named for value in wanted) else []
     for numbers, unused in ((True, True), (False, True), (False, False), (True, False)):
         choices.append([x for x in leaves if ((unused or x.name in used) if isinstance(x, Value) else numbers)])
     for choice in choices:
         is_whole = all(value in choice for value in module.entry.inputs if value.name in used)
-        if is_whole and len(choice) == len(wanted) and all(map(_fits, wanted, choice)):
+        if is_whole and len(choice) == len(wanted) and all(map(fits, wanted, choice)):
             return {value.name: offer for value, offer in zip(wanted, choice, strict=True)}
     raise IrrunError(
         f"The file takes {_listed(wanted)}, but with these arguments {module.entry.name} takes "
         f"{_listed(module.entry.inputs)}. Pass the module that the file was exported from, and arguments like those "
         "of the export."
     )
+
+
+def _narrowed(offer: Any) -> Any:
+    if isinstance(offer, Value) and isinstance(offer.type, TensorType):
+        return Value(offer.name, replace(offer.type, dtype=offer.type.dtype.replace("int64", "int32")))
+    return offer
 
 
 def _fits(value: Value, offer: Any) -> bool:

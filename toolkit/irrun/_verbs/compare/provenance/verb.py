@@ -18,7 +18,7 @@ from ...._engine.executors import engine_for, reference_for
 from ...._engine.records import Keeper
 from ...._engine.store import Store, restored
 from ...._graph.model import Node, Value, original_name
-from ...._graph.program import Program, arguments_of
+from ...._graph.program import Program, arguments_of, format_of
 from ...._graph.types import TensorType, Type, dtype_named, type_of
 from ...._judge.alignment.origins import Read, by_origins, file_marks, fold_batch_norms, module_marks, regrouped, widen
 from ...._judge.exposure import flattened
@@ -87,7 +87,7 @@ def _compared(bound: Bound, runner: str, found: Findings | None, given: Toleranc
         read = _values(flat, engine_for(flat), memory)
         if found:
             remarks.append(_BY_ENGINE.format(runner))
-    read = _with_given(flat, read)
+    read, narrows = _with_given(flat, read), narrows or format_of(file).narrows
 
     is_lossy = any(meaning_of(node).is_export_lossy for node in flat.nodes)
     holders = {node.name: node for node in file.nodes}

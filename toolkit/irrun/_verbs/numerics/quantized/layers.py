@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._dialects.quantization import Grid
+from ...._dialects.quantization import Grid, form_of
 from ...._graph.dataflow import Op, Slot, upstream
 from ...._graph.ops import info
 from ...._graph.roles import asks_size, with_inner
@@ -292,7 +292,7 @@ def _assign_roundings(found: Layers) -> None:
 
 def _computes_quantized(layer: Layer) -> bool:
     ops = (*layer.weight_ops, *layer.quantized_ops)
-    if any(info(node).quantizes for op in ops for node in with_inner(op.node)):
+    if any(info(node).quantizes or form_of(node) for op in ops for node in with_inner(op.node)):
         return True
     return any(link.root in link.rounded for link in layer.results)
 

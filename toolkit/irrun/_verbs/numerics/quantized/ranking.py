@@ -28,6 +28,7 @@ from .measuring import Meter, Run
 from .mixed import Mixed, needing
 from .ranges import Histogram
 from .side import Side, holds_floats, kind
+from .unrounded import UNROUNDED
 
 _COLUMNS = [
     "name",
@@ -214,6 +215,8 @@ class QuantizationRanking:
         layers = self._layers.layers
         if not any(layer.is_quantized for layer in layers):
             yield "Nothing in the second model is quantized or narrowed."
+        if UNROUNDED in self.program.notes:
+            yield UNROUNDED
         if merged := [each for each in layers if any(kind(op) in PRODUCTS for op in self._unmatched(each))]:
             yield (
                 f"In {count(len(merged), 'place')}, first at {merged[0].head.node.name}, several layers could not be "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._dialects.quantization import Coded, Grid, form_of, grid_of
+from ...._dialects.quantization import Coded, Grid, Place, form_of, grid_of
 from ...._engine.evaluator import Evaluator, Step
 from ...._engine.executors import engine_for
 from ...._graph.constant import Constant
@@ -163,8 +163,10 @@ class Side:
         return found
 
 
-def _is_given(op: Op, place: int | str | None) -> bool:
-    return isinstance(place, int) and place < len(op.operands) and op.operands[place] is not None
+def _is_given(op: Op, place: Place) -> bool:
+    if isinstance(place, int):
+        return place < len(op.operands) and op.operands[place] is not None
+    return isinstance(place, tuple)
 
 
 def _is_parameter(op: Op, coded: Coded, operand: Tree) -> bool:
