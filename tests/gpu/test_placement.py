@@ -54,6 +54,13 @@ def test_a_device_goes_by_its_name(device):
         irrun.check(nn.Tanh(), (torch.ones(2),), backend=irrun.backend("export", device=device))
 
 
+@pytest.fixture(autouse=True)
+def settable_flags():
+    """Importing torch's own test suite, as the tests of OpInfo do, freezes them for the rest of the process."""
+    with getattr(torch.backends, "__allow_nonbracketed_mutation")():
+        yield
+
+
 def on_cuda(model, x):
     return resolve("inductor", with_signature(irrun.load(model, (x,)), device="cuda:0"))
 

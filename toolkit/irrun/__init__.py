@@ -55,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from ._verbs.culprits import find_culprits as find_culprits
     from ._verbs.diff.verb import Diff as Diff
     from ._verbs.diff.verb import diff as diff
+    from ._verbs.following import follow_value as follow_value
     from ._verbs.numerics.finding import NanFinding as NanFinding
     from ._verbs.numerics.nan import find_nan as find_nan
     from ._verbs.numerics.precision import PrecisionRanking as PrecisionRanking

@@ -12,6 +12,7 @@ from .._graph.types import TensorType, dtype_named, leaves
 from .._support.errors import IrrunError
 from .backend import Backend, compiler_of, with_options
 from .compiler import FORMATS, Compiler, Step
+from .passes.opt_tools import search
 from .steps import dynamic_shapes, list_literal, strings
 
 _PREPARE = """\
@@ -121,6 +122,7 @@ COMMAND = Compiler(
     exclusive=True,
     makes_files=True,
     runs_tools=True,
+    passes=search,
     command=command,
     command_runs=True,
     may_only_compile=True,

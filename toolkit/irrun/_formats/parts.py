@@ -25,13 +25,19 @@ from .._support.limits import MAX_TEXT_BYTES
 from .jit.call import JaxCall
 from .onnx import native
 from .source import Document, Source
-from .text.decode import decode
+from .text import fx
+from .text.decode import decode, plain
 from .text.sections import Section, sections
 
 _ZIP = b"PK\x03\x04"
 _BYTECODE = b"ML\xefR"
 _MAX_PROTO_BYTES = 1 << 31
 _PACKED = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", _ZIP: "zip"}
+_UNREAD = {
+    rb"ORTM": "in ONNX Runtime's .ort format, which irrun does not read. Pass the .onnx file that it was made from.",
+    rb"ET\d\d": "an ExecuTorch .pte file, which irrun does not read. Pass the model, with backend='executorch'.",
+}
+_JAXPR = re.compile(r"\{ lambda [^;]{0,2000}; ")
 _ONE_LINE = re.compile(r"%[\w.:-]+ ?= ?\S|\bHloModule\s|(?:\bmodule|\.func|\bENTRY)\b[^{]{0,2000}\{|\) ?=> ?\(")
 
 _BINDINGS = ("jaxlib", "iree")
@@ -45,6 +51,7 @@ class Part:
 
     read: Callable[[], Document]
     section: Section | None = None
+    for_arguments: Callable[[Any], Part] | None = None  # Where they may tell what the text does not.
 
 
 def is_text(source: str) -> bool:
@@ -76,7 +83,7 @@ def of_file(path: Path) -> list[Part]:
                 if size > _MAX_PROTO_BYTES:
                     raise IrrunError(f"Cannot load {path}: its {size:,} bytes are past protobuf's limit of 2 GiB.")
                 return _of_program(_reader("onnx").read_binary(file.read(), path))
-            if head.startswith(_BYTECODE) or _is_tflite(head):
+            if head.startswith(_BYTECODE) or _is_flatbuffer(head):
                 require_room(TensorType("uint8", (size,)))
                 return of_bytes(file.read(), path)
             _require_size(size, str(path))
@@ -92,6 +99,8 @@ def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
         return of_text(text_of_bytecode(data, name), name)
     if _is_tflite(data):
         return [Part(functools.cache(functools.partial(_reader("tflite").read_binary, data, path)))]
+    if unread := next((kind for magic, kind in _UNREAD.items() if re.match(b"(?s)..\0\0" + magic, data)), None):
+        raise IrrunError(f"Cannot load {name}: it is {unread}")
     if _is_onnx(data):
         return _of_program(_reader("onnx").read_binary(data, path))
     if packing := next((kind for magic, kind in _PACKED.items() if data.startswith(magic)), None):
@@ -105,15 +114,33 @@ def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
 
 def of_text(text: str, name: str = "<text>") -> list[Part]:
     _require_size(len(text), name)
-    if found := sections(text, name):
+    found = sections(text, name)
+    if fx.may_hold_graph(text) and all(each.excerpt for each in found):
+        source = Source(fx.unprefixed(plain(text)), name)
+        if starts := fx.starts(source.text):
+            return [_of_printed(source, start) for start in starts]
+    if _JAXPR.search(text) and all(each.excerpt for each in found):
+        raise IrrunError(
+            f"Cannot load {name}: it is a jaxpr. Pass the function, or print jax.jit(f).lower(...).as_text()."
+        )
+    if found:
         return [Part(functools.cache(functools.partial(_read, section)), section) for section in found]
     if text.startswith("version https://git-lfs"):
         raise IrrunError(f"Cannot load {name}: it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
     cause = "no IR was found in it" if text.strip() else "it is empty"
     raise IrrunError(
         f"Cannot load {name}: {cause}. It is not a .pt2 archive, an ONNX or TFLite model, MLIR bytecode, "
-        "or text that holds MLIR, HLO or ONNX functions or ops."
+        "or text that holds MLIR, HLO, ONNX or ATen functions or ops."
     )
+
+
+def _of_printed(source: Source, start: int, args: Any = None) -> Part:
+    def read() -> Document:
+        from .aten import printed
+
+        return Document.of(printed.read(source, start, args))
+
+    return Part(functools.cache(read), for_arguments=functools.partial(_of_printed, source, start))
 
 
 def of_jax(text: str, name: str, call: JaxCall) -> list[Part]:
@@ -134,9 +161,14 @@ def _is_tflite(head: bytes) -> bool:
     return head[4:8] == b"TFL3"
 
 
+def _is_flatbuffer(head: bytes) -> bool:
+    """Of a kind that irrun knows. It opens with a small offset, and then its kind."""
+    return _is_tflite(head) or (head[2:4] == bytes(2) and any(re.fullmatch(each, head[4:8]) for each in _UNREAD))
+
+
 def _is_onnx(head: bytes) -> bool:
     """An ONNX file has no magic number, but opens with its IR version (field 1) or its producer (field 2)."""
-    return head.startswith((b"\x08", b"\x12")) and not _is_tflite(head)
+    return head.startswith((b"\x08", b"\x12")) and not _is_flatbuffer(head)
 
 
 def _read(section: Section) -> Document:

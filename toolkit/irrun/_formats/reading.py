@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +124,9 @@ def _open(
     if backward and not (program and is_typed):
         raise IrrunError("backward=True takes a PyTorch source. For JAX, pass jax.grad of the function.")
     if program is None:
-        return _open_ir(source, args, kwargs)
+        opened = _open_ir(source, args, kwargs)
+        typed = [each.for_arguments(kwargs or args) if each.for_arguments else each for each in opened.parts]
+        return replace(opened, parts=typed)
     if name is not None and name.removeprefix("@") not in ("forward", program.entry.name):
         raise IrrunError(f"The program has no function {entry!r}; its one function is {program.entry.name!r}.")
     if backward:

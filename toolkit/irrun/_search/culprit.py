@@ -108,9 +108,11 @@ def reduction_of(culprit: Culprit) -> Reduction | SourceCulprit:
 
 
 _SCRIPT, _REPORT, _KIND = "repro.py", "report.md", "reproducer"
-_PROGRAMS = tuple(f"program{suffix}" for suffix in (".pt2", ".onnx", ".onnx.data", ".onnxtxt", ".mlir", ".hlo"))
+_PROGRAMS = tuple(
+    f"program{suffix}" for suffix in (".pt2", ".onnx", ".onnx.data", ".onnxtxt", ".mlir", ".hlo", ".tflite")
+)
 _TENSORS = ("inputs.npz", "constants.npz", "expected.npz", "expected-in-part.npz", "tensors.npz")
-_FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, *_TENSORS)
+_FILES = (_SCRIPT, _REPORT, *_PROGRAMS, report.LOWERED_FILE, report.LIT_FILE, *_TENSORS)
 
 
 def _save(culprit: Reduction | SourceCulprit, reproducer: Any, folder: Path, overwrite: bool) -> None:
@@ -145,6 +147,9 @@ def _write(culprit: Reduction | SourceCulprit, reproducer: Any, folder: Path) ->
     try:
         if suffix := format_of(program).second_suffix:
             format_of(program).save(program, folder / f"program{suffix}")
+        if test := report.lit_test(culprit, reproducer):
+            with replacing(folder / report.LIT_FILE) as file:
+                file.write(_encoded(test))
         if report.compiles_lowered(culprit, reproducer) and (lowered := culprit.lower(program)) is not None:
             with replacing(folder / report.LOWERED_FILE) as file:
                 file.write(without_locations(lowered.decode()).encode())

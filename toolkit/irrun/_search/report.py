@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import os
 import platform
+import re
 import shlex
 import sys
 from dataclasses import replace
@@ -27,7 +28,7 @@ from .values import integers_in
 if TYPE_CHECKING:
     from .in_source import SourceCulprit
 
-LOWERED_FILE = "lowered.mlir"
+LOWERED_FILE, LIT_FILE = "lowered.mlir", "lit.mlir"
 _LONGEST = 6000
 
 
@@ -97,6 +98,22 @@ def command_lines(culprit: Reduction, reproducer: Reproducer) -> list[str]:
     return [
         shlex.join(os.path.basename(each) if each == sys.executable else each for each in argv) for argv in commands
     ]
+
+
+def lit_test(culprit: Reduction, reproducer: Reproducer) -> str:
+    """For a tool that fails on MLIR with no inputs, a test for LLVM's lit that passes once the tool is mended."""
+    compiler, program = culprit.session.compiler, reproducer.values.public
+    if not (compiler.command and _has_command(culprit, reproducer)) or format_of(program).language != "mlir":
+        return ""
+    argv = compiler.command(program, "\0", **portable(culprit.backend).options)
+    is_plain = not any("\n" in each or each.endswith(".npz") or each == sys.executable for each in argv)
+    if not is_plain or reproducer.outcome.stage not in ("compile", "crash"):
+        return ""
+    words = (
+        "%s".join(shlex.quote(part).replace("%", "%%") if part else "" for part in each.split("\0")) for each in argv
+    )
+    text = re.sub(r"(?<![\w-])(RUN|XFAIL|REQUIRES|UNSUPPORTED|(?:RE)?DEFINE|END)(?=[:.])", r"\1_", text_of(program))
+    return f"// RUN: {' '.join(each or shlex.quote(each) for each in words)}\n\n{text}"
 
 
 def _has_command(culprit: Reduction, reproducer: Reproducer) -> bool:

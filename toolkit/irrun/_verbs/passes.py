@@ -72,8 +72,10 @@ def _shows(live: Live, failure: Failure) -> bool:
 
 def _search(live: Live) -> FoundPass:
     name, passes = live.session.backend.name, live.session.compiler.passes
-    if live.session.compiler.rewritten and callable(passes):
-        return passes(live)  # A pass may be at fault though irrun cannot run what the last one leaves.
+    if callable(passes) and (live.session.compiler.rewritten or live.session.compiler.may_only_compile):
+        if (found := passes(live)) is not None:  # A pass may be at fault though nothing ran what the last one leaves.
+            return found
+        passes = None
     failure = failure_of(live.outcome)
     if failure is None or failure.is_own_check:  # The engine sees no fault to follow.
         return FoundPass(None, live.outcome.message, live.outcome)

@@ -78,7 +78,7 @@ def from_module(
         names: dict[Any, Any] = dict(enumerate(call.arguments))
         arguments = {**call.arguments, **{names.get(key, key): each for key, each in passed.items()}}
         program = derive(program, signature=replace(signature_of(program), call=replace(call, arguments=arguments)))
-    return _with_generated_tensors(program) if traced else program
+    return with_generated_tensors(program) if traced else program
 
 
 def _replaced(args: tuple, kwargs: Mapping[str, Any], new: Mapping[Any, Any]) -> tuple[tuple, dict]:
@@ -170,7 +170,7 @@ def from_exported(
     )
     examples = flatten(call, *exported.example_inputs) if exported.example_inputs else None
     if examples is None or any(isinstance(value, torch._subclasses.FakeTensor) for value in examples):
-        return _with_generated_tensors(program)
+        return with_generated_tensors(program)
     return derive(program, args=checked_args(program, to_numpy(examples)))
 
 
@@ -183,7 +183,7 @@ def _with_inner_weights(entry: Function, weights: dict[str, Role]) -> dict[str, 
     return weights
 
 
-def _with_generated_tensors(program: Program) -> Program:
+def with_generated_tensors(program: Program) -> Program:
     """Numbers that the program was traced with are kept: they are often sizes, which its tensors have to match."""
     args = generate_inputs(program, integer_ranges(program.entry))
     if (traced := held_arguments(program)) is not None:

@@ -94,6 +94,20 @@ def guard_fails(text: str, arguments: Mapping[str, Any]) -> bool:
         return False
 
 
+def size_of(text: str, symbols: Mapping[str, int]) -> Any:
+    """The value of a printed size, or list of sizes. Raises ValueError for anything but arithmetic on `symbols`."""
+    numbers = re.sub(r"\b(s\d+|Max|Min)\b", lambda name: str(symbols.get(name[0], name[0].lower())), text)
+    tree = _parse(numbers)
+    items = tree.elts if isinstance(tree, ast.List) else [tree]
+    if not all(map(_is_arithmetic, items)):
+        raise ValueError(text)
+    try:
+        sizes = [int(_evaluate(each, {})) for each in items]
+    except (LookupError, ArithmeticError) as error:
+        raise ValueError(text) from error
+    return sizes if isinstance(tree, ast.List) else sizes[0]
+
+
 def _parse(text: str) -> ast.expr:
     # Sympy tokenizes the text in its own way, so comments and line breaks could mean something else to it.
     if len(text) > _MAX_LENGTH or "#" in text or not text.isprintable():

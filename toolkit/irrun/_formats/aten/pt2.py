@@ -311,7 +311,7 @@ def _guard(text: str) -> str:
 
 
 @cache
-def _target(text: str) -> str:
+def checked_target(text: str) -> str:
     if text in _PYTHON_TARGETS:
         return text
     match = re.fullmatch(r"torch\.ops\.((\w+)\.(\w+)(\.\w+)?)", text, re.ASCII)
@@ -359,8 +359,8 @@ _RULES: Mapping[str, Callable[[str], str]] = {
     **dict.fromkeys(_TEXT, str),
     "expr_str": _size,
     "guards_code": _guard,
-    "target": _target,
-    "as_operator": _target,
+    "target": checked_target,
+    "as_operator": checked_target,
     "in_spec": _structure,
     "out_spec": _structure,
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..._graph.model import Function, native
@@ -12,17 +13,27 @@ from ..source import Document, Partial, Source, Truncated, as_needed, listed, mi
 from .builder import Builder
 from .format import MlirFormat
 from .module import Module
+from .torch_excerpts import spelled_constants
 
 
 def read(source: Source, call: JaxCall | None = None) -> Document:
     """With the `call` of a live JAX function, its inputs are named as that names them."""
-    return as_needed(partial(_document, source, call))
+    notes = []
+    if constants := spelled_constants(source.text):
+        source = Source(" ".join([*constants.values(), source.text]), source.file, source.first_line, source.title)
+        notes.append(Partial(f"The excerpt does not define {listed(list(constants))}: each is what its name spells."))
+    return as_needed(partial(_document, source, call, notes))
 
 
-def _document(source: Source, call: JaxCall | None, defers: bool) -> Document:
+def _document(source: Source, call: JaxCall | None, notes: Sequence[str], defers: bool) -> Document:
     with reading():
         module = Module(source, call, defers)
-    return Document(module.entries, list(module.definitions), lambda name: _program(module, name))
+
+    def build(name: str) -> Program:
+        program = _program(module, name)
+        return replace(program, notes=(*program.notes, *notes)) if notes else program
+
+    return Document(module.entries, list(module.definitions), build)
 
 
 def uncalled(module: Module, entry: Function) -> Iterator[Program]:

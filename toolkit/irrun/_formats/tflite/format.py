@@ -14,6 +14,7 @@ from ..._graph.format import Located
 from ..._graph.model import ABSENT, Function, Node, Region, Value, native
 from ..._graph.program import Program, derive, held_arguments
 from ..._graph.types import TensorType, dtype_named, iinfo, is_float
+from ..._support.errors import IrrunError
 from ..._support.files import replacing
 from ..base import BaseFormat
 from ..hollow import Hollow

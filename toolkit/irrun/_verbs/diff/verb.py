@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -70,6 +70,26 @@ def diff(
     if _scales_at_the_ends(old) != _scales_at_the_ends(new):
         old, new = (format_of(each).with_real_ends(each) for each in (old, new))
     return Diff(old, new, _Findings(old, new, tolerance))
+
+
+class Counterpart(NamedTuple):
+    """A value of a later program. `content` is None if it could not be computed, and `difference` is empty if none."""
+
+    name: str
+    op: str
+    content: Any
+    difference: str
+
+
+def counterpart_in(before: Program, after: Program, name: str) -> Counterpart | None:
+    """What stands in `after` for the value `name` of `before`, if anything is known to."""
+    findings = _Findings(before, after, Tolerance())
+    values, old = findings.values, findings.pair.graphs[0].named.get(name)
+    if old is None or (new := findings.changes.structure.counterpart.get(old)) is None:
+        return None
+    is_known = values.comparable(old, new)
+    content, difference = values.values[new] if is_known else None, values.difference(old, new) if is_known else None
+    return Counterpart(new.name, new.op.node.op if new.op else "", content, str(difference or ""))
 
 
 def _scales_at_the_ends(program: Program) -> list[Any]:
