@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import irrun
-from lowered.programs import at_phase
+from lowered.programs import at_phase, log_of
 
 SOURCE = """\
 func.func @main(%x: tensor<4x8xf32>, %w: tensor<8x3xf32>) -> tensor<4x3xf32> {
@@ -28,7 +28,8 @@ def test_a_value_is_followed_until_it_is_fused():
     table = irrun.follow_value(dumps, "%1")
     assert list(table["op"][:3]) == ["stablehlo.dot_general", "linalg.matmul", "linalg.matmul"]
     assert list(table["verdict"]) == ["agrees"] * 4 + ["not aligned"] and table["error"].max() < 1e-5
-    assert list(irrun.follow_value(dumps, "0")["op"])[-1] == "flow.dispatch"
+    last = irrun.follow_value(dumps, "0").iloc[-1]
+    assert last["op"].startswith("flow.") and (last["verdict"], last["shape"]) == ("agrees", (4, 8))
 
 
 def test_the_dump_where_it_goes_wrong_is_marked():
@@ -67,6 +68,14 @@ def test_a_tool_that_succeeds_with_wrong_numbers_is_caught(cases):
     args = [np.ones(table.type.shape, "f"), np.full(indices.type.shape, 99, indices.type.dtype)]
     found = irrun.find_pass(path, args, backend=tool("--iree-stablehlo-input-transformation-pipeline"))
     assert found.name == "iree-stablehlo-to-stablehlo-preprocessing"
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_generated_indices_go_out_of_range(cases, is_live):
+    path = cases / "faults/gather-out-of-range.mlir"
+    found = irrun.find_pass(path, backend="iree") if is_live else irrun.find_pass(log_of(path.read_text()))
+    assert found.name == "iree-stablehlo-to-stablehlo-preprocessing" and found.outcome.inputs_generated
+    assert found.reason.startswith("With indices out of range")
 
 
 def test_a_culprit_saves_a_lit_test_that_fails(tmp_path):

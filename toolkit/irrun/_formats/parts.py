@@ -37,6 +37,11 @@ _UNREAD = {
     rb"ORTM": "in ONNX Runtime's .ort format, which irrun does not read. Pass the .onnx file that it was made from.",
     rb"ET\d\d": "an ExecuTorch .pte file, which irrun does not read. Pass the model, with backend='executorch'.",
 }
+_PRINTED_ONNX = re.compile(
+    r"^[ \t]*graph \S+ \(\n\s*%|^[ \t]*graph\(\n\s*name="
+    r"|^(?:.* graph: |[ \t]*)graph\(%(?=(?:.*,\n)*+.*\):\n.* = onnx::)",
+    re.M,
+)
 _JAXPR = re.compile(r"\{ lambda [^;]{0,2000}; ")
 _ONE_LINE = re.compile(r"%[\w.:-]+ ?= ?\S|\bHloModule\s|(?:\bmodule|\.func|\bENTRY)\b[^{]{0,2000}\{|\) ?=> ?\(")
 
@@ -119,6 +124,10 @@ def of_text(text: str, name: str = "<text>") -> list[Part]:
         source = Source(fx.unprefixed(plain(text)), name)
         if starts := fx.starts(source.text):
             return [_of_printed(source, start) for start in starts]
+    if "graph" in text and "%" in text and not any(each.functions for each in found):
+        source = Source(fx.unprefixed(plain(text)), name)
+        if starts := [each.start() for each in _PRINTED_ONNX.finditer(source.text)]:
+            return [Part(functools.cache(functools.partial(_read_printed_onnx, source, each))) for each in starts]
     if _JAXPR.search(text) and all(each.excerpt for each in found):
         raise IrrunError(
             f"Cannot load {name}: it is a jaxpr. Pass the function, or print jax.jit(f).lower(...).as_text()."
@@ -141,6 +150,13 @@ def _of_printed(source: Source, start: int, args: Any = None) -> Part:
         return Document.of(printed.read(source, start, args))
 
     return Part(functools.cache(read), for_arguments=functools.partial(_of_printed, source, start))
+
+
+def _read_printed_onnx(source: Source, start: int) -> Document:
+    _reader("onnx")
+    from .onnx import printed
+
+    return Document.of(printed.read(source, start))
 
 
 def of_jax(text: str, name: str, call: JaxCall) -> list[Part]:

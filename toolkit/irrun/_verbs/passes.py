@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,10 @@ from .._compilers.passes import saved
 from .._compilers.passes.found import FoundPass
 from .._compilers.passes.live import Live, search_declared
 from .._compilers.session import Session
+from .._dialects.stablehlo.edges import with_indices_out_of_range
 from .._formats.dumps.read import saved_dumps
-from .._formats.inputs import normalize_args
+from .._formats.inputs import normalize_args, with_args
+from .._graph.program import Program
 from .._judge.failure import Failure
 from .._judge.outcome import failure_of
 from .._judge.tolerance import Tolerance
@@ -35,17 +39,43 @@ def find_pass(source: Any, args: Any = None, *, backend: Any = None, **options: 
         return saved.in_folder(modules, _request(args, backend, **options))
     is_one_program = len(entries) == 2 and not any(each.failed for each in entries)
     if len(entries) > 1 and not (is_one_program and backend is not None):
-        return saved.in_log(entries, _request(args, backend, **options))
+        request = _request(args, backend, **options)
+        return _also_at_edges(
+            saved.in_log(entries, request),
+            lambda: next(filter(None, (each.program(request.entry) for each in entries[:2])), None),
+            lambda edges: saved.in_log(entries, replace(request, args=edges)),
+        )
 
     workload = Workload(source, args, options.pop("inputs", None), options.pop("backward", None), options)
     with (
-        Session(workload.backend(backend), workload.program) as session,
+        Session(workload.backend(backend), program := workload.program) as session,
         scratch_folder() as scratch,
         explained(f"Cannot keep the compiler's dumps in {scratch}", ADVICE),
     ):
         if workload.model is None and not workload.has_inputs:
-            return _search(Live(session, workload.program, scratch))
+            return _also_at_edges(
+                _search(Live(session, program, scratch)),
+                lambda: program,
+                lambda edges: _search(Live(session, with_args(program, edges, None), scratch)),
+            )
         return _in_own_run(workload, session, scratch)
+
+
+def _also_at_edges(
+    found: FoundPass, first: Callable[[], Program | None], search: Callable[[list[Any]], FoundPass]
+) -> FoundPass:
+    """Where generated inputs show nothing, search again with indices out of range."""
+    program = first() if found.outcome.ok and found.outcome.inputs_generated else None
+    if program is None or (edges := with_indices_out_of_range(program)) is None:
+        return found
+    try:
+        again = search(edges)
+    except (RunError, saved.Misfit):  # Those numbers are sizes too.
+        return found
+    if not failure_of(again.outcome):
+        return found
+    reason = f"With indices out of range, which StableHLO defines: {again.reason}"
+    return replace(again, reason=reason, outcome=replace(again.outcome, inputs_generated=True))
 
 
 def _in_own_run(workload: Workload, session: Session, scratch: Path) -> FoundPass:

@@ -7,7 +7,6 @@ import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._dtype_abbrs import dtype_abbrs
 
 from ..._graph.constant import Constant, Constants
-from ..._graph.model import Function, Node, Operand, Origin
-from ..._graph.program import Program, arguments_of, derive
+from ..._graph.model import Function, Node, Origin
+from ..._graph.program import Program, derive
 from ..._graph.signature import Signature
 from ..._graph.torch_tensors import dtype_name
 from ..._graph.types import TensorType, dtype_named
@@ -97,16 +96,7 @@ def _read(source: Source, start: int, args: Any) -> Program:
         entry, {**constants, **reader.constants} if reader.constants else constants, AtenFormat(), notes=tuple(notes)
     )
     program = derive(program, signature=Signature(None, dict.fromkeys(missing, "parameter")))
-    return _with_variances(with_generated_tensors(derive(program, args=[given[value] for value in inputs])))
-
-
-def _with_variances(program: Program) -> Program:
-    """Where weights are inputs, a generated variance must not be negative."""
-    places = ((node, node.attrs.get("running_var")) for node in program.entry.walk())
-    names = {node.inputs[place.index].name for node, place in places if isinstance(place, Operand)}
-    pairs = zip(program.entry.inputs, arguments_of(program), strict=True)
-    args = [np.abs(each) if value.name in names else each for value, each in pairs]
-    return replace(derive(program, args=args), inputs_generated=bool(args))
+    return with_generated_tensors(derive(program, args=[given[value] for value in inputs]))
 
 
 class _Builder:
