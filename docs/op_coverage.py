@@ -23,10 +23,12 @@ from irrun._compilers.backend import for_format
 from irrun._dialects.aten import control as aten_control
 from irrun._dialects.aten.decompose import has_decomposition
 from irrun._dialects.aten.executor import functional_op
+from irrun._dialects.executor import executor_of
 from irrun._dialects.hlo import executor as hlo
 from irrun._dialects.onnx import executor as onnx_executor
 from irrun._dialects.registry import KERNELS
 from irrun._dialects.torch_mlir import structure
+from irrun._graph.ops import dialect_of
 
 PAGE = Path(__file__).with_name("coverage.md")
 PACKAGES = ("torch", "onnx", "jaxlib")
@@ -181,6 +183,8 @@ def page() -> str:
     beyond = {op.split(".")[1] for op, way in everything.items() if way == KERNEL and op in KERNELS and op not in core}
     parts.append(_folded("ATen beyond the core, without the names of overloads", beyond))
     others = defaultdict(set)
+    for dialect in filter(None, map(dialect_of, ("linalg", "tosa", "flow", "tflite"))):
+        executor_of(dialect)  # Importing it registers its kernels.
     for op in [*filter(computes, KERNELS), *aten_control.OPS, *structure.OPS]:
         prefix = "com.microsoft" if op.startswith("com.microsoft.") else op.partition(".")[0]
         if op not in known and prefix != "aten":

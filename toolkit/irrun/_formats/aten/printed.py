@@ -136,7 +136,8 @@ class _Builder:
         if not declared or not (declared[4] or declared[1] in _DTYPES):
             raise self._source.error(offset, f"The text does not give the type of {name}. Pass args, for every input.")
         for symbol in _SYMBOL.findall(printed):
-            self.sizes.setdefault(symbol, self._size_for(symbol))
+            if symbol not in self.sizes:
+                self.sizes[symbol] = self._size_for(symbol)
         try:
             if declared[4]:
                 return size_of(declared[4], self.sizes)
