@@ -47,7 +47,7 @@ def test_a_print_with_all_its_numbers_computes_what_the_module_does(how, capfd):
 @pytest.mark.parametrize("how", ["verbose", "onnx_ir", "printable"])
 def test_weights_that_are_left_out_get_stand_ins(how, capfd):
     text, model = printed(Weighted(), how, capfd)
-    program, whole = irrun.load(text), irrun.load(model)
+    program, whole = irrun.load(text.replace("\n", " \r\n")), irrun.load(model)
     assert [(node.op, node.attrs) for node in program.nodes] == [(node.op, node.attrs) for node in whole.nodes]
     assert len(program.missing) + len(program.entry.inputs) == 5 and not program.problems
     assert irrun.run(program).outputs[0].shape[1:] == (12, 2, 2)

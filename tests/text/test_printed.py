@@ -72,6 +72,7 @@ PRINTS = {
     "graph": lambda module, _: str(module.graph),
     "repro": repro,
     "quoted": lambda module, _: f"It fails:\r\n```python\r\n{readable(module)}```".replace("\n", "\n> "),
+    "padded": lambda module, _: readable(module).replace("\n", "  \n"),
     "unindented": lambda module, _: "\n".join(map(str.strip, readable(module).splitlines())),
 }
 
@@ -91,6 +92,12 @@ def test_a_typed_print_needs_no_arguments(form):
     program = irrun.load(PRINTS[form](exported().graph_module, flat_arguments(exported())))
     assert program.inputs_generated and np.isfinite(irrun.run(program).outputs[0]).all()
     assert irrun.compare(program).ok
+
+
+@pytest.mark.parametrize("show", [str, lambda program: str(program.graph)])
+def test_an_input_that_is_named_as_a_built_in(show):
+    program = irrun.load(show(torch.export.export(nn.Sequential(nn.Tanh()), (X,))), {"input": X})
+    assert_computes(program, [X.tanh()])
 
 
 def test_an_untyped_print_asks_for_arguments():

@@ -158,7 +158,7 @@ class _Builder:
         def take(name: str, example: Any) -> None:
             with made.inserting_before(next((each for each in made.nodes if each.op != "placeholder"), made._root)):
                 scope[name] = made.placeholder(name)
-            scope[name].meta["val"] = example
+            scope[name].name, scope[name].meta["val"] = name, example
 
         for name, printed in graph.inputs.items():
             take(name, examples[name] if examples else self._example(name, printed, graph.offset))
@@ -167,7 +167,9 @@ class _Builder:
             if not each.name:
                 made.output(tuple(_flat(self._value(_unwrapped(each.value), scope, each.offset))))
                 break
-            if path.removeprefix("self.") in graph.inner:
+            if path in scope:  # An input that is named as a built-in gets a second name.
+                scope[each.name] = scope[path]
+            elif path.removeprefix("self.") in graph.inner:
                 holder.add_module(each.name, self.module(graph.inner[path.removeprefix("self.")]))
                 scope[each.name] = made.get_attr(each.name)
                 scope[each.name].meta["val"] = getattr(holder, each.name)

@@ -54,7 +54,7 @@ def may_hold_graph(text: str) -> bool:
 
 
 def unprefixed(text: str) -> str:
-    return _PREFIX.sub("", text)
+    return "\n".join(map(str.rstrip, _PREFIX.sub("", text).split("\n")))
 
 
 def weights_in(text: str) -> set[str]:
