@@ -80,7 +80,8 @@ def test_a_cut_keeps_the_executable_that_it_dispatches(invented):
       return %1 : tensor<4xf32>
     }"""
     culprit = next(invented(text, None, when("@used::@f", "math.sin"), entry="main"))
-    assert [node.name for node in culprit.nodes] == ["%1"] and "@spare" not in culprit.program.to_text()
+    assert culprit.nodes[0].name == "%1" and culprit.ops == ["flow.dispatch", "math.sin"]
+    assert "@spare" not in culprit.program.to_text()
 
 
 def test_the_types_of_a_second_region_are_not_the_results():
