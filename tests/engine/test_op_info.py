@@ -18,7 +18,7 @@ from irrun._graph.ops import declared, info, info_named
 
 
 def ops_with_kernels():
-    for dialect in ("aten", "onnx", "stablehlo"):
+    for dialect in ("aten", "onnx", "stablehlo", "linalg", "iree", "tosa", "tflite"):
         importlib.import_module(f"irrun._dialects.{dialect}.kernels")
     return [*KERNELS, *control.OPS, *structure.OPS, *(f"hlo.{opcode}" for opcode in (*TRANSLATIONS, *_HANDLERS))]
 

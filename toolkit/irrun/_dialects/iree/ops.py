@@ -14,7 +14,8 @@ _IN_DISPATCHES = """
 """
 _LINALG_EXT = """
     sort scatter gather elementwise_scan=scan fft structured=topk,topk_v2,arg_compare,map_load,map_store
-    structured=attention,online_attention conv=winograd.input_transform,winograd.output_transform
+    structured=attention,online_attention,map_gather,map_scatter
+    conv=winograd.input_transform,winograd.output_transform
     conv=winograd.filter_transform
 """
 

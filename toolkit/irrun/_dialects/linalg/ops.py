@@ -14,7 +14,8 @@ _LINALG = """
     matmul=matmul_transpose_a,matmul_transpose_b,batch_matmul_transpose_a,batch_matmul_transpose_b einsum=contract
     integer_product=quantized_matmul,quantized_batch_matmul arange=index
     add sub mul div maximum=max minimum=min pow=powf where=select exp log abs ceil floor neg=negf reciprocal round
-    sqrt rsqrt square tanh erf
+    sqrt rsqrt square tanh erf matmul=batch_dot div=div_unsigned maximum=max_signed,max_unsigned
+    minimum=min_signed,min_unsigned structured=elementwise,elemwise_unary,elemwise_binary,windowed
 """
 _TENSOR = """
     size=dim,rank identity=cast gather=extract stack=from_elements dynamic_update_slice=insert,insert_slice
@@ -25,15 +26,18 @@ _ARITH = """
     constant add=addf,addi sub=subf,subi mul=mulf,muli div=divf,divsi,divui remainder=remf,remsi,remui neg=negf
     maximum=maximumf,maxnumf,maxsi,maxui minimum=minimumf,minnumf,minsi,minui compare=cmpi,cmpf where=select
     bitwise_and=andi bitwise_or=ori bitwise_xor=xori shift=shli,shrsi,shrui bitcast mulhi=mulsi_extended,mului_extended
-    floor_divide=floordivsi,ceildivsi,ceildivui
+    add=addui_extended floor_divide=floordivsi,ceildivsi,ceildivui
     cast=extf,extsi,extui,truncf,trunci,fptosi,fptoui,sitofp,uitofp,index_cast,index_castui
 """
 _MATH = """
     abs=absf,absi ceil floor round=round,roundeven trunc copysign clamp=clampf addcmul=fma sqrt rsqrt cbrt
     exp exp2 expm1 log log2 log10 log1p pow=powf,fpowi,ipowi sin cos tan sinh cosh tanh asin acos atan atan2
-    asinh acosh atanh erf erfc popcnt=ctpop count_leading_zeros=ctlz isnan isinf isfinite
+    asinh acosh atanh erf erfc popcnt=ctpop count_leading_zeros=ctlz,cttz isnan isinf isfinite=isfinite,isnormal
 """
-_COMPLEX = "complex=create real=re imag=im add sub mul div neg abs conj exp log sqrt pow sin cos tanh eq ne=neq angle"
+_COMPLEX = """
+    complex=create real=re imag=im add sub mul div neg abs conj exp log sqrt pow sin cos tanh eq ne=neq angle
+    expm1 log1p rsqrt tan atan2 sign constant
+"""
 
 _OPS = {
     **spelled("linalg.", _LINALG),
@@ -42,7 +46,7 @@ _OPS = {
     **spelled("math.", _MATH),
     **spelled("complex.", _COMPLEX),
     **spelled("scf.", "cond=if for_loop=for while_loop=while block=execute_region"),
-    **spelled("cf.", "while_loop=br,cond_br check=assert"),
+    **spelled("cf.", "while_loop=br,cond_br,return check=assert"),
     **spelled("affine.", "shape_arithmetic=apply,min,max,linearize_index,delinearize_index"),
 }
 # The name of such an op spells the layouts of its operands.

@@ -57,7 +57,10 @@ _SHARDY = """
     identity=data_flow_edge,propagation_barrier,reshard,sharding_constraint check=sharding_group
     block=manual_computation inner_function=named_computation
 """
-_CHECKS = "check=expect_almost_eq,expect_almost_eq_const,expect_close,expect_eq,expect_eq_const,expect_serialized_eq"
+_CHECKS = """
+    check=expect_almost_eq,expect_almost_eq_const,expect_close,expect_eq,expect_eq_const,expect_serialized_eq
+    check=expect_true,expect_false,expect_all_true
+"""
 
 OPS = {
     **spelled("stablehlo.", _STABLEHLO),

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from ..._graph.model import Node
+from typing import TYPE_CHECKING
+
 from ..._graph.ops import OpInfo
 from ..vocabulary import spelled
+
+if TYPE_CHECKING:
+    from ..._graph.model import Node
 
 _OPS = spelled(
     "tflite.",
@@ -25,6 +29,8 @@ _OPS = spelled(
     sum mean cumsum prod=reduce_prod any=reduce_any all=reduce_all avg_pool=average_pool_2d scatter=scatter_nd
     upsample=resize_bilinear upsample_nearest=resize_nearest_neighbor full_like=zeros_like elementwise_sum=add_n
     normalize=l2_normalization,local_response_normalization shift=right_shift reduce_window=stablehlo_reduce_window
+    real imag abs=complex_abs bitwise_and=stablehlo_and maximum=stablehlo_maximum minimum=stablehlo_minimum
+    shape_arithmetic=broadcast_args
     scatter=stablehlo_scatter gather=stablehlo_gather pad=stablehlo_pad relayout=space_to_batch_nd,batch_to_space_nd
     """,
 )

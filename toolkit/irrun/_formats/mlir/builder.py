@@ -172,7 +172,7 @@ class Builder:
             returned = (terminator and terminator.operand_types) or ()
             outputs = tuple(self._define(unit, scope, f"%result{at}", x, is_region) for at, x in enumerate(returned))
             nodes[-1] = replace(nodes[-1], outputs=outputs, attrs={**nodes[-1].attrs, "is_outermost": True})
-        elif holder and holder.name == "util.initializer":
+        elif holder and holder.name == "util.initializer" and not is_region:
             outputs = tuple(node.inputs[0] for node in nodes if node.op == "util.global.store" and node.inputs)
         elif written := [each.name for each, type in zip(arguments, types, strict=True) if _is_written(type)]:
             outputs = tuple(scope[name] or ABSENT for name in written)
