@@ -80,10 +80,10 @@ def test_the_pass_of_iree_that_folds_wrongly(cases):
 
 
 @pytest.mark.slow
-def test_iree_is_followed_as_far_as_the_engine_can(cases):
+def test_a_read_out_of_bounds_convicts_a_pass_of_iree(cases):
     found = irrun.find_pass(cases / "reported/iree-gather-missing-clamp", backend="iree")
-    assert not found and found.outcome.stage == "mismatch"
-    assert found.suspects[0] == "iree-stablehlo-to-stablehlo-preprocessing" and "out of bounds" in found.reason
+    assert found.outcome.stage == "mismatch"
+    assert found.name == "iree-stablehlo-to-stablehlo-preprocessing" and "out of bounds" in found.reason
 
 
 @pytest.mark.full

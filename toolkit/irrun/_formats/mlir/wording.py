@@ -232,10 +232,16 @@ class _Wording:
             for index, item in enumerate(_items(words)):
                 for group in _groups(item):
                     fields |= {f"{name} of {noun} {index}": text for name, text in self._entries(group).items()}
-        if isinstance(signature := op.get("function_type"), Signature) and typed:
+        if isinstance(signature := op.get("function_type"), Signature) and (typed or self._contradicts(op, signature)):
             sides = (", ".join(self._type(each.text) for each in side) for side in signature)
             fields["its type"] = "({}) -> ({})".format(*sides)
         return fields
+
+    def _contradicts(self, function: Op, signature: Signature) -> bool:
+        """Whether its body takes other types than it declares, as the generic form allows."""
+        blocks = function.regions[0] if function.form == "generic" and function.regions else ()
+        taken = [self._type(each.type.text) for block in blocks[:1] for each in block.arguments]
+        return bool(blocks) and taken != [self._type(each.text) for each in signature[0]]
 
     def whole(self, op: Op) -> Words:
         """All the words of an op, with its regions and the names of its values."""
@@ -243,7 +249,7 @@ class _Wording:
 
     def _annotate(self, op: FlowOp, written: Op) -> None:
         if written.form in ("loose", "clauses"):
-            op.attrs = self.fields(written)
+            op.attrs, op.details, op.hints = self.fields(written), {}, {}
             return
         # The reader keeps an attribute that it does not know as text, and only the last part of a nested symbol.
         unread = {name: each for name, each in written.attrs.items() if name in op.attrs and self._is_unread(each)}
