@@ -46,7 +46,7 @@ def main() -> None:
     for file in sorted(parser.parse_args().cases.resolve().glob("*/case.json")):
         name, folder = json.loads(file.read_text())["backend"], str(file.parent)
         python = environments.build(
-            sys.executable, [*REQUIRES[name], *["onnx"] * (file.parent / "model.onnxtxt").exists()], ()
+            sys.executable, [*REQUIRES[name], *["onnx"] * (name == "openvino")], ()
         )
         own = seconds([python, "-B", "-c", OWN.format(folder=folder)], 1)
         ours = seconds(

@@ -114,4 +114,5 @@ def test_a_dump_of_dispatches_reduces_to_one():
     script = 'iree-opt "$0" >/dev/null || exit 2; if grep -q arith.divf "$0"; then echo "error: no"; exit 1; fi'
     tool, args = irrun.backend("command", argv=["sh", "-c", script, "{program}"]), (np.ones((1, 8, 8, 4), "f"),)
     culprit = next(irrun.find_culprits(FAULTS / "conv.dispatch-creation.mlir", args, backend=tool, progress=False))
-    assert (culprit.ops, culprit.confirmed) == (["flow.dispatch.workgroups"], True)
+    assert ([node.op for node in culprit.program.nodes], culprit.confirmed) == (["flow.dispatch.workgroups"], True)
+    assert [op for op in culprit.ops if op.startswith("linalg.")] == ["linalg.generic"]
