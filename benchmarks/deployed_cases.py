@@ -45,9 +45,7 @@ def main() -> None:
     print("| Case | Own run s | Confirmed culprit s | Of own run |\n| --- | --: | --: | --: |")
     for file in sorted(parser.parse_args().cases.resolve().glob("*/case.json")):
         name, folder = json.loads(file.read_text())["backend"], str(file.parent)
-        python = environments.build(
-            sys.executable, [*REQUIRES[name], *["onnx"] * (name == "openvino")], ()
-        )
+        python = environments.build(sys.executable, [*REQUIRES[name], *["onnx"] * (name == "openvino")], ())
         own = seconds([python, "-B", "-c", OWN.format(folder=folder)], 1)
         ours = seconds(
             [sys.executable, "-B", "-c", SEARCH.format(folder=folder, name=name, requires=REQUIRES[name])], 0
