@@ -95,6 +95,12 @@ def planted(log, number):
     return "".join([head, *dumps[:number], *faulty])
 
 
+def header_of_its_pass(dumps):
+    """For the first dump. The inliner, and the pass that folds constants, run others within them and end later."""
+    own, *rest = (each.partition("\n")[0] for each in dumps if "jit_eval" not in each)
+    return own + rest[0] if rest and "InlinerPass" in rest[0] and "Canonicalizer" in own else own
+
+
 @pytest.mark.parametrize(
     ("stride", "flags"),
     [
@@ -114,7 +120,7 @@ def test_a_fault_that_is_planted_in_a_real_log_is_put_on_its_pass(stride, flags,
     ]
     for number in numbers[1::stride]:
         path.write_text(planted(log, number))
-        if f"{(found := irrun.find_pass(path, ARGS)).name}" not in dumps[number].partition("\n")[0]:
+        if f"{(found := irrun.find_pass(path, ARGS)).name}" not in header_of_its_pass(dumps[number:]):
             missed[dumps[number].partition("\n")[0]] = found.reason
     assert not missed and len(numbers) > 50
 
