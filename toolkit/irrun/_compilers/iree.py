@@ -71,6 +71,7 @@ argv = [find_tool("iree-compile"), "-", *flags]
 binary = subprocess.run(argv, input={source}.encode(), stdout=subprocess.PIPE, check=True).stdout"""
 
 _DRIVER = "local-task"  # The default of `iree-run-module` and of the Python runtime.
+_CPU_DRIVERS = (_DRIVER, "local-sync")
 # The runtime's drivers for GPUs, each with the target backend that makes its code.
 _GPU_TARGETS = {"cuda": "cuda", "hip": "rocm", "vulkan": "vulkan-spirv", "metal": "metal-spirv"}
 
@@ -148,13 +149,13 @@ def steps(
     if found:  # The importer chooses the name.
         name = 'next(name for name in module.function_names if not name.startswith("__") and "$" not in name)'
     source = "imported" if found else "model"
-    flags = _flags(input_type, flags, target, driver)
+    flags, device = _flags(input_type, flags, target, driver), _device(driver)
     found.append(Step("compile", _COMPILE.format(flags=list_literal(flags), source=source)))
-    if not _can_run(program, flags, _device(driver)):
+    if not _can_run(program, flags, device):
         return found
     found.append(Step("prepare", _OPEN.format(driver=driver)))
     running = [Step("load", _LOAD.format(name=name, parameters=_PROVIDE_PARAMETERS * has_parameters))]
-    running += [Step("run", _call(program, _device(driver)))] if _is_callable(program) else []
+    running += [Step("run", _call(program, device))] if _is_callable(program) else []
     if test := _feature_test(flags):
         found.append(Step("prepare", test))
         running = [Step(stage, f"if runs_here:\n{textwrap.indent(code, '    ')}") for stage, code in running]
@@ -181,10 +182,10 @@ def command(program: Program, file: str, *, grad: bool = False, **options: Any) 
 
 def _device(driver: Any = _DRIVER, **_: Any) -> str:
     """ "cpu", or the driver's name without its choice of a card."""
-    if driver in ("local-task", "local-sync"):
+    if driver in _CPU_DRIVERS:
         return "cpu"
     if not isinstance(driver, str) or (name := driver.partition("://")[0]) not in _GPU_TARGETS:
-        names = ", ".join(map(repr, ("local-task", "local-sync", *_GPU_TARGETS)))
+        names = ", ".join(map(repr, (*_CPU_DRIVERS, *_GPU_TARGETS)))
         raise IrrunError(f"driver is one of IREE's {names}, or a device such as 'cuda://1'; not {driver!r}.")
     return name
 

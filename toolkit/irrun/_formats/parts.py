@@ -104,7 +104,7 @@ def of_bytes(data: bytes, path: Path | None = None) -> list[Part]:
         return of_text(text_of_bytecode(data, name), name)
     if _is_tflite(data):
         return [Part(functools.cache(functools.partial(_reader("tflite").read_binary, data, path)))]
-    if unread := next((kind for magic, kind in _UNREAD.items() if re.match(b"(?s)..\0\0" + magic, data)), None):
+    if unread := _unread_kind(data):
         raise IrrunError(f"Cannot load {name}: it is {unread}")
     if _is_onnx(data):
         return _of_program(_reader("onnx").read_binary(data, path))
@@ -178,8 +178,14 @@ def _is_tflite(head: bytes) -> bool:
 
 
 def _is_flatbuffer(head: bytes) -> bool:
-    """Of a kind that irrun knows. It opens with a small offset, and then its kind."""
-    return _is_tflite(head) or (head[2:4] == bytes(2) and any(re.fullmatch(each, head[4:8]) for each in _UNREAD))
+    """Of a kind that irrun knows."""
+    return _is_tflite(head) or bool(_unread_kind(head))
+
+
+def _unread_kind(head: bytes) -> str:
+    """What to say of a flatbuffer that irrun does not read. One opens with a small offset, and then its kind."""
+    kinds = (kind for magic, kind in _UNREAD.items() if re.fullmatch(magic, head[4:8]))
+    return next(kinds, "") if head[2:4] == bytes(2) else ""
 
 
 def _is_onnx(head: bytes) -> bool:

@@ -163,10 +163,12 @@ class Subgraphs:
 
 def _lost_elements(op: str, inputs: Sequence[Value], outputs: Sequence[Value]) -> Iterator[str]:
     """What is wrong with an op that only rearranges, if its types have different numbers of elements."""
+    if op not in _REARRANGING:
+        return
     types = [value.type for value in (*inputs[:1], *outputs[:1]) if isinstance(value.type, TensorType)]
     sizes = [[size for size in each.shape if isinstance(size, int)] for each in types]
     counts = [math.prod(each) for each, known in zip(sizes, types, strict=True) if len(each) == len(known.shape)]
-    if op in _REARRANGING and len(set(counts)) == 2:
+    if len(set(counts)) == 2:
         yield f"It turns {counts[0]:,} elements into {counts[1]:,}: {types[0]} into {types[1]}."
 
 
